@@ -1,0 +1,40 @@
+project(
+  'owl-numerics',
+  'c',
+  'cython',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.4',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+)
+
+cc = meson.get_compiler('c')
+py = import('python').find_installation(pure: false)
+
+# A flag, because Meson refuses an include directory under a .venv in the source tree.
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+numpy = declare_dependency(
+  compile_args: [
+    '-I' + numpy_include.stdout().strip(),
+    '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION',
+    '-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION',
+  ],
+)
+
+add_project_arguments(
+  '-I', meson.project_source_root(),
+  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  language: 'cython',
+)
+add_project_arguments('-fno-strict-aliasing', language: 'c')
+
+subdir('owl/_core')
+
+py.install_sources('owl/__init__.py', 'owl/_settings.py', 'owl/py.typed', subdir: 'owl')
+foreach package : ['algodiff', 'backends', 'maths', 'numpy', 'primitives']
+  install_subdir(
+    'owl' / package,
+    install_dir: py.get_install_dir() / 'owl',
+    exclude_directories: ['__pycache__', '_native/__pycache__'],
+  )
+endforeach

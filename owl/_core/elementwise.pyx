@@ -1,0 +1,221 @@
+"""Elementwise maths with broadcasting and any strides, block by block in the L1 cache.
+
+Operands are read through NumPy's C API: a memoryview has a fixed rank, and takes longer to
+make than a small call takes to run.
+"""
+
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE
+
+from owl._core.memory cimport allocate
+from owl._core.parallel cimport pieces, run_tasks, threads_for
+from owl._core.simd cimport Operation, routines_for
+from owl._core.walk cimport MOST_AXES, Walk, add_outer_axis, begin_walk, fetch
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayscalars.h":
+    ctypedef struct PyFloatScalarObject:
+        float obval
+
+    object PyArray_Scalar(void* data, cnp.dtype dtype, void* base)
+
+cdef enum:
+    MOST_OPERANDS = 3
+    BLOCK = 1024  # elements: the operands and the result fit in 32 kB
+    TASK = 16 * BLOCK
+
+cdef union Number:
+    double float64
+    float float32
+    cnp.npy_bool flag
+
+cdef struct Job:
+    const Operation* operation
+    int arity
+    Walk operands[MOST_OPERANDS]
+    char* out
+    Py_ssize_t size, out_itemsize
+    bint singular
+
+cdef type Float32 = np.float32, Float64 = np.float64, Bool = np.bool_, Array = np.ndarray
+cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
+
+
+cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Job* job = <Job*>data
+    cdef double buffers[MOST_OPERANDS][BLOCK]
+    cdef const char* blocks[MOST_OPERANDS]
+    cdef Py_ssize_t first = task * TASK, end = min(first + TASK, job.size), start = first, count
+    cdef Walk* walk
+    cdef int i
+    while start < end:
+        count = min(BLOCK, end - start)
+        for i in range(job.arity):
+            walk = &job.operands[i]
+            if start == first or walk.ndim > 1 or walk.strides[0] != 0:  # else: filled already
+                blocks[i] = fetch(walk, start, count, <char*>buffers[i])
+        if job.operation.loop(count, blocks, job.out + start * job.out_itemsize):
+            job.singular = True
+        start += count
+
+
+cdef inline int float_size(operand) noexcept:
+    """An operand's itemsize; 0 for a Python number, which suits both; -1 for anything else."""
+    cdef type kind = type(operand)
+    if kind is Array:
+        if not cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>operand):
+            return -1
+        number = cnp.PyArray_TYPE(<cnp.ndarray>operand)
+        return 8 if number == cnp.NPY_FLOAT64 else 4 if number == cnp.NPY_FLOAT32 else -1
+    if kind is float or kind is int:
+        return 0
+    return 8 if kind is Float64 else 4 if kind is Float32 else -1
+
+
+cdef inline bint is_mask(operand) noexcept:
+    if type(operand) is Array:
+        return cnp.PyArray_TYPE(<cnp.ndarray>operand) == cnp.NPY_BOOL
+    return type(operand) is Bool or type(operand) is bool
+
+
+cdef int broadcast(tuple operands, cnp.npy_intp* shape) noexcept:
+    """Fill in the operands' common shape and return its rank, or -1 if they have none."""
+    cdef int ndim = 0, axis, skipped
+    cdef cnp.ndarray array
+    for operand in operands:
+        if type(operand) is Array:
+            ndim = max(ndim, (<cnp.ndarray>operand).ndim)
+    for axis in range(ndim):
+        shape[axis] = 1
+    for operand in operands:
+        if type(operand) is Array:
+            array = <cnp.ndarray>operand
+            skipped = ndim - array.ndim
+            for axis in range(array.ndim):
+                if shape[skipped + axis] == 1:
+                    shape[skipped + axis] = array.shape[axis]
+                elif array.shape[axis] != 1 and array.shape[axis] != shape[skipped + axis]:
+                    return -1
+    return ndim
+
+
+cdef char* address(operand, Number* spare, Py_ssize_t itemsize) except? NULL:
+    """Where an operand's data starts. A number is first written to `spare`."""
+    cdef double value
+    if type(operand) is Array:
+        return (<cnp.ndarray>operand).data
+    if itemsize == 1:
+        spare.flag = bool(operand)
+        return <char*>spare
+    if type(operand) is Float32:
+        value = (<PyFloatScalarObject*>operand).obval
+    else:
+        value = <double>operand if type(operand) is int else PyFloat_AS_DOUBLE(operand)
+    if itemsize == 4:
+        spare.float32 = <float>value
+    else:
+        spare.float64 = value
+    return <char*>spare
+
+
+cdef void spread(Walk* walk, operand, int ndim, const cnp.npy_intp* shape) noexcept:
+    """Give a walk the result's axes, repeating the operand along those that it lacks."""
+    cdef int own = (<cnp.ndarray>operand).ndim if type(operand) is Array else 0, axis
+    for axis in reversed(range(ndim)):
+        own -= 1
+        if own >= 0 and (<cnp.ndarray>operand).shape[own] != 1:
+            add_outer_axis(walk, shape[axis], (<cnp.ndarray>operand).strides[own])
+        else:
+            add_outer_axis(walk, shape[axis], 0)
+
+
+cdef class Kernel:
+    """One operation of ``vector/elementwise.h``.
+
+    A call takes float32 or float64 operands of one type, and Python numbers. It returns
+    NotImplemented for all else, and for shapes that don't broadcast. Python numbers alone
+    give a Python number. `on_singular` is called after a zero has won over an inf or a NaN.
+    """
+
+    cdef Py_ssize_t position
+    cdef int arity
+    cdef bint masked, compares
+    cdef object on_singular
+
+    def __cinit__(self, str name, on_singular=None):
+        self.position = names().index(name)
+        cdef bytes types = routines_for(8).operations[self.position].types
+        self.arity = len(types) - 1
+        self.masked, self.compares = types.startswith(b"b"), types.endswith(b"b")
+        self.on_singular = on_singular
+
+    def __call__(self, *operands):
+        cdef int i, size, itemsize = 0
+        cdef bint python_numbers = True
+        if len(operands) != self.arity:
+            return NotImplemented
+        if self.masked:
+            if not is_mask(operands[0]):
+                return NotImplemented
+            python_numbers = type(operands[0]) is not Array
+        for i in range(self.masked, self.arity):
+            size = float_size(operands[i])
+            if size < 0 or (size and itemsize and size != itemsize):
+                return NotImplemented
+            itemsize = max(itemsize, size)
+        if itemsize == 0 and not python_numbers and float not in map(type, operands):
+            return NotImplemented  # a choice between two ints is an array of ints
+        return self.run(operands, itemsize or 8, python_numbers and itemsize == 0)
+
+    cdef run(self, tuple operands, int itemsize, bint python_numbers):
+        cdef cnp.npy_intp shape[MOST_AXES]
+        cdef int ndim = broadcast(operands, shape), i, size, threads
+        if ndim < 0:
+            return NotImplemented
+
+        cdef Job job
+        cdef Number numbers[MOST_OPERANDS]
+        cdef const char* starts[MOST_OPERANDS]
+        job.operation = &routines_for(itemsize).operations[self.position]
+        for i in range(self.arity):
+            size = 1 if self.masked and i == 0 else itemsize
+            starts[i] = address(operands[i], &numbers[i], size)
+            begin_walk(&job.operands[i], <char*>starts[i], size)
+            spread(&job.operands[i], operands[i], ndim, shape)
+
+        cdef cnp.dtype dtype = FLOAT32 if itemsize == 4 else FLOAT64
+        cdef cnp.ndarray out
+        cdef Number number
+        if ndim == 0:
+            job.singular = job.operation.loop(1, starts, <char*>&number)
+            if self.compares:
+                result = np.True_ if number.flag else np.False_
+            else:
+                result = number.float64 if python_numbers else PyArray_Scalar(&number, dtype, NULL)
+        else:
+            result = out = allocate(ndim, shape, cnp.NPY_BOOL if self.compares else dtype.type_num)
+            job.arity, job.singular = self.arity, False
+            job.out, job.out_itemsize, job.size = out.data, out.itemsize, cnp.PyArray_SIZE(out)
+            if job.size <= BLOCK:  # too brief to be worth handing the GIL over
+                run_blocks(&job, 0, 0)
+            else:
+                threads = threads_for(1e-3 * job.size * job.operation.cost * itemsize / 4)
+                with nogil:
+                    run_tasks(run_blocks, &job, pieces(job.size, TASK), threads)
+        if job.singular:
+            self.on_singular()
+        return result
+
+
+def names():
+    """The operations that have a kernel."""
+    cdef const Operation* operation = routines_for(8).operations
+    found = []
+    while operation.name != NULL:
+        found.append(operation.name.decode())
+        operation += 1
+    return found

@@ -1,0 +1,71 @@
+# The vector routines: one source, compiled for each instruction set and float type.
+targets = {'baseline': ['-DVECTOR_BYTES=16']}
+target_args = []
+if host_machine.cpu_family() == 'x86_64'
+  target_args += '-DOWL_X86_64'
+  targets += {
+    'avx2': ['-DVECTOR_BYTES=32', '-mavx2', '-mfma'],
+    'avx512': [
+      '-DVECTOR_BYTES=64', '-mfma', '-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl',
+      '-mprefer-vector-width=512',
+    ],
+  }
+endif
+
+# The last two let loops with a square root or a choice be vectorised. They change no result.
+vector_args = ['-fopenmp-simd', '-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math']
+routines = []
+foreach target, flags : targets
+  foreach bits : ['32', '64']
+    routines += static_library(
+      f'@target@_@bits@',
+      'vector/routines.c',
+      c_args: vector_args + flags + [f'-DROUTINES=owl_@target@_@bits@', f'-DREAL_BITS=@bits@'],
+      gnu_symbol_visibility: 'hidden',
+    )
+  endforeach
+endforeach
+
+openmp = dependency('openmp', required: get_option('openmp'))
+openmp_args = []
+if openmp.found() and cc.has_function('omp_pause_resource_all', dependencies: openmp)
+  openmp_args += '-DOWL_OPENMP_PAUSES'
+endif
+
+modules = {
+  'conv': {},
+  'elementwise': {},
+  'matmul': {},
+  'memory': {},
+  'parallel': {'dependencies': [openmp], 'c_args': openmp_args},
+  'pool': {},
+  'reduce': {},
+  'simd': {'dependencies': [cc.find_library('m', required: false)], 'c_args': target_args},
+  'slab': {},
+  'walk': {},
+}
+foreach name, extra : modules
+  py.extension_module(
+    name,
+    name + '.pyx',
+    c_args: extra.get('c_args', []),
+    dependencies: [numpy] + extra.get('dependencies', []),
+    link_with: name == 'simd' ? routines : [],
+    subdir: 'owl/_core',
+    install: true,
+  )
+endforeach
+
+py.install_sources(
+  '__init__.py',
+  'conv.pyi',
+  'elementwise.pyi',
+  'matmul.pyi',
+  'memory.pyi',
+  'parallel.pyi',
+  'pool.pyi',
+  'quota.py',
+  'reduce.pyi',
+  'simd.pyi',
+  subdir: 'owl/_core',
+)

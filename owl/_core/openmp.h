@@ -1,0 +1,16 @@
+/* The few OpenMP calls that owl makes, with serial stand-ins for a build without OpenMP. */
+#ifdef _OPENMP
+#include <omp.h>
+#define OWL_OPENMP 1
+#else
+#define OWL_OPENMP 0
+#define omp_get_max_threads() 1
+#define omp_get_num_procs() 1
+#define omp_set_num_threads(n) ((void)(n))
+#endif
+
+#ifdef OWL_OPENMP_PAUSES
+#define owl_release_threads() ((void)omp_pause_resource_all(omp_pause_soft))
+#else
+#define owl_release_threads() ((void)0)
+#endif

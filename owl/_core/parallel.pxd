@@ -1,0 +1,9 @@
+# One piece of a job. `thread` says whose scratch space it may use.
+ctypedef void (*Task)(void* job, Py_ssize_t index, int thread) noexcept nogil
+
+cdef int threads_for(double nanoseconds) except -1
+cdef void run_tasks(Task task, void* job, Py_ssize_t count, int threads) noexcept nogil
+
+
+cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t each) noexcept nogil:
+    return (total + each - 1) // each

@@ -1,0 +1,7 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def reduce_middle(
+    x: NDArray[Any], out: NDArray[Any], name: str, weights: NDArray[Any] | None = None
+) -> None: ...

@@ -1,0 +1,66 @@
+cdef extern from "vector/routines.h" nogil:
+    ctypedef struct Operation "owl_operation":
+        const char* name
+        const char* types
+        int cost
+        int (*loop)(Py_ssize_t n, const char** operands, char* out) noexcept nogil
+
+    ctypedef enum Reducer "owl_reducer":
+        OWL_SUM, OWL_MAX, OWL_MIN, OWL_DOT
+
+    ctypedef struct Reduction "owl_reduction":
+        Reducer reducer
+        const char* x
+        const char* weights
+        char* out
+        Py_ssize_t count, length, x_pitch, out_pitch
+
+    ctypedef struct Product "owl_product":
+        const char* a
+        const Py_ssize_t* a_rows
+        const Py_ssize_t* a_steps
+        const char* panel
+        char* c
+        const Py_ssize_t* c_rows
+        Py_ssize_t rows, depth, columns
+        bint accumulate
+
+    ctypedef enum Pooler "owl_pooler":
+        OWL_MAX_POOL, OWL_MAX_SELECT, OWL_MAX_SPREAD, OWL_AVG_POOL, OWL_AVG_SPREAD
+
+    ctypedef struct Windows "owl_windows":
+        Pooler pooler
+        const char* x
+        char* fine
+        char* coarse
+        Py_ssize_t count, step, channels
+        Py_ssize_t cells[3]
+        Py_ssize_t pitch[3]
+
+    ctypedef struct Routines "owl_routines":
+        Py_ssize_t itemsize, lanes, panel_columns
+        const Operation* operations
+        void (*reduce_rows)(const Reduction*) noexcept nogil
+        void (*reduce_columns)(const Reduction*) noexcept nogil
+        void (*pack)(
+            char* panel, const char* b, const Py_ssize_t* b_rows,
+            Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,
+        ) noexcept nogil
+        void (*multiply)(const Product*) noexcept nogil
+        void (*pool)(const Windows*) noexcept nogil
+
+cdef enum:
+    CACHE_LINE = 64
+    # Rows of a panel. This also bounds the terms that are added one after another, which
+    # keeps float32 accurate.
+    PANEL_DEPTH = 256
+    PANEL_BYTES = PANEL_DEPTH * 4 * 64  # the widest panel is 4 vectors of 64 bytes
+
+cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil
+
+
+cdef inline double product_nanoseconds(
+    const Routines* routines, double rows, double depth, Py_ssize_t columns
+) noexcept nogil:
+    """A rough time for the register tile, which does a few vector FMAs in a nanosecond."""
+    return rows * depth * ((columns + routines.lanes - 1) // routines.lanes) / 4

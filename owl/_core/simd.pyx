@@ -1,0 +1,41 @@
+"""Choose the instruction set that the vector routines run on."""
+
+import os
+
+
+cdef extern from "vector/targets.h":
+    ctypedef struct Target "owl_target":
+        const char* name
+        bint supported
+        const Routines* float32
+        const Routines* float64
+
+    Target owl_target_at(int level)
+
+LEVELS = ("baseline", "avx2", "avx512")
+
+cdef Target target
+
+
+def supported():
+    """The names of the instruction sets that this build and this CPU both have."""
+    return [name for level, name in enumerate(LEVELS) if owl_target_at(level).supported]
+
+
+def selected():
+    return target.name.decode()
+
+
+def select(cap):
+    """Use the widest supported instruction set that is no wider than `cap`."""
+    global target
+    if cap not in LEVELS:
+        raise ValueError(f"OWL_SIMD is {cap!r}, but must be one of {', '.join(LEVELS)}")
+    target = owl_target_at(min(LEVELS.index(cap), len(supported()) - 1))
+
+
+cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil:
+    return target.float32 if itemsize == 4 else target.float64
+
+
+select(os.environ.get("OWL_SIMD", "").lower() or "avx512")

@@ -1,0 +1,29 @@
+from owl._core.window cimport Axis
+
+cdef enum:
+    MOST_PIXELS = 1024  # in a box
+
+cdef struct Slab:
+    Axis axes[4]
+    const char* image
+    Py_ssize_t strides[5]  # the image's
+    Py_ssize_t channels, itemsize
+
+    Py_ssize_t box[4]  # output pixels along each axis
+    Py_ssize_t boxes, size
+    bint unfolded[4]
+    Py_ssize_t pitch[4]  # bytes between the slab's cells
+    Py_ssize_t pixel_steps[4]  # ... between the windows of neighbouring outputs
+    Py_ssize_t tap_steps[4]  # ... between the taps of a window, and then its channels
+
+cdef struct Box:
+    Py_ssize_t start[4]
+    Py_ssize_t count[4]
+    Py_ssize_t pixels
+
+cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil
+cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil
+cdef void fill_slab(const Slab* slab, const Box* box, Py_ssize_t group, char* to) noexcept nogil
+cdef void grid_offsets(
+    Py_ssize_t* table, Py_ssize_t origin, const Py_ssize_t* counts, const Py_ssize_t* steps
+) noexcept nogil

@@ -1,0 +1,123 @@
+"""Cut a convolution into boxes of output pixels, and gather the input that each box reads.
+
+That input, with its padding written out as zeros, is the box's *slab*. It is small enough to
+stay in the L2 cache, and within it every window has the same offsets. Along each axis it
+holds the stretch of the image that the windows span, or, where a large stride or dilation
+would leave most of that unused, each window's own cells: such an axis is *unfolded*.
+"""
+
+from libc.string cimport memset
+
+from owl._core.parallel cimport pieces
+from owl._core.simd cimport CACHE_LINE
+from owl._core.walk cimport copy_run
+
+cdef enum:
+    SLAB_BYTES = 192 << 10  # exceeded only by a single window
+
+
+cdef inline Py_ssize_t span(const Axis* axis, Py_ssize_t outputs) noexcept nogil:
+    return (outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
+
+
+cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
+    """Choose the box, by cutting the outermost axes first, and lay its slab out."""
+    cdef Py_ssize_t pixel_bytes = slab.channels * slab.itemsize, cuts
+    if pixel_bytes % (8 * CACHE_LINE) == 0:
+        pixel_bytes += CACHE_LINE  # or one channel of every pixel would share a few cache sets
+    cdef int i
+    for i in range(4):
+        slab.box[i] = slab.axes[i].output
+    for i in range(4):
+        cuts = 1
+        while slab.box[i] > 1 and not fits(slab, pixel_bytes, most_pixels):
+            cuts += 1 + cuts // 4
+            slab.box[i] = pieces(slab.axes[i].output, cuts)
+
+    cdef const Axis* axis
+    slab.boxes, slab.size, slab.tap_steps[3] = 1, pixel_bytes, slab.itemsize
+    for i in reversed(range(4)):
+        axis = &slab.axes[i]
+        slab.unfolded[i] = slab.box[i] * axis.size < span(axis, slab.box[i])
+        slab.pitch[i] = slab.size
+        slab.pixel_steps[i] = slab.size * min(axis.stride, span(axis, slab.box[i]))
+        if slab.unfolded[i]:
+            slab.pixel_steps[i] = slab.size * axis.size
+        if i > 0:
+            slab.tap_steps[i - 1] = slab.size * (1 if slab.unfolded[i] else axis.dilation)
+        slab.size *= cells(slab, i, slab.box[i])
+        slab.boxes *= pieces(axis.output, slab.box[i])
+
+
+cdef bint fits(const Slab* slab, double size, Py_ssize_t most_pixels) noexcept nogil:
+    cdef double pixels = 1
+    cdef int i
+    for i in range(4):
+        pixels *= slab.box[i]
+        size *= min(<double>slab.box[i] * slab.axes[i].size, span(&slab.axes[i], slab.box[i]))
+    return pixels <= min(most_pixels, MOST_PIXELS) and size <= SLAB_BYTES
+
+
+cdef inline Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil:
+    return outputs * slab.axes[i].size if slab.unfolded[i] else span(&slab.axes[i], outputs)
+
+
+cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil:
+    cdef Box box
+    cdef Py_ssize_t along
+    cdef int i
+    box.pixels = 1
+    for i in reversed(range(4)):
+        along = pieces(slab.axes[i].output, slab.box[i])
+        box.start[i] = index % along * slab.box[i]
+        box.count[i] = min(slab.box[i], slab.axes[i].output - box.start[i])
+        box.pixels *= box.count[i]
+        index //= along
+    return box
+
+
+cdef void fill_slab(const Slab* slab, const Box* box, Py_ssize_t group, char* to) noexcept nogil:
+    fill_axis(slab, box, 0, slab.image + group * slab.channels * slab.strides[4], to)
+
+
+cdef void fill_axis(
+    const Slab* slab, const Box* box, int i, const char* image, char* to
+) noexcept nogil:
+    cdef const Axis* axis = &slab.axes[i]
+    cdef Py_ssize_t pitch = slab.pitch[i], count = cells(slab, i, box.count[i])
+    cdef Py_ssize_t first = box.start[i] * axis.stride - axis.before, cell = 0, source, run
+    # Where pixels follow on from each other on both sides, a row is copied in one go.
+    cdef Py_ssize_t step = slab.strides[3] if slab.channels == 1 else slab.strides[4]
+    cdef bint seamless = (
+        i == 3 and not slab.unfolded[3]
+        and pitch == slab.channels * slab.itemsize and slab.strides[3] == slab.channels * step
+    )
+    while cell < count:
+        source, run = first + cell, 1
+        if slab.unfolded[i]:
+            source = first + cell // axis.size * axis.stride + cell % axis.size * axis.dilation
+        if not 0 <= source < axis.extent:
+            memset(to + cell * pitch, 0, pitch)
+        elif i < 3:
+            fill_axis(slab, box, i + 1, image + source * slab.strides[i], to + cell * pitch)
+        else:
+            if seamless:
+                run = min(count - cell, axis.extent - source)
+            copy_run(
+                to + cell * pitch, image + source * slab.strides[3],
+                run * slab.channels, step, slab.itemsize,
+            )
+        cell += run
+
+
+cdef void grid_offsets(
+    Py_ssize_t* table, Py_ssize_t origin, const Py_ssize_t* counts, const Py_ssize_t* steps
+) noexcept nogil:
+    """List the offsets of a grid of four axes, in row-major order."""
+    cdef Py_ssize_t i, j, k, n
+    for i in range(counts[0]):
+        for j in range(counts[1]):
+            for k in range(counts[2]):
+                for n in range(counts[3]):
+                    table[n] = origin + i * steps[0] + j * steps[1] + k * steps[2] + n * steps[3]
+                table += counts[3]

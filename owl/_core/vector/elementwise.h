@@ -1,0 +1,108 @@
+/* Every elementwise kernel: its name, its types, its cost and its formula in a and b. */
+#include "elementary.h"
+#include "routines.h"
+
+enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
+
+#define OPERATIONS(UNARY, BINARY, COMPARISON)                                   \
+    UNARY(copy, PLAIN, a)                                                       \
+    UNARY(neg, PLAIN, -a)                                                       \
+    UNARY(abs, PLAIN, LIBM(fabs)(a))                                            \
+    UNARY(sign, PLAIN, a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a)                 \
+    UNARY(floor, PLAIN, LIBM(floor)(a))                                         \
+    UNARY(ceil, PLAIN, LIBM(ceil)(a))                                           \
+    UNARY(round, PLAIN, LIBM(rint)(a))                                          \
+    UNARY(sqr, PLAIN, a * a)                                                    \
+    UNARY(sqrt, DIVIDING, LIBM(sqrt)(a))                                        \
+    UNARY(exp, SERIES, real_exp(a))                                             \
+    UNARY(expm1, LIBRARY, LIBM(expm1)(a))                                       \
+    UNARY(log, SERIES, real_log(a))                                             \
+    UNARY(log1p, LIBRARY, LIBM(log1p)(a))                                       \
+    UNARY(log2, LIBRARY, LIBM(log2)(a))                                         \
+    UNARY(log10, LIBRARY, LIBM(log10)(a))                                       \
+    UNARY(sin, LIBRARY, LIBM(sin)(a))                                           \
+    UNARY(cos, LIBRARY, LIBM(cos)(a))                                           \
+    UNARY(tan, LIBRARY, LIBM(tan)(a))                                           \
+    UNARY(asin, LIBRARY, LIBM(asin)(a))                                         \
+    UNARY(acos, LIBRARY, LIBM(acos)(a))                                         \
+    UNARY(atan, LIBRARY, LIBM(atan)(a))                                         \
+    UNARY(sinh, LIBRARY, LIBM(sinh)(a))                                         \
+    UNARY(cosh, LIBRARY, LIBM(cosh)(a))                                         \
+    UNARY(tanh, SERIES, real_tanh(a))                                           \
+    UNARY(sech_squared, SERIES, real_sech_squared(a))                           \
+    UNARY(asinh, LIBRARY, LIBM(asinh)(a))                                       \
+    UNARY(acosh, LIBRARY, LIBM(acosh)(a))                                       \
+    UNARY(atanh, LIBRARY, LIBM(atanh)(a))                                       \
+    UNARY(relu, PLAIN, a <= 0 ? 0 : a)                                          \
+    UNARY(sigmoid, SERIES, real_sigmoid(a))                                     \
+    UNARY(softplus, SERIES, real_softplus(a))                                   \
+    UNARY(softsign, DIVIDING, isinf(a) ? LIBM(copysign)(1, a) : a / (1 + LIBM(fabs)(a))) \
+    BINARY(add, PLAIN, a + b)                                                   \
+    BINARY(sub, PLAIN, a - b)                                                   \
+    BINARY(mul, PLAIN, a * b)                                                   \
+    BINARY(div, DIVIDING, a / b)                                                \
+    BINARY(ratio, DIVIDING, (a == 0) & (b == 0) ? 0 : a / b)                    \
+    BINARY(pow, LIBRARY, LIBM(pow)(a, b))                                       \
+    BINARY(xlogy, SERIES, (a == 0) & (b == b) ? 0 : a * real_log(b))            \
+    BINARY(atan2, LIBRARY, LIBM(atan2)(a, b))                                   \
+    BINARY(hypot, LIBRARY, LIBM(hypot)(a, b))                                   \
+    BINARY(maximum, PLAIN, (a > b) | (a != a) ? a : b)                          \
+    BINARY(minimum, PLAIN, (a < b) | (a != a) ? a : b)                          \
+    COMPARISON(equal, PLAIN, a == b)                                            \
+    COMPARISON(not_equal, PLAIN, a != b)                                        \
+    COMPARISON(less, PLAIN, a < b)                                              \
+    COMPARISON(less_equal, PLAIN, a <= b)
+
+/* `simd` tells the compiler that the result may replace an operand, but not overlap it askew. */
+#define DEFINE_LOOP(name, result_type, read, formula)                               \
+    static int name##_loop(ptrdiff_t n, const char *const *operands, char *out) {   \
+        const real *first = (const real *)operands[0];                              \
+        const real *second __attribute__((unused)) = (const real *)operands[1];     \
+        _Pragma("omp simd") for (ptrdiff_t i = 0; i < n; i++) {                     \
+            read;                                                                   \
+            ((result_type *)out)[i] = (formula);                                    \
+        }                                                                           \
+        return 0;                                                                   \
+    }
+#define READ_ONE real a = first[i]
+#define READ_TWO real a = first[i], b = second[i]
+#define UNARY_LOOP(name, cost, formula) DEFINE_LOOP(name, real, READ_ONE, formula)
+#define BINARY_LOOP(name, cost, formula) DEFINE_LOOP(name, real, READ_TWO, formula)
+#define COMPARISON_LOOP(name, cost, formula) DEFINE_LOOP(name, uint8_t, READ_TWO, formula)
+OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
+
+static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    const uint8_t *chosen = (const uint8_t *)operands[0];
+    const real *yes = (const real *)operands[1], *no = (const real *)operands[2];
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < n; i++) {
+        real a = yes[i], b = no[i];
+        ((real *)out)[i] = chosen[i] ? a : b;
+    }
+    return 0;
+}
+
+/* The chain rule's product, in which an exact zero wins over an infinity or a NaN. */
+static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    const real *first = (const real *)operands[0], *second = (const real *)operands[1];
+    mask singular = {0};
+    for (ptrdiff_t i = 0; i < n; i += LANES) {
+        vec a = load_first(first + i, n - i), b = load_first(second + i, n - i), product = a * b;
+        mask rescued = (mask)(product != product) & ((mask)(a == 0) | (mask)(b == 0));
+        store_first((real *)out + i, blend(rescued, splat(0), product), n - i);
+        singular |= rescued;
+    }
+    lane_flag any = 0;
+    for (int lane = 0; lane < LANES; lane++) any |= singular[lane];
+    return any != 0;
+}
+
+#define UNARY_ENTRY(name, cost, formula) {#name, "ff", cost, name##_loop},
+#define BINARY_ENTRY(name, cost, formula) {#name, "fff", cost, name##_loop},
+#define COMPARISON_ENTRY(name, cost, formula) {#name, "ffb", cost, name##_loop},
+static const owl_operation operations[] = {
+    OPERATIONS(UNARY_ENTRY, BINARY_ENTRY, COMPARISON_ENTRY)
+    {"where", "bfff", PLAIN, where_loop},
+    {"chain", "fff", PLAIN, chain_loop},
+    {0},
+};

@@ -1,0 +1,85 @@
+/* Pooling and its derivatives, a vector of channels at a time. */
+#include "routines.h"
+#include "vector.h"
+
+/* Cells that are added up before they join the total, so that large windows stay accurate. */
+enum { CELLS_PER_PARTIAL_SUM = 256 };
+
+/* Visit the offsets of a window's cells in row-major order. */
+#define FOR_EACH_CELL(cell)                                                             \
+    for (ptrdiff_t plane = 0; plane < job->cells[0]; plane++)                           \
+        for (ptrdiff_t row = 0; row < job->cells[1]; row++)                             \
+            for (ptrdiff_t cell = corner + plane * job->pitch[0] + row * job->pitch[1], \
+                           end = cell + job->cells[2] * job->pitch[2];                  \
+                 cell < end; cell += job->pitch[2])
+
+INLINE void pool_average(const owl_windows *job, owl_pooler pooler, ptrdiff_t corner,
+                         char *coarse, ptrdiff_t lanes) {
+    real cells = job->cells[0] * job->cells[1] * job->cells[2];
+    if (pooler == OWL_AVG_SPREAD) {
+        vec share = load_first(coarse, lanes) / cells;
+        FOR_EACH_CELL(cell)
+            store_first(job->fine + cell, load_first(job->fine + cell, lanes) + share, lanes);
+        return;
+    }
+    vec total = {0}, partial = {0};
+    size_t added = 0;
+    FOR_EACH_CELL(cell) {
+        partial += load_first(job->fine + cell, lanes);
+        if (++added % CELLS_PER_PARTIAL_SUM == 0) total += partial, partial = splat(0);
+    }
+    store_first(coarse, (total + partial) / cells, lanes);
+}
+
+INLINE void pool_maximum(const owl_windows *job, owl_pooler pooler, ptrdiff_t corner,
+                         char *coarse, ptrdiff_t lanes) {
+    vec best = splat(-INFINITY);
+    FOR_EACH_CELL(cell) best = larger(best, load_first(job->x + cell, lanes));
+    if (pooler == OWL_MAX_POOL) {
+        store_first(coarse, best, lanes);
+        return;
+    }
+    vec carried = pooler == OWL_MAX_SPREAD ? load_first(coarse, lanes) : splat(0);
+    mask settled = {0};
+    FOR_EACH_CELL(cell) {
+        vec value = load_first(job->x + cell, lanes), fine = load_first(job->fine + cell, lanes);
+        mask wins = ((mask)(value == best) | (mask)(value != value)) & ~settled;
+        settled |= wins;
+        if (pooler == OWL_MAX_SPREAD)
+            store_first(job->fine + cell, fine + blend(wins, carried, splat(0)), lanes);
+        else
+            carried = blend(wins, fine, carried);
+    }
+    if (pooler == OWL_MAX_SELECT) store_first(coarse, carried, lanes);
+}
+
+INLINE void pool_vector(const owl_windows *job, owl_pooler pooler, ptrdiff_t window,
+                        ptrdiff_t channel, ptrdiff_t lanes) {
+    ptrdiff_t corner = window * job->step + channel * sizeof(real);
+    char *coarse = job->coarse + (window * job->channels + channel) * sizeof(real);
+    if (pooler == OWL_AVG_POOL || pooler == OWL_AVG_SPREAD)
+        pool_average(job, pooler, corner, coarse, lanes);
+    else
+        pool_maximum(job, pooler, corner, coarse, lanes);
+}
+
+/* The job comes by value, so that stores to the image can't be thought to change it. */
+INLINE void pool_row(owl_windows job, owl_pooler pooler) {
+    for (ptrdiff_t window = 0; window < job.count; window++) {
+        ptrdiff_t channel = 0;
+        for (; channel + LANES <= job.channels; channel += LANES)
+            pool_vector(&job, pooler, window, channel, LANES);
+        if (channel < job.channels)
+            pool_vector(&job, pooler, window, channel, job.channels - channel);
+    }
+}
+
+static void pool(const owl_windows *job) {
+    switch (job->pooler) {
+    case OWL_MAX_POOL: pool_row(*job, OWL_MAX_POOL); break;
+    case OWL_MAX_SELECT: pool_row(*job, OWL_MAX_SELECT); break;
+    case OWL_MAX_SPREAD: pool_row(*job, OWL_MAX_SPREAD); break;
+    case OWL_AVG_POOL: pool_row(*job, OWL_AVG_POOL); break;
+    case OWL_AVG_SPREAD: pool_row(*job, OWL_AVG_SPREAD); break;
+    }
+}

@@ -1,0 +1,75 @@
+/* Sums, extrema and weighted sums of one block, along its rows or down its columns. */
+#include "routines.h"
+#include "vector.h"
+
+enum { CHAINS = 4 }; /* independent totals, to cover the latency of an addition */
+
+INLINE vec neutral(owl_reducer reducer) {
+    return splat(reducer == OWL_MAX ? -INFINITY : reducer == OWL_MIN ? INFINITY : 0);
+}
+
+INLINE vec combine(owl_reducer reducer, vec a, vec b) {
+    return reducer == OWL_MAX ? larger(a, b) : reducer == OWL_MIN ? smaller(a, b) : a + b;
+}
+
+/* Combine the first n lanes, as a tree. */
+INLINE real combine_lanes(owl_reducer reducer, vec v, ptrdiff_t n) {
+    UNROLLED for (int half = LANES / 2; half > 0; half /= 2) {
+        if (half >= n) continue;
+        vec partner;
+        UNROLLED for (int i = 0; i < LANES; i++) partner[i] = v[i ^ half];
+        v = combine(reducer, v, partner);
+    }
+    return v[0];
+}
+
+INLINE vec terms(owl_reducer reducer, const real *x, const real *weights, ptrdiff_t i,
+                 ptrdiff_t n) {
+    vec v = load_first(x + i, n);
+    if (reducer == OWL_DOT) return v * load_first(weights + i, n);
+    return n >= LANES ? v : blend(first_lanes(n), v, neutral(reducer));
+}
+
+INLINE void along_rows(owl_reducer reducer, owl_reduction job) {
+    const real *weights = (const real *)job.weights;
+    for (ptrdiff_t row = 0; row < job.count; row++) {
+        const real *x = (const real *)(job.x + row * job.x_pitch);
+        vec chains[CHAINS], total = neutral(reducer);
+        ptrdiff_t i = 0;
+        if (job.length >= CHAINS * LANES) {
+            UNROLLED for (int c = 0; c < CHAINS; c++) chains[c] = total;
+            while (i + CHAINS * LANES <= job.length)
+                UNROLLED for (int c = 0; c < CHAINS; c++, i += LANES)
+                    chains[c] = combine(reducer, chains[c], terms(reducer, x, weights, i, LANES));
+            UNROLLED for (int c = 0; c < CHAINS; c++) total = combine(reducer, total, chains[c]);
+        }
+        for (; i < job.length; i += LANES)
+            total = combine(reducer, total, terms(reducer, x, weights, i, job.length - i));
+        *(real *)(job.out + row * job.out_pitch) = combine_lanes(reducer, total, job.length);
+    }
+}
+
+INLINE void down_columns(owl_reducer reducer, owl_reduction job) {
+    for (ptrdiff_t column = 0; column < job.count; column += LANES) {
+        vec total = neutral(reducer);
+        for (ptrdiff_t row = 0; row < job.length; row++) {
+            vec v = load_first((const real *)(job.x + row * job.x_pitch) + column,
+                               job.count - column);
+            if (reducer == OWL_DOT) v *= ((const real *)job.weights)[row];
+            total = combine(reducer, total, v);
+        }
+        store_first((real *)job.out + column, total, job.count - column);
+    }
+}
+
+/* A constant reducer lets the compiler drop the tests on it from the loops. */
+#define SPECIALISED(loops, job)                     \
+    switch (job->reducer) {                         \
+    case OWL_SUM: loops(OWL_SUM, *job); break;      \
+    case OWL_MAX: loops(OWL_MAX, *job); break;      \
+    case OWL_MIN: loops(OWL_MIN, *job); break;      \
+    case OWL_DOT: loops(OWL_DOT, *job); break;      \
+    }
+
+static void reduce_rows(const owl_reduction *job) { SPECIALISED(along_rows, job) }
+static void reduce_columns(const owl_reduction *job) { SPECIALISED(down_columns, job) }

@@ -1,0 +1,20 @@
+/* Compiled once for each instruction set and float type, which the build names by defining
+ * ROUTINES, VECTOR_BYTES and REAL_BITS. */
+#include "routines.h"
+
+#include "elementwise.h"
+#include "pool.h"
+#include "reduce.h"
+#include "tile.h"
+
+const owl_routines ROUTINES = {
+    .itemsize = sizeof(real),
+    .lanes = LANES,
+    .panel_columns = PANEL_VECTORS * LANES,
+    .operations = operations,
+    .reduce_rows = reduce_rows,
+    .reduce_columns = reduce_columns,
+    .pack = pack,
+    .multiply = multiply,
+    .pool = pool,
+};

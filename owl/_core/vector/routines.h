@@ -1,0 +1,72 @@
+/* What the vector code offers to Cython. All offsets, steps and pitches are in bytes. */
+#ifndef OWL_ROUTINES_H
+#define OWL_ROUTINES_H
+
+#include <stddef.h>
+
+/* One elementwise operation on n contiguous elements. It returns nonzero if a zero met an
+ * infinity or a NaN in the chain rule. */
+typedef int (*owl_loop)(ptrdiff_t n, const char *const *operands, char *out);
+
+typedef struct {
+    const char *name;
+    const char *types; /* a letter for each operand, then the result's: f(loat) or b(ool) */
+    int cost;          /* rough picoseconds for one element, to decide whether threads pay */
+    owl_loop loop;
+} owl_operation;
+
+typedef enum { OWL_SUM, OWL_MAX, OWL_MIN, OWL_DOT } owl_reducer;
+
+/* `count` results, each made from `length` elements of x. */
+typedef struct {
+    owl_reducer reducer;
+    const char *x;
+    const char *weights; /* `length` factors, for OWL_DOT */
+    char *out;
+    ptrdiff_t count, length, x_pitch, out_pitch;
+} owl_reduction;
+
+/* c[i, :] = sum over k of a[a_rows[i] + a_steps[k]] * panel[k, :]
+ *
+ * The two tables make `a` a matrix of any strides, or the windows of an image, or the
+ * transpose of either, without moving it. */
+typedef struct {
+    const char *a;
+    const ptrdiff_t *a_rows, *a_steps;
+    const char *panel; /* as `pack` lays it out */
+    char *c;
+    const ptrdiff_t *c_rows;
+    ptrdiff_t rows, depth, columns;
+    int accumulate; /* add to c instead of overwriting it */
+} owl_product;
+
+typedef enum {
+    OWL_MAX_POOL,
+    OWL_MAX_SELECT,
+    OWL_MAX_SPREAD,
+    OWL_AVG_POOL,
+    OWL_AVG_SPREAD
+} owl_pooler;
+
+/* A row of equally shaped pooling windows, each clipped to the image. */
+typedef struct {
+    owl_pooler pooler;
+    const char *x; /* the first window's corner in the image that decides the maxima */
+    char *fine;    /* the same corner in the image that is pooled, or spread into */
+    char *coarse;  /* the first window's pooled pixel */
+    ptrdiff_t count, step, channels;
+    ptrdiff_t cells[3], pitch[3];
+} owl_windows;
+
+typedef struct {
+    ptrdiff_t itemsize, lanes, panel_columns;
+    const owl_operation *operations; /* ends with a null name */
+    void (*reduce_rows)(const owl_reduction *);
+    void (*reduce_columns)(const owl_reduction *);
+    void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
+                 ptrdiff_t columns, ptrdiff_t column_step);
+    void (*multiply)(const owl_product *);
+    void (*pool)(const owl_windows *);
+} owl_routines;
+
+#endif

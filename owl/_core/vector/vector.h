@@ -1,0 +1,87 @@
+/* The float type, its vector, and the few operations that C's operators lack. */
+#ifndef OWL_VECTOR_H
+#define OWL_VECTOR_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#if REAL_BITS == 32
+typedef float real;
+typedef uint32_t real_bits;
+typedef int32_t lane_flag;
+#define BY_TYPE(for_float32, for_float64) for_float32
+#else
+typedef double real;
+typedef uint64_t real_bits;
+typedef int64_t lane_flag;
+#define BY_TYPE(for_float32, for_float64) for_float64
+#endif
+
+#define LIBM(name) BY_TYPE(name##f, name)
+#define LANES (VECTOR_BYTES * 8 / REAL_BITS)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_flag mask __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE ptrdiff_t fewer(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+INLINE vec splat(real value) { return value - (vec){0}; }
+
+INLINE vec blend(mask chosen, vec yes, vec no) {
+    return (vec)((chosen & (mask)yes) | (~chosen & (mask)no));
+}
+
+/* As in NumPy, a NaN on either side is the result. */
+INLINE vec larger(vec a, vec b) { return blend((mask)(b > a) | (mask)(b != b), b, a); }
+INLINE vec smaller(vec a, vec b) { return blend((mask)(b < a) | (mask)(b != b), b, a); }
+
+INLINE mask first_lanes(ptrdiff_t n) {
+    mask lane;
+    UNROLLED for (int i = 0; i < LANES; i++) lane[i] = i;
+    return (mask)(lane < (lane_flag)n);
+}
+
+INLINE vec load(const void *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+
+/* The next two touch only n elements of memory, or a vector's if n is more. The lanes that are
+ * not loaded hold zero. */
+INLINE vec load_first(const void *from, ptrdiff_t n) {
+    if (n >= LANES) return load(from);
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+    return BY_TYPE(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)((1u << n) - 1, from);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+    return BY_TYPE(_mm256_maskload_ps, _mm256_maskload_pd)(from, (__m256i)first_lanes(n));
+#else
+    vec v = {0};
+    UNROLLED for (int i = 0; i < LANES - 1; i++) v[i] = i < n ? ((const real *)from)[i] : 0;
+    return v;
+#endif
+}
+
+INLINE void store_first(void *to, vec v, ptrdiff_t n) {
+    if (n >= LANES) {
+        store(to, v);
+        return;
+    }
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+    BY_TYPE(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1u << n) - 1, v);
+#else
+    /* AVX2 has a masked store, but AMD's cores run it more slowly than this. */
+    UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < n) ((real *)to)[i] = v[i];
+#endif
+}
+
+#endif
