@@ -1,0 +1,143 @@
+"""How values pass between the user and a transformation. Neither can change the other's."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from owl.algodiff._containers import Structure, flatten
+from owl.algodiff._snapshots import snapshot
+from owl.backends._native import native
+from owl.backends._selection import backend_for, backend_in_force, dtype_in_force, using
+from owl.primitives import layout
+from owl.primitives.cell import Cell
+from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.handle import hold, wrap
+from owl.primitives.operands import as_value
+from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
+
+ArgNums = int | Sequence[int]
+
+
+def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
+    """Put the backend of these values in force."""
+    return using(backend_for(v for v in values if not isinstance(v, Tracer)), dtype_in_force())
+
+
+def read_leaves(caller: str, leaves: Iterable[Any]) -> list[Value]:
+    """Turn the leaves of an argument or of a result into values."""
+    try:
+        values = [as_value(leaf) for leaf in leaves]
+    except EXPLAINABLE as error:
+        raise explained(error, caller, ()) from None
+    for value in values:
+        if isinstance(value, Tracer):
+            value.level.require_running()
+    return values
+
+
+def taken_in(value: Value) -> Value:
+    """Make a value the transformation's own, on the backend in force."""
+    if isinstance(value, Tracer):
+        return value
+    return backend_in_force().asarray(snapshot(value), dtype_of(value))
+
+
+def variable(value: Value) -> Value:
+    """Take in a value that is to be differentiated, and so must not be an integer."""
+    _, dtype, weak = describe(value)
+    if dtype.kind not in "fc" or (weak and dtype.kind == "f"):
+        dtype = dtype_in_force()
+    if (
+        weak
+        and not isinstance(value, Tracer)
+        and backend_in_force() is native
+        and dtype.char in "dD"
+    ):
+        return dtype.type(value).item()  # it still widens nothing
+    return taken_in(value if dtype == dtype_of(value) else layout.cast(value, dtype))
+
+
+def direction(caller: str, v: Value, like: Value) -> Value:
+    """Take in a tangent or an adjoint for a value."""
+    if shape_of(v) != shape_of(like):
+        raise ValueError(
+            f"{caller}: the vector has shape {shape_of(v)}, but belongs to a value of shape "
+            f"{shape_of(like)}"
+        )
+    dtype = dtype_of(like)
+    if dtype_of(v).kind == "c" and dtype.kind != "c":
+        raise TypeError(f"{caller}: the vector is complex, but belongs to a real value")
+    return taken_in(layout.cast(v, dtype if dtype.kind in "fc" else FLOAT64))
+
+
+def shown(value: Value) -> Any:
+    """Give the user a handle, a number, or an array that shares memory with nothing."""
+    return wrap(layout.detached(value))
+
+
+def given_out(value: Value) -> Any:
+    """Like `shown`, for a result, which belongs to the backend in force."""
+    if not isinstance(value, Tracer):
+        value = backend_for([value]).asarray(value, dtype_of(value))
+    return shown(value)
+
+
+class Call:
+    """The user's function as a `FlatFunction` of its chosen arguments. It runs once."""
+
+    def __init__(
+        self,
+        caller: str,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: ArgNums,
+        has_aux: bool,
+    ) -> None:
+        self.caller, self._f, self._has_aux = caller, f, has_aux
+        self._args, self._kwargs = list(args), kwargs
+        self._positions = chosen_positions(caller, argnums, len(args))
+        self._is_single = not isinstance(argnums, Sequence)
+        leaves, self.inputs = flatten(self.grouped([args[i] for i in self._positions]))
+        self.arguments = read_leaves(caller, leaves)
+        self.outputs = Structure(None)
+        self._aux: tuple[list[Any], Structure] = ([], Structure(None))
+
+    def grouped(self, items: Sequence[Any]) -> Any:
+        """Arrange one item per chosen argument as ``argnums`` is arranged."""
+        return items[0] if self._is_single else tuple(items)
+
+    def __call__(self, xs: list[Value]) -> tuple[list[Value], list[Value]]:
+        chosen = self.inputs.fill(map(hold, xs))
+        for position, x in zip(
+            self._positions, [chosen] if self._is_single else chosen, strict=True
+        ):
+            self._args[position] = x
+        result = self._f(*self._args, **self._kwargs)
+        if self._has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TypeError(f"{self.caller}: with has_aux=True, f must return a pair (y, aux)")
+            result, self._aux = result[0], flatten(result[1])
+        if result is None:
+            raise TypeError(f"{self.caller}: f returned None; is its `return` missing?")
+        leaves, self.outputs = flatten(result)
+        traced_aux = [leaf for leaf in self._aux[0] if isinstance(leaf, Cell)]
+        return read_leaves(self.caller, leaves), read_leaves(self.caller, traced_aux)
+
+    def aux(self, extras: Iterable[Value]) -> Any:
+        """Rebuild f's aux, given what became of the traced values in it."""
+        leaves, structure = self._aux
+        remaining = map(given_out, extras)
+        return structure.fill(next(remaining) if isinstance(x, Cell) else x for x in leaves)
+
+
+def chosen_positions(caller: str, argnums: ArgNums, count: int) -> list[int]:
+    """Check ``argnums`` against the number of positional arguments."""
+    numbers = map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums])
+    positions = [number + count * (number < 0) for number in numbers]
+    if not all(0 <= position < count for position in positions):
+        raise TypeError(f"{caller}: argnums is {argnums}, but f got {count} positional arguments")
+    if len(set(positions)) != len(positions):
+        raise ValueError(f"{caller}: argnums {argnums} names an argument twice")
+    return positions

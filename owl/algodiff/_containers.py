@@ -1,0 +1,80 @@
+"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+_LEAF = object()
+
+
+class Structure:
+    """The containers of a nested value without its leaves. None is an empty container."""
+
+    def __init__(self, skeleton: Any) -> None:
+        self._skeleton = skeleton
+        self.is_leaf = skeleton is _LEAF
+
+    def fill(self, leaves: Iterable[Any]) -> Any:
+        """Build a value of this structure from leaves."""
+        remaining = iter(leaves)
+        return map_leaves(lambda _: next(remaining), self._skeleton)
+
+    def leaves_of(self, tree: Any, name: str) -> list[Any]:
+        """List the parts of `tree` that stand where this structure has its leaves."""
+        return list(_parts(self._skeleton, tree, name))
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """Take a nested value apart."""
+    leaves: list[Any] = []
+
+    def collect(leaf: Any) -> object:
+        leaves.append(leaf)
+        return _LEAF
+
+    return leaves, Structure(map_leaves(collect, tree))
+
+
+def map_leaves(f: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply f to each leaf, and keep the containers' types."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        mapped = copy.copy(tree)
+        for key, item in tree.items():
+            mapped[key] = map_leaves(f, item)
+        return mapped
+    if isinstance(tree, list | tuple):
+        items = [map_leaves(f, item) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return f(tree)
+
+
+def spread(settings: Any, tree: Any, name: str) -> list[Any]:
+    """Give each leaf of `tree` a setting. One that stands for a container covers all of it."""
+    if not isinstance(settings, dict | list | tuple):
+        return [settings] * len(flatten(tree)[0])
+    pairs = _pairs(settings, tree, name)
+    return [leaf for setting, part in pairs for leaf in spread(setting, part, name)]
+
+
+def _parts(skeleton: Any, tree: Any, name: str) -> Iterator[Any]:
+    if skeleton is _LEAF:
+        yield tree
+    elif skeleton is not None:
+        for bone, part in _pairs(skeleton, tree, name):
+            yield from _parts(bone, part, name)
+
+
+def _pairs(container: Any, other: Any, name: str) -> Iterable[tuple[Any, Any]]:
+    """Match the items of a container with those of another of the same form."""
+    if isinstance(container, dict):
+        if isinstance(other, dict) and container.keys() == other.keys():
+            return [(item, other[key]) for key, item in container.items()]
+        expected = f"a dict with the keys {list(container)}"
+    else:
+        is_sequence = isinstance(other, list | tuple) or getattr(other, "shape", ())
+        if is_sequence and len(other) == len(container):
+            return zip(container, other, strict=True)
+        expected = f"a sequence of {len(container)}"
+    raise ValueError(f"{name} must be nested like what it belongs to, but {expected} has no match")

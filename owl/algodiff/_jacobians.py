@@ -1,0 +1,96 @@
+"""Whole Jacobians from one tape, many basis vectors to a sweep."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from owl.algodiff._batching import map_batch
+from owl.algodiff._tape import Tape
+from owl.primitives import elementwise as ew
+from owl.primitives import layout, reductions
+from owl.primitives.values import Value, dtype_of, shape_of
+
+# The memory for one sweep's tangents or adjoints. A single vector may need more.
+CHUNK_BYTES = 32 << 20
+
+Sweep = Callable[[list[Value]], list[Value]]
+
+
+def jacobian_blocks(tape: Tape) -> list[list[Value]]:
+    """Return the derivative of each output in each input, of shape ``y.shape + x.shape``."""
+    complex_xs, complex_ys = (any(dtype_of(v).kind == "c" for v in vs) for vs in (tape.xs, tape.ys))
+    if complex_xs and complex_ys:
+        raise TypeError(
+            "a complex function of complex numbers has no single Jacobian; use jacobianv, or "
+            "pass the real and imaginary parts separately"
+        )
+    # Real basis vectors span only the real side.
+    if complex_ys or (not complex_xs and _size(tape.xs) <= _size(tape.ys)):
+        columns = _applied_to_basis(tape, tape.push, tape.xs)
+        return [
+            [
+                _shaped(layout.move_axis(column[i], 0, -1), y, x)
+                for x, column in zip(tape.xs, columns, strict=True)
+            ]
+            for i, y in enumerate(tape.ys)
+        ]
+    rows = _applied_to_basis(tape, tape.pull, tape.ys)
+    return [
+        [_shaped(layout.conj(block), y, x) for x, block in zip(tape.xs, row, strict=True)]
+        for y, row in zip(tape.ys, rows, strict=True)
+    ]
+
+
+def jacobian_trace(tape: Tape) -> Value:
+    """Sum the diagonal of a square Jacobian, without storing the rest."""
+    sums = [
+        reductions.sum.over(ew.where(vectors != 0, image, 0))
+        for basis, images in _sweeps(tape, tape.push, tape.xs)
+        for vectors, image in zip(basis, images, strict=True)
+    ]
+    return reductions.sum.over(layout.stack(sums)) if sums else 0.0
+
+
+def _size(values: Sequence[Value]) -> int:
+    return sum(math.prod(shape_of(value)) for value in values)
+
+
+def _bounds(values: Sequence[Value]) -> list[tuple[int, int]]:
+    """Number all the elements of the values, and say which numbers each value has."""
+    return list(itertools.pairwise(itertools.accumulate((_size([v]) for v in values), initial=0)))
+
+
+def _shaped(block: Value, y: Value, x: Value) -> Value:
+    """Give a block its shape, and the same dtype whichever mode found it."""
+    dtype, _ = ew.mul.operand_dtypes((y, x))
+    return layout.cast(layout.reshape(block, shape_of(y) + shape_of(x)), dtype)
+
+
+def _sweeps(
+    tape: Tape, sweep: Sweep, sources: Sequence[Value]
+) -> Iterator[tuple[list[Value], list[Value]]]:
+    """Yield chunks of the sources' standard basis, each with what the sweep makes of it."""
+    total = _size(sources)
+    chunk = max(1, CHUNK_BYTES // max(1, tape.sweep_bytes()))
+    for start in range(0, max(total, 1), chunk):
+        count = min(chunk, total - start)
+        basis = [
+            np.eye(count, end - first, start - first, dtype_of(x)).reshape(count, *shape_of(x))
+            for x, (first, end) in zip(sources, _bounds(sources), strict=True)
+        ]
+        yield basis, map_batch(sweep, count, basis)
+
+
+def _applied_to_basis(tape: Tape, sweep: Sweep, sources: Sequence[Value]) -> list[list[Value]]:
+    """For each source and each result, stack the results for that source's basis vectors."""
+    chunks = [images for _, images in _sweeps(tape, sweep, sources)]
+    stacks = [
+        parts[0] if len(parts) == 1 else layout.concatenate(parts, 0)
+        for parts in zip(*chunks, strict=True)
+    ]
+    return [
+        [layout.slice_along(stack, 0, slice(*bounds)) for stack in stacks]
+        for bounds in _bounds(sources)
+    ]

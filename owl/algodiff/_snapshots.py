@@ -1,0 +1,44 @@
+"""Private copies of plain arrays, so that the user may overwrite theirs before the reverse pass."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from owl.backends._native.layout import fresh_copy
+from owl.primitives import layout
+from owl.primitives.values import Value
+
+_SMALLEST_SHARED = 4096  # bytes; smaller arrays are quicker to copy than to look up
+
+# The latest snapshot of each stretch of memory, for as long as some tape holds it.
+_latest: weakref.WeakValueDictionary[Any, np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
+
+
+def snapshot(value: Value) -> Value:
+    """Return an equal value that nobody can change."""
+    if type(value) is not np.ndarray:
+        return layout.detached(value)
+    if value.nbytes < _SMALLEST_SHARED:
+        return value.copy()
+    if 0 in value.strides and not value.flags.c_contiguous:  # a broadcast has few real elements
+        distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]
+        return np.broadcast_to(distinct.copy(), value.shape)
+
+    # A matrix that a loop uses a thousand times is stored once.
+    place = (value.ctypes.data, value.shape, value.strides, value.dtype)
+    earlier = _latest.get(place)
+    if earlier is None or not _same_bits(earlier, value):
+        earlier = _latest[place] = _copy_keeping_order(value)
+    return earlier
+
+
+def _copy_keeping_order(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return fresh_copy(array.T).T if array.flags.f_contiguous else fresh_copy(array)
+
+
+def _same_bits(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    if a.dtype.kind == "c":
+        return _same_bits(a.real, b.real) and _same_bits(a.imag, b.imag)
+    bits = f"u{a.itemsize}"
+    return np.array_equal(a.view(bits), b.view(bits))

@@ -1,0 +1,63 @@
+"""The default backend: NumPy's arrays, owl's compiled kernels.
+
+The kernels serve float32 and float64. NumPy computes on integers, booleans and complex
+numbers, makes views, and reaches LAPACK.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from owl.backends._array_api import ArrayApi
+from owl.backends._native import elementwise, layout, products, windows
+from owl.backends._protocol import DType, Kernel
+
+_numpy = ArrayApi(np)
+
+
+def _or_numpy(name: str, kernel: Kernel) -> Kernel:
+    """Hand the operands that a kernel declines to NumPy."""
+    fallback = elementwise.COMPLEX_KERNELS.get(name) or _numpy.kernel(name)
+    if fallback is None:
+        return kernel
+
+    def either(*operands: Any, **settings: Any) -> Any:
+        result = kernel(*operands, **settings)
+        return fallback(*operands, **settings) if result is NotImplemented else result
+
+    return either
+
+
+class Native:
+    """The type of `native`."""
+
+    def __init__(self) -> None:
+        float_kernels: dict[str, Kernel] = {**elementwise.KERNELS, **products.KERNELS}
+        self._kernels = {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
+        self._kernels |= layout.KERNELS | windows.KERNELS
+
+    def __repr__(self) -> str:
+        return "native"
+
+    def __reduce__(self) -> str:
+        return "native"
+
+    def asarray(self, value: Any, dtype: DType, /) -> Any:
+        """Convert to an aligned NumPy array in this machine's byte order."""
+        if type(value) is np.ndarray and value.dtype == dtype and value.flags.aligned:
+            return value
+        if isinstance(value, np.generic) and value.dtype == dtype:
+            return np.asarray(value)
+        with np.errstate(over="ignore"):
+            return np.array(value, dtype)
+
+    def owns(self, value: Any, /) -> bool:
+        """Tell whether `value` is a NumPy array or scalar."""
+        return isinstance(value, np.ndarray | np.generic)
+
+    def kernel(self, name: str, /) -> Kernel | None:
+        """Look up the compiled kernel for a primitive, or else NumPy's."""
+        return self._kernels.get(name) or _numpy.kernel(name)
+
+
+native = Native()

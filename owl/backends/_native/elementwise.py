@@ -1,0 +1,50 @@
+"""The elementwise kernels, and the warning that the chain rule's product gives."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from owl._core import elementwise
+from owl.backends._protocol import Kernel
+
+_PACKAGE_FOLDER = __file__.rpartition("backends" + os.sep)[0]
+
+
+class SingularityWarning(RuntimeWarning):
+    """The chain rule met 0 * inf or 0 * NaN, and took it to be 0.
+
+    That is right for entries which ``where`` or indexing discards. It can be wrong at a true
+    singularity, such as ``cos(sqrt(x))`` at 0.
+    """
+
+    __module__ = "owl"
+
+
+def _warn_of_singularity() -> None:
+    frame: FrameType | None = sys._getframe()
+    depth = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(
+        "the chain rule met 0 * inf or 0 * NaN and took it to be 0. That is right for entries "
+        "that `where` or indexing discards, but may be wrong if the function is singular here",
+        SingularityWarning,
+        stacklevel=depth,
+    )
+
+
+@np.errstate(all="ignore")
+def _complex_chain(a: Any, b: Any) -> Any:
+    product = a * b
+    rescued = np.isnan(product) & ((a == 0) | (b == 0))
+    if rescued.any():
+        _warn_of_singularity()
+    return np.where(rescued, 0, product)
+
+
+KERNELS = {name: elementwise.Kernel(name, _warn_of_singularity) for name in elementwise.names()}
+COMPLEX_KERNELS: dict[str, Kernel] = {"chain": _complex_chain}

@@ -1,0 +1,64 @@
+"""Which backend runs a call: the one in force, unless an operand belongs to another."""
+
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from owl.backends._array_api import ArrayApi
+from owl.backends._native import native
+from owl.backends._protocol import Backend, DType
+
+# What every backend can take in.
+HOST_TYPES = (np.ndarray, np.generic, float, int, complex)
+
+_backend: ContextVar[Backend] = ContextVar("owl_backend", default=native)
+_dtype: ContextVar[DType] = ContextVar("owl_dtype", default=np.dtype(np.float64))  # noqa: B039
+backend_in_force = _backend.get
+dtype_in_force = _dtype.get
+
+# The backends that are in use, by their user's id, so that an operator outside any driver can
+# still find the backend of its operand.
+_known: dict[int, Backend] = {}
+
+
+@contextmanager
+def using(backend: Backend, dtype: DType) -> Iterator[None]:
+    """Put a backend and a default float type in force."""
+    backend_token, dtype_token = _backend.set(backend), _dtype.set(dtype)
+    try:
+        yield
+    finally:
+        _backend.reset(backend_token)
+        _dtype.reset(dtype_token)
+
+
+def make_known(backend: Backend, user: object) -> None:
+    """Recognise a backend's arrays for as long as `user` lives."""
+    _known[id(user)] = backend
+    weakref.finalize(user, _known.pop, id(user))
+
+
+def owner_of(value: Any) -> Backend | None:
+    """Find the backend of an array that is not NumPy's."""
+    for backend in (backend_in_force(), *_known.copy().values()):
+        if backend.owns(value):
+            return backend
+    if hasattr(value, "__array_namespace__"):
+        return _array_api(value.__array_namespace__())
+    return None
+
+
+def backend_for(values: Iterable[Any]) -> Backend:
+    """Choose the backend for a call on plain values."""
+    for value in values:
+        if not isinstance(value, HOST_TYPES) and (owner := owner_of(value)) is not None:
+            return owner
+    return backend_in_force()
+
+
+_array_api = cache(ArrayApi)

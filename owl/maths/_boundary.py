@@ -1,0 +1,44 @@
+"""What every public function does on the way in and out."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias
+
+from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.handle import wrap
+from owl.primitives.operands import as_value
+from owl.primitives.values import Value, shape_of
+
+# A number, anything array-like, or a traced value. Results are plain unless an operand is traced.
+Operand: TypeAlias = Any
+
+P = ParamSpec("P")
+
+
+def operation(function: Callable[P, Value]) -> Callable[P, Operand]:
+    """Wrap a function's result for the user, and make its errors name it and its shapes."""
+
+    @functools.wraps(function)
+    def public(*args: P.args, **kwargs: P.kwargs) -> Operand:
+        try:
+            return wrap(function(*args, **kwargs))
+        except EXPLAINABLE as error:
+            raise explained(error, public.__name__, [*args, *kwargs.values()]) from None
+
+    public.__module__ = "owl.maths"
+    return public
+
+
+def named(name: str, doc: str, function: Callable[P, Value]) -> Callable[P, Operand]:
+    """Make one member of a family of operations."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return operation(function)
+
+
+def as_matrix(x: Operand) -> Value:
+    """Read an operand that must have two axes."""
+    matrix = as_value(x)
+    if len(shape_of(matrix)) != 2:
+        raise ValueError(f"expected a matrix, with two axes, but got shape {shape_of(matrix)}")
+    return matrix

@@ -1,0 +1,242 @@
+"""Functions that make arrays, on the backend in force."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from owl.backends._protocol import DType
+from owl.backends._selection import backend_in_force, dtype_in_force
+from owl.maths._boundary import Operand, as_matrix, named, operation
+from owl.primitives import elementwise as ew
+from owl.primitives import layout
+from owl.primitives.handle import wrap
+from owl.primitives.indexing import check_index
+from owl.primitives.operands import as_dtype, as_inexact, as_shape, as_value
+from owl.primitives.values import INT64, Tracer, Value, dtype_of, shape_of
+
+ShapeLike: TypeAlias = int | Sequence[int]
+
+_FILLED_DOC = """{}
+
+Parameters
+----------
+shape : int or tuple of int
+    The size of each axis.
+dtype : dtype, optional
+    The element type: float64, unless an `~owl.Algodiff` of another type is in force.
+
+Returns
+-------
+array
+"""
+
+
+def chosen_dtype(dtype: DTypeLike | None) -> DType:
+    """Read a creation function's ``dtype=``."""
+    return dtype_in_force() if dtype is None else as_dtype(dtype)
+
+
+def on_backend(value: Value, dtype: DType) -> Value:
+    """Convert a value that was made on the host."""
+    if isinstance(value, np.ndarray | np.generic):
+        return backend_in_force().asarray(value, dtype)
+    return layout.cast(value, dtype)
+
+
+def _filled(shape: ShapeLike, value: Value, dtype: DTypeLike | None) -> Value:
+    return layout.detached(
+        layout.broadcast_to(layout.cast(value, chosen_dtype(dtype)), as_shape(shape))
+    )
+
+
+def _filling(name: str, value: float, summary: str) -> Callable[..., Operand]:
+    def fill(shape: ShapeLike, *, dtype: DTypeLike | None = None) -> Operand:
+        return _filled(shape, value, dtype)
+
+    return named(name, _FILLED_DOC.format(summary), fill)
+
+
+empty = _filling("empty", 0.0, "Make an array whose elements are yet to be set.")
+zeros = _filling("zeros", 0.0, "Make an array of zeros.")
+ones = _filling("ones", 1.0, "Make an array of ones.")
+
+
+@operation
+def create(shape: ShapeLike, value: Operand, *, dtype: DTypeLike | None = None) -> Operand:
+    """Make an array that repeats one value.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The size of each axis.
+    value : number
+        The value, which may be traced.
+    dtype : dtype, optional
+        The element type, as for `zeros`.
+
+    Returns
+    -------
+    array
+    """
+    return _filled(shape, as_value(value), dtype)
+
+
+@operation
+def sequential(
+    shape: ShapeLike, a: Operand = 0, step: Operand = 1, *, dtype: DTypeLike | None = None
+) -> Operand:
+    """Make an array whose element at flat index i is ``a + i * step``.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The size of each axis.
+    a, step : number, optional
+        The first element, and the difference between neighbours.
+    dtype : dtype, optional
+        The element type, as for `zeros`.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> maths.sequential((2, 2), 1, 0.5)
+    array([[1. , 1.5],
+           [2. , 2.5]])
+    """
+    sizes = as_shape(shape)
+    positions = np.arange(math.prod(sizes), dtype=np.float64).reshape(sizes)
+    values = ew.add(ew.mul(positions, as_inexact(step)), as_inexact(a))
+    return layout.cast(values, chosen_dtype(dtype))
+
+
+def init(
+    shape: ShapeLike, f: Callable[[int], Operand], *, dtype: DTypeLike | None = None
+) -> Operand:
+    """Make an array whose element at flat index i is ``f(i)``.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The size of each axis.
+    f : callable
+        Gives a number, which may be traced, for each index.
+    dtype : dtype, optional
+        The element type, as for `zeros`.
+
+    Returns
+    -------
+    array
+    """
+    sizes = as_shape(shape)
+    np.empty(sizes)  # refuse an impossible size before the first call of f
+    return from_elements(
+        "init", [f(i) for i in range(math.prod(sizes))], sizes, chosen_dtype(dtype)
+    )
+
+
+def from_elements(
+    caller: str, elements: list[Any], shape: Sequence[int], dtype: DType | None
+) -> Operand:
+    """Arrange the numbers that a user's function returned."""
+    flat = as_inexact(elements)
+    if shape_of(flat) != (len(elements),):
+        raise ValueError(f"{caller}: f must return a number, not shape {shape_of(flat)[1:]}")
+    return wrap(on_backend(layout.reshape(flat, shape), dtype or dtype_of(flat)))
+
+
+def _converted(x: Operand, dtype: DTypeLike | None) -> Value:
+    """Read data that keeps its own float type, if it has one and no other is asked for."""
+    value = as_inexact(x)
+    first = x
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    has_type = (
+        isinstance(value, Tracer)
+        or dtype_of(value).kind == "c"
+        or (hasattr(first, "dtype") and dtype_of(as_value(first)).kind == "f")
+    )
+    wanted = dtype_of(value) if dtype is None and has_type else chosen_dtype(dtype)
+    return layout.detached(on_backend(value, wanted))
+
+
+@operation
+def of_array(flat: Operand, shape: ShapeLike, *, dtype: DTypeLike | None = None) -> Operand:
+    """Make an array from its elements in row-major order.
+
+    Parameters
+    ----------
+    flat : array_like
+        The elements, which may be traced.
+    shape : int or tuple of int
+        The size of each axis. One may be -1.
+    dtype : dtype, optional
+        The element type. By default floats keep theirs, and Python numbers get that of `zeros`.
+
+    Returns
+    -------
+    array
+    """
+    value = _converted(flat, dtype)
+    return layout.reshape(value, as_shape(shape, size=math.prod(shape_of(value))))
+
+
+@operation
+def of_arrays(rows: Operand, *, dtype: DTypeLike | None = None) -> Operand:
+    """Make a matrix from a sequence of equally long sequences of numbers.
+
+    Parameters
+    ----------
+    rows : array_like
+        The rows, whose elements may be traced.
+    dtype : dtype, optional
+        The element type, as for `of_array`.
+
+    Returns
+    -------
+    array
+    """
+    return as_matrix(_converted(rows, dtype))
+
+
+@operation
+def one_hot(x: Operand, depth: int, *, dtype: DTypeLike | None = None) -> Operand:
+    """Turn each label into a vector with a 1 at that position and 0 elsewhere.
+
+    Parameters
+    ----------
+    x : array_like
+        Whole numbers in ``range(depth)``, as integers or as floats.
+    depth : int
+        The number of classes.
+    dtype : dtype, optional
+        The element type. By default it is that of float labels, or else that of `zeros`.
+
+    Returns
+    -------
+    array
+        Of shape ``x.shape + (depth,)``.
+
+    Examples
+    --------
+    >>> maths.one_hot([2, 0], 3)
+    array([[0., 0., 1.],
+           [1., 0., 0.]])
+    """
+    labels, (depth,) = as_value(x), as_shape(operator.index(depth))
+    if dtype is None and dtype_of(labels).kind == "f" and hasattr(x, "dtype"):
+        dtype = dtype_of(labels)
+    whole = layout.cast(labels, INT64)
+    valid = ew.logical_and(ew.equal(whole, labels), ew.less_equal(0, whole))
+    try:
+        positions = check_index(ew.where(valid, whole, depth), depth)
+    except IndexError:
+        raise IndexError(f"every label must be a whole number from 0 to {depth - 1}") from None
+    hits = ew.equal(layout.reshape(positions, (*shape_of(labels), 1)), np.arange(depth))
+    return layout.cast(hits, chosen_dtype(dtype))

@@ -1,0 +1,118 @@
+"""Functions that apply the user's function piece by piece. They are Python loops."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+from owl.maths._boundary import Operand
+from owl.maths._creation import from_elements
+from owl.primitives import elementwise as ew
+from owl.primitives import layout
+from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.handle import wrap
+from owl.primitives.operands import as_inexact, as_value
+from owl.primitives.reductions import normal_axis
+from owl.primitives.values import Value, dtype_of, shape_of
+
+
+def map(f: Callable[[Operand], Operand], x: Operand) -> Operand:
+    """Apply a function to each element.
+
+    Parameters
+    ----------
+    f : callable
+        Maps a number to a number. It may branch on its argument.
+    x : array_like
+        The elements.
+
+    Returns
+    -------
+    array
+        With the shape and the float type of x.
+
+    See Also
+    --------
+    owl.vmap : Far faster, for a function that doesn't branch.
+    """
+    x = as_inexact(x)
+    flat = layout.reshape(x, (math.prod(shape_of(x)),))
+    return from_elements("map", [f(item) for item in _slices(flat, 0)], shape_of(x), dtype_of(x))
+
+
+def fold(
+    f: Callable[[Operand, Operand], Operand], start: Operand, x: Operand, axis: int = -1
+) -> Operand:
+    """Combine the slices along an axis, from the left.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(total, slice)`` gives the next total.
+    start : array_like
+        The first total.
+    x : array_like
+        The array.
+    axis : int, optional
+        The axis to remove.
+
+    Returns
+    -------
+    array or number
+        The last total.
+
+    Examples
+    --------
+    >>> maths.fold(maths.mul, 1, [[1.0, 2.0], [3.0, 4.0]])
+    array([ 2., 12.])
+    """
+    x = as_inexact(x)
+    axis = _checked_axis("fold", axis, x)
+    start = as_inexact(start)
+    if shape_of(x)[axis] == 0:  # no slice gives the total its shape and type
+        return wrap(ew.add(start, layout.full(layout.without(shape_of(x), axis), 0, dtype_of(x))))
+    first = wrap(layout.detached(start) if shape_of(start) else start)
+    return functools.reduce(f, _slices(x, axis), first)
+
+
+def scan(f: Callable[[Operand, Operand], Operand], x: Operand, axis: int = -1) -> Operand:
+    """Combine the slices along an axis from the left, and keep every running total.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(total, slice)`` gives the next total. The first total is the first slice.
+    x : array_like
+        The array.
+    axis : int, optional
+        The axis to run along.
+
+    Returns
+    -------
+    array
+        Shaped like x.
+
+    Examples
+    --------
+    >>> maths.scan(maths.add, [1.0, 2.0, 3.0])
+    array([1., 3., 6.])
+    """
+    x = as_inexact(x)
+    axis = _checked_axis("scan", axis, x)
+    # Each total is copied as it comes, in case f goes on to update it in place.
+    totals = [
+        layout.detached(as_value(total)) for total in itertools.accumulate(_slices(x, axis), f)
+    ]
+    return wrap(layout.stack(totals, axis) if totals else layout.detached(x))
+
+
+def _checked_axis(caller: str, axis: int, x: Value) -> int:
+    try:
+        return normal_axis(axis, len(shape_of(x)))
+    except EXPLAINABLE as error:
+        raise explained(error, caller, [x]) from None
+
+
+def _slices(x: Value, axis: int) -> Iterator[Operand]:
+    for i in range(shape_of(x)[axis]):
+        yield wrap(layout.detached(layout.slice_along(x, axis, i)))

@@ -1,0 +1,336 @@
+"""Elementwise primitives. Each states one slope per operand, which serves both modes."""
+
+import builtins
+import inspect
+import math
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from owl.backends._native import native
+from owl.backends._native.elementwise import KERNELS
+from owl.primitives.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
+from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_item_rank
+from owl.primitives.values import (
+    BOOL,
+    PYTHON_NUMBERS,
+    Settings,
+    Spec,
+    Tracer,
+    Value,
+    dtype_of,
+    shape_of,
+)
+
+Formula = Callable[..., Value]
+
+_POSITIONS = {"x": 0, "a": 0, "b": 1, "y": RESULT}
+
+
+class Elementwise(Primitive):
+    """A function of corresponding elements, with NumPy's broadcasting.
+
+    A slope names what it reads, and nothing else is kept for the reverse pass: ``x`` or ``a``
+    is the first operand, ``b`` the second and ``y`` the result. With no slopes, the primitive
+    is a step function. `formula` is its decomposition.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *slopes: Formula,
+        domain: Domain = Domain.COMPLEX,
+        formula: Formula | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.domain, self.shortcut, self._formula = domain, KERNELS.get(name), formula
+        self.flat_in = () if slopes else EVERY_OPERAND
+        self._slopes = slopes
+        self._reads = [
+            [_POSITIONS[name] for name in inspect.signature(slope).parameters] for slope in slopes
+        ]
+
+    def infer(self, *operands: Spec) -> Spec:
+        shapes = {x.shape for x in operands}
+        try:
+            shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        except ValueError:
+            listed = " and ".join(str(x.shape) for x in operands)
+            raise ValueError(f"shapes {listed} can't be broadcast together") from None
+        return Spec(shape, operands[-1].dtype)
+
+    def decompose(self, *operands: Value) -> Value:
+        return NotImplemented if self._formula is None else self._formula(*operands)
+
+    def batch(self, size: int, batched: Sequence[bool], /, *operands: Value) -> Value:
+        pairs = list(zip(operands, batched, strict=True))
+        rank = builtins.max(len(shape_of(x)) - flag for x, flag in pairs)
+        return self(*(with_item_rank(x, rank) if flag else x for x, flag in pairs))
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return [position for i in varying for position in self._reads[i]]
+
+    def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
+        """Multiply a tangent or an adjoint by a slope. `values` are the operands, then y."""
+        slope = self._slopes[position](*map(values.__getitem__, self._reads[position]))
+        return change if type(slope) is int and slope == 1 else chain(change, slope)
+
+    def jvp(
+        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
+    ) -> Value:
+        values, total = (*operands, y), None
+        for position, tangent in tangents.items():
+            share = self.scale(position, tangent, values)
+            total = share if total is None else add(total, share)
+        return broadcast_to(total, shape_of(y))
+
+    def vjp(
+        self,
+        varying: Sequence[int],
+        dy: Value,
+        y: Value,
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
+        values, adjoints = (*operands, y), []
+        for position in varying:
+            adjoint = self.scale(position, dy, values)
+            adjoints.append(
+                unbroadcast(adjoint, shape_of(values[position])) if dy.shape else adjoint
+            )
+        return adjoints
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        if not all(type(x) in PYTHON_NUMBERS for x in operands):
+            return super()._evaluate(operands, settings)
+        # Python numbers give a Python number on every backend, so that they widen nothing.
+        if self.shortcut is not None and (result := self.shortcut(*operands)) is not NotImplemented:
+            return result
+        return np.asarray(self._evaluate_on(native, operands, settings)).item()
+
+
+class _Predicate(Elementwise):
+    def infer(self, *operands: Spec) -> Spec:
+        return Spec(super().infer(*operands).shape, BOOL)
+
+
+class _Where(Elementwise):
+    passive = (0,)
+
+    def __init__(self) -> None:
+        super().__init__("where", domain=Domain.ANY)
+        self.flat_in = self.passive
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return (0,)
+
+    def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
+        return where(values[0], change, 0) if position == 1 else where(values[0], 0, change)
+
+
+def _pow_slope_in_base(a: Value, b: Value) -> Value:
+    if type(b) in PYTHON_NUMBERS:
+        return 0 if b == 0 else mul(b, a if b == 2 else power(a, b - 1))
+    at_origin = logical_and(equal(a, 0), equal(b, 0))  # a**0 is flat there too
+    return chain(b, pow(where(at_origin, 1, a), sub(b, 1)))
+
+
+def _pow_slope_in_exponent(a: Value, y: Value) -> Value:
+    if not isinstance(a, Tracer):  # 0**b is flat for b > 0, which is when it is 0
+        a = where(logical_and(equal(a, 0), equal(y, 0)), 1, a)
+    return chain(y, log(a))
+
+
+def _atan2_slope(a: Value, b: Value, numerator: Value) -> Value:
+    length = hypot(a, b)  # its square could overflow
+    return div(div(numerator, length), length)
+
+
+def _asinh_slope(x: Value) -> Value:
+    return div(1, sqrt(add(sqr(x), 1)) if dtype_of(x).kind == "c" else hypot(x, 1))
+
+
+def _share_of_maximum(a: Value, b: Value) -> Value:
+    """Give 1 where a is the larger, 0 where b is, and a half at a tie."""
+    dtype = maximum.operand_dtypes((a, b))[0]
+    return where(equal(a, b), 0.5, cast(logical_not(less(a, b)), dtype))
+
+
+def _chain_formula(a: Value, b: Value) -> Value:
+    product = mul(a, b)
+    has_zero = logical_or(equal(a, 0), equal(b, 0))
+    return where(logical_and(has_zero, is_nan(product)), 0, product)
+
+
+def _sigmoid_formula(x: Value) -> Value:
+    decay = exp(neg(abs(x)))
+    return div(where(less(0, x), 1, decay), add(decay, 1))
+
+
+def _softsign_formula(x: Value) -> Value:
+    return where(equal(abs(x), math.inf), sign(x), div(x, add(abs(x), 1)))
+
+
+_ANY, _REAL, _ORDERED = Domain.ANY, Domain.REAL, Domain.INTEGER
+
+add = Elementwise("add", lambda: 1, lambda: 1, domain=_ANY)
+sub = Elementwise("sub", lambda: 1, lambda: -1, domain=_ANY)
+neg = Elementwise("neg", lambda: -1, domain=_ANY)
+mul = Elementwise("mul", lambda b: b, lambda a: a, domain=_ANY)
+div = Elementwise("div", lambda b: div(1, b), lambda b, y: neg(div(y, b)))
+sqr = Elementwise("sqr", lambda x: mul(x, 2), domain=_ANY, formula=lambda x: mul(x, x))
+sqrt = Elementwise("sqrt", lambda y: div(0.5, y))
+pow = Elementwise("pow", _pow_slope_in_base, _pow_slope_in_exponent, domain=_ANY)
+
+# The product that applies slopes. An exact zero wins over an infinity or a NaN, so that a branch
+# which `where` discards can't poison a derivative.
+chain = Elementwise("chain", lambda b: b, lambda a: a, formula=_chain_formula)
+
+# a / b, where 0 / 0 is 0: the slope of a norm at the origin.
+ratio = Elementwise(
+    "ratio",
+    lambda b: div(1, b),
+    lambda b, y: neg(ratio(y, b)),
+    domain=_REAL,
+    formula=lambda a, b: where(logical_and(equal(a, 0), equal(b, 0)), 0, div(a, b)),
+)
+
+exp = Elementwise("exp", lambda y: y)
+expm1 = Elementwise("expm1", lambda x: exp(x))
+log = Elementwise("log", lambda x: div(1, x))
+log1p = Elementwise("log1p", lambda x: div(1, add(x, 1)))
+log2 = Elementwise("log2", lambda x: div(1 / math.log(2), x))
+log10 = Elementwise("log10", lambda x: div(1 / math.log(10), x))
+xlogy = Elementwise(
+    "xlogy",
+    lambda b: log(b),
+    lambda a, b: ratio(a, b),
+    domain=_REAL,
+    formula=lambda a, b: where(logical_and(equal(a, 0), equal(b, b)), 0, mul(a, log(b))),
+)
+
+sin = Elementwise("sin", lambda x: cos(x))
+cos = Elementwise("cos", lambda x: neg(sin(x)))
+tan = Elementwise("tan", lambda x: sqr(div(1, cos(x))))
+asin = Elementwise("asin", lambda x: div(1, sqrt(mul(sub(1, x), add(1, x)))))
+acos = Elementwise("acos", lambda x: div(-1, sqrt(mul(sub(1, x), add(1, x)))))
+atan = Elementwise("atan", lambda x: div(1, add(sqr(x), 1)))
+atan2 = Elementwise(
+    "atan2",
+    lambda a, b: _atan2_slope(a, b, b),
+    lambda a, b: _atan2_slope(a, b, neg(a)),
+    domain=_REAL,
+)
+hypot = Elementwise("hypot", lambda a, y: ratio(a, y), lambda b, y: ratio(b, y), domain=_REAL)
+
+sinh = Elementwise("sinh", lambda x: cosh(x))
+cosh = Elementwise("cosh", lambda x: sinh(x))
+tanh = Elementwise("tanh", lambda x: sech_squared(x))  # 1 - y**2 would be 0 beyond x = 19
+sech_squared = Elementwise(
+    "sech_squared",
+    lambda x, y: mul(mul(y, -2), tanh(x)),
+    formula=lambda x: sqr(div(1, cosh(x))),
+)
+asinh = Elementwise("asinh", _asinh_slope)
+acosh = Elementwise("acosh", lambda x: div(1, mul(sqrt(sub(x, 1)), sqrt(add(x, 1)))))
+atanh = Elementwise("atanh", lambda x: div(1, mul(sub(1, x), add(1, x))))
+
+relu = Elementwise("relu", lambda y: sign(y), domain=_REAL, formula=lambda x: maximum(x, 0))
+sigmoid = Elementwise(
+    "sigmoid",
+    lambda x: mul(sech_squared(mul(x, 0.5)), 0.25),
+    domain=_REAL,
+    formula=_sigmoid_formula,
+)
+softplus = Elementwise(
+    "softplus",
+    lambda x: sigmoid(x),
+    domain=_REAL,
+    formula=lambda x: add(maximum(x, 0), log1p(exp(neg(abs(x))))),
+)
+softsign = Elementwise(
+    "softsign", lambda x: sqr(div(1, add(abs(x), 1))), domain=_REAL, formula=_softsign_formula
+)
+
+abs = Elementwise("abs", lambda x: sign(x), domain=_ORDERED)
+maximum = Elementwise(
+    "maximum",
+    lambda a, b: _share_of_maximum(a, b),
+    lambda a, b: _share_of_maximum(b, a),
+    domain=_ORDERED,
+)
+minimum = Elementwise(
+    "minimum",
+    lambda a, b: _share_of_maximum(b, a),
+    lambda a, b: _share_of_maximum(a, b),
+    domain=_ORDERED,
+)
+where = _Where()
+
+sign = Elementwise("sign", domain=_ORDERED)
+floor = Elementwise("floor", domain=_ORDERED)
+ceil = Elementwise("ceil", domain=_ORDERED)
+round = Elementwise("round", domain=_ORDERED)
+floor_divide = Elementwise("floor_divide", domain=_ORDERED)
+remainder = Elementwise(
+    "remainder", lambda: 1, lambda a, b: neg(floor_divide(a, b)), domain=_ORDERED
+)
+
+equal = _Predicate("equal", domain=_ANY)
+not_equal = _Predicate("not_equal", domain=_ANY)
+less = _Predicate("less", domain=_ORDERED)
+less_equal = _Predicate("less_equal", domain=_ORDERED)
+logical_and = _Predicate("logical_and", domain=_ANY)
+logical_or = _Predicate("logical_or", domain=_ANY)
+logical_xor = _Predicate("logical_xor", domain=_ANY)
+logical_not = _Predicate("logical_not", domain=_ANY)
+
+
+def power(a: Value, b: Value) -> Value:
+    """Raise a to the power b, by multiplying where that is as exact."""
+    if type(b) in (int, float) and b == 2 and dtype_of(a).kind in "fc":
+        return sqr(a)
+    return pow(a, b)
+
+
+def magnitude(z: Value) -> Value:
+    """Take the absolute value of a real or complex number."""
+    return hypot(real(z), imag(z)) if dtype_of(z).kind == "c" else abs(z)
+
+
+def greater(a: Value, b: Value) -> Value:
+    """Tell where a > b."""
+    return less(b, a)
+
+
+def greater_equal(a: Value, b: Value) -> Value:
+    """Tell where a >= b."""
+    return less_equal(b, a)
+
+
+def is_nan(x: Value) -> Value:
+    """Tell where x is NaN."""
+    return not_equal(x, x)
+
+
+def is_finite(x: Value) -> Value:
+    """Tell where x is neither infinite nor NaN."""
+    if dtype_of(x).kind == "c":
+        return logical_and(is_finite(real(x)), is_finite(imag(x)))
+    return less(abs(x), math.inf)
+
+
+def as_mask(x: Value) -> Value:
+    """Tell where x is not zero."""
+    return x if dtype_of(x) == BOOL else not_equal(x, 0)
+
+
+def on_masks(function: Formula) -> Formula:
+    """Make a logical function serve as a bitwise operator, which it equals only on booleans."""
+
+    def checked(*operands: Value) -> Value:
+        if any(dtype_of(x).kind != "b" for x in operands):
+            raise TypeError("on traced values, the operators &, |, ^ and ~ take only booleans")
+        return function(*operands)
+
+    return checked

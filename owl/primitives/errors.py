@@ -1,0 +1,34 @@
+"""Make an error say what was called, and with which shapes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+# Narrowest first, as an explained error keeps the first of these types that it has.
+EXPLAINABLE = (
+    np.linalg.LinAlgError,
+    np.exceptions.AxisError,
+    IndexError,
+    ValueError,
+    TypeError,
+    MemoryError,
+    OverflowError,
+)
+
+_MOST_SHAPES = 6
+
+
+def explained(error: Exception, call: str, arguments: Iterable[Any]) -> Exception:
+    """Restate an error as one from `call`. The outermost call to do so is the user's."""
+    reason = getattr(error, "_owl_reason", None) or str(error) or "out of memory"
+    kind = next(kind for kind in EXPLAINABLE if isinstance(error, kind))
+    if kind is OverflowError:
+        kind, reason = ValueError, f"a size or a number is too large ({reason})"
+    shapes = [str(tuple(x.shape)) for x in arguments if hasattr(x, "shape")]
+    if len(shapes) > _MOST_SHAPES:
+        shapes[_MOST_SHAPES:] = ["..."]
+    given = f" [shapes given: {', '.join(shapes)}]" if shapes else ""
+    restated = kind(f"{call}: {reason}{given}")
+    vars(restated)["_owl_reason"] = reason
+    return restated.with_traceback(error.__traceback__)

@@ -1,0 +1,99 @@
+"""Matrix primitives, on stacks of matrices."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from owl.primitives import elementwise as ew
+from owl.primitives.dispatch import RESULT, Domain, Primitive
+from owl.primitives.layout import move_axis, reshape, unbroadcast, with_item_rank
+from owl.primitives.reductions import sum
+from owl.primitives.values import Spec, Value, shape_of
+
+
+class _Matmul(Primitive):
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        if a.shape[-1] != b.shape[-2]:
+            raise ValueError(
+                f"the first operand has {a.shape[-1]} columns but the second has {b.shape[-2]} rows"
+            )
+        stack = a.shape[:-2]
+        if len(b.shape) > 2:
+            try:
+                stack = np.broadcast_shapes(stack, b.shape[:-2])
+            except ValueError:
+                raise ValueError(f"stacks of {stack} and {b.shape[:-2]} don't broadcast") from None
+        return Spec((*stack, a.shape[-2], b.shape[-1]), a.dtype)
+
+    def decompose(self, a: Value, b: Value) -> Value:
+        rows = reshape(a, (*a.shape, 1))
+        return sum.over(ew.mul(rows, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))), -2)
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return [1 - position for position in varying]
+
+    def push(self, position: int, tangent: Value, y: Spec, a: Value, b: Value) -> Value:
+        return self(tangent, b) if position == 0 else self(a, tangent)
+
+    def pull(self, position: int, dy: Value, y: Spec, a: Value, b: Value) -> Value:
+        if position == 0:
+            return unbroadcast(self(dy, swap(b)), shape_of(a))
+        if len(b.shape) == 2:  # one tall product also sums over the stack
+            rows = math.prod(a.shape[:-1])
+            a, dy = reshape(a, (rows, a.shape[-1])), reshape(dy, (rows, dy.shape[-1]))
+        return unbroadcast(self(swap(a), dy), shape_of(b))
+
+    def batch(self, size: int, batched: Sequence[bool], a: Value, b: Value) -> Value:
+        if len(a.shape) == 2 and len(b.shape) == 3 and b.shape[-1] == 1:
+            # One matrix times many vectors is a single product of matrices.
+            products = self(reshape(b, b.shape[:2]), swap(a))
+            return reshape(products, (size, a.shape[0], 1))
+        pairs = list(zip((a, b), batched, strict=True))
+        rank = max(len(x.shape) - flag for x, flag in pairs)
+        return self(*(with_item_rank(x, rank) if flag else x for x, flag in pairs))
+
+
+class _Inverse(Primitive):
+    domain = Domain.COMPLEX
+
+    def infer(self, x: Spec) -> Spec:
+        if len(x.shape) < 2 or x.shape[-1] != x.shape[-2]:
+            raise np.linalg.LinAlgError("only a square matrix, or a stack of them, has an inverse")
+        return x
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return (RESULT,)
+
+    def push(self, position: int, tangent: Value, y: Value, x: Spec) -> Value:
+        return ew.neg(_matmul(y, _matmul(tangent, y)))
+
+    def pull(self, position: int, dy: Value, y: Value, x: Spec) -> Value:
+        return self.push(position, dy, swap(y), x)
+
+    def batch(self, size: int, batched: Sequence[bool], x: Value) -> Value:
+        return self(x)
+
+
+_matmul = _Matmul("matmul")
+inv = _Inverse("inv")
+
+
+def swap(x: Value) -> Value:
+    """Transpose each matrix of a stack."""
+    return move_axis(x, -1, -2)
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """Multiply as ``@`` does: a vector is a row on the left and a column on the right."""
+    left, right = shape_of(a), shape_of(b)
+    if not left or not right:
+        raise ValueError("a scalar has no matrix product; multiply it with * instead")
+    if len(left) > 1 and len(right) > 1:
+        return _matmul(a, b)
+    product = _matmul(
+        reshape(a, (1, *left)) if len(left) == 1 else a,
+        reshape(b, (*right, 1)) if len(right) == 1 else b,
+    )
+    *stack, rows, columns = product.shape
+    return reshape(product, stack + [rows] * (len(left) > 1) + [columns] * (len(right) > 1))

@@ -1,0 +1,123 @@
+"""Turn what users pass into values."""
+
+import math
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from owl.backends._protocol import DType, Shape
+from owl.backends._selection import owner_of
+from owl.primitives import layout
+from owl.primitives.cell import Cell, read
+from owl.primitives.values import (
+    FLOAT32,
+    FLOAT64,
+    PYTHON_NUMBERS,
+    Tracer,
+    Value,
+    describe,
+    dtype_of,
+    shape_of,
+)
+
+
+class NotNumericError(TypeError):
+    """Something is no kind of number or array."""
+
+
+def as_value(x: Any) -> Value:
+    """Read a handle, pass on a number or a backend's array, and convert anything array-like."""
+    kind = type(x)
+    if kind is np.ndarray:
+        return x if x.dtype is FLOAT64 or x.dtype is FLOAT32 else _standard(x)
+    if kind is float or kind is int or kind is np.float64:
+        return x
+    if isinstance(x, Cell):
+        return read(x)
+    if kind in PYTHON_NUMBERS or isinstance(x, Tracer):
+        return x
+    if isinstance(x, list | tuple):
+        return _from_sequence(x)
+    if isinstance(x, np.ndarray | np.generic):
+        if hasattr(x, "mask") and np.ma.is_masked(x):
+            raise TypeError("a masked array would lose its mask; pass x.filled(...) instead")
+    elif isinstance(x, numbers.Real):
+        return int(x) if isinstance(x, numbers.Integral) else float(x)
+    elif owner_of(x) is not None:
+        return x
+    array = np.asarray(x)
+    if array.dtype == object and array.ndim == 0 and array.item() is x:
+        raise NotNumericError(f"expected a number or an array, but got a {kind.__name__}")
+    array = _standard(array)
+    return array[()] if isinstance(x, np.generic) else array
+
+
+def as_inexact(x: Any) -> Value:
+    """Like `as_value`, but integers and booleans become float64."""
+    value = as_value(x)
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value
+    _, dtype, weak = describe(value)
+    if dtype.kind in "fc":
+        return value
+    return float(value) if weak and not isinstance(value, Tracer) else layout.cast(value, FLOAT64)
+
+
+def as_key(key: Any) -> tuple[Any, ...]:
+    """Prepare what stands between square brackets for `Subscript`."""
+    return tuple(map(_as_key_item, key if isinstance(key, tuple) else (key,)))
+
+
+def as_shape(shape: Any, *, size: int | None = None) -> Shape:
+    """Read one size or several. Given the total `size`, one of them may be -1."""
+    listed = shape if isinstance(shape, Iterable) and np.ndim(shape) else (shape,)
+    sizes = [operator.index(n) for n in listed]
+    if size is not None and sizes.count(-1) == 1 and min(sizes) == -1:
+        known = -math.prod(sizes)
+        if known == 0 or size % known:
+            raise ValueError(f"{size} elements don't fill shape {tuple(sizes)}")
+        sizes[sizes.index(-1)] = size // known
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"shape {tuple(sizes)} has a negative size")
+    return tuple(sizes)
+
+
+def as_dtype(dtype: Any) -> DType:
+    """Read a dtype, NumPy's or a backend's, that owl can compute in."""
+    try:
+        named = np.dtype(dtype)
+    except TypeError:
+        named = np.dtype(str(dtype).rpartition(".")[2])
+    if named.char not in "?bBhHiIlLqQfdFD":
+        raise TypeError(f"owl computes in float32 and float64, not in {named}; convert with astype")
+    return np.dtype(named.name)
+
+
+def _standard(array: np.ndarray[Any, Any]) -> Value:
+    """Convert to a dtype that owl computes in, in this machine's byte order."""
+    if array.dtype == object:
+        items = [as_value(item) for item in array.flat]
+        flat = layout.stack(items) if items else np.zeros(0)
+        return layout.reshape(flat, array.shape + shape_of(flat)[1:])
+    if array.dtype.kind not in "biufc":
+        raise NotNumericError(f"expected numbers, but got an array of {array.dtype}")
+    return array.astype(FLOAT32 if array.dtype.char == "e" else as_dtype(array.dtype), copy=False)
+
+
+def _from_sequence(items: list[Any] | tuple[Any, ...]) -> Value:
+    if all(type(item) in PYTHON_NUMBERS for item in items):
+        return _standard(np.array(items))
+    return layout.stack([as_value(item) for item in items])
+
+
+def _as_key_item(item: Any) -> Any:
+    if item is None or item is Ellipsis or type(item) is int or isinstance(item, slice):
+        return item
+    if isinstance(item, list | tuple) and not item:
+        return np.zeros(0, np.int64)
+    value = as_value(item)
+    is_integer = dtype_of(value).kind in "iu" and not shape_of(value)
+    return operator.index(value) if is_integer and not isinstance(value, Tracer) else value

@@ -1,0 +1,177 @@
+"""NumPy's ``x[key]`` and ``x[key] = values``, in terms of the indexing primitives."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from owl.backends._protocol import Index, Shape
+from owl.primitives import elementwise as ew
+from owl.primitives import layout
+from owl.primitives.indexing import check_index, gather, scatter, take_slice, update_slice
+from owl.primitives.values import BOOL, INT64, Value, dtype_of, shape_of, to_numpy
+
+
+class Subscript:
+    """A key, checked against a shape. Its arrays must already be values.
+
+    It acts in two stages. Integers, slices and new axes give a *region*, which NumPy would
+    return as a view. Arrays of indices then pick from that region.
+    """
+
+    def __init__(self, key: Sequence[Any], shape: Shape) -> None:
+        self._index: list[int | slice] = []
+        self._sliced: list[int] = []  # the shape that the index gives
+        self._reversed: list[int] = []  # ... and its axes that a negative step flips
+        self._region: list[int] = []  # ... and that shape with the new axes
+        self._picks: dict[int, Value] = {}  # indices, by axis of the region
+
+        items = _expanded(key, len(shape))
+        picking = [i for i, item in enumerate(items) if _is_array(item)]
+        if picking:  # integers then count as arrays, in NumPy's rule for the order of axes
+            picking = [i for i, item in enumerate(items) if _is_array(item) or type(item) is int]
+        self._adjacent = not picking or picking[-1] - picking[0] < len(picking)
+
+        for item in items:
+            axis = len(self._index)
+            if item is None:
+                self._region.append(1)
+            elif isinstance(item, slice):
+                self._add_slice(item, shape[axis])
+            elif type(item) is int:
+                self._index.append(position(item, shape[axis], axis))
+            elif item is not Ellipsis:
+                self._add_array(item, shape[axis:])
+
+        try:
+            self._picked = np.broadcast_shapes(*map(shape_of, self._picks.values()))
+        except ValueError:
+            shapes = " and ".join(str(shape_of(pick)) for pick in self._picks.values())
+            raise IndexError(f"indices of shapes {shapes} can't be broadcast together") from None
+        self._rest = layout.without(tuple(self._region), *self._picks)
+        self._place = min(self._picks, default=0) if self._adjacent else 0
+        self.shape = self._rest[: self._place] + self._picked + self._rest[self._place :]
+
+    @property
+    def is_view(self) -> bool:
+        """Whether NumPy would answer with a view."""
+        return not self._picks
+
+    def get(self, x: Value) -> Value:
+        """Return ``x[key]``."""
+        region = self._get_region(x)
+        if self.is_view:
+            return region
+        return layout.transpose(gather(self._as_rows(region), self._rows()), self._result_order())
+
+    def put(self, x: Value, values: Value) -> Value:
+        """Return what x would be after ``x[key] = values``."""
+        values = assignable(values, self.shape, x)
+        if not self.is_view:
+            values = layout.transpose(values, layout.inverse_permutation(self._result_order()))
+            rows = scatter(self._as_rows(self._get_region(x)), self._rows(), values)
+            order = self._region_order()
+            moved = layout.reshape(rows, [self._region[axis] for axis in order])
+            values = layout.transpose(moved, layout.inverse_permutation(order))
+        values = layout.flip(layout.reshape(values, self._sliced), self._reversed)
+        return update_slice(x, values, index=tuple(self._index))
+
+    def _add_slice(self, part: slice, size: int) -> None:
+        cells = range(size)[part]
+        if cells.step < 0:
+            self._reversed.append(len(self._sliced))
+            cells = cells[::-1]
+        step = cells.step if len(cells) > 1 else 1
+        self._index.append(slice(cells[0], cells[-1] + 1, step) if cells else slice(0, 0, 1))
+        self._sliced.append(len(cells))
+        self._region.append(len(cells))
+
+    def _add_array(self, array: Value, sizes: Shape) -> None:
+        dtype, shape = dtype_of(array), shape_of(array)
+        if dtype.kind in "iu":
+            picks = [check_index(array, sizes[0])]
+        elif dtype != BOOL:
+            raise IndexError(f"an array of indices must hold integers or booleans, not {dtype}")
+        elif shape != sizes[: len(shape)]:
+            raise IndexError(f"a mask of shape {shape} doesn't fit axes of {sizes[: len(shape)]}")
+        elif shape:
+            picks = list(to_numpy(array).nonzero())
+        else:  # a lone boolean makes a new axis, of length 1 or 0
+            self._picks[len(self._region)] = np.zeros(int(to_numpy(array)), INT64)
+            self._region.append(1)
+            return
+        for pick, size in zip(picks, sizes, strict=False):
+            self._picks[len(self._region)] = pick
+            self._add_slice(layout.WHOLE, size)
+
+    def _get_region(self, x: Value) -> Value:
+        index: Index = tuple(self._index)
+        if tuple(self._sliced) != shape_of(x):
+            x = take_slice(x, index=index)
+        return layout.reshape(layout.flip(x, self._reversed), self._region)
+
+    def _region_order(self) -> list[int]:
+        return [*self._picks, *(i for i in range(len(self._region)) if i not in self._picks)]
+
+    def _result_order(self) -> list[int]:
+        picked = len(self._picked)
+        rest = range(picked, picked + len(self._rest))
+        return [*rest[: self._place], *range(picked), *rest[self._place :]]
+
+    def _as_rows(self, region: Value) -> Value:
+        """Merge the axes that are picked from into one, at the front."""
+        rows = math.prod(self._region[axis] for axis in self._picks)
+        return layout.reshape(layout.transpose(region, self._region_order()), (rows, *self._rest))
+
+    def _rows(self) -> Value:
+        rows = None
+        for axis, pick in self._picks.items():
+            rows = pick if rows is None else ew.add(ew.mul(rows, self._region[axis]), pick)
+        return rows
+
+
+def position(index: int, size: int, axis: int) -> int:
+    """Check an integer index, and count it from the front."""
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of range for axis {axis}, of size {size}")
+    return index % size
+
+
+def assignable(values: Value, shape: Shape, target: Value) -> Value:
+    """Convert and broadcast values for a place of some shape in `target`."""
+    own, wanted = dtype_of(values), dtype_of(target)
+    if not np.can_cast(own, wanted, "same_kind") and (own.kind in "fc" or wanted.kind not in "iu"):
+        raise TypeError(
+            f"{own} values can't be stored in an array of {wanted} without loss; convert the "
+            "array or the values first"
+        )
+    given = shape_of(values)
+    extra = len(given) - len(shape)
+    if extra > 0 and math.prod(given[:extra]) == 1:
+        values = layout.reshape(values, given[extra:])
+    return layout.broadcast_to(layout.cast(values, wanted), shape)
+
+
+def _is_array(item: Any) -> bool:
+    return not (item is None or item is Ellipsis or type(item) is int or isinstance(item, slice))
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return len(shape_of(item)) if _is_array(item) and dtype_of(item) == BOOL else 1
+
+
+def _expanded(key: Sequence[Any], rank: int) -> list[Any]:
+    """Spell out the axes that the key leaves whole. The ellipsis stays, as it parts arrays."""
+    items = list(key)
+    ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
+    used = sum(map(_axes_used, items))
+    if len(ellipses) > 1:
+        raise IndexError("an index can hold only one ellipsis")
+    if used > rank:
+        raise IndexError(f"{used} axes are indexed, but the array has {rank}")
+    gap = ellipses[0] if ellipses else len(items)
+    items[gap:gap] = [layout.WHOLE] * (rank - used)
+    return items

@@ -1,0 +1,131 @@
+"""Values: a backend's arrays, Python's numbers, and the tracers that wrap them."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from owl.backends._protocol import DType, Shape
+
+if TYPE_CHECKING:
+    from owl.primitives.dispatch import Primitive
+
+# Any backend's array may be one, so no narrower type fits.
+Value: TypeAlias = Any
+Settings: TypeAlias = dict[str, Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+COMPLEX128: DType = np.dtype(np.complex128)
+
+PYTHON_NUMBERS: dict[type, DType] = {float: FLOAT64, int: INT64, bool: BOOL, complex: COMPLEX128}
+
+next_tag = itertools.count(1).__next__
+
+
+class Spec:
+    """What is known of a value without its data.
+
+    A *weak* value is a Python number, or stands for one: it takes the precision of whatever
+    it meets.
+    """
+
+    __slots__ = ("dtype", "shape", "weak")
+
+    def __init__(self, shape: Shape, dtype: DType, weak: bool = False) -> None:
+        self.shape, self.dtype, self.weak = shape, dtype, weak
+
+
+class Level:
+    """One running transformation, which interprets the primitives that meet its tracers.
+
+    Where tracers of several levels meet, the highest tag goes first. That is the innermost
+    transformation, and it treats the others' tracers as constants. As a context manager, a
+    level is finished on exit.
+    """
+
+    def __init__(self, tag: int | None = None) -> None:
+        self.tag = next_tag() if tag is None else tag
+        self.finished = False
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.finished = True
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        """Unwrap this level's tracers, hand simpler work down, and wrap the result."""
+        raise NotImplementedError
+
+    def require_running(self) -> None:
+        """Refuse a tracer that has outlived its call."""
+        if self.finished:
+            raise RuntimeError(
+                "a traced value was used after the owl call that made it had returned. Return it "
+                "from the function (see has_aux=), or keep owl.stop_gradient(value) instead"
+            )
+
+
+class Tracer(Spec):
+    """A value that belongs to a level."""
+
+    __slots__ = ("level",)
+
+    level: Level
+
+    def concrete(self) -> Value:
+        """Return the plain value underneath, or raise a TypeError that says why there is none."""
+        raise NotImplementedError
+
+
+def describe(value: Value) -> tuple[Shape, DType, bool]:
+    """Return a value's shape, dtype and weakness."""
+    if isinstance(value, _DESCRIBED_BY_NUMPY):
+        return value.shape, value.dtype, False
+    if isinstance(value, Spec):
+        return value.shape, value.dtype, value.weak
+    if type(value) in PYTHON_NUMBERS:
+        return (), PYTHON_NUMBERS[type(value)], True
+    return tuple(value.shape), _dtype_named(str(value.dtype)), False
+
+
+def spec_of(value: Value) -> Spec:
+    """Describe a value without keeping it alive."""
+    return Spec(*describe(value))
+
+
+def shape_of(value: Value) -> Shape:
+    """Return a value's shape."""
+    return tuple(getattr(value, "shape", ()))
+
+
+def dtype_of(value: Value) -> DType:
+    """Return NumPy's name for a value's element type."""
+    return describe(value)[1]
+
+
+def concrete(value: Value) -> Value:
+    """Strip every tracer from a value."""
+    if isinstance(value, Tracer):
+        value.level.require_running()
+        return value.concrete()
+    return value
+
+
+def to_numpy(value: Value) -> np.ndarray[Any, Any]:
+    """Strip every tracer from a value, and bring it to the host."""
+    return np.asarray(concrete(value))
+
+
+_DESCRIBED_BY_NUMPY = (np.ndarray, np.generic)
+
+
+@cache
+def _dtype_named(name: str) -> DType:
+    return np.dtype(name.rpartition(".")[2])
