@@ -29,7 +29,7 @@ from owl.algodiff import (
     vmap,
 )
 from owl.backends._native.elementwise import SingularityWarning
-from owl.maths._random import seed
+from owl.primitives.random import seed
 
 __all__ = [
     "Algodiff",

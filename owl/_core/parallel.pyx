@@ -18,8 +18,8 @@ cdef extern from "openmp.h" nogil:
 HAS_OPENMP = OWL_OPENMP
 MOST_THREADS = 1024  # OpenMP ends the process when it can't start a thread
 
-# Waking a sleeping thread takes about as long as this.
-cdef double NANOSECONDS_PER_THREAD = 40e3
+# The least work for a thread, in nanoseconds: waking one takes about this long.
+cdef double grain = 40e3
 
 cdef bint set_by_environment = bool(os.environ.get("OMP_NUM_THREADS"))
 cdef int quota = cpu_quota() or MOST_THREADS
@@ -47,9 +47,16 @@ cpdef int thread_count() except -1:
     return min(omp_get_max_threads(), omp_get_num_procs(), quota)
 
 
+def swap_grain(double nanoseconds):
+    """Set the least work for a thread, and return the old value. Tests thread small work so."""
+    global grain
+    previous, grain = grain, nanoseconds
+    return previous
+
+
 cdef int threads_for(double nanoseconds) except -1:
     """The threads that pay for work which takes one thread about this long."""
-    cdef double worthwhile = nanoseconds / NANOSECONDS_PER_THREAD
+    cdef double worthwhile = nanoseconds / grain
     return 1 if worthwhile < 2 else <int>min(worthwhile, <double>thread_count())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from owl.algodiff._dual import belongs
 from owl.primitives.dispatch import Primitive
 from owl.primitives.layout import broadcast_to, full
-from owl.primitives.values import Level, Settings, Tracer, Value, describe, shape_of
+from owl.primitives.values import Level, Settings, Tracer, Value, describe, innermost, shape_of
 
 
 class Batched(Tracer):
@@ -17,6 +17,9 @@ class Batched(Tracer):
         self.level, self.items = level, items
         shape, self.dtype, self.weak = describe(items)
         self.shape = shape[1:]
+
+    def innermost(self) -> Value:
+        return innermost(self.items)
 
     def concrete(self) -> Value:
         raise TypeError(

@@ -73,7 +73,7 @@ def _pairs(container: Any, other: Any, name: str) -> Iterable[tuple[Any, Any]]:
             return [(item, other[key]) for key, item in container.items()]
         expected = f"a dict with the keys {list(container)}"
     else:
-        is_sequence = isinstance(other, list | tuple) or getattr(other, "shape", ())
+        is_sequence = isinstance(other, list | tuple) or len(getattr(other, "shape", ())) > 0
         if is_sequence and len(other) == len(container):
             return zip(container, other, strict=True)
         expected = f"a sequence of {len(container)}"

@@ -141,7 +141,10 @@ def _drivers(
 ) -> tuple[Driver, Driver]:
     """Make a driver and its ``value_and_`` form."""
     name, called = compute.__name__, "(x)" if form in ("plain", "matrix") else "(x, v)"
-    doc = f"{summary}\n{_PARAMETERS}    Maps ``{called}`` to {result}.\n\nExamples\n--------\n{example}\n"
+    doc = (
+        f"{summary}\n{_PARAMETERS}    Maps ``{called}`` to {result}.\n\n"
+        f"Examples\n--------\n{example}\n"
+    )
     with_value = (
         f"Like `{name}`, but also return f's value.\n{_PARAMETERS}"
         f"    Maps ``{called}`` to a flat tuple: ``f(x)``, then what `{name}` gives.\n"
@@ -170,7 +173,8 @@ jacobian, value_and_jacobian = _drivers(
     "matrix",
     "Differentiate every output in every input, in the cheaper mode. f runs once.",
     "the Jacobian, of shape ``f(x).shape + x.shape``",
-    ">>> owl.jacobian(lambda x: x * x[0])(np.array([1.0, 2.0]))\narray([[2., 0.],\n       [2., 1.]])",
+    ">>> owl.jacobian(lambda x: x * x[0])(np.array([1.0, 2.0]))\n"
+    "array([[2., 0.],\n       [2., 1.]])",
 )
 jacobianv, value_and_jacobianv = _drivers(
     _derivatives.jacobianv,

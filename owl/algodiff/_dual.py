@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from owl.primitives.cell import Cell, read
-from owl.primitives.values import Level, Tracer, Value, concrete
+from owl.primitives.values import Level, Tracer, Value, concrete, innermost
 
 # What the engines transform: values to (outputs, extras). Extras are not differentiated.
 FlatFunction: TypeAlias = Callable[[list[Value]], tuple[list[Value], list[Value]]]
@@ -23,6 +23,9 @@ class Dual(Tracer, metaclass=_SeesThroughHandles):
     __slots__ = ("primal",)
 
     primal: Value
+
+    def innermost(self) -> Value:
+        return innermost(self.primal)
 
     def concrete(self) -> Value:
         return concrete(self.primal)

@@ -8,7 +8,8 @@ import numpy as np
 from owl import maths
 from owl.maths._boundary import Operand
 from owl.maths._creation import ShapeLike
-from owl.maths._random import Seed, generator
+from owl.primitives.random import Seed, next_key
+from owl.primitives.values import to_numpy
 
 Function = Callable[..., Any]
 
@@ -55,7 +56,7 @@ def _reshape(x: Operand, rows: int, cols: int) -> Operand:
     return maths.reshape(x, (rows, cols))
 
 
-def _mapi(f: Callable[[int, int, Operand], Operand], x: Operand) -> Operand:
+def _mapi(f: Callable[..., Operand], x: Operand) -> Operand:
     """Return the matrix of ``f(i, j, x[i, j])``."""
     places = np.ndindex(maths.row_num(x), maths.col_num(x))
     return maths.map(lambda value: f(*next(places), value), x)
@@ -90,12 +91,15 @@ def _draw_rows2(
     height = _same_height("draw_rows2", x, y)
     if n < 0 or (n > height and not (replacement and height)):
         raise ValueError(f"mat.draw_rows2: {n} rows can't be drawn from {height}")
-    indices = generator(seed).choice(height, n, replacement)
+    if replacement:
+        samples, indices = maths.draw(x, n, seed=seed)
+        return samples, maths.rows(y, indices), indices
+    indices = np.random.default_rng(to_numpy(next_key(seed))).choice(height, n, replace=False)
     return maths.rows(x, indices), maths.rows(y, indices), indices
 
 
 MATHS: dict[str, Function] = {name: getattr(maths, name) for name in maths.__all__}
-ARR = MATHS | {"uniform": _uniform}
+ARR: dict[str, Function] = MATHS | {"uniform": _uniform}
 _CREATORS = (
     "empty",
     "zeros",
@@ -107,7 +111,7 @@ _CREATORS = (
     "gaussian",
     "bernoulli",
 )
-MAT = (
+MAT: dict[str, Function] = (
     ARR
     | {name: _of_shape(name, ARR[name]) for name in _CREATORS}
     | {

@@ -44,7 +44,7 @@ def adjoints_from(seeds: Iterable[tuple[Step, Value]], *, keep_all: bool) -> dic
     """Find the adjoints of the inputs, or of every step, given those of some steps."""
     pending: dict[Step, Value] = {}
     newest_first: list[tuple[int, Step]] = []
-    found = {}
+    found: dict[Step, Value] = {}
     shares: Iterable[tuple[Step, Value]] = seeds
     while True:
         for step, share in shares:

@@ -110,7 +110,7 @@ class _Kind(NamedTuple):
     ) -> Value:
         x, kernel, dy = map(as_inexact, operands)
         dy = layout.cast(dy, conv.operand_dtypes((x, kernel, dy))[0])
-        expected = []
+        expected: list[str] = []
         for choice in ("same", "valid") if padding is None else (padding,):
             try:
                 layer = self.layer(x, kernel, stride, rate, choice, groups)

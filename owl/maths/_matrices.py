@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def row(x: Operand, i: int) -> Operand:
 
 
 @operation
-def rows(x: Operand, indices: Sequence[int]) -> Operand:
+def rows(x: Operand, indices: Operand) -> Operand:
     """Return the matrix of those rows of x that `indices` names, in that order."""
     if len(shape_of(as_value(indices))) != 1:
         raise ValueError("indices must be a sequence of row numbers")

@@ -1,8 +1,6 @@
-"""Random arrays. The numbers are drawn on the host, so a seed means the same on every backend."""
+"""Random arrays."""
 
 import operator
-import os
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,52 +13,18 @@ from owl.primitives import layout
 from owl.primitives.handle import wrap
 from owl.primitives.indexing import gather
 from owl.primitives.operands import as_inexact, as_shape, as_value
+from owl.primitives.random import Seed, next_key, standard_normal, unit_uniform
 from owl.primitives.reductions import normal_axis
-from owl.primitives.values import FLOAT32, FLOAT64, Tracer, Value, dtype_of, shape_of, to_numpy
-
-Seed: TypeAlias = "int | np.random.Generator | None"
-
-_default: "np.random.Generator | None" = None  # made on first use, as numpy.random loads slowly
-_seeded = False
-
-
-def seed(n: int | None) -> None:
-    """Seed the generator that random functions use when they are given no ``seed=``.
-
-    Parameters
-    ----------
-    n : int or None
-        The seed. None takes a fresh one from the operating system.
-
-    Examples
-    --------
-    >>> owl.seed(1); first = maths.uniform(3)
-    >>> owl.seed(1); np.array_equal(maths.uniform(3), first)
-    True
-    """
-    global _default, _seeded
-    _default, _seeded = np.random.default_rng(n), n is not None
-
-
-def generator(chosen: Seed) -> "np.random.Generator":
-    """Read a random function's ``seed=``."""
-    global _default
-    if chosen is not None:
-        return np.random.default_rng(chosen)
-    if _default is None:
-        _default = np.random.default_rng()
-    return _default
-
-
-def _forget_unseeded() -> None:
-    global _default
-    if not _seeded:
-        _default = None
-
-
-# Or every forked worker would draw the same numbers.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_unseeded)
+from owl.primitives.values import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Tracer,
+    Value,
+    dtype_of,
+    shape_of,
+    to_numpy,
+)
 
 
 def _float_dtype(dtype: DTypeLike | None) -> DType:
@@ -74,11 +38,11 @@ def _parameter(x: Operand, shape: Shape, dtype: DType) -> Value:
     return layout.broadcast_to(layout.cast(as_inexact(x), dtype), shape)
 
 
-def _events(shape: Shape, p: Value, chosen: Seed) -> Value:
+def _events(shape: Shape, p: Value, key: Value) -> Value:
     """Draw booleans that are true with probability p."""
     if not isinstance(p, Tracer) and not np.all((to_numpy(p) >= 0) & (to_numpy(p) <= 1)):
         raise ValueError("a probability must lie between 0 and 1")
-    return ew.less(generator(chosen).random(shape), _parameter(p, shape, FLOAT64))
+    return ew.less(unit_uniform(key, shape=shape, dtype=FLOAT64), _parameter(p, shape, FLOAT64))
 
 
 @operation
@@ -109,8 +73,8 @@ def uniform(
     array
     """
     sizes, kind = as_shape(shape), _float_dtype(dtype)
-    unit = generator(seed).random(sizes, kind)
     low, high = _parameter(a, sizes, kind), _parameter(b, sizes, kind)
+    unit = unit_uniform(next_key(seed, low, high), shape=sizes, dtype=kind)
     sample = ew.add(low, ew.mul(unit, ew.sub(high, low)))
     return ew.where(ew.equal(sample, high), low, sample)  # rounding can reach the open end
 
@@ -142,8 +106,9 @@ def gaussian(
     array
     """
     sizes, kind = as_shape(shape), _float_dtype(dtype)
-    standard = generator(seed).standard_normal(sizes, kind)
-    return ew.add(_parameter(mu, sizes, kind), ew.mul(standard, _parameter(sigma, sizes, kind)))
+    mu, sigma = _parameter(mu, sizes, kind), _parameter(sigma, sizes, kind)
+    standard = standard_normal(next_key(seed, mu, sigma), shape=sizes, dtype=kind)
+    return ew.add(mu, ew.mul(standard, sigma))
 
 
 @operation
@@ -167,7 +132,8 @@ def bernoulli(
     -------
     array
     """
-    return layout.cast(_events(as_shape(shape), as_inexact(p), seed), chosen_dtype(dtype))
+    p = as_inexact(p)
+    return layout.cast(_events(as_shape(shape), p, next_key(seed, p)), chosen_dtype(dtype))
 
 
 @operation
@@ -188,7 +154,7 @@ def dropout(x: Operand, rate: Operand = 0.5, seed: Seed = None) -> Operand:
     array
     """
     x, rate = as_inexact(x), as_inexact(rate)
-    dropped = _events(shape_of(x), rate, seed)
+    dropped = _events(shape_of(x), rate, next_key(seed, x, rate))
     kept_share = layout.cast(ew.where(ew.equal(rate, 1), 1, ew.sub(1, rate)), dtype_of(x))
     return ew.div(ew.where(dropped, 0, x), kept_share)
 
@@ -219,6 +185,7 @@ def draw(x: Operand, n: int, axis: int = 0, *, seed: Seed = None) -> tuple[Opera
     axis = normal_axis(axis, len(shape_of(x)))
     if shape_of(x)[axis] == 0 and n:
         raise ValueError("there is nothing to draw from an empty axis")
-    indices = generator(seed).integers(max(1, shape_of(x)[axis]), size=operator.index(n))
+    unit = unit_uniform(next_key(seed, x), shape=as_shape(operator.index(n)), dtype=FLOAT64)
+    indices = layout.cast(ew.mul(unit, shape_of(x)[axis]), INT64)
     samples = layout.move_axis(gather(layout.move_axis(x, axis, 0), indices), 0, axis)
-    return wrap(samples), indices
+    return wrap(samples), wrap(indices)

@@ -7,7 +7,7 @@ x, kernel and y, and gives the form's gradient in the third.
 import math
 from collections.abc import Collection, Sequence
 
-from owl.backends._protocol import Shape
+from owl.backends._protocol import Index, Shape
 from owl.backends._window import Window
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import Domain, Primitive
@@ -51,7 +51,7 @@ class _Convolution(Primitive):
         shape = self.infer(spec_of(first), spec_of(second), window=window, groups=groups).shape
         total = copy(full(shape, 0, dtype_of(first)))
         for tap, cells, outputs in window.taps():
-            places = {"x": cells, "kernel": (*tap, WHOLE, WHOLE), "y": outputs}
+            places: dict[str, Index] = {"x": cells, "kernel": (*tap, WHOLE, WHOLE), "y": outputs}
             a, b = (
                 _by_group(take_slice(value, index=places[role]), groups)
                 for role, value in zip(self._roles, (first, second), strict=True)

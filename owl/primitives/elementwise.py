@@ -177,7 +177,7 @@ add = Elementwise("add", lambda: 1, lambda: 1, domain=_ANY)
 sub = Elementwise("sub", lambda: 1, lambda: -1, domain=_ANY)
 neg = Elementwise("neg", lambda: -1, domain=_ANY)
 mul = Elementwise("mul", lambda b: b, lambda a: a, domain=_ANY)
-div = Elementwise("div", lambda b: div(1, b), lambda b, y: neg(div(y, b)))
+div: Elementwise = Elementwise("div", lambda b: div(1, b), lambda b, y: neg(div(y, b)))
 sqr = Elementwise("sqr", lambda x: mul(x, 2), domain=_ANY, formula=lambda x: mul(x, x))
 sqrt = Elementwise("sqrt", lambda y: div(0.5, y))
 pow = Elementwise("pow", _pow_slope_in_base, _pow_slope_in_exponent, domain=_ANY)
@@ -187,7 +187,7 @@ pow = Elementwise("pow", _pow_slope_in_base, _pow_slope_in_exponent, domain=_ANY
 chain = Elementwise("chain", lambda b: b, lambda a: a, formula=_chain_formula)
 
 # a / b, where 0 / 0 is 0: the slope of a norm at the origin.
-ratio = Elementwise(
+ratio: Elementwise = Elementwise(
     "ratio",
     lambda b: div(1, b),
     lambda b, y: neg(ratio(y, b)),
@@ -210,7 +210,7 @@ xlogy = Elementwise(
 )
 
 sin = Elementwise("sin", lambda x: cos(x))
-cos = Elementwise("cos", lambda x: neg(sin(x)))
+cos: Elementwise = Elementwise("cos", lambda x: neg(sin(x)))
 tan = Elementwise("tan", lambda x: sqr(div(1, cos(x))))
 asin = Elementwise("asin", lambda x: div(1, sqrt(mul(sub(1, x), add(1, x)))))
 acos = Elementwise("acos", lambda x: div(-1, sqrt(mul(sub(1, x), add(1, x)))))
@@ -224,9 +224,9 @@ atan2 = Elementwise(
 hypot = Elementwise("hypot", lambda a, y: ratio(a, y), lambda b, y: ratio(b, y), domain=_REAL)
 
 sinh = Elementwise("sinh", lambda x: cosh(x))
-cosh = Elementwise("cosh", lambda x: sinh(x))
+cosh: Elementwise = Elementwise("cosh", lambda x: sinh(x))
 tanh = Elementwise("tanh", lambda x: sech_squared(x))  # 1 - y**2 would be 0 beyond x = 19
-sech_squared = Elementwise(
+sech_squared: Elementwise = Elementwise(
     "sech_squared",
     lambda x, y: mul(mul(y, -2), tanh(x)),
     formula=lambda x: sqr(div(1, cosh(x))),
@@ -252,8 +252,8 @@ softsign = Elementwise(
     "softsign", lambda x: sqr(div(1, add(abs(x), 1))), domain=_REAL, formula=_softsign_formula
 )
 
-abs = Elementwise("abs", lambda x: sign(x), domain=_ORDERED)
-maximum = Elementwise(
+abs: Elementwise = Elementwise("abs", lambda x: sign(x), domain=_ORDERED)
+maximum: Elementwise = Elementwise(
     "maximum",
     lambda a, b: _share_of_maximum(a, b),
     lambda a, b: _share_of_maximum(b, a),
@@ -265,9 +265,9 @@ minimum = Elementwise(
     lambda a, b: _share_of_maximum(a, b),
     domain=_ORDERED,
 )
-where = _Where()
+where: Elementwise = _Where()
 
-sign = Elementwise("sign", domain=_ORDERED)
+sign: Elementwise = Elementwise("sign", domain=_ORDERED)
 floor = Elementwise("floor", domain=_ORDERED)
 ceil = Elementwise("ceil", domain=_ORDERED)
 round = Elementwise("round", domain=_ORDERED)
@@ -276,11 +276,11 @@ remainder = Elementwise(
     "remainder", lambda: 1, lambda a, b: neg(floor_divide(a, b)), domain=_ORDERED
 )
 
-equal = _Predicate("equal", domain=_ANY)
+equal: Elementwise = _Predicate("equal", domain=_ANY)
 not_equal = _Predicate("not_equal", domain=_ANY)
 less = _Predicate("less", domain=_ORDERED)
 less_equal = _Predicate("less_equal", domain=_ORDERED)
-logical_and = _Predicate("logical_and", domain=_ANY)
+logical_and: Elementwise = _Predicate("logical_and", domain=_ANY)
 logical_or = _Predicate("logical_or", domain=_ANY)
 logical_xor = _Predicate("logical_xor", domain=_ANY)
 logical_not = _Predicate("logical_not", domain=_ANY)

@@ -268,10 +268,10 @@ class TracedScalar(Traced):
         return round(to_numpy(read(self)).item(), digits)
 
     def __floor__(self) -> int:
-        return math.floor(to_numpy(read(self)).item())
+        return math.floor(float(to_numpy(read(self))))
 
     def __ceil__(self) -> int:
-        return math.ceil(to_numpy(read(self)).item())
+        return math.ceil(float(to_numpy(read(self))))
 
 
 class _TracedComplex(TracedScalar):
@@ -291,6 +291,8 @@ def hold(value: Value) -> Any:
     """
     shape, dtype, _ = describe(value)
     if isinstance(value, Tracer):
+        if value.make_handle is not None:
+            return value.make_handle()
         if shape:
             return TracedArray(value)
         return _TracedComplex(value) if dtype.kind == "c" else TracedScalar(value)

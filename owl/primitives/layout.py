@@ -36,7 +36,7 @@ class Linear(Primitive):
         filled = (tangents[i] if i in tangents else zeros_like(x) for i, x in enumerate(operands))
         return self(*filled, **settings)
 
-    def pull(self, position: int, dy: Value, y: Spec, /, *specs: Spec, **settings: Any) -> Value:
+    def pull(self, position: int, dy: Value, y: Spec, /, *specs: Any, **settings: Any) -> Value:
         return self.transposed(dy, *specs, **settings)
 
 
@@ -121,8 +121,8 @@ class _Concatenate(Linear):
 class _SameShape(Linear):
     """Of one operand, and indifferent to its axes."""
 
-    def infer(self, x: Spec, /, **settings: Any) -> Spec:
-        return x
+    def infer(self, *operands: Any, **settings: Any) -> Spec:
+        return Spec(operands[0].shape, operands[0].dtype)
 
     def batch(self, size: int, batched: Sequence[bool], x: Value, /, **settings: Any) -> Value:
         return self(x, **settings)

@@ -3,7 +3,6 @@
 import math
 import numbers
 import operator
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -71,10 +70,15 @@ def as_key(key: Any) -> tuple[Any, ...]:
     return tuple(map(_as_key_item, key if isinstance(key, tuple) else (key,)))
 
 
+def as_ints(given: Any) -> Shape:
+    """Read one int or a sequence of them."""
+    is_sequence = isinstance(given, tuple | list) or np.ndim(given)
+    return tuple(map(operator.index, given if is_sequence else (given,)))
+
+
 def as_shape(shape: Any, *, size: int | None = None) -> Shape:
     """Read one size or several. Given the total `size`, one of them may be -1."""
-    listed = shape if isinstance(shape, Iterable) and np.ndim(shape) else (shape,)
-    sizes = [operator.index(n) for n in listed]
+    sizes = list(as_ints(shape))
     if size is not None and sizes.count(-1) == 1 and min(sizes) == -1:
         known = -math.prod(sizes)
         if known == 0 or size % known:
@@ -93,7 +97,8 @@ def as_dtype(dtype: Any) -> DType:
         named = np.dtype(str(dtype).rpartition(".")[2])
     if named.char not in "?bBhHiIlLqQfdFD":
         raise TypeError(f"owl computes in float32 and float64, not in {named}; convert with astype")
-    return np.dtype(named.name)
+    standard: DType = np.dtype(named.name)
+    return standard
 
 
 def _standard(array: np.ndarray[Any, Any]) -> Value:

@@ -11,6 +11,7 @@ from owl.backends._protocol import Shape
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import RESULT, Domain, Primitive
 from owl.primitives.layout import Linear, after_batch, broadcast_to, cast, reshape, without
+from owl.primitives.operands import as_ints
 from owl.primitives.values import INT64, Spec, Value, dtype_of, shape_of
 
 Axes: TypeAlias = SupportsIndex | Iterable[SupportsIndex] | None
@@ -28,8 +29,8 @@ def normal_axes(axes: Axes, rank: int) -> Shape:
     """Check one axis or several, or take all for None. They keep their order."""
     if axes is None:
         return tuple(range(rank))
-    listed = tuple(axes) if isinstance(axes, Iterable) and np.ndim(axes) else (axes,)  # type: ignore[arg-type]
-    normal = tuple(normal_axis(axis, rank) for axis in listed)  # type: ignore[arg-type]
+    listed = as_ints(axes)
+    normal = tuple(normal_axis(axis, rank) for axis in listed)
     if len(set(normal)) != len(normal):
         raise ValueError(f"an axis is repeated in {listed}")
     return normal

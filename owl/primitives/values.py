@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -78,6 +79,12 @@ class Tracer(Spec):
     __slots__ = ("level",)
 
     level: Level
+    # Makes the handle that users get for it, if that is not the usual one.
+    make_handle: ClassVar[Callable[[Any], Any] | None] = None
+
+    def innermost(self) -> Value:
+        """Return the value under every layer that wraps another."""
+        return self
 
     def concrete(self) -> Value:
         """Return the plain value underneath, or raise a TypeError that says why there is none."""
@@ -108,6 +115,11 @@ def shape_of(value: Value) -> Shape:
 def dtype_of(value: Value) -> DType:
     """Return NumPy's name for a value's element type."""
     return describe(value)[1]
+
+
+def innermost(value: Value) -> Value:
+    """Strip every layer that wraps another value."""
+    return value.innermost() if isinstance(value, Tracer) else value
 
 
 def concrete(value: Value) -> Value:

@@ -37,9 +37,9 @@ def _warn_of_singularity() -> None:
     )
 
 
-@np.errstate(all="ignore")
 def _complex_chain(a: Any, b: Any) -> Any:
-    product = a * b
+    with np.errstate(all="ignore"):
+        product = a * b
     rescued = np.isnan(product) & ((a == 0) | (b == 0))
     if rescued.any():
         _warn_of_singularity()

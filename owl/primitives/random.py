@@ -1,0 +1,111 @@
+"""Random numbers as a pure function of a key, so that a draw can be recorded and repeated."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+import numpy as np
+
+from owl.backends._protocol import DType, Shape
+from owl.backends._selection import backend_in_force
+from owl.primitives.dispatch import EVERY_OPERAND, Primitive
+from owl.primitives.values import Settings, Spec, Value, innermost, to_numpy
+
+# Quoted, because numpy.random is slow to import.
+Generator: TypeAlias = "np.random.Generator"
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+# Gives a key, given the user's generator if there is one, and the operands of the random function.
+KeySource: TypeAlias = Callable[["Generator | None", Sequence[Value]], Value]
+
+_default: "Generator | None" = None
+_seeded = False
+
+
+def seed(n: int | None) -> None:
+    """Seed the generator that random functions use when they are given no ``seed=``.
+
+    Parameters
+    ----------
+    n : int or None
+        The seed. None takes a fresh one from the operating system.
+
+    Examples
+    --------
+    >>> owl.seed(1); first = maths.uniform(3)
+    >>> owl.seed(1); np.array_equal(maths.uniform(3), first)
+    True
+    """
+    global _default, _seeded
+    _default, _seeded = np.random.default_rng(n), n is not None
+
+
+def _forget_unseeded() -> None:
+    global _default
+    if not _seeded:
+        _default = None
+
+
+# Or every forked worker would draw the same numbers.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_unseeded)
+
+
+def draw_key(generator: "Generator | None") -> Value:
+    """Take 126 random bits from a generator, or from the default one."""
+    global _default
+    if generator is None:
+        generator = _default = _default or np.random.default_rng()
+    return generator.integers(2**63, size=2)
+
+
+def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Value:
+    """Draw a key now, unless an operand or the backend is lazy and has a ``lazy_key``."""
+    for place in (*map(innermost, operands), backend_in_force()):
+        if hasattr(place, "lazy_key"):
+            return place.lazy_key(generator)
+    return draw_key(generator)
+
+
+_source: ContextVar[KeySource] = ContextVar("owl_key_source", default=_nearest_key)
+key_source_in_force = _source.get
+
+
+@contextmanager
+def keys_from(source: KeySource) -> Iterator[None]:
+    """Have every draw without an int seed take its key from `source`."""
+    token = _source.set(source)
+    try:
+        yield
+    finally:
+        _source.reset(token)
+
+
+def next_key(chosen: Seed, *operands: Value) -> Value:
+    """Find the key for one draw, from a random function's ``seed=``."""
+    if chosen is None or isinstance(chosen, np.random.Generator):
+        return key_source_in_force()(chosen, operands)
+    return draw_key(np.random.default_rng(chosen))
+
+
+class _Random(Primitive):
+    """Drawn on the host, so that a seed means the same on every backend."""
+
+    flat_in = EVERY_OPERAND
+
+    def __init__(self, name: str, method: str) -> None:
+        super().__init__(name)
+        self._method = method
+
+    def infer(self, key: Spec, *, shape: Shape, dtype: DType) -> Spec:
+        return Spec(shape, dtype)
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        generator = np.random.default_rng(to_numpy(operands[0]))
+        return getattr(generator, self._method)(settings["shape"], settings["dtype"])
+
+
+unit_uniform = _Random("unit_uniform", "random")
+standard_normal = _Random("standard_normal", "standard_normal")
