@@ -1,0 +1,53 @@
+import itertools
+
+import array_api_strict
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import owl
+from owl._core import parallel, simd
+from owl.backends import ArrayApi, native
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+BACKENDS = {"native": native, "numpy": ArrayApi(np), "strict": ArrayApi(array_api_strict)}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=BACKENDS)
+def ad(request):
+    return owl.Algodiff(BACKENDS[request.param])
+
+
+@pytest.fixture
+def eager_threads():
+    """Thread even the smallest work, and restore the settings afterwards."""
+    threads, grain = owl.get_num_threads(), parallel.swap_grain(1e-3)
+    yield
+    owl.set_num_threads(threads)
+    parallel.swap_grain(grain)
+
+
+@pytest.fixture(
+    params=list(itertools.product(simd.supported(), (1, 3))), ids=lambda p: f"{p[0]}-{p[1]}"
+)
+def machine(request, eager_threads):
+    """Each instruction set that the CPU has, with one thread and with several."""
+    previous = simd.selected()
+    simd.select(request.param[0])
+    owl.set_num_threads(request.param[1])
+    yield
+    simd.select(previous)

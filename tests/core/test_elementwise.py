@@ -1,0 +1,137 @@
+import itertools
+
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from scipy import special
+from support.arrays import FLOATS, LAYOUTS, assert_same, whole_numbers
+
+import owl
+from owl import maths as M
+from owl._core import elementwise
+from owl.primitives.dispatch import PRIMITIVES
+
+pytestmark = pytest.mark.usefixtures("machine")
+
+UNARY = {
+    name: getattr(np, name)
+    for name in """abs acos acosh asin asinh atan atanh ceil copy cos cosh exp expm1 floor log
+    log10 log1p log2 round sign sin sinh sqrt tan tanh""".split()
+} | {
+    "neg": np.negative,
+    "sqr": np.square,
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble))),
+    "softplus": lambda x: np.logaddexp(0, x),
+    "softsign": lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
+    "sech_squared": lambda x: np.cosh(x.astype(np.longdouble)) ** -2,
+}
+BINARY = {
+    name: getattr(np, name)
+    for name in """add atan2 equal hypot less less_equal maximum minimum not_equal pow""".split()
+} | {
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "xlogy": special.xlogy,
+    "ratio": lambda a, b: np.where((a == 0) & (b == 0), 0, a / b),
+    "chain": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
+}
+
+
+def edge_values(dtype):
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny, 1e-20, 0.3, 0.5, 1, 1.5, 2.5, 19, 88.5, 100]
+    sizes += [709.5, 740, 1e10, info.max, np.inf]
+    return np.array([np.nan, *sizes, *(-size for size in sizes), -0.0], dtype)
+
+
+def assert_within_ulps(actual, expected, dtype, ulps):
+    with np.errstate(all="ignore"):
+        expected = np.asarray(expected).astype(actual.dtype)
+    assert actual.dtype in (dtype, bool)
+    info = np.finfo(dtype)
+    np.testing.assert_allclose(actual, expected, ulps * info.eps, ulps * info.smallest_subnormal)
+
+
+def test_every_kernel_has_a_reference():
+    assert set(elementwise.names()) == {*UNARY, *BINARY, "where"}
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", UNARY)
+def test_unary_kernels_match_numpy(name, dtype, rng):
+    x = np.concatenate([edge_values(dtype), rng.normal(0, 3, 101).astype(dtype)])
+    with np.errstate(all="ignore"):
+        expected = UNARY[name](x.astype(np.float64))
+    assert_within_ulps(PRIMITIVES[name](x), expected, dtype, 4)
+    assert_same([PRIMITIVES[name](value) for value in x], PRIMITIVES[name](x))
+
+
+@pytest.mark.filterwarnings("ignore::owl.SingularityWarning")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", BINARY)
+def test_binary_kernels_match_numpy(name, dtype):
+    a, b = np.array(list(itertools.product(edge_values(dtype), repeat=2))).T
+    with np.errstate(all="ignore"):
+        expected = BINARY[name](a.astype(np.float64), b.astype(np.float64))
+    assert_within_ulps(PRIMITIVES[name](a, b), expected, dtype, 2)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("exp", mpmath.exp),
+        ("log", mpmath.log),
+        ("tanh", mpmath.tanh),
+        ("sigmoid", lambda x: 1 / (1 + mpmath.exp(-x))),
+        ("softplus", lambda x: mpmath.log1p(mpmath.exp(x))),
+        ("sech_squared", lambda x: mpmath.sech(x) ** 2),
+    ],
+)
+def test_series_are_within_four_ulps(name, exact, dtype, rng):
+    reach = np.log(np.finfo(dtype).max)
+    x = np.concatenate([rng.uniform(-reach, reach, 300), rng.normal(0, 1, 300)])
+    x = (np.exp(x) if name == "log" else np.append(x, np.exp(-np.abs(x)))).astype(dtype)
+    with mpmath.workprec(100):
+        for value, result in zip(x.tolist(), PRIMITIVES[name](x).tolist(), strict=True):
+            expected = exact(mpmath.mpf(value))
+            assert abs(result - expected) <= 4 * float(np.spacing(dtype(abs(expected)))), value
+
+
+@pytest.mark.parametrize("name", ["neg", "tanh", "sin", "sqrt", "round", "copy"])
+def test_signed_zeros(name):
+    x = np.array([0.0, -0.0] * 20)
+    assert_same(np.signbit(PRIMITIVES[name](x)), np.signbit(UNARY[name](x)))
+
+
+@given(st.data(), st.sampled_from(FLOATS))
+def test_broadcasting_with_any_strides(data, dtype):
+    shapes = data.draw(
+        mutually_broadcastable_shapes(num_shapes=3, max_dims=5, min_side=0, max_side=7)
+    )
+    mask, a, b = (data.draw(whole_numbers(shape, dtype)) for shape in shapes.input_shapes)
+    assert_same(M.sub(a, b), a - b, dtype)
+    assert_same(M.elt_less(a, b), a < b, dtype)
+    assert_same(M.where(mask > 0, a, b), np.where(mask > 0, a, b), dtype)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("width", [1, 3, 1023, 1024, 1025, 16385])
+def test_blocks_and_tasks_join_up(layout, width, rng):
+    x = LAYOUTS[layout](rng.normal(size=(50_000 // width, width)))
+    for other in (x[0], x[:, :1], x[::-1], 2.0):
+        assert_same(M.sub(x, other), x - other, float)
+
+
+@pytest.mark.parametrize("position", [0, 17, 39_999])
+def test_one_singular_element_is_noticed(position):
+    a, b = np.ones((2, 40_000))
+    PRIMITIVES["chain"](a, b)
+    a[position], b[position] = 0, np.inf
+    with pytest.warns(owl.SingularityWarning):
+        assert PRIMITIVES["chain"](a, b).sum() == 39_999

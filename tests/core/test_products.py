@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes, valid_tuple_axes
+from support.arrays import FLOATS, assert_same, whole_numbers
+
+from owl import maths as M
+
+pytestmark = pytest.mark.usefixtures("machine")
+
+AROUND_BLOCKS = [0, 1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 256, 257, 265, 530]
+
+
+@given(st.data(), st.sampled_from(FLOATS), st.booleans())
+def test_reductions_over_any_axes(data, dtype, keepdims):
+    shape = data.draw(array_shapes(min_dims=0, max_dims=5, max_side=9))
+    x, axes = data.draw(whole_numbers(shape, dtype, 50)), data.draw(valid_tuple_axes(len(shape)))
+    for name in ("sum", "max", "min"):
+        expected = getattr(np, name)(x, axes, keepdims=keepdims)
+        assert_same(getattr(M, name)(x, axes, keepdims), expected, dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "shape",
+    [(3, 2048, 1), (20, 2049, 1), (1, 4_200_000, 1), (2, 33, 1025), (3, 1025, 17), (9000, 5, 2)],
+)
+def test_reduction_trees(shape, dtype, rng):
+    x = rng.integers(-3, 4, shape).astype(dtype)
+    assert_same(M.sum(x, 1), x.sum(1))
+    x[0, -1, 0], x[-1, shape[1] // 2, -1] = 9, np.nan
+    assert_same(M.max(x, 1), x.max(1))
+    assert_same(M.min(x, 1), x.min(1))
+
+
+@pytest.mark.parametrize("shape", [(3_000_000,), (1_000_000, 3)])
+def test_float32_sums_stay_accurate(shape):
+    x = np.full(shape, 0.1, np.float32)
+    exact = x.sum(0, np.float64)
+    np.testing.assert_allclose(M.sum(x, 0), exact, rtol=2e-6)
+    np.testing.assert_allclose(M.dot(np.ones(len(x), np.float32), x), exact, rtol=2e-6)
+
+
+def test_empty_reductions():
+    assert_same(M.sum(np.ones((0, 3)), 0), np.zeros(3))
+    assert_same(M.max(np.ones((0, 3)), 1), np.zeros(0))
+
+
+@given(st.data(), st.sampled_from(FLOATS))
+def test_matrix_products(data, dtype):
+    rows, depth, columns = (data.draw(st.sampled_from(AROUND_BLOCKS)) for _ in range(3))
+    a = data.draw(whole_numbers((rows, depth), dtype))
+    b = data.draw(whole_numbers((depth, columns), dtype))
+    assert_same(M.dot(a, b), a @ b, dtype)
+
+
+@given(st.data(), st.sampled_from(FLOATS))
+def test_stacks_and_vectors(data, dtype):
+    signature = np.matmul.signature
+    shapes = data.draw(mutually_broadcastable_shapes(signature=signature, min_side=0, max_side=9))
+    a, b = (data.draw(whole_numbers(shape, dtype)) for shape in shapes.input_shapes)
+    assert_same(M.dot(a, b), a @ b, dtype)
+
+
+def test_many_small_matrices(rng):
+    a, b = rng.integers(-4, 5, (2, 5000, 3, 3)).astype(float)
+    assert_same(M.dot(a, b), a @ b)
+
+
+def test_an_infinity_stays_in_its_row():
+    a = np.ones((9, 5))
+    a[7, 2] = np.inf
+    expected = np.full((9, 3), 5.0)
+    expected[7] = np.inf
+    assert_same(M.dot(a, np.ones((5, 3))), expected)

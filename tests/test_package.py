@@ -1,0 +1,93 @@
+"""The package as a whole: its layers, its documents and its demo."""
+
+import ast
+import doctest
+import importlib
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.processes import run_python
+
+import owl
+from owl.primitives.dispatch import PRIMITIVES
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["_core", "_settings", "backends", "primitives", "maths", "algodiff", "numpy"]
+PUBLIC = {
+    name: getattr(module, name)
+    for module in map(importlib.import_module, ["owl", "owl.algodiff", "owl.backends", "owl.maths"])
+    for name in module.__all__
+}
+
+
+def layers_imported_by(path):
+    text = path.read_text()
+    if path.suffix != ".py":
+        return set(re.findall(r"^(?:from|c?import) owl\.(\w+)", text, re.MULTILINE))
+    imports = [n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Import | ast.ImportFrom)]
+    dotted = [
+        f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+        for node in imports
+        for alias in node.names
+    ]
+    return {name.split(".")[1] for name in dotted if name.startswith("owl.")}
+
+
+def test_imports_point_down():
+    sources = [p for p in (ROOT / "owl").rglob("*") if p.suffix in (".py", ".pyx", ".pxd")]
+    sources.remove(ROOT / "owl/__init__.py")
+    for path in sources:
+        layer = Path(path.relative_to(ROOT).parts[1]).stem
+        assert layers_imported_by(path) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+
+
+def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
+    shutil.copytree(ROOT / "owl", tmp_path / "owl")
+    script = f"""
+        import sys
+        sys.meta_path[:] = [f for f in sys.meta_path if "Mesonpy" not in type(f).__name__]
+        sys.path.insert(0, {str(tmp_path)!r})
+        import owl
+    """
+    assert "Run `make build`" in run_python(script).stderr
+
+
+def run_examples(text, name):
+    names = {"np": np, "owl": owl, "maths": owl.maths}
+    test = doctest.DocTestParser().get_doctest(text.replace("```", ""), names, name, None, 0)
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_names_have_true_docstrings(name):
+    assert PUBLIC[name].__doc__
+    run_examples(PUBLIC[name].__doc__, name)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.rst"))], ids=lambda p: p.name
+)
+def test_the_manuals_examples(page):
+    run_examples(page.read_text(), page.name)
+
+
+def test_the_manual_lists_every_primitive():
+    listed = set(re.findall(r"\w+", (ROOT / "docs/backends.rst").read_text()))
+    assert set(PRIMITIVES) - listed == set()
+
+
+def test_the_fit_of_the_demo():
+    example = runpy.run_path(ROOT / "docs/examples/dose_response.py")
+    point, residuals = example["fit"].x, example["residuals"]
+    by_complex_steps = [residuals(point + 1e-30j * step).imag / 1e-30 for step in np.eye(6)]
+    assert example["fit"].success
+    np.testing.assert_allclose(example["slopes"].T, by_complex_steps, rtol=1e-10)
+
+
+def test_the_network_of_the_demo(capsys):
+    assert runpy.run_path(ROOT / "docs/examples/digits.py")["accuracy"] >= 0.97
+    assert re.search(r"instruction set: \w+.*\nthreads: \d", capsys.readouterr().out)
