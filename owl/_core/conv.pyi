@@ -2,6 +2,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from owl._core.job import Job
+
 def convolve(
     x: NDArray[Any],
     kernel: NDArray[Any],
@@ -9,7 +11,9 @@ def convolve(
     stride: tuple[int, ...],
     dilation: tuple[int, ...],
     before: tuple[int, ...],
-) -> None: ...
+    bias: NDArray[Any] | None = None,
+    relu: bool = False,
+) -> Job: ...
 def kernel_gradient(
     x: NDArray[Any],
     dy: NDArray[Any],
@@ -17,4 +21,4 @@ def kernel_gradient(
     stride: tuple[int, ...],
     dilation: tuple[int, ...],
     before: tuple[int, ...],
-) -> None: ...
+) -> Job: ...

@@ -14,6 +14,8 @@ from owl._core.walk cimport MOST_AXES, Walk, add_outer_axis, begin_walk, fetch
 
 import numpy as np
 
+from owl._core.simd import operation_names
+
 cnp.import_array()
 
 
@@ -33,10 +35,11 @@ cdef union Number:
     float float32
     cnp.npy_bool flag
 
-cdef struct Job:
+cdef struct Call:
     const Operation* operation
     int arity
     Walk operands[MOST_OPERANDS]
+    const char* data[MOST_OPERANDS]
     char* out
     Py_ssize_t size, out_itemsize
     bint singular
@@ -46,20 +49,20 @@ cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 
 
 cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Job* job = <Job*>data
+    cdef Call* call = <Call*>data
     cdef double buffers[MOST_OPERANDS][BLOCK]
     cdef const char* blocks[MOST_OPERANDS]
-    cdef Py_ssize_t first = task * TASK, end = min(first + TASK, job.size), start = first, count
+    cdef Py_ssize_t first = task * TASK, end = min(first + TASK, call.size), start = first, count
     cdef Walk* walk
     cdef int i
     while start < end:
         count = min(BLOCK, end - start)
-        for i in range(job.arity):
-            walk = &job.operands[i]
+        for i in range(call.arity):
+            walk = &call.operands[i]
             if start == first or walk.ndim > 1 or walk.strides[0] != 0:  # else: filled already
-                blocks[i] = fetch(walk, start, count, <char*>buffers[i])
-        if job.operation.loop(count, blocks, job.out + start * job.out_itemsize):
-            job.singular = True
+                blocks[i] = fetch(walk, call.data[i], start, count, <char*>buffers[i])
+        if call.operation.loop(count, blocks, call.out + start * call.out_itemsize):
+            call.singular = True
         start += count
 
 
@@ -177,45 +180,40 @@ cdef class Kernel:
         if ndim < 0:
             return NotImplemented
 
-        cdef Job job
+        cdef Call call
         cdef Number numbers[MOST_OPERANDS]
-        cdef const char* starts[MOST_OPERANDS]
-        job.operation = &routines_for(itemsize).operations[self.position]
+        cdef Py_ssize_t room[MOST_OPERANDS][2 * MOST_AXES]
+        call.operation = &routines_for(itemsize).operations[self.position]
         for i in range(self.arity):
             size = 1 if self.masked and i == 0 else itemsize
-            starts[i] = address(operands[i], &numbers[i], size)
-            begin_walk(&job.operands[i], <char*>starts[i], size)
-            spread(&job.operands[i], operands[i], ndim, shape)
+            call.data[i] = address(operands[i], &numbers[i], size)
+            begin_walk(&call.operands[i], room[i], MOST_AXES, size)
+            spread(&call.operands[i], operands[i], ndim, shape)
 
         cdef cnp.dtype dtype = FLOAT32 if itemsize == 4 else FLOAT64
         cdef cnp.ndarray out
         cdef Number number
         if ndim == 0:
-            job.singular = job.operation.loop(1, starts, <char*>&number)
+            call.singular = call.operation.loop(1, call.data, <char*>&number)
             if self.compares:
                 result = np.True_ if number.flag else np.False_
             else:
                 result = number.float64 if python_numbers else PyArray_Scalar(&number, dtype, NULL)
         else:
             result = out = allocate(ndim, shape, cnp.NPY_BOOL if self.compares else dtype.type_num)
-            job.arity, job.singular = self.arity, False
-            job.out, job.out_itemsize, job.size = out.data, out.itemsize, cnp.PyArray_SIZE(out)
-            if job.size <= BLOCK:  # too brief to be worth handing the GIL over
-                run_blocks(&job, 0, 0)
+            call.arity, call.singular = self.arity, False
+            call.out, call.out_itemsize, call.size = out.data, out.itemsize, cnp.PyArray_SIZE(out)
+            if call.size <= BLOCK:  # too brief to be worth handing the GIL over
+                run_blocks(&call, 0, 0)
             else:
-                threads = threads_for(1e-3 * job.size * job.operation.cost * itemsize / 4)
+                threads = threads_for(1e-3 * call.size * call.operation.cost * itemsize / 4)
                 with nogil:
-                    run_tasks(run_blocks, &job, pieces(job.size, TASK), threads)
-        if job.singular:
+                    run_tasks(run_blocks, &call, pieces(call.size, TASK), threads)
+        if call.singular:
             self.on_singular()
         return result
 
 
 def names():
     """The operations that have a kernel."""
-    cdef const Operation* operation = routines_for(8).operations
-    found = []
-    while operation.name != NULL:
-        found.append(operation.name.decode())
-        operation += 1
-    return found
+    return operation_names()

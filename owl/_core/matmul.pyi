@@ -2,4 +2,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None: ...
+from owl._core.job import Job
+
+def matmul(
+    a: NDArray[Any],
+    b: NDArray[Any],
+    out: NDArray[Any],
+    bias: NDArray[Any] | None = None,
+    relu: bool = False,
+) -> Job: ...

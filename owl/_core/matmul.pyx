@@ -1,13 +1,13 @@
 """Stacks of matrix products of any strides, blocked round the register tile."""
 
-cimport numpy as cnp
 from cython cimport floating
 from libc.stdlib cimport llabs
 
-from owl._core.memory cimport scratch
-from owl._core.parallel cimport pieces, run_tasks, threads_for
+from owl._core.job cimport Job
+from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
-    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, product_nanoseconds, routines_for
+    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, product_nanoseconds,
+    routines_for,
 )
 from owl._core.walk cimport copy_run
 
@@ -16,19 +16,21 @@ cdef enum:
     # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
     MOST_ROWS = 11 * ROW_UNIT
     COPY_PITCH = MOST_ROWS * 8 + CACHE_LINE
+    THREAD_BYTES = PANEL_BYTES + PANEL_DEPTH * COPY_PITCH
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
 
 cdef struct Stack:
     char* data
     Py_ssize_t matrix, row, column  # strides
 
-cdef struct Job:
+cdef struct Plan:
     const Routines* routines
     Stack a, b, c
     Py_ssize_t count, rows, depth, columns
     Py_ssize_t count_per_task, rows_per_task, columns_per_task
+    const char* bias
+    bint relu
     char* scratch
-    Py_ssize_t scratch_pitch
 
 
 cdef inline void multiples(Py_ssize_t* table, Py_ssize_t count, Py_ssize_t step) noexcept nogil:
@@ -38,53 +40,57 @@ cdef inline void multiples(Py_ssize_t* table, Py_ssize_t count, Py_ssize_t step)
 
 
 cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Job* job = <Job*>data
-    cdef const Routines* routines = job.routines
-    cdef Py_ssize_t across = pieces(job.columns, job.columns_per_task)
-    cdef Py_ssize_t down = pieces(job.rows, job.rows_per_task)
-    cdef Py_ssize_t left = task % across * job.columns_per_task
-    cdef Py_ssize_t top = task // across % down * job.rows_per_task
-    cdef Py_ssize_t first = task // across // down * job.count_per_task
-    cdef Py_ssize_t right = min(left + job.columns_per_task, job.columns)
+    cdef Plan* plan = <Plan*>data
+    cdef const Routines* routines = plan.routines
+    cdef Py_ssize_t across = pieces(plan.columns, plan.columns_per_task)
+    cdef Py_ssize_t down = pieces(plan.rows, plan.rows_per_task)
+    cdef Py_ssize_t left = task % across * plan.columns_per_task
+    cdef Py_ssize_t top = task // across % down * plan.rows_per_task
+    cdef Py_ssize_t first = task // across // down * plan.count_per_task
+    cdef Py_ssize_t right = min(left + plan.columns_per_task, plan.columns)
 
     cdef Py_ssize_t a_rows[MOST_ROWS]
     cdef Py_ssize_t c_rows[MOST_ROWS]
     cdef Py_ssize_t a_steps[PANEL_DEPTH]
     cdef Py_ssize_t b_rows[PANEL_DEPTH]
-    cdef char* panel = job.scratch + thread * job.scratch_pitch
+    cdef char* panel = plan.scratch + thread * THREAD_BYTES
     cdef char* copy = panel + PANEL_BYTES
     cdef Product product
     product.a_rows, product.a_steps, product.c_rows, product.panel = a_rows, a_steps, c_rows, panel
-    product.rows = min(job.rows_per_task, job.rows - top)
+    product.rows = min(plan.rows_per_task, plan.rows - top)
 
     # The columns of a large transposed `a` lie on separate pages, and crowd a few cache sets.
-    cdef bint copy_a = llabs(job.a.column) > max(llabs(job.a.row), 4 * CACHE_LINE)
-    cdef Py_ssize_t block = pieces(job.depth, pieces(job.depth, PANEL_DEPTH))
-    multiples(a_rows, product.rows, routines.itemsize if copy_a else job.a.row)
-    multiples(a_steps, block, COPY_PITCH if copy_a else job.a.column)
-    multiples(b_rows, block, job.b.row)
-    multiples(c_rows, product.rows, job.c.row)
+    cdef bint copy_a = llabs(plan.a.column) > max(llabs(plan.a.row), 4 * CACHE_LINE)
+    cdef Py_ssize_t block = pieces(plan.depth, pieces(plan.depth, PANEL_DEPTH))
+    multiples(a_rows, product.rows, routines.itemsize if copy_a else plan.a.row)
+    multiples(a_steps, block, COPY_PITCH if copy_a else plan.a.column)
+    multiples(b_rows, block, plan.b.row)
+    multiples(c_rows, product.rows, plan.c.row)
 
     cdef Py_ssize_t matrix, start, column, k
-    for matrix in range(first, min(first + job.count_per_task, job.count)):
+    for matrix in range(first, min(first + plan.count_per_task, plan.count)):
         start = 0
-        while start < job.depth:
-            product.depth, product.accumulate = min(block, job.depth - start), start > 0
-            product.a = entry(&job.a, matrix, top, start)
+        while start < plan.depth:
+            product.depth, product.accumulate = min(block, plan.depth - start), start > 0
+            product.a = entry(&plan.a, matrix, top, start)
             if copy_a:
                 for k in range(product.depth):
                     copy_run(
-                        copy + k * COPY_PITCH, product.a + k * job.a.column,
-                        product.rows, job.a.row, routines.itemsize,
+                        copy + k * COPY_PITCH, product.a + k * plan.a.column,
+                        product.rows, plan.a.row, routines.itemsize,
                     )
                 product.a = copy
             column = left
             while column < right:
                 product.columns = min(routines.panel_columns, right - column)
-                product.c = entry(&job.c, matrix, top, column)
+                product.c = entry(&plan.c, matrix, top, column)
                 routines.pack(
-                    panel, entry(&job.b, matrix, start, column), b_rows,
-                    product.depth, product.columns, job.b.column,
+                    panel, entry(&plan.b, matrix, start, column), b_rows,
+                    product.depth, product.columns, plan.b.column,
+                )
+                finish_with(
+                    &product, start + block >= plan.depth,
+                    plan.bias, column * routines.itemsize, plan.relu,
                 )
                 routines.multiply(&product)
                 column += product.columns
@@ -97,37 +103,58 @@ cdef inline char* entry(
     return stack.data + matrix * stack.matrix + row * stack.row + column * stack.column
 
 
-cdef Py_ssize_t share_out(Job* job, double nanoseconds_each, int threads) noexcept nogil:
+cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noexcept nogil:
     """Choose the tasks and count them. No choice changes the order of any sum."""
-    cdef Py_ssize_t width = job.routines.panel_columns, wanted = 1 if threads == 1 else 4 * threads
-    cdef Py_ssize_t panels = pieces(job.columns, width)
-    job.count_per_task = 1 + <Py_ssize_t>(TASK_NANOSECONDS / (20 + nanoseconds_each))
-    cdef Py_ssize_t lots = pieces(job.count, job.count_per_task)
-    cdef Py_ssize_t down = max(pieces(job.rows, MOST_ROWS), pieces(threads, lots * panels))
-    job.rows_per_task = pieces(pieces(job.rows, down), ROW_UNIT) * ROW_UNIT
-    down = pieces(job.rows, job.rows_per_task)
-    job.columns_per_task = pieces(panels, pieces(wanted, lots * down)) * width
-    return lots * down * pieces(job.columns, job.columns_per_task)
+    cdef Py_ssize_t width = plan.routines.panel_columns, wanted = 1 if threads == 1 else 4 * threads
+    cdef Py_ssize_t panels = pieces(plan.columns, width)
+    plan.count_per_task = 1 + <Py_ssize_t>(TASK_NANOSECONDS / nanoseconds_each)
+    cdef Py_ssize_t lots = pieces(plan.count, plan.count_per_task)
+    cdef Py_ssize_t down = max(pieces(plan.rows, MOST_ROWS), pieces(threads, lots * panels))
+    plan.rows_per_task = pieces(pieces(plan.rows, down), ROW_UNIT) * ROW_UNIT
+    down = pieces(plan.rows, plan.rows_per_task)
+    plan.columns_per_task = pieces(panels, pieces(wanted, lots * down)) * width
+    return lots * down * pieces(plan.columns, plan.columns_per_task)
 
 
-def matmul(const floating[:, :, :] a, const floating[:, :, :] b, floating[:, :, ::1] out):
-    """Set ``out[i] = a[i] @ b[i]``. No axis may be empty."""
-    cdef Job job
-    job.count, job.rows, job.depth, job.columns = a.shape[0], a.shape[1], a.shape[2], b.shape[2]
+cdef class Multiply(Job):
+    cdef Plan plan
+    cdef bint biased
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef Plan plan = self.plan
+        plan.a.data, plan.b.data, plan.c.data = data[0], data[1], data[2]
+        plan.bias, plan.scratch = data[3] if self.biased else NULL, scratch
+        cdef Py_ssize_t tasks = share_out(&plan, self.nanoseconds / plan.count, threads)
+        run_tasks(multiply_block, &plan, tasks, threads)
+        return False
+
+
+def matmul(
+    const floating[:, :, :] a,
+    const floating[:, :, :] b,
+    floating[:, :, ::1] out,
+    const floating[::1] bias=None,
+    bint relu=False,
+):
+    """A job that sets ``out[i] = a[i] @ b[i] + bias``, or its relu. No axis may be empty."""
+    cdef Multiply job = Multiply()
+    cdef Plan* plan = &job.plan
+    plan.count, plan.rows = a.shape[0], a.shape[1]
+    plan.depth, plan.columns = a.shape[2], b.shape[2]
     if (
-        (b.shape[0], b.shape[1]) != (job.count, job.depth)
-        or (out.shape[0], out.shape[1], out.shape[2]) != (job.count, job.rows, job.columns)
-        or 0 in (job.count, job.rows, job.depth, job.columns)
+        (b.shape[0], b.shape[1]) != (plan.count, plan.depth)
+        or (out.shape[0], out.shape[1], out.shape[2]) != (plan.count, plan.rows, plan.columns)
+        or (bias is not None and bias.shape[0] != plan.columns)
+        or 0 in (plan.count, plan.rows, plan.depth, plan.columns)
     ):
         raise ValueError("matmul: the shapes must match, and must not be empty")
-    job.routines = routines_for(sizeof(floating))
-    job.a = Stack(<char*>&a[0, 0, 0], a.strides[0], a.strides[1], a.strides[2])
-    job.b = Stack(<char*>&b[0, 0, 0], b.strides[0], b.strides[1], b.strides[2])
-    job.c = Stack(<char*>&out[0, 0, 0], out.strides[0], out.strides[1], sizeof(floating))
-
-    cdef double each = product_nanoseconds(job.routines, job.rows + 8, job.depth, job.columns)
-    cdef int threads = threads_for(job.count * (20 + each))
-    cdef cnp.ndarray space = scratch(threads, PANEL_BYTES + PANEL_DEPTH * COPY_PITCH)
-    job.scratch, job.scratch_pitch = space.data, space.shape[1]
-    with nogil:
-        run_tasks(multiply_block, &job, share_out(&job, each, threads), threads)
+    plan.routines, plan.relu, job.biased = routines_for(sizeof(floating)), relu, bias is not None
+    plan.a = Stack(NULL, a.strides[0], a.strides[1], a.strides[2])
+    plan.b = Stack(NULL, b.strides[0], b.strides[1], b.strides[2])
+    plan.c = Stack(NULL, out.strides[0], out.strides[1], sizeof(floating))
+    job.arrays = (a.base, b.base, out.base) + ((bias.base,) if job.biased else ())
+    job.bytes_per_thread = THREAD_BYTES
+    job.nanoseconds = plan.count * (
+        20 + product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)
+    )
+    return job

@@ -117,12 +117,10 @@ cdef cnp.ndarray allocate(int ndim, cnp.npy_intp* shape, int type_number):
         PyDataMem_SetHandler(previous)
 
 
-cdef cnp.ndarray scratch(Py_ssize_t count, Py_ssize_t size):
-    """`count` rows of at least `size` bytes, each starting on a cache line."""
-    cdef cnp.npy_intp shape[2]
-    shape[0] = max(count, 1)
-    shape[1] = max(size, SMALLEST_POOLED // shape[0]) // CACHE_LINE * CACHE_LINE + CACHE_LINE
-    return allocate(2, shape, cnp.NPY_UINT8)
+cdef cnp.ndarray scratch(Py_ssize_t size):
+    """At least `size` bytes, which start on a cache line."""
+    cdef cnp.npy_intp pooled = max(size, <Py_ssize_t>SMALLEST_POOLED)
+    return allocate(1, &pooled, cnp.NPY_UINT8)
 
 
 def empty(tuple shape, cnp.dtype dtype):

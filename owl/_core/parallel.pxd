@@ -2,6 +2,7 @@
 ctypedef void (*Task)(void* job, Py_ssize_t index, int thread) noexcept nogil
 
 cdef int threads_for(double nanoseconds) except -1
+cdef int threads_within(double nanoseconds, int most) noexcept nogil
 cdef void run_tasks(Task task, void* job, Py_ssize_t count, int threads) noexcept nogil
 
 

@@ -56,8 +56,11 @@ def swap_grain(double nanoseconds):
 
 cdef int threads_for(double nanoseconds) except -1:
     """The threads that pay for work which takes one thread about this long."""
-    cdef double worthwhile = nanoseconds / grain
-    return 1 if worthwhile < 2 else <int>min(worthwhile, <double>thread_count())
+    return 1 if nanoseconds < 2 * grain else threads_within(nanoseconds, thread_count())
+
+
+cdef int threads_within(double nanoseconds, int most) noexcept nogil:
+    return <int>max(1.0, min(nanoseconds / grain, <double>most))
 
 
 cdef void run_tasks(Task task, void* job, Py_ssize_t count, int threads) noexcept nogil:

@@ -2,6 +2,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from owl._core.job import Job
+
 def pool(
     fine: NDArray[Any],
     out: NDArray[Any],
@@ -9,7 +11,7 @@ def pool(
     size: tuple[int, ...],
     stride: tuple[int, ...],
     before: tuple[int, ...],
-) -> None: ...
+) -> Job: ...
 def spread(
     coarse: NDArray[Any],
     out: NDArray[Any],
@@ -17,4 +19,4 @@ def spread(
     size: tuple[int, ...],
     stride: tuple[int, ...],
     before: tuple[int, ...],
-) -> None: ...
+) -> Job: ...

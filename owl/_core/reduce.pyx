@@ -1,11 +1,10 @@
 """Reductions as a tree of fixed blocks, so that float32 stays accurate and the result does
 not depend on the number of threads."""
 
-cimport numpy as cnp
 from cython cimport floating
 
-from owl._core.memory cimport scratch
-from owl._core.parallel cimport pieces, run_tasks, threads_for
+from owl._core.job cimport Job, in_lines
+from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
     OWL_DOT, OWL_MAX, OWL_MIN, OWL_SUM, Reducer, Reduction, Routines, routines_for
 )
@@ -60,7 +59,22 @@ cdef void reduce_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
             job.out += level.blocks * row
 
 
-cdef void reduce_tree(Level* level, char* out, char* partials, int threads) noexcept nogil:
+cdef Reducer reducer_named(str name) except *:
+    return REDUCERS[name]
+
+
+cdef Py_ssize_t partial_bytes(Tree tree) noexcept nogil:
+    """The room for partial results. Each level of the tree is less than half of the last."""
+    cdef Py_ssize_t blocks = pieces(tree.length, block_length(tree.inner))
+    return (blocks > 1) * in_lines(2 * blocks * tree.outer * tree.inner * tree.routines.itemsize)
+
+
+cdef void reduce_tree(
+    Tree tree, const char* x, const char* weights, char* out, char* partials, int threads
+) noexcept nogil:
+    cdef Level level
+    level.routines, level.reducer, level.x, level.weights = tree.routines, tree.reducer, x, weights
+    level.outer, level.length, level.inner = tree.outer, tree.length, tree.inner
     level.block = block_length(level.inner)
     level.inner_per_task = min(level.inner, TASK // COLUMN_BLOCK)
     level.blocks_per_task = max(1, TASK // (level.block * level.inner_per_task))
@@ -70,7 +84,7 @@ cdef void reduce_tree(Level* level, char* out, char* partials, int threads) noex
         level.out = out if level.blocks == 1 else partials
         run_tasks(
             reduce_part,
-            level,
+            &level,
             pieces(level.outer, level.outer_per_task)
             * pieces(level.blocks, level.blocks_per_task)
             * pieces(level.inner, level.inner_per_task),
@@ -84,30 +98,27 @@ cdef void reduce_tree(Level* level, char* out, char* partials, int threads) noex
             level.reducer = OWL_SUM
 
 
+cdef class Reduce(Job):
+    cdef Tree tree
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        if self.tree.outer > 0 and self.tree.inner > 0:
+            reduce_tree(self.tree, data[0], data[1], data[2], scratch, threads)
+        return False
+
+
 def reduce_middle(
     const floating[:, :, ::1] x, floating[:, ::1] out, str name, const floating[::1] weights=None
 ):
-    """Reduce the middle axis of x into out. A sum may take `weights` along that axis."""
-    cdef Level level
-    level.outer, level.length, level.inner = x.shape[0], x.shape[1], x.shape[2]
-    if out.shape[0] != level.outer or out.shape[1] != level.inner:
+    """A job that reduces the middle axis of x. A sum may take `weights` along that axis."""
+    if out.shape[0] != x.shape[0] or out.shape[1] != x.shape[2]:
         raise ValueError("reduce_middle: out must have x's first and last axes")
-    if weights is not None and weights.shape[0] != level.length:
+    if weights is not None and weights.shape[0] != x.shape[1]:
         raise ValueError("reduce_middle: weights must be as long as x's middle axis")
-    if level.outer == 0 or level.inner == 0:
-        return
-    level.routines = routines_for(sizeof(floating))
-    level.reducer = REDUCERS[name] if weights is None else OWL_DOT
-    level.x = <const char*>&x[0, 0, 0]
-    level.weights = level.x if weights is None else <const char*>&weights[0]
-
-    # Each level of the tree is less than half of the one before.
-    cdef Py_ssize_t results = level.outer * level.inner
-    cdef Py_ssize_t blocks = pieces(level.length, block_length(level.inner))
-    cdef cnp.ndarray partials = None
-    if blocks > 1:
-        partials = scratch(1, 2 * blocks * results * sizeof(floating))
-    cdef char* spare = partials.data if blocks > 1 else NULL
-    cdef int threads = threads_for(results * (2 + 0.04 * level.length * sizeof(floating)))
-    with nogil:
-        reduce_tree(&level, <char*>&out[0, 0], spare, threads)
+    cdef Reduce job = Reduce()
+    cdef Reducer reducer = reducer_named(name) if weights is None else OWL_DOT
+    job.tree = Tree(routines_for(sizeof(floating)), reducer, x.shape[0], x.shape[1], x.shape[2])
+    job.arrays = (x.base, x.base if weights is None else weights.base, out.base)
+    job.shared_bytes = partial_bytes(job.tree)
+    job.nanoseconds = x.shape[0] * x.shape[2] * (2 + 0.04 * x.shape[1] * sizeof(floating))
+    return job

@@ -24,6 +24,8 @@ cdef extern from "vector/routines.h" nogil:
         const Py_ssize_t* c_rows
         Py_ssize_t rows, depth, columns
         bint accumulate
+        const char* bias
+        bint relu
 
     ctypedef enum Pooler "owl_pooler":
         OWL_MAX_POOL, OWL_MAX_SELECT, OWL_MAX_SPREAD, OWL_AVG_POOL, OWL_AVG_SPREAD
@@ -40,6 +42,7 @@ cdef extern from "vector/routines.h" nogil:
     ctypedef struct Routines "owl_routines":
         Py_ssize_t itemsize, lanes, panel_columns
         const Operation* operations
+        const Operation* glue
         void (*reduce_rows)(const Reduction*) noexcept nogil
         void (*reduce_columns)(const Reduction*) noexcept nogil
         void (*pack)(
@@ -57,6 +60,14 @@ cdef enum:
     PANEL_BYTES = PANEL_DEPTH * 4 * 64  # the widest panel is 4 vectors of 64 bytes
 
 cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil
+cdef const Operation* operation_named(str name, int itemsize) except NULL
+
+
+cdef inline int itemsize_of(char letter, int float_size) noexcept nogil:
+    """The size of one of an operation's types."""
+    if letter == c"f" or letter == c"o":
+        return float_size if letter == c"f" else 12 - float_size
+    return 1 if letter == c"b" else 8
 
 
 cdef inline double product_nanoseconds(
@@ -64,3 +75,11 @@ cdef inline double product_nanoseconds(
 ) noexcept nogil:
     """A rough time for the register tile, which does a few vector FMAs in a nanosecond."""
     return rows * depth * ((columns + routines.lanes - 1) // routines.lanes) / 4
+
+
+cdef inline void finish_with(
+    Product* product, bint is_last, const char* bias, Py_ssize_t offset, bint relu
+) noexcept nogil:
+    """Have the last block of a sum add a bias, if there is one, and apply relu if asked."""
+    product.bias = bias + offset if is_last and bias != NULL else NULL
+    product.relu = is_last and relu

@@ -38,4 +38,28 @@ cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil:
     return target.float32 if itemsize == 4 else target.float64
 
 
+cdef dict positions_in(const Operation* table):
+    found = {}
+    while table[len(found)].name != NULL:
+        found[table[len(found)].name.decode()] = len(found)
+    return found
+
+
+cdef dict OPERATIONS = positions_in(owl_target_at(0).float64.operations)
+cdef dict GLUE = positions_in(owl_target_at(0).float64.glue)
+
+
+def operation_names():
+    """The elementwise operations on floats."""
+    return list(OPERATIONS)
+
+
+cdef const Operation* operation_named(str name, int itemsize) except NULL:
+    if itemsize not in (4, 8):
+        raise ValueError(f"there is no float of {itemsize} bytes")
+    if name in GLUE:
+        return &routines_for(itemsize).glue[<int>GLUE[name]]
+    return &routines_for(itemsize).operations[<int>OPERATIONS[name]]
+
+
 select(os.environ.get("OWL_SIMD", "").lower() or "avx512")

@@ -21,6 +21,7 @@ cdef struct Box:
     Py_ssize_t count[4]
     Py_ssize_t pixels
 
+cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil
 cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil
 cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil
 cdef void fill_slab(const Slab* slab, const Box* box, Py_ssize_t group, char* to) noexcept nogil

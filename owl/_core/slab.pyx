@@ -20,11 +20,21 @@ cdef inline Py_ssize_t span(const Axis* axis, Py_ssize_t outputs) noexcept nogil
     return (outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
 
 
+cdef inline Py_ssize_t pixel_pitch(const Slab* slab) noexcept nogil:
+    cdef Py_ssize_t size = slab.channels * slab.itemsize
+    # Without the gap, one channel of every pixel would share a few cache sets.
+    return size + CACHE_LINE * (size % (8 * CACHE_LINE) == 0)
+
+
+cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil:
+    """The most bytes that any box's slab takes."""
+    cdef Py_ssize_t cells = slab.axes[1].size * slab.axes[2].size * slab.axes[3].size
+    return max(<Py_ssize_t>SLAB_BYTES, cells * pixel_pitch(slab))
+
+
 cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
     """Choose the box, by cutting the outermost axes first, and lay its slab out."""
-    cdef Py_ssize_t pixel_bytes = slab.channels * slab.itemsize, cuts
-    if pixel_bytes % (8 * CACHE_LINE) == 0:
-        pixel_bytes += CACHE_LINE  # or one channel of every pixel would share a few cache sets
+    cdef Py_ssize_t pixel_bytes = pixel_pitch(slab), cuts
     cdef int i
     for i in range(4):
         slab.box[i] = slab.axes[i].output

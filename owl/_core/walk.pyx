@@ -1,4 +1,4 @@
-"""Read an array of any strides in contiguous blocks."""
+"""Read and write an array of any strides in contiguous blocks."""
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -8,9 +8,16 @@ ctypedef fused Word:
     uint32_t
     uint64_t
 
+# Evenly spaced runs of elements in an array, which follow each other in a block.
+cdef struct Rows:
+    char* array
+    char* block
+    Py_ssize_t count, pitch, length, stride
 
-cdef void begin_walk(Walk* walk, char* data, Py_ssize_t itemsize) noexcept nogil:
-    walk.data, walk.itemsize = data, itemsize
+
+cdef void begin_walk(Walk* walk, Py_ssize_t* room, int axes, Py_ssize_t itemsize) noexcept nogil:
+    """Start a walk of one element. `room` holds two numbers for each of at least one axes."""
+    walk.itemsize, walk.shape, walk.strides = itemsize, room, room + axes
     walk.ndim, walk.shape[0], walk.strides[0] = 1, 1, itemsize
 
 
@@ -27,68 +34,114 @@ cdef void add_outer_axis(Walk* walk, Py_ssize_t size, Py_ssize_t stride) noexcep
         walk.ndim += 1
 
 
-cdef char* element_at(const Walk* walk, Py_ssize_t position) noexcept nogil:
-    cdef char* element = walk.data
-    cdef int axis
-    for axis in range(walk.ndim - 1):
-        element += position % walk.shape[axis] * walk.strides[axis]
-        position //= walk.shape[axis]
-    return element + position * walk.strides[walk.ndim - 1]
-
-
 cdef const char* fetch(
-    const Walk* walk, Py_ssize_t position, Py_ssize_t count, char* buffer
+    const Walk* walk, const char* data, Py_ssize_t position, Py_ssize_t count, char* buffer
 ) noexcept nogil:
     """`count` elements from `position` on: in place if they are contiguous, else in `buffer`."""
-    cdef const char* source = element_at(walk, position)
+    if is_contiguous(walk):
+        return data + position * walk.itemsize
+    return transfer(walk, <char*>data, position, count, buffer, False)
+
+
+cdef void store(
+    const Walk* walk, char* data, Py_ssize_t position, Py_ssize_t count, const char* block
+) noexcept nogil:
+    transfer(walk, data, position, count, <char*>block, True)
+
+
+cdef inline char* transfer(
+    const Walk* walk, char* data, Py_ssize_t position, Py_ssize_t count, char* block, bint storing
+) noexcept nogil:
     cdef Py_ssize_t index[MOST_AXES]
-    cdef Py_ssize_t run, done = 0
     cdef int axis
-    for axis in range(walk.ndim):
+    for axis in range(walk.ndim - 1):
         index[axis] = position % walk.shape[axis]
         position //= walk.shape[axis]
-    if walk.strides[0] == walk.itemsize and index[0] + count <= walk.shape[0]:
-        return source
+    index[walk.ndim - 1] = position
+    for axis in range(walk.ndim):
+        data += index[axis] * walk.strides[axis]
+    if not storing and walk.strides[0] == walk.itemsize and index[0] + count <= walk.shape[0]:
+        return data
 
+    cdef Rows rows = Rows(data, block, 1, walk.strides[walk.ndim > 1], 0, walk.strides[0])
     while True:
-        run = min(count - done, walk.shape[0] - index[0])
-        copy_run(buffer + done * walk.itemsize, source, run, walk.strides[0], walk.itemsize)
-        done += run
-        if done == count:
-            return buffer
-        source -= index[0] * walk.strides[0]
-        index[0] = 0
-        for axis in range(1, walk.ndim):
-            index[axis] += 1
-            if index[axis] < walk.shape[axis]:
-                source += walk.strides[axis]
-                break
-            source -= (walk.shape[axis] - 1) * walk.strides[axis]
-            index[axis] = 0
+        rows.count, rows.length = 1, min(count, walk.shape[0] - index[0])
+        if rows.length == walk.shape[0] < count:
+            rows.count = walk.shape[1] - index[1]
+            if rows.count * rows.length > count:
+                rows.count = count // rows.length
+        move_rows(&rows, walk.itemsize, storing)
+        count -= rows.count * rows.length
+        if count == 0:
+            return block
+
+        rows.block += rows.count * rows.length * walk.itemsize
+        rows.array += rows.count * rows.pitch - index[0] * rows.stride
+        index[0], index[1], axis = 0, index[1] + rows.count, 1
+        while index[axis] == walk.shape[axis]:
+            rows.array += walk.strides[axis + 1] - walk.shape[axis] * walk.strides[axis]
+            index[axis], index[axis + 1] = 0, index[axis + 1] + 1
+            axis += 1
 
 
 cdef void copy_run(
     char* to, const char* source, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t itemsize
 ) noexcept nogil:
-    if stride == itemsize and count > 4:
-        memcpy(to, source, count * itemsize)
-    elif itemsize == 8:
-        copy_words(<uint64_t*>to, source, count, stride)
+    cdef Rows rows = Rows(<char*>source, to, 1, 0, count, stride)
+    move_rows(&rows, itemsize, False)
+
+
+cdef inline void move_rows(const Rows* rows, Py_ssize_t itemsize, bint storing) noexcept nogil:
+    if itemsize == 8:
+        move_words(rows[0], <uint64_t*>rows.block, storing)
     elif itemsize == 4:
-        copy_words(<uint32_t*>to, source, count, stride)
+        move_words(rows[0], <uint32_t*>rows.block, storing)
     else:
-        copy_words(<uint8_t*>to, source, count, stride)
+        move_words(rows[0], <uint8_t*>rows.block, storing)
 
 
-cdef inline void copy_words(
-    Word* to, const char* source, Py_ssize_t count, Py_ssize_t stride
+cdef inline void move_words(Rows rows, Word* block, bint storing) noexcept nogil:
+    # Points in two or three dimensions make very short rows. A constant length unrolls them.
+    if rows.length == 2:
+        move_unrolled(rows, block, 2, storing)
+    elif rows.length == 3:
+        move_unrolled(rows, block, 3, storing)
+    elif rows.stride == 0 and not storing:
+        repeat(rows, block)
+    elif rows.stride == sizeof(Word) and rows.length > 8:
+        move_contiguous(rows, block, storing)
+    else:
+        move_unrolled(rows, block, rows.length, storing)
+
+
+cdef inline void move_unrolled(
+    Rows rows, Word* block, Py_ssize_t length, bint storing
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef Word repeated
-    if stride == 0:
-        repeated = (<const Word*>source)[0]
-        for i in range(count):
-            to[i] = repeated
-    else:
-        for i in range(count):
-            to[i] = (<const Word*>(source + i * stride))[0]
+    cdef Py_ssize_t _, i
+    for _ in range(rows.count):
+        for i in range(length):
+            if storing:
+                (<Word*>(rows.array + i * rows.stride))[0] = block[i]
+            else:
+                block[i] = (<Word*>(rows.array + i * rows.stride))[0]
+        rows.array, block = rows.array + rows.pitch, block + length
+
+
+cdef inline void move_contiguous(Rows rows, Word* block, bint storing) noexcept nogil:
+    cdef Py_ssize_t _
+    for _ in range(rows.count):
+        if storing:
+            memcpy(rows.array, block, rows.length * sizeof(Word))
+        else:
+            memcpy(block, rows.array, rows.length * sizeof(Word))
+        rows.array, block = rows.array + rows.pitch, block + rows.length
+
+
+cdef inline void repeat(Rows rows, Word* block) noexcept nogil:
+    cdef Py_ssize_t _, i
+    cdef Word word
+    for _ in range(rows.count):
+        word = (<Word*>rows.array)[0]
+        for i in range(rows.length):
+            block[i] = word
+        rows.array, block = rows.array + rows.pitch, block + rows.length

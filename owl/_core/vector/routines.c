@@ -3,6 +3,7 @@
 #include "routines.h"
 
 #include "elementwise.h"
+#include "glue.h"
 #include "pool.h"
 #include "reduce.h"
 #include "tile.h"
@@ -12,6 +13,7 @@ const owl_routines ROUTINES = {
     .lanes = LANES,
     .panel_columns = PANEL_VECTORS * LANES,
     .operations = operations,
+    .glue = glue,
     .reduce_rows = reduce_rows,
     .reduce_columns = reduce_columns,
     .pack = pack,

@@ -8,9 +8,10 @@
  * infinity or a NaN in the chain rule. */
 typedef int (*owl_loop)(ptrdiff_t n, const char *const *operands, char *out);
 
+/* Types are f(loat), o(ther float type), b(ool) or i(nt64). */
 typedef struct {
     const char *name;
-    const char *types; /* a letter for each operand, then the result's: f(loat) or b(ool) */
+    const char *types; /* a letter for each operand, and then the result's */
     int cost;          /* rough picoseconds for one element, to decide whether threads pay */
     owl_loop loop;
 } owl_operation;
@@ -37,7 +38,9 @@ typedef struct {
     char *c;
     const ptrdiff_t *c_rows;
     ptrdiff_t rows, depth, columns;
-    int accumulate; /* add to c instead of overwriting it */
+    int accumulate;   /* add to c instead of overwriting it */
+    const char *bias; /* unless null, a row to add afterwards */
+    int relu;         /* ... and then to keep only what is positive */
 } owl_product;
 
 typedef enum {
@@ -60,7 +63,7 @@ typedef struct {
 
 typedef struct {
     ptrdiff_t itemsize, lanes, panel_columns;
-    const owl_operation *operations; /* ends with a null name */
+    const owl_operation *operations, *glue; /* each ends with a null name */
     void (*reduce_rows)(const owl_reduction *);
     void (*reduce_columns)(const owl_reduction *);
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,

@@ -53,13 +53,16 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, const int rows, const 
     }
 
     const ptrdiff_t last_lanes = job->columns - (vectors - 1) * LANES;
-    const int accumulate = job->accumulate;
+    const int accumulate = job->accumulate, relu = job->relu;
+    const real *bias = (const real *)job->bias;
     UNROLLED for (int i = 0; i < rows; i++) {
         if (i >= live_rows) break;
         real *c = (real *)(job->c + job->c_rows[first + i]);
         UNROLLED for (int j = 0; j < vectors; j++) {
             ptrdiff_t lanes = j == vectors - 1 ? last_lanes : LANES;
             if (accumulate) totals[i][j] += load_first(c + j * LANES, lanes);
+            if (bias) totals[i][j] += load_first(bias + j * LANES, lanes);
+            if (relu) totals[i][j] = blend((mask)(totals[i][j] <= 0), splat(0), totals[i][j]);
             store_first(c + j * LANES, totals[i][j], lanes);
         }
     }

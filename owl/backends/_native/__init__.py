@@ -4,15 +4,20 @@ The kernels serve float32 and float64. NumPy computes on integers, booleans and 
 numbers, makes views, and reaches LAPACK.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from owl.backends._array_api import ArrayApi
 from owl.backends._native import elementwise, layout, products, windows
+from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import DType, Kernel
 
 _numpy = ArrayApi(np)
+
+# These take a workshop first, so that a compiled graph can use them too.
+PLANNED_KERNELS = products.KERNELS | windows.KERNELS
 
 
 def _or_numpy(name: str, kernel: Kernel) -> Kernel:
@@ -32,9 +37,12 @@ class Native:
     """The type of `native`."""
 
     def __init__(self) -> None:
-        float_kernels: dict[str, Kernel] = {**elementwise.KERNELS, **products.KERNELS}
+        float_kernels: dict[str, Kernel] = {
+            **elementwise.KERNELS,
+            **{name: partial(kernel, Workshop()) for name, kernel in PLANNED_KERNELS.items()},
+        }
         self._kernels = {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
-        self._kernels |= layout.KERNELS | windows.KERNELS
+        self._kernels |= layout.KERNELS
 
     def __repr__(self) -> str:
         return "native"

@@ -21,11 +21,6 @@ def fresh_copy(x: Array) -> Array:
     return np.array(x, order="C") if copy is NotImplemented else np.asarray(copy)
 
 
-def contiguous(x: Array) -> Array:
-    """Return x if it is C-ordered, and otherwise a copy that is."""
-    return x if x.flags.c_contiguous else fresh_copy(x)
-
-
 def zeros(shape: Shape, dtype: DType) -> Array:
     """Like ``numpy.zeros``, from the pool."""
     result = empty(shape, dtype)

@@ -7,62 +7,72 @@ from typing import Any
 import numpy as np
 
 from owl._core.matmul import matmul as multiply_stacks
-from owl._core.memory import empty
 from owl._core.reduce import reduce_middle
-from owl.backends._native.layout import Array, contiguous, reshape, zeros
+from owl.backends._native.layout import Array
+from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape
 
 
-def _reduce(name: str, x: Array, *, axes: Shape, keepdims: bool) -> Any:
+def _reduce(name: str, shop: Workshop, x: Array, *, axes: Shape, keepdims: bool) -> Any:
     if x.dtype.kind != "f":
         return NotImplemented
     if x.flags.f_contiguous and not x.flags.c_contiguous:
         mirrored = tuple(x.ndim - 1 - axis for axis in reversed(axes))
-        return _reduce(name, x.T, axes=mirrored, keepdims=keepdims).T
+        return _reduce(name, shop, x.T, axes=mirrored, keepdims=keepdims).T
 
     # Each run of neighbouring axes is the middle axis of one pass.
-    data, shape = contiguous(x), list(x.shape)
+    data, shape = shop.contiguous(x), list(x.shape)
     starts = [axis for axis in axes if axis - 1 not in axes]
     ends = [axis + 1 for axis in axes if axis + 1 not in axes]
     for start, end in zip(starts, ends, strict=True):
         outer, length, inner = map(math.prod, (shape[:start], shape[start:end], shape[end:]))
         shape[start:end] = [1] * (end - start)
-        out = empty((outer, inner), x.dtype)
-        reduce_middle(data.reshape(outer, length, inner), out, name)
+        out = shop.empty((outer, inner), x.dtype)
+        shop.run(reduce_middle(data.reshape(outer, length, inner), out, name))
         data = out
     return data.reshape(shape if keepdims else [n for i, n in enumerate(shape) if i not in axes])
 
 
-def _matmul(a: Array, b: Array) -> Any:
+def _matmul(
+    shop: Workshop, a: Array, b: Array, bias: Array | None = None, *, relu: bool = False
+) -> Any:
     if a.dtype.kind != "f":
         return NotImplemented
     stack = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows, depth, columns = *a.shape[-2:], b.shape[-1]
     shape, count = (*stack, rows, columns), math.prod(stack)
     if 0 in (count, rows, depth, columns):
-        return zeros(shape, a.dtype)
+        return shop.zeros(shape, a.dtype)
 
-    out = empty(shape, a.dtype)
+    out = shop.empty(shape, a.dtype)
     if b.size == depth * columns:  # one b for the whole stack: a is one tall matrix
         count, rows = 1, count * rows
     else:
         a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
-    a, b = reshape(a, shape=(count, rows, depth)), reshape(b, shape=(count, depth, columns))
-    if count == 1 and columns == 1:
-        _matrix_times_vector(a[0], b[0, :, 0], out)
-    elif count == 1 and rows == 1:
-        _matrix_times_vector(b[0].T, a[0, 0], out)
+    a, b = shop.reshape(a, (count, rows, depth)), shop.reshape(b, (count, depth, columns))
+    is_plain = count == 1 and bias is None and not relu
+    if is_plain and columns == 1:
+        _matrix_times_vector(shop, a[0], b[0, :, 0], out)
+    elif is_plain and rows == 1:
+        _matrix_times_vector(shop, b[0].T, a[0, 0], out)
     else:
-        multiply_stacks(a, b, out.reshape(count, rows, columns))
+        shop.run(multiply_stacks(a, b, out.reshape(count, rows, columns), bias, relu))
     return out
 
 
-def _matrix_times_vector(matrix: Array, vector: Array, out: Array) -> None:
+def _matrix_times_vector(shop: Workshop, matrix: Array, vector: Array, out: Array) -> None:
     """Use a weighted sum: each element is read once, so there is nothing for a tile to reuse."""
     if matrix.flags.f_contiguous:
-        reduce_middle(matrix.T[None], out.reshape(1, -1), "sum", contiguous(vector))
+        shop.run(reduce_middle(matrix.T[None], out.reshape(1, -1), "sum", shop.contiguous(vector)))
     else:
-        reduce_middle(contiguous(matrix)[..., None], out.reshape(-1, 1), "sum", contiguous(vector))
+        shop.run(
+            reduce_middle(
+                shop.contiguous(matrix)[..., None],
+                out.reshape(-1, 1),
+                "sum",
+                shop.contiguous(vector),
+            )
+        )
 
 
 KERNELS: dict[str, Kernel] = {

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from owl._core import conv, pool
-from owl._core.memory import empty
-from owl.backends._native.layout import Array, contiguous, zeros
+from owl._core.job import Job
+from owl.backends._native.layout import Array
+from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
 
@@ -27,23 +28,32 @@ def _grouped(kernel: Array, groups: int) -> Array:
     return kernel.reshape(*lacking, *kernel.shape[:-1], groups, kernel.shape[-1] // groups)
 
 
-def _conv(x: Array, kernel: Array, *, window: Window, groups: int) -> Array:
+def _conv(
+    shop: Workshop,
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    window: Window,
+    groups: int,
+    relu: bool = False,
+) -> Array:
     shape = (x.shape[0], *window.output, kernel.shape[-1])
     if 0 in shape or x.size == 0:
-        return zeros(shape, x.dtype)
-    y, w = empty(shape, x.dtype), _in_3d(window)
-    conv.convolve(_volume(x), _grouped(kernel, groups), _volume(y), w.stride, w.dilation, w.before)
+        return shop.zeros(shape, x.dtype)
+    y, w = shop.empty(shape, x.dtype), _in_3d(window)
+    arrays = _volume(x), _grouped(kernel, groups), _volume(y)
+    shop.run(conv.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu))
     return y
 
 
-def _conv_kernel(x: Array, dy: Array, *, window: Window, groups: int) -> Array:
+def _conv_kernel(shop: Workshop, x: Array, dy: Array, *, window: Window, groups: int) -> Array:
     shape = (*window.size, x.shape[-1] // groups, dy.shape[-1])
     if x.size == 0 or dy.size == 0:
-        return zeros(shape, x.dtype)
-    out, w = empty(shape, x.dtype), _in_3d(window)
-    conv.kernel_gradient(
-        _volume(x), _volume(dy), _grouped(out, groups), w.stride, w.dilation, w.before
-    )
+        return shop.zeros(shape, x.dtype)
+    out, w = shop.empty(shape, x.dtype), _in_3d(window)
+    arrays = _volume(x), _volume(dy), _grouped(out, groups)
+    shop.run(conv.kernel_gradient(*arrays, w.stride, w.dilation, w.before))
     return out
 
 
@@ -71,51 +81,55 @@ def _phases(extent: int, size: int, stride: int, dilation: int, before: int) -> 
     return phases
 
 
-def _conv_input(kernel: Array, dy: Array, *, window: Window, groups: int) -> Array:
+def _conv_input(shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int) -> Array:
     shape = (dy.shape[0], *window.extent, kernel.shape[-2] * groups)
     if 0 in shape or dy.size == 0:
-        return zeros(shape, dy.dtype)
+        return shop.zeros(shape, dy.dtype)
     w = _in_3d(window)
     phases = list(map(_phases, w.extent, w.size, w.stride, w.dilation, w.before))
     reaches_all = list(map(len, phases)) == list(map(min, w.stride, w.extent))
-    dx = empty(shape, dy.dtype) if reaches_all else zeros(shape, dy.dtype)
+    dx = shop.empty(shape, dy.dtype) if reaches_all else shop.zeros(shape, dy.dtype)
     backwards = _grouped(kernel, groups).swapaxes(3, 5)
     for phase in itertools.product(*phases):
         cells, taps, dilation, before = zip(*phase, strict=True)
-        conv.convolve(
-            _volume(dy), backwards[taps], _volume(dx)[:, *cells], (1, 1, 1), dilation, before
-        )
+        arrays = _volume(dy), backwards[taps], _volume(dx)[:, *cells]
+        shop.run(conv.convolve(*arrays, (1, 1, 1), dilation, before))
     return dx
 
 
 def _run_pooling(
-    kernel: Callable[..., None], source: Array, x: Array | None, spatial: Shape, window: Window
+    shop: Workshop,
+    plan: Callable[..., Job],
+    source: Array,
+    x: Array | None,
+    spatial: Shape,
+    window: Window,
 ) -> Array:
     shape = (source.shape[0], *spatial, source.shape[-1])
     if source.size == 0 or 0 in shape:
-        return zeros(shape, source.dtype)
-    out, w = empty(shape, source.dtype), _in_3d(window)
-    dense = _volume(contiguous(source))
-    decider = None if x is None else dense if x is source else _volume(contiguous(x))
-    kernel(dense, _volume(out), decider, w.size, w.stride, w.before)
+        return shop.zeros(shape, source.dtype)
+    out, w = shop.empty(shape, source.dtype), _in_3d(window)
+    dense = _volume(shop.contiguous(source))
+    decider = None if x is None else dense if x is source else _volume(shop.contiguous(x))
+    shop.run(plan(dense, _volume(out), decider, w.size, w.stride, w.before))
     return out
 
 
-def _pool(x: Array | None, fine: Array, window: Window) -> Array:
-    return _run_pooling(pool.pool, fine, x, window.output, window)
+def _pool(shop: Workshop, x: Array | None, fine: Array, window: Window) -> Array:
+    return _run_pooling(shop, pool.pool, fine, x, window.output, window)
 
 
-def _spread(x: Array | None, coarse: Array, window: Window) -> Array:
-    return _run_pooling(pool.spread, coarse, x, window.extent, window)
+def _spread(shop: Workshop, x: Array | None, coarse: Array, window: Window) -> Array:
+    return _run_pooling(shop, pool.spread, coarse, x, window.extent, window)
 
 
 KERNELS: dict[str, Kernel] = {
     "conv": _conv,
     "conv_input": _conv_input,
     "conv_kernel": _conv_kernel,
-    "max_pool": lambda x, window: _pool(x, x, window),
+    "max_pool": lambda shop, x, window: _pool(shop, x, x, window),
     "max_pool_select": _pool,
     "max_pool_spread": _spread,
-    "avg_pool": lambda x, window: _pool(None, x, window),
-    "avg_pool_spread": lambda dy, window: _spread(None, dy, window),
+    "avg_pool": lambda shop, x, window: _pool(shop, None, x, window),
+    "avg_pool_spread": lambda shop, dy, window: _spread(shop, None, dy, window),
 }

@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def owner_of(view: NDArray[Any]) -> NDArray[Any]: ...
+def offset_in(view: NDArray[Any], owner: NDArray[Any]) -> int: ...
+
+class Program:
+    def __init__(
+        self,
+        tasks: list[Any],
+        places: dict[int, tuple[int, int]],
+        arena_bytes: int,
+        registers: NDArray[Any],
+        inputs: list[tuple[tuple[int, ...], np.dtype[Any]]],
+        outputs: list[tuple[tuple[int, ...], np.dtype[Any]]],
+        constants: list[NDArray[Any]],
+        on_singular: Callable[[], None],
+    ) -> None: ...
+    def __call__(self, *arguments: Any) -> list[Any]: ...

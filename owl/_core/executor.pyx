@@ -1,0 +1,221 @@
+"""Run a list of jobs in one call, without the GIL, in memory that was planned beforehand.
+
+Jobs address *regions*: the arena, then the inputs, the outputs and the constants. Each job was
+planned on stand-in arrays, and is linked by saying where the owner of each stand-in lies.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport PyObject
+from libc.string cimport memcpy
+
+from owl._core.job cimport Job
+from owl._core.memory cimport allocate, scratch
+from owl._core.parallel cimport threads_for, threads_within
+
+import math
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Scalar(void* data, cnp.dtype dtype, void* base)
+
+cdef enum:
+    MOST_IDLE_FRAMES = 4
+    NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10_000_000
+
+cdef struct Address:
+    Py_ssize_t region, offset
+
+cdef struct Entry:
+    PyObject* task  # a job, or else a Python callable
+    bint is_job
+    Py_ssize_t arrays
+
+
+cpdef cnp.ndarray owner_of(cnp.ndarray view):
+    """The array that holds a view's memory."""
+    while view.base != NULL and isinstance(<object>view.base, cnp.ndarray):
+        view = <cnp.ndarray>view.base
+    return view
+
+
+cpdef Py_ssize_t offset_in(cnp.ndarray view, cnp.ndarray owner) except -1:
+    """Where a view starts in its owner, which must hold all of it in one piece."""
+    cdef Py_ssize_t offset = view.data - owner.data, lowest = offset, highest = offset, reach
+    cdef int axis
+    if cnp.PyArray_SIZE(view) == 0:
+        return 0
+    for axis in range(view.ndim):
+        reach = (view.shape[axis] - 1) * view.strides[axis]
+        lowest, highest = lowest + min(reach, 0), highest + max(reach, 0)
+    if (
+        not cnp.PyArray_ISONESEGMENT(owner)
+        or lowest < 0 or highest + view.itemsize > cnp.PyArray_NBYTES(owner)
+    ):
+        raise ValueError("a view reaches outside its buffer")
+    return offset
+
+
+cdef class Frame:
+    """The memory of one call at a time."""
+
+    cdef cnp.ndarray arena, space, pointers
+    cdef int threads  # that `space` has room for
+
+
+cdef class Program:
+    """Jobs and callbacks, linked.
+
+    `places` maps the id of each stand-in's owner to its region and offset. The arena starts
+    with a copy of `registers`. `inputs` and `outputs` hold a (shape, dtype) for each. A
+    callback is given the list of regions.
+    """
+
+    cdef list tasks, inputs, outputs, constants, idle
+    cdef cnp.ndarray entries, addresses, registers
+    cdef Py_ssize_t arena_bytes, region_count, most_arrays
+    cdef double longest
+    cdef object on_singular
+
+    def __init__(
+        self, list tasks, dict places, Py_ssize_t arena_bytes, cnp.ndarray registers,
+        list inputs, list outputs, list constants, on_singular,
+    ):
+        self.tasks, self.constants, self.on_singular = tasks, constants, on_singular
+        self.inputs, self.outputs = described(inputs), described(outputs)
+        self.arena_bytes, self.registers, self.idle = arena_bytes, registers, []
+        sizes = [arena_bytes]
+        sizes += [dtype.itemsize * math.prod(shape) for shape, dtype in inputs + outputs]
+        sizes += [constant.nbytes for constant in constants]
+        self.region_count = len(sizes)
+        if registers.nbytes > arena_bytes:
+            raise ValueError("the registers must fit in the arena")
+
+        self.entries = np.zeros(len(tasks) * sizeof(Entry), np.uint8)
+        cdef Entry* entry = <Entry*>self.entries.data
+        addresses = []
+        for task in tasks:
+            entry.task, entry.is_job = <PyObject*>task, isinstance(task, Job)
+            if entry.is_job:
+                entry.arrays = len((<Job>task).arrays)
+                self.most_arrays = max(self.most_arrays, entry.arrays)
+                self.longest = max(self.longest, (<Job>task).nanoseconds)
+                for array in (<Job>task).arrays:
+                    owner = owner_of(array)
+                    region, offset = places[id(owner)]
+                    if min(region, offset) < 0 or offset + owner.nbytes > sizes[region]:
+                        raise ValueError("a buffer reaches outside its region")
+                    addresses += (region, offset + offset_in(array, owner))
+                (<Job>task).arrays = None  # the stand-ins have served
+            entry += 1
+        self.addresses = np.array(addresses, np.intp)
+
+    def __call__(self, *arguments):
+        """Return a list of new arrays, or of scalars where there are no axes."""
+        if len(arguments) != len(self.inputs):
+            raise TypeError(f"the program takes {len(self.inputs)} inputs")
+        cdef Frame frame = self.idle.pop() if self.idle else self.new_frame()
+        cdef list regions = [frame.arena]
+        cdef Form form
+        cdef cnp.ndarray array
+        cdef Py_ssize_t i
+        for i in range(len(arguments)):
+            regions.append((<Form>self.inputs[i]).conforming(arguments[i]))
+        for form in self.outputs:
+            regions.append(allocate(form.ndim, <cnp.npy_intp*>form.shape.data, form.dtype.type_num))
+        cdef char** starts = <char**>frame.pointers.data
+        for i in range(len(regions)):
+            starts[i] = (<cnp.ndarray>regions[i]).data
+
+        cdef int threads = threads_for(self.longest)
+        if threads > frame.threads:
+            frame.space, frame.threads = scratch(self.scratch_bytes(threads)), threads
+        cdef bint singular
+        with nogil:
+            singular = self.run(regions, starts, frame.space.data, threads)
+        if len(self.idle) < MOST_IDLE_FRAMES:
+            self.idle.append(frame)
+        if singular:
+            self.on_singular()
+
+        cdef list results = regions[1 + len(arguments):]
+        for i in range(len(results)):
+            array = <cnp.ndarray>results[i]
+            if array.ndim == 0:
+                results[i] = PyArray_Scalar(array.data, array.descr, NULL)
+        return results
+
+    cdef int run(self, list regions, char** starts, char* space, int threads) except -1 nogil:
+        cdef const Entry* entry = <const Entry*>self.entries.data
+        cdef const Address* address = <const Address*>self.addresses.data
+        cdef char** data = starts + self.region_count
+        cdef double since_check = 0, nanoseconds
+        cdef Py_ssize_t _, i
+        cdef bint singular = False
+        for _ in range(self.entries.shape[0] // sizeof(Entry)):
+            if entry.is_job:
+                for i in range(entry.arrays):
+                    data[i] = starts[address[i].region] + address[i].offset
+                address += entry.arrays
+                nanoseconds = (<Job>entry.task).nanoseconds
+                singular |= (<Job>entry.task).run(data, space, threads_within(nanoseconds, threads))
+                since_check += nanoseconds
+            else:
+                with gil:
+                    (<object>entry.task)(regions + self.constants)
+            if since_check > NANOSECONDS_BETWEEN_SIGNAL_CHECKS:
+                since_check = 0
+                with gil:
+                    PyErr_CheckSignals()
+            entry += 1
+        return singular
+
+    cdef Frame new_frame(self):
+        cdef Frame frame = Frame()
+        cdef Py_ssize_t first_constant = 1 + len(self.inputs) + len(self.outputs), i
+        frame.arena = scratch(self.arena_bytes)
+        memcpy(frame.arena.data, self.registers.data, cnp.PyArray_NBYTES(self.registers))
+        frame.pointers = np.zeros(self.region_count + self.most_arrays, np.uintp)
+        for i in range(len(self.constants)):
+            (<char**>frame.pointers.data)[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
+        return frame
+
+    cdef Py_ssize_t scratch_bytes(self, int threads) except -1:
+        cdef Py_ssize_t most = 0
+        for task in self.tasks:
+            if isinstance(task, Job):
+                most = max(most, (<Job>task).scratch_bytes(threads))
+        return most
+
+
+cdef class Form:
+    """The shape and dtype of an input or an output."""
+
+    cdef cnp.ndarray shape
+    cdef int ndim
+    cdef cnp.dtype dtype
+
+    cdef cnp.ndarray conforming(self, argument):
+        """The argument as an aligned, C-ordered array, copied only if it is not one."""
+        cdef cnp.ndarray array = cnp.PyArray_FROM_OTF(
+            argument, self.dtype.type_num, cnp.NPY_ARRAY_IN_ARRAY
+        )
+        if array.ndim != self.ndim or not cnp.PyArray_CompareLists(
+            array.shape, <cnp.npy_intp*>self.shape.data, self.ndim
+        ):
+            raise ValueError(f"expected shape {tuple(self.shape.tolist())}, not {np.shape(array)}")
+        return array
+
+
+cdef list described(list pairs):
+    cdef Form form
+    forms = []
+    for shape, dtype in pairs:
+        form = Form()
+        form.shape, form.ndim, form.dtype = np.array(shape, np.intp), len(shape), dtype
+        forms.append(form)
+    return forms

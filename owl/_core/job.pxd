@@ -1,0 +1,12 @@
+cdef class Job:
+    cdef readonly tuple arrays
+    cdef double nanoseconds  # a rough time on one thread
+    cdef Py_ssize_t shared_bytes, bytes_per_thread  # of scratch space
+
+    cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil
+
+
+cdef inline Py_ssize_t in_lines(Py_ssize_t size) noexcept nogil:
+    """Round a number of bytes up to whole cache lines."""
+    return (size + 63) // 64 * 64

@@ -1,0 +1,27 @@
+/* Conversions and logic, which keep masks and labels from breaking a fused chain in two. */
+#include "routines.h"
+#include "vector.h"
+
+typedef BY_TYPE(double, float) other_real;
+
+#define GLUE(ENTRY)                                              \
+    ENTRY(from_bool, "bf", uint8_t, real, a[i] != 0)             \
+    ENTRY(from_int64, "if", int64_t, real, a[i])                 \
+    ENTRY(from_other_float, "of", other_real, real, a[i])        \
+    ENTRY(logical_not, "bb", uint8_t, uint8_t, !a[i])            \
+    ENTRY(logical_and, "bbb", uint8_t, uint8_t, !!a[i] & !!b[i]) \
+    ENTRY(logical_or, "bbb", uint8_t, uint8_t, !!a[i] | !!b[i])  \
+    ENTRY(logical_xor, "bbb", uint8_t, uint8_t, !a[i] ^ !b[i])
+
+#define GLUE_LOOP(name, types, operand_type, result_type, formula)                           \
+    static int name##_loop(ptrdiff_t n, const char *const *operands, char *out) {            \
+        const operand_type *a = (const operand_type *)operands[0];                           \
+        const operand_type *b __attribute__((unused)) = (const operand_type *)operands[1];   \
+        _Pragma("omp simd") for (ptrdiff_t i = 0; i < n; i++)                                \
+            ((result_type *)out)[i] = (result_type)(formula);                                \
+        return 0;                                                                            \
+    }
+GLUE(GLUE_LOOP)
+
+#define GLUE_ENTRY(name, types, operand_type, result_type, formula) {#name, types, 200, name##_loop},
+static const owl_operation glue[] = {GLUE(GLUE_ENTRY){0}};
