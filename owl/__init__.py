@@ -1,6 +1,6 @@
 """Exact derivatives of ordinary NumPy code, fast on a CPU."""
 
-from owl import _settings, algodiff, backends, maths, numpy  # noqa: F401
+from owl import _settings, algodiff, backends, graph, maths, numpy  # noqa: F401
 from owl._settings import get_num_threads, set_num_threads, show_config
 from owl.algodiff import (
     Algodiff,
@@ -29,6 +29,7 @@ from owl.algodiff import (
     vmap,
 )
 from owl.backends._native.elementwise import SingularityWarning
+from owl.graph import compile
 from owl.primitives.random import seed
 
 __all__ = [
@@ -36,11 +37,13 @@ __all__ = [
     "SingularityWarning",
     "algodiff",
     "backends",
+    "compile",
     "diff",
     "get_num_threads",
     "grad",
     "gradhessian",
     "gradhessianv",
+    "graph",
     "hessian",
     "hessianv",
     "jacobian",

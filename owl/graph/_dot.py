@@ -1,0 +1,46 @@
+"""Pictures of graphs."""
+
+import shutil
+from collections.abc import Sequence
+
+from owl.graph._vertex import CONSTANT, VARIABLE, Listing, Vertex
+
+_MOST_DRAWN_LINES = 2000  # Graphviz takes minutes over more
+
+
+def to_dot(listing: Listing, updated: Sequence[Vertex]) -> str:
+    """Describe a listing whose last results are the new values of some variables."""
+    vertices = [*listing.arguments, *listing.body]
+    names = {vertex: f"n{i}" for i, vertex in enumerate(vertices)}
+    count = len(listing.results) - len(updated)
+    lines = ["digraph {", '  node [shape=box, fontname="Helvetica"];']
+    for vertex in vertices:
+        form = "" if vertex.inputs else ", shape=ellipse"
+        lines.append(f'  {names[vertex]} [label="{_label(vertex)}"{form}];')
+        lines += [f"  {names[x]} -> {names[vertex]};" for x in vertex.inputs]
+    for i, result in enumerate(listing.results[:count]):
+        lines += [f'  out{i} [label="output {i}", shape=plain];', f"  {names[result]} -> out{i};"]
+    for variable, new in zip(updated, listing.results[count:], strict=True):
+        lines.append(f"  {names[new]} -> {names[variable]} [style=dashed, constraint=false];")
+    return "\n".join([*lines, "}", ""])
+
+
+def _label(vertex: Vertex) -> str:
+    title = vertex.primitive.name
+    if vertex.primitive is VARIABLE:
+        title = vertex.settings["name"]
+    elif vertex.primitive is CONSTANT and not vertex.shape:
+        title = str(vertex.value)
+    escaped = title.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f"{escaped}\\n{vertex.dtype}{list(vertex.shape)}"
+
+
+def to_svg(dot: str) -> str | None:
+    """Draw a description, or return None if Graphviz is absent or the graph is too large."""
+    import subprocess  # slow to import, and seldom needed
+
+    program = shutil.which("dot")
+    if program is None or dot.count("\n") > _MOST_DRAWN_LINES:
+        return None
+    drawing = subprocess.run([program, "-Tsvg"], input=dot.encode(), capture_output=True)
+    return drawing.stdout.decode() if drawing.returncode == 0 else None

@@ -1,0 +1,73 @@
+"""From a listing to a program: optimise, lower, plan and link."""
+
+from dataclasses import dataclass
+
+from owl._core.executor import Program, owner_of
+from owl.backends._native.elementwise import _warn_of_singularity
+from owl.graph._lowering import ALIASES, VIEWS, Lowering
+from owl.graph._planner import aligned, plan_arena
+from owl.graph._recorder import Callback
+from owl.graph._rules import optimised
+from owl.graph._vertex import Listing
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The memory of a graph's intermediate arrays: not its inputs, outputs or constants."""
+
+    __module__ = "owl.graph"
+
+    peak_bytes: int
+    """The size of the arena, in which they share space by lifetime, or are fused away."""
+    unshared_bytes: int
+    """What they would take if each had a buffer of its own."""
+
+
+def build(listing: Listing) -> tuple[Program, Plan]:
+    """Make the program that maps a listing's arguments to its results."""
+    listing = optimised(listing)
+    lowering = Lowering(listing)
+    recorder, constants = lowering.recorder, list(lowering.constants.values())
+
+    regions = [
+        recorder.registers,
+        *lowering.arguments,
+        *map(owner_of, lowering.results),
+        *constants,
+    ]
+    places = {id(owner): (region, 0) for region, owner in enumerate(regions)}
+    offsets, peak_bytes = plan_arena(recorder.tasks, places)
+    start = aligned(recorder.registers.nbytes)
+    places |= {buffer: (0, start + offset) for buffer, offset in offsets.items()}
+
+    tasks = [task.work for task in recorder.tasks]
+    for task in tasks:
+        if isinstance(task, Callback):
+            task.link(places)
+    inputs, outputs = (
+        [(vertex.shape, vertex.dtype) for vertex in vertices]
+        for vertices in (listing.arguments, listing.results)
+    )
+    program = Program(
+        tasks,
+        places,
+        start + peak_bytes,
+        recorder.registers,
+        inputs,
+        outputs,
+        constants,
+        _warn_of_singularity,
+    )
+    return program, Plan(peak_bytes, _unshared_bytes(listing))
+
+
+def _unshared_bytes(listing: Listing) -> int:
+    results, free = set(listing.results), {*ALIASES, *VIEWS}
+    return sum(
+        aligned(vertex.size * vertex.dtype.itemsize)
+        for vertex in listing.body
+        if vertex.shape
+        and vertex.inputs
+        and vertex.primitive.name not in free
+        and vertex not in results
+    )

@@ -1,0 +1,340 @@
+"""Turn a listing into the executor's tasks, in one pass.
+
+Each vertex ends up in one of three forms. A single number is a register. A rearrangement is a
+view of another array. An elementwise result waits in a group until something that can't join the
+group needs it. All else is computed by a kernel's job or, failing that, by Python.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from owl._core.executor import owner_of
+from owl._core.simd import operation_names
+from owl.backends._native import PLANNED_KERNELS, native
+from owl.backends._native.layout import Array
+from owl.backends._protocol import Index
+from owl.graph._fusion import Group, Member
+from owl.graph._recorder import MOVABLE_SIZES, Callback, Recorder
+from owl.graph._vertex import CONSTANT, Listing, Vertex
+from owl.primitives.indexing import take_slice, update_slice
+
+_FLOAT_OPERATIONS = frozenset(operation_names()) - {"copy"}
+_LOGICAL_OPERATIONS = frozenset({"logical_and", "logical_not", "logical_or", "logical_xor"})
+_CONVERSIONS = {"bool": "from_bool", "int64": "from_int64"}
+_CONVERSIONS |= dict.fromkeys(("float32", "float64"), "from_other_float")
+
+# These keep the elements and their order.
+ALIASES = frozenset({"copy", "reshape", "stop_gradient"})
+VIEWS: dict[str, Callable[..., Array]] = {
+    "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
+    "flip": lambda x, axes: np.flip(x, axes),
+    "slice": lambda x, index: x[*index, ...],
+    "transpose": lambda x, axes: x.transpose(axes),
+}
+
+
+def _operation(vertex: Vertex) -> tuple[str, int] | None:
+    """Name the vector loop that computes a vertex, with the size of its floats."""
+    name, operand = vertex.primitive.name, vertex.inputs[-1].dtype
+    if name in _FLOAT_OPERATIONS:
+        return (name, operand.itemsize) if operand.kind == "f" else None
+    if name in _LOGICAL_OPERATIONS:
+        return (name, 8) if operand.kind == "b" else None
+    if name == "cast" and vertex.dtype.kind == "f" and operand != vertex.dtype:
+        conversion = _CONVERSIONS.get(operand.name)
+        return (conversion, vertex.dtype.itemsize) if conversion else None
+    return None
+
+
+class Lowering:
+    """The tasks for a listing, and the stand-ins for its arguments, results and constants."""
+
+    def __init__(self, listing: Listing) -> None:
+        edges = sum(len(vertex.inputs) for vertex in listing.body)
+        self.recorder = Recorder(len(listing.arguments) + len(listing.body) + 2 * edges)
+        self.arguments = [np.empty(x.shape, x.dtype) for x in listing.arguments]
+        self.constants: dict[int, Array] = {}
+
+        self._arrays = dict(zip(listing.arguments, self.arguments, strict=True))
+        self._registers: dict[Vertex, int] = {}
+        self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
+        self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
+        self._fused_readers: dict[Vertex, list[Member]] = defaultdict(list)
+        self._uses = Counter(x for vertex in listing.body for x in vertex.inputs if x.shape)
+        self._uses.update(listing.results)
+        self._copied_slices = _slices_to_copy(listing)
+
+        registers, code = self._registers, self.recorder.code
+        for vertex in listing.body:
+            if not vertex.shape and vertex.inputs and (operation := _operation(vertex)):
+                # Scalar code is long, so it takes the shortest way.
+                operands = [registers.get(x) or self._register(x) for x in vertex.inputs]
+                registers[vertex] = out = self.recorder.new_register()
+                code.append((*operation, out, *operands))
+            elif vertex not in registers and vertex not in self._arrays:
+                self._lower(vertex)
+        self.results = self._separate(list(map(self._array, listing.results)))
+        self.recorder.end_scalar_code()
+
+    def _separate(self, results: list[Array]) -> list[Array]:
+        """Give each result a whole buffer that nothing else has."""
+        taken = {*map(id, self.arguments), *self.constants, id(self.recorder.registers)}
+        for i, result in enumerate(results):
+            owner = owner_of(result)
+            if id(owner) in taken or owner.nbytes != result.nbytes or not result.flags.c_contiguous:
+                results[i] = owner = self.recorder.copy(result)
+            taken.add(id(owner))
+        return results
+
+    def _lower(self, vertex: Vertex) -> None:
+        name, size = vertex.primitive.name, vertex.size
+        if size == 0:
+            self._arrays[vertex] = np.empty(vertex.shape, vertex.dtype)
+        elif vertex.primitive is CONSTANT:
+            self._constant(vertex)
+        elif not vertex.inputs:
+            self._callback(vertex)
+        elif operation := _operation(vertex):
+            self._elementwise(vertex, operation)
+        elif name in ALIASES or (name == "cast" and vertex.dtype == vertex.inputs[0].dtype):
+            self._alias(vertex)
+        elif name in VIEWS:
+            self._view(vertex)
+        elif name == "update_slice":
+            self._update_slice(vertex)
+        elif name == "concatenate":
+            self._concatenate(vertex)
+        elif vertex.dtype.kind != "f":
+            self._callback(vertex)
+        elif name == "assemble":
+            self._assemble(vertex)
+        elif not self._joins_as_reduction(vertex):
+            self._kernel(vertex)
+        for x in vertex.inputs:
+            self._uses[x] -= 1
+
+    def _array(self, vertex: Vertex) -> Array:
+        if vertex in self._waiting:
+            self._record(self._waiting[vertex].group)
+        if vertex in self._arrays:
+            return self._arrays[vertex]
+        return self.recorder.register_view(self._registers[vertex], vertex.shape, vertex.dtype)
+
+    def _register(self, vertex: Vertex) -> int:
+        if vertex not in self._registers:
+            self._registers[vertex] = self._loaded(self._array(vertex))
+        return self._registers[vertex]
+
+    def _loaded(self, element: Array) -> int:
+        register = self.recorder.new_register()
+        self.recorder.move(register, element, element.itemsize)
+        return register
+
+    def _own(self, vertex: Vertex, array: Array) -> None:
+        self._arrays[vertex] = array
+        self._exclusive.add(vertex)
+
+    def _constant(self, vertex: Vertex) -> None:
+        if vertex.size == 1 and vertex.dtype.itemsize in MOVABLE_SIZES:
+            self._registers[vertex] = self.recorder.new_register()
+            self._array(vertex)[...] = native.asarray(vertex.value, vertex.dtype)
+        else:
+            array = self._arrays[vertex] = native.asarray(vertex.value, vertex.dtype)
+            self.constants[id(owner_of(array))] = owner_of(array)
+
+    def _alias(self, vertex: Vertex) -> None:
+        (x,) = vertex.inputs
+        if x in self._registers:
+            self._registers[vertex] = self._registers[x]
+        elif member := self._member(x, vertex.size):
+            member.vertices.append(vertex)
+            self._waiting[vertex] = member
+        else:
+            self._arrays[vertex] = self.recorder.reshape(self._array(x), vertex.shape)
+            if x in self._exclusive and self._uses[x] == 1 and x not in self._fused_readers:
+                self._exclusive.add(vertex)
+            self._exclusive.discard(x)
+
+    def _view(self, vertex: Vertex) -> None:
+        (x,) = vertex.inputs
+        view = VIEWS[vertex.primitive.name](self._array(x), **vertex.settings)
+        if view.size == 1 and view.itemsize in MOVABLE_SIZES:
+            self._registers[vertex] = self._loaded(view)
+        elif vertex.primitive is take_slice and x in self._copied_slices:
+            self._own(vertex, self.recorder.copy(view))
+        else:
+            self._arrays[vertex] = view
+            self._exclusive.discard(x)
+
+    def _kernel(self, vertex: Vertex) -> None:
+        name, settings = vertex.primitive.name, dict(vertex.settings)
+        kernel = PLANNED_KERNELS.get(
+            {"conv_layer": "conv", "product_layer": "matmul"}.get(name, name)
+        )
+        if kernel is None:
+            return self._callback(vertex)
+        operands = list(map(self._array, vertex.inputs))
+        for i, flag in enumerate(settings.pop("transposed", ())):
+            operands[i] = operands[i].mT if flag else operands[i]
+        operands[2:] = map(self.recorder.contiguous, operands[2:])  # a layer's bias
+        return self._own(vertex, kernel(self.recorder, *operands, **settings))
+
+    def _callback(self, vertex: Vertex) -> None:
+        operands, out = list(map(self._array, vertex.inputs)), np.empty(vertex.shape, vertex.dtype)
+        self.recorder.run(Callback(partial(vertex.primitive, **vertex.settings), operands, out))
+        self._own(vertex, out)
+
+    # Fusion
+
+    def _member(self, vertex: Vertex, size: int) -> Member | None:
+        """Return a vertex's member, if it waits in a group of this size."""
+        member = self._waiting.get(vertex)
+        return (
+            member if member and member.group.size == size and vertex in member.vertices else None
+        )
+
+    def _record(self, group: Group) -> None:
+        for vertex in [v for member in group.members for v in member.vertices]:
+            del self._waiting[vertex]
+        for _, reduction in group.reductions:
+            del self._waiting[reduction.vertex]
+        results = group.record(self.recorder, lambda v: self._uses[v] > 0 or not v.shape)
+        group.members.clear()
+        self._arrays.update(results)
+        holders = Counter(id(owner_of(array)) for array in results.values())
+        self._exclusive.update(
+            v for v, array in results.items() if holders[id(owner_of(array))] == 1
+        )
+
+    def _elementwise(self, vertex: Vertex, operation: tuple[str, int]) -> None:
+        size = vertex.size
+        if size == 1:
+            operands = list(map(self._register, vertex.inputs))
+            self._registers[vertex] = self.recorder.new_register()
+            self.recorder.code.append((*operation, self._registers[vertex], *operands))
+            return
+        for x in vertex.inputs:
+            if x in self._waiting and not self._member(x, size):
+                self._array(x)
+        group = Group(size)
+        for x in vertex.inputs:
+            if (member := self._member(x, size)) and member.group is not group:
+                if not member.group.can_absorb(group):
+                    self._record(member.group)
+                    continue
+                member.group.absorb(group)
+                group = member.group
+        sources = tuple(self._source(group, x, vertex.shape) for x in vertex.inputs)
+        self._waiting[vertex] = Member(group, vertex.dtype, operation, sources)
+        self._waiting[vertex].vertices.append(vertex)
+        for x in vertex.inputs:
+            if x in self._exclusive:
+                self._fused_readers[x].append(self._waiting[vertex])
+
+    def _source(self, group: Group, x: Vertex, shape: tuple[int, ...]) -> Member:
+        if x in self._waiting:
+            return self._waiting[x]
+        if x in self._registers:
+            register = self._registers[x]
+            return group.read(x, partial(self.recorder.register_view, register, shape, x.dtype))
+        if x.size == group.size:
+            return group.read(x, partial(self._array, x))
+        return group.read((x, shape), lambda: np.broadcast_to(self._array(x), shape))
+
+    def _joins_as_reduction(self, vertex: Vertex) -> bool:
+        x = vertex.inputs[0]
+        member = self._member(x, x.size) if vertex.primitive.name in ("sum", "max", "min") else None
+        if member is None or not member.group.take_reduction(member, vertex):
+            return False
+        self._waiting[vertex] = member
+        return True
+
+    # Writing into parts of an array
+
+    def _place(self, x: Vertex, out: Array, *, adding: bool = False) -> None:
+        """Write a vertex's elements to a view of its shape, or add them to what is there."""
+        itemsize = out.itemsize
+        if out.size == 1 and itemsize in MOVABLE_SIZES:
+            source = self._register(x)
+            if adding:
+                total = self._loaded(out)
+                self.recorder.code.append(("add", itemsize, total, total, source))
+                source = total
+            self.recorder.move(out, source, itemsize)
+        elif (adding and out.size) or self._member(x, out.size):
+            member = self._member(x, out.size)
+            if member is None:
+                array = self._array(x)
+                member = Group(out.size).read(x, lambda: array)
+            group = member.group
+            if adding:
+                member = Member(
+                    group, x.dtype, ("add", itemsize), (group.read(None, lambda: out), member)
+                )
+            group.stores.append((member, out))
+            self._uses[x] -= 1  # this use needs no buffer of its own
+            self._record(group)
+            self._uses[x] += 1
+        else:
+            self.recorder.copy_to(out, self._array(x))
+
+    def _update_slice(self, vertex: Vertex) -> None:
+        x, values = vertex.inputs
+        while self._copied_slices.get(x):  # slices that come later must be read first
+            reader = self._copied_slices[x].pop()
+            if reader not in self._registers and reader not in self._arrays:
+                self._lower(reader)
+        out = self._array(x)
+        if x in self._exclusive and self._uses[x] == 1 and out.flags.c_contiguous:
+            for member in self._fused_readers.pop(x, ()):
+                if member.group.members:
+                    self._record(member.group)
+        else:
+            out = self.recorder.copy(out)
+        self._place(values, out[*vertex.settings["index"], ...])
+        self._own(vertex, out)
+
+    def _concatenate(self, vertex: Vertex) -> None:
+        out, axis, start = np.empty(vertex.shape, vertex.dtype), vertex.settings["axis"], 0
+        for x in vertex.inputs:
+            self._place(x, out[(slice(None),) * axis + (slice(start, start + x.shape[axis]),)])
+            start += x.shape[axis]
+        self._own(vertex, out)
+
+    def _assemble(self, vertex: Vertex) -> None:
+        out, indices = np.empty(vertex.shape, vertex.dtype), vertex.settings["indices"]
+        covers_most = 2 * vertex.inputs[0].size > vertex.size
+        for gap in _around(out, indices[0]) if covers_most else [out]:
+            self.recorder.fill_with_zeros(gap)
+        for i, (piece, index) in enumerate(zip(vertex.inputs, indices, strict=True)):
+            self._place(piece, out[*index, ...], adding=i > 0)
+        self._own(vertex, out)
+
+
+def _around(array: Array, index: Index) -> Iterator[Array]:
+    """Yield views that cover all that lies outside ``array[index]``, and little else."""
+    for axis, part in enumerate(index):
+        cells = range(array.shape[axis])[part if isinstance(part, slice) else slice(part, part + 1)]
+        front = (slice(None),) * axis
+        if cells.step != 1:
+            yield array
+            return
+        yield array[*front, : cells.start]
+        yield array[*front, cells.stop :]
+
+
+def _slices_to_copy(listing: Listing) -> dict[Vertex, list[Vertex]]:
+    """Find the arrays that get updated and have only small slices, and list those slices.
+
+    Copying the slices lets the update happen in place, so that filling n elements costs O(n).
+    """
+    slices: dict[Vertex, list[Vertex]] = {
+        vertex.inputs[0]: [] for vertex in listing.body if vertex.primitive is update_slice
+    }
+    for vertex in listing.body if slices else ():
+        if vertex.primitive is take_slice and vertex.inputs[0] in slices:
+            slices[vertex.inputs[0]].append(vertex)
+    return {x: found for x, found in slices.items() if 2 * sum(v.size for v in found) <= x.size}

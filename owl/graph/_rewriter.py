@@ -1,0 +1,116 @@
+"""The driver of rewrites. It rebuilds a graph in one pass, and so takes linear time.
+
+On the way it folds constants, merges common subexpressions and drops dead vertices. None of
+those changes a result.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from owl.backends._native import native
+from owl.backends._protocol import DType
+from owl.backends._selection import using
+from owl.graph._vertex import CONSTANT, GraphLevel, Listing, Vertex
+from owl.primitives.dispatch import Primitive
+from owl.primitives.values import FLOAT64, PYTHON_NUMBERS, Settings, Value
+
+# Returns a replacement with the same shape and dtype, built by calling primitives, or None.
+Rule = Callable[[Vertex], Value | None]
+Rules = Mapping[str, Sequence[Rule]]
+
+_PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
+_LARGEST_COMPARED = 4096  # bytes; larger equal constants already share one snapshot
+
+
+class Rewriter(GraphLevel):
+    """A level that simplifies each vertex as it is made, those that rules make included."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rules = rules
+        self._known: dict[Hashable, Vertex] = {}
+        self.used_once: set[Vertex] = set()
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        return self.simplified(super().apply(primitive, operands, settings))
+
+    def constant(self, value: Value, dtype: DType) -> Vertex:
+        return self._merged_constant(super().constant(value, dtype))
+
+    def forget(self) -> None:
+        """Let go of the vertices, which point back here, so that they are freed by count."""
+        self._known.clear()
+        self.used_once.clear()
+
+    def _merged_constant(self, vertex: Vertex) -> Vertex:
+        value = vertex.value
+        if type(value) in PYTHON_NUMBERS:
+            identity: Hashable = repr(value)  # tells -0.0 from 0.0
+        else:
+            identity = value.tobytes() if value.nbytes < _LARGEST_COMPARED else id(value)
+        return self._known.setdefault((identity, vertex.shape, vertex.dtype), vertex)
+
+    def simplified(self, vertex: Vertex) -> Vertex:
+        """Return the vertex that is to stand for a new one."""
+        primitive, inputs = vertex.primitive, vertex.inputs
+        if primitive is CONSTANT:
+            return self._merged_constant(vertex)
+        try:
+            key = (primitive, inputs, _hashable(vertex.settings) if vertex.settings else ())
+        except TypeError:  # it holds the user's code, which must run as often as it was called
+            return vertex
+        known = self._known.get(key)
+        if known is None:
+            known = self._known[key] = self._rewritten(vertex)
+        return known
+
+    def _rewritten(self, vertex: Vertex) -> Vertex:
+        for x in vertex.inputs:
+            if x.primitive is not CONSTANT:
+                break
+        else:
+            folded = vertex.primitive(*(x.value for x in vertex.inputs), **vertex.settings)
+            return self.constant(folded, vertex.dtype)
+        for rule in self._rules.get(vertex.primitive.name, ()):
+            replacement = rule(vertex)
+            if replacement is not None:
+                return self.lift(replacement, vertex.dtype)
+        return vertex
+
+
+def rewritten(listing: Listing, rules: Rules, *, count_uses: bool = False) -> Listing:
+    """Apply rules to every vertex. With `count_uses`, they may consult ``level.used_once``."""
+    level = Rewriter(rules)
+    uses = Counter(x for vertex in listing.body for x in vertex.inputs) if count_uses else Counter()
+    uses.update(listing.results * 2)
+    new: dict[Vertex, Vertex] = {}
+    with using(native, FLOAT64):
+        for old in (*listing.arguments, *listing.body):
+            inputs = tuple([new[x] for x in old.inputs])
+            vertex = Vertex(
+                level, old.primitive, inputs, old.settings, old.shape, old.dtype, old.weak
+            )
+            if not inputs:
+                vertex.value = old.value
+            if inputs or old.primitive is CONSTANT:
+                vertex = level.simplified(vertex)
+            new[old] = vertex
+            if count_uses and uses[old] == 1:
+                level.used_once.add(vertex)
+    level.forget()
+    return Listing.of([new[x] for x in listing.arguments], [new[x] for x in listing.results])
+
+
+def _hashable(setting: Any) -> Hashable:
+    if isinstance(setting, dict):
+        return tuple([(name, _hashable(value)) for name, value in setting.items()])
+    if isinstance(setting, tuple):
+        return tuple([item if type(item) is int else _hashable(item) for item in setting])
+    if isinstance(setting, slice):
+        return (slice, setting.start, setting.stop, setting.step)
+    if isinstance(setting, _PLAIN_SETTINGS):
+        return repr(setting) if isinstance(setting, float) else setting
+    raise TypeError("not a plain setting")

@@ -1,0 +1,208 @@
+"""Vertices, the immutable values that a graph is made of, and lists of them in running order."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl.algodiff._snapshots import snapshot
+from owl.backends._native import native
+from owl.backends._protocol import DType, Shape
+from owl.primitives.dispatch import Primitive
+from owl.primitives.elementwise import Elementwise
+from owl.primitives.values import (
+    PYTHON_NUMBERS,
+    Level,
+    Settings,
+    Tracer,
+    Value,
+    shape_of,
+    to_numpy,
+)
+
+
+class GraphOnly(Primitive):
+    """An operation that only graphs hold, and that no backend or transformation sees."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        GRAPH_ONLY[name] = self
+
+
+GRAPH_ONLY: dict[str, Primitive] = {}
+
+# The vertices without inputs. `value` holds a constant, what was assigned to a variable, or the
+# generator that a random key is drawn from.
+CONSTANT = GraphOnly("constant")
+VARIABLE = GraphOnly("variable")
+KEY = GraphOnly("random_key")
+
+NO_SETTINGS: Settings = {}
+
+_next_serial = itertools.count().__next__
+
+
+class Vertex(Tracer):
+    """The result of a primitive that has not run. Its inputs have lower serial numbers."""
+
+    __slots__ = ("inputs", "primitive", "serial", "settings", "value")
+
+    level: GraphLevel
+    value: Any
+
+    def __init__(
+        self,
+        level: GraphLevel,
+        primitive: Primitive,
+        inputs: tuple[Vertex, ...],
+        settings: Settings,
+        shape: Shape,
+        dtype: DType,
+        weak: bool = False,
+    ) -> None:
+        self.level, self.primitive, self.inputs, self.settings = level, primitive, inputs, settings
+        self.shape, self.dtype, self.weak = shape, dtype, weak
+        self.serial, self.value = _next_serial(), None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def concrete(self) -> Value:
+        raise TypeError(self.level.why_there_is_no_value())
+
+    def lazy_key(self, generator: object) -> Vertex:
+        """Make a random key that is drawn when the graph runs."""
+        return self.level.key(generator)
+
+
+class GraphLevel(Level):
+    """Turns each call into a vertex."""
+
+    vertex: Callable[..., Vertex] = Vertex
+
+    def why_there_is_no_value(self) -> str:
+        """Tell the user why Python can't branch on a vertex."""
+        return "a graph node has no value yet; call its eval(), or choose with owl.maths.where"
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        if (
+            type(primitive) is Elementwise
+        ):  # most calls need no inference, and tracing must be quick
+            shape: Shape = ()
+            dtype, weak = None, True
+            for x in operands:
+                if (
+                    type(x) is self.vertex
+                    and x.dtype.kind == "f"
+                    and (not shape or x.shape in ((), shape))
+                ):
+                    shape, dtype, weak = shape or x.shape, x.dtype, weak and x.weak
+                elif type(x) is not float and type(x) is not int:
+                    break
+            else:
+                inputs = tuple([self.lift(x, dtype) for x in operands])
+                return self.vertex(self, primitive, inputs, NO_SETTINGS, shape, dtype, weak)
+
+        result = primitive.check(operands, settings)
+        inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
+        weak = _keeps_weakness(primitive) and not result.shape and result.dtype.kind in "fc"
+        weak = weak and all(x.weak or i in primitive.passive for i, x in enumerate(inputs))
+        return self.vertex(self, primitive, inputs, settings, result.shape, result.dtype, weak)
+
+    def lift(self, value: Value, dtype: Any) -> Vertex:
+        """Return the vertex for an operand."""
+        return value if isinstance(value, Vertex) else self.constant(value, dtype)
+
+    def constant(self, value: Value, dtype: DType) -> Vertex:
+        """Freeze a plain value. A Python number stays one, and is computed in `dtype`."""
+        weak = type(value) in PYTHON_NUMBERS
+        vertex = self.vertex(self, CONSTANT, (), NO_SETTINGS, shape_of(value), dtype, weak)
+        vertex.value = value if weak else snapshot(native.asarray(to_numpy(value), dtype))
+        return vertex
+
+    def variable(self, name: str, shape: Shape, dtype: DType, weak: bool = False) -> Vertex:
+        """Make a vertex whose value comes from outside."""
+        return self.vertex(self, VARIABLE, (), {"name": name}, shape, dtype, weak)
+
+    def key(self, generator: object) -> Vertex:
+        """Make a random key, to be drawn from a generator or, for None, from the default one."""
+        vertex = self.vertex(self, KEY, (), NO_SETTINGS, (2,), np.dtype(np.int64))
+        vertex.value = generator
+        return vertex
+
+
+def _keeps_weakness(primitive: Primitive) -> bool:
+    return isinstance(primitive, Elementwise) or primitive.name == "stop_gradient"
+
+
+class Listing(NamedTuple):
+    """A graph as a function: its variables and keys, its other vertices in order, its results."""
+
+    arguments: list[Vertex]
+    body: list[Vertex]
+    results: list[Vertex]
+
+    @classmethod
+    def of(cls, arguments: Sequence[Vertex], results: Sequence[Vertex]) -> Listing:
+        """List what the results depend on. Further variables and keys follow `arguments`."""
+        given = set(arguments)
+        order = [vertex for vertex in ancestry(results) if vertex not in given]
+        further = [v for v in order if v.primitive is VARIABLE or v.primitive is KEY]
+        body = [v for v in order if v.primitive is not VARIABLE and v.primitive is not KEY]
+        return cls([*arguments, *further], body, list(results))
+
+    def replay(self, values: Sequence[Value]) -> list[Value]:
+        """Call the primitives on other values, so that any transformation can interpret them."""
+
+        def call(vertex: Vertex, inputs: list[Value]) -> Value:
+            if vertex.primitive is CONSTANT:
+                return vertex.value
+            return vertex.primitive(*inputs, **vertex.settings)
+
+        return self._translate(values, call)
+
+    def moved_to(self, level: GraphLevel, arguments: Sequence[Vertex]) -> list[Vertex]:
+        """Copy the body onto other arguments, and return the copies of the results."""
+
+        def copy(old: Vertex, inputs: list[Vertex]) -> Vertex:
+            new = level.vertex(
+                level, old.primitive, tuple(inputs), old.settings, old.shape, old.dtype, old.weak
+            )
+            new.value = old.value if old.primitive is CONSTANT else None
+            return new
+
+        return self._translate(arguments, copy)
+
+    def _translate(
+        self, arguments: Sequence[Value], translation: Callable[[Vertex, list[Any]], Any]
+    ) -> list[Any]:
+        known = dict(zip(self.arguments, arguments, strict=True))
+        last_users: dict[Vertex, Vertex | None] = {
+            x: vertex for vertex in self.body for x in vertex.inputs
+        }
+        last_users.update(dict.fromkeys(self.results))
+        for vertex in self.body:
+            known[vertex] = translation(vertex, [known[x] for x in vertex.inputs])
+            for x in vertex.inputs:
+                if last_users[x] is vertex:
+                    known.pop(x, None)
+        return [known[result] for result in self.results]
+
+
+def ancestry(vertices: Iterable[Vertex]) -> list[Vertex]:
+    """List some vertices and all that they depend on, in the order in which they were made."""
+    seen = set(vertices)
+    unvisited = list(seen)
+    for vertex in unvisited:
+        for x in vertex.inputs:
+            if x not in seen:
+                seen.add(x)
+                unvisited.append(x)
+    unvisited.sort(key=attrgetter("serial"))
+    return unvisited
