@@ -1,5 +1,5 @@
-/* exp, log and the functions built on them. They have no branches or calls, so the compiler
- * vectorises the loops that use them. */
+/* exp, log, sin and the functions built on them. They have no branches or calls, so the
+ * compiler vectorises the loops that use them. */
 #include <float.h>
 
 #include "vector.h"
@@ -81,11 +81,20 @@ INLINE real real_log(real x) {
     return x < 0 ? (real)NAN : y;
 }
 
+/* For x of at most 40 in size. */
+INLINE real modest_expm1(real x) {
+    real n, p = split_exp(x, &n);
+    return two_to_the(n) * p + (two_to_the(n) - 1);
+}
+
+INLINE real real_expm1(real x) {
+    real y = x > 40 ? real_exp(x) : modest_expm1(x < -40 ? -40 : x);
+    return x == 0 ? x : y;
+}
+
 INLINE real real_tanh(real x) {
     real size = LIBM(fabs)(x);
-    size = size > 20 ? 20 : size; /* tanh(20) rounds to 1 */
-    real n, p = split_exp(2 * size, &n);
-    real expm1 = two_to_the(n) * p + (two_to_the(n) - 1);
+    real expm1 = modest_expm1(size > 20 ? 40 : 2 * size); /* tanh(20) rounds to 1 */
     return LIBM(copysign)(expm1 / (expm1 + 2), x);
 }
 
@@ -99,8 +108,41 @@ INLINE real real_sech_squared(real x) {
     return 4 * decay / (1 + decay * (2 + decay));
 }
 
-INLINE real real_softplus(real x) {
-    real decay = real_exp(-LIBM(fabs)(x));
-    real sum = 1 + decay; /* the last term below restores what this rounds away */
-    return (x > 0 ? x : 0) + (real_log(sum) + (decay - (sum - 1)) / sum);
+INLINE real real_log1p(real x) {
+    real sum = 1 + x, lost = (x - (sum - 1)) / sum; /* what the sum rounds away */
+    real y = real_log(sum) + ((sum > 0) & (sum < (real)INFINITY) ? lost : 0);
+    return sum == 1 ? x : y;
+}
+
+INLINE real real_softplus(real x) { return (x > 0 ? x : 0) + real_log1p(real_exp(-LIBM(fabs)(x))); }
+
+/* Up to this size, the product of a count of quarter turns and a part of pi / 2 is exact. */
+static const real LARGEST_ANGLE = BY_TYPE(6400, 1.6e6);
+
+/* The sine of x plus a number of quarter turns, for x no larger than that. */
+INLINE real turned_sine(real x, int turns) {
+#if REAL_BITS == 32
+    static const real half_pi[] = {0x1.922p+0, -0x1.2aep-18, -0x1.deap-31, 0x1.184p-44, 0x1.a62634p-58};
+#else
+    static const real half_pi[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                   0x1.b839a252049c1p-104};
+#endif
+    static const real sine_series[] = {
+        -1. / 6,        1. / 120,        -1. / 5040,          1. / 362880,
+        -1. / 39916800, 1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000,
+    };
+    static const real cosine_series[] = {
+        -1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
+        -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000,
+    };
+    real n = nearest_whole(x * (real)0.6366197723675814), rest = x;
+    UNROLLED for (int i = 0; i < BY_TYPE(5, 4); i++) rest -= n * half_pi[i];
+    real square = rest * rest;
+    real sine = rest + rest * square * polynomial(square, sine_series, BY_TYPE(4, 8));
+    real cosine = 1 + square * polynomial(square, cosine_series, BY_TYPE(5, 8));
+
+    real_bits quadrant = bits_of(n + ROUNDER) + turns, is_odd = -(quadrant & 1);
+    real_bits chosen = (bits_of(cosine) & is_odd) | (bits_of(sine) & ~is_odd);
+    real y = from_bits(chosen ^ (quadrant >> 1 << (REAL_BITS - 1)));
+    return (turns == 0) & (x == 0) ? x : y; /* which keeps the sign of zero */
 }

@@ -15,13 +15,11 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
     UNARY(sqr, PLAIN, a * a)                                                    \
     UNARY(sqrt, DIVIDING, LIBM(sqrt)(a))                                        \
     UNARY(exp, SERIES, real_exp(a))                                             \
-    UNARY(expm1, LIBRARY, LIBM(expm1)(a))                                       \
+    UNARY(expm1, SERIES, real_expm1(a))                                         \
     UNARY(log, SERIES, real_log(a))                                             \
-    UNARY(log1p, LIBRARY, LIBM(log1p)(a))                                       \
+    UNARY(log1p, SERIES, real_log1p(a))                                         \
     UNARY(log2, LIBRARY, LIBM(log2)(a))                                         \
     UNARY(log10, LIBRARY, LIBM(log10)(a))                                       \
-    UNARY(sin, LIBRARY, LIBM(sin)(a))                                           \
-    UNARY(cos, LIBRARY, LIBM(cos)(a))                                           \
     UNARY(tan, LIBRARY, LIBM(tan)(a))                                           \
     UNARY(asin, LIBRARY, LIBM(asin)(a))                                         \
     UNARY(acos, LIBRARY, LIBM(acos)(a))                                         \
@@ -71,6 +69,32 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
 #define COMPARISON_LOOP(name, cost, formula) DEFINE_LOOP(name, uint8_t, READ_TWO, formula)
 OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
 
+INLINE int sine_loop(ptrdiff_t n, const real *x, real *y, int turns) {
+    lane_flag any_large = 0;
+#pragma omp simd reduction(| : any_large)
+    for (ptrdiff_t i = 0; i < n; i++) any_large |= LIBM(fabs)(x[i]) > LARGEST_ANGLE;
+    if (!any_large) {
+#pragma omp simd
+        for (ptrdiff_t i = 0; i < n; i++) y[i] = turned_sine(x[i], turns);
+        return 0;
+    }
+    for (ptrdiff_t i = 0; i < n; i++) {
+        if (LIBM(fabs)(x[i]) > LARGEST_ANGLE)
+            y[i] = turns ? LIBM(cos)(x[i]) : LIBM(sin)(x[i]);
+        else
+            y[i] = turned_sine(x[i], turns);
+    }
+    return 0;
+}
+
+static int sin_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    return sine_loop(n, (const real *)operands[0], (real *)out, 0);
+}
+
+static int cos_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    return sine_loop(n, (const real *)operands[0], (real *)out, 1);
+}
+
 static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const uint8_t *chosen = (const uint8_t *)operands[0];
     const real *yes = (const real *)operands[1], *no = (const real *)operands[2];
@@ -85,16 +109,15 @@ static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
 /* The chain rule's product, in which an exact zero wins over an infinity or a NaN. */
 static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const real *first = (const real *)operands[0], *second = (const real *)operands[1];
-    mask singular = {0};
-    for (ptrdiff_t i = 0; i < n; i += LANES) {
-        vec a = load_first(first + i, n - i), b = load_first(second + i, n - i), product = a * b;
-        mask rescued = (mask)(product != product) & ((mask)(a == 0) | (mask)(b == 0));
-        store_first((real *)out + i, blend(rescued, splat(0), product), n - i);
+    lane_flag singular = 0;
+#pragma omp simd reduction(| : singular)
+    for (ptrdiff_t i = 0; i < n; i++) {
+        real a = first[i], b = second[i], product = a * b;
+        lane_flag rescued = (product != product) & ((a == 0) | (b == 0));
+        ((real *)out)[i] = rescued ? 0 : product;
         singular |= rescued;
     }
-    lane_flag any = 0;
-    for (int lane = 0; lane < LANES; lane++) any |= singular[lane];
-    return any != 0;
+    return singular != 0;
 }
 
 #define UNARY_ENTRY(name, cost, formula) {#name, "ff", cost, name##_loop},
@@ -102,6 +125,8 @@ static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
 #define COMPARISON_ENTRY(name, cost, formula) {#name, "ffb", cost, name##_loop},
 static const owl_operation operations[] = {
     OPERATIONS(UNARY_ENTRY, BINARY_ENTRY, COMPARISON_ENTRY)
+    {"sin", "ff", SERIES, sin_loop},
+    {"cos", "ff", SERIES, cos_loop},
     {"where", "bfff", PLAIN, where_loop},
     {"chain", "fff", PLAIN, chain_loop},
     {0},
