@@ -29,7 +29,7 @@ from owl.algodiff import (
     vmap,
 )
 from owl.backends._native.elementwise import SingularityWarning
-from owl.graph import compile
+from owl.graph._compile import compile
 from owl.primitives.random import seed
 
 __all__ = [

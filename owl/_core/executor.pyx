@@ -27,6 +27,8 @@ cdef enum:
     MOST_IDLE_FRAMES = 4
     NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10_000_000
 
+cdef type Array = np.ndarray
+
 cdef struct Address:
     Py_ssize_t region, offset
 
@@ -114,6 +116,16 @@ cdef class Program:
             entry += 1
         self.addresses = np.array(addresses, np.intp)
 
+    def fits(self, tuple arguments):
+        """Tell whether the arguments are arrays with just the inputs' shapes and dtypes."""
+        cdef Py_ssize_t i
+        if len(arguments) != len(self.inputs):
+            return False
+        for i in range(len(arguments)):
+            if type(arguments[i]) is not Array or not (<Form>self.inputs[i]).fits(arguments[i]):
+                return False
+        return True
+
     def __call__(self, *arguments):
         """Return a list of new arrays, or of scalars where there are no axes."""
         if len(arguments) != len(self.inputs):
@@ -199,14 +211,19 @@ cdef class Form:
     cdef int ndim
     cdef cnp.dtype dtype
 
+    cdef bint has_shape_of(self, cnp.ndarray array) noexcept:
+        cdef cnp.npy_intp* shape = <cnp.npy_intp*>self.shape.data
+        return array.ndim == self.ndim and cnp.PyArray_CompareLists(array.shape, shape, self.ndim)
+
+    cdef bint fits(self, cnp.ndarray array) noexcept:
+        return cnp.PyArray_TYPE(array) == self.dtype.type_num and self.has_shape_of(array)
+
     cdef cnp.ndarray conforming(self, argument):
         """The argument as an aligned, C-ordered array, copied only if it is not one."""
         cdef cnp.ndarray array = cnp.PyArray_FROM_OTF(
             argument, self.dtype.type_num, cnp.NPY_ARRAY_IN_ARRAY
         )
-        if array.ndim != self.ndim or not cnp.PyArray_CompareLists(
-            array.shape, <cnp.npy_intp*>self.shape.data, self.ndim
-        ):
+        if not self.has_shape_of(array):
             raise ValueError(f"expected shape {tuple(self.shape.tolist())}, not {np.shape(array)}")
         return array
 

@@ -30,7 +30,7 @@ cdef enum:
     TASK_NANOSECONDS = 20_000
 
 cdef enum Kind:
-    FETCH, FILL, APPLY, STORE, REDUCE
+    FETCH, FETCH_ONCE, APPLY, STORE, REDUCE
 
 cdef struct Step:
     Kind kind
@@ -72,8 +72,10 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
                 if step.operation.loop(count, sources, out):
                     run.singular = True
                 slots[step.slot] = out
-            elif step.kind == FETCH or (step.kind == FILL and start == first):
-                slots[step.slot] = fetch(&run.walks[step.array], run.data[step.array], start, count, out)
+            elif step.kind == FETCH or (step.kind == FETCH_ONCE and start == first):
+                slots[step.slot] = fetch(
+                    &run.walks[step.array], run.data[step.array], start, count, out
+                )
             elif step.kind == STORE:
                 store(&run.walks[step.array], run.data[step.array], start, count, slots[step.slot])
             elif step.kind == REDUCE:
@@ -132,13 +134,12 @@ cdef class Chain(Job):
             picoseconds += self.read_step(&planned[i], steps[i], itemsizes)
             writes[planned[i].slot] += planned[i].kind in (FETCH, APPLY)
 
-        cdef int slots = 0, widest = 1
+        cdef int slots = 0
         for i in range(len(steps)):
             slots = max(slots, planned[i].slot + 1)
-            # One number, in a slot of its own, is spread over a block once for each task.
             if planned[i].kind == FETCH and writes[planned[i].slot] == 1:
-                if walks[planned[i].array].ndim == 1 and walks[planned[i].array].strides[0] == 0:
-                    planned[i].kind = FILL
+                if repeats_every(&walks[planned[i].array], size, block):
+                    planned[i].kind = FETCH_ONCE
         self.plan.slot_bytes = pieces(min(block, size), 8) * 64
         self.bytes_per_thread = self.plan.thread_bytes = slots * self.plan.slot_bytes
         self.nanoseconds = 1e-3 * picoseconds * size + 10 * len(steps)
@@ -189,6 +190,11 @@ cdef class Chain(Job):
             run.task = run.size
         run_tasks(run_blocks, &run, pieces(run.size, run.task), threads)
         return run.singular
+
+
+cdef bint repeats_every(const Walk* walk, Py_ssize_t size, Py_ssize_t block) noexcept:
+    cdef int last = walk.ndim - 1
+    return walk.strides[last] == 0 and block % (size // walk.shape[last]) == 0
 
 
 cdef void describe_walks(Walk* walks, Py_ssize_t* room, tuple arrays) noexcept:

@@ -26,6 +26,7 @@ cdef int quota = cpu_quota() or MOST_THREADS
 
 # OpenMP keeps a count for each calling thread, and threadpoolctl works by changing it. So
 # that count decides, and each thread copies the latest request into it once.
+cdef int default_count = omp_get_max_threads()
 cdef tuple request = None
 cdef object adopted = threading.local()
 
@@ -33,15 +34,18 @@ cdef object adopted = threading.local()
 def request_threads(int count):
     """Use `count` threads from now on, whichever Python thread calls a kernel."""
     global request
-    request = (count,)
-    thread_count()
+    request = adopted.request = (count,)
+    omp_set_num_threads(count)
 
 
 cpdef int thread_count() except -1:
     """The most threads that a kernel called from this thread may use."""
-    if request is not None and getattr(adopted, "request", None) is not request:
-        adopted.request = request
-        omp_set_num_threads(request[0])
+    if request is not None:
+        known = getattr(adopted, "request", (default_count,))
+        if known is not request:
+            adopted.request = request
+            if omp_get_max_threads() == known[0]:  # or else threadpoolctl is limiting it
+                omp_set_num_threads(request[0])
     if request is not None or set_by_environment:
         return min(omp_get_max_threads(), MOST_THREADS)
     return min(omp_get_max_threads(), omp_get_num_procs(), quota)

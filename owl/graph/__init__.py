@@ -1,8 +1,7 @@
 """Lazy computation graphs, which are optimised, given a memory plan and run in one call."""
 
-from owl.graph._compile import compile
 from owl.graph._executable import Plan
 from owl.graph._graph import Graph, load
 from owl.graph._lazy import Node, backend, const, var
 
-__all__ = ["Graph", "Node", "Plan", "backend", "compile", "const", "load", "var"]
+__all__ = ["Graph", "Node", "Plan", "backend", "const", "load", "var"]

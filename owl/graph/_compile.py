@@ -13,17 +13,18 @@ import numpy as np
 from owl._core.executor import Program
 from owl.algodiff._containers import flatten
 from owl.backends._native import native
+from owl.backends._protocol import DType
 from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
 from owl.graph._executable import build
 from owl.graph._graph import Graph
 from owl.graph._lazy import LAZY
-from owl.graph._vertex import KEY, GraphLevel, Listing, Vertex
+from owl.graph._vertex import KEY, GraphLevel, Listing, Vertex, collector_paused
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import hold, wrap
 from owl.primitives.operands import as_value
 from owl.primitives.random import keys_from, next_key
-from owl.primitives.values import PYTHON_NUMBERS, Tracer, Value, describe, dtype_of
+from owl.primitives.values import Tracer, Value, describe, dtype_of
 
 MOST_SIGNATURES = 64
 
@@ -38,6 +39,11 @@ class _TraceLevel(GraphLevel):
         self.captured: dict[Tracer, Vertex] = {}
         self._numbers: dict[tuple[Any, ...], Vertex] = {}
 
+    def forget(self) -> None:
+        """Let go of the vertices, which point back here, so that they are freed by count."""
+        self.captured.clear()
+        self._numbers.clear()
+
     def why_there_is_no_value(self) -> str:
         return (
             "inside owl.compile a value is not known until the graph runs, so Python can't branch "
@@ -46,19 +52,19 @@ class _TraceLevel(GraphLevel):
         )
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
-        if type(value) is Vertex and value.level is self:
-            return value
-        if isinstance(value, Tracer):
-            value.level.require_running()
-            if value not in self.captured:
-                self.captured[value] = self.variable("captured", *describe(value))
-            return self.captured[value]
-        if type(value) not in PYTHON_NUMBERS or not value:  # 0.0 equals -0.0
+        if type(value) is int or (type(value) is float and value):  # not 0.0, which equals -0.0
+            key = (value, dtype)
+            if key not in self._numbers:
+                self._numbers[key] = self.constant(value, dtype)
+            return self._numbers[key]
+        if not isinstance(value, Tracer):
             return self.constant(value, dtype)
-        key = (value, type(value), dtype)
-        if key not in self._numbers:
-            self._numbers[key] = self.constant(value, dtype)
-        return self._numbers[key]
+        if isinstance(value, Vertex) and value.level is self:
+            return value
+        value.level.require_running()
+        if value not in self.captured:
+            self.captured[value] = self.variable("captured", *describe(value))
+        return self.captured[value]
 
 
 def _users_line() -> str:
@@ -76,6 +82,7 @@ def _is_static(leaf: Any) -> bool:
 class _Trace:
     """One run of the function on vertices."""
 
+    @collector_paused()
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, values: list[Value]) -> None:
         leaves, structure = flatten((args, kwargs))
         level = _TraceLevel()
@@ -91,7 +98,7 @@ class _Trace:
         self.listing = Listing.of([*inputs, *level.captured.values()], outputs)
         self.generators = [x.value for x in self.listing.arguments if x.primitive is KEY]
         self.is_single = self._structure.is_leaf and not self._fixed
-        level.captured.clear()
+        level.forget()
 
     @functools.cached_property
     def program(self) -> Program:
@@ -143,6 +150,8 @@ class Compiled:
         functools.update_wrapper(self, f, updated=())
         self._f = f
         self._traces: OrderedDict[Hashable, _Trace] = OrderedDict()
+        # A loop repeats one signature. If that is only arrays, a call need not describe it.
+        self._latest: tuple[_Trace | None, DType | None] = None, None
 
     def __repr__(self) -> str:
         return f"compile({getattr(self._f, '__qualname__', self._f)})"
@@ -157,6 +166,17 @@ class Compiled:
         return Compiled, (self._f,)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace, dtype = self._latest
+        if (
+            trace is not None
+            and not kwargs
+            and trace.program.fits(args)
+            and dtype_in_force() is dtype
+            and backend_in_force() is native
+        ):
+            ys = trace.program(*args)
+            return ys[0] if trace.is_single else trace.packed(ys)
+
         trace, values = self._traced(args, kwargs)
         if trace.captured or trace.generators:
             values += trace.captured
@@ -166,8 +186,9 @@ class Compiled:
                 break
         else:
             if backend_in_force() is native:
-                ys = trace.program(*values)
-                return ys[0] if trace.is_single else trace.packed(ys)
+                if not kwargs and trace.program.fits(args) and len(args) == len(values):
+                    self._latest = trace, dtype_in_force()
+                return trace.packed(trace.program(*values))
         # A transformation or another backend must see each primitive, as it was first called.
         return trace.packed([wrap(layout.detached(y)) for y in trace.listing.replay(values)])
 

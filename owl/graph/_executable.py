@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from owl._core.executor import Program, owner_of
 from owl.backends._native.elementwise import _warn_of_singularity
-from owl.graph._lowering import ALIASES, VIEWS, Lowering
+from owl.graph._kernels import ALIASES, VIEWS
+from owl.graph._lowering import Lowering
 from owl.graph._planner import aligned, plan_arena
 from owl.graph._recorder import Callback
 from owl.graph._rules import optimised
-from owl.graph._vertex import Listing
+from owl.graph._vertex import Listing, collector_paused
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Plan:
     """What they would take if each had a buffer of its own."""
 
 
+@collector_paused()
 def build(listing: Listing) -> tuple[Program, Plan]:
     """Make the program that maps a listing's arguments to its results."""
     listing = optimised(listing)

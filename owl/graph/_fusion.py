@@ -6,6 +6,7 @@ been computed already. So a group can run at any time, and no two groups wait fo
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -21,7 +22,6 @@ from owl.graph._vertex import Vertex
 MOST_MEMBERS = 200  # a chain has 256 slots, and more gain little
 _L1_BYTES = 24 << 10  # for the blocks of a chain, out of 32 kB
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 2048
-_MOST_SEQUENTIAL_ROWS = 256  # in a fused sum down columns, which keeps float32 accurate
 
 
 class Member:
@@ -93,8 +93,7 @@ class Group:
         length = math.prod(shape[axis] for axis in axes)
         if outer * length * inner != self.size:  # other axes lie between the reduced ones
             return False
-        is_short = inner == 1 or length <= _MOST_SEQUENTIAL_ROWS
-        if is_short and math.lcm(self.period, length * inner) <= _LARGEST_BLOCK:
+        if math.lcm(self.period, length * inner) <= _LARGEST_BLOCK:
             reduction = _Reduction(vertex, length, inner)
         elif outer == 1 and math.lcm(self.period, inner) <= _SMALLEST_BLOCK:
             reduction = _Reduction(vertex, None, inner)
@@ -108,14 +107,10 @@ class Group:
         self, recorder: Recorder, is_needed: Callable[[Vertex], bool]
     ) -> dict[Vertex, Array]:
         """Record the chain, and return the arrays of the vertices that are needed after it."""
-        slots = self._slots()
+        unit, repeating = self._unit()
+        slots = self._slots(repeating)
         widest = max(member.dtype.itemsize for member in self.members)
         block = _L1_BYTES // (widest * (max(slots.values()) + 1))
-        unit = (
-            math.lcm(self.period, 64)
-            if math.lcm(self.period, 64) <= _LARGEST_BLOCK
-            else self.period
-        )
         block = max(1, min(max(block, _SMALLEST_BLOCK), _LARGEST_BLOCK) // unit) * unit
 
         arrays: list[Array] = []
@@ -159,23 +154,34 @@ class Group:
             results[vertex] = out.reshape(vertex.shape)
         return results
 
+    def _unit(self) -> tuple[int, set[Member]]:
+        """Choose what a block is a multiple of, and find the reads that all blocks then share."""
+        unit, repeating = self.period, set()
+        for member in self._reads.values():
+            period = _period(member.array)
+            if period < self.size and math.lcm(unit, period) <= max(unit, _LARGEST_BLOCK // 2):
+                unit = math.lcm(unit, period)
+                repeating.add(member)
+        in_whole_vectors = math.lcm(unit, 16)
+        return in_whole_vectors if in_whole_vectors <= _LARGEST_BLOCK // 2 else unit, repeating
+
     def _last_readers(self) -> dict[Member, int]:
         """Find the position of the last member that reads each. The ends read after them all."""
         last = {source: i for i, member in enumerate(self.members) for source in member.sources}
         return last | {member: len(self.members) for member, _ in (*self.stores, *self.reductions)}
 
-    def _slots(self) -> dict[Member, int]:
+    def _slots(self, repeating: set[Member]) -> dict[Member, int]:
         """Number the blocks, reusing those that are no longer read."""
         last, slots, count = self._last_readers(), {}, 0
         free: list[int] = []
         for i, member in enumerate(self.members):
-            # A single number keeps a slot to itself, so that it is spread only once.
-            if free and not _is_uniform(member):
+            # A read that all blocks share keeps a slot to itself, and is fetched only once.
+            if free and member not in repeating:
                 slots[member] = free.pop()
             else:
                 slots[member], count = count, count + 1
             finished = {x for x in (*member.sources, member) if last.get(x, i) == i}
-            free += sorted(slots[x] for x in finished if not _is_uniform(x))
+            free += sorted(slots[x] for x in finished - repeating)
         return slots
 
     def _in_place(self, written: list[tuple[Member, Array]]) -> list[tuple[Array, Array]]:
@@ -197,5 +203,7 @@ class Group:
         ]
 
 
-def _is_uniform(member: Member) -> bool:
-    return member.array is not None and not any(member.array.strides)
+def _period(array: Any) -> int:
+    """Count the elements after which a broadcast array repeats itself."""
+    axes = zip(array.shape, array.strides, strict=True)
+    return math.prod(n for n, _ in itertools.dropwhile(lambda a: a[0] == 1 or not a[1], axes))

@@ -5,56 +5,31 @@ view of another array. An elementwise result waits in a group until something th
 group needs it. All else is computed by a kernel's job or, failing that, by Python.
 """
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from owl._core.executor import owner_of
-from owl._core.simd import operation_names
-from owl.backends._native import PLANNED_KERNELS, native
+from owl.backends._native import native
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Index
 from owl.graph._fusion import Group, Member
+from owl.graph._kernels import ALIASES, JOBS, VIEWS, loop_for
 from owl.graph._recorder import MOVABLE_SIZES, Callback, Recorder
 from owl.graph._vertex import CONSTANT, Listing, Vertex
 from owl.primitives.indexing import take_slice, update_slice
-
-_FLOAT_OPERATIONS = frozenset(operation_names()) - {"copy"}
-_LOGICAL_OPERATIONS = frozenset({"logical_and", "logical_not", "logical_or", "logical_xor"})
-_CONVERSIONS = {"bool": "from_bool", "int64": "from_int64"}
-_CONVERSIONS |= dict.fromkeys(("float32", "float64"), "from_other_float")
-
-# These keep the elements and their order.
-ALIASES = frozenset({"copy", "reshape", "stop_gradient"})
-VIEWS: dict[str, Callable[..., Array]] = {
-    "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
-    "flip": lambda x, axes: np.flip(x, axes),
-    "slice": lambda x, index: x[*index, ...],
-    "transpose": lambda x, axes: x.transpose(axes),
-}
-
-
-def _operation(vertex: Vertex) -> tuple[str, int] | None:
-    """Name the vector loop that computes a vertex, with the size of its floats."""
-    name, operand = vertex.primitive.name, vertex.inputs[-1].dtype
-    if name in _FLOAT_OPERATIONS:
-        return (name, operand.itemsize) if operand.kind == "f" else None
-    if name in _LOGICAL_OPERATIONS:
-        return (name, 8) if operand.kind == "b" else None
-    if name == "cast" and vertex.dtype.kind == "f" and operand != vertex.dtype:
-        conversion = _CONVERSIONS.get(operand.name)
-        return (conversion, vertex.dtype.itemsize) if conversion else None
-    return None
 
 
 class Lowering:
     """The tasks for a listing, and the stand-ins for its arguments, results and constants."""
 
     def __init__(self, listing: Listing) -> None:
-        edges = sum(len(vertex.inputs) for vertex in listing.body)
-        self.recorder = Recorder(len(listing.arguments) + len(listing.body) + 2 * edges)
+        operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), listing.body)))
+        self.recorder = Recorder(len(listing.arguments) + len(listing.body) + len(operands))
         self.arguments = [np.empty(x.shape, x.dtype) for x in listing.arguments]
         self.constants: dict[int, Array] = {}
 
@@ -63,18 +38,14 @@ class Lowering:
         self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
         self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
         self._fused_readers: dict[Vertex, list[Member]] = defaultdict(list)
-        self._uses = Counter(x for vertex in listing.body for x in vertex.inputs if x.shape)
+        self._uses = Counter(filter(attrgetter("shape"), operands))
         self._uses.update(listing.results)
         self._copied_slices = _slices_to_copy(listing)
 
-        registers, code = self._registers, self.recorder.code
         for vertex in listing.body:
-            if not vertex.shape and vertex.inputs and (operation := _operation(vertex)):
-                # Scalar code is long, so it takes the shortest way.
-                operands = [registers.get(x) or self._register(x) for x in vertex.inputs]
-                registers[vertex] = out = self.recorder.new_register()
-                code.append((*operation, out, *operands))
-            elif vertex not in registers and vertex not in self._arrays:
+            if not vertex.shape and vertex.inputs and (operation := loop_for(vertex)):
+                self._scalar(vertex, operation)  # such code is long, so it takes the shortest way
+            elif vertex not in self._registers and vertex not in self._arrays:
                 self._lower(vertex)
         self.results = self._separate(list(map(self._array, listing.results)))
         self.recorder.end_scalar_code()
@@ -95,9 +66,7 @@ class Lowering:
             self._arrays[vertex] = np.empty(vertex.shape, vertex.dtype)
         elif vertex.primitive is CONSTANT:
             self._constant(vertex)
-        elif not vertex.inputs:
-            self._callback(vertex)
-        elif operation := _operation(vertex):
+        elif operation := loop_for(vertex):
             self._elementwise(vertex, operation)
         elif name in ALIASES or (name == "cast" and vertex.dtype == vertex.inputs[0].dtype):
             self._alias(vertex)
@@ -107,12 +76,12 @@ class Lowering:
             self._update_slice(vertex)
         elif name == "concatenate":
             self._concatenate(vertex)
-        elif vertex.dtype.kind != "f":
-            self._callback(vertex)
-        elif name == "assemble":
+        elif name == "assemble" and vertex.dtype.kind == "f":
             self._assemble(vertex)
+        elif name not in JOBS or vertex.dtype.kind != "f":
+            self._callback(vertex)
         elif not self._joins_as_reduction(vertex):
-            self._kernel(vertex)
+            self._job(vertex)
         for x in vertex.inputs:
             self._uses[x] -= 1
 
@@ -145,6 +114,14 @@ class Lowering:
             array = self._arrays[vertex] = native.asarray(vertex.value, vertex.dtype)
             self.constants[id(owner_of(array))] = owner_of(array)
 
+    def _scalar(self, vertex: Vertex, operation: tuple[str, int]) -> None:
+        out = self._registers[vertex] = self.recorder.new_register()
+        try:
+            instruction = (*operation, out, *map(self._registers.__getitem__, vertex.inputs))
+        except KeyError:
+            instruction = (*operation, out, *map(self._register, vertex.inputs))
+        self.recorder.code.append(instruction)
+
     def _alias(self, vertex: Vertex) -> None:
         (x,) = vertex.inputs
         if x in self._registers:
@@ -169,18 +146,9 @@ class Lowering:
             self._arrays[vertex] = view
             self._exclusive.discard(x)
 
-    def _kernel(self, vertex: Vertex) -> None:
-        name, settings = vertex.primitive.name, dict(vertex.settings)
-        kernel = PLANNED_KERNELS.get(
-            {"conv_layer": "conv", "product_layer": "matmul"}.get(name, name)
-        )
-        if kernel is None:
-            return self._callback(vertex)
-        operands = list(map(self._array, vertex.inputs))
-        for i, flag in enumerate(settings.pop("transposed", ())):
-            operands[i] = operands[i].mT if flag else operands[i]
-        operands[2:] = map(self.recorder.contiguous, operands[2:])  # a layer's bias
-        return self._own(vertex, kernel(self.recorder, *operands, **settings))
+    def _job(self, vertex: Vertex) -> None:
+        operands = map(self._array, vertex.inputs)
+        self._own(vertex, JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings))
 
     def _callback(self, vertex: Vertex) -> None:
         operands, out = list(map(self._array, vertex.inputs)), np.empty(vertex.shape, vertex.dtype)
@@ -212,9 +180,7 @@ class Lowering:
     def _elementwise(self, vertex: Vertex, operation: tuple[str, int]) -> None:
         size = vertex.size
         if size == 1:
-            operands = list(map(self._register, vertex.inputs))
-            self._registers[vertex] = self.recorder.new_register()
-            self.recorder.code.append((*operation, self._registers[vertex], *operands))
+            self._scalar(vertex, operation)
             return
         for x in vertex.inputs:
             if x in self._waiting and not self._member(x, size):

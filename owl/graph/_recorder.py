@@ -4,6 +4,7 @@ A stand-in is allocated but never touched, so it costs only address space. NumPy
 strides of its views, and the kernels plan their jobs on it as they would on real data.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ class Recorder(Workshop):
     def __init__(self, most_registers: int) -> None:
         self.tasks: list[Task] = []
         self.registers: Array = np.zeros(most_registers + 1)
-        self.register_count = 1
+        self.new_register = itertools.count(ZERO + 1).__next__
         # Scalar instructions, which become one job when another task must follow them.
         self.code: list[tuple[Any, ...]] = []
         self._code_arrays: dict[int, tuple[int, Array]] = {}
@@ -110,11 +111,6 @@ class Recorder(Workshop):
             self.copy_to(out, self.register_view(ZERO, out.shape, out.dtype))
         else:
             self.run(Callback(partial(np.broadcast_to, out.dtype.type(0), out.shape), [], out))
-
-    def new_register(self) -> int:
-        """Reserve a register."""
-        self.register_count += 1
-        return self.register_count - 1
 
     def register_view(self, register: int, shape: Shape, dtype: DType) -> Array:
         """Make an array that repeats a register over a shape."""

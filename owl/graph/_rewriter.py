@@ -35,17 +35,19 @@ class Rewriter(GraphLevel):
         self.used_once: set[Vertex] = set()
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
-        return self.simplified(super().apply(primitive, operands, settings))
+        vertex = super().apply(primitive, operands, settings)
+        return self.simplified(vertex, vertex.inputs)
 
     def constant(self, value: Value, dtype: DType) -> Vertex:
-        return self._merged_constant(super().constant(value, dtype))
+        return self.merged_constant(super().constant(value, dtype))
 
     def forget(self) -> None:
         """Let go of the vertices, which point back here, so that they are freed by count."""
         self._known.clear()
         self.used_once.clear()
 
-    def _merged_constant(self, vertex: Vertex) -> Vertex:
+    def merged_constant(self, vertex: Vertex) -> Vertex:
+        """Return the first constant that equals this one."""
         value = vertex.value
         if type(value) in PYTHON_NUMBERS:
             identity: Hashable = repr(value)  # tells -0.0 from 0.0
@@ -53,19 +55,21 @@ class Rewriter(GraphLevel):
             identity = value.tobytes() if value.nbytes < _LARGEST_COMPARED else id(value)
         return self._known.setdefault((identity, vertex.shape, vertex.dtype), vertex)
 
-    def simplified(self, vertex: Vertex) -> Vertex:
-        """Return the vertex that is to stand for a new one."""
-        primitive, inputs = vertex.primitive, vertex.inputs
-        if primitive is CONSTANT:
-            return self._merged_constant(vertex)
+    def simplified(self, like: Vertex, inputs: tuple[Vertex, ...]) -> Vertex:
+        """Return the vertex that is to stand for a call like this one, on these inputs."""
+        primitive, settings = like.primitive, like.settings
         try:
-            key = (primitive, inputs, _hashable(vertex.settings) if vertex.settings else ())
+            key = (primitive, inputs, _hashable(settings)) if settings else (primitive, inputs)
         except TypeError:  # it holds the user's code, which must run as often as it was called
-            return vertex
-        known = self._known.get(key)
-        if known is None:
-            known = self._known[key] = self._rewritten(vertex)
-        return known
+            return self.copy(like, inputs)
+        vertex = self._known.get(key)
+        if vertex is None:
+            vertex = Vertex(self, primitive, inputs, settings, like.shape, like.dtype, like.weak)
+            # On single numbers, only a constant gives a rule a chance that is worth the asking.
+            if like.shape or inputs[0].primitive is CONSTANT or inputs[-1].primitive is CONSTANT:
+                vertex = self._rewritten(vertex)
+            self._known[key] = vertex
+        return vertex
 
     def _rewritten(self, vertex: Vertex) -> Vertex:
         for x in vertex.inputs:
@@ -86,22 +90,18 @@ def rewritten(listing: Listing, rules: Rules, *, count_uses: bool = False) -> Li
     level = Rewriter(rules)
     uses = Counter(x for vertex in listing.body for x in vertex.inputs) if count_uses else Counter()
     uses.update(listing.results * 2)
-    new: dict[Vertex, Vertex] = {}
+    new = {old: level.copy(old, ()) for old in listing.arguments}
+    renamed = new.__getitem__
     with using(native, FLOAT64):
-        for old in (*listing.arguments, *listing.body):
-            inputs = tuple([new[x] for x in old.inputs])
-            vertex = Vertex(
-                level, old.primitive, inputs, old.settings, old.shape, old.dtype, old.weak
-            )
-            if not inputs:
-                vertex.value = old.value
-            if inputs or old.primitive is CONSTANT:
-                vertex = level.simplified(vertex)
-            new[old] = vertex
+        for old in listing.body:
+            if old.primitive is CONSTANT:
+                new[old] = level.merged_constant(level.copy(old, ()))
+            else:
+                new[old] = level.simplified(old, tuple(map(renamed, old.inputs)))
             if count_uses and uses[old] == 1:
-                level.used_once.add(vertex)
+                level.used_once.add(new[old])
     level.forget()
-    return Listing.of([new[x] for x in listing.arguments], [new[x] for x in listing.results])
+    return Listing.of(list(map(renamed, listing.arguments)), list(map(renamed, listing.results)))
 
 
 def _hashable(setting: Any) -> Hashable:

@@ -18,6 +18,8 @@ from owl.primitives.dispatch import PRIMITIVES
 from owl.primitives.indexing import assemble, take_slice, update_slice
 from owl.primitives.values import Value
 
+_LARGEST_MULTIPLIED_POWER = 16
+
 _ALGEBRA: dict[str, list[Rule]] = defaultdict(list)
 _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
@@ -73,6 +75,24 @@ def drop_divisor_or_exponent_of_one(vertex: Vertex) -> Value:
     """Replace x / 1 and x ** 1 by x. Exact."""
     a, b = vertex.inputs
     return _as(vertex, a) if _number(b) == 1 else None
+
+
+@_rewrites(_ALGEBRA, "pow")
+def multiply_out_small_power(vertex: Vertex) -> Value:
+    """Use products and a root for a small whole or half exponent. Rounding grows with it."""
+    x, exponent = vertex.inputs
+    number = _number(exponent)
+    if not number or abs(number) > _LARGEST_MULTIPLIED_POWER or 2 * number % 1:
+        return None
+    factors = []
+    if number % 1:  # pow takes -0 and -inf to be positive here
+        x = ew.where(ew.equal(x, -math.inf), math.inf, ew.add(x, 0.0))
+        factors.append(ew.sqrt(x) if number > 0 else ew.div(1, ew.sqrt(x)))
+    square = x if number > 0 else ew.div(1, x)
+    for bit in reversed(f"{int(abs(number)):b}"):
+        factors += [square] * int(bit)
+        square = ew.sqr(square)
+    return _as(vertex, reduce(ew.mul, factors))
 
 
 @_rewrites(_ALGEBRA, "sub")

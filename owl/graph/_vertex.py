@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -91,23 +93,19 @@ class GraphLevel(Level):
         return "a graph node has no value yet; call its eval(), or choose with owl.maths.where"
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
-        if (
-            type(primitive) is Elementwise
-        ):  # most calls need no inference, and tracing must be quick
-            shape: Shape = ()
-            dtype, weak = None, True
-            for x in operands:
-                if (
-                    type(x) is self.vertex
-                    and x.dtype.kind == "f"
-                    and (not shape or x.shape in ((), shape))
-                ):
-                    shape, dtype, weak = shape or x.shape, x.dtype, weak and x.weak
-                elif type(x) is not float and type(x) is not int:
-                    break
-            else:
-                inputs = tuple([self.lift(x, dtype) for x in operands])
-                return self.vertex(self, primitive, inputs, NO_SETTINGS, shape, dtype, weak)
+        # The usual call has a result like one of its operands, and tracing it must be quick.
+        if type(primitive) is Elementwise:
+            a, b, vertex = operands[0], operands[-1], self.vertex
+            like = a if type(a) is vertex else b
+            if type(like) is vertex and like.level is self and like.dtype.kind == "f":
+                inputs, shape = operands, like.shape
+                if type(a) is float or type(a) is int:
+                    inputs = a, b = self.lift(a, like.dtype), b
+                elif type(b) is float or type(b) is int:
+                    inputs = a, b = a, self.lift(b, like.dtype)
+                if type(a) is type(b) and b.level is self and (not b.shape or b.shape == shape):
+                    weak = a.weak and b.weak
+                    return vertex(self, primitive, inputs, NO_SETTINGS, shape, like.dtype, weak)
 
         result = primitive.check(operands, settings)
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
@@ -126,6 +124,14 @@ class GraphLevel(Level):
         vertex.value = value if weak else snapshot(native.asarray(to_numpy(value), dtype))
         return vertex
 
+    def copy(self, old: Vertex, inputs: Iterable[Vertex]) -> Vertex:
+        """Make a vertex like another, on other inputs."""
+        new = self.vertex(
+            self, old.primitive, tuple(inputs), old.settings, old.shape, old.dtype, old.weak
+        )
+        new.value = old.value
+        return new
+
     def variable(self, name: str, shape: Shape, dtype: DType, weak: bool = False) -> Vertex:
         """Make a vertex whose value comes from outside."""
         return self.vertex(self, VARIABLE, (), {"name": name}, shape, dtype, weak)
@@ -141,6 +147,18 @@ def _keeps_weakness(primitive: Primitive) -> bool:
     return isinstance(primitive, Elementwise) or primitive.name == "stop_gradient"
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause Python's cycle collector, which would scan a growing graph again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Listing(NamedTuple):
     """A graph as a function: its variables and keys, its other vertices in order, its results."""
 
@@ -151,11 +169,13 @@ class Listing(NamedTuple):
     @classmethod
     def of(cls, arguments: Sequence[Vertex], results: Sequence[Vertex]) -> Listing:
         """List what the results depend on. Further variables and keys follow `arguments`."""
-        given = set(arguments)
-        order = [vertex for vertex in ancestry(results) if vertex not in given]
-        further = [v for v in order if v.primitive is VARIABLE or v.primitive is KEY]
-        body = [v for v in order if v.primitive is not VARIABLE and v.primitive is not KEY]
-        return cls([*arguments, *further], body, list(results))
+        listed, body = dict.fromkeys(arguments), []
+        for vertex in ancestry(results):
+            if vertex.primitive is VARIABLE or vertex.primitive is KEY:
+                listed[vertex] = None
+            else:
+                body.append(vertex)
+        return cls(list(listed), body, list(results))
 
     def replay(self, values: Sequence[Value]) -> list[Value]:
         """Call the primitives on other values, so that any transformation can interpret them."""
@@ -169,15 +189,7 @@ class Listing(NamedTuple):
 
     def moved_to(self, level: GraphLevel, arguments: Sequence[Vertex]) -> list[Vertex]:
         """Copy the body onto other arguments, and return the copies of the results."""
-
-        def copy(old: Vertex, inputs: list[Vertex]) -> Vertex:
-            new = level.vertex(
-                level, old.primitive, tuple(inputs), old.settings, old.shape, old.dtype, old.weak
-            )
-            new.value = old.value if old.primitive is CONSTANT else None
-            return new
-
-        return self._translate(arguments, copy)
+        return self._translate(arguments, level.copy)
 
     def _translate(
         self, arguments: Sequence[Value], translation: Callable[[Vertex, list[Any]], Any]

@@ -1,7 +1,8 @@
 """What every public function does on the way in and out."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeAlias
 
 from owl.primitives.errors import EXPLAINABLE, explained
@@ -27,6 +28,15 @@ def operation(function: Callable[P, Value]) -> Callable[P, Operand]:
 
     public.__module__ = "owl.maths"
     return public
+
+
+@contextmanager
+def explaining(call: str, *operands: Operand) -> Iterator[None]:
+    """Explain errors as `operation` does, in a function that must leave its callback's alone."""
+    try:
+        yield
+    except EXPLAINABLE as error:
+        raise explained(error, call, operands) from None
 
 
 def named(name: str, doc: str, function: Callable[P, Value]) -> Callable[P, Operand]:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from owl.backends._protocol import DType
 from owl.backends._selection import backend_in_force, dtype_in_force
-from owl.maths._boundary import Operand, as_matrix, named, operation
+from owl.maths._boundary import Operand, as_matrix, explaining, named, operation
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
 from owl.primitives.handle import wrap
@@ -47,10 +47,21 @@ def on_backend(value: Value, dtype: DType) -> Value:
     return layout.cast(value, dtype)
 
 
+def _stored(value: Value, asked: DTypeLike | None, default: DType) -> Value:
+    """Convert to the dtype that was asked for, or else to a default that is wide enough."""
+    dtype = default if asked is None else as_dtype(asked)
+    if dtype_of(value).kind == "c" and dtype.kind != "c":
+        if asked is not None:
+            raise TypeError(f"{dtype} can't hold complex numbers; take their real part first")
+        dtype = np.result_type(dtype, np.complex64)
+    if type(value) is int:
+        value = dtype.type(value)  # refuses one that is out of range
+    return on_backend(value, dtype)
+
+
 def _filled(shape: ShapeLike, value: Value, dtype: DTypeLike | None) -> Value:
-    return layout.detached(
-        layout.broadcast_to(layout.cast(value, chosen_dtype(dtype)), as_shape(shape))
-    )
+    element = _stored(value, dtype, dtype_in_force())
+    return layout.detached(layout.broadcast_to(element, as_shape(shape)))
 
 
 def _filling(name: str, value: float, summary: str) -> Callable[..., Operand]:
@@ -113,7 +124,7 @@ def sequential(
     sizes = as_shape(shape)
     positions = np.arange(math.prod(sizes), dtype=np.float64).reshape(sizes)
     values = ew.add(ew.mul(positions, as_inexact(step)), as_inexact(a))
-    return layout.cast(values, chosen_dtype(dtype))
+    return _stored(values, dtype, dtype_in_force())
 
 
 def init(
@@ -134,21 +145,21 @@ def init(
     -------
     array
     """
-    sizes = as_shape(shape)
-    np.empty(sizes)  # refuse an impossible size before the first call of f
-    return from_elements(
-        "init", [f(i) for i in range(math.prod(sizes))], sizes, chosen_dtype(dtype)
-    )
+    with explaining("init"):
+        sizes = np.empty(as_shape(shape)).shape  # refuses an impossible size before f is called
+    elements = [f(i) for i in range(math.prod(sizes))]
+    with explaining("init"):
+        return from_elements(elements, sizes, dtype, dtype_in_force())
 
 
 def from_elements(
-    caller: str, elements: list[Any], shape: Sequence[int], dtype: DType | None
+    elements: list[Any], shape: Sequence[int], asked: DTypeLike | None, default: DType
 ) -> Operand:
     """Arrange the numbers that a user's function returned."""
     flat = as_inexact(elements)
     if shape_of(flat) != (len(elements),):
-        raise ValueError(f"{caller}: f must return a number, not shape {shape_of(flat)[1:]}")
-    return wrap(on_backend(layout.reshape(flat, shape), dtype or dtype_of(flat)))
+        raise ValueError(f"f must return a number, not shape {shape_of(flat)[1:]}")
+    return wrap(_stored(layout.reshape(flat, shape), asked, default))
 
 
 def _converted(x: Operand, dtype: DTypeLike | None) -> Value:
@@ -162,8 +173,7 @@ def _converted(x: Operand, dtype: DTypeLike | None) -> Value:
         or dtype_of(value).kind == "c"
         or (hasattr(first, "dtype") and dtype_of(as_value(first)).kind == "f")
     )
-    wanted = dtype_of(value) if dtype is None and has_type else chosen_dtype(dtype)
-    return layout.detached(on_backend(value, wanted))
+    return layout.detached(_stored(value, dtype, dtype_of(value) if has_type else dtype_in_force()))
 
 
 @operation
@@ -232,6 +242,7 @@ def one_hot(x: Operand, depth: int, *, dtype: DTypeLike | None = None) -> Operan
     labels, (depth,) = as_value(x), as_shape(operator.index(depth))
     if dtype is None and dtype_of(labels).kind == "f" and hasattr(x, "dtype"):
         dtype = dtype_of(labels)
+    np.empty((*shape_of(labels), depth))  # refuses an impossible size
     whole = layout.cast(labels, INT64)
     valid = ew.logical_and(ew.equal(whole, labels), ew.less_equal(0, whole))
     try:

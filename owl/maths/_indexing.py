@@ -107,9 +107,12 @@ def copy_(x: Operand, out: Operand) -> None:
     x : array_like
         The new elements, which are broadcast to the shape of `out`.
     out : array
-        A writable array, or a traced one.
+        A writable array, a traced one, or a graph's variable, which is assigned to.
     """
     x = as_value(x)
+    if getattr(out, "is_variable", False):
+        out.assign(layout.broadcast_to(x, out.shape))
+        return
     if isinstance(out, TracedArray):
         overwrite(out, layout.detached(x))
         return

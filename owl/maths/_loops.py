@@ -5,11 +5,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 
-from owl.maths._boundary import Operand
+from owl.maths._boundary import Operand, explaining
 from owl.maths._creation import from_elements
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
-from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import wrap
 from owl.primitives.operands import as_inexact, as_value
 from owl.primitives.reductions import normal_axis
@@ -37,7 +36,9 @@ def map(f: Callable[[Operand], Operand], x: Operand) -> Operand:
     """
     x = as_inexact(x)
     flat = layout.reshape(x, (math.prod(shape_of(x)),))
-    return from_elements("map", [f(item) for item in _slices(flat, 0)], shape_of(x), dtype_of(x))
+    elements = [f(item) for item in _slices(flat, 0)]
+    with explaining("map", x):
+        return from_elements(elements, shape_of(x), None, dtype_of(x))
 
 
 def fold(
@@ -67,7 +68,8 @@ def fold(
     array([ 2., 12.])
     """
     x = as_inexact(x)
-    axis = _checked_axis("fold", axis, x)
+    with explaining("fold", x):
+        axis = normal_axis(axis, len(shape_of(x)))
     start = as_inexact(start)
     if shape_of(x)[axis] == 0:  # no slice gives the total its shape and type
         return wrap(ew.add(start, layout.full(layout.without(shape_of(x), axis), 0, dtype_of(x))))
@@ -98,19 +100,13 @@ def scan(f: Callable[[Operand, Operand], Operand], x: Operand, axis: int = -1) -
     array([1., 3., 6.])
     """
     x = as_inexact(x)
-    axis = _checked_axis("scan", axis, x)
+    with explaining("scan", x):
+        axis = normal_axis(axis, len(shape_of(x)))
     # Each total is copied as it comes, in case f goes on to update it in place.
     totals = [
         layout.detached(as_value(total)) for total in itertools.accumulate(_slices(x, axis), f)
     ]
     return wrap(layout.stack(totals, axis) if totals else layout.detached(x))
-
-
-def _checked_axis(caller: str, axis: int, x: Value) -> int:
-    try:
-        return normal_axis(axis, len(shape_of(x)))
-    except EXPLAINABLE as error:
-        raise explained(error, caller, [x]) from None
 
 
 def _slices(x: Value, axis: int) -> Iterator[Operand]:

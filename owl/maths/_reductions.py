@@ -140,6 +140,7 @@ def clip_by_l2norm(x: Operand, limit: Operand) -> Operand:
     if isinstance(limit, float) and not limit >= 0:
         raise ValueError(f"the limit is {limit}, but a norm can't be less than 0")
     length = reductions.norm.over(_real_parts(x))
+    limit = layout.cast(limit, ew.less.operand_dtypes((limit, length))[0])
     too_long = ew.less(limit, length)
     return ew.mul(x, ew.div(ew.where(too_long, limit, 1), ew.where(too_long, length, 1)))
 

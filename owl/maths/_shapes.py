@@ -5,14 +5,14 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from owl.backends._protocol import Shape
 from owl.maths._boundary import Operand, operation
 from owl.maths._creation import ShapeLike
-from owl.primitives import layout
-from owl.primitives.handle import wrap
+from owl.primitives import layout, printing
+from owl.primitives.handle import Traced, wrap
 from owl.primitives.operands import as_shape, as_value
+from owl.primitives.random import is_lazy
 from owl.primitives.reductions import normal_axes, normal_axis
 from owl.primitives.values import Value, shape_of
 
@@ -40,22 +40,22 @@ def copy(x: Operand) -> Operand:
     return layout.detached(as_value(x))
 
 
-def print(x: Operand, **options: Any) -> Operand:
+def print(x: Operand) -> Operand:
     """Print x, and pass it on.
 
     Parameters
     ----------
     x : array_like
         What to print. A traced value shows its present elements.
-    **options
-        Passed to Python's ``print``.
 
     Returns
     -------
     array_like
-        x itself.
+        x itself. In a graph, it is a node that prints x whenever it is computed.
     """
-    builtins.print(x, **options)
+    if isinstance(x, Traced) and is_lazy(value := as_value(x)):
+        return wrap(printing.print(value))
+    builtins.print(x)
     return x
 
 

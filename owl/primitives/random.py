@@ -61,6 +61,11 @@ def draw_key(generator: "Generator | None") -> Value:
     return generator.integers(2**63, size=2)
 
 
+def is_lazy(value: Value) -> bool:
+    """Tell whether a value is computed only when a graph runs."""
+    return hasattr(innermost(value), "lazy_key")
+
+
 def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Value:
     """Draw a key now, unless an operand or the backend is lazy and has a ``lazy_key``."""
     for place in (*map(innermost, operands), backend_in_force()):

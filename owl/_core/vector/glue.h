@@ -1,17 +1,24 @@
-/* Conversions and logic, which keep masks and labels from breaking a fused chain in two. */
+/* Conversions, logic and integers, so that masks and labels don't break a fused chain. */
 #include "routines.h"
 #include "vector.h"
 
 typedef BY_TYPE(double, float) other_real;
 
-#define GLUE(ENTRY)                                              \
-    ENTRY(from_bool, "bf", uint8_t, real, a[i] != 0)             \
-    ENTRY(from_int64, "if", int64_t, real, a[i])                 \
-    ENTRY(from_other_float, "of", other_real, real, a[i])        \
-    ENTRY(logical_not, "bb", uint8_t, uint8_t, !a[i])            \
-    ENTRY(logical_and, "bbb", uint8_t, uint8_t, !!a[i] & !!b[i]) \
-    ENTRY(logical_or, "bbb", uint8_t, uint8_t, !!a[i] | !!b[i])  \
-    ENTRY(logical_xor, "bbb", uint8_t, uint8_t, !a[i] ^ !b[i])
+#define GLUE(ENTRY)                                                \
+    ENTRY(from_bool, "bf", uint8_t, real, a[i] != 0)               \
+    ENTRY(from_int64, "if", int64_t, real, a[i])                   \
+    ENTRY(from_other_float, "of", other_real, real, a[i])          \
+    ENTRY(logical_not, "bb", uint8_t, uint8_t, !a[i])              \
+    ENTRY(logical_and, "bbb", uint8_t, uint8_t, !!a[i] & !!b[i])   \
+    ENTRY(logical_or, "bbb", uint8_t, uint8_t, !!a[i] | !!b[i])    \
+    ENTRY(logical_xor, "bbb", uint8_t, uint8_t, !a[i] ^ !b[i])     \
+    ENTRY(int64_add, "iii", uint64_t, uint64_t, a[i] + b[i])       \
+    ENTRY(int64_sub, "iii", uint64_t, uint64_t, a[i] - b[i])       \
+    ENTRY(int64_mul, "iii", uint64_t, uint64_t, a[i] * b[i])       \
+    ENTRY(int64_equal, "iib", int64_t, uint8_t, a[i] == b[i])      \
+    ENTRY(int64_not_equal, "iib", int64_t, uint8_t, a[i] != b[i])  \
+    ENTRY(int64_less, "iib", int64_t, uint8_t, a[i] < b[i])        \
+    ENTRY(int64_less_equal, "iib", int64_t, uint8_t, a[i] <= b[i])
 
 #define GLUE_LOOP(name, types, operand_type, result_type, formula)                           \
     static int name##_loop(ptrdiff_t n, const char *const *operands, char *out) {            \
@@ -23,5 +30,5 @@ typedef BY_TYPE(double, float) other_real;
     }
 GLUE(GLUE_LOOP)
 
-#define GLUE_ENTRY(name, types, operand_type, result_type, formula) {#name, types, 200, name##_loop},
+#define GLUE_ENTRY(name, types, ...) {#name, types, 200, name##_loop},
 static const owl_operation glue[] = {GLUE(GLUE_ENTRY){0}};

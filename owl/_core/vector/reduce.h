@@ -2,7 +2,10 @@
 #include "routines.h"
 #include "vector.h"
 
-enum { CHAINS = 4 }; /* independent totals, to cover the latency of an addition */
+enum {
+    CHAINS = 4,           /* independent totals, to cover the latency of an addition */
+    ROWS_PER_PARTIAL = 32 /* added up before they join a total, which keeps float32 accurate */
+};
 
 INLINE vec neutral(owl_reducer reducer) {
     return splat(reducer == OWL_MAX ? -INFINITY : reducer == OWL_MIN ? INFINITY : 0);
@@ -30,8 +33,23 @@ INLINE vec terms(owl_reducer reducer, const real *x, const real *weights, ptrdif
     return n >= LANES ? v : blend(first_lanes(n), v, neutral(reducer));
 }
 
+/* Rows of a few elements, such as points in space, are not worth a vector each. */
+INLINE void sum_short_rows(owl_reduction job, const int length) {
+    const real *x = (const real *)job.x;
+#pragma omp simd
+    for (ptrdiff_t row = 0; row < job.count; row++) {
+        real total = x[row * length] + x[row * length + 1];
+        ((real *)job.out)[row] = length == 3 ? total + x[row * length + 2] : total;
+    }
+}
+
 INLINE void along_rows(owl_reducer reducer, owl_reduction job) {
     const real *weights = (const real *)job.weights;
+    if (reducer == OWL_SUM && job.x_pitch == job.length * job.out_pitch &&
+        job.out_pitch == sizeof(real) && (job.length == 2 || job.length == 3)) {
+        job.length == 2 ? sum_short_rows(job, 2) : sum_short_rows(job, 3);
+        return;
+    }
     for (ptrdiff_t row = 0; row < job.count; row++) {
         const real *x = (const real *)(job.x + row * job.x_pitch);
         vec chains[CHAINS], total = neutral(reducer);
@@ -52,11 +70,15 @@ INLINE void along_rows(owl_reducer reducer, owl_reduction job) {
 INLINE void down_columns(owl_reducer reducer, owl_reduction job) {
     for (ptrdiff_t column = 0; column < job.count; column += LANES) {
         vec total = neutral(reducer);
-        for (ptrdiff_t row = 0; row < job.length; row++) {
-            vec v = load_first((const real *)(job.x + row * job.x_pitch) + column,
-                               job.count - column);
-            if (reducer == OWL_DOT) v *= ((const real *)job.weights)[row];
-            total = combine(reducer, total, v);
+        for (ptrdiff_t first = 0; first < job.length; first += ROWS_PER_PARTIAL) {
+            vec partial = neutral(reducer);
+            for (ptrdiff_t row = first; row < fewer(first + ROWS_PER_PARTIAL, job.length); row++) {
+                const real *x = (const real *)(job.x + row * job.x_pitch);
+                vec v = load_first(x + column, job.count - column);
+                if (reducer == OWL_DOT) v *= ((const real *)job.weights)[row];
+                partial = combine(reducer, partial, v);
+            }
+            total = combine(reducer, total, partial);
         }
         store_first((real *)job.out + column, total, job.count - column);
     }

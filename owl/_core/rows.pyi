@@ -1,0 +1,11 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from owl._core.job import Job
+
+class ByIndex(Job):
+    def __init__(self, table: NDArray[Any], indices: NDArray[Any], rows: NDArray[Any]) -> None: ...
+
+class Gather(ByIndex): ...
+class ScatterAdd(ByIndex): ...
