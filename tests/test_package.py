@@ -19,7 +19,9 @@ ROOT = Path(__file__).parent.parent
 LAYERS = ["_core", "_settings", "backends", "primitives", "maths", "algodiff", "numpy", "graph"]
 PUBLIC = {
     name: getattr(module, name)
-    for module in map(importlib.import_module, ["owl", "owl.algodiff", "owl.backends", "owl.maths"])
+    for module in map(
+        importlib.import_module, ["owl", "owl.algodiff", "owl.backends", "owl.graph", "owl.maths"]
+    )
     for name in module.__all__
 }
 

@@ -41,7 +41,7 @@ for shape in LAYERS:
     weights.append(maths.gaussian(shape, sigma=sigma, seed=rng, dtype=np.float32))
     weights.append(np.zeros(shape[-1], np.float32))
 velocities = [np.zeros_like(w) for w in weights]
-loss_and_gradients = owl.value_and_grad(loss)
+loss_and_gradients = owl.compile(owl.value_and_grad(loss))
 
 owl.show_config()
 start = time.perf_counter()

@@ -24,7 +24,7 @@ def residuals(p):
     return response - diabetes.target
 
 
-jacobian = owl.jacobian(residuals)
+jacobian = owl.compile(owl.jacobian(residuals))
 fit = least_squares(residuals, [50, 300, 0, 0.1, 0.1, 0.1], jacobian)
 
 slopes = jacobian(fit.x)

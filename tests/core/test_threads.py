@@ -53,6 +53,13 @@ def test_threadpoolctl_is_honoured(eager_threads):
         assert owl.get_num_threads() == 1
     assert owl.get_num_threads() == 3
 
+    def limited():
+        with threadpoolctl.threadpool_limits(37):
+            return owl.get_num_threads()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() == 37
+
 
 @needs_openmp
 def test_the_environment_is_honoured():

@@ -51,6 +51,7 @@ MEANINGS = {
     "of_arrays": (lambda x: M.of_arrays([x[1], x[0]]), lambda x: x[::-1]),
     "copy": (lambda x: M.copy(M.noop(M.mat_to_arr(M.arr_to_mat(x)))), lambda x: x),
     "map": (lambda x: M.map(lambda v: v * v if v > 1 else 0, x), lambda x: x * x * (x > 1)),
+    "map without a branch": (lambda x: M.map(M.sin, x), np.sin),
     "fold": (lambda x: M.fold(lambda t, s: t * 2 - s, 1, x, 0), lambda x: 4 - 2 * x[0] - x[1]),
     "scan": (lambda x: M.scan(M.mul, x), lambda x: x.cumprod(-1)),
 }
@@ -98,6 +99,16 @@ def test_traced_values(ad, meaning):
     check_derivatives(f, A, ad=ad)
 
 
+@pytest.mark.parametrize("name", [name for name in MEANINGS if name != "map"])  # that one branches
+def test_nodes(name):
+    f, reference = MEANINGS[name]
+    x = owl.graph.var("x", A.shape)
+    y = f(x)
+    x.assign(A)
+    assert_close(y.eval(), reference(A))
+    assert_close(owl.graph.Graph([x], [y])(A)[0], reference(A))
+
+
 @pytest.mark.parametrize(
     "name", ["equal", "not_equal", "less", "greater", "less_equal", "greater_equal"]
 )
@@ -131,6 +142,21 @@ def test_creation(ad):
     assert_same(m.one_hot([[1.0], [0.0]], 2), [[[0.0, 1]], [[1, 0]]])
     traced = lambda a: m.create(2, a) + m.sequential(2, a, a) + m.init(2, lambda i: a * i)  # noqa: E731
     assert_same(ad.diff(traced)(1.0), [2.0, 4])
+
+
+def test_creation_keeps_imaginary_parts():
+    made = (
+        M.create(1, 1j),
+        M.sequential(1, 1j),
+        M.init(1, lambda i: 1j),
+        M.map(lambda v: v * 1j, [1]),
+    )
+    for array in made:
+        assert_same(array, [1j])
+    with pytest.raises(TypeError, match="create: float64 can't hold complex"):
+        M.create(1, 1j, dtype=float)
+    with pytest.raises(ValueError, match=r"create: .*too large"):
+        M.create(1, 300, dtype=np.uint8)
 
 
 def test_sizes():

@@ -14,7 +14,7 @@ from owl import maths as M
 from owl.backends import native
 from owl.maths._boundary import operation
 from owl.primitives import elementwise as ew
-from owl.primitives import layout
+from owl.primitives import layout, printing
 from owl.primitives.dispatch import PRIMITIVES, Primitive
 from owl.primitives.operands import as_value
 
@@ -120,6 +120,7 @@ CASES |= {
         lambda x: x * M.uniform(3, seed=0) + M.gaussian(3, seed=1),
         [ROW],
     ),
+    "print": (lifted(printing.print), np.copy, [X]),
     "neg": (M.neg, np.negative, [X]),
     "sqr": (M.sqr, np.square, [X]),
     "relu": (M.relu, lambda x: np.maximum(x, 0), [X]),
@@ -229,6 +230,17 @@ def test_batched_derivatives_match_single_ones(ad, case):
     curve, points = along_a_curve(f, args), np.array([0.0, 1e-3])
     for derivative in (ad.diff(ad.grad(curve)), ad.grad(ad.grad(curve)), ad.hessian(curve)):
         assert_close(ad.vmap(derivative)(points), [float(derivative(s)) for s in points], 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_compiled(case, dtype):
+    f, _, args = case
+    args = [x.astype(dtype) for x in args]
+    gradient = owl.value_and_grad(lambda *xs: M.sum(M.sin(f(*xs))), range(len(args)))
+    actual, expected = owl.compile(gradient)(*args), gradient(*args)
+    for a, b in zip((actual[0], *actual[1]), (expected[0], *expected[1]), strict=True):
+        assert a.dtype == b.dtype
+        assert_close(a, b, 50 * np.finfo(dtype).eps)
 
 
 def test_inferred_results_are_true(case, monkeypatch):

@@ -1,0 +1,154 @@
+import json
+import os
+import pickle
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import windows
+from support.arrays import assert_close, assert_same
+
+from owl import graph
+from owl import maths as M
+
+VERSION_1 = Path(__file__).with_name("version_1.owlgraph")
+KERNEL, IMAGE = np.arange(8.0).reshape(2, 2, 2) - 3, np.arange(10.0).reshape(1, 5, 2) - 4
+
+
+def example():
+    """The graph in the version 1 file."""
+    x, total = graph.var("x", (1, 5, 2)), graph.var("total", 2, np.float32)
+    total.assign([1, 2])
+    y = M.max_pool1d(M.relu(M.conv1d(x, KERNEL) + np.array([0.5, -1])), 2, 2)
+    outputs = [M.dot(y[0].T, y[0, ::-1]) * 2, y[0, [2, 0], 1], total, M.dropout(x, 0)]
+    return graph.Graph([x], outputs, {total: total + y.sum((0, 1))}).optimise()
+
+
+def check_example(g):
+    hidden = np.maximum(windows.conv(IMAGE, KERNEL, (1,), (1,), "same", 1) + np.array([0.5, -1]), 0)
+    (y,) = windows.pool("max", hidden, (2,), (2,), "same")
+    product, picked, total, same = g(IMAGE)
+    assert_close(product, 2 * y.T @ y[::-1])
+    assert_same(picked, y[[2, 0], 1])
+    assert_same(same, IMAGE)
+    assert_same(total, [1, 2], np.float32)
+    assert_same(g(IMAGE)[2], y.sum(0) + np.array([1, 2]), np.float32)
+    assert [node.name for node in (*g.inputs, *g.updates)] == ["x", "total"]
+
+
+def test_a_version_1_file_opens():
+    check_example(graph.load(VERSION_1))
+
+
+def test_round_trips(tmp_path):
+    example().save(tmp_path / "first")
+    graph.load(str(tmp_path / "first")).save(tmp_path / "second")
+    check_example(graph.load(tmp_path / "second"))
+    check_example(pickle.loads(pickle.dumps(example())))
+
+
+def test_a_broadcast_constant_is_stored_once(tmp_path):
+    x = graph.var("x", ())
+    graph.Graph([x], [M.sum(x * np.broadcast_to([1.0, 2.0], (10**6, 2)))]).save(tmp_path / "g")
+    assert (tmp_path / "g").stat().st_size < 1000
+    assert graph.load(tmp_path / "g")(2) == [6e6]
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "g").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        example().save(tmp_path / "g")
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("g", b"old")]
+
+
+def loaded(tmp_path, content):
+    (tmp_path / "g").write_bytes(content)
+    return graph.load(tmp_path / "g")
+
+
+def with_header(change):
+    """Change the header of the version 1 file, and mend the preamble to match."""
+    content = VERSION_1.read_bytes()
+    (size,) = struct.unpack_from("<Q", content, 16)
+    header, data = json.loads(content[32 : 32 + size]), content[32 + size :]
+    change(header)
+    text = json.dumps(header).encode()
+    return (
+        struct.pack("<8sIIQQ", b"OWLGRAPH", 1, zlib.crc32(text + data), len(text), len(data))
+        + text
+        + data
+    )
+
+
+def test_every_truncation_is_refused(tmp_path):
+    content = VERSION_1.read_bytes()
+    for size in range(1, len(content), 7):
+        with pytest.raises(ValueError, match="truncated"):
+            loaded(tmp_path, content[:size])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: b"", "not a graph"),
+        (lambda c: pickle.dumps([1]), "not a graph"),
+        (lambda c: c[:8] + b"\2" + c[9:], "version 2, which needs a newer owl"),
+        (lambda c: c + b"\0", "bytes to spare"),
+        (lambda c: c[:-1] + bytes([c[-1] ^ 1]), "checksum"),
+        (lambda c: c[:24] + struct.pack("<Q", 2**60) + c[32:], "declares"),
+    ],
+)
+def test_foreign_newer_and_damaged_files(tmp_path, change, message):
+    with pytest.raises(ValueError, match=f"load: .*{message}"):
+        loaded(tmp_path, change(VERSION_1.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("op", "field", "value", "message"),
+    [
+        ("constant", "stored", [10**9], "more data than the file holds"),
+        ("constant", "dtype", "object", "computes in"),
+        ("conv_layer", "shape", [1, 5, 3], "declares a shape"),
+        ("conv_layer", "op", "unheard_of", "unheard_of"),
+        ("max_pool", "inputs", [999], "damaged"),
+        ("max_pool", "settings", {"window": 3}, "damaged"),
+    ],
+)
+def test_headers_that_contradict_themselves(tmp_path, op, field, value, message):
+    def change(header):
+        next(node for node in header["nodes"] if node["op"] == op)[field] = value
+
+    with pytest.raises(ValueError, match=message):
+        loaded(tmp_path, with_header(change))
+
+
+def numbers_in(tree):
+    """Yield each container and key that holds an int."""
+    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        if isinstance(item, dict | list):
+            yield from numbers_in(item)
+        elif type(item) is int:
+            yield tree, key
+
+
+def test_no_changed_number_crashes_the_executor(tmp_path, rng):
+    def change(header):
+        places = list(numbers_in(header))
+        for _ in range(rng.integers(1, 3)):
+            container, key = places[rng.integers(len(places))]
+            container[key] = int(rng.choice([-1, 0, 1, 2, 3, 7, 10**4, 2**62]))
+
+    outcomes = set()
+    for _ in range(600):
+        try:
+            loaded(tmp_path, with_header(change))(IMAGE)
+            outcomes.add("ran")
+        except (ValueError, TypeError, IndexError, MemoryError):
+            outcomes.add("refused")
+    assert outcomes == {"ran", "refused"}

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from support.arrays import FLOATS, assert_same
+
+import owl
+from owl import graph
+from owl import maths as M
+
+EDGES = [0.0, -0.0, 1.5, -2.0, 1e-3, np.inf, -np.inf, np.nan]
+
+
+def operations_of(f, *args):
+    """Return what is left of f's graph, having checked that it gives f's results to the bit."""
+    optimised = owl.compile(f).graph(*args).optimise()
+    (actual,), expected = optimised(*args), f(*args)
+    assert_same(actual, expected)
+    assert_same(np.signbit(actual) | np.isnan(actual), np.signbit(expected) | np.isnan(expected))
+    return [node.op for node in optimised.nodes if node.inputs]
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: M.sin(x) + M.sin(x), ["sin", "add"]),
+        (lambda x: [M.exp(x), M.abs(x)][1], ["abs"]),
+        (lambda x: M.neg(M.neg(1 * x / 1 - 0)) ** 1, []),
+        (lambda x: x.reshape(2, 4).reshape(4, 2).T.T.reshape(8), []),
+        (lambda x: M.mul(x, 0), ["mul"]),
+        (lambda x: x + 0, ["add"]),
+        (lambda x: x - -0.0, ["sub"]),
+        (lambda x: M.sub(x, x), ["sub"]),
+        (lambda x: M.div(x, x), ["div"]),
+        (lambda x: (x + 1e16) - 1e16, ["add", "sub"]),
+        (lambda x: M.sub(M.mul(x, 0.0), M.mul(x, -0.0)), ["mul", "mul", "sub"]),
+        (owl.stop_gradient, ["stop_gradient"]),
+    ],
+)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_identities(f, expected, dtype):
+    assert operations_of(f, np.array(EDGES, dtype)) == expected
+
+
+def test_constants_are_folded():
+    x = graph.var("x", 2)
+    g = graph.Graph([x], [x * M.sum(M.sqrt(graph.const([4.0, 9.0])))])
+    assert [node.op for node in g.optimise().nodes] == ["variable", "constant", "mul"]
+    assert len(g.nodes) == 5
+    assert_same(g([1, 2])[0], [5.0, 10])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("exponent", [-16, -3, -1.5, -1, -0.5, 0, 0.5, 2.5, 3, 12, 17, 0.3])
+def test_powers_keep_their_special_values(exponent, dtype):
+    x = np.array(EDGES, dtype)
+    actual, expected = owl.compile(lambda x: x**exponent)(x), M.pow(x, exponent)
+    np.testing.assert_allclose(actual, expected, 16 * np.finfo(dtype).eps, strict=True)
+    assert_same(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_layers_take_in_their_neighbours(dtype, rng):
+    a, b, bias, image, kernel = (
+        rng.normal(size=shape).astype(dtype)
+        for shape in [(300, 9), (70, 300), (70,), (2, 5, 6, 80), (3, 3, 40, 70)]
+    )
+    a[0, 0] = image[0, 0, 0, 0] = np.nan
+    dense = lambda a, b, bias: M.relu(bias + M.dot(a.T, b.T))  # noqa: E731
+    assert operations_of(dense, a, b, bias) == ["product_layer"]
+    layer = lambda x, k, bias: M.relu(M.conv2d(x, k, groups=2) + bias)  # noqa: E731
+    assert operations_of(layer, image, kernel, bias) == ["conv_layer"]
+
+
+def test_a_layer_that_is_used_twice_stays_apart(rng):
+    def f(a, bias):
+        y = M.dot(a, a)
+        return M.relu(y + bias) * y + M.relu(M.dot(a.T, a)) + bias[:, None]
+
+    operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
+    assert operations[:3] == ["matmul", "add", "relu"]
