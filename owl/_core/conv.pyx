@@ -5,6 +5,9 @@ the pixels and another for the taps. (A tap here is one input channel of one cel
 window.) Convolution sums over the taps, against the kernel. The kernel gradient swaps the
 tables, and sums over the pixels, against dy.
 
+With few filters, the vectors run along the width instead, and *strips* of pixels take the
+place of pixels in the tables.
+
 Images are [batch, depth, height, width, channels]. Kernels are [depth, height, width,
 channels, groups, filters], with the channels and filters of one group.
 """
@@ -21,7 +24,7 @@ from owl._core.simd cimport (
 from owl._core.slab cimport (
     MOST_PIXELS, Box, Slab, box_at, fill_slab, grid_offsets, largest_slab, plan_slab
 )
-from owl._core.window cimport read_axes
+from owl._core.window cimport Axis, read_axes
 
 cdef enum:
     FEWEST_PIXELS = 96  # in a box that is cut only to occupy more threads
@@ -57,8 +60,10 @@ cdef struct Piece:
     Box box
     char* panel
     char* slab
+    Py_ssize_t pixels  # or strips
     Py_ssize_t slab_pixels[MOST_PIXELS]
     Py_ssize_t y_pixels[MOST_PIXELS]
+    Py_ssize_t strip_lengths[MOST_PIXELS]
 
 
 cdef void load_piece(
@@ -72,8 +77,25 @@ cdef void load_piece(
     for i in range(4):
         origin += piece.box.start[i] * plan.y_strides[i]
     fill_slab(&plan.slab, &piece.box, group, piece.slab)
-    grid_offsets(piece.slab_pixels, 0, piece.box.count, plan.slab.pixel_steps)
-    grid_offsets(piece.y_pixels, origin, piece.box.count, plan.y_strides)
+
+    cdef Py_ssize_t width = piece.box.count[3], lanes = plan.routines.lanes, strip
+    cdef Py_ssize_t counts[4]
+    cdef Py_ssize_t slab_steps[4]
+    cdef Py_ssize_t y_steps[4]
+    for i in range(4):
+        counts[i], slab_steps[i] = piece.box.count[i], plan.slab.pixel_steps[i]
+        y_steps[i] = plan.y_strides[i]
+    if plan.slab.planar:
+        counts[3] = pieces(width, lanes)
+        slab_steps[3], y_steps[3] = lanes * slab_steps[3], lanes * y_steps[3]
+    piece.pixels = piece.box.pixels // width * counts[3]
+    grid_offsets(piece.slab_pixels, 0, counts, slab_steps)
+    grid_offsets(piece.y_pixels, origin, counts, y_steps)
+    for strip in range(piece.pixels if plan.slab.planar else 0):
+        piece.strip_lengths[strip] = (
+            min(lanes, width - strip * lanes) if strip < counts[3]
+            else piece.strip_lengths[strip - counts[3]]
+        )
 
 
 cdef inline Py_ssize_t panel_columns(const Plan* plan, Py_ssize_t panel) noexcept nogil:
@@ -91,18 +113,18 @@ cdef inline char* packed_rows(
         group * padded_bytes(plan, plan.filters)
         + panel * padded_bytes(plan, plan.routines.panel_columns)
     )
-    return (
-        plan.packed + earlier * plan.taps + first_tap * padded_bytes(plan, panel_columns(plan, panel))
-    )
+    cdef Py_ssize_t row = padded_bytes(plan, panel_columns(plan, panel))
+    return plan.packed + earlier * plan.taps + first_tap * row
 
 
 cdef void pack_kernel(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Plan* plan = <Plan*>data
     cdef Py_ssize_t blocks = pieces(plan.taps, PANEL_DEPTH), first_tap = task % blocks * PANEL_DEPTH
     cdef Py_ssize_t panel = task // blocks % plan.panels, group = task // blocks // plan.panels
+    cdef Py_ssize_t column = panel * plan.routines.panel_columns
     plan.routines.pack(
         packed_rows(plan, group, panel, first_tap),
-        plan.kernel + group * plan.group_step + panel * plan.routines.panel_columns * plan.filter_step,
+        plan.kernel + group * plan.group_step + column * plan.filter_step,
         plan.kernel_taps + first_tap,
         min(PANEL_DEPTH, plan.taps - first_tap),
         panel_columns(plan, panel),
@@ -119,8 +141,9 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
     load_piece(&piece, plan, task // across // plan.groups, group, thread)
 
     cdef Product product
-    product.a, product.a_rows, product.rows = piece.slab, piece.slab_pixels, piece.box.pixels
+    product.a, product.a_rows, product.rows = piece.slab, piece.slab_pixels, piece.pixels
     product.c_rows = piece.y_pixels
+    product.strip_lengths, product.pixel_step = piece.strip_lengths, plan.y_strides[3]
     cdef Py_ssize_t block = pieces(plan.taps, pieces(plan.taps, PANEL_DEPTH)), panel, tap
     cdef Py_ssize_t bias_offset
     for panel in range(first, min(first + plan.panels_per_task, plan.panels)):
@@ -132,7 +155,10 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
             product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
             product.panel, product.accumulate = packed_rows(plan, group, panel, tap), tap > 0
             finish_with(&product, tap + block >= plan.taps, plan.bias, bias_offset, plan.relu)
-            plan.routines.multiply(&product)
+            if plan.slab.planar:
+                plan.routines.convolve_strips(&product)
+            else:
+                plan.routines.multiply(&product)
             tap += block
 
 
@@ -148,22 +174,30 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
         plan.kernel + part * plan.part_step + group * plan.group_step + column * plan.filter_step
     )
     product.columns, product.accumulate = panel_columns(plan, panel), False
-    product.bias, product.relu = NULL, False
+    product.bias, product.relu, product.pixel_step = NULL, False, plan.y_strides[3]
 
     cdef Piece piece
-    cdef Py_ssize_t box, pixel, block
-    for box in range(part * plan.slab.boxes // plan.parts, (part + 1) * plan.slab.boxes // plan.parts):
+    cdef const char* dy = plan.y + column * plan.y_strides[4]
+    cdef Py_ssize_t boxes = plan.slab.boxes, box, pixel, block, deepest = PANEL_DEPTH
+    if plan.slab.planar:
+        deepest = min(deepest, PANEL_BYTES // (plan.filters * padded_bytes(plan, 1)))
+    for box in range(part * boxes // plan.parts, (part + 1) * boxes // plan.parts):
         load_piece(&piece, plan, box, group, thread)
         product.a, product.panel = piece.slab, piece.panel
-        pixel, block = 0, pieces(piece.box.pixels, pieces(piece.box.pixels, PANEL_DEPTH))
-        while pixel < piece.box.pixels:
+        pixel, block = 0, pieces(piece.pixels, pieces(piece.pixels, deepest))
+        while pixel < piece.pixels:
             product.a_steps = piece.slab_pixels + pixel
-            product.depth = min(block, piece.box.pixels - pixel)
-            plan.routines.pack(
-                piece.panel, plan.y + column * plan.y_strides[4], piece.y_pixels + pixel,
-                product.depth, product.columns, plan.y_strides[4],
-            )
-            plan.routines.multiply(&product)
+            product.depth = min(block, piece.pixels - pixel)
+            if plan.slab.planar:
+                product.strip_lengths = piece.strip_lengths + pixel
+                plan.routines.pack_strips(&product, dy, piece.y_pixels + pixel, plan.y_strides[4])
+                plan.routines.correlate_strips(&product)
+            else:
+                plan.routines.pack(
+                    piece.panel, dy, piece.y_pixels + pixel,
+                    product.depth, product.columns, plan.y_strides[4],
+                )
+                plan.routines.multiply(&product)
             product.accumulate = True
             pixel += block
 
@@ -222,6 +256,16 @@ cdef inline Py_ssize_t table_bytes(const Plan* plan) noexcept nogil:
     return in_lines(2 * plan.taps * sizeof(Py_ssize_t))
 
 
+cdef double strip_nanoseconds(const Plan* plan) noexcept:
+    """A rough time for one pixel and group by strips: the tile, and moving single elements."""
+    cdef const Axis* width = &plan.slab.axes[3]
+    cdef double strips = pieces(width.output, plan.routines.lanes) / <double>width.output
+    cdef double moved = plan.slab.channels * (width.size if width.stride > 1 else 1)
+    moved *= min(plan.slab.axes[2].stride, plan.slab.axes[2].size)
+    cdef double arithmetic = product_nanoseconds(plan.routines, strips, plan.taps + 4, 1)
+    return arithmetic * (1 + plan.filters) / 1.5 + 0.25 * (moved + plan.filters - 2)
+
+
 cdef int describe(
     Sliding job,
     const floating[:, :, :, :, :] x,
@@ -253,12 +297,13 @@ cdef int describe(
     for i in range(4):
         plan.kernel_shape[i], plan.kernel_strides[i] = kernel.shape[i], kernel.strides[i]
 
+    cdef double by_pixels = product_nanoseconds(plan.routines, 1, plan.taps + 4, plan.filters)
+    cdef double by_strips = strip_nanoseconds(plan)
+    plan.slab.planar = plan.filters < plan.routines.lanes and by_strips < by_pixels
+    job.nanoseconds = plan.groups * plan.pixels * (by_strips if plan.slab.planar else by_pixels)
     job.arrays = (x.base, kernel.base, y.base)
     job.shared_bytes = table_bytes(plan)
     job.bytes_per_thread = PANEL_BYTES + in_lines(largest_slab(&plan.slab))
-    job.nanoseconds = plan.groups * product_nanoseconds(
-        plan.routines, plan.pixels, plan.taps + 4, plan.filters
-    )
     return 0
 
 

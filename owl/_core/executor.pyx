@@ -10,7 +10,7 @@ from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
 from owl._core.job cimport Job
-from owl._core.memory cimport allocate, scratch
+from owl._core.memory cimport aligned_bytes, allocate
 from owl._core.parallel cimport threads_for, threads_within
 
 import math
@@ -81,6 +81,7 @@ cdef class Program:
     cdef cnp.ndarray entries, addresses, registers
     cdef Py_ssize_t arena_bytes, region_count, most_arrays
     cdef double longest
+    cdef bint calls_back
     cdef object on_singular
 
     def __init__(
@@ -102,6 +103,7 @@ cdef class Program:
         addresses = []
         for task in tasks:
             entry.task, entry.is_job = <PyObject*>task, isinstance(task, Job)
+            self.calls_back |= not entry.is_job
             if entry.is_job:
                 entry.arrays = len((<Job>task).arrays)
                 self.most_arrays = max(self.most_arrays, entry.arrays)
@@ -145,7 +147,10 @@ cdef class Program:
 
         cdef int threads = threads_for(self.longest)
         if threads > frame.threads:
-            frame.space, frame.threads = scratch(self.scratch_bytes(threads)), threads
+            frame.space, frame.threads = aligned_bytes(self.scratch_bytes(threads)), threads
+        cdef list results = regions[1 + len(arguments):]
+        if self.calls_back:
+            regions += self.constants
         cdef bint singular
         with nogil:
             singular = self.run(regions, starts, frame.space.data, threads)
@@ -154,7 +159,6 @@ cdef class Program:
         if singular:
             self.on_singular()
 
-        cdef list results = regions[1 + len(arguments):]
         for i in range(len(results)):
             array = <cnp.ndarray>results[i]
             if array.ndim == 0:
@@ -178,7 +182,7 @@ cdef class Program:
                 since_check += nanoseconds
             else:
                 with gil:
-                    (<object>entry.task)(regions + self.constants)
+                    (<object>entry.task)(regions)
             if since_check > NANOSECONDS_BETWEEN_SIGNAL_CHECKS:
                 since_check = 0
                 with gil:
@@ -189,11 +193,12 @@ cdef class Program:
     cdef Frame new_frame(self):
         cdef Frame frame = Frame()
         cdef Py_ssize_t first_constant = 1 + len(self.inputs) + len(self.outputs), i
-        frame.arena = scratch(self.arena_bytes)
+        frame.arena = aligned_bytes(self.arena_bytes)
         memcpy(frame.arena.data, self.registers.data, cnp.PyArray_NBYTES(self.registers))
         frame.pointers = np.zeros(self.region_count + self.most_arrays, np.uintp)
+        cdef char** starts = <char**>frame.pointers.data
         for i in range(len(self.constants)):
-            (<char**>frame.pointers.data)[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
+            starts[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
         return frame
 
     cdef Py_ssize_t scratch_bytes(self, int threads) except -1:

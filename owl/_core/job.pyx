@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from owl._core.memory cimport scratch
+from owl._core.memory cimport aligned_bytes
 from owl._core.parallel cimport threads_for
 
 cnp.import_array()
@@ -26,7 +26,7 @@ cdef class Job:
             data[i] = (<cnp.ndarray?>array).data
         cdef int threads = threads_for(self.nanoseconds)
         cdef Py_ssize_t size = self.scratch_bytes(threads)
-        cdef cnp.ndarray space = scratch(size) if size else None
+        cdef cnp.ndarray space = aligned_bytes(size) if size else None
         cdef char* start = space.data if size else NULL
         with nogil:
             self.run(data, start, threads)

@@ -117,7 +117,7 @@ cdef cnp.ndarray allocate(int ndim, cnp.npy_intp* shape, int type_number):
         PyDataMem_SetHandler(previous)
 
 
-cdef cnp.ndarray scratch(Py_ssize_t size):
+cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
     """At least `size` bytes, which start on a cache line."""
     cdef cnp.npy_intp pooled = max(size, <Py_ssize_t>SMALLEST_POOLED)
     return allocate(1, &pooled, cnp.NPY_UINT8)

@@ -35,10 +35,12 @@ cdef inline Py_ssize_t clip(const Axis* axis, Py_ssize_t output, Py_ssize_t* cel
 cdef Py_ssize_t locate_row(const Plan* plan, Py_ssize_t row, Windows* windows) noexcept nogil:
     """Clip a row's windows in depth and height, and return their offset in the fine image."""
     cdef Py_ssize_t offset = 0
+    cdef const Axis* axis
     cdef int i
     for i in reversed(range(1, 3)):
-        offset += plan.pitch[i] * clip(&plan.axes[i], row % plan.axes[i].output, &windows.cells[i - 1])
-        row //= plan.axes[i].output
+        axis = &plan.axes[i]
+        offset += plan.pitch[i] * clip(axis, row % axis.output, &windows.cells[i - 1])
+        row //= axis.output
     return offset + row * plan.pitch[0]
 
 
@@ -48,12 +50,13 @@ cdef void pool_rows(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Windows windows
     windows.pooler, windows.channels = plan.pooler, plan.channels
     windows.step = min(width.stride, width.extent) * plan.pixel_bytes
-    windows.pitch[0], windows.pitch[1], windows.pitch[2] = plan.pitch[1], plan.pitch[2], plan.pitch[3]
+    windows.pitch = [plan.pitch[1], plan.pitch[2], plan.pitch[3]]
 
     # A task that spreads owns whole images. It zeroes them just ahead of its windows, so
     # that they pass through the cache once.
     cdef bint spreads = plan.pooler == OWL_MAX_SPREAD or plan.pooler == OWL_AVG_SPREAD
-    cdef Py_ssize_t first = task * plan.rows_per_task, end = min(first + plan.rows_per_task, plan.rows)
+    cdef Py_ssize_t first = task * plan.rows_per_task
+    cdef Py_ssize_t end = min(first + plan.rows_per_task, plan.rows)
     cdef Py_ssize_t rows_per_image = plan.axes[1].output * plan.axes[2].output
     cdef Py_ssize_t zeroed = first // rows_per_image * plan.pitch[0], reach
 
@@ -103,7 +106,8 @@ cdef Pool planned(
     cdef const Axis* axis
     cdef int i
     read_axes(plan.axes, fine.shape, coarse.shape, size, stride, (1, 1, 1), before)
-    plan.routines, plan.pooler, plan.channels = routines_for(sizeof(floating)), pooler, fine.shape[4]
+    plan.routines = routines_for(sizeof(floating))
+    plan.pooler, plan.channels = pooler, fine.shape[4]
     if plan.channels == 0 or x.shape[4] != plan.channels or coarse.shape[4] != plan.channels:
         raise ValueError("pool: the images must have the same channels, and at least one")
     plan.pixel_bytes = plan.channels * sizeof(floating)
@@ -137,7 +141,7 @@ def pool(
     """A job that takes from each window the cell where x is largest, or without x the average."""
     if x is None:
         return planned[floating](OWL_AVG_POOL, fine, fine, out, size, stride, before)
-    if &x[0, 0, 0, 0, 0] == &fine[0, 0, 0, 0, 0]:
+    if x.base is fine.base:
         return planned[floating](OWL_MAX_POOL, x, fine, out, size, stride, before)
     return planned[floating](OWL_MAX_SELECT, x, fine, out, size, stride, before)
 

@@ -26,6 +26,8 @@ cdef extern from "vector/routines.h" nogil:
         bint accumulate
         const char* bias
         bint relu
+        const Py_ssize_t* strip_lengths
+        Py_ssize_t pixel_step
 
     ctypedef enum Pooler "owl_pooler":
         OWL_MAX_POOL, OWL_MAX_SELECT, OWL_MAX_SPREAD, OWL_AVG_POOL, OWL_AVG_SPREAD
@@ -50,6 +52,15 @@ cdef extern from "vector/routines.h" nogil:
             Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,
         ) noexcept nogil
         void (*multiply)(const Product*) noexcept nogil
+        void (*pack_strips)(
+            const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
+        ) noexcept nogil
+        void (*convolve_strips)(const Product*) noexcept nogil
+        void (*correlate_strips)(const Product*) noexcept nogil
+        void (*transpose)(
+            char* to, Py_ssize_t to_pitch, const char* source, Py_ssize_t source_pitch,
+            Py_ssize_t rows, Py_ssize_t columns,
+        ) noexcept nogil
         void (*pool)(const Windows*) noexcept nogil
 
 cdef enum:

@@ -8,10 +8,10 @@ cdef struct Slab:
     const char* image
     Py_ssize_t strides[5]  # the image's
     Py_ssize_t channels, itemsize
+    bint planar
 
     Py_ssize_t box[4]  # output pixels along each axis
     Py_ssize_t boxes, size
-    bint unfolded[4]
     Py_ssize_t pitch[4]  # bytes between the slab's cells
     Py_ssize_t pixel_steps[4]  # ... between the windows of neighbouring outputs
     Py_ssize_t tap_steps[4]  # ... between the taps of a window, and then its channels

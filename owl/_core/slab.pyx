@@ -4,72 +4,95 @@ That input, with its padding written out as zeros, is the box's *slab*. It is sm
 stay in the L2 cache, and within it every window has the same offsets. Along each axis it
 holds the stretch of the image that the windows span, or, where a large stride or dilation
 would leave most of that unused, each window's own cells: such an axis is *unfolded*.
+
+A *planar* slab has the channels outside the width. Each tap then finds the cells of neighbouring
+outputs side by side, for which a width with a stride is always unfolded.
 """
 
 from libc.string cimport memset
 
 from owl._core.parallel cimport pieces
-from owl._core.simd cimport CACHE_LINE
+from owl._core.simd cimport CACHE_LINE, routines_for
 from owl._core.walk cimport copy_run
 
 cdef enum:
     SLAB_BYTES = 192 << 10  # exceeded only by a single window
+    NARROWEST_PLANE = 32  # pixels: whole vectors on every CPU
 
 
 cdef inline Py_ssize_t span(const Axis* axis, Py_ssize_t outputs) noexcept nogil:
     return (outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
 
 
-cdef inline Py_ssize_t pixel_pitch(const Slab* slab) noexcept nogil:
+cdef inline bint is_unfolded(const Slab* slab, int i) noexcept nogil:
+    if i == 3 and slab.planar and slab.axes[3].stride > 1:
+        return True
+    return slab.box[i] * slab.axes[i].size < span(&slab.axes[i], slab.box[i])
+
+
+cdef inline Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil:
+    return outputs * slab.axes[i].size if is_unfolded(slab, i) else span(&slab.axes[i], outputs)
+
+
+cdef inline Py_ssize_t pixel_bytes(const Slab* slab) noexcept nogil:
     cdef Py_ssize_t size = slab.channels * slab.itemsize
     # Without the gap, one channel of every pixel would share a few cache sets.
-    return size + CACHE_LINE * (size % (8 * CACHE_LINE) == 0)
+    return size + CACHE_LINE * (not slab.planar and size % (8 * CACHE_LINE) == 0)
 
 
 cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil:
-    """The most bytes that any box's slab takes."""
-    cdef Py_ssize_t cells = slab.axes[1].size * slab.axes[2].size * slab.axes[3].size
-    return max(<Py_ssize_t>SLAB_BYTES, cells * pixel_pitch(slab))
+    """The most bytes that any box's slab takes, with room for a vector to run over its end."""
+    cdef Py_ssize_t window = slab.axes[1].size * slab.axes[2].size * slab.axes[3].size
+    return max(<Py_ssize_t>SLAB_BYTES, window * pixel_bytes(slab)) + CACHE_LINE
 
 
 cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
     """Choose the box, by cutting the outermost axes first, and lay its slab out."""
-    cdef Py_ssize_t pixel_bytes = pixel_pitch(slab), cuts
+    cdef Py_ssize_t cuts
     cdef int i
-    for i in range(4):
+    slab.box[3] = slab.axes[3].output
+    if slab.planar:  # filling it is dear, so narrow it until its rows outnumber their overlap
+        slab.box[0] = slab.box[1] = 1
+        slab.box[2] = min(slab.axes[2].output, 3 * slab.axes[2].size - 2)
+        while slab.box[3] > NARROWEST_PLANE and not fits(slab, MOST_PIXELS):
+            slab.box[3] = pieces(slab.box[3], 2 * NARROWEST_PLANE) * NARROWEST_PLANE
+    for i in range(3):
         slab.box[i] = slab.axes[i].output
     for i in range(4):
         cuts = 1
-        while slab.box[i] > 1 and not fits(slab, pixel_bytes, most_pixels):
+        while slab.box[i] > 1 and not fits(slab, most_pixels):
             cuts += 1 + cuts // 4
             slab.box[i] = pieces(slab.axes[i].output, cuts)
 
     cdef const Axis* axis
-    slab.boxes, slab.size, slab.tap_steps[3] = 1, pixel_bytes, slab.itemsize
+    slab.boxes, slab.size = 1, slab.itemsize if slab.planar else pixel_bytes(slab)
+    slab.tap_steps[3] = slab.itemsize
     for i in reversed(range(4)):
         axis = &slab.axes[i]
-        slab.unfolded[i] = slab.box[i] * axis.size < span(axis, slab.box[i])
         slab.pitch[i] = slab.size
         slab.pixel_steps[i] = slab.size * min(axis.stride, span(axis, slab.box[i]))
-        if slab.unfolded[i]:
+        if is_unfolded(slab, i):
             slab.pixel_steps[i] = slab.size * axis.size
         if i > 0:
-            slab.tap_steps[i - 1] = slab.size * (1 if slab.unfolded[i] else axis.dilation)
+            slab.tap_steps[i - 1] = slab.size * (1 if is_unfolded(slab, i) else axis.dilation)
         slab.size *= cells(slab, i, slab.box[i])
         slab.boxes *= pieces(axis.output, slab.box[i])
+        if i == 3 and slab.planar:
+            if is_unfolded(slab, 3):
+                slab.tap_steps[2] = slab.box[3] * slab.itemsize
+            slab.pixel_steps[3], slab.tap_steps[3] = slab.itemsize, slab.size
+            slab.size *= slab.channels
 
 
-cdef bint fits(const Slab* slab, double size, Py_ssize_t most_pixels) noexcept nogil:
-    cdef double pixels = 1
+cdef bint fits(const Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
+    cdef double pixels = 1, size = pixel_bytes(slab)
     cdef int i
     for i in range(4):
         pixels *= slab.box[i]
-        size *= min(<double>slab.box[i] * slab.axes[i].size, span(&slab.axes[i], slab.box[i]))
-    return pixels <= min(most_pixels, MOST_PIXELS) and size <= SLAB_BYTES
-
-
-cdef inline Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil:
-    return outputs * slab.axes[i].size if slab.unfolded[i] else span(&slab.axes[i], outputs)
+        if pixels > min(most_pixels, MOST_PIXELS):
+            return False
+        size *= cells(slab, i, slab.box[i])
+    return size <= SLAB_BYTES
 
 
 cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil:
@@ -93,18 +116,22 @@ cdef void fill_slab(const Slab* slab, const Box* box, Py_ssize_t group, char* to
 cdef void fill_axis(
     const Slab* slab, const Box* box, int i, const char* image, char* to
 ) noexcept nogil:
+    if i == 3 and slab.planar:
+        fill_planes(slab, box, image, to)
+        return
     cdef const Axis* axis = &slab.axes[i]
+    cdef bint unfolded = is_unfolded(slab, i)
     cdef Py_ssize_t pitch = slab.pitch[i], count = cells(slab, i, box.count[i])
     cdef Py_ssize_t first = box.start[i] * axis.stride - axis.before, cell = 0, source, run
     # Where pixels follow on from each other on both sides, a row is copied in one go.
     cdef Py_ssize_t step = slab.strides[3] if slab.channels == 1 else slab.strides[4]
     cdef bint seamless = (
-        i == 3 and not slab.unfolded[3]
+        i == 3 and not unfolded
         and pitch == slab.channels * slab.itemsize and slab.strides[3] == slab.channels * step
     )
     while cell < count:
         source, run = first + cell, 1
-        if slab.unfolded[i]:
+        if unfolded:
             source = first + cell // axis.size * axis.stride + cell % axis.size * axis.dilation
         if not 0 <= source < axis.extent:
             memset(to + cell * pitch, 0, pitch)
@@ -118,6 +145,36 @@ cdef void fill_axis(
                 run * slab.channels, step, slab.itemsize,
             )
         cell += run
+
+
+cdef void fill_planes(const Slab* slab, const Box* box, const char* row, char* to) noexcept nogil:
+    """Copy one row of the image, as a line of cells for each channel or, unfolded, each tap."""
+    cdef const Axis* axis = &slab.axes[3]
+    cdef bint unfolded = is_unfolded(slab, 3)
+    cdef Py_ssize_t count = box.count[3] if unfolded else span(axis, box.count[3])
+    cdef Py_ssize_t tap, _, first, start, end, size = slab.itemsize
+    cdef Py_ssize_t step = min(axis.stride, axis.extent) * slab.strides[3]
+    cdef bint transposes = slab.channels > 1 and slab.strides[4] == size
+    cdef const char* source
+    cdef char* line
+    for tap in range(axis.size if unfolded else 1):
+        first = box.start[3] * axis.stride + tap * axis.dilation - axis.before
+        end = min(count, pieces(max(0, axis.extent - first), axis.stride))
+        start = min(end, pieces(max(0, -first), axis.stride))
+        source = row + (first + start * axis.stride) * slab.strides[3]
+        line = to + tap * slab.tap_steps[2]
+        if transposes:
+            routines_for(size).transpose(
+                line + start * size, slab.tap_steps[3], source, step, end - start, slab.channels
+            )
+        for _ in range(slab.channels):
+            if start > 0:
+                memset(line, 0, start * size)
+            if end < count:
+                memset(line + end * size, 0, (count - end) * size)
+            if not transposes:
+                copy_run(line + start * size, source, end - start, step, size)
+            line, source = line + slab.tap_steps[3], source + slab.strides[4]
 
 
 cdef void grid_offsets(

@@ -106,7 +106,7 @@ cdef inline void move_words(Rows rows, Word* block, bint storing) noexcept nogil
         move_unrolled(rows, block, 2, storing)
     elif rows.length == 3:
         move_unrolled(rows, block, 3, storing)
-    elif rows.stride == 0 and not storing:
+    elif rows.stride == 0 and rows.length > 0 and not storing:
         repeat(rows, block)
     elif rows.stride == sizeof(Word) and rows.length > 8:
         move_contiguous(rows, block, storing)

@@ -45,6 +45,8 @@ def test_convolution(data, geometry, channels, filters, groups, dtype):
         pytest.param((1, 5000, 2), (5, 2, 3), (2,), (1,), id="boxes within a row"),
         pytest.param((2, 9, 9, 128), (3, 3, 128, 130), (1, 1), (1, 1), id="deep and wide"),
         pytest.param((1, 9, 20, 21, 16), (3, 3, 3, 16, 4), (1, 2, 1), (2, 1, 1), id="volume"),
+        pytest.param((1, 40, 150, 66), (5, 5, 66, 2), (1, 1), (1, 1), id="strips of deep rows"),
+        pytest.param((2, 5, 300, 2), (2, 3, 2, 1), (1, 2), (1, 9), id="strips with a stride"),
         pytest.param((1, 3000, 1), (700, 1, 1), (1,), (1,), id="long kernel"),
         pytest.param((1, 2, 40_000), (2, 40_000, 2), (1,), (1,), id="window over a slab"),
         pytest.param((2, 4000, 3), (3, 3, 2), (1,), (1500,), id="unfolded by rate"),

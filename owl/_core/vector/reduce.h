@@ -1,4 +1,7 @@
 /* Sums, extrema and weighted sums of one block, along its rows or down its columns. */
+#ifndef OWL_REDUCE_H
+#define OWL_REDUCE_H
+
 #include "routines.h"
 #include "vector.h"
 
@@ -95,3 +98,5 @@ INLINE void down_columns(owl_reducer reducer, owl_reduction job) {
 
 static void reduce_rows(const owl_reduction *job) { SPECIALISED(along_rows, job) }
 static void reduce_columns(const owl_reduction *job) { SPECIALISED(down_columns, job) }
+
+#endif

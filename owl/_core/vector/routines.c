@@ -6,7 +6,9 @@
 #include "glue.h"
 #include "pool.h"
 #include "reduce.h"
+#include "strips.h"
 #include "tile.h"
+#include "transpose.h"
 
 const owl_routines ROUTINES = {
     .itemsize = sizeof(real),
@@ -18,5 +20,9 @@ const owl_routines ROUTINES = {
     .reduce_columns = reduce_columns,
     .pack = pack,
     .multiply = multiply,
+    .pack_strips = pack_strips,
+    .convolve_strips = convolve_strips,
+    .correlate_strips = correlate_strips,
+    .transpose = transpose,
     .pool = pool,
 };

@@ -41,6 +41,8 @@ typedef struct {
     int accumulate;   /* add to c instead of overwriting it */
     const char *bias; /* unless null, a row to add afterwards */
     int relu;         /* ... and then to keep only what is positive */
+    const ptrdiff_t *strip_lengths; /* these two are for strips.h */
+    ptrdiff_t pixel_step;
 } owl_product;
 
 typedef enum {
@@ -69,6 +71,12 @@ typedef struct {
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step);
     void (*multiply)(const owl_product *);
+    void (*pack_strips)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
+                        ptrdiff_t column_step);
+    void (*convolve_strips)(const owl_product *);
+    void (*correlate_strips)(const owl_product *);
+    void (*transpose)(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch,
+                      ptrdiff_t rows, ptrdiff_t columns);
     void (*pool)(const owl_windows *);
 } owl_routines;
 

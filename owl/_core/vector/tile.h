@@ -62,7 +62,7 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, const int rows, const 
             ptrdiff_t lanes = j == vectors - 1 ? last_lanes : LANES;
             if (accumulate) totals[i][j] += load_first(c + j * LANES, lanes);
             if (bias) totals[i][j] += load_first(bias + j * LANES, lanes);
-            if (relu) totals[i][j] = blend((mask)(totals[i][j] <= 0), splat(0), totals[i][j]);
+            if (relu) totals[i][j] = positive_part(totals[i][j]);
             store_first(c + j * LANES, totals[i][j], lanes);
         }
     }

@@ -42,6 +42,8 @@ INLINE vec blend(mask chosen, vec yes, vec no) {
 INLINE vec larger(vec a, vec b) { return blend((mask)(b > a) | (mask)(b != b), b, a); }
 INLINE vec smaller(vec a, vec b) { return blend((mask)(b < a) | (mask)(b != b), b, a); }
 
+INLINE vec positive_part(vec v) { return blend((mask)(v <= 0), splat(0), v); }
+
 INLINE mask first_lanes(ptrdiff_t n) {
     mask lane;
     UNROLLED for (int i = 0; i < LANES; i++) lane[i] = i;
@@ -51,6 +53,15 @@ INLINE mask first_lanes(ptrdiff_t n) {
 INLINE vec load(const void *from) {
     vec v;
     memcpy(&v, from, sizeof v);
+    return v;
+}
+
+/* For a vector that is used several times: GCC would rather load it again for each use. */
+INLINE vec load_once(const void *from) {
+    vec v = load(from);
+#if defined(__AVX2__) && (VECTOR_BYTES == 32 || defined(__AVX512F__))
+    __asm__("" : "+v"(v));
+#endif
     return v;
 }
 
@@ -82,6 +93,24 @@ INLINE void store_first(void *to, vec v, ptrdiff_t n) {
     /* AVX2 has a masked store, but AMD's cores run it more slowly than this. */
     UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < n) ((real *)to)[i] = v[i];
 #endif
+}
+
+/* Likewise for n elements that lie `step` bytes apart, where n is at most a vector's. */
+INLINE vec load_spaced(const char *from, ptrdiff_t step, ptrdiff_t n) {
+    if (step == sizeof(real)) return load_first(from, n);
+    real lanes[LANES] = {0};
+    for (ptrdiff_t i = 0; i < n; i++) lanes[i] = *(const real *)(from + i * step);
+    return load(lanes);
+}
+
+INLINE void store_spaced(char *to, ptrdiff_t step, vec v, ptrdiff_t n) {
+    if (step == sizeof(real)) {
+        store_first(to, v, n);
+        return;
+    }
+    real lanes[LANES];
+    store(lanes, v);
+    for (ptrdiff_t i = 0; i < n; i++) *(real *)(to + i * step) = lanes[i];
 }
 
 #endif
