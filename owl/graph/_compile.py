@@ -5,7 +5,7 @@ import functools
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from types import MethodType
+from types import EllipsisType, MethodType
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from owl.backends._protocol import DType
 from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
 from owl.graph._executable import build
 from owl.graph._graph import Graph
-from owl.graph._lazy import LAZY
-from owl.graph._vertex import KEY, GraphLevel, Listing, Vertex, collector_paused
+from owl.graph._lazy import LAZY, Nodes
+from owl.graph._vertex import KEY, TRACING, GraphLevel, Listing, Vertex, collector_paused
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import hold, wrap
@@ -28,7 +28,7 @@ from owl.primitives.values import Tracer, Value, describe, dtype_of
 
 MOST_SIGNATURES = 64
 
-_STATIC_TYPES = (int, str, bytes, range, enum.Enum, np.dtype)
+_STATIC_TYPES = (int, str, bytes, range, slice, EllipsisType, enum.Enum, np.dtype)
 
 
 class _TraceLevel(GraphLevel):
@@ -37,11 +37,24 @@ class _TraceLevel(GraphLevel):
     def __init__(self) -> None:
         super().__init__()
         self.captured: dict[Tracer, Vertex] = {}
+        self.keys: list[Vertex] = []  # unused ones too, so that later draws are the eager ones
         self._numbers: dict[tuple[Any, ...], Vertex] = {}
+
+    def __enter__(self) -> None:
+        self._token = TRACING.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        TRACING.reset(self._token)
+        super().__exit__(*exception)
+
+    def key(self, generator: object) -> Vertex:
+        self.keys.append(super().key(generator))
+        return self.keys[-1]
 
     def forget(self) -> None:
         """Let go of the vertices, which point back here, so that they are freed by count."""
         self.captured.clear()
+        self.keys.clear()
         self._numbers.clear()
 
     def why_there_is_no_value(self) -> str:
@@ -76,7 +89,13 @@ def _users_line() -> str:
 
 
 def _is_static(leaf: Any) -> bool:
-    return isinstance(leaf, _STATIC_TYPES) or callable(leaf)
+    # A generator is matched by name, as numpy.random is slow to import.
+    is_generator = type(leaf).__module__ == "numpy.random._generator"
+    return (
+        isinstance(leaf, _STATIC_TYPES)
+        or is_generator
+        or (callable(leaf) and isinstance(leaf, Hashable))
+    )
 
 
 class _Trace:
@@ -95,7 +114,7 @@ class _Trace:
             outputs = [level.lift(y, dtype_of(y)) for y in ys]
         self._fixed = {i: leaf for i, leaf in enumerate(results) if _is_static(leaf)}
         self.captured, self.input_count = list(level.captured), len(inputs)
-        self.listing = Listing.of([*inputs, *level.captured.values()], outputs)
+        self.listing = Listing.of([*inputs, *level.captured.values(), *level.keys], outputs)
         self.generators = [x.value for x in self.listing.arguments if x.primitive is KEY]
         self.is_single = self._structure.is_leaf and not self._fixed
         level.forget()
@@ -116,7 +135,8 @@ def _values(leaves: Sequence[Any], what: str) -> list[Value]:
         return [as_value(leaf) for leaf in leaves if not _is_static(leaf)]
     except EXPLAINABLE as error:
         reason = (
-            f"{what} must be arrays, numbers, strings or None, in lists, tuples and dicts: {error}"
+            f"{what} must be arrays, numbers, strings or None, in lists, tuples and dicts; for an "
+            f"object, pass its arrays, or capture it to freeze it ({error})"
         )
         raise explained(type(error)(reason), "compile", ()) from None
 
@@ -135,7 +155,7 @@ def _signature(tree: Any, key: list[Any], values: list[Value]) -> None:
         key += (type(tree), *((type(name), name) for name in tree))
         _signature(tuple(tree.values()), key, values)
     elif tree is None or _is_static(tree):
-        key.append((type(tree), tree))
+        key.append((type(tree), repr(tree) if type(tree) is slice else tree))
     else:
         (value,) = _values([tree], "arguments")
         shape, dtype, weak = describe(value)
@@ -227,9 +247,7 @@ class Compiled:
             else LAZY.variable(x.settings["name"], *describe(x))
             for x in trace.listing.arguments
         ]
-        return Graph(
-            map(wrap, arguments[: trace.input_count]), trace.listing.moved_to(LAZY, arguments)
-        )
+        return Graph(Nodes(arguments[: trace.input_count]), trace.listing.moved_to(LAZY, arguments))
 
 
 def compile(f: Callable[..., Any]) -> Compiled:

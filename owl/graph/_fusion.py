@@ -19,7 +19,8 @@ from owl.backends._protocol import DType
 from owl.graph._recorder import Recorder
 from owl.graph._vertex import Vertex
 
-MOST_MEMBERS = 200  # a chain has 256 slots, and more gain little
+_MOST_MEMBERS = 200  # a chain has 256 slots, and more gain little
+_MOST_BUFFERS = 8  # of those that a group reads in full, and so keeps alive while it waits
 _L1_BYTES = 24 << 10  # for the blocks of a chain, out of 32 kB
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 2048
 
@@ -39,7 +40,7 @@ class Member:
     ) -> None:
         self.group, self.dtype, self.operation = group, dtype, operation
         self.sources, self.array = sources, array
-        self.vertices: list[Vertex] = []  # that have its elements, in any shape
+        self.vertices: dict[Vertex, None] = {}  # that have its elements, in any shape
         group.members.append(self)
 
 
@@ -61,17 +62,21 @@ class Group:
         self.reductions: list[tuple[Member, _Reduction]] = []
         self.stores: list[tuple[Member, Array]] = []
         self._reads: dict[Hashable, Member] = {}
+        self._buffers: set[int] = set()
 
     def read(self, key: Hashable, array: Callable[[], Array]) -> Member:
         """Return the member for an array that is computed already. Equal keys share one."""
         if key not in self._reads:
             view = array()
             self._reads[key] = Member(self, view.dtype, array=view)
+            if all(view.strides):
+                self._buffers.add(id(owner_of(view)))
         return self._reads[key]
 
     def can_absorb(self, other: Group) -> bool:
         """Tell whether the two could run as one."""
-        fits = len(self.members) + len(other.members) < MOST_MEMBERS
+        fits = len(self.members) + len(other.members) < _MOST_MEMBERS
+        fits = fits and len(self._buffers | other._buffers) < _MOST_BUFFERS
         return fits and math.lcm(self.period, other.period) <= _LARGEST_BLOCK
 
     def absorb(self, other: Group) -> None:
@@ -83,6 +88,8 @@ class Group:
                 member.sources = tuple(twins.get(source, source) for source in member.sources)
                 self.members.append(member)
         self.reductions += other.reductions
+        self._buffers |= other._buffers
+        other.members.clear()
         self._reads = other._reads | self._reads
         self.period = math.lcm(self.period, other.period)
 

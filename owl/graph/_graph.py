@@ -14,9 +14,9 @@ from owl.backends._native import native
 from owl.backends._selection import using
 from owl.graph import _dot, _format
 from owl.graph._executable import Plan, build
-from owl.graph._lazy import LAZY, Node, assign, assigned, conforming, vertex_of
+from owl.graph._lazy import LAZY, Node, Nodes, assign, assigned, conforming, vertex_of
 from owl.graph._rules import optimised
-from owl.graph._vertex import KEY, VARIABLE, Listing, Vertex
+from owl.graph._vertex import KEY, TRACING, VARIABLE, Listing, Vertex
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import wrap
@@ -88,31 +88,35 @@ class Graph:
     @property
     def inputs(self) -> list[Node]:
         """The variables that a call gives values for."""
-        return list(map(wrap, self._inputs))
+        return Nodes(self._inputs)
 
     @property
     def outputs(self) -> list[Node]:
         """The nodes that a call returns."""
-        return list(map(wrap, self._listing.results[: self._output_count]))
+        return Nodes(self._listing.results[: self._output_count])
 
     @property
     def updates(self) -> dict[Node, Node]:
         """The variables that are assigned after a call, with their new values."""
         new_values = self._listing.results[self._output_count :]
-        return dict(zip(map(wrap, self._updated), map(wrap, new_values), strict=True))
+        return dict(zip(Nodes(self._updated), Nodes(new_values), strict=True))
 
     @property
     def nodes(self) -> list[Node]:
         """Every node, each after those that it is computed from."""
-        return list(map(wrap, (*self._listing.arguments, *self._listing.body)))
+        return Nodes((*self._listing.arguments, *self._listing.body))
 
     def __call__(self, *values: Any) -> list[Any]:
         """Compute the outputs for some values of the inputs, and then make the updates."""
         with self._guard, using(native, FLOAT64):
             arguments = self._arguments(values)
-            if any(isinstance(argument, Tracer) for argument in arguments):
-                if self._updated:
-                    raise TypeError("Graph: a graph with updates can't be called on traced values")
+            is_traced = any(isinstance(argument, Tracer) for argument in arguments)
+            if self._updated and (is_traced or TRACING.get()):
+                raise TypeError(
+                    "Graph: updates can't be traced, so call this graph outside owl.compile and on "
+                    "plain values"
+                )
+            if is_traced:
                 return [wrap(layout.detached(y)) for y in self._listing.replay(arguments)]
             results = self._built[0](*arguments)
             for variable, value in zip(self._updated, results[self._output_count :], strict=True):
@@ -178,8 +182,8 @@ def _variable(node: Any) -> Vertex:
 
 def _assembled(inputs: list[Vertex], updated: list[Vertex], results: list[Vertex]) -> Graph:
     count = len(results) - len(updated)
-    updates = dict(zip(map(wrap, updated), results[count:], strict=True))
-    return Graph(map(wrap, inputs), results[:count], updates)
+    updates = dict(zip(Nodes(updated), results[count:], strict=True))
+    return Graph(Nodes(inputs), results[:count], updates)
 
 
 def _from_bytes(data: bytes) -> Graph:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,17 +22,16 @@ from owl.primitives.operands import as_dtype, as_shape, as_value
 from owl.primitives.random import draw_key
 from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 
-_next_assignment = itertools.count(1).__next__
-
 
 class LazyVertex(Vertex):
     """A vertex that remembers its result, and the latest assignment that went into it."""
 
-    __slots__ = ("as_of", "result")
+    __slots__ = ("as_of", "checked_at", "own_handle", "result")
 
     def __init__(self, *description: Any) -> None:
         super().__init__(*description)
-        self.as_of, self.result = 0, None
+        self.as_of, self.checked_at, self.result = 0, -1, None
+        self.own_handle: Node | None = None  # a variable's, the one that can assign to it
 
     def make_handle(self) -> Node:
         return _ArrayNode(self) if self.shape else _ScalarNode(self)
@@ -39,10 +39,13 @@ class LazyVertex(Vertex):
 
 class _LazyLevel(GraphLevel):
     vertex = LazyVertex
+    latest_assignment = 0
 
 
 # Below every transformation, and never finished.
 LAZY = _LazyLevel(tag=0)
+
+_assignment_numbers = itertools.count(1)
 
 
 def assigned(variable: Vertex) -> Value:
@@ -55,7 +58,8 @@ def assigned(variable: Vertex) -> Value:
 
 def assign(variable: Any, value: Value) -> None:
     """Give a variable a value that conforms to it, and that nobody else holds."""
-    variable.value, variable.as_of = value, _next_assignment()
+    variable.value, variable.as_of = value, next(_assignment_numbers)
+    LAZY.latest_assignment = variable.as_of
 
 
 def conforming(value: Value, variable: Vertex) -> Value:
@@ -79,22 +83,45 @@ def conforming(value: Value, variable: Vertex) -> Value:
 
 
 def _evaluated(target: Any) -> Value:
-    vertices: list[Any] = ancestry([target])
-    for vertex in vertices:
+    now = LAZY.latest_assignment
+    unchecked: list[Any] = ancestry([target], lambda vertex: vertex.checked_at != now)
+    for vertex in unchecked:
         if vertex.primitive is CONSTANT or vertex.primitive is VARIABLE:
             value = assigned(vertex)
             vertex.result = np.asarray(value).item() if vertex.weak else value
-            continue
-        latest = max((x.as_of for x in vertex.inputs), default=0)
-        if vertex.result is None or vertex.as_of != latest:
-            if vertex.primitive is KEY:
-                vertex.result = draw_key(vertex.value)
-            else:
-                vertex.result = vertex.primitive(
-                    *(x.result for x in vertex.inputs), **vertex.settings
-                )
-            vertex.as_of = latest
+        elif vertex.primitive is KEY:
+            vertex.result = draw_key(vertex.value) if vertex.result is None else vertex.result
+        elif (
+            latest := max(x.as_of for x in vertex.inputs)
+        ) != vertex.as_of or vertex.result is None:
+            operands = [x.result for x in vertex.inputs]
+            vertex.result, vertex.as_of = vertex.primitive(*operands, **vertex.settings), latest
+        vertex.checked_at = now
     return target.result
+
+
+class Nodes(list["Node"]):
+    """A list in which ``in`` looks for a node itself, since ``==`` would make another."""
+
+    def __init__(self, vertices: Iterable[Vertex]) -> None:
+        super().__init__(map(node_of, vertices))
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and any(read(item) is read(node) for item in self)
+
+
+def node_of(vertex: Any) -> Node:
+    """Return a handle for a vertex: for a variable, always the one that can assign to it."""
+    if (
+        vertex.primitive is VARIABLE
+        and vertex.own_handle is not None
+        and read(vertex.own_handle) is vertex
+    ):
+        return cast(Node, vertex.own_handle)
+    node: Node = vertex.make_handle()
+    if vertex.primitive is VARIABLE:
+        vertex.own_handle = node
+    return node
 
 
 class Node(Traced):
@@ -126,12 +153,12 @@ class Node(Traced):
     @property
     def inputs(self) -> list[Node]:
         """The nodes that this one is computed from."""
-        return list(map(wrap, vertex_of(self).inputs))
+        return Nodes(vertex_of(self).inputs)
 
     @property
     def is_variable(self) -> bool:
-        """Whether the node can be assigned to."""
-        return self.op == VARIABLE.name
+        """Whether the node can be assigned to. A variable's copy follows it, but can't be."""
+        return getattr(read(self), "own_handle", None) is self
 
     def assign(self, value: Any) -> None:
         """Give a variable a value, which makes the nodes that depend on it stale.
@@ -143,7 +170,7 @@ class Node(Traced):
         """
         try:
             if not self.is_variable:
-                raise TypeError(f"only a variable can be assigned to, but this node is {self.op!r}")
+                raise TypeError("only a variable can be assigned to, not a node made from one")
             value = _plain(value)
             with using(native, FLOAT64):
                 assign(read(self), layout.copy(conforming(value, vertex_of(self))))
@@ -194,6 +221,7 @@ class _Unshaped(LazyVertex):
 
 class _UnshapedNode(Node, TracedArray):
     __slots__ = ()
+    is_variable = True
 
     def assign(self, value: Any) -> None:
         pending, value = vertex_of(self), _plain(value)
@@ -203,6 +231,7 @@ class _UnshapedNode(Node, TracedArray):
         node = var(self.name, shape_of(value), dtype)
         node.assign(value)
         self._value, self.__class__ = read(node), type(node)  # type: ignore[assignment]
+        self._value.own_handle = self
 
     def __repr__(self) -> str:
         return f"Node({self.name}: no shape yet)"
@@ -254,10 +283,9 @@ def var(name: str, shape: Any = None, dtype: DTypeLike | None = None) -> Node:
         chosen = None if dtype is None else as_dtype(dtype)
         if shape is not None:
             spec = layout.full(as_shape(shape), 0, FLOAT64)  # refuses an impossible size
-            node: Node = wrap(
+            return node_of(
                 LAZY.variable(name, shape_of(spec), FLOAT64 if chosen is None else chosen)
             )
-            return node
     except EXPLAINABLE as error:
         raise explained(error, "var", ()) from None
     pending = _Unshaped(LAZY, VARIABLE, (), {"name": name, "dtype": chosen}, (), FLOAT64)
@@ -278,8 +306,7 @@ def const(value: Any) -> Node:
     Node
     """
     plain = _plain(value)
-    node: Node = wrap(vertex_of(float(plain) if type(plain) is int else plain))
-    return node
+    return node_of(vertex_of(float(plain) if type(plain) is int else plain))
 
 
 class _LazyBackend:

@@ -23,6 +23,9 @@ from owl.graph._recorder import MOVABLE_SIZES, Callback, Recorder
 from owl.graph._vertex import CONSTANT, Listing, Vertex
 from owl.primitives.indexing import take_slice, update_slice
 
+_MOST_WAITING_GROUPS = 6
+_SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
+
 
 class Lowering:
     """The tasks for a listing, and the stand-ins for its arguments, results and constants."""
@@ -30,12 +33,14 @@ class Lowering:
     def __init__(self, listing: Listing) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), listing.body)))
         self.recorder = Recorder(len(listing.arguments) + len(listing.body) + len(operands))
-        self.arguments = [np.empty(x.shape, x.dtype) for x in listing.arguments]
+        self.arguments = [self.recorder.empty(x.shape, x.dtype) for x in listing.arguments]
         self.constants: dict[int, Array] = {}
+        self._given = set(map(id, self.arguments))
 
         self._arrays = dict(zip(listing.arguments, self.arguments, strict=True))
         self._registers: dict[Vertex, int] = {}
         self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
+        self._groups: list[Group] = []  # those that wait, by when they last grew
         self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
         self._fused_readers: dict[Vertex, list[Member]] = defaultdict(list)
         self._uses = Counter(filter(attrgetter("shape"), operands))
@@ -52,7 +57,7 @@ class Lowering:
 
     def _separate(self, results: list[Array]) -> list[Array]:
         """Give each result a whole buffer that nothing else has."""
-        taken = {*map(id, self.arguments), *self.constants, id(self.recorder.registers)}
+        taken = {*self._given, *self.constants, id(self.recorder.registers)}
         for i, result in enumerate(results):
             owner = owner_of(result)
             if id(owner) in taken or owner.nbytes != result.nbytes or not result.flags.c_contiguous:
@@ -63,7 +68,7 @@ class Lowering:
     def _lower(self, vertex: Vertex) -> None:
         name, size = vertex.primitive.name, vertex.size
         if size == 0:
-            self._arrays[vertex] = np.empty(vertex.shape, vertex.dtype)
+            self._arrays[vertex] = self.recorder.empty(vertex.shape, vertex.dtype)
         elif vertex.primitive is CONSTANT:
             self._constant(vertex)
         elif operation := loop_for(vertex):
@@ -84,6 +89,8 @@ class Lowering:
             self._job(vertex)
         for x in vertex.inputs:
             self._uses[x] -= 1
+        if vertex in self._waiting:
+            self._limit_waiting(self._waiting[vertex])
 
     def _array(self, vertex: Vertex) -> Array:
         if vertex in self._waiting:
@@ -127,7 +134,7 @@ class Lowering:
         if x in self._registers:
             self._registers[vertex] = self._registers[x]
         elif member := self._member(x, vertex.size):
-            member.vertices.append(vertex)
+            member.vertices[vertex] = None
             self._waiting[vertex] = member
         else:
             self._arrays[vertex] = self.recorder.reshape(self._array(x), vertex.shape)
@@ -140,18 +147,27 @@ class Lowering:
         view = VIEWS[vertex.primitive.name](self._array(x), **vertex.settings)
         if view.size == 1 and view.itemsize in MOVABLE_SIZES:
             self._registers[vertex] = self._loaded(view)
-        elif vertex.primitive is take_slice and x in self._copied_slices:
+        elif vertex.primitive is take_slice and (x in self._copied_slices or self._burdens(view)):
             self._own(vertex, self.recorder.copy(view))
         else:
             self._arrays[vertex] = view
             self._exclusive.discard(x)
+
+    def _burdens(self, view: Array) -> bool:
+        """Tell whether a view would keep a far larger intermediate array alive."""
+        owner = owner_of(view)
+        is_large = owner.nbytes > max(_SMALLEST_BURDEN, 8 * view.nbytes)
+        return is_large and id(owner) not in self._given and id(owner) not in self.constants
 
     def _job(self, vertex: Vertex) -> None:
         operands = map(self._array, vertex.inputs)
         self._own(vertex, JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings))
 
     def _callback(self, vertex: Vertex) -> None:
-        operands, out = list(map(self._array, vertex.inputs)), np.empty(vertex.shape, vertex.dtype)
+        operands, out = (
+            list(map(self._array, vertex.inputs)),
+            self.recorder.empty(vertex.shape, vertex.dtype),
+        )
         self.recorder.run(Callback(partial(vertex.primitive, **vertex.settings), operands, out))
         self._own(vertex, out)
 
@@ -177,6 +193,17 @@ class Lowering:
             v for v, array in results.items() if holders[id(owner_of(array))] == 1
         )
 
+    def _limit_waiting(self, latest: Member) -> None:
+        """Record the groups that would keep what they read alive for too long, or for nothing."""
+        group = latest.group
+        vertices = (v for member in reversed(group.members) for v in member.vertices)
+        if not any(self._uses[vertex] for vertex in vertices):  # nothing more can join it
+            self._record(group)
+        others = [other for other in self._groups if other.members and other is not group]
+        self._groups = [*others, group]
+        if len(self._groups) > _MOST_WAITING_GROUPS:
+            self._record(self._groups.pop(0))
+
     def _elementwise(self, vertex: Vertex, operation: tuple[str, int]) -> None:
         size = vertex.size
         if size == 1:
@@ -195,7 +222,7 @@ class Lowering:
                 group = member.group
         sources = tuple(self._source(group, x, vertex.shape) for x in vertex.inputs)
         self._waiting[vertex] = Member(group, vertex.dtype, operation, sources)
-        self._waiting[vertex].vertices.append(vertex)
+        self._waiting[vertex].vertices[vertex] = None
         for x in vertex.inputs:
             if x in self._exclusive:
                 self._fused_readers[x].append(self._waiting[vertex])
@@ -264,14 +291,18 @@ class Lowering:
         self._own(vertex, out)
 
     def _concatenate(self, vertex: Vertex) -> None:
-        out, axis, start = np.empty(vertex.shape, vertex.dtype), vertex.settings["axis"], 0
+        out, axis, start = (
+            self.recorder.empty(vertex.shape, vertex.dtype),
+            vertex.settings["axis"],
+            0,
+        )
         for x in vertex.inputs:
             self._place(x, out[(slice(None),) * axis + (slice(start, start + x.shape[axis]),)])
             start += x.shape[axis]
         self._own(vertex, out)
 
     def _assemble(self, vertex: Vertex) -> None:
-        out, indices = np.empty(vertex.shape, vertex.dtype), vertex.settings["indices"]
+        out, indices = self.recorder.empty(vertex.shape, vertex.dtype), vertex.settings["indices"]
         covers_most = 2 * vertex.inputs[0].size > vertex.size
         for gap in _around(out, indices[0]) if covers_most else [out]:
             self.recorder.fill_with_zeros(gap)

@@ -1,10 +1,12 @@
 """Record the tasks of a program, on stand-in arrays.
 
-A stand-in is allocated but never touched, so it costs only address space. NumPy works out the
+A stand-in is never touched, so all of them can lie on the same unused pages. NumPy works out the
 strides of its views, and the kernels plan their jobs on it as they would on real data.
 """
 
 import itertools
+import math
+import mmap
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -71,6 +73,7 @@ class Recorder(Workshop):
 
     def __init__(self, most_registers: int) -> None:
         self.tasks: list[Task] = []
+        self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
         self.registers: Array = np.zeros(most_registers + 1)
         self.new_register = itertools.count(ZERO + 1).__next__
         # Scalar instructions, which become one job when another task must follow them.
@@ -78,7 +81,13 @@ class Recorder(Workshop):
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
-        return np.empty(shape, dtype)
+        size = math.prod(shape) * dtype.itemsize
+        if size > len(self._pages):
+            try:
+                self._pages = mmap.mmap(-1, size + size // 2, flags=mmap.MAP_PRIVATE)
+            except (OSError, OverflowError):
+                raise MemoryError(f"there is no room for an array of shape {shape}") from None
+        return np.ndarray(shape, dtype, self._pages)
 
     def zeros(self, shape: Shape, dtype: DType) -> Array:
         out = self.empty(shape, dtype)

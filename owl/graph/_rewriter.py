@@ -14,6 +14,7 @@ from owl.backends._native import native
 from owl.backends._protocol import DType
 from owl.backends._selection import using
 from owl.graph._vertex import CONSTANT, GraphLevel, Listing, Vertex
+from owl.primitives import printing
 from owl.primitives.dispatch import Primitive
 from owl.primitives.values import FLOAT64, PYTHON_NUMBERS, Settings, Value
 
@@ -22,6 +23,7 @@ Rule = Callable[[Vertex], Value | None]
 Rules = Mapping[str, Sequence[Rule]]
 
 _PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
+_MOST_FOLDED_BYTES = 64 << 20  # all are held until the pass ends
 _LARGEST_COMPARED = 4096  # bytes; larger equal constants already share one snapshot
 
 
@@ -30,7 +32,7 @@ class Rewriter(GraphLevel):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
-        self._rules = rules
+        self._rules, self._folded_bytes = rules, 0
         self._known: dict[Hashable, Vertex] = {}
         self.used_once: set[Vertex] = set()
 
@@ -58,9 +60,8 @@ class Rewriter(GraphLevel):
     def simplified(self, like: Vertex, inputs: tuple[Vertex, ...]) -> Vertex:
         """Return the vertex that is to stand for a call like this one, on these inputs."""
         primitive, settings = like.primitive, like.settings
-        try:
-            key = (primitive, inputs, _hashable(settings)) if settings else (primitive, inputs)
-        except TypeError:  # it holds the user's code, which must run as often as it was called
+        key = _identity(primitive, inputs, settings)
+        if key is None:
             return self.copy(like, inputs)
         vertex = self._known.get(key)
         if vertex is None:
@@ -76,8 +77,10 @@ class Rewriter(GraphLevel):
             if x.primitive is not CONSTANT:
                 break
         else:
-            folded = vertex.primitive(*(x.value for x in vertex.inputs), **vertex.settings)
-            return self.constant(folded, vertex.dtype)
+            self._folded_bytes += vertex.size * vertex.dtype.itemsize
+            if self._folded_bytes <= _MOST_FOLDED_BYTES or not vertex.shape:
+                folded = vertex.primitive(*(x.value for x in vertex.inputs), **vertex.settings)
+                return self.constant(folded, vertex.dtype)
         for rule in self._rules.get(vertex.primitive.name, ()):
             replacement = rule(vertex)
             if replacement is not None:
@@ -102,6 +105,16 @@ def rewritten(listing: Listing, rules: Rules, *, count_uses: bool = False) -> Li
                 level.used_once.add(new[old])
     level.forget()
     return Listing.of(list(map(renamed, listing.arguments)), list(map(renamed, listing.results)))
+
+
+def _identity(primitive: Primitive, inputs: tuple[Vertex, ...], settings: Settings) -> Hashable:
+    """Return what equal calls share, or None for one that must run as often as it was made."""
+    if not settings:
+        return None if primitive is printing.print else (primitive, inputs)
+    try:
+        return primitive, inputs, _hashable(settings)
+    except TypeError:  # it holds the user's code
+        return None
 
 
 def _hashable(setting: Any) -> Hashable:

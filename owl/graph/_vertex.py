@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -45,6 +46,9 @@ VARIABLE = GraphOnly("variable")
 KEY = GraphOnly("random_key")
 
 NO_SETTINGS: Settings = {}
+
+# Whether `compile` is running a function, whose side effects then happen only this once.
+TRACING = ContextVar("owl_tracing", default=False)
 
 _next_serial = itertools.count().__next__
 
@@ -207,13 +211,15 @@ class Listing(NamedTuple):
         return [known[result] for result in self.results]
 
 
-def ancestry(vertices: Iterable[Vertex]) -> list[Vertex]:
-    """List some vertices and all that they depend on, in the order in which they were made."""
+def ancestry(
+    vertices: Iterable[Vertex], matters: Callable[[Any], bool] | None = None
+) -> list[Vertex]:
+    """List some vertices, and those behind them that matter, in the order of their making."""
     seen = set(vertices)
     unvisited = list(seen)
     for vertex in unvisited:
         for x in vertex.inputs:
-            if x not in seen:
+            if x not in seen and (matters is None or matters(x)):
                 seen.add(x)
                 unvisited.append(x)
     unvisited.sort(key=attrgetter("serial"))

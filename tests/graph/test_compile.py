@@ -65,6 +65,19 @@ def test_nested_containers_and_static_values():
     assert_same(fast({"b": 5.0, "a": [X]}, "add", scale=3)["y"], X + 5)
 
 
+def test_slices_functions_and_generators_are_static(rng):
+    fast = owl.compile(lambda x, part, f, seed: (f(x[part]), M.uniform(9, seed=seed)))
+    first, second = fast(X, slice(1), M.neg, rng), fast(X, slice(2), M.sqr, rng)
+    assert_same([*first[0], *second[0]], [-0.5, 0.25, 1])
+    assert not np.array_equal(fast(X, slice(1), M.neg, rng)[1], first[1])
+
+
+def test_each_print_happens_on_each_call(capsys):
+    fast = owl.compile(lambda x: M.print(x) + M.print(x))
+    assert [fast(1.0), fast(2.0)] == [2, 4]
+    assert capsys.readouterr().out.split() == ["1.0", "1.0", "2.0", "2.0"]
+
+
 def test_traced_once_for_each_signature():
     f = counted(lambda x, a: x * a)
     fast, single = owl.compile(f), X.astype(np.float32)
@@ -139,6 +152,7 @@ def test_a_captured_traced_value_is_a_hidden_input():
 
 def test_random_numbers(rng):
     def f(x):
+        M.gaussian(1)
         return M.gaussian(50), M.dropout(x), M.uniform(50, seed=rng), M.gaussian(50, x, seed=4)
 
     fast, x = owl.compile(f), np.ones(50)

@@ -116,6 +116,23 @@ def test_a_deep_chain_shares_its_buffers(activation):
     assert plan.unshared_bytes >= 29 * x.nbytes
 
 
+@pytest.mark.parametrize(
+    "observe",
+    [lambda u: M.sum(u[1:] ** 2), lambda u: u[0], lambda u: u[0] * 2],
+)
+def test_what_each_step_leaves_behind_keeps_no_large_buffer_alive(observe):
+    def simulate(u):
+        seen, total = [], 0
+        for _ in range(100):
+            u = M.dot(u, np.eye(50))
+            seen.append(observe(u))
+            total = total + u
+        return np.stack(seen), total
+
+    u = np.ones((400, 50))
+    assert owl.compile(simulate).graph(u).plan().peak_bytes < 12 * u.nbytes
+
+
 def recurrence(x):
     u = np.zeros_like(x)
     for i in range(1, len(x)):

@@ -66,6 +66,31 @@ def test_in_place_functions_assign_to_variables():
     assert y.eval() == 0
 
 
+def test_a_copy_cannot_change_its_variable():
+    x = variable("x", A)
+    M.reset(M.copy(x))
+    with pytest.raises(TypeError, match="only a variable"):
+        x.copy().assign(2 * A)
+    assert_same(x.eval(), A)
+
+
+def test_a_graph_gives_back_its_own_variables():
+    x, w = graph.var("x", ()), variable("w", 1)
+    g = graph.Graph([x], [x * w], {w: w + x})
+    assert g.inputs[0] is x
+    assert g.updates[w].op == "add"
+    assert w in g.nodes
+    assert w not in g.inputs
+
+
+def test_updates_cannot_be_frozen_by_tracing():
+    w = variable("w", 1)
+    g = graph.Graph([], [w], {w: w + 1})
+    with pytest.raises(TypeError, match="updates can't be traced"):
+        owl.compile(lambda x: x + g()[0])(1.0)
+    assert g() == [1]
+
+
 def test_the_functor_builds_graphs_of_derivatives():
     ad = owl.Algodiff(graph.backend)
     x = variable("x", [1.0, 2.0])
