@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 _LEAF = object()
 
 
@@ -48,6 +50,15 @@ def map_leaves(f: Callable[[Any], Any], tree: Any) -> Any:
         items = [map_leaves(f, item) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     return f(tree)
+
+
+def is_table(x: Any) -> bool:
+    """Tell whether x is a list of numbers, or of equally shaped such lists."""
+    if type(x) is not list or not x:
+        return False
+    if all(map(is_table, x)):
+        return len(set(map(np.shape, x))) == 1
+    return all(isinstance(item, int | float | np.floating | np.integer) for item in x)
 
 
 def spread(settings: Any, tree: Any, name: str) -> list[Any]:

@@ -16,7 +16,7 @@ from owl.algodiff._boundary import (
     given_out,
     variable,
 )
-from owl.algodiff._containers import flatten, map_leaves
+from owl.algodiff._containers import flatten, is_table, map_leaves
 
 Function = Callable[..., Any]
 
@@ -56,21 +56,12 @@ def _take_vectors(name: str, args: list[Any], argnums: ArgNums, form: Form) -> l
     return [vectors[position] for position in positions if position in vectors]
 
 
-def _is_table(x: Any) -> bool:
-    """Tell whether x is a list of numbers, or of equally shaped such lists."""
-    if type(x) is not list or not x:
-        return False
-    if all(map(_is_table, x)):
-        return len(set(map(np.shape, x))) == 1
-    return all(isinstance(item, int | float | np.floating | np.integer) for item in x)
-
-
 def _with_tables_as_arrays(f: Function, args: list[Any], positions: list[int]) -> Function:
     """Differentiate in a list of numbers as in one array, while f still sees a list.
 
     A list of a Jacobian's columns would look like its transpose.
     """
-    tables = {i: flatten(args[i])[1] for i in positions if _is_table(args[i])}
+    tables = {i: flatten(args[i])[1] for i in positions if is_table(args[i])}
     for i in tables:
         args[i] = np.array(args[i])
 

@@ -56,6 +56,11 @@ def _reshape(x: Operand, rows: int, cols: int) -> Operand:
     return maths.reshape(x, (rows, cols))
 
 
+def _of_array(flat: Operand, *shape: Any, **options: Any) -> Operand:
+    """Make a matrix from its elements in row-major order, given ``rows, cols``."""
+    return maths.of_array(flat, *_pair("of_array", shape), **options)
+
+
 def _mapi(f: Callable[..., Operand], x: Operand) -> Operand:
     """Return the matrix of ``f(i, j, x[i, j])``."""
     places = np.ndindex(maths.row_num(x), maths.col_num(x))
@@ -118,6 +123,7 @@ MAT: dict[str, Function] = (
         "get": _get,
         "set": _set,
         "reshape": _reshape,
+        "of_array": _of_array,
         "mapi": _mapi,
         "map_by_row": _map_by_row,
         "iter2_rows": _iter2_rows,

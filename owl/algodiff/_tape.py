@@ -14,6 +14,8 @@ from owl.primitives.indexing import Piece, assemble
 from owl.primitives.layout import zeros_like
 from owl.primitives.values import Value, describe, shape_of
 
+_SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stays scalar
+
 
 class _Patchwork:
     """An adjoint that arrives in pieces. They are added in once they outweigh the whole."""
@@ -21,7 +23,7 @@ class _Patchwork:
     def __init__(self, shape: Shape, whole: Value) -> None:
         self._shape, self._whole = shape, whole
         self._pieces: list[Piece] = []
-        self._room = 2 * math.prod(shape)
+        self._room = self._most = 2 * math.prod(shape) + _SPARE_ELEMENTS
 
     def include(self, adjoint: Value) -> None:
         if type(adjoint) is not Piece:
@@ -35,7 +37,7 @@ class _Patchwork:
     def total(self) -> Value:
         if self._pieces:
             values, places = zip(*self._pieces, strict=True)
-            self._pieces, self._room = [], 2 * math.prod(self._shape)
+            self._pieces, self._room = [], self._most
             self.include(assemble(*values, indices=places, shape=self._shape))
         return self._whole
 

@@ -27,6 +27,14 @@ class Window(NamedTuple):
     before: Shape
     """The padding in front of the image."""
 
+    def check(self, **shapes: Shape) -> None:
+        """Check the spatial axes of arrays, each given under the field that it must match."""
+        if len(set(map(len, self))) != 1 or min(self.size + self.stride + self.dilation) < 1:
+            raise ValueError(f"{self} is not a possible window")
+        for field, shape in shapes.items():
+            if (shape[:-2] if field == "size" else shape[1:-1]) != getattr(self, field):
+                raise ValueError(f"shape {shape} doesn't match the {field} of {self}")
+
     def taps(self) -> Iterator[tuple[Shape, Index, Index]]:
         """List, in row-major order, the taps that ever fall inside the image.
 
@@ -47,7 +55,8 @@ class Window(NamedTuple):
 def _taps_along_axis(
     extent: int, output: int, size: int, stride: int, dilation: int, before: int
 ) -> Iterator[tuple[int, slice, slice]]:
-    for tap in range(size):
+    earliest = max(0, (before - (output - 1) * stride) // dilation)
+    for tap in range(earliest, min(size, (before + extent) // dilation + 1)):
         offset = tap * dilation - before
         first = max(0, -(offset // stride))
         last = min(output - 1, (extent - 1 - offset) // stride)

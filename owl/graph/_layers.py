@@ -28,7 +28,7 @@ class _ConvLayer(_Layer):
         return conv(x, kernel, window=window, groups=groups)
 
     def infer(self, x: Spec, kernel: Spec, *bias: Spec, relu: bool, **settings: Any) -> Spec:
-        return conv.infer(x, kernel, **settings)
+        return _with_bias(conv.infer(x, kernel, **settings), bias)
 
 
 class _ProductLayer(_Layer):
@@ -43,7 +43,13 @@ class _ProductLayer(_Layer):
             Spec((*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype) if flag else x
             for x, flag in zip((a, b), transposed, strict=True)
         ]
-        return PRIMITIVES["matmul"].infer(*factors)
+        return _with_bias(PRIMITIVES["matmul"].infer(*factors), bias)
+
+
+def _with_bias(y: Spec, bias: tuple[Spec, ...]) -> Spec:
+    if [b.shape for b in bias] not in ([], [y.shape[-1:]]):
+        raise ValueError(f"the bias must be one vector of {y.shape[-1]} elements")
+    return y
 
 
 conv_layer = _ConvLayer("conv_layer")

@@ -41,10 +41,19 @@ class _Convolution(Primitive):
         a, b = first.shape, second.shape
         match self._result:
             case "y":
-                return Spec((a[0], *window.output, b[-1]), first.dtype)
+                x, kernel, y = a, b, (a[0], *window.output, b[-1])
             case "x":
-                return Spec((b[0], *window.extent, a[-2] * groups), first.dtype)
-        return Spec((*window.size, a[-1] // groups, b[-1]), first.dtype)
+                x, kernel, y = (b[0], *window.extent, a[-2] * groups), a, b
+            case _:
+                x, kernel, y = a, (*window.size, a[-1] // max(groups, 1), b[-1]), b
+        window.check(extent=x, size=kernel, output=y)
+        if (
+            groups < 1
+            or y[-1] % groups
+            or (y[0], x[-1], y[-1]) != (x[0], kernel[-2] * groups, kernel[-1])
+        ):
+            raise ValueError(f"the batches and the channels don't make {groups} groups")
+        return Spec((x, kernel, y)[_ROLES.index(self._result)], first.dtype)
 
     def decompose(self, first: Value, second: Value, *, window: Window, groups: int) -> Value:
         """Add up a matrix product for each tap."""

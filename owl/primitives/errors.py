@@ -1,6 +1,7 @@
 """Make an error say what was called, and with which shapes."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,21 @@ def explained(error: Exception, call: str, arguments: Iterable[Any]) -> Exceptio
     kind = next(kind for kind in EXPLAINABLE if isinstance(error, kind))
     if kind is OverflowError:
         kind, reason = ValueError, f"a size or a number is too large ({reason})"
-    shapes = [str(tuple(x.shape)) for x in arguments if hasattr(x, "shape")]
+    shapes = [str(shape) for x in arguments for shape in _shapes(x)]
     if len(shapes) > _MOST_SHAPES:
         shapes[_MOST_SHAPES:] = ["..."]
     given = f" [shapes given: {', '.join(shapes)}]" if shapes else ""
     restated = kind(f"{call}: {reason}{given}")
     vars(restated)["_owl_reason"] = reason
     return restated.with_traceback(error.__traceback__)
+
+
+def _shapes(x: Any) -> list[tuple[int, ...]]:
+    """Return the shape of an array or of a list of numbers, or those of a list of arrays."""
+    with suppress(AttributeError, TypeError, ValueError):
+        return [tuple(x.shape)]
+    if not isinstance(x, list) or not x:
+        return []
+    if hasattr(x[0], "shape"):
+        return [shape for item in x[: _MOST_SHAPES + 1] for shape in _shapes(item)]
+    return [(len(x), *inner) for inner in _shapes(x[0]) or [()]][:1]

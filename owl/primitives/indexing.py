@@ -39,9 +39,21 @@ def sliced_shape(shape: Shape, index: Index) -> Shape:
     return tuple(len(range(n)[part]) for n, part in pairs if isinstance(part, slice))
 
 
+def _checked_part(shape: Shape, index: Index, values: Spec | None = None) -> Shape:
+    """Like `sliced_shape`, for an index that must be in range and fit the values for it."""
+    part = sliced_shape(shape, index)
+    if len(part) < len(shape):
+        for n, position in zip(shape, index, strict=True):
+            if not isinstance(position, slice) and not 0 <= position < n:
+                raise IndexError(f"index {position} is out of range for an axis of size {n}")
+    if values is not None and values.shape != part:
+        raise ValueError(f"values of shape {values.shape} don't fit a slice of shape {part}")
+    return part
+
+
 class _Slice(Linear):
     def infer(self, x: Spec, *, index: Index) -> Spec:
-        return Spec(sliced_shape(x.shape, index), x.dtype)
+        return Spec(_checked_part(x.shape, index), x.dtype)
 
     def transposed(self, dy: Value, x: Spec, *, index: Index) -> Value:
         return Piece(dy, index)
@@ -54,6 +66,8 @@ class _Assemble(Linear):
     """Add pieces into an array of zeros, each at its index."""
 
     def infer(self, *pieces: Spec, indices: tuple[Index, ...], shape: Shape) -> Spec:
+        for piece, index in zip(pieces, indices, strict=True):
+            _checked_part(shape, index, piece)
         return Spec(shape, pieces[0].dtype)
 
     def decompose(self, *pieces: Value, indices: tuple[Index, ...], shape: Shape) -> Value:
@@ -89,6 +103,7 @@ class _UpdateSlice(Linear):
     """Copy x, with one slice replaced by values of that slice's shape."""
 
     def infer(self, x: Spec, values: Spec, *, index: Index) -> Spec:
+        _checked_part(x.shape, index, values)
         return x
 
     def pull(

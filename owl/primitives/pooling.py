@@ -29,6 +29,10 @@ class _Pooling(Primitive):
         return (image.shape[0], *spatial, image.shape[-1])
 
     def infer(self, *images: Spec, window: Window) -> Spec:
+        *deciders, source = (image.shape for image in images)
+        window.check(**{"output" if self._spreads else "extent": source})
+        if any(x != (source[0], *window.extent, source[-1]) for x in deciders):
+            raise ValueError("the two images must have the same batch and channels")
         return Spec(self._shape(images[0], window), images[0].dtype)
 
     def batch(self, size: int, batched: Sequence[bool], /, *images: Value, window: Window) -> Value:

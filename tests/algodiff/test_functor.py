@@ -85,6 +85,7 @@ def test_mat(ad):
     assert float(mat.get(A, 1, 2)) == 5
     assert_same(mat.set(A, 0, 0, 9), A + 9 * (A == 0))
     assert_same(mat.reshape(A, 3, 2), A.reshape(3, 2))
+    assert_same(mat.of_array(range(6), 2, 3), A)
     assert_same(mat.mapi(lambda i, j, v: v * i + j, A), [[0.0, 1, 2], [3, 5, 7]])
     assert_same(mat.map_by_row(ad.maths.sum, A), [[3.0], [12]])
     assert_same(ad.grad(lambda x: mat.map_by_row(lambda r: r * r, x).sum())(A), 2 * A)

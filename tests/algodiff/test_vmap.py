@@ -43,6 +43,14 @@ def test_per_example_gradients_and_the_gradient_of_a_batch(ad, rng):
     assert_close(total, expected.sum(0))
 
 
+def test_a_list_of_numbers_is_an_array():
+    assert_same(owl.vmap(M.sum)([[1, 2], [3, 4]]), [3.0, 7])
+
+
+def test_float32_is_kept_when_clipping_each_item():
+    assert owl.vmap(lambda g: M.clip_by_l2norm(g, 1))(A.astype(np.float32)).dtype == np.float32
+
+
 def test_an_empty_batch():
     assert_same(owl.vmap(owl.grad(M.l2norm))(np.ones((0, 3))), np.ones((0, 3)))
 

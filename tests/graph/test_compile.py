@@ -204,6 +204,7 @@ def test_can_be_sent_to_a_process_pool():
     fast(X)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_close(pool.submit(fast, X).result(), X / np.linalg.norm(X))
+    assert_same(pickle.loads(pickle.dumps(owl.compile(owl.vmap(M.neg))))(X), -X)
     assert pickle.loads(pickle.dumps(decorated)) is decorated
 
 

@@ -26,14 +26,16 @@ def test_a_chain_is_fused_with_its_slices_broadcasts_and_sum():
     assert tasks_of(f, np.ones((10, 8)), np.ones(8)) == ["Chain"]
 
 
-def test_scalar_code_is_one_job():
+def test_scalar_code_runs_in_registers():
     def f(p):
         u = p[0]
         for _ in range(50):
             u = np.where(u > 0, np.sin(u) * p[1], u)
         return u
 
-    assert tasks_of(owl.grad(f), np.ones(2)) == ["Scalars"]
+    assert tasks_of(f, np.ones(2)) == ["Scalars"]
+    # The chain sets the gradient to zero before its elements are stored.
+    assert tasks_of(owl.grad(f), np.ones(2)) == ["Scalars", "Chain", "Scalars"]
 
 
 def test_a_training_step_never_calls_back():

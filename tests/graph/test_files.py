@@ -116,6 +116,8 @@ def test_foreign_newer_and_damaged_files(tmp_path, change, message):
         ("constant", "dtype", "object", "computes in"),
         ("conv_layer", "shape", [1, 5, 3], "declares a shape"),
         ("conv_layer", "op", "unheard_of", "unheard_of"),
+        ("conv_layer", "inputs", [0, 0], "doesn't match the size"),
+        ("slice", "settings", {"index": [4, {"slice": [0, 3, 1]}, {"slice": [0, 2, 1]}]}, "range"),
         ("max_pool", "inputs", [999], "damaged"),
         ("max_pool", "settings", {"window": 3}, "damaged"),
     ],

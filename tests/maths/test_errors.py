@@ -88,9 +88,19 @@ def test_errors_under_vmap_speak_of_one_item():
         owl.vmap(lambda x: x + np.ones(2))(np.ones((2, 3)))
 
 
-def test_extreme_but_valid_geometry():
+def test_lists_have_their_shapes_named():
+    with pytest.raises(ValueError, match=r"\(1, 2\), \(1, 3\)"):
+        M.dot([[1, 2]], [[1, 2, 3]])
+    with pytest.raises(ValueError, match=r"given: \(2, 3\), \(3, 2\)"):
+        M.concatenate([MATRIX, MATRIX.T])
+
+
+def test_extreme_but_valid_geometry(ad):
     x, kernel = np.arange(1.0, 4).reshape(1, 3, 1), np.ones((3, 1, 1))
-    assert M.conv1d(x, kernel, 2**56).ravel().tolist() == [6]
-    assert M.dilated_conv1d(x, kernel, 1, 2**56).ravel().tolist() == [1, 2, 3]
-    assert M.dilated_conv1d_backward_input(x, kernel, 1, 2**56, x).ravel().tolist() == [1, 2, 3]
-    assert M.avg_pool1d(x, 2**56, 1).ravel().tolist() == [2, 2, 2]
+    for y, expected in [
+        (ad.maths.conv1d(x, kernel, 2**56), [6]),
+        (ad.maths.dilated_conv1d(x, kernel, 1, 2**56), [1, 2, 3]),
+        (ad.maths.dilated_conv1d_backward_input(x, kernel, 1, 2**56, x), [1, 2, 3]),
+        (ad.maths.avg_pool1d(x, 2**56, 1), [2, 2, 2]),
+    ]:
+        assert np.asarray(y).ravel().tolist() == expected
