@@ -41,6 +41,7 @@ class _TraceLevel(GraphLevel):
         self._numbers: dict[tuple[Any, ...], Vertex] = {}
 
     def __enter__(self) -> None:
+        super().__enter__()
         self._token = TRACING.set(True)
 
     def __exit__(self, *exception: object) -> None:

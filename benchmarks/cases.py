@@ -1,0 +1,105 @@
+"""The cases of each group, and its targets as fastest peer's time over owl's."""
+
+from typing import Any
+
+import numpy as np
+from workloads import Group, conv, derivative, iterate, maths_call, pool, training_gradient
+
+
+def rosenbrock(xp: Any, x: Any) -> Any:
+    return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def predator_prey(xp: Any, p: Any) -> Any:
+    """Scalar code: 100 Euler steps."""
+    a, b, c, d = p[0], p[1], p[2], p[3]
+
+    def step(u: Any, v: Any, misfit: Any) -> tuple[Any, Any, Any]:
+        u, v = u + 0.02 * (a * u - b * u * v), v + 0.02 * (d * u * v - c * v)
+        return u, v, misfit + (u - 1) ** 2 + xp.log(v) ** 2
+
+    return iterate(xp, 100, step, (1.0, 0.5, 0.0))[2]
+
+
+def morse_cluster(xp: Any, x: Any) -> Any:
+    atoms = x.reshape(-1, 3)
+    r = xp.sqrt(xp.sum((atoms[:, None] - atoms[None, :]) ** 2, axis=-1) + 0.01)
+    return xp.sum((1 - xp.exp(1 - r)) ** 2)
+
+
+def logistic_regression(xp: Any, w: Any) -> Any:
+    return xp.sum(xp.log1p(xp.exp(-(xp.asarray(FEATURES) @ w)))) + 0.5 * xp.sum(w**2)
+
+
+def wave_packet(xp: Any, x: Any) -> Any:
+    return xp.sum(xp.exp(-(x**2)) * xp.sin(3 * x) + xp.tanh(x) * xp.sqrt(x))
+
+
+FEATURES = np.random.default_rng(1).standard_normal((1000, 20))
+PROGRAMS = [
+    (rosenbrock, 10),
+    (rosenbrock, 100_000),
+    (predator_prey, 4),
+    (morse_cluster, 3 * 64),
+    (logistic_regression, 20),
+    (wave_packet, 1_000_000),
+]
+HESSIANS = [(rosenbrock, 100), (morse_cluster, 3 * 13)]
+
+
+def derivatives(mode: str) -> dict[str, Any]:
+    return {
+        f"{of} {program.__name__} {size}": derivative(program, size, mode, of)
+        for of, programs in (("grad", PROGRAMS), ("hessian", HESSIANS))
+        for program, size in programs
+    }
+
+
+CONV = {
+    "64x28x28x1 k5 f32": conv((64, 28, 28, 1), 5, 32),
+    "64x14x14x32 k3 f64": conv((64, 14, 14, 32), 3, 64),
+    "8x56x56x64 k3 f64": conv((8, 56, 56, 64), 3, 64),
+    "8x14x14x256 k3 f256": conv((8, 14, 14, 256), 3, 256),
+    "8x28x28x128 k1 f256": conv((8, 28, 28, 128), 1, 256),
+    "8x57x57x64 k3 f128 s2": conv((8, 57, 57, 64), 3, 128, 2),
+    "4x225x225x3 k7 f64 s2": conv((4, 225, 225, 3), 7, 64, 2),
+    "1x512x512x1 k5 f1 float64": conv((1, 512, 512, 1), 5, 1, dtype="float64"),
+    "8x32x32x32 k3 f32 float64": conv((8, 32, 32, 32), 3, 32, dtype="float64"),
+    "1d 32x1024x32 k5 f64": conv((32, 1024, 32), 5, 64),
+    "3d 2x16x32x32x16 k3 f32": conv((2, 16, 32, 32, 16), 3, 32),
+}
+POOL = {
+    "max 64x28x28x32 w2 s2": pool("max", (64, 28, 28, 32), 2, 2),
+    "max 8x112x112x64 w3 s2": pool("max", (8, 112, 112, 64), 3, 2),
+    "avg 32x32x32x64 w2 s2": pool("avg", (32, 32, 32, 64), 2, 2),
+    "max 2x32x32x32x16 w2 s2": pool("max", (2, 32, 32, 32, 16), 2, 2),
+    "avg 2x32x32x32x16 w3 s2": pool("avg", (2, 32, 32, 32, 16), 3, 2),
+}
+MATHS = {
+    f"{name} {dtype}": maths_call(name, shapes, dtype, **options)
+    for dtype in ("float32", "float64")
+    for name, shapes, options in [
+        *((name, [(1_000_000,)], {}) for name in ("exp", "log", "sin", "tanh", "sigmoid", "sum")),
+        ("pow", [(1_000_000,)] * 2, {}),
+        ("add", [(1000, 1000), (1000,)], {}),
+        ("dot", [(512, 512)] * 2, {}),
+    ]
+}
+TRAIN = {
+    "mlp 128x784 256-128-10": training_gradient((128, 28, 28, 1), [], [256, 128, 10]),
+    "cnn 64x28x28x1 32-64": training_gradient((64, 28, 28, 1), [32, 64], [128, 10]),
+    "cnn 32x32x32x3 64-128-256": training_gradient((32, 32, 32, 3), [64, 128, 256], [256, 10]),
+}
+
+TORCH = ("torch-nchw", "torch-nhwc")
+GROUPS = {
+    "conv": Group((*TORCH, "jax"), CONV, mean=1.5, worst=1.0, tolerance=5e-5),
+    "pool": Group(TORCH, POOL, mean=1.5, worst=1.0, tolerance=1e-5),
+    "maths": Group(("numpy", "torch"), MATHS, mean=1.2, worst=0.85, tolerance=1e-5),
+    "eager": Group(
+        ("autograd", "torch"), derivatives("eager"), mean=1.5, worst=0.9, tolerance=1e-10
+    ),
+    "compiled": Group(("jax",), derivatives("compiled"), mean=2.0, worst=0.9, tolerance=1e-10),
+    "first-call": Group(("jax",), derivatives("first-call"), mean=20, worst=4, tolerance=1e-10),
+    "train": Group((*TORCH, "jax"), TRAIN, mean=1.7, worst=1.2, tolerance=2e-2),
+}
