@@ -31,7 +31,7 @@ add_project_arguments('-fno-strict-aliasing', language: 'c')
 subdir('owl/_core')
 
 py.install_sources('owl/__init__.py', 'owl/_settings.py', 'owl/py.typed', subdir: 'owl')
-foreach package : ['algodiff', 'backends', 'graph', 'maths', 'numpy', 'primitives']
+foreach package : ['algodiff', 'backends', 'graph', 'maths', 'numpy', 'primitives', 'scipy']
   install_subdir(
     'owl' / package,
     install_dir: py.get_install_dir() / 'owl',

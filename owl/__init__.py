@@ -1,9 +1,12 @@
 """Exact derivatives of ordinary NumPy code, fast on a CPU."""
 
-from owl import _settings, algodiff, backends, graph, maths, numpy  # noqa: F401
+from owl import _settings, algodiff, backends, graph, maths, numpy, scipy  # noqa: F401
 from owl._settings import get_num_threads, set_num_threads, show_config
 from owl.algodiff import (
     Algodiff,
+    check_grads,
+    checkpoint,
+    custom_op,
     diff,
     grad,
     gradhessian,
@@ -30,14 +33,19 @@ from owl.algodiff import (
 )
 from owl.backends._native.elementwise import SingularityWarning
 from owl.graph._compile import compile
+from owl.primitives.object_arrays import ObjectArrayWarning
 from owl.primitives.random import seed
 
 __all__ = [
     "Algodiff",
+    "ObjectArrayWarning",
     "SingularityWarning",
     "algodiff",
     "backends",
+    "check_grads",
+    "checkpoint",
     "compile",
+    "custom_op",
     "diff",
     "get_num_threads",
     "grad",

@@ -1,5 +1,8 @@
 """Automatic differentiation, in both modes and to any order, on any backend."""
 
+from owl.algodiff._check import check_grads
+from owl.algodiff._checkpoint import checkpoint
+from owl.algodiff._custom import custom_op
 from owl.algodiff._drivers import (
     diff,
     grad,
@@ -52,6 +55,9 @@ __all__ = [
     "Algodiff",
     "adjref",
     "adjval",
+    "check_grads",
+    "checkpoint",
+    "custom_op",
     "deep_primal",
     "diff",
     "grad",

@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from owl.algodiff import _drivers, _low_level, _mat, _vjp
+from owl.algodiff._check import check_grads
+from owl.algodiff._checkpoint import checkpoint
+from owl.algodiff._custom import custom_op
 from owl.algodiff._forward import DF
 from owl.algodiff._reverse import DR
 from owl.algodiff._vmap import vmap
@@ -28,11 +31,12 @@ def _public(module: ModuleType) -> dict[str, Function]:
 
 
 # These return a function, which is what needs the backend in force.
-_TRANSFORMS = _public(_drivers) | {"vmap": vmap}
+_TRANSFORMS = _public(_drivers) | {f.__name__: f for f in (vmap, checkpoint, custom_op)}
 _FUNCTIONS = (
     _public(_low_level)
     | _public(_vjp)
     | {
+        "check_grads": check_grads,
         "shape": _mat.MATHS["shape"],
         "clip_by_l2norm": _mat.MATHS["clip_by_l2norm"],
     }

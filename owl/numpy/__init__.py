@@ -1,5 +1,30 @@
-"""NumPy's functions as compositions of primitives, entered in the handle's tables by name."""
+"""A drop-in for ``numpy``: ``import owl.numpy as np``.
 
-from owl.numpy import _functions, _ufuncs  # noqa: F401
+Plain NumPy traces wherever it lets a call be intercepted. This module adds the rest, such as
+``np.zeros`` for a buffer that is filled later, and ``np.asarray(x, dtype=float)``. Outside a
+transformation it behaves as NumPy does.
 
-__all__: list[str] = []
+Its private modules hold NumPy's functions as compositions, entered in the handle's tables by name.
+"""
+
+from owl.numpy import (  # noqa: F401
+    _calculus,
+    _creation,
+    _drop_in,
+    _fft,
+    _linalg,
+    _polynomials,
+    _products,
+    _queries,
+    _selection,
+    _shapes,
+    _statistics,
+    _ufuncs,
+    fft,
+    linalg,
+)
+from owl.numpy._methods import equip_handles as _equip_handles
+
+_equip_handles()
+
+__getattr__ = _drop_in.stand_in_for("numpy", globals())

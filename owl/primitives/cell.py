@@ -6,81 +6,58 @@ next read, so they behave as NumPy's do while every value stays immutable.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
 
-import numpy as np
-
-from owl.backends._native import native
-from owl.backends._protocol import Shape
-from owl.backends._selection import using
+from owl.backends._protocol import Index
 from owl.primitives import layout
-from owl.primitives.values import BOOL, FLOAT64, Value, shape_of
+from owl.primitives.draft import Draft, is_small_part
+from owl.primitives.indexing import take_slice, update_slice
+from owl.primitives.subscript import within
+from owl.primitives.values import Value, shape_of
+from owl.primitives.views import Sliced, View
 
-
-class View(Protocol):
-    """One step from an array to a view of it. A basic `Subscript` is one."""
-
-    def get(self, x: Value) -> Value:
-        """Return what the view shows of x."""
-
-    def put(self, x: Value, values: Value) -> Value:
-        """Return x with what the view shows replaced."""
-
-
-class Reshaped(NamedTuple):
-    """A view with another shape."""
-
-    shape: Shape
-
-    def get(self, x: Value) -> Value:
-        return layout.reshape(x, self.shape)
-
-    def put(self, x: Value, values: Value) -> Value:
-        return layout.reshape(values, shape_of(x))
-
-
-class Transposed(NamedTuple):
-    """A view with its axes permuted."""
-
-    axes: Shape
-
-    def get(self, x: Value) -> Value:
-        return layout.transpose(x, self.axes)
-
-    def put(self, x: Value, values: Value) -> Value:
-        return layout.transpose(values, layout.inverse_permutation(self.axes))
+# What to call after a write, by the id of the root cell.
+_watchers: dict[int, list[Callable[[], None]]] = {}
 
 
 class _Link:
-    """Where a view comes from, and the root's value that it was last read from."""
+    """Where a view comes from, and the version of the root that it was last read from."""
 
-    __slots__ = ("parent", "root", "source", "view")
+    __slots__ = ("parent", "root", "version", "view")
 
     def __init__(self, parent: Cell, view: View) -> None:
-        self.parent, self.view = parent, view
-        self.root: Cell = parent if parent._link is None else parent._link.root
-        self.source = self.root._value
+        self.parent, self.view, self.root = parent, view, _root(parent)
+        self.version = self.root._version
 
 
 class Cell:
-    """A value that can be replaced, or a view into another cell."""
+    """A value that can be replaced, or a view into another cell.
 
-    __slots__ = ("_link", "_value")
+    `_value` always has the right shape and dtype, but only `read` brings its data up to date.
+    """
+
+    __slots__ = ("_link", "_value", "_version")
 
     def __init__(self, value: Value) -> None:
         self._value = value
         self._link: _Link | None = None
+        self._version = 0
 
 
-def make_view(cell: Cell, parent: Cell, view: View) -> None:
-    """Make a new cell, which holds ``view.get(read(parent))``, follow its parent."""
+def make_view(cell: Cell, parent: Cell, view: View, *, is_read: bool = True) -> None:
+    """Make a new cell, which holds ``view.get(read(parent))`` or its spec, follow its parent."""
     cell._link = _Link(parent, view)
+    if not is_read:
+        cell._link.version = -1
 
 
 def read(cell: Cell) -> Value:
     """Return a cell's present value."""
     link = cell._link
-    if link is not None and link.source is not link.root._value:
+    if link is None:
+        if type(cell._value) is Draft:
+            cell._value = cell._value.finished()
+    elif link.version != link.root._version:
         _refresh(cell)
     return cell._value
 
@@ -88,27 +65,99 @@ def read(cell: Cell) -> Value:
 def write(cell: Cell, value: Value) -> None:
     """Replace a cell's value by one of the same shape and dtype."""
     while (link := cell._link) is not None:
-        cell, value = link.parent, link.view.put(read(link.parent), value)
+        if type(link.view) is Sliced:
+            parent, index = _unsliced(link.parent, link.view.index)
+            if _is_deferred(parent, index, value):
+                return
+            cell, value = parent, update_slice(read(parent), value, index=index)
+        else:
+            cell, value = link.parent, link.view.put(read(link.parent), value)
     cell._value = value
+    _note_change(cell)
 
 
-def numpy_layout(cell: Cell) -> np.ndarray[Any, Any]:
-    """Make an array with the strides that the cell would have in NumPy. Its data is unset."""
+def read_slice(cell: Cell, index: Index) -> Value:
+    """Return ``read(cell)[index]``, and leave the writes elsewhere in the array pending."""
+    if is_drafted(cell):
+        cell, index = _unsliced(cell, index)
+        draft = cell._value
+        if type(draft) is Draft and is_small_part(index, draft.shape):
+            return draft.get(index)
+    return take_slice(read(cell), index=index)
+
+
+def write_slice(cell: Cell, index: Index, values: Value) -> None:
+    """Replace a slice of a cell by values of its shape and dtype."""
+    cell, index = _unsliced(cell, index)
+    if not _is_deferred(cell, index, values):
+        write(cell, update_slice(read(cell), values, index=index))
+
+
+def is_drafted(cell: Cell) -> bool:
+    """Tell whether a cell's array has pending writes."""
+    return type((cell if cell._link is None else cell._link.root)._value) is Draft
+
+
+def view_path(cell: Cell) -> tuple[Cell, list[View]]:
+    """Return a cell's root, and the steps from there to the cell."""
     views = []
     while (link := cell._link) is not None:
         views.append(link.view)
         cell = link.parent
-    stand_in = np.empty(shape_of(cell._value), BOOL)
-    with using(native, FLOAT64):
-        for view in reversed(views):
-            stand_in = view.get(stand_in)
-    return stand_in
+    return cell, views[::-1]
+
+
+def watch(cell: Cell, react: Callable[[], None]) -> Callable[[], None]:
+    """Call `react` after each write to a cell's array, until the function returned is called."""
+    root = _root(cell)
+    _watchers.setdefault(id(root), []).append(react)
+
+    def stop() -> None:
+        _watchers[id(root)].remove(react)
+        if not _watchers[id(root)]:
+            del _watchers[id(root)]
+
+    return stop
+
+
+def _root(cell: Cell) -> Cell:
+    return cell if cell._link is None else cell._link.root
+
+
+def _unsliced(cell: Cell, index: Index) -> tuple[Cell, Index]:
+    """Restate a slice of slices as one slice."""
+    while (link := cell._link) is not None and type(link.view) is Sliced:
+        cell, index = link.parent, within(link.view.index, index)
+    return cell, index
+
+
+def _is_deferred(cell: Cell, index: Index, values: Value) -> bool:
+    """Note a small write in a root's draft, if that pays."""
+    base = cell._value
+    if cell._link or not is_small_part(index, shape_of(base)) or getattr(base, "make_handle", None):
+        return False
+    if type(base) is not Draft:
+        cell._value = Draft(base)
+    cell._value.put(index, layout.detached(values))
+    _note_change(cell)
+    return True
+
+
+def _note_change(root: Cell) -> None:
+    root._version += 1
+    if _watchers:
+        for react in tuple(_watchers.get(id(root), ())):
+            react()
 
 
 def _refresh(cell: Cell) -> None:
     stale = []
-    while (link := cell._link) is not None and link.source is not link.root._value:
+    while (link := cell._link) is not None and link.version != link.root._version:
         stale.append((cell, link))
         cell = link.parent
     for cell, link in reversed(stale):
-        cell._value, link.source = link.view.get(link.parent._value), link.root._value
+        if type(link.view) is Sliced:
+            cell._value = read_slice(link.parent, link.view.index)
+        else:
+            cell._value = link.view.get(read(link.parent))
+        link.version = link.root._version

@@ -24,15 +24,15 @@ from owl.primitives.values import (
 
 Formula = Callable[..., Value]
 
-_POSITIONS = {"x": 0, "a": 0, "b": 1, "y": RESULT}
+_POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "d": 3, "y": RESULT}
 
 
 class Elementwise(Primitive):
     """A function of corresponding elements, with NumPy's broadcasting.
 
     A slope names what it reads, and nothing else is kept for the reverse pass: ``x`` or ``a``
-    is the first operand, ``b`` the second and ``y`` the result. With no slopes, the primitive
-    is a step function. `formula` is its decomposition.
+    is the first operand, ``b`` to ``d`` the next ones and ``y`` the result. With no slopes, the
+    primitive is a step function. `formula` is its decomposition.
     """
 
     def __init__(
@@ -109,7 +109,9 @@ class Elementwise(Primitive):
         return np.asarray(self._evaluate_on(native, operands, settings)).item()
 
 
-class _Predicate(Elementwise):
+class Predicate(Elementwise):
+    """An elementwise test."""
+
     def infer(self, *operands: Spec) -> Spec:
         return Spec(super().infer(*operands).shape, BOOL)
 
@@ -276,14 +278,14 @@ remainder = Elementwise(
     "remainder", lambda: 1, lambda a, b: neg(floor_divide(a, b)), domain=_ORDERED
 )
 
-equal: Elementwise = _Predicate("equal", domain=_ANY)
-not_equal = _Predicate("not_equal", domain=_ANY)
-less = _Predicate("less", domain=_ORDERED)
-less_equal = _Predicate("less_equal", domain=_ORDERED)
-logical_and: Elementwise = _Predicate("logical_and", domain=_ANY)
-logical_or = _Predicate("logical_or", domain=_ANY)
-logical_xor = _Predicate("logical_xor", domain=_ANY)
-logical_not = _Predicate("logical_not", domain=_ANY)
+equal: Elementwise = Predicate("equal", domain=_ANY)
+not_equal = Predicate("not_equal", domain=_ANY)
+less = Predicate("less", domain=_ORDERED)
+less_equal = Predicate("less_equal", domain=_ORDERED)
+logical_and: Elementwise = Predicate("logical_and", domain=_ANY)
+logical_or = Predicate("logical_or", domain=_ANY)
+logical_xor = Predicate("logical_xor", domain=_ANY)
+logical_not = Predicate("logical_not", domain=_ANY)
 
 
 def power(a: Value, b: Value) -> Value:
@@ -323,14 +325,3 @@ def is_finite(x: Value) -> Value:
 def as_mask(x: Value) -> Value:
     """Tell where x is not zero."""
     return x if dtype_of(x) == BOOL else not_equal(x, 0)
-
-
-def on_masks(function: Formula) -> Formula:
-    """Make a logical function serve as a bitwise operator, which it equals only on booleans."""
-
-    def checked(*operands: Value) -> Value:
-        if any(dtype_of(x).kind != "b" for x in operands):
-            raise TypeError("on traced values, the operators &, |, ^ and ~ take only booleans")
-        return function(*operands)
-
-    return checked

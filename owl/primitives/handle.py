@@ -1,56 +1,72 @@
 """What user code holds in place of an array or a number while it is being transformed.
 
 The handle alone owns Python's operators, NumPy's protocols and mutation. It subclasses neither
-``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently.
+``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently. `owl.numpy`
+gives it the methods of an ndarray.
 """
 
 from __future__ import annotations
 
 import math
+import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from owl.backends._protocol import DType, Shape
+from owl.backends._protocol import DType, Index, Shape
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
-from owl.primitives.cell import Cell, View, make_view, read, write
+from owl.primitives.cell import Cell, is_drafted, make_view, read, read_slice, write, write_slice
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.indexing import take_slice
+from owl.primitives.indexing import sliced_shape
 from owl.primitives.linalg import matmul
-from owl.primitives.operands import NotNumericError, as_dtype, as_key, as_value
-from owl.primitives.subscript import Subscript, assignable
-from owl.primitives.values import Tracer, Value, describe, dtype_of, shape_of, to_numpy
+from owl.primitives.object_arrays import lent, warn_if_large
+from owl.primitives.operands import NotNumericError, as_key, as_value, is_sparse
+from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
+from owl.primitives.subscript import Subscript, assignable, simple_index
+from owl.primitives.values import Spec, Tracer, Value, describe, dtype_of, shape_of, to_numpy
+from owl.primitives.views import Sliced, View
 
-# Filled by `owl.numpy`. A ufunc's entry, under its name, maps values to a value. A function's,
-# under its dotted name, takes NumPy's arguments and returns what the user gets.
+# Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
+# a tuple of them. A function's, under its dotted name, takes the user's arguments and returns what
+# the user gets.
 UFUNCS: dict[str, Callable[..., Value]] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 Method = Callable[..., Any]
+Binary = Callable[[Value, Value], Value]
+
+_LOSES_IMAGINARY_PARTS = (
+    "NumPy keeps traced numbers in an object array, where the imaginary part of a complex one is "
+    "lost. Build the array with owl.numpy.array or np.stack in place of np.array or np.asarray"
+)
 
 
-def _operator(function: Callable[[Value, Value], Value], *, reflected: bool = False) -> Method:
+def _operator(function: Binary, *, reflected: bool = False) -> Method:
     def method(self: Traced, other: Any) -> Any:
         try:
-            other = as_value(other)
+            value = as_value(other)
         except NotNumericError:
+            if is_sparse(other):
+                return FUNCTIONS["scipy.sparse.operator"](function, self, other, reflected)
             return NotImplemented
-        return hold(function(other, read(self)) if reflected else function(read(self), other))
+        return hold(function(value, read(self)) if reflected else function(read(self), value))
 
     return method
 
 
-def _operators(function: Callable[[Value, Value], Value]) -> tuple[Method, Method]:
+def _operators(function: Binary) -> tuple[Method, Method]:
     return _operator(function), _operator(function, reflected=True)
 
 
-def _in_place(function: Callable[[Value, Value], Value]) -> Method:
+def _in_place(function: Binary) -> Method:
     def method(self: TracedArray, other: Any) -> TracedArray:
-        overwrite(self, function(read(self), as_value(other)))
+        dense = other.toarray() if is_sparse(other) else other
+        overwrite(self, function(read(self), as_value(dense)))
         return self
 
     return method
@@ -58,10 +74,6 @@ def _in_place(function: Callable[[Value, Value], Value]) -> Method:
 
 def _unary(function: Callable[[Value], Value]) -> Method:
     return lambda self: hold(function(read(self)))
-
-
-def _numpy_method(name: str) -> Method:
-    return lambda *args, **kwargs: _call_numpy(f"numpy.{name}", args, kwargs)
 
 
 class Traced(Cell):
@@ -77,30 +89,22 @@ class Traced(Cell):
     __mod__, __rmod__ = _operators(ew.remainder)
     __pow__, __rpow__ = _operators(ew.power)
     __matmul__, __rmatmul__ = _operators(matmul)
-    __and__, __rand__ = _operators(ew.on_masks(ew.logical_and))
-    __or__, __ror__ = _operators(ew.on_masks(ew.logical_or))
-    __xor__, __rxor__ = _operators(ew.on_masks(ew.logical_xor))
+    __and__, __rand__ = _operators(bitwise_and)
+    __or__, __ror__ = _operators(bitwise_or)
+    __xor__, __rxor__ = _operators(bitwise_xor)
     __lt__, __gt__ = _operators(ew.less)
     __le__, __ge__ = _operators(ew.less_equal)
     __eq__ = _operator(ew.equal)
     __ne__ = _operator(ew.not_equal)
     __neg__ = _unary(ew.neg)
     __abs__ = _unary(ew.magnitude)
-    __invert__ = _unary(ew.on_masks(ew.logical_not))
-    __pos__ = __copy__ = _unary(lambda value: value)
+    __invert__ = _unary(invert)
+    __pos__ = __copy__ = copy = _unary(lambda value: value)
     conj = conjugate = _unary(layout.conj)
 
-    clip = _numpy_method("clip")
-    copy = _numpy_method("copy")
-    dot = _numpy_method("dot")
-    max = _numpy_method("max")
-    mean = _numpy_method("mean")
-    min = _numpy_method("min")
-    ravel = _numpy_method("ravel")
-    sum = _numpy_method("sum")
-    T = property(_numpy_method("transpose"))
-    real = property(_numpy_method("real"))
-    imag = property(_numpy_method("imag"))
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @property
     def shape(self) -> Shape:
@@ -117,33 +121,17 @@ class Traced(Cell):
         """The number of elements."""
         return math.prod(self.shape)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
-        """Give the elements another shape, as ``ndarray.reshape`` does."""
-        return _call_numpy(
-            "numpy.reshape", (self, shape[0] if len(shape) == 1 else shape, order), {}
-        )
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
-    def transpose(self, *axes: Any) -> Any:
-        """Permute the axes, as ``ndarray.transpose`` does."""
-        return _call_numpy(
-            "numpy.transpose", (self, axes[0] if len(axes) == 1 else axes or None), {}
-        )
-
-    def flatten(self, order: str = "C") -> Any:
-        """Copy the elements into a vector."""
-        return self.copy().ravel(order)
-
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        """Convert to another dtype. Integers carry no derivative."""
-        if not copy and as_dtype(dtype) == dtype_of(self._value):
-            return self
-        return hold(layout.cast(read(self), as_dtype(dtype)))
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __deepcopy__(self, memo: object) -> Any:
         return self.copy()
 
     def __reduce__(self) -> Any:
-        return _plain(self, "pickling").__reduce__()
+        return plain(self, "pickling").__reduce__()
 
     def __bool__(self) -> bool:
         return bool(to_numpy(read(self)))
@@ -152,10 +140,10 @@ class Traced(Cell):
         return int(to_numpy(read(self)))
 
     def __float__(self) -> float:
-        return float(_plain(self, "float(x), math's functions and storing x in a plain array"))
+        return float(plain(self, "float(x), math's functions and storing x in a plain array"))
 
     def __complex__(self) -> complex:
-        return complex(_plain(self, "complex(x), cmath's functions and storing x in a plain array"))
+        return complex(plain(self, "complex(x), cmath's functions and storing x in a plain array"))
 
     def __repr__(self) -> str:
         try:
@@ -167,27 +155,18 @@ class Traced(Cell):
         return format(to_numpy(read(self)), spec) if spec else repr(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        if name not in UFUNCS:
-            raise _not_covered(name)
-        result = UFUNCS[name](*map(as_value, inputs))
-        if not options:
-            return hold(result)
-        (out,) = options.pop("out", (None,))
-        if options:
-            raise TypeError(f"{name}: traced values don't support {', '.join(options)}=")
-        if not isinstance(out, TracedArray):
-            raise TypeError(
-                f"{name}: a plain array can't hold a traced result; write `a = a + x` in place of "
-                "`a += x`, or start from a traced array such as np.zeros_like(x)"
-            )
-        overwrite(out, result)
-        return out
+        function = UFUNCS.get(ufunc.__name__)
+        if function is not None and method == "__call__" and not options and ufunc.nout == 1:
+            return hold(function(*map(as_value, inputs)))
+        return FUNCTIONS["numpy.ufunc"](ufunc, method, *inputs, **options)
 
     def __array_function__(
         self, function: Callable[..., Any], types: object, args: Any, kwargs: Any
     ) -> Any:
-        return _call_numpy(f"{function.__module__}.{function.__name__}", args, kwargs)
+        name = f"{function.__module__}.{function.__name__}"
+        if name in FUNCTIONS:
+            return FUNCTIONS[name](*args, **kwargs)
+        return FUNCTIONS["numpy.uncovered"](name, function, args, kwargs)
 
 
 class TracedArray(Traced):
@@ -203,9 +182,9 @@ class TracedArray(Traced):
     __imod__ = _in_place(ew.remainder)
     __ipow__ = _in_place(ew.power)
     __imatmul__ = _in_place(matmul)
-    __iand__ = _in_place(ew.on_masks(ew.logical_and))
-    __ior__ = _in_place(ew.on_masks(ew.logical_or))
-    __ixor__ = _in_place(ew.on_masks(ew.logical_xor))
+    __iand__ = _in_place(bitwise_and)
+    __ior__ = _in_place(bitwise_or)
+    __ixor__ = _in_place(bitwise_xor)
 
     @property
     def dtype(self) -> DType:
@@ -222,28 +201,59 @@ class TracedArray(Traced):
         return bool(to_numpy(ew.equal(read(self), as_value(item))).any())
 
     def __getitem__(self, key: Any) -> Any:
-        x = read(self)
-        if type(key) is int and len(x.shape) == 1 and 0 <= key < x.shape[0]:  # scalar code's staple
-            return hold(take_slice(x, index=(key,)))
         try:
-            subscript = Subscript(as_key(key), shape_of(x))
-            return view_of(self, subscript) if subscript.is_view else hold(subscript.get(x))
+            index = simple_index(key, self.shape)
+            if index is None:
+                subscript = Subscript(as_key(key), self.shape)
+                if not subscript.is_view:
+                    return hold(subscript.get(read(self)))
+                if (index := subscript.as_slice) is None:
+                    return view_of(self, subscript)
+            return self._sliced(index)
         except EXPLAINABLE as error:
             raise explained(error, "indexing", [self]) from None
 
+    def _sliced(self, index: Index) -> Any:
+        # With writes pending, a view is read only when used: a[i][j] then skips the row.
+        shape = sliced_shape(self.shape, index) if is_drafted(self) else ()
+        part = TracedArray(Spec(shape, self.dtype)) if shape else hold(read_slice(self, index))
+        if isinstance(part, TracedArray):
+            make_view(part, self, Sliced(index), is_read=not shape)
+        return part
+
     def __setitem__(self, key: Any, values: Any) -> None:
         try:
-            subscript = Subscript(as_key(key), self.shape)
-            write(self, subscript.put(read(self), as_value(values)))
+            index = simple_index(key, self.shape)
+            if index is None:
+                subscript = Subscript(as_key(key), self.shape)
+                if (index := subscript.as_slice) is None:
+                    write(self, subscript.put(read(self), as_value(values)))
+                    return
+            shape = sliced_shape(self.shape, index)
+            write_slice(self, index, assignable(as_value(values), shape, self._value))
         except EXPLAINABLE as error:
             raise explained(error, "assignment", [self, values]) from None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        array = np.array(
-            _plain(self, "np.asarray(x), np.array(x) and storing x in a plain array"), dtype
-        )
-        array.flags.writeable = bool(copy)  # a write to this copy could never reach the handle
-        return array
+        if _is_called_by_sparse_operator():
+            return np.empty((), object)  # which makes it defer to our reflected operator
+        convert = partial(self._converted, dtype)
+        return convert() if copy else lent(self, convert)
+
+    def _converted(self, dtype: Any) -> np.ndarray[Any, Any]:
+        value = read(self)
+        if self.dtype.kind not in "fc":
+            return np.array(to_numpy(value), dtype)
+        if not isinstance(value, Tracer) or (dtype is not None and np.dtype(dtype) != object):
+            what = "np.asarray(x, dtype), np.array(x, dtype) and storing x in a plain array"
+            return np.array(plain(self, what), dtype)
+        if self.dtype.kind == "c":
+            raise TypeError(_LOSES_IMAGINARY_PARTS)
+        warn_if_large(self.size)
+        elements = np.empty(self.shape, object)
+        for index in np.ndindex(self.shape):
+            elements[index] = _boxed(hold(read_slice(self, index)))
+        return elements
 
 
 class TracedScalar(Traced):
@@ -257,9 +267,11 @@ class TracedScalar(Traced):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Method:
+        if name == "__array_struct__":  # NumPy looks for this as it makes an array of us
+            _boxed(self)
         if name not in UFUNCS:
             raise AttributeError(f"a traced scalar has no attribute {name!r}")
-        return partial(lambda *inputs: hold(UFUNCS[name](*map(as_value, inputs))), self)
+        return lambda *others: _boxed(hold(UFUNCS[name](read(self), *map(as_value, others))))
 
     def __index__(self) -> int:
         return operator.index(to_numpy(read(self)))
@@ -273,15 +285,53 @@ class TracedScalar(Traced):
     def __ceil__(self) -> int:
         return math.ceil(float(to_numpy(read(self))))
 
+    def __trunc__(self) -> int:
+        return int(self)
+
+
+numbers.Number.register(TracedScalar)  # for np.isscalar
+
 
 class _TracedComplex(TracedScalar):
     __slots__ = ()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        raise TypeError(
-            "an object array would lose the imaginary part of a traced complex number; "
-            "join the numbers with np.stack instead"
-        )
+        raise TypeError(_LOSES_IMAGINARY_PARTS)
+
+
+def _staying_real(name: str) -> Method:
+    method = getattr(TracedScalar, name)
+    return lambda self, *others: _boxed(method(self, *others))
+
+
+class _Boxed(TracedScalar):
+    """A number that may be in an object array, as may its results. So none may turn complex."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _staying_real("__add__"), _staying_real("__radd__")
+    __sub__, __rsub__ = _staying_real("__sub__"), _staying_real("__rsub__")
+    __mul__, __rmul__ = _staying_real("__mul__"), _staying_real("__rmul__")
+    __truediv__, __rtruediv__ = _staying_real("__truediv__"), _staying_real("__rtruediv__")
+    __pow__, __rpow__ = _staying_real("__pow__"), _staying_real("__rpow__")
+    __neg__, __abs__ = _staying_real("__neg__"), _staying_real("__abs__")
+    __mod__, conjugate = _staying_real("__mod__"), _staying_real("conjugate")
+
+
+def _boxed(number: Any) -> Any:
+    if type(number) is _TracedComplex:
+        raise TypeError(_LOSES_IMAGINARY_PARTS)
+    if type(number) is TracedScalar:
+        number.__class__ = _Boxed
+    return number
+
+
+def _is_called_by_sparse_operator() -> bool:
+    """SciPy's sparse matrices honour no protocol, so only the caller's name can tell."""
+    caller = sys._getframe(2)
+    return caller.f_globals.get("__name__", "").startswith("scipy.sparse") and (
+        caller.f_code.co_name == "_matmul_dispatch"
+    )
 
 
 def hold(value: Value) -> Any:
@@ -289,13 +339,13 @@ def hold(value: Value) -> Any:
 
     An array of plain floats is wrapped too, so that traced values can be stored in it later.
     """
-    shape, dtype, _ = describe(value)
     if isinstance(value, Tracer):
         if value.make_handle is not None:
             return value.make_handle()
-        if shape:
+        if value.shape:
             return TracedArray(value)
-        return _TracedComplex(value) if dtype.kind == "c" else TracedScalar(value)
+        return _TracedComplex(value) if value.dtype.kind == "c" else TracedScalar(value)
+    shape, dtype, _ = describe(value)
     return TracedArray(value) if shape and dtype.kind in "fc" else wrap(value)
 
 
@@ -319,28 +369,14 @@ def overwrite(handle: TracedArray, value: Value) -> None:
     write(handle, assignable(value, handle.shape, handle._value))
 
 
-def _plain(handle: Traced, what: str) -> np.ndarray[Any, Any]:
+def plain(handle: Traced, what: str) -> np.ndarray[Any, Any]:
+    """Return the data of a handle that holds no traced value, or say that `what` can't be done."""
     value = read(handle)
     if isinstance(value, Tracer):
         value.level.require_running()
         raise TypeError(
-            f"{what} can't carry a traced value. Use NumPy's or owl.maths's functions on x itself, "
-            "collect values with np.stack, or take owl.stop_gradient(x) to treat it as a constant"
+            f"{what} can't carry a traced value. Use NumPy's functions on x itself; make arrays "
+            "with `import owl.numpy as np`, np.zeros_like(x) or np.stack; or take "
+            "owl.stop_gradient(x) to treat it as a constant"
         )
     return np.asarray(value)
-
-
-def _call_numpy(name: str, args: Any, kwargs: Any) -> Any:
-    if name not in FUNCTIONS:
-        raise _not_covered(name)
-    try:
-        return FUNCTIONS[name](*args, **kwargs)
-    except EXPLAINABLE as error:
-        raise explained(error, name, args) from None
-
-
-def _not_covered(name: str) -> TypeError:
-    return TypeError(
-        f"owl can't trace {name}. Write it with the functions that the manual lists, or pass it "
-        "owl.stop_gradient(x) if its derivative doesn't matter"
-    )

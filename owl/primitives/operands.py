@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from owl.backends._protocol import DType, Shape
 from owl.backends._selection import owner_of
 from owl.primitives import layout
 from owl.primitives.cell import Cell, read
+from owl.primitives.object_arrays import warn_if_large
 from owl.primitives.values import (
     FLOAT32,
     FLOAT64,
@@ -47,11 +49,21 @@ def as_value(x: Any) -> Value:
         return int(x) if isinstance(x, numbers.Integral) else float(x)
     elif owner_of(x) is not None:
         return x
+    elif is_sparse(x):
+        raise NotNumericError(
+            "a sparse matrix can only multiply a traced array, as in A @ x; write c * (A @ x) for "
+            "(c * A) @ x, or use A.toarray()"
+        )
     array = np.asarray(x)
     if array.dtype == object and array.ndim == 0 and array.item() is x:
         raise NotNumericError(f"expected a number or an array, but got a {kind.__name__}")
     array = _standard(array)
     return array[()] if isinstance(x, np.generic) else array
+
+
+def is_sparse(x: Any) -> bool:
+    """Tell whether x is one of SciPy's sparse matrices, without loading SciPy."""
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(x))
 
 
 def as_inexact(x: Any) -> Value:
@@ -105,6 +117,7 @@ def _standard(array: np.ndarray[Any, Any]) -> Value:
     """Convert to a dtype that owl computes in, in this machine's byte order."""
     if array.dtype == object:
         items = [as_value(item) for item in array.flat]
+        warn_if_large(sum(isinstance(item, Tracer) for item in items))
         flat = layout.stack(items) if items else np.zeros(0)
         return layout.reshape(flat, array.shape + shape_of(flat)[1:])
     if array.dtype.kind not in "biufc":

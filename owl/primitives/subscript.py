@@ -58,6 +58,12 @@ class Subscript:
         """Whether NumPy would answer with a view."""
         return not self._picks
 
+    @property
+    def as_slice(self) -> Index | None:
+        """The key as an index of the primitive ``slice``, if it is no more than that."""
+        is_slice = not (self._picks or self._reversed) and self._region == self._sliced
+        return tuple(self._index) if is_slice else None
+
     def get(self, x: Value) -> Value:
         """Return ``x[key]``."""
         region = self._get_region(x)
@@ -82,8 +88,7 @@ class Subscript:
         if cells.step < 0:
             self._reversed.append(len(self._sliced))
             cells = cells[::-1]
-        step = cells.step if len(cells) > 1 else 1
-        self._index.append(slice(cells[0], cells[-1] + 1, step) if cells else slice(0, 0, 1))
+        self._index.append(_as_slice(cells))
         self._sliced.append(len(cells))
         self._region.append(len(cells))
 
@@ -131,6 +136,40 @@ class Subscript:
         return rows
 
 
+def simple_index(key: Any, shape: Shape) -> Index | None:
+    """Read the commonest keys quickly: integers in range and ascending slices. Else give None."""
+    items = key if type(key) is tuple else (key,)
+    if len(items) > len(shape):
+        return None
+    index: list[int | slice] = []
+    for item, size in zip(items, shape, strict=False):
+        if type(item) is slice and item.step is None:
+            index.append(_as_slice(range(size)[item]))
+        elif (type(item) is int or type(item) is np.int64) and -size <= item < size:
+            index.append(int(item) % size)
+        else:
+            return None
+    index += [slice(0, size, 1) for size in shape[len(items) :]]
+    return tuple(index)
+
+
+def within(outer: Index, inner: Index) -> Index:
+    """Return the index that does what ``x[outer][inner]`` does."""
+    parts, index = iter(inner), []
+    for item in outer:
+        if isinstance(item, slice):
+            cells = range(item.start, item.stop, item.step)[next(parts)]
+            item = _as_slice(cells) if isinstance(cells, range) else cells
+        index.append(item)
+    return tuple(index)
+
+
+def _as_slice(cells: range) -> slice:
+    if not cells:
+        return slice(0, 0, 1)
+    return slice(cells[0], cells[-1] + 1, cells.step if len(cells) > 1 else 1)
+
+
 def position(index: int, size: int, axis: int) -> int:
     """Check an integer index, and count it from the front."""
     if not -size <= index < size:
@@ -141,7 +180,7 @@ def position(index: int, size: int, axis: int) -> int:
 def assignable(values: Value, shape: Shape, target: Value) -> Value:
     """Convert and broadcast values for a place of some shape in `target`."""
     own, wanted = dtype_of(values), dtype_of(target)
-    if not np.can_cast(own, wanted, "same_kind") and (own.kind in "fc" or wanted.kind not in "iu"):
+    if not np.can_cast(own, wanted, "same_kind") and own.kind in "fc":
         raise TypeError(
             f"{own} values can't be stored in an array of {wanted} without loss; convert the "
             "array or the values first"

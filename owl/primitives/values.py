@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
@@ -27,6 +28,9 @@ COMPLEX128: DType = np.dtype(np.complex128)
 PYTHON_NUMBERS: dict[type, DType] = {float: FLOAT64, int: INT64, bool: BOOL, complex: COMPLEX128}
 
 next_tag = itertools.count(1).__next__
+
+# Whether user code is running under a transformation, and so may store traced values in new arrays.
+tracing: ContextVar[bool] = ContextVar("owl_tracing", default=False)
 
 
 class Spec:
@@ -55,10 +59,12 @@ class Level:
         self.finished = False
 
     def __enter__(self) -> Any:
+        self._was_tracing = tracing.set(True)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.finished = True
+        tracing.reset(self._was_tracing)
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""

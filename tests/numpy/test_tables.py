@@ -1,49 +1,140 @@
-"""Each covered function of NumPy, against NumPy's value and finite differences."""
+"""Each covered function, against the original's value and finite differences."""
+
+import functools
+import re
+import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from scipy import special
+from support import covered
 from support.arrays import assert_close
-from support.differences import check_derivatives
+from support.covered import X
 
 import owl
-from owl.primitives.handle import FUNCTIONS, UFUNCS
-
-A, B = np.array([[0.3, 0.8], [0.6, 0.15]]), np.array([[0.9, 0.45], [0.25, 0.7]])
-
-CALLS = {
-    "sum": lambda x: np.sum(x, 0, keepdims=True),
-    "mean": lambda x: np.mean(x, axis=(1,), dtype=float),
-    "reshape": lambda x: np.reshape(x, -1, order="F"),
-    "concatenate": lambda x: np.concatenate([x, A], -1),
-    "stack": lambda x: np.stack([x[0, 0], 2], -1),
-    "where": lambda x: np.where(x > 0.5, x, 0),
-    "clip": lambda x: np.clip(x, None, 0.5),
-    "dot": lambda x: np.dot(np.stack([x, x]), np.stack([A, x, B])),
-    "linalg.inv": np.linalg.inv,
-    "empty_like": lambda x: np.zeros(np.empty_like(x).shape),
-}
+from owl.primitives.dispatch import PRIMITIVES, Primitive
+from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced
+from owl.primitives.operands import as_value
+from owl.primitives.values import describe
 
 
-def check(f, *args):
-    assert_close(owl.vjp(f, *args)[0], np.asarray(f(*args), float))
-    check_derivatives(f, *args)
+class Case(NamedTuple):
+    entry: str  # its name in one of owl's tables
+    function: str  # what f stands for
+    source: str
+    needs_drop_ins: bool = False
+    is_static: bool = True
+
+    def run(self, x, modules):
+        names = covered.CONSTANTS | modules | {"x": x}
+        for word in set(re.findall(r"\w+", self.source)) & covered.SHORTHAND.keys():
+            names[word] = eval(covered.SHORTHAND[word], names)
+        names["f"] = eval(self.function, names)
+        return leaves(eval(self.source, names))
+
+    def reference(self, x):
+        return flat(self.run(x.copy(), covered.ORIGINALS))
+
+    def traced(self, x):
+        return flat(self.run(x, covered.DROP_INS if self.needs_drop_ins else covered.ORIGINALS))
 
 
-@pytest.mark.parametrize("name", UFUNCS)
-def test_ufuncs(name):
-    ufunc = getattr(np, name, None) or getattr(special, name)
-    args = [A + (name == "arccosh"), B][: ufunc.nin]
-    if name.startswith(("bitwise", "invert")):
-        assert (
-            owl.vmap(ufunc)(*(x > 0.5 for x in args)).tolist()
-            == ufunc(*(x > 0.5 for x in args)).tolist()
-        )
-    else:
-        check(lambda *xs: ufunc(*xs) * 1.0, *args)
+def leaves(result):
+    if isinstance(result, tuple | list):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [result]
 
 
-@pytest.mark.parametrize("name", [name.removeprefix("numpy.") for name in FUNCTIONS])
-def test_functions(name):
-    f = CALLS.get(name) or getattr(np, name)
-    check(lambda x: owl.maths.mul(f(x), 1), A)
+def flat(results):
+    """Join all the real numbers in some results."""
+    parts = [np.ravel(part(y)) * 1.0 for y in results for part in (np.real, np.imag)]
+    return np.concatenate(parts)
+
+
+def ufunc_cases(name):
+    home = "np" if hasattr(np, name) else "special"
+    arity = getattr(np if home == "np" else special, name).nin
+    sources = covered.UFUNC_CASES.get(name, ["f(x)" if arity == 1 else "f(x, x[::-1, ::-1] + 1)"])
+    return [Case(name, f"{home}.{name}", source) for source in sources]
+
+
+def function_cases(table, module, alias, **flags):
+    return [
+        Case(f"{module}.{name}", f"{alias}.{name}", source, **flags)
+        for name, sources in table.items()
+        for source in sources
+    ]
+
+
+CASES = [
+    *(case for name in UFUNCS for case in ufunc_cases(name)),
+    *function_cases(covered.NUMPY, "numpy", "np"),
+    *function_cases(covered.EAGER, "numpy", "np", is_static=False),
+    *function_cases(covered.CREATION, "numpy", "np", needs_drop_ins=True),
+    *function_cases(covered.SPECIAL, "scipy.special", "special", needs_drop_ins=True),
+    *function_cases(covered.LINALG, "scipy.linalg", "linalg", needs_drop_ins=True),
+    *function_cases(covered.EAGER_LINALG, "scipy.linalg", "linalg", needs_drop_ins=True, is_static=False),
+    *function_cases(covered.INTEGRATE, "scipy.integrate", "integrate", needs_drop_ins=True),
+    *(Case(name, "None", source) for name, sources in covered.OTHERS.items() for source in sources),
+]
+DIRECTION = np.random.default_rng(1).uniform(-1, 1, X.shape)
+STEP = 2e-4
+
+
+def every(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: f"{case.entry}: {case.source}")
+
+
+def differenced(f):
+    """Differentiate along DIRECTION, to fourth order."""
+    near, far = (f(X + k * STEP * DIRECTION) - f(X - k * STEP * DIRECTION) for k in (1, 2))
+    return (8 * near - far) / (12 * STEP)
+
+
+def assert_near(actual, expected, tolerance):
+    scale = max(1, np.abs(expected).max(initial=0))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def test_every_entry_has_a_case():
+    hooks = {"numpy.ufunc", "numpy.uncovered", "scipy.sparse.operator"}
+    assert (FUNCTIONS.keys() | UFUNCS.keys()) - hooks - {case.entry for case in CASES} == set()
+
+
+@every(CASES)
+@pytest.mark.parametrize("modules", [covered.ORIGINALS, covered.DROP_INS], ids=["plain", "drop-in"])
+def test_values_shapes_and_dtypes(case, modules):
+    expected = case.run(X.copy(), covered.ORIGINALS)
+
+    def check(x):
+        results = case.run(x, covered.DROP_INS if case.needs_drop_ins else modules)
+        kinds = [[describe(as_value(y))[:2] for y in ys] for ys in (results, expected)]
+        assert kinds[0] == kinds[1]
+        return flat(results)
+
+    assert_near(owl.vjp(check, X)[0], flat(expected), 1e-13)
+
+
+@every(CASES)
+def test_derivatives(case):
+    slopes = differenced(case.reference)
+    weights = np.random.default_rng(2).uniform(0.5, 1.5, slopes.shape)
+    assert_near(owl.jacobianv(case.traced)(X, DIRECTION), slopes, 1e-8)
+
+    gradient = owl.grad(lambda x: np.sum(weights * np.sin(case.traced(x))))
+    expected = np.sum(weights * np.cos(case.reference(X)) * slopes)
+    assert_near(np.sum(gradient(X) * DIRECTION), expected, 1e-8)
+
+    # The gradient is now known to be right, so its differences check the second derivatives.
+    bend = differenced(gradient)
+    assert_near(owl.jacobianv(gradient)(X, DIRECTION), bend, 1e-6)
+    assert_near(owl.jacobian_tv(gradient)(X, DIRECTION), bend, 1e-6)
+
+
+@every([case for case in CASES if case.is_static])
+def test_batching(case):
+    stack = np.stack([X, X + 1e-3 * DIRECTION])
+    assert_near(owl.vmap(case.traced)(stack), [case.reference(x) for x in stack], 1e-13)
+    gradient = owl.grad(lambda x: np.sum(np.sin(case.traced(x))))
+    assert_near(owl.vmap(gradient)(stack), [gradient(x) for x in stack], 1e-11)

@@ -1,17 +1,12 @@
 """The elementwise kernels, and the warning that the chain rule's product gives."""
 
-import os
-import sys
-import warnings
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from owl._core import elementwise
+from owl.backends._native.warn import warn_user
 from owl.backends._protocol import Kernel
-
-_PACKAGE_FOLDER = __file__.rpartition("backends" + os.sep)[0]
 
 
 class SingularityWarning(RuntimeWarning):
@@ -25,15 +20,10 @@ class SingularityWarning(RuntimeWarning):
 
 
 def _warn_of_singularity() -> None:
-    frame: FrameType | None = sys._getframe()
-    depth = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, depth = frame.f_back, depth + 1
-    warnings.warn(
+    warn_user(
         "the chain rule met 0 * inf or 0 * NaN and took it to be 0. That is right for entries "
         "that `where` or indexing discards, but may be wrong if the function is singular here",
         SingularityWarning,
-        stacklevel=depth,
     )
 
 

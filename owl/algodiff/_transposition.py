@@ -1,0 +1,14 @@
+"""Reverse rules for free: a forward rule is linear in the tangent, so a tape can transpose it."""
+
+from collections.abc import Callable, Sequence
+
+from owl.algodiff._tape import Tape
+from owl.primitives.layout import zeros_like
+from owl.primitives.values import Value
+
+
+def transposed(
+    linear: Callable[[list[Value]], list[Value]], likes: Sequence[Value], dys: Sequence[Value]
+) -> list[Value]:
+    """Apply the transpose of a linear function, whose operands are shaped as `likes` are."""
+    return Tape(lambda xs: (linear(xs), []), [zeros_like(x) for x in likes]).pull(dys)

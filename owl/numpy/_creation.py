@@ -1,0 +1,85 @@
+"""Functions that make and convert arrays. NumPy passes on only those that end in ``_like``."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from owl.numpy._shapes import numpy_layout
+from owl.numpy._table import Array, applied, converted, covers, dtype, fresh, operand
+from owl.primitives import layout
+from owl.primitives.operands import as_shape
+
+_dtype = dtype  # for the functions that have a parameter of that name
+
+
+@covers("full")
+def _full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C", **place: Any) -> Any:
+    value = converted(fill_value, dtype or _dtype(fill_value))
+    spread = applied(layout.broadcast_to, applied(layout.cast, value, dtype=_dtype(value)), shape=as_shape(shape))
+    return applied(layout.detached, spread)
+
+
+@covers("full_like")
+def _full_like(
+    a: Array,
+    fill_value: Array,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    **place: Any,
+) -> Any:
+    return _full(np.shape(a) if shape is None else shape, fill_value, dtype or _dtype(a))
+
+
+def _filled_like(value: int, a: Array, *args: Any, **kwargs: Any) -> Any:
+    return _full_like(a, value, *args, **kwargs)
+
+
+covers("zeros_like", "empty_like")(partial(_filled_like, 0))
+covers("ones_like")(partial(_filled_like, 1))
+
+
+@covers("copy")
+def _copy(a: Array, order: str = "K", subok: bool = False) -> Any:
+    return fresh(a)
+
+
+@covers("astype")
+def _astype(x: Array, dtype: Any, *, copy: bool = True, **how: Any) -> Any:
+    result = x if dtype is object else converted(x, dtype)
+    return fresh(result) if copy else result
+
+
+@covers("array")
+def _array(
+    object: Array, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, **how: Any
+) -> Any:
+    x = _astype(object, dtype, copy=bool(copy))
+    return x if np.ndim(x) >= ndmin else np.expand_dims(x, tuple(range(ndmin - np.ndim(x))))
+
+
+@covers("asarray", "asanyarray", "asarray_chkfinite", "asfortranarray")
+def _asarray(
+    a: Array, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **place: Any
+) -> Any:
+    return _array(a, dtype, copy=copy)
+
+
+@covers("ascontiguousarray")
+def _ascontiguousarray(a: Array, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=not numpy_layout(a).flags.c_contiguous, ndmin=1)
+
+
+@covers("fromiter")
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter)
+    return _array(operand(items if count < 0 else items[:count]), dtype)
+
+
+@covers("arange")
+def _arange(start: Array, stop: Array = None, step: Array = 1, dtype: Any = None) -> Any:
+    start, stop = (0, start) if stop is None else (start, stop)
+    count = max(0, int(np.ceil((stop - start) / step)))
+    return converted(start + step * np.arange(count), dtype)

@@ -1,0 +1,112 @@
+"""The methods and attributes of an ndarray, given to the handle."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from owl.numpy._selection import assign_flat
+from owl.numpy._shapes import numpy_layout
+from owl.numpy._table import dtype, fresh, operand
+from owl.numpy._ufunc_methods import positions
+from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, plain
+
+# These are NumPy's functions of the same names.
+_AS_FUNCTIONS = """
+    all any argmax argmin argpartition argsort astype choose clip cumprod cumsum diagonal dot max
+    mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+"""
+
+
+class _Flat:
+    """What ``x.flat`` gives."""
+
+    def __init__(self, array: Traced) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._array.ravel())
+
+    def __getitem__(self, key: Any) -> Any:
+        return fresh(self._array.ravel()[key])
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        assign_flat(self._array, positions((len(self),), key), operand(values))
+
+
+def _function(name: str) -> Callable[..., Any]:
+    return FUNCTIONS[f"numpy.{name}"]
+
+
+def _reshape(self: Traced, *shape: Any, **options: Any) -> Any:
+    return _function("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
+
+
+def _transpose(self: Traced, *axes: Any) -> Any:
+    return _function("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _item(self: Traced, *index: Any) -> Any:
+    """Return a number, which stays traced so as to keep its derivative."""
+    if not index and self.size != 1:
+        raise ValueError("only an array of one element can be converted to a number")
+    index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+    array: Any = self
+    number = array[index] if len(index) > 1 else self.ravel()[index or 0]
+    return number.item() if isinstance(number, np.generic) else number
+
+
+def _tolist(self: Any) -> Any:
+    return [part.tolist() for part in self] if self.ndim else self
+
+
+def _view(self: TracedArray, dtype: Any = None) -> Any:
+    if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != self.dtype:
+        return plain(self, "viewing x as another dtype").copy().view(dtype)
+    return self[...]
+
+
+def _set_all(array: TracedArray, values: Any) -> None:
+    array[...] = values
+
+
+def _in_place(name: str) -> Callable[..., None]:
+    return lambda self, *args, **kwargs: _set_all(self, _function(name)(self, *args, **kwargs))
+
+
+def _part(name: str) -> property:
+    return property(_function(name), lambda self, values: _set_all(_function(name)(self), values))
+
+
+def equip_handles() -> None:
+    """Give the handles their members, once every function has been entered."""
+    of_all: dict[str, Any] = {name: _function(name) for name in _AS_FUNCTIONS.split()} | {
+        "T": property(_transpose),
+        "compress": lambda self, condition, axis=None: _function("compress")(condition, self, axis),
+        "copy": _function("copy"),
+        "flat": property(_Flat, lambda self, values: _Flat(self).__setitem__(..., values)),
+        "flatten": lambda self, order="C": fresh(self.ravel(order)),
+        "imag": _part("imag"),
+        "item": _item,
+        "itemsize": property(lambda self: dtype(self).itemsize),
+        "nbytes": property(lambda self: self.size * self.itemsize),
+        "real": _part("real"),
+        "reshape": _reshape,
+        "tolist": _tolist,
+        "transpose": _transpose,
+    }
+    of_arrays: dict[str, Any] = {
+        "fill": _set_all,
+        "flags": property(lambda self: numpy_layout(self).flags),
+        "mT": property(_function("matrix_transpose")),
+        "partition": _in_place("partition"),
+        "sort": _in_place("sort"),
+        "view": _view,
+    }
+
+    for owner, members in [(Traced, of_all), (TracedArray, of_arrays)]:
+        for name, member in members.items():
+            setattr(owner, name, member)

@@ -1,0 +1,272 @@
+"""Functions that reshape, join and split. They return views where NumPy's do."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from owl.backends._native import native
+from owl.backends._selection import using
+from owl.numpy._table import Array, Arrays, applied, converted, covers, dtype, fresh, operand
+from owl.primitives import layout
+from owl.primitives.cell import view_path
+from owl.primitives.handle import Traced, TracedArray, hold, view_of
+from owl.primitives.operands import as_ints, as_shape, as_value
+from owl.primitives.reductions import Axes, normal_axes, normal_axis
+from owl.primitives.values import FLOAT64
+from owl.primitives.views import Component, ReadOnly, Reshaped, Transposed, View
+
+
+def viewed(a: Any, view: View) -> Any:
+    """Take a view of a handle. Of anything else, which a drop-in may get, take a copy."""
+    return view_of(a if isinstance(a, Traced) else TracedArray(as_value(fresh(a))), view)
+
+
+def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
+    """Make an array with the strides that a handle would have in NumPy. Its data is unset."""
+    root, views = view_path(a) if isinstance(a, Traced) else (a, [])
+    stand_in = np.empty(np.shape(root), bool)
+    with using(native, FLOAT64):
+        for view in views:
+            if not isinstance(view, Component):
+                stand_in = view.get(stand_in)
+    return stand_in
+
+
+def _is_fortran(a: Any, order: str) -> bool:
+    if order in ("C", "F"):
+        return order == "F"
+    flags = numpy_layout(a).flags
+    if order not in ("A", "K") or (order == "K" and np.ndim(a) > 1):
+        raise ValueError(f"order must be 'C', 'F' or 'A' for a traced array, not {order!r}")
+    return flags.f_contiguous and not flags.c_contiguous
+
+
+@covers("reshape")
+def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    view = Reshaped(as_shape(shape, size=np.size(a)))
+    if _is_fortran(a, order):
+        return _transpose(_reshape(_transpose(a), view.shape[::-1], copy=copy))
+    if isinstance(a, Traced) and a._link is not None:
+        try:
+            numpy_layout(a).reshape(view.shape, copy=False)
+        except ValueError:  # NumPy would copy
+            if copy is False:
+                raise
+            copy = True
+    return viewed(fresh(a) if copy else a, view)
+
+
+@covers("ravel")
+def _ravel(a: Array, order: str = "C") -> Any:
+    if _is_fortran(a, order):
+        a = _transpose(a)
+    return _reshape(a if numpy_layout(a).flags.c_contiguous else fresh(a), -1)
+
+
+@covers("transpose")
+def _transpose(a: Array, axes: Axes = None) -> Any:
+    order = normal_axes(axes, np.ndim(a))
+    return viewed(a, Transposed(order[::-1] if axes is None else order))
+
+
+@covers("swapaxes")
+def _swapaxes(a: Array, axis1: int, axis2: int) -> Any:
+    axes = list(range(np.ndim(a)))
+    first, second = normal_axis(axis1, len(axes)), normal_axis(axis2, len(axes))
+    axes[first], axes[second] = second, first
+    return _transpose(a, axes)
+
+
+@covers("matrix_transpose", "linalg.matrix_transpose")
+def _matrix_transpose(x: Array) -> Any:
+    return _swapaxes(x, -1, -2)
+
+
+def _order_of_axes(function: Any, a: Array, *args: Any, **kwargs: Any) -> Any:
+    """Transpose as a NumPy function does, which shows in the shape that it gives a stand-in."""
+    return _transpose(a, function(np.empty(range(np.ndim(a))), *args, **kwargs).shape)
+
+
+def _shape_only(function: Any, a: Array, *args: Any, **kwargs: Any) -> Any:
+    """Add or drop axes of size 1, as a NumPy function does."""
+    stand_in = np.broadcast_to(False, np.shape(a))
+    return viewed(a, Reshaped(function(stand_in, *args, **kwargs).shape))
+
+
+def _each_at_least(function: Any, *arys: Any) -> Any:
+    results = tuple(_shape_only(function, operand(a)) for a in arys)
+    return results[0] if len(results) == 1 else results
+
+
+for _function in (np.moveaxis, np.rollaxis):
+    covers(_function.__name__)(partial(_order_of_axes, _function))
+for _function in (np.squeeze, np.expand_dims):
+    covers(_function.__name__)(partial(_shape_only, _function))
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    covers(_function.__name__)(partial(_each_at_least, _function))
+
+
+@covers("real")
+def _real(val: Array) -> Any:
+    return viewed(val, Component(imaginary=False)) if dtype(val).kind == "c" else val
+
+
+@covers("imag")
+def _imag(val: Array) -> Any:
+    if dtype(val).kind == "c":
+        return viewed(val, Component(imaginary=True))
+    return viewed(val, ReadOnly("imag", layout.zeros_like))
+
+
+@covers("broadcast_to")
+def _broadcast_to(array: Array, shape: Any, subok: bool = False) -> Any:
+    spread = partial(layout.broadcast_to, shape=as_shape(shape))
+    return viewed(array, ReadOnly("broadcast_to", spread))
+
+
+@covers("broadcast_arrays")
+def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
+    arrays = [operand(x) for x in args]
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return tuple(x if np.shape(x) == shape else np.broadcast_to(x, shape) for x in arrays)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """Make the key that indexes one axis, which may be counted from the end."""
+    whole = (layout.WHOLE,)
+    return (*whole * axis, part) if axis >= 0 else (..., part, *whole * (-1 - axis))
+
+
+@covers("flip")
+def _flip(m: Array, axis: Axes = None) -> Any:
+    axes = normal_axes(axis, np.ndim(m))
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))] if axes else m
+
+
+covers("flipud")(partial(_flip, axis=0))
+covers("fliplr")(partial(_flip, axis=1))
+
+
+@covers("rot90")
+def _rot90(m: Array, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
+    first, second = normal_axes(axes, m.ndim)
+    for _ in range(k % 4):
+        m = _swapaxes(_flip(m, second), first, second)
+    return m
+
+
+@covers("concatenate")
+def _concatenate(
+    arrays: Arrays, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    if axis is None:
+        arrays, axis = [np.ravel(x) for x in arrays], 0
+    xs = [as_value(converted(x, dtype)) for x in arrays]
+    return hold(layout.concatenate(xs, normal_axis(axis, np.ndim(arrays[0]))))
+
+
+@covers("stack")
+def _stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    xs = [as_value(converted(x, dtype)) for x in arrays]
+    return hold(layout.stack(xs, normal_axis(axis, np.ndim(arrays[0]) + 1)))
+
+
+@covers("hstack")
+def _hstack(tup: Arrays, **options: Any) -> Any:
+    arrays = [np.atleast_1d(x) for x in tup]
+    return _concatenate(arrays, int(arrays[0].ndim > 1), **options)
+
+
+@covers("vstack")
+def _vstack(tup: Arrays, **options: Any) -> Any:
+    return _concatenate([np.atleast_2d(x) for x in tup], 0, **options)
+
+
+@covers("dstack")
+def _dstack(tup: Arrays) -> Any:
+    return _concatenate([np.atleast_3d(x) for x in tup], 2)
+
+
+@covers("column_stack")
+def _column_stack(tup: Arrays) -> Any:
+    return _concatenate([np.reshape(x, (-1, 1)) if np.ndim(x) < 2 else x for x in tup], 1)
+
+
+@covers("append")
+def _append(arr: Array, values: Array, axis: int | None = None) -> Any:
+    return _concatenate([arr, values], axis)
+
+
+@covers("block")
+def _block(arrays: Any) -> Any:
+    def depth(x: Any) -> int:
+        return 1 + depth(x[0]) if type(x) is list else 0
+
+    def rank(x: Any) -> int:
+        return max(map(rank, x)) if type(x) is list else np.ndim(operand(x))
+
+    def joined(x: Any, levels: int) -> Any:
+        if levels != depth(x):
+            raise ValueError("the lists must be nested to the same depth everywhere")
+        if levels:
+            return _concatenate([joined(item, levels - 1) for item in x], -levels)
+        return np.reshape(operand(x), (1,) * (ndim - rank(x)) + np.shape(x))
+
+    ndim = max(depth(arrays), rank(arrays))
+    return fresh(joined(arrays, depth(arrays)))
+
+
+def _split(function: Any, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    runs = function(np.arange(ary.shape[axis]), indices_or_sections)
+    return [ary[along(axis, slice(run[0], run[-1] + 1) if run.size else slice(0))] for run in runs]
+
+
+covers("split")(partial(_split, np.split))
+covers("array_split")(partial(_split, np.array_split))
+covers("vsplit")(partial(_split, np.split, axis=0))
+covers("dsplit")(partial(_split, np.split, axis=2))
+
+
+@covers("hsplit")
+def _hsplit(ary: Array, indices_or_sections: Any) -> list[Any]:
+    return _split(np.split, ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@covers("unstack")
+def _unstack(x: Array, *, axis: int = 0) -> tuple[Any, ...]:
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+@covers("tile")
+def _tile(A: Array, reps: Any) -> Any:
+    pairs = list(itertools.zip_longest(as_ints(reps)[::-1], np.shape(A)[::-1], fillvalue=1))[::-1]
+    spaced = np.reshape(A, [size for _, n in pairs for size in (1, n)])
+    tiled = applied(layout.broadcast_to, spaced, shape=tuple(itertools.chain(*pairs)))
+    return fresh(np.reshape(tiled, [math.prod(pair) for pair in pairs]))
+
+
+@covers("roll")
+def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return np.reshape(_roll(np.ravel(a), shift, 0), np.shape(a))
+    for steps, i in np.broadcast(shift, axis):
+        cut = -int(steps) % max(a.shape[i], 1)
+        a = _concatenate([a[along(i, slice(cut, None))], a[along(i, slice(cut))]], i)
+    return a
+
+
+@covers("meshgrid")
+def _meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> Sequence[Any]:
+    vectors = [operand(x) for x in xi]
+    stand_ins = [np.empty(np.size(x), bool) for x in vectors]
+    shapes = [x.shape for x in np.meshgrid(*stand_ins, sparse=True, indexing=indexing)]
+    grids: Sequence[Any] = [np.reshape(x, s) for x, s in zip(vectors, shapes, strict=True)]
+    if not sparse:
+        grids = _broadcast_arrays(*grids)
+    return tuple(map(fresh, grids) if copy else grids)

@@ -1,0 +1,176 @@
+"""How a function enters the handle's table, and what happens to one that has no entry.
+
+Entries are written in ordinary NumPy wherever they can be, on handles and plain arrays alike.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from owl.primitives import layout
+from owl.primitives.cell import read
+from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, plain, wrap
+from owl.primitives.operands import as_dtype, as_value
+from owl.primitives.values import Tracer, Value, dtype_of, to_numpy
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A parameter with one of these annotations arrives as `operand` makes it, unless it is None.
+Array: TypeAlias = Annotated[Any, "a handle, a plain array or a number"]
+Arrays: TypeAlias = Annotated[Sequence[Any], "a list of them"]
+
+
+def operand(x: Any) -> Any:
+    """Make a handle of a list or an object array that holds any, and else an array or a number."""
+    return x if x is None or isinstance(x, Traced) else wrap(as_value(x))
+
+
+def covers(*names: str, within: str = "numpy") -> Callable[[F], F]:
+    """Enter a function, or a partial one. It gains ``out=``, and errors that name the call."""
+
+    def enter(function: F) -> F:
+        FUNCTIONS.update({f"{within}.{n}": _entry(f"{within}.{n}", function) for n in names})
+        return function
+
+    return enter
+
+
+def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    inner, bound = getattr(function, "func", function), len(getattr(function, "args", ()))
+    readers: dict[str, Callable[[Any], Any]] = {
+        parameter: operand if kind is Array else lambda xs: [operand(x) for x in xs]
+        for parameter, kind in inner.__annotations__.items()
+        if kind is Array or kind is Arrays
+    }
+    code = inner.__code__
+    positional = [readers.get(p) for p in code.co_varnames[bound : code.co_argcount]]
+
+    def entry(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        try:
+            taken = [r(x) if r else x for r, x in zip(positional, args, strict=False)]
+            named = {k: readers[k](x) if k in readers else x for k, x in kwargs.items()}
+            result = function(*taken, *args[len(taken) :], **named)
+            return result if out is None else stored(out, result)
+        except EXPLAINABLE as error:
+            raise explained(error, name, args) from None
+
+    return entry
+
+
+def stored(out: Any, result: Any) -> Any:
+    """Write a result to the array that ``out=`` names, and return that."""
+    if np.broadcast_shapes(np.shape(result), np.shape(out)) != np.shape(out):
+        raise ValueError(f"a result of shape {np.shape(result)} doesn't fit {np.shape(out)}")
+    if not np.can_cast(dtype(result), out.dtype, "same_kind"):
+        raise TypeError(f"a result of {dtype(result)} can't be stored in an array of {out.dtype}")
+    require_writable(out, result)
+    out[...] = result
+    return out
+
+
+def require_writable(target: Any, values: Any) -> None:
+    """Refuse to write traced values to an array that can't hold them."""
+    if is_traced(values) and not isinstance(target, TracedArray) and target.dtype != object:
+        raise TypeError(
+            "a plain array can't hold a traced result; write `a = a + x` in place of `a += x`, or "
+            "make the array with `import owl.numpy as np` or np.zeros_like(x)"
+        )
+
+
+def is_traced(x: Any) -> bool:
+    """Tell whether x is a handle with more than plain data in it."""
+    return isinstance(x, Traced) and isinstance(read(x), Tracer)
+
+
+def holds_handles(items: Iterable[Any]) -> bool:
+    """Look for a handle among some items, in their lists and in their object arrays."""
+    for item in items:
+        if isinstance(item, Traced):
+            return True
+        if isinstance(item, list | tuple) and holds_handles(item):
+            return True
+        if type(item) is np.ndarray and item.dtype == object and holds_handles(item.flat):
+            return True
+    return False
+
+
+def dtype(x: Any) -> np.dtype[Any]:
+    """Return the dtype of an operand, which a traced scalar doesn't show."""
+    return dtype_of(x._value if isinstance(x, Traced) else x)
+
+
+def is_complex(x: Any) -> bool:
+    """Tell whether an operand has a complex dtype."""
+    return dtype(x).kind == "c"
+
+
+def converted(x: Any, to: Any) -> Any:
+    """Convert an operand to a dtype, unless that is None or its own."""
+    if to is None or as_dtype(to) == dtype(x):
+        return x
+    return hold(layout.cast(as_value(x), as_dtype(to)))
+
+
+def inexact(x: Any) -> Any:
+    """Convert integers and booleans to float64."""
+    return x if dtype(x).kind in "fc" else converted(x, np.float64)
+
+
+def applied(function: Callable[..., Value], *operands: Any, **settings: Any) -> Any:
+    """Call a function of values on operands."""
+    return hold(function(*map(as_value, operands), **settings))
+
+
+def fresh(x: Any) -> Any:
+    """Copy an operand, so that a write to either leaves the other alone."""
+    return hold(layout.detached(as_value(x)) if not isinstance(x, Traced) else read(x))
+
+
+def constant(x: Any) -> Any:
+    """Drop an operand's derivative."""
+    return applied(layout.stop_gradient, x)
+
+
+def _mapped(function: Callable[[Traced], Any], x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(_mapped(function, item) for item in x)
+    return function(x) if isinstance(x, Traced) else x
+
+
+def on_data(
+    function: Callable[..., Any], data: Callable[[Traced], Any], args: Any, kwargs: Any
+) -> Any:
+    """Call a function with `data` of each handle, read-only, in the handle's place."""
+
+    def protected(handle: Traced) -> Any:
+        view = data(handle).view()
+        view.flags.writeable = False
+        return view if view.ndim else view[()]
+
+    named = {key: _mapped(protected, x) for key, x in kwargs.items()}
+    return function(*_mapped(protected, tuple(args)), **named)
+
+
+def from_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a query answer from the present values. Its result must have no derivative."""
+    return lambda *args, **kwargs: on_data(function, lambda x: to_numpy(read(x)), args, kwargs)
+
+
+def uncovered(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Run a function that has no entry, which can be done only on plain data."""
+
+    def data(handle: Traced) -> Any:
+        if is_traced(handle):
+            raise TypeError(
+                f"owl can't trace {name}. Write it with the functions that the manual lists, give "
+                "its derivative with owl.custom_op, or pass it owl.stop_gradient(x) if its "
+                "derivative doesn't matter"
+            )
+        return plain(handle, name)
+
+    return on_data(function, data, args, kwargs)
+
+
+FUNCTIONS["numpy.uncovered"] = uncovered

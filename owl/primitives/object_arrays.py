@@ -1,0 +1,56 @@
+"""The plain arrays that NumPy gets when it insists on converting a handle.
+
+For traced values that is an object array of traced scalars, which `as_value` lifts back.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from owl.backends._native.warn import warn_user
+from owl.primitives.cell import Cell, watch
+
+LARGE = 2000  # elements, which take some tens of milliseconds for each operation
+
+
+class ObjectArrayWarning(RuntimeWarning):
+    """A large traced array is being handled number by number, which is right but slow.
+
+    ``np.array``, ``np.asarray`` and a plain array's ``.dot`` cause that. Use `owl.numpy` and ``@``.
+    """
+
+    __module__ = "owl"
+
+
+def warn_if_large(size: int) -> None:
+    """Warn of an object array that is large enough to cost time."""
+    if size >= LARGE:
+        warn_user(
+            f"{size} traced numbers are going through an object array, one by one. Write X @ x for "
+            "X.dot(x), and np.stack or `import owl.numpy as np` for np.array and np.asarray",
+            ObjectArrayWarning,
+        )
+
+
+def lent(cell: Cell, convert: Callable[[], np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
+    """Make a copy that stands in for an alias: it is read-only, and follows writes to the cell."""
+    copy = convert()
+    copy.flags.writeable = False
+    reference = weakref.ref(copy)
+
+    def follow() -> None:
+        if (alive := reference()) is not None:
+            fresh = convert()
+            if fresh.dtype != alive.dtype:
+                raise TypeError(
+                    "np.asarray made a plain alias of this array, which can't follow a traced "
+                    "write. Take np.array(x) for a copy, or use owl.numpy.asarray"
+                )
+            alive.flags.writeable = True
+            alive[...] = fresh
+            alive.flags.writeable = False
+
+    weakref.finalize(copy, watch(cell, follow))
+    return copy

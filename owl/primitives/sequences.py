@@ -1,0 +1,83 @@
+"""Primitives that treat an axis as a sequence: running sums, order, and Fourier transforms."""
+
+from collections.abc import Sequence
+
+from owl.primitives import elementwise as ew
+from owl.primitives import layout, reductions
+from owl.primitives.dispatch import EVERY_OPERAND, Domain, Primitive
+from owl.primitives.layout import Linear
+from owl.primitives.values import INT64, Spec, Value, shape_of
+
+
+class _Cumsum(Linear):
+    def infer(self, x: Spec, *, axis: int) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def transposed(self, dy: Value, x: Spec, *, axis: int) -> Value:
+        return layout.flip(self(layout.flip(dy, [axis]), axis=axis), [axis])
+
+    def batch(self, size: int, batched: Sequence[bool], x: Value, *, axis: int) -> Value:
+        return self(x, axis=axis + 1)
+
+
+class _Fourier(Linear):
+    """Of complex numbers, and unscaled in both directions. Its matrix is symmetric."""
+
+    def infer(self, x: Spec, *, axis: int, inverse: bool) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def transposed(self, dy: Value, x: Spec, *, axis: int, inverse: bool) -> Value:
+        return self(dy, axis=axis, inverse=inverse)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], x: Value, *, axis: int, inverse: bool
+    ) -> Value:
+        return self(x, axis=axis + 1, inverse=inverse)
+
+
+class _Argsort(Primitive):
+    """Stable, along the last axis."""
+
+    flat_in = EVERY_OPERAND
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, INT64)
+
+    def batch(self, size: int, batched: Sequence[bool], x: Value) -> Value:
+        return self(x)
+
+
+class _ArgExtremum(_Argsort):
+    def infer(self, x: Spec) -> Spec:
+        if x.shape[-1] == 0:
+            raise ValueError(f"there is no {self.name} along an empty axis")
+        return Spec(x.shape[:-1], INT64)
+
+
+class _Searchsorted(Primitive):
+    domain = Domain.INTEGER
+    flat_in = EVERY_OPERAND
+
+    def infer(self, edges: Spec, x: Spec, *, side: str) -> Spec:
+        if len(edges.shape) != 1 or side not in ("left", "right"):
+            raise ValueError("it searches a vector, and side must be 'left' or 'right'")
+        return Spec(x.shape, INT64)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], edges: Value, x: Value, *, side: str
+    ) -> Value:
+        if not batched[0]:
+            return self(edges, x, side=side)
+        edges, x = layout.all_batched(size, batched, (edges, x))
+        edges = layout.with_item_rank(edges, len(x.shape))
+        x = layout.reshape(x, (*shape_of(x), 1))
+        before = ew.less(edges, x) if side == "left" else ew.less_equal(edges, x)
+        return reductions.sum.over(ew.logical_or(before, ew.is_nan(x)), -1)
+
+
+cumsum = _Cumsum("cumsum")
+fft = _Fourier("fft")
+argsort = _Argsort("argsort")
+argmax = _ArgExtremum("argmax")
+argmin = _ArgExtremum("argmin")
+searchsorted = _Searchsorted("searchsorted")

@@ -1,0 +1,9 @@
+"""A drop-in for ``scipy``, with ``special``, ``linalg`` and ``integrate`` of its own.
+
+SciPy itself loads on first use.
+"""
+
+from owl.numpy._drop_in import stand_in_for as _stand_in_for
+from owl.scipy import _integrate, _linalg, _sparse, _special, integrate, linalg, special  # noqa: F401
+
+__getattr__ = _stand_in_for("scipy", globals())
