@@ -87,5 +87,7 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2, rtol: float =
 
 def _differenced(function: Callable[[Any], Any], step: float) -> tuple[float, float]:
     """Estimate the slope at 0, and the rounding error of the estimate."""
-    terms = [weight * float(function(np.float64(k * step))) / step for k, weight in _STENCIL.items()]
+    terms = [
+        weight * float(function(np.float64(k * step))) / step for k, weight in _STENCIL.items()
+    ]
     return sum(terms), 1e-14 * (max(map(abs, terms)) + 1)

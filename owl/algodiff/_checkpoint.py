@@ -171,7 +171,9 @@ class _Checkpoint(Primitive):
         def run(stacks: Sequence[Value]) -> Value:
             with BatchLevel(size) as level:
                 pairs = zip(stacks, batched, strict=True)
-                return level.items_of(function.run([Batched(level, x) if b else x for x, b in pairs]))
+                return level.items_of(
+                    function.run([Batched(level, x) if b else x for x, b in pairs])
+                )
 
         spec = Spec((size, *function.spec.shape), function.spec.dtype)
         return self(*operands, function=_Recomputable(run, spec))
@@ -235,7 +237,9 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
                 leaves[i] = hold(level.take(read(leaves[i])))
             args, kwargs = inputs.fill(leaves)
             results, outputs = flatten(f(*args, **kwargs))
-            noted = [i for i, y in enumerate(results) if isinstance(y, Cell) and belongs(read(y), level)]
+            noted = [
+                i for i, y in enumerate(results) if isinstance(y, Cell) and belongs(read(y), level)
+            ]
             if not noted:
                 return outputs.fill(results)
             ys = [read(results[i]) for i in noted]

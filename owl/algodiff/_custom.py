@@ -54,7 +54,9 @@ class _Opaque:
         self._static = [None if i in self.positions else x for i, x in enumerate(args)]
         self.spec: Spec | None = None
 
-    def arguments(self, operands: Sequence[Any], otherwise: Sequence[Any] | None = None) -> list[Any]:
+    def arguments(
+        self, operands: Sequence[Any], otherwise: Sequence[Any] | None = None
+    ) -> list[Any]:
         """Put one item per operand in its place among the arguments."""
         given = dict(zip(self.positions, operands, strict=True))
         return [given.get(i, x) for i, x in enumerate(otherwise or self._static)]
@@ -88,7 +90,9 @@ def _example(x: Value) -> Value:
     return (np.full(shape, 0.5) + (np.eye(shape[-1]) if is_square else 0)).astype(dtype)
 
 
-def _by_rule(rule: Callable[..., list[Value]], values: list[Value], likes: Sequence[Value]) -> list[Value]:
+def _by_rule(
+    rule: Callable[..., list[Value]], values: list[Value], likes: Sequence[Value]
+) -> list[Value]:
     """Apply a rule. One that can't be traced runs as an opaque function itself."""
     try:
         return rule(*values)
@@ -106,7 +110,8 @@ def _by_rule(rule: Callable[..., list[Value]], values: list[Value], likes: Seque
     flat, ends = _custom(*values, call=call), np.cumsum([0, *sizes]).tolist()
     return [
         layout.cast(
-            layout.reshape(layout.slice_along(flat, 0, slice(start, end, 1)), shape_of(x)), dtype_of(x)
+            layout.reshape(layout.slice_along(flat, 0, slice(start, end, 1)), shape_of(x)),
+            dtype_of(x),
         )
         for x, start, end in zip(likes, ends, ends[1:], strict=False)
     ]
@@ -125,9 +130,15 @@ def _opposite(
     def matrix_times_vectors(position: int, like: Value) -> Value:
         size, zeros = math.prod(shape_of(like)), [layout.zeros_like(x) for x in likes]
         basis = np.eye(size, dtype=dtype_of(like)).reshape(size, *shape_of(like))
-        images = map_batch(lambda e: linear([*zeros[:position], *e, *zeros[position + 1 :]]), size, [basis])
-        matrix = layout.concatenate([layout.reshape(x, (size, math.prod(x.shape[1:]))) for x in images], 1)
-        flat = layout.concatenate([layout.reshape(v, (math.prod(shape_of(v)),)) for v in vectors], 0)
+        images = map_batch(
+            lambda e: linear([*zeros[:position], *e, *zeros[position + 1 :]]), size, [basis]
+        )
+        matrix = layout.concatenate(
+            [layout.reshape(x, (size, math.prod(x.shape[1:]))) for x in images], 1
+        )
+        flat = layout.concatenate(
+            [layout.reshape(v, (math.prod(shape_of(v)),)) for v in vectors], 0
+        )
         return layout.cast(layout.reshape(matmul(matrix, flat), shape_of(like)), dtype_of(like))
 
     return [matrix_times_vectors(i, like) for i, like in enumerate(likes)]
@@ -167,7 +178,9 @@ class _Custom(Primitive):
         call: _Opaque = settings["call"]
         if call.jvp is None:
             _require_a_rule(call)
-            pull = functools.partial(self.vjp, list(tangents), y=y, operands=operands, settings=settings)
+            pull = functools.partial(
+                self.vjp, list(tangents), y=y, operands=operands, settings=settings
+            )
             return _opposite(lambda dys: pull(dys[0]), [y], [*tangents.values()])[0]
 
         def rule(y: Value, *values: Value) -> list[Value]:
@@ -208,12 +221,15 @@ class _Custom(Primitive):
                     f"its {len(args)} arguments"
                 )
             return [
-                layout.conj(_fitted(call, "vjp", adjoints[call.positions[i]], xs[i])) for i in varying
+                layout.conj(_fitted(call, "vjp", adjoints[call.positions[i]], xs[i]))
+                for i in varying
             ]
 
         return _by_rule(rule, [dy, y, *operands], likes)
 
-    def batch(self, size: int, batched: Sequence[bool], /, *operands: Value, call: _Opaque) -> Value:
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, call: _Opaque
+    ) -> Value:
         pairs = list(zip(operands, batched, strict=True))
         items = ([layout.slice_along(x, 0, i) if b else x for x, b in pairs] for i in range(size))
         return layout.stack([self(*item, call=call) for item in items])

@@ -34,7 +34,12 @@ _LATER, _EARLIER = slice(1, None), slice(None, -1)
 def _clip(
     a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
 ) -> Any:
-    for bound, limit in [(a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)]:
+    for bound, limit in [
+        (a_min, np.maximum),
+        (min, np.maximum),
+        (a_max, np.minimum),
+        (max, np.minimum),
+    ]:
         a = a if bound is None else limit(a, bound)
     return fresh(a)
 
@@ -77,7 +82,7 @@ def _angle(z: Array, deg: bool = False) -> Any:
 
 @covers("real_if_close")
 def _real_if_close(a: Array, tol: float = 100) -> Any:
-    return a if from_value(np.real_if_close)(a, tol).dtype.kind == "c" else np.real(a)
+    return a if is_complex(a) and is_complex(from_value(np.real_if_close)(a, tol)) else np.real(a)
 
 
 @covers("sinc")
@@ -258,13 +263,20 @@ def _logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    start, stop, base = np.broadcast_arrays(start, stop, base) if np.ndim(base) else (start, stop, base)
+    start, stop, base = (
+        np.broadcast_arrays(start, stop, base) if np.ndim(base) else (start, stop, base)
+    )
     return converted(np.moveaxis(base ** _linspace(start, stop, num, endpoint), 0, axis), dtype)
 
 
 @covers("geomspace")
 def _geomspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Any:
     points = start * np.exp(_linspace(0, np.log(stop / start), num, endpoint))
     return converted(np.moveaxis(points, 0, axis), dtype)

@@ -16,7 +16,9 @@ _dtype = dtype  # for the functions that have a parameter of that name
 @covers("full")
 def _full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C", **place: Any) -> Any:
     value = converted(fill_value, dtype or _dtype(fill_value))
-    spread = applied(layout.broadcast_to, applied(layout.cast, value, dtype=_dtype(value)), shape=as_shape(shape))
+    spread = applied(
+        layout.broadcast_to, applied(layout.cast, value, dtype=_dtype(value)), shape=as_shape(shape)
+    )
     return applied(layout.detached, spread)
 
 
@@ -43,7 +45,8 @@ covers("ones_like")(partial(_filled_like, 1))
 
 @covers("copy")
 def _copy(a: Array, order: str = "K", subok: bool = False) -> Any:
-    return fresh(a)
+    is_fortran = order == "F" or (order in "AK" and numpy_layout(a).flags.fnc)
+    return np.transpose(fresh(np.transpose(a))) if is_fortran else fresh(a)
 
 
 @covers("astype")
@@ -54,22 +57,35 @@ def _astype(x: Array, dtype: Any, *, copy: bool = True, **how: Any) -> Any:
 
 @covers("array")
 def _array(
-    object: Array, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, **how: Any
+    object: Array,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = None,
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Any:
-    x = _astype(object, dtype, copy=bool(copy))
+    x = _astype(object, dtype, copy=False)
+    if copy or (order in ("C", "F") and not numpy_layout(x).flags[order]):
+        x = _copy(x, order or "K")
     return x if np.ndim(x) >= ndmin else np.expand_dims(x, tuple(range(ndmin - np.ndim(x))))
 
 
-@covers("asarray", "asanyarray", "asarray_chkfinite", "asfortranarray")
+@covers("asarray", "asanyarray", "asarray_chkfinite")
 def _asarray(
     a: Array, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **place: Any
 ) -> Any:
-    return _array(a, dtype, copy=copy)
+    return _array(a, dtype, copy=copy, order=order)
 
 
 @covers("ascontiguousarray")
 def _ascontiguousarray(a: Array, dtype: Any = None) -> Any:
-    return _array(a, dtype, copy=not numpy_layout(a).flags.c_contiguous, ndmin=1)
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@covers("asfortranarray")
+def _asfortranarray(a: Array, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @covers("fromiter")

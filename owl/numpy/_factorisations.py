@@ -82,7 +82,9 @@ def _over(x: Any, divisor: Any, scale: Any) -> Any:
 
     What depends on it is then infinite or NaN rather than plausible, and the rest is unharmed.
     """
-    noise = 8 * np.finfo(divisor.dtype).eps * np.max(abs(constant(scale)), -1)[..., None, None]
+    noise = (
+        8 * np.finfo(divisor.dtype).eps * np.max(abs(constant(scale)), -1, keepdims=True)[..., None]
+    )
     usable = abs(constant(divisor)) > noise
     return applied(ew.chain, x, np.where(usable, 1 / np.where(usable, divisor, 1), np.inf))
 
@@ -101,7 +103,7 @@ def _eigh_rule(da: Any, y: Any, a: Any) -> Any:
 
 
 def _eigvalsh_rule(da: Any, y: Any, a: Any) -> Any:
-    _, vectors = eigenpairs(applied(eigh, a))
+    _, vectors = eigenpairs(applied(eigh, a, triangle="L"))
     return np.sum(vectors.conj() * (da @ vectors), -2).real
 
 
@@ -123,7 +125,9 @@ def _svd_rule(da: Any, y: Any, a: Any) -> Any:
     stretch = _over_gaps(turned + dagger(turned), s) / 2
     diagonal = np.eye(s.shape[-1], dtype=bool)
     spin = (turned - dagger(turned)) / 2
-    spin = _over(spin, row + row.mT if is_complex(a) else np.where(diagonal, np.inf, row + row.mT), s)
+    spin = _over(
+        spin, row + row.mT if is_complex(a) else np.where(diagonal, np.inf, row + row.mT), s
+    )
     du, dv = u @ (stretch + spin), v @ (stretch - spin)
     if rows > columns:
         du = du + _over(da @ v - u @ turned, row, s)
@@ -179,5 +183,7 @@ def completed(basis: Any, a: Any, factorisation: str) -> Any:
         return basis.copy()
     start = applied(_complement, a, of=factorisation)
     rest = start - basis @ (dagger(basis) @ start)
-    rest = dagger(applied(solvers.solve_lower, np.linalg.cholesky(dagger(rest) @ rest), dagger(rest)))
+    rest = dagger(
+        applied(solvers.solve_lower, np.linalg.cholesky(dagger(rest) @ rest), dagger(rest))
+    )
     return np.concatenate([basis, rest], -1)

@@ -65,7 +65,9 @@ def _over_axes(
 ) -> Any:
     """Transform along several axes, the last of them by `last`."""
     axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
-    sizes = [a.shape[i] if n == -1 else n for i, n in zip(axes, s or [None] * len(axes), strict=True)]
+    sizes = [
+        a.shape[i] if n == -1 else n for i, n in zip(axes, s or [None] * len(axes), strict=True)
+    ]
     steps = list(zip([_fft] * (len(axes) - 1) + [last], sizes, axes, strict=True))
     for transform, n, axis in steps if last is _to_real else reversed(steps):
         a = transform(inverse, a, n, axis, norm)

@@ -111,7 +111,8 @@ def _cholesky(a: Array, *, upper: bool = False) -> Any:
 
 @_covers("eigh")
 def _eigh(a: Array, UPLO: str = "L") -> EigResult:
-    packed = applied(factor.eigh, from_triangle(a, lower=UPLO.upper() == "L"))
+    whole = from_triangle(a, lower=UPLO.upper() == "L")
+    packed = applied(factor.eigh, whole, triangle=UPLO)  # which decides the vectors' signs
     values, vectors = factor.eigenpairs(packed)
     return EigResult(fresh(values.real), fresh(vectors))
 

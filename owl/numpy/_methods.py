@@ -86,7 +86,7 @@ def equip_handles() -> None:
     of_all: dict[str, Any] = {name: _function(name) for name in _AS_FUNCTIONS.split()} | {
         "T": property(_transpose),
         "compress": lambda self, condition, axis=None: _function("compress")(condition, self, axis),
-        "copy": _function("copy"),
+        "copy": lambda self, order="C": _function("copy")(self, order),
         "flat": property(_Flat, lambda self, values: _Flat(self).__setitem__(..., values)),
         "flatten": lambda self, order="C": fresh(self.ravel(order)),
         "imag": _part("imag"),

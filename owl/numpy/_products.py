@@ -124,7 +124,9 @@ def _parsed(subscripts: str, arrays: Sequence[Any]) -> tuple[list[Term], str]:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     groups = inputs.split(",")
     if len(groups) != len(arrays):
-        raise ValueError(f"{subscripts!r} names {len(groups)} operands, but there are {len(arrays)}")
+        raise ValueError(
+            f"{subscripts!r} names {len(groups)} operands, but there are {len(arrays)}"
+        )
     spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
     terms, widest = [], 0
     for x, group in zip(arrays, groups, strict=True):
@@ -134,7 +136,9 @@ def _parsed(subscripts: str, arrays: Sequence[Any]) -> tuple[list[Term], str]:
             raise ValueError(f"{group!r} doesn't suit an operand of shape {np.shape(x)}")
         terms.append((x, letters))
     if not arrow:
-        output = "..." + "".join(sorted(c for c, n in Counter(inputs).items() if n == 1 and c.isalpha()))
+        output = "..." + "".join(
+            sorted(c for c, n in Counter(inputs).items() if n == 1 and c.isalpha())
+        )
     if widest and "..." not in output:
         raise ValueError("the output needs an ellipsis, since the operands have one")
     output = output.replace("...", spare[:widest][::-1])

@@ -61,7 +61,9 @@ def _moved(function: Callable[..., Any], a: Array, *args: Any, **kwargs: Any) ->
 
 
 def _moved_view(function: Callable[..., Any], a: Array, *args: Any, **kwargs: Any) -> Any:
-    return viewed(a, ReadOnly(function.__name__, Picked(function(numbered(a), *args, **kwargs)).get))
+    return viewed(
+        a, ReadOnly(function.__name__, Picked(function(numbered(a), *args, **kwargs)).get)
+    )
 
 
 def moved_among_zeros(function: Callable[..., Any], a: Array, *args: Any, **kwargs: Any) -> Any:
@@ -109,11 +111,12 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **options: Any) -
     if mode in ("edge", "wrap", "reflect", "symmetric") and options.get("reflect_type") != "odd":
         return _moved(np.pad, array, pad_width, mode, **options)
     if mode not in _BORDERS:
-        raise ValueError(f"mode {mode!r} with these options can't be traced")
+        raise ValueError(f"mode {mode!r} can't be traced")
     keyword, default, border = _BORDERS[mode]
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     setting = options.pop(keyword, default)
-    settings = np.broadcast_to(setting if setting is None else operand(setting), (array.ndim, 2))
+    setting = setting if isinstance(setting, str) else operand(setting)
+    settings = np.broadcast_to(setting, (array.ndim, 2))
     if options:
         raise TypeError(f"mode {mode!r} takes no {', '.join(options)}")
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings, strict=True)):
@@ -131,11 +134,19 @@ def _ramp(rows: Any, width: int, end: Any) -> Any:
     return np.linspace(end, rows[0], width, endpoint=False)
 
 
+def _odd_reflection(skipped: int, rows: Any, width: int, kind: str) -> Any:
+    if width + skipped > len(rows):
+        raise ValueError("an odd reflection can't be traced further than the array is long")
+    return 2 * rows[0] - rows[skipped : skipped + width][::-1]
+
+
 # mode: (its keyword, the default, what goes in front of some rows)
 _BORDERS: dict[str, tuple[str, Any, Callable[[Any, int, Any], Any]]] = {
     "constant": ("constant_values", 0, lambda rows, width, value: value),
     "empty": ("constant_values", 0, lambda rows, width, value: value),
     "linear_ramp": ("end_values", 0, _ramp),
+    "reflect": ("reflect_type", "odd", partial(_odd_reflection, 1)),
+    "symmetric": ("reflect_type", "odd", partial(_odd_reflection, 0)),
     "maximum": ("stat_length", None, lambda rows, width, n: np.max(rows[:n], 0)),
     "minimum": ("stat_length", None, lambda rows, width, n: np.min(rows[:n], 0)),
     "mean": ("stat_length", None, lambda rows, width, n: np.mean(rows[:n], 0)),
@@ -287,4 +298,6 @@ def _trim_zeros(filt: Array, trim: str = "fb") -> Any:
     kept = np.flatnonzero(filt)
     if not kept.size:
         return filt[:0]
-    return filt[kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None]
+    return filt[
+        kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None
+    ]

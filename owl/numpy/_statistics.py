@@ -93,7 +93,9 @@ def _mean(
     if where is True:
         return applied(reductions.mean, a, axes=axis, keepdims=keepdims)
     a = inexact(a)
-    return _total(np.add, a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
+    return _total(np.add, a, axis, keepdims=keepdims, where=where) / _count(
+        a, axis, keepdims, where
+    )
 
 
 def squared_magnitude(z: Any) -> Any:
@@ -118,7 +120,9 @@ def _var(
     if where is not True:
         deviations = np.where(where, deviations, 0)
     freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-    return np.sum(squared_magnitude(deviations), axis, keepdims=keepdims) / (freedom * (freedom > 0))
+    return np.sum(squared_magnitude(deviations), axis, keepdims=keepdims) / (
+        freedom * (freedom > 0)
+    )
 
 
 @covers("std")

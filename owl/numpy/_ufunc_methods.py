@@ -100,7 +100,10 @@ def reduce(
         neutral = converted(operand(neutral), _dtype(x))
         x = np.where(where, x, neutral)
         if count == 0:
-            x, count = np.broadcast_to(neutral, [1 if i in axes else n for i, n in enumerate(shape)]), 1
+            x, count = (
+                np.broadcast_to(neutral, [1 if i in axes else n for i, n in enumerate(shape)]),
+                1,
+            )
     if name in _PRIMITIVE_REDUCTIONS:
         total = hold(_PRIMITIVE_REDUCTIONS[name].over(as_value(x), axes, keepdims))
     elif name in ("logical_and", "logical_or"):
@@ -209,7 +212,9 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
     try:
         return _METHODS[method](ufunc, *inputs, **options)
     except EXPLAINABLE as error:
-        raise explained(error, name if method == "__call__" else f"{name}.{method}", inputs) from None
+        raise explained(
+            error, name if method == "__call__" else f"{name}.{method}", inputs
+        ) from None
 
 
 FUNCTIONS["numpy.ufunc"] = apply_ufunc

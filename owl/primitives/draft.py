@@ -23,7 +23,9 @@ _FEW_PATCHES = 6  # applying these one by one is quicker than a gather
 def is_small_part(index: Index, shape: Shape) -> bool:
     """Tell whether a slice is worth handling apart from the rest of its array."""
     size = math.prod(shape)
-    return size >= _SMALLEST_ARRAY and 0 < math.prod(sliced_shape(shape, index)) * _SMALL_SHARE <= size
+    return (
+        size >= _SMALLEST_ARRAY and 0 < math.prod(sliced_shape(shape, index)) * _SMALL_SHARE <= size
+    )
 
 
 class Draft(Spec):

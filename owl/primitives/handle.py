@@ -99,7 +99,7 @@ class Traced(Cell):
     __neg__ = _unary(ew.neg)
     __abs__ = _unary(ew.magnitude)
     __invert__ = _unary(invert)
-    __pos__ = __copy__ = copy = _unary(lambda value: value)
+    __pos__ = __copy__ = _unary(lambda value: value)
     conj = conjugate = _unary(layout.conj)
 
     if TYPE_CHECKING:

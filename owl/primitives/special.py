@@ -104,7 +104,9 @@ def _log_beta_slope(own: Value, other: Value) -> Value:
 
 def _share_of_sum(base: float) -> tuple[Formula, Formula]:
     def share(own: Value, other: Value) -> Value:
-        gap = ew.where(ew.logical_or(ew.is_finite(own), ew.not_equal(own, other)), sub(own, other), 0)
+        gap = ew.where(
+            ew.logical_or(ew.is_finite(own), ew.not_equal(own, other)), sub(own, other), 0
+        )
         return ew.sigmoid(mul(gap, math.log(base)))
 
     return lambda a, b: share(a, b), lambda a, b: share(b, a)

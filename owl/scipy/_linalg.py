@@ -10,7 +10,7 @@ import numpy as np
 from owl.numpy._factorisations import dagger
 from owl.numpy._linalg import from_triangle, solved
 from owl.numpy._selection import moved_among_zeros, numbered
-from owl.numpy._table import Array, applied, covers, from_value, operand
+from owl.numpy._table import Array, applied, converted, covers, from_value, operand
 from owl.primitives import solvers
 from owl.primitives.handle import FUNCTIONS
 
@@ -82,7 +82,9 @@ def _solve_triangular(
     if unit_diagonal:
         a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
     is_lower = bool(lower) == (trans in (0, "N"))
-    return solved(solvers.solve_lower if is_lower else solvers.solve_upper, _transposed(a, trans), b)
+    return solved(
+        solvers.solve_lower if is_lower else solvers.solve_upper, _transposed(a, trans), b
+    )
 
 
 @_covers("solve_banded")
@@ -94,7 +96,9 @@ def _solve_banded(l_and_u: tuple[int, int], ab: Array, b: Array) -> Any:
     def spread(numbers: Any) -> Any:
         row, column = np.indices((numbers.shape[1],) * 2)
         band = above + row - column
-        return np.where((band >= 0) & (band < len(numbers)), numbers[band % len(numbers), column], 0)
+        return np.where(
+            (band >= 0) & (band < len(numbers)), numbers[band % len(numbers), column], 0
+        )
 
     return solved(solvers.solve, moved_among_zeros(spread, ab), b)
 
@@ -132,7 +136,9 @@ def _lu_factor(a: Array) -> tuple[Any, Any]:
         corner = without_pivoting(a[top, top])
         right = _solve_triangular(corner, a[top, bottom], lower=True, unit_diagonal=True)
         under = _solve_triangular(corner, a[bottom, top].T, "T").T
-        return np.block([[corner, right], [under, without_pivoting(a[bottom, bottom] - under @ right)]])
+        return np.block(
+            [[corner, right], [under, without_pivoting(a[bottom, bottom] - under @ right)]]
+        )
 
     solvers.require_square(a)
     _, pivots = from_value(_scipy("lu_factor"))(a)
@@ -204,7 +210,12 @@ def _pinv(a: Array, *, rtol: float | None = None) -> Any:
 @_covers("lstsq")
 def _lstsq(a: Array, b: Array, cond: float | None = None) -> Any:
     x, residues, rank, s = np.linalg.lstsq(a, b, -1 if cond is None else cond)
-    return x, residues[0] if b.ndim == 1 and len(residues) else residues, rank, s
+    return (
+        x,
+        residues[0] if b.ndim == 1 and len(residues) else residues,
+        converted(rank, np.int64),
+        s,
+    )
 
 
 @_covers("solve_sylvester")

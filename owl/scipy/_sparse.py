@@ -18,7 +18,9 @@ def _operate(function: Callable[..., Any], x: Traced, sparse: Any, sparse_first:
     if x.ndim and (function is matmul or (function is ew.mul and is_old_style)):
         return _product(sparse, x) if sparse_first else _product(sparse.T, x.T).T.copy()
     if function in (ew.add, ew.sub) and not is_old_style:
-        return applied(function, *((sparse.toarray(), x) if sparse_first else (x, sparse.toarray())))
+        return applied(
+            function, *((sparse.toarray(), x) if sparse_first else (x, sparse.toarray()))
+        )
     raise TypeError(
         "a sparse matrix can't hold traced values. Write c * (A @ x) for (c * A) @ x, or use "
         "A.toarray()"

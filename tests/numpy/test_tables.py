@@ -53,7 +53,7 @@ def flat(results):
 
 
 def ufunc_cases(name):
-    home = "np" if hasattr(np, name) else "special"
+    home = "np" if isinstance(getattr(np, name, None), np.ufunc) else "special"
     arity = getattr(np if home == "np" else special, name).nin
     sources = covered.UFUNC_CASES.get(name, ["f(x)" if arity == 1 else "f(x, x[::-1, ::-1] + 1)"])
     return [Case(name, f"{home}.{name}", source) for source in sources]
@@ -72,9 +72,12 @@ CASES = [
     *function_cases(covered.NUMPY, "numpy", "np"),
     *function_cases(covered.EAGER, "numpy", "np", is_static=False),
     *function_cases(covered.CREATION, "numpy", "np", needs_drop_ins=True),
+    *function_cases(covered.EAGER_CREATION, "numpy", "np", needs_drop_ins=True, is_static=False),
     *function_cases(covered.SPECIAL, "scipy.special", "special", needs_drop_ins=True),
     *function_cases(covered.LINALG, "scipy.linalg", "linalg", needs_drop_ins=True),
-    *function_cases(covered.EAGER_LINALG, "scipy.linalg", "linalg", needs_drop_ins=True, is_static=False),
+    *function_cases(
+        covered.EAGER_LINALG, "scipy.linalg", "linalg", needs_drop_ins=True, is_static=False
+    ),
     *function_cases(covered.INTEGRATE, "scipy.integrate", "integrate", needs_drop_ins=True),
     *(Case(name, "None", source) for name, sources in covered.OTHERS.items() for source in sources),
 ]

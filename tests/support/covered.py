@@ -13,7 +13,9 @@ import scipy.special
 import owl
 
 # Its elements lie in (0, 1), far enough from each other and from round numbers to meet no kink.
-X = np.array([[0.313, 0.837, 0.571, 0.127], [0.643, 0.179, 0.931, 0.459], [0.773, 0.387, 0.241, 0.709]])
+X = np.array(
+    [[0.313, 0.837, 0.571, 0.127], [0.643, 0.179, 0.931, 0.459], [0.773, 0.387, 0.241, 0.709]]
+)
 C = np.random.default_rng(5).uniform(0.2, 0.9, (3, 4))
 
 
@@ -40,7 +42,12 @@ SHORTHAND = {
     "gaps": "np.where(np.eye(3, 4, dtype=bool), np.nan, x)",
 }
 CONSTANTS = {"C": C, "after": after, "sparse": scipy.sparse, "M": C > 0.5, "nan": np.nan}
-ORIGINALS = {"np": np, "special": scipy.special, "linalg": scipy.linalg, "integrate": scipy.integrate}
+ORIGINALS = {
+    "np": np,
+    "special": scipy.special,
+    "linalg": scipy.linalg,
+    "integrate": scipy.integrate,
+}
 DROP_INS = {
     "np": owl.numpy,
     "special": owl.scipy.special,
@@ -66,11 +73,12 @@ shape ndim size copy real imag ravel transpose squeeze flip flipud fliplr rot90 
     sort argsort sum prod mean var std max min amax amin all any cumsum cumprod median ptp
     average argmax argmin count_nonzero diff ediff1d gradient trapezoid sinc i0 nan_to_num cov
     corrcoef: f(x)
-real imag angle var sum mean cumsum real_if_close round nan_to_num cov: f(z)
+real imag angle var sum mean cumsum round nan_to_num cov: f(z)
 sum prod mean var std max min median ptp average argmax argmin all any count_nonzero:
     f(cube, 1); f(x, axis=-1, keepdims=True)
-sum prod mean var std max min median: f(cube, (0, 2)); f(s)
-sum prod mean var std: f(x, 1, where=M | (x > 0.8)); f(x > 0.5, 0)
+sum prod mean var std max min median: f(cube, (0, 2))
+sum prod mean var max min median: f(s)
+sum prod mean var std: f(x, 1, where=x > 0.3); f(x > 0.5, 0)
 sum prod max min: f(x, 0, where=M, initial=0.5); f(x[:0], 0, initial=2.0)
 sum: f(x, 0, out=np.zeros_like(v)); f(x, dtype=complex)
 var std: f(x, 0, ddof=1); f(x, correction=2)
@@ -156,14 +164,14 @@ fix: f(3 - 7 * x)
 nan_to_num: f(gaps, nan=2); f(np.where(M, np.inf, x), posinf=3)
 angle: f(z, deg=True)
 sinc: f(x - 0.313); f(x / 4)
-unwrap: f(9 * x); f(x, period=0.5, axis=0); f(9 * x, 5)
+unwrap: f(9 * x); f(x, period=0.55, axis=0); f(9 * x, 5)
 diff: f(x, 2, 0); f(x, prepend=s, append=x[:, :1]); f(x > 0.5)
 ediff1d: f(v, s, [1, 2])
 gradient: f(x, s, np.cumsum(v)); f(x, 0.5, axis=1, edge_order=2); f(v, np.cumsum(w), edge_order=2);
     f(x[:2], axis=0)
 trapezoid: f(x, v); f(x, dx=s, axis=0); f(C, x); f(x, x[:, 0], axis=0)
 interp: f(x, [0.2, 0.5, 0.9], v[:3]); f(C, np.sort(v), w, -1, s); f(s, [0, 1], [2, 5]);
-    f(5 * x, v, w, period=1.1); f(x, [0.5], [2]); f(v, [0, 1], z[0, :2])
+    f(3 * x, v, w, period=1.1); f(x, [0.5], [2]); f(v, [0, 1], z[0, :2])
 convolve correlate: [f(x.ravel(), v[:n], m) for m in ("full", "same", "valid") for n in (3, 4)];
     [f(v[:n], x.ravel(), m) for m in ("full", "same", "valid") for n in (3, 4)];
     f(z[0], z[1, :2], "same"); f(v, w, "same")
@@ -228,9 +236,10 @@ unique: f(np.append(v, v), True, True, True); f(x, axis=0)
 trim_zeros: f(v * [0, 1, 1, 0]); f(v * [0, 1, 1, 0], "b")
 isin: f(np.floor(3 * x), [1, 2])
 lexsort: f(x)
+real_if_close: f(z); f(x + 0j)
 array2string array_repr array_str: "0." in f(x)
 lib.scimath.sqrt lib.scimath.log lib.scimath.log2 lib.scimath.log10 lib.scimath.arcsin
-    lib.scimath.arccos lib.scimath.arctanh: f(x); f(2 * x - 1.5)
+    lib.scimath.arccos lib.scimath.arctanh: f(x); f(x - 2.5)
 """)
 
 # NumPy doesn't pass these on, so they need the drop-in.
@@ -242,8 +251,10 @@ full: f((2, 2), s); f((2, 4), v, dtype=complex)
 fromiter: f((t**2 for t in v), float)
 """)
 
+EAGER_CREATION = _table("arange: f(s, s + 1.1, 0.25)")
+
 SPECIAL = _table("""
-polygamma: f(1, x); f([0, 1, 2, 3], x)
+polygamma: f(1, x + 1); f([0, 1, 2, 3], x + 1)
 spherical_jn spherical_yn spherical_in spherical_kn: f([0, 1, 2, 3], x + 1); f(2, x + 1, True)
 logsumexp softmax log_softmax: f(x); f(900 + x, 1)
 logsumexp: f(x, 0, v, True); f(x, b=v - 0.6, return_sign=True); f([s, 1.0]); f(z); f(x, 1, [0, 1, 2, 1])

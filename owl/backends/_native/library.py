@@ -93,7 +93,7 @@ KERNELS: dict[str, Kernel] = {
     "det": np.errstate(all="ignore")(np.linalg.det),
     "det_sign": lambda x: np.linalg.slogdet(x)[0],
     "eig": _eig,
-    "eigh": lambda x: _eigenpairs(*np.linalg.eigh(x)),
+    "eigh": lambda x, *, triangle: _eigenpairs(*np.linalg.eigh(x, triangle)),
     "eigvalsh": np.linalg.eigvalsh,
     "expm": lambda x: importlib.import_module("scipy.linalg").expm(x).astype(x.dtype, copy=False),
     "fft": _fft,
