@@ -32,7 +32,7 @@ class ForwardLevel(Level):
                 primals[position] = operand.primal
                 if position not in primitive.flat_in:
                     tangents[position] = operand.tangent
-        y = primitive(*primals, **settings)
+        y = primitive.call(primals, settings)
         return DF(self, y, primitive.jvp(tangents, y, primals, settings)) if tangents else y
 
 

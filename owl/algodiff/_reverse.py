@@ -11,7 +11,7 @@ import numpy as np
 from owl.algodiff._dual import Dual
 from owl.algodiff._snapshots import snapshot
 from owl.primitives.dispatch import RESULT, Primitive
-from owl.primitives.values import Level, Settings, Value, describe, spec_of
+from owl.primitives.values import NO_SETTINGS, Level, Settings, Value, describe, spec_of
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 
@@ -31,12 +31,12 @@ class Step:
         y: Value,
         primitive: Primitive | None = None,
         operands: Sequence[Value] = (),
-        settings: Settings | None = None,
+        settings: Settings = NO_SETTINGS,
         varying: Sequence[int] = (),
         parents: Sequence["Step"] = (),
     ) -> None:
         self.y, self.primitive, self.operands = y, primitive, operands
-        self.settings, self.varying, self.parents = settings or {}, varying, parents
+        self.settings, self.varying, self.parents = settings, varying, parents
         self.age = _next_age()
 
 
@@ -51,7 +51,10 @@ class DR(Dual):
 
     def __init__(self, level: Level, primal: Value, step: Step | None = None) -> None:
         self.level, self.primal, self.step = level, primal, step or Step(spec_of(primal))
-        self.shape, self.dtype, self.weak = describe(primal)
+        if type(primal) is np.float64 or type(primal) is np.ndarray:
+            self.shape, self.dtype, self.weak = primal.shape, primal.dtype, False
+        else:
+            self.shape, self.dtype, self.weak = describe(primal)
 
 
 class ReverseLevel(Level):
@@ -62,20 +65,28 @@ class ReverseLevel(Level):
         self.adjoints: dict[Step, Value] = {}
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
-        primals, varying, parents = list(operands), [], []
-        for position, operand in enumerate(operands):
+        primals: list[Value] = []
+        varying: list[int] = []
+        parents: list[Step] = []
+        only_numbers = True
+        for operand in operands:
             if type(operand) is DR and operand.level is self:
-                primals[position] = operand.primal
-                if position not in primitive.flat_in:
-                    varying.append(position)
+                if len(primals) not in primitive.flat_in:
+                    varying.append(len(primals))
                     parents.append(operand.step)
-        y = primitive(*primals, **settings)
+                operand = operand.primal
+            primals.append(operand)
+            if type(operand) not in _NUMBERS:
+                only_numbers = False
+        y = primitive.call(primals, settings)
         if not parents:
             return y
         kept = y
-        if not (type(y) in _NUMBERS and _NUMBERS.issuperset(map(type, primals))):
+        if not (only_numbers and type(y) in _NUMBERS):
             needed = primitive.reads(varying)
             for position, primal in enumerate(primals):
+                if type(primal) in _NUMBERS:
+                    continue
                 if position not in needed:
                     primals[position] = spec_of(primal)
                 elif primal is operands[position]:  # a constant, which the user may hold

@@ -26,7 +26,7 @@ def snapshot(value: Value) -> Value:
         return np.broadcast_to(distinct.copy(), value.shape)
 
     # A matrix that a loop uses a thousand times is stored once.
-    place = (value.ctypes.data, value.shape, value.strides, value.dtype)
+    place = (value.__array_interface__["data"][0], value.shape, value.strides, value.dtype)
     earlier = _latest.get(place)
     if earlier is None or not _same_bits(earlier, value):
         earlier = _latest[place] = _copy_keeping_order(value)

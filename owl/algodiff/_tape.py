@@ -12,7 +12,7 @@ from owl.backends._protocol import Shape
 from owl.primitives.elementwise import add
 from owl.primitives.indexing import Piece, assemble
 from owl.primitives.layout import zeros_like
-from owl.primitives.values import Value, describe, shape_of
+from owl.primitives.values import NO_SETTINGS, Value, describe, shape_of
 
 _SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stays scalar
 
@@ -59,7 +59,7 @@ def adjoints_from(seeds: Iterable[tuple[Step, Value]], *, keep_all: bool) -> dic
                 pending[step] = _Patchwork(shape_of(step.y), total)
                 pending[step].include(share)
             else:
-                pending[step] = share if total is None else add(total, share)
+                pending[step] = share if total is None else add.call((total, share), NO_SETTINGS)
         if not newest_first:
             return found
 
@@ -73,7 +73,7 @@ def adjoints_from(seeds: Iterable[tuple[Step, Value]], *, keep_all: bool) -> dic
         shares = ()
         if step.primitive is not None:
             adjoints = step.primitive.vjp(step.varying, dy, step.y, step.operands, step.settings)
-            shares = zip(step.parents, adjoints, strict=False)
+            shares = zip(step.parents, adjoints)  # noqa: B905  (a keyword slows it)
 
 
 class Tape:

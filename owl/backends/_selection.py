@@ -1,8 +1,7 @@
 """Which backend runs a call: the one in force, unless an operand belongs to another."""
 
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -26,15 +25,18 @@ dtype_in_force = _dtype.get
 _known: dict[int, Backend] = {}
 
 
-@contextmanager
-def using(backend: Backend, dtype: DType) -> Iterator[None]:
+class using:
     """Put a backend and a default float type in force."""
-    backend_token, dtype_token = _backend.set(backend), _dtype.set(dtype)
-    try:
-        yield
-    finally:
-        _backend.reset(backend_token)
-        _dtype.reset(dtype_token)
+
+    def __init__(self, backend: Backend, dtype: DType) -> None:
+        self._setting = backend, dtype
+
+    def __enter__(self) -> None:
+        self._tokens = _backend.set(self._setting[0]), _dtype.set(self._setting[1])
+
+    def __exit__(self, *exception: object) -> None:
+        _backend.reset(self._tokens[0])
+        _dtype.reset(self._tokens[1])
 
 
 def make_known(backend: Backend, user: object) -> None:

@@ -16,7 +16,7 @@ from owl.primitives.cell import view_path
 from owl.primitives.handle import Traced, TracedArray, hold, view_of
 from owl.primitives.operands import as_ints, as_shape, as_value
 from owl.primitives.reductions import Axes, normal_axes, normal_axis
-from owl.primitives.values import FLOAT64
+from owl.primitives.values import FLOAT64, shape_of
 from owl.primitives.views import Component, ReadOnly, Reshaped, Transposed, View
 
 
@@ -47,7 +47,7 @@ def _is_fortran(a: Any, order: str) -> bool:
 
 @covers("reshape")
 def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
-    view = Reshaped(as_shape(shape, size=np.size(a)))
+    view = Reshaped(as_shape(shape, size=math.prod(shape_of(a))))
     if _is_fortran(a, order):
         return _transpose(_reshape(_transpose(a), view.shape[::-1], copy=copy))
     if isinstance(a, Traced) and a._link is not None:

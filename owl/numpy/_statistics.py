@@ -24,11 +24,15 @@ from owl.numpy._table import (
 )
 from owl.numpy._ufunc_methods import accumulate, reduce
 from owl.primitives import reductions
+from owl.primitives.handle import hold
 from owl.primitives.indexing import check_index, scatter_add
+from owl.primitives.operands import as_value
 from owl.primitives.reductions import Axes, normal_axes
 
 
 def _total(ufunc: np.ufunc, a: Array, axis: Axes = None, dtype: Any = None, **options: Any) -> Any:
+    if ufunc is np.add and dtype is None and not options:  # the usual call, made quickly
+        return hold(reductions.sum.over(as_value(a), axis))
     return reduce(ufunc, a, axis, dtype, **options)
 
 

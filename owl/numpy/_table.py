@@ -45,13 +45,19 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         if kind is Array or kind is Arrays
     }
     code = inner.__code__
-    positional = [readers.get(p) for p in code.co_varnames[bound : code.co_argcount]]
+    parameters = enumerate(code.co_varnames[bound : code.co_argcount])
+    positional = [(i, readers[p]) for i, p in parameters if p in readers]
 
     def entry(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         try:
-            taken = [r(x) if r else x for r, x in zip(positional, args, strict=False)]
-            named = {k: readers[k](x) if k in readers else x for k, x in kwargs.items()}
-            result = function(*taken, *args[len(taken) :], **named)
+            taken = list(args)
+            for position, reader in positional:
+                if position < len(args):
+                    taken[position] = reader(args[position])
+            for key in kwargs:
+                if key in readers:
+                    kwargs[key] = readers[key](kwargs[key])
+            result = function(*taken, **kwargs)
             return result if out is None else stored(out, result)
         except EXPLAINABLE as error:
             raise explained(error, name, args) from None

@@ -83,7 +83,7 @@ def read_slice(cell: Cell, index: Index) -> Value:
         draft = cell._value
         if type(draft) is Draft and is_small_part(index, draft.shape):
             return draft.get(index)
-    return take_slice(read(cell), index=index)
+    return take_slice.call((read(cell),), {"index": index})
 
 
 def write_slice(cell: Cell, index: Index, values: Value) -> None:

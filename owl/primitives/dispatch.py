@@ -65,7 +65,13 @@ class Primitive:
         return self.name
 
     def __call__(self, *operands: Value, **settings: Any) -> Value:
-        """Hand the call to the innermost level among the operands, or else to a backend."""
+        return self.call(operands, settings)
+
+    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
+        """Hand the call to the innermost level among the operands, or else to a backend.
+
+        Hot paths come here directly, as Python calls a method faster than it calls an object.
+        """
         if self.shortcut is not None and backend_in_force() is native:
             result = self.shortcut(*operands)
             if result is not NotImplemented:
@@ -86,7 +92,7 @@ class Primitive:
                 and getattr(operand, "dtype", None) is not dtype
             ):
                 return level.apply(self, self._promoted(operands), settings)
-        return level.apply(self, operands, settings)
+        return level.apply(self, tuple(operands), settings)
 
     def infer(self, *specs: Any, **settings: Any) -> Spec:
         """Check the operands' shapes, and describe the result."""
@@ -135,6 +141,8 @@ class Primitive:
         settings: Settings,
     ) -> list[Value]:
         """Return the adjoints of the operands at these positions."""
+        if len(varying) == 1:
+            return [self.pull(varying[0], dy, y, *operands, **settings)]
         return [self.pull(position, dy, y, *operands, **settings) for position in varying]
 
     def check(self, operands: Sequence[Value], settings: Settings) -> Spec:
@@ -147,6 +155,13 @@ class Primitive:
 
     def operand_dtypes(self, operands: Sequence[Value]) -> list[DType]:
         """Find the dtype that each operand is computed in."""
+        first = getattr(operands[0], "dtype", None) if operands else None
+        if first is FLOAT64 and not self.passive and not getattr(operands[0], "weak", False):
+            for x in operands:
+                if type(x) is not float and getattr(x, "dtype", None) is not first:
+                    break
+            else:
+                return [first] * len(operands)
         described = [describe(operand) for operand in operands]
         active = frozenset(
             (dtype, weak) for i, (_, dtype, weak) in enumerate(described) if i not in self.passive
@@ -162,7 +177,32 @@ class Primitive:
         )
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        if backend_in_force() is native and (arrays := self._ready_for_native(operands)):
+            try:
+                self.infer(*arrays, **settings)
+                kernel = native.kernel(self.name)
+                result = NotImplemented if kernel is None else kernel(*arrays, **settings)
+            except EXPLAINABLE as error:
+                raise explained(error, self.name, arrays) from None
+            if result is not NotImplemented:
+                return result
         return self._evaluate_on(backend_for(operands), operands, settings)
+
+    def _ready_for_native(self, operands: Sequence[Value]) -> list[Value]:
+        """Return the operands as arrays if, as is usual, they need no promoting or converting."""
+        dtype = getattr(operands[0], "dtype", None)
+        if dtype is not FLOAT64 and dtype is not FLOAT32:
+            return []
+        arrays = []
+        for position, x in enumerate(operands):
+            if type(x) is dtype.type:
+                x = np.asarray(x)
+            elif type(x) is not np.ndarray or not x.flags.aligned:
+                return []
+            elif x.dtype is not dtype and position not in self.passive:
+                return []
+            arrays.append(x)
+        return arrays
 
     def _evaluate_on(
         self, backend: Backend, operands: Sequence[Value], settings: Settings

@@ -13,6 +13,7 @@ from owl.primitives.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
 from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_item_rank
 from owl.primitives.values import (
     BOOL,
+    NO_SETTINGS,
     PYTHON_NUMBERS,
     Settings,
     Spec,
@@ -68,12 +69,18 @@ class Elementwise(Primitive):
         return self(*(with_item_rank(x, rank) if flag else x for x, flag in pairs))
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
+        if len(varying) == 1:
+            return self._reads[varying[0]]
         return [position for i in varying for position in self._reads[i]]
 
     def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
         """Multiply a tangent or an adjoint by a slope. `values` are the operands, then y."""
-        slope = self._slopes[position](*map(values.__getitem__, self._reads[position]))
-        return change if type(slope) is int and slope == 1 else chain(change, slope)
+        reads = self._reads[position]
+        if len(reads) == 1:
+            return chain.call((change, self._slopes[position](values[reads[0]])), NO_SETTINGS)
+        rule = self._slopes[position]
+        slope = rule(*map(values.__getitem__, reads)) if reads else rule()
+        return change if type(slope) is int and slope == 1 else chain.call((change, slope), NO_SETTINGS)
 
     def jvp(
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
@@ -95,9 +102,9 @@ class Elementwise(Primitive):
         values, adjoints = (*operands, y), []
         for position in varying:
             adjoint = self.scale(position, dy, values)
-            adjoints.append(
-                unbroadcast(adjoint, shape_of(values[position])) if dy.shape else adjoint
-            )
+            if dy.shape and (shape := shape_of(values[position])) != dy.shape:
+                adjoint = unbroadcast(adjoint, shape)
+            adjoints.append(adjoint)
         return adjoints
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
@@ -291,7 +298,7 @@ logical_not = Predicate("logical_not", domain=_ANY)
 def power(a: Value, b: Value) -> Value:
     """Raise a to the power b, by multiplying where that is as exact."""
     if type(b) in (int, float) and b == 2 and dtype_of(a).kind in "fc":
-        return sqr(a)
+        return sqr.call((a,), NO_SETTINGS)
     return pow(a, b)
 
 

@@ -21,6 +21,7 @@ from owl.backends._protocol import DType, Index, Shape
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
 from owl.primitives.cell import Cell, is_drafted, make_view, read, read_slice, write, write_slice
+from owl.primitives.dispatch import Primitive
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.indexing import sliced_shape
 from owl.primitives.linalg import matmul
@@ -28,7 +29,7 @@ from owl.primitives.object_arrays import lent, warn_if_large
 from owl.primitives.operands import NotNumericError, as_key, as_value, is_sparse
 from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
 from owl.primitives.subscript import Subscript, assignable, simple_index
-from owl.primitives.values import Spec, Tracer, Value, describe, dtype_of, shape_of, to_numpy
+from owl.primitives.values import NO_SETTINGS, Spec, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 from owl.primitives.views import Sliced, View
 
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
@@ -47,14 +48,20 @@ _LOSES_IMAGINARY_PARTS = (
 
 
 def _operator(function: Binary, *, reflected: bool = False) -> Method:
+    call = function.call if isinstance(function, Primitive) else lambda pair, _: function(*pair)
+
     def method(self: Traced, other: Any) -> Any:
-        try:
-            value = as_value(other)
-        except NotNumericError:
-            if is_sparse(other):
-                return FUNCTIONS["scipy.sparse.operator"](function, self, other, reflected)
-            return NotImplemented
-        return hold(function(value, read(self)) if reflected else function(read(self), value))
+        if type(other) is TracedScalar:
+            other = other._value
+        elif type(other) is not float and type(other) is not int:
+            try:
+                other = as_value(other)
+            except NotNumericError:
+                if is_sparse(other):
+                    return FUNCTIONS["scipy.sparse.operator"](function, self, other, reflected)
+                return NotImplemented
+        own = self._value if type(self) is TracedScalar else read(self)
+        return hold(call((other, own) if reflected else (own, other), NO_SETTINGS))
 
     return method
 

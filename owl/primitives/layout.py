@@ -187,13 +187,13 @@ stop_gradient = _StopGradient("stop_gradient")
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """Give x a shape with no unknown size."""
     shape = tuple(shape)
-    return x if shape_of(x) == shape else _reshape(x, shape=shape)
+    return x if shape_of(x) == shape else _reshape.call((x,), {"shape": shape})
 
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
     """Permute the axes, none of which is given as negative."""
     axes = tuple(axes)
-    return x if axes == tuple(range(len(shape_of(x)))) else _transpose(x, axes=axes)
+    return x if axes == tuple(range(len(shape_of(x)))) else _transpose.call((x,), {"axes": axes})
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
@@ -210,7 +210,7 @@ def flip(x: Value, axes: Sequence[int]) -> Value:
 
 def broadcast_to(x: Value, shape: Shape) -> Value:
     """Repeat x to fill a shape, by NumPy's rules."""
-    return x if shape_of(x) == shape else _broadcast_to(x, shape=shape)
+    return x if shape_of(x) == shape else _broadcast_to.call((x,), {"shape": shape})
 
 
 def unbroadcast(dy: Value, shape: Shape) -> Value:

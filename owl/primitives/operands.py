@@ -31,13 +31,13 @@ class NotNumericError(TypeError):
 
 def as_value(x: Any) -> Value:
     """Read a handle, pass on a number or a backend's array, and convert anything array-like."""
+    if isinstance(x, Cell):
+        return read(x)
     kind = type(x)
     if kind is np.ndarray:
         return x if x.dtype is FLOAT64 or x.dtype is FLOAT32 else _standard(x)
     if kind is float or kind is int or kind is np.float64:
         return x
-    if isinstance(x, Cell):
-        return read(x)
     if kind in PYTHON_NUMBERS or isinstance(x, Tracer):
         return x
     if isinstance(x, list | tuple):

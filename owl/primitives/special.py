@@ -16,19 +16,23 @@ NUMPY: dict[str, Formula] = {}
 SCIPY: dict[str, Elementwise] = {}
 
 
+class _Borrowed(Elementwise):
+    """It may have up to four operands, and passive ones, unlike a plain `Elementwise`."""
+
+
 def _numpy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Elementwise:
-    primitive = NUMPY[name] = Elementwise(f"numpy_{name}", *slopes, domain=domain)
+    primitive = NUMPY[name] = _Borrowed(f"numpy_{name}", *slopes, domain=domain)
     return primitive
 
 
 def _scipy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Elementwise:
-    SCIPY[name] = Elementwise(f"scipy_{name}", *slopes, domain=domain)
+    SCIPY[name] = _Borrowed(f"scipy_{name}", *slopes, domain=domain)
     return SCIPY[name]
 
 
 def _bitwise(name: str, on_masks: Formula) -> Formula:
     """Declare an operator on integers that is a logical one, which backends have, on booleans."""
-    on_integers = Elementwise(f"numpy_{name}", domain=Domain.INTEGER)
+    on_integers = _Borrowed(f"numpy_{name}", domain=Domain.INTEGER)
 
     def either(*operands: Value) -> Value:
         kinds = {dtype_of(x).kind for x in operands}

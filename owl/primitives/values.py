@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Value: TypeAlias = Any
 Settings: TypeAlias = dict[str, Any]
 
+NO_SETTINGS: Settings = {}
+
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
@@ -99,10 +101,12 @@ class Tracer(Spec):
 
 def describe(value: Value) -> tuple[Shape, DType, bool]:
     """Return a value's shape, dtype and weakness."""
-    if isinstance(value, _DESCRIBED_BY_NUMPY):
+    if type(value) is np.ndarray or type(value) is np.float64:
         return value.shape, value.dtype, False
     if isinstance(value, Spec):
         return value.shape, value.dtype, value.weak
+    if isinstance(value, _DESCRIBED_BY_NUMPY):
+        return value.shape, value.dtype, False
     if type(value) in PYTHON_NUMBERS:
         return (), PYTHON_NUMBERS[type(value)], True
     return tuple(value.shape), _dtype_named(str(value.dtype)), False
@@ -110,17 +114,21 @@ def describe(value: Value) -> tuple[Shape, DType, bool]:
 
 def spec_of(value: Value) -> Spec:
     """Describe a value without keeping it alive."""
+    if type(value) is np.ndarray:
+        return Spec(value.shape, value.dtype)
     return Spec(*describe(value))
 
 
 def shape_of(value: Value) -> Shape:
     """Return a value's shape."""
-    return tuple(getattr(value, "shape", ()))
+    shape = getattr(value, "shape", ())
+    return shape if type(shape) is tuple else tuple(shape)
 
 
 def dtype_of(value: Value) -> DType:
     """Return NumPy's name for a value's element type."""
-    return describe(value)[1]
+    dtype = getattr(value, "dtype", None)
+    return dtype if dtype is FLOAT64 else describe(value)[1]
 
 
 def innermost(value: Value) -> Value:

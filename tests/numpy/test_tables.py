@@ -141,3 +141,15 @@ def test_batching(case):
     assert_near(owl.vmap(case.traced)(stack), [case.reference(x) for x in stack], 1e-13)
     gradient = owl.grad(lambda x: np.sum(np.sin(case.traced(x))))
     assert_near(owl.vmap(gradient)(stack), [gradient(x) for x in stack], 1e-11)
+
+
+@every([case for case in CASES if case.is_static])
+def test_compiled(case):
+    def both(x):
+        y, pullback = owl.vjp(case.traced, x)
+        return y, pullback(np.cos(y))[0]
+
+    compiled = owl.compile(both)
+    for x in (X, X + 1e-3 * DIRECTION):
+        for actual, expected in zip(compiled(x), both(x), strict=True):
+            assert_near(actual, expected, 1e-11)

@@ -261,13 +261,13 @@ def test_inferred_results_are_true(case, monkeypatch):
 
 
 def test_the_cases_reach_every_primitive(monkeypatch):
-    call, reached = Primitive.__call__, set()
+    call, reached = Primitive.call, set()
 
-    def recording(self, *operands, **settings):
+    def recording(self, operands, settings):
         reached.add(self.name)
-        return call(self, *operands, **settings)
+        return call(self, operands, settings)
 
-    monkeypatch.setattr(Primitive, "__call__", recording)
+    monkeypatch.setattr(Primitive, "call", recording)
     for backend in (native, owl.backends.ArrayApi(np)):
         ad = owl.Algodiff(backend)
         for f, _, args in CASES.values():

@@ -16,6 +16,10 @@ from owl.backends._protocol import Kernel, Shape
 def _reduce(name: str, shop: Workshop, x: Array, *, axes: Shape, keepdims: bool) -> Any:
     if x.dtype.kind != "f":
         return NotImplemented
+    if len(axes) == x.ndim and x.flags.c_contiguous:  # the usual sum of everything
+        out = shop.empty((1, 1), x.dtype)
+        shop.run(reduce_middle(x.reshape(1, x.size, 1), out, name))
+        return out.reshape((1,) * x.ndim if keepdims else ())
     if x.flags.f_contiguous and not x.flags.c_contiguous:
         mirrored = tuple(x.ndim - 1 - axis for axis in reversed(axes))
         return _reduce(name, shop, x.T, axes=mirrored, keepdims=keepdims).T
