@@ -16,7 +16,17 @@ import owl
 from owl.primitives.dispatch import PRIMITIVES
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["_core", "_settings", "backends", "primitives", "maths", "algodiff", "numpy", "scipy", "graph"]
+LAYERS = [
+    "_core",
+    "_settings",
+    "backends",
+    "primitives",
+    "maths",
+    "algodiff",
+    "numpy",
+    "scipy",
+    "graph",
+]
 PUBLIC = {
     name: getattr(module, name)
     for module in map(

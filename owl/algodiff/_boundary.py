@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from owl.algodiff._containers import Structure, flatten
 from owl.algodiff._snapshots import snapshot
 from owl.backends._native import native
+from owl.backends._native.layout import fresh_copy
 from owl.backends._selection import backend_for, backend_in_force, dtype_in_force, using
 from owl.primitives import layout
 from owl.primitives.cell import Cell
@@ -18,10 +21,12 @@ from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, sh
 
 ArgNums = int | Sequence[int]
 
+_NOTHING = Structure(None)
+
 
 def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
     """Put the backend of these values in force."""
-    return using(backend_for(v for v in values if not isinstance(v, Tracer)), dtype_in_force())
+    return using(backend_for([v for v in values if not isinstance(v, Tracer)]), dtype_in_force())
 
 
 def read_leaves(caller: str, leaves: Iterable[Any]) -> list[Value]:
@@ -78,6 +83,8 @@ def shown(value: Value) -> Any:
 
 def given_out(value: Value) -> Any:
     """Like `shown`, for a result, which belongs to the backend in force."""
+    if type(value) is np.ndarray and value.ndim and backend_in_force() is native:
+        return fresh_copy(value)
     if not isinstance(value, Tracer):
         value = backend_for([value]).asarray(value, dtype_of(value))
     return shown(value)
@@ -98,11 +105,11 @@ class Call:
         self.caller, self._f, self._has_aux = caller, f, has_aux
         self._args, self._kwargs = list(args), kwargs
         self._positions = chosen_positions(caller, argnums, len(args))
-        self._is_single = not isinstance(argnums, Sequence)
+        self._is_single = type(argnums) is int or not isinstance(argnums, Sequence)
         leaves, self.inputs = flatten(self.grouped([args[i] for i in self._positions]))
         self.arguments = read_leaves(caller, leaves)
-        self.outputs = Structure(None)
-        self._aux: tuple[list[Any], Structure] = ([], Structure(None))
+        self.outputs = _NOTHING
+        self._aux: tuple[list[Any], Structure] = ([], _NOTHING)
 
     def grouped(self, items: Sequence[Any]) -> Any:
         """Arrange one item per chosen argument as ``argnums`` is arranged."""
@@ -122,6 +129,8 @@ class Call:
         if result is None:
             raise TypeError(f"{self.caller}: f returned None; is its `return` missing?")
         leaves, self.outputs = flatten(result)
+        if not self._has_aux:
+            return read_leaves(self.caller, leaves), []
         traced_aux = [leaf for leaf in self._aux[0] if isinstance(leaf, Cell)]
         return read_leaves(self.caller, leaves), read_leaves(self.caller, traced_aux)
 
@@ -134,6 +143,8 @@ class Call:
 
 def chosen_positions(caller: str, argnums: ArgNums, count: int) -> list[int]:
     """Check ``argnums`` against the number of positional arguments."""
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     numbers = map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums])
     positions = [number + count * (number < 0) for number in numbers]
     if not all(0 <= position < count for position in positions):

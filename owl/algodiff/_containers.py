@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 _LEAF = object()
+_CONTAINERS = (dict, list, tuple)
 
 
 class Structure:
@@ -19,6 +20,8 @@ class Structure:
     def fill(self, leaves: Iterable[Any]) -> Any:
         """Build a value of this structure from leaves."""
         remaining = iter(leaves)
+        if self.is_leaf:
+            return next(remaining)
         return map_leaves(lambda _: next(remaining), self._skeleton)
 
     def leaves_of(self, tree: Any, name: str) -> list[Any]:
@@ -26,8 +29,13 @@ class Structure:
         return list(_parts(self._skeleton, tree, name))
 
 
+_ONE_LEAF = Structure(_LEAF)
+
+
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """Take a nested value apart."""
+    if tree is not None and not isinstance(tree, _CONTAINERS):
+        return [tree], _ONE_LEAF
     leaves: list[Any] = []
 
     def collect(leaf: Any) -> object:
@@ -39,17 +47,15 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 def map_leaves(f: Callable[[Any], Any], tree: Any) -> Any:
     """Apply f to each leaf, and keep the containers' types."""
-    if tree is None:
-        return None
+    if not isinstance(tree, _CONTAINERS):
+        return None if tree is None else f(tree)
     if isinstance(tree, dict):
         mapped = copy.copy(tree)
         for key, item in tree.items():
             mapped[key] = map_leaves(f, item)
         return mapped
-    if isinstance(tree, list | tuple):
-        items = [map_leaves(f, item) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return f(tree)
+    items = [map_leaves(f, item) for item in tree]
+    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
 
 
 def is_table(x: Any) -> bool:

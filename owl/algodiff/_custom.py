@@ -217,8 +217,8 @@ class _Custom(Primitive):
                 adjoints = [adjoints]
             if len(adjoints) != len(args):
                 raise ValueError(
-                    f"custom_op: the vjp of {call.name} must give one adjoint, or None, for each of "
-                    f"its {len(args)} arguments"
+                    f"custom_op: the vjp of {call.name} must give one adjoint, or None, for each "
+                    f"of its {len(args)} arguments"
                 )
             return [
                 layout.conj(_fitted(call, "vjp", adjoints[call.positions[i]], xs[i]))

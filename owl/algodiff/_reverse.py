@@ -84,13 +84,14 @@ class ReverseLevel(Level):
         kept = y
         if not (only_numbers and type(y) in _NUMBERS):
             needed = primitive.reads(varying)
-            for position, primal in enumerate(primals):
-                if type(primal) in _NUMBERS:
-                    continue
-                if position not in needed:
-                    primals[position] = spec_of(primal)
-                elif primal is operands[position]:  # a constant, which the user may hold
-                    primals[position] = snapshot(primal)
+            for position, operand in enumerate(operands):
+                if operand is not primals[position]:
+                    if position not in needed:
+                        primals[position] = operand.step.y  # a spec, or data that is kept anyway
+                elif type(operand) not in _NUMBERS:  # a constant, which the user may hold
+                    primals[position] = (
+                        snapshot(operand) if position in needed else spec_of(operand)
+                    )
             if RESULT not in needed:
                 kept = spec_of(y)
         return DR(self, y, Step(kept, primitive, primals, settings, varying, parents))

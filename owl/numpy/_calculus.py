@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation, convolution, and elementwise functions that aren't ufuncs."""
+"""Differences, integrals, interpolation, convolution, and the odd elementwise function."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from owl.numpy._selection import indexed
 from owl.numpy._shapes import along
 from owl.numpy._table import (
     Array,
+    Axes,
     applied,
     constant,
     converted,
@@ -25,7 +26,7 @@ from owl.numpy._table import (
     operand,
 )
 from owl.primitives import special
-from owl.primitives.reductions import Axes, normal_axes
+from owl.primitives.reductions import normal_axes
 
 _LATER, _EARLIER = slice(1, None), slice(None, -1)
 
@@ -122,7 +123,7 @@ def _diff(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: A
         slab = [1 if i == axis % a.ndim else size for i, size in enumerate(a.shape)]
         parts = [x for x in (prepend, a, append) if x is not None]
         a = np.concatenate([x if np.ndim(x) else np.broadcast_to(x, slab) for x in parts], axis)
-    difference = np.not_equal if dtype(a) == bool else np.subtract
+    difference = np.not_equal if dtype(a).kind == "b" else np.subtract
     for _ in range(n):
         a = difference(a[along(axis, _LATER)], a[along(axis, _EARLIER)])
     return a
@@ -298,7 +299,9 @@ def _in_complex_if(function: np.ufunc, outside: Callable[[Any], Any], x: Array) 
     return function(x + 0j if not is_complex(x) and np.any(outside(x)) else x)
 
 
-for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
-    covers(f"lib.scimath.{_ufunc.__name__}")(partial(_in_complex_if, _ufunc, lambda x: x < 0))
-for _ufunc in (np.arcsin, np.arccos, np.arctanh):
-    covers(f"lib.scimath.{_ufunc.__name__}")(partial(_in_complex_if, _ufunc, lambda x: abs(x) > 1))
+for _name in ("sqrt", "log", "log2", "log10"):
+    covers(f"lib.scimath.{_name}")(partial(_in_complex_if, getattr(np, _name), lambda x: x < 0))
+for _name in ("arcsin", "arccos", "arctanh"):
+    covers(f"lib.scimath.{_name}")(
+        partial(_in_complex_if, getattr(np, _name), lambda x: abs(x) > 1)
+    )

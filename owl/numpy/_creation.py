@@ -61,7 +61,7 @@ def _array(
     dtype: Any = None,
     *,
     copy: bool | None = True,
-    order: str | None = None,
+    order: Any = None,
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:

@@ -57,7 +57,7 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         if original is np.fromiter:
             args = (list(args[0]), *args[1:])
         given = (*args, *kwargs.values())
-        if holds_handles(given):
+        if holds_handles(given) or original is np.piecewise:  # whose pieces may capture some
             return traced(*args, **kwargs)
         return _fillable(original(*args, **kwargs), given)
 
@@ -65,9 +65,11 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
 
 
 def _fillable(result: Any, given: tuple[Any, ...]) -> Any:
-    """Put a new array of floats in a handle. One that its caller can reach stays as it is."""
+    """Put a new array of floats in a handle. An alias of an argument stays as it is."""
     if type(result) in (tuple, list):
         return type(result)(_fillable(part, given) for part in result)
+    if type(result) is np.ndarray and holds_handles([result]):  # from a function of the user's
+        return operand(result)
     if type(result) is not np.ndarray or not result.ndim or result.dtype.char not in "fdFD":
         return result
     arrays = (x for x in given if hasattr(x, "__array__") and not isinstance(x, type))

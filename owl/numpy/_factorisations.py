@@ -90,7 +90,7 @@ def _over(x: Any, divisor: Any, scale: Any) -> Any:
 
 
 def _over_gaps(x: Any, spectrum: Any) -> Any:
-    """Divide each element off the diagonal by the gap between two eigenvalues, and drop the rest."""
+    """Divide each element off the diagonal by the gap between two eigenvalues. Drop the rest."""
     diagonal = np.eye(x.shape[-1], dtype=bool)
     gaps = np.where(diagonal, np.inf, spectrum[..., None, :] - spectrum[..., None])
     return _over(np.where(diagonal, 0, x), gaps, spectrum)

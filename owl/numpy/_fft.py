@@ -7,9 +7,19 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._shapes import along
-from owl.numpy._table import Array, applied, converted, covers, dtype, fresh, inexact, is_complex
+from owl.numpy._table import (
+    Array,
+    Axes,
+    applied,
+    converted,
+    covers,
+    dtype,
+    fresh,
+    inexact,
+    is_complex,
+)
 from owl.primitives import sequences
-from owl.primitives.reductions import Axes, normal_axes, normal_axis
+from owl.primitives.reductions import normal_axes, normal_axis
 
 _covers = partial(covers, within="numpy.fft")
 
@@ -59,14 +69,15 @@ def _over_axes(
     inverse: bool,
     last: Callable[..., Any],
     a: Array,
-    s: Sequence[int] | None = None,
+    s: Any = None,
     axes: Sequence[int] | None = None,
     norm: Any = None,
 ) -> Any:
     """Transform along several axes, the last of them by `last`."""
     axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
     sizes = [
-        a.shape[i] if n == -1 else n for i, n in zip(axes, s or [None] * len(axes), strict=True)
+        a.shape[i] if n == -1 else n
+        for i, n in zip(axes, [None] * len(axes) if s is None else s, strict=True)
     ]
     steps = list(zip([_fft] * (len(axes) - 1) + [last], sizes, axes, strict=True))
     for transform, n, axis in steps if last is _to_real else reversed(steps):

@@ -10,6 +10,7 @@ from owl.numpy import _factorisations as factor
 from owl.numpy._factorisations import dagger
 from owl.numpy._table import (
     Array,
+    Axes,
     applied,
     constant,
     converted,
@@ -21,7 +22,7 @@ from owl.numpy._table import (
 )
 from owl.primitives import linalg, reductions, solvers
 from owl.primitives.dispatch import Primitive
-from owl.primitives.reductions import Axes, normal_axes
+from owl.primitives.reductions import normal_axes
 
 _covers = partial(covers, within="numpy.linalg")
 

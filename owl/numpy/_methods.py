@@ -14,7 +14,8 @@ from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, plain
 # These are NumPy's functions of the same names.
 _AS_FUNCTIONS = """
     all any argmax argmin argpartition argsort astype choose clip cumprod cumsum diagonal dot max
-    mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace
+    var
 """
 
 
@@ -28,7 +29,7 @@ class _Flat:
         return self._array.size
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._array.ravel())
+        yield from self._array.ravel()
 
     def __getitem__(self, key: Any) -> Any:
         return fresh(self._array.ravel()[key])

@@ -86,7 +86,11 @@ def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any
 
 covers("linalg.trace")(functools.partial(_trace, axis1=-2, axis2=-1))
 covers("linalg.matmul")(lambda x1, x2: operand(x1) @ operand(x2))
-covers("linalg.vecdot")(lambda x1, x2, axis=-1: np.vecdot(operand(x1), operand(x2), axis=axis))
+
+
+@covers("linalg.vecdot")
+def _vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Any:
+    return np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
 
 
 @covers("linalg.multi_dot")
@@ -199,9 +203,9 @@ def _contracted(first: Term, second: Term, needed: str, sizes: dict[str, int]) -
     columns = "".join(c for c in theirs if c not in ours and c in needed)
     a = _arranged(first, [stack, rows, summed], sizes)
     b = _arranged(second, [stack, summed, columns], sizes)
-    if not summed:
-        product = a * b
+    if summed and not rows and not columns:  # many dot products are quicker as one sum
+        product = np.sum(a[:, 0] * b[..., 0], 1)
     else:
-        product = a @ b if rows or columns else np.sum(a[:, 0] * b[..., 0], 1)
+        product = a @ b if summed else a * b
     letters = stack + rows + columns
     return np.reshape(product, [sizes[c] for c in letters]), letters

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._table import Array, applied, constant, covers, dtype, from_value, on_data
+from owl.numpy._table import Array, Axes, applied, constant, covers, dtype, from_value, on_data
 from owl.primitives import sequences
 from owl.primitives.cell import view_path
 from owl.primitives.dispatch import Primitive
 from owl.primitives.handle import Traced
-from owl.primitives.reductions import Axes
 from owl.primitives.values import describe
 
 # The shapes of their answers depend on the data, or they are for people to read.

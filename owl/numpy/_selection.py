@@ -18,6 +18,7 @@ from owl.numpy._table import (
     dtype,
     fresh,
     from_value,
+    is_traced,
     operand,
     require_writable,
 )
@@ -157,7 +158,7 @@ _BORDERS: dict[str, tuple[str, Any, Callable[[Any, int, Any], Any]]] = {
 def _bounded(indices: Any, size: int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    indices = converted(indices, np.int64) if dtype(indices) == bool else indices
+    indices = converted(indices, np.int64) if dtype(indices).kind == "b" else indices
     if mode == "raise":
         return indices
     return indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
@@ -213,7 +214,11 @@ def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **k
         conditions.append(~np.any(np.stack(conditions), 0))
     result = np.zeros(np.shape(x), dtype(x))
     for condition, piece in zip(conditions, funclist, strict=True):
-        result = _where(condition, piece(x, *args, **kw) if callable(piece) else piece, result)
+        if callable(piece) and np.ndim(x) and not is_traced(condition):  # it sees its part only
+            result = TracedArray(as_value(result))
+            result[condition] = converted(piece(x[condition], *args, **kw), dtype(x))
+        else:
+            result = _where(condition, piece(x, *args, **kw) if callable(piece) else piece, result)
     return converted(result, dtype(x))
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from owl.backends._native import native
 from owl.backends._selection import using
-from owl.numpy._table import Array, Arrays, applied, converted, covers, dtype, fresh, operand
+from owl.numpy._table import Array, Arrays, Axes, applied, converted, covers, dtype, fresh, operand
 from owl.primitives import layout
 from owl.primitives.cell import view_path
 from owl.primitives.handle import Traced, TracedArray, hold, view_of
 from owl.primitives.operands import as_ints, as_shape, as_value
-from owl.primitives.reductions import Axes, normal_axes, normal_axis
+from owl.primitives.reductions import normal_axes, normal_axis
 from owl.primitives.values import FLOAT64, shape_of
 from owl.primitives.views import Component, ReadOnly, Reshaped, Transposed, View
 
@@ -28,7 +28,7 @@ def viewed(a: Any, view: View) -> Any:
 def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     """Make an array with the strides that a handle would have in NumPy. Its data is unset."""
     root, views = view_path(a) if isinstance(a, Traced) else (a, [])
-    stand_in = np.empty(np.shape(root), bool)
+    stand_in = np.empty(shape_of(root), np.bool_)
     with using(native, FLOAT64):
         for view in views:
             if not isinstance(view, Component):
@@ -88,7 +88,7 @@ def _matrix_transpose(x: Array) -> Any:
 
 def _order_of_axes(function: Any, a: Array, *args: Any, **kwargs: Any) -> Any:
     """Transpose as a NumPy function does, which shows in the shape that it gives a stand-in."""
-    return _transpose(a, function(np.empty(range(np.ndim(a))), *args, **kwargs).shape)
+    return _transpose(a, function(np.empty(range(np.ndim(a)), bool), *args, **kwargs).shape)
 
 
 def _shape_only(function: Any, a: Array, *args: Any, **kwargs: Any) -> Any:
@@ -102,12 +102,12 @@ def _each_at_least(function: Any, *arys: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-for _function in (np.moveaxis, np.rollaxis):
-    covers(_function.__name__)(partial(_order_of_axes, _function))
-for _function in (np.squeeze, np.expand_dims):
-    covers(_function.__name__)(partial(_shape_only, _function))
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    covers(_function.__name__)(partial(_each_at_least, _function))
+for _name in ("moveaxis", "rollaxis"):
+    covers(_name)(partial(_order_of_axes, getattr(np, _name)))
+for _name in ("squeeze", "expand_dims"):
+    covers(_name)(partial(_shape_only, getattr(np, _name)))
+for _name in ("atleast_1d", "atleast_2d", "atleast_3d"):
+    covers(_name)(partial(_each_at_least, getattr(np, _name)))
 
 
 @covers("real")
@@ -261,7 +261,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
 
 @covers("meshgrid")
 def _meshgrid(
-    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
 ) -> Sequence[Any]:
     vectors = [operand(x) for x in xi]
     stand_ins = [np.empty(np.size(x), bool) for x in vectors]

@@ -11,6 +11,7 @@ from owl.numpy._queries import searchsorted
 from owl.numpy._selection import take_along_axis
 from owl.numpy._table import (
     Array,
+    Axes,
     applied,
     converted,
     covers,
@@ -27,7 +28,7 @@ from owl.primitives import reductions
 from owl.primitives.handle import hold
 from owl.primitives.indexing import check_index, scatter_add
 from owl.primitives.operands import as_value
-from owl.primitives.reductions import Axes, normal_axes
+from owl.primitives.reductions import normal_axes
 
 
 def _total(ufunc: np.ufunc, a: Array, axis: Axes = None, dtype: Any = None, **options: Any) -> Any:
@@ -194,7 +195,7 @@ def _quantile(
     method: str = "linear",
     keepdims: bool = False,
 ) -> Any:
-    if not is_traced(q) and not np.all((0 <= q) & (q <= whole)):
+    if not is_traced(q) and not np.all((q >= 0) & (q <= whole)):
         raise ValueError(f"q must lie between 0 and {whole}")
     axes = normal_axes(axis, np.ndim(a))
     rest = [n for i, n in enumerate(np.shape(a)) if i not in axes]

@@ -21,6 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 Array: TypeAlias = Annotated[Any, "a handle, a plain array or a number"]
 Arrays: TypeAlias = Annotated[Sequence[Any], "a list of them"]
 
+Axes: TypeAlias = Any  # one axis, several, or None for all
+
 
 def operand(x: Any) -> Any:
     """Make a handle of a list or an object array that holds any, and else an array or a number."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._table import (
+    Axes,
     applied,
     converted,
     dtype,
@@ -22,7 +23,7 @@ from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray, hold
 from owl.primitives.indexing import scatter_add
 from owl.primitives.operands import as_value
-from owl.primitives.reductions import Axes, normal_axes, normal_axis
+from owl.primitives.reductions import normal_axes, normal_axis
 
 _PRIMITIVE_REDUCTIONS = {
     "add": reductions.sum,
@@ -73,7 +74,7 @@ _dtype = dtype  # for the functions that have a parameter of that name
 def _widened(ufunc: np.ufunc, x: Any, to: Any) -> Any:
     """Convert to the dtype that NumPy reduces in."""
     if ufunc.__name__.startswith("logical"):
-        return x if dtype(x) == bool else x != 0
+        return x if dtype(x).kind == "b" else x != 0
     if to is None and ufunc.__name__ in ("add", "multiply") and dtype(x).kind in "biu":
         to = np.uint64 if dtype(x).kind == "u" else np.int64
     return converted(x, to)

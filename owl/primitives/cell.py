@@ -44,7 +44,7 @@ class Cell:
         self._version = 0
 
 
-def make_view(cell: Cell, parent: Cell, view: View, *, is_read: bool = True) -> None:
+def make_view(cell: Cell, parent: Cell, view: View, is_read: bool = True) -> None:
     """Make a new cell, which holds ``view.get(read(parent))`` or its spec, follow its parent."""
     cell._link = _Link(parent, view)
     if not is_read:
@@ -91,6 +91,14 @@ def write_slice(cell: Cell, index: Index, values: Value) -> None:
     cell, index = _unsliced(cell, index)
     if not _is_deferred(cell, index, values):
         write(cell, update_slice(read(cell), values, index=index))
+
+
+def is_slice_of(part: object, cell: Cell, index: Index) -> bool:
+    """Tell whether `part` is the view ``cell[index]``."""
+    link = part._link if isinstance(part, Cell) else None
+    if link is None or link.parent is not cell:
+        return False
+    return type(link.view) is Sliced and link.view.index == index
 
 
 def is_drafted(cell: Cell) -> bool:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from owl.backends._native import native
-from owl.backends._protocol import Backend, DType, Kernel
+from owl.backends._native.shortcuts import SHORTCUTS
+from owl.backends._protocol import Backend, DType
 from owl.backends._selection import backend_for, backend_in_force
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.values import (
@@ -54,11 +55,11 @@ class Primitive:
     passive: Container[int] = ()
     # Operands in which the derivative is zero wherever it exists.
     flat_in: Container[int] = ()
-    # A native kernel that checks its own operands, and so can be tried before all else.
-    shortcut: Kernel | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
+        # A native kernel that checks its own operands, and so can be tried before all else.
+        self.shortcut = SHORTCUTS.get(name)
         PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
@@ -72,15 +73,16 @@ class Primitive:
 
         Hot paths come here directly, as Python calls a method faster than it calls an object.
         """
-        if self.shortcut is not None and backend_in_force() is native:
-            result = self.shortcut(*operands)
-            if result is not NotImplemented:
-                return result
         top = None
         for operand in operands:
             if isinstance(operand, Tracer) and (top is None or operand.level.tag > top.level.tag):
                 top = operand
         if top is None:
+            shortcut = self.shortcut
+            if shortcut is not None and backend_in_force() is native:
+                result = shortcut(*operands, **settings) if settings else shortcut(*operands)
+                if result is not NotImplemented:
+                    return result
             return self._evaluate(operands, settings)
         level, dtype = top.level, top.dtype
         if level.finished:
@@ -197,9 +199,11 @@ class Primitive:
         for position, x in enumerate(operands):
             if type(x) is dtype.type:
                 x = np.asarray(x)
-            elif type(x) is not np.ndarray or not x.flags.aligned:
-                return []
-            elif x.dtype is not dtype and position not in self.passive:
+            elif (
+                type(x) is not np.ndarray
+                or not x.flags.aligned
+                or (x.dtype is not dtype and position not in self.passive)
+            ):
                 return []
             arrays.append(x)
         return arrays

@@ -80,7 +80,11 @@ class Elementwise(Primitive):
             return chain.call((change, self._slopes[position](values[reads[0]])), NO_SETTINGS)
         rule = self._slopes[position]
         slope = rule(*map(values.__getitem__, reads)) if reads else rule()
-        return change if type(slope) is int and slope == 1 else chain.call((change, slope), NO_SETTINGS)
+        return (
+            change
+            if type(slope) is int and slope == 1
+            else chain.call((change, slope), NO_SETTINGS)
+        )
 
     def jvp(
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings

@@ -20,7 +20,16 @@ import numpy as np
 from owl.backends._protocol import DType, Index, Shape
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
-from owl.primitives.cell import Cell, is_drafted, make_view, read, read_slice, write, write_slice
+from owl.primitives.cell import (
+    Cell,
+    is_drafted,
+    is_slice_of,
+    make_view,
+    read,
+    read_slice,
+    write,
+    write_slice,
+)
 from owl.primitives.dispatch import Primitive
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.indexing import sliced_shape
@@ -28,9 +37,18 @@ from owl.primitives.linalg import matmul
 from owl.primitives.object_arrays import lent, warn_if_large
 from owl.primitives.operands import NotNumericError, as_key, as_value, is_sparse
 from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
-from owl.primitives.subscript import Subscript, assignable, simple_index
-from owl.primitives.values import NO_SETTINGS, Spec, Tracer, Value, describe, dtype_of, shape_of, to_numpy
-from owl.primitives.views import Sliced, View
+from owl.primitives.subscript import Subscript, assignable, simple_index, with_new_axes
+from owl.primitives.values import (
+    NO_SETTINGS,
+    Spec,
+    Tracer,
+    Value,
+    describe,
+    dtype_of,
+    shape_of,
+    to_numpy,
+)
+from owl.primitives.views import Reshaped, Sliced, View
 
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
 # a tuple of them. A function's, under its dotted name, takes the user's arguments and returns what
@@ -209,9 +227,12 @@ class TracedArray(Traced):
 
     def __getitem__(self, key: Any) -> Any:
         try:
-            index = simple_index(key, self.shape)
+            shape = shape_of(self._value)
+            index = simple_index(key, shape)
             if index is None:
-                subscript = Subscript(as_key(key), self.shape)
+                if (spaced := with_new_axes(key, shape)) is not None:
+                    return view_of(self, Reshaped(spaced))
+                subscript = Subscript(as_key(key), shape)
                 if not subscript.is_view:
                     return hold(subscript.get(read(self)))
                 if (index := subscript.as_slice) is None:
@@ -225,7 +246,7 @@ class TracedArray(Traced):
         shape = sliced_shape(self.shape, index) if is_drafted(self) else ()
         part = TracedArray(Spec(shape, self.dtype)) if shape else hold(read_slice(self, index))
         if isinstance(part, TracedArray):
-            make_view(part, self, Sliced(index), is_read=not shape)
+            make_view(part, self, Sliced(index), not shape)
         return part
 
     def __setitem__(self, key: Any, values: Any) -> None:
@@ -236,8 +257,9 @@ class TracedArray(Traced):
                 if (index := subscript.as_slice) is None:
                     write(self, subscript.put(read(self), as_value(values)))
                     return
-            shape = sliced_shape(self.shape, index)
-            write_slice(self, index, assignable(as_value(values), shape, self._value))
+            if not is_slice_of(values, self, index):  # as it is at the end of a[i:j] += x
+                shape = sliced_shape(self.shape, index)
+                write_slice(self, index, assignable(as_value(values), shape, self._value))
         except EXPLAINABLE as error:
             raise explained(error, "assignment", [self, values]) from None
 

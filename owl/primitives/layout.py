@@ -21,6 +21,7 @@ from owl.primitives.values import (
 )
 
 WHOLE = slice(None)
+_IMMUTABLE = (Tracer, np.generic)
 
 
 class Linear(Primitive):
@@ -272,7 +273,7 @@ def conj(z: Value) -> Value:
 
 def detached(value: Value) -> Value:
     """Copy a value if someone could write to it, so that it shares memory with nothing."""
-    is_immutable = type(value) in PYTHON_NUMBERS or isinstance(value, Tracer | np.generic)
+    is_immutable = type(value) in PYTHON_NUMBERS or isinstance(value, _IMMUTABLE)
     return value if is_immutable else copy(value)
 
 

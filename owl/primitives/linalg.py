@@ -7,7 +7,7 @@ import numpy as np
 
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import RESULT, Domain, Primitive
-from owl.primitives.layout import move_axis, reshape, unbroadcast, with_item_rank
+from owl.primitives.layout import reshape, transpose, unbroadcast, with_item_rank
 from owl.primitives.reductions import sum
 from owl.primitives.values import Spec, Value, shape_of
 
@@ -81,7 +81,8 @@ inv = _Inverse("inv")
 
 def swap(x: Value) -> Value:
     """Transpose each matrix of a stack."""
-    return move_axis(x, -1, -2)
+    rank = len(shape_of(x))
+    return transpose(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
 def matmul(a: Value, b: Value) -> Value:

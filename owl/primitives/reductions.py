@@ -29,6 +29,8 @@ def normal_axes(axes: Axes, rank: int) -> Shape:
     """Check one axis or several, or take all for None. They keep their order."""
     if axes is None:
         return tuple(range(rank))
+    if type(axes) is int:
+        return (normal_axis(axes, rank),)
     listed = as_ints(axes)
     normal = tuple(normal_axis(axis, rank) for axis in listed)
     if len(set(normal)) != len(normal):
@@ -43,8 +45,10 @@ def _kept(shape: Shape, axes: Shape) -> Shape:
 class _Reduction(Primitive):
     def over(self, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
         """Reduce over axes that are given as NumPy takes them."""
-        chosen = tuple(sorted(normal_axes(axes, len(shape_of(x)))))
-        return self(x, axes=chosen, keepdims=bool(keepdims)) if chosen else self._of_one(x)
+        chosen = normal_axes(axes, len(shape_of(x)))
+        if not chosen:
+            return self._of_one(x)
+        return self.call((x,), {"axes": tuple(sorted(chosen)), "keepdims": bool(keepdims)})
 
     def _of_one(self, x: Value) -> Value:
         return ew.where(True, x, x)  # a copy, and a Python number stays one

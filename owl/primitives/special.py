@@ -210,3 +210,15 @@ hyp2f1: Elementwise = _in_last(
 _scipy("ellipk", lambda x: mul(hyp2f1(1.5, 1.5, 2.0, x), math.pi / 8))
 _scipy("ellipe", lambda x: mul(hyp2f1(0.5, 1.5, 2.0, x), -math.pi / 8))
 _scipy("exprel", lambda x: mul(hyp1f1(2.0, 3.0, x), 0.5))
+zeta: Elementwise = _in_last("zeta", lambda a, b: neg(mul(a, zeta(add(a, 1.0), b))))
+_scipy("lambertw", lambda y: div(exp(neg(y)), add(y, 1)), domain=_COMPLEX)
+
+# Each output of a function that has several. Ai and Bi are followed by their derivatives.
+_scipy("sici_0", lambda x: SCIPY["spherical_jn"](0, x))
+_scipy("sici_1", lambda x: div(ew.cos(x), x))
+_scipy("fresnel_0", lambda x: ew.sin(mul(sqr(x), math.pi / 2)))
+_scipy("fresnel_1", lambda x: ew.cos(mul(sqr(x), math.pi / 2)))
+_scipy("airy_0", lambda x: SCIPY["airy_1"](x))
+_scipy("airy_1", lambda x: mul(x, SCIPY["airy_0"](x)))
+_scipy("airy_2", lambda x: SCIPY["airy_3"](x))
+_scipy("airy_3", lambda x: mul(x, SCIPY["airy_2"](x)))

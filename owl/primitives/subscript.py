@@ -142,15 +142,31 @@ def simple_index(key: Any, shape: Shape) -> Index | None:
     if len(items) > len(shape):
         return None
     index: list[int | slice] = []
-    for item, size in zip(items, shape, strict=False):
+    for item in items:
+        size = shape[len(index)]
         if type(item) is slice and item.step is None:
-            index.append(_as_slice(range(size)[item]))
+            start, stop, _ = item.indices(size)
+            index.append(slice(start, stop, 1) if start < stop else slice(0, 0, 1))
         elif (type(item) is int or type(item) is np.int64) and -size <= item < size:
             index.append(int(item) % size)
         else:
             return None
-    index += [slice(0, size, 1) for size in shape[len(items) :]]
+    for size in shape[len(items) :]:
+        index.append(slice(0, size, 1))
     return tuple(index)
+
+
+def with_new_axes(key: Any, shape: Shape) -> Shape | None:
+    """Return the shape that a key of only ``:`` and None gives, and None for any other key."""
+    sizes, result = list(shape[::-1]), []
+    for item in key if type(key) is tuple else (key,):
+        if item is None:
+            result.append(1)
+        elif type(item) is slice and item == layout.WHOLE and sizes:
+            result.append(sizes.pop())
+        else:
+            return None
+    return (*result, *sizes[::-1])
 
 
 def within(outer: Index, inner: Index) -> Index:

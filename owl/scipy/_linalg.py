@@ -189,6 +189,12 @@ def _eigh_tridiagonal(d: Array, e: Array, eigvals_only: bool = False) -> Any:
     return _eigh(np.diag(d) + np.diag(e, -1), eigvals_only=eigvals_only)
 
 
+@_covers("eig")
+def _eig(a: Array) -> Any:
+    values, vectors = np.linalg.eig(a)
+    return values + 0j, vectors
+
+
 @_covers("eigvals")
 def _eigvals(a: Array) -> Any:
     return np.linalg.eigvals(a) + 0j
@@ -203,7 +209,7 @@ def _qr(a: Array, *, mode: str = "full") -> Any:
 
 
 @_covers("pinv")
-def _pinv(a: Array, *, rtol: float | None = None) -> Any:
+def _pinv(a: Array, *, rtol: Any = None) -> Any:
     return np.linalg.pinv(a, rtol=rtol)
 
 

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.numpy._table import Array, applied, constant, covers, inexact, is_complex
+from owl.numpy._table import Array, Axes, applied, constant, covers, inexact, is_complex
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
 from owl.primitives.handle import UFUNCS, hold
 from owl.primitives.operands import as_value
-from owl.primitives.reductions import Axes
 from owl.primitives.special import SCIPY
 from owl.primitives.values import Value
 
 _covers = partial(covers, within="scipy.special")
 
 # SciPy has these as Python functions.
-_NOT_UFUNCS = "polygamma spherical_in spherical_jn spherical_kn spherical_yn".split()
+_SPHERICAL = "spherical_in spherical_jn spherical_kn spherical_yn".split()
+_NOT_UFUNCS = ["lambertw", "polygamma", "zeta", *_SPHERICAL]
+_OUTPUT_COUNTS = {"airy": 4, "fresnel": 2, "sici": 2}
 
 
 def _special(name: str, *operands: Any) -> Any:
@@ -36,6 +37,10 @@ def _of_complex(name: str, *operands: Value) -> Value:
     *others, z = operands
     real = ew.exp.operand_dtypes([z])[0]
     return SCIPY[name](*others, layout.cast(z, np.result_type(real, np.complex64)))
+
+
+def _outputs(name: str, x: Value) -> tuple[Value, ...]:
+    return tuple(SCIPY[f"{name}_{i}"](x) for i in range(_OUTPUT_COUNTS[name]))
 
 
 def _rgamma(x: Any) -> Any:
@@ -115,7 +120,12 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     **{f"eval_{name}": partial(_orthogonal, step) for name, step in _RECURRENCES.items()},
 }
 
-UFUNCS |= {name: primitive for name, primitive in SCIPY.items() if name not in _NOT_UFUNCS}
+UFUNCS |= {
+    name: primitive
+    for name, primitive in SCIPY.items()
+    if name not in _NOT_UFUNCS and name[:-2] not in _OUTPUT_COUNTS
+}
+UFUNCS |= {name: partial(_outputs, name) for name in _OUTPUT_COUNTS}
 UFUNCS |= {name: _in_numpy(function) for name, function in _COMPOSED.items()}
 UFUNCS |= {name: partial(_of_complex, name) for name in ("wofz", "hankel1", "hankel2")}
 UFUNCS |= {
@@ -131,13 +141,23 @@ def _polygamma(n: Array, x: Array) -> Any:
     return _special("polygamma", n, x)
 
 
+@_covers("zeta")
+def _zeta(x: Array, q: Array = 1.0) -> Any:
+    return _special("zeta", x, q)
+
+
+@_covers("lambertw")
+def _lambertw(z: Array) -> Any:
+    return applied(partial(_of_complex, "lambertw"), z)
+
+
 def _spherical(name: str, n: Array, z: Array, derivative: bool = False) -> Any:
     if derivative:
         return applied(lambda n, z: SCIPY[name].scale(1, 1.0, (n, z)), n, z)
     return _special(name, n, z)
 
 
-for _name in _NOT_UFUNCS[1:]:
+for _name in _SPHERICAL:
     _covers(_name)(partial(_spherical, _name))
 
 

@@ -1,20 +1,17 @@
 """Each covered function, against the original's value and finite differences."""
 
-import functools
 import re
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from scipy import special
 from support import covered
-from support.arrays import assert_close
 from support.covered import X
 
 import owl
 from owl.primitives.dispatch import PRIMITIVES, Primitive
-from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced
+from owl.primitives.handle import FUNCTIONS, UFUNCS
 from owl.primitives.operands import as_value
 from owl.primitives.values import describe
 
@@ -153,3 +150,20 @@ def test_compiled(case):
     for x in (X, X + 1e-3 * DIRECTION):
         for actual, expected in zip(compiled(x), both(x), strict=True):
             assert_near(actual, expected, 1e-11)
+
+
+def test_the_cases_reach_every_primitive_that_serves_them(monkeypatch):
+    """And each primitive's `infer` is true, as graphs rely on it."""
+    evaluate, reached = Primitive._evaluate, set()
+
+    def checking(self, operands, settings):
+        result, spec = evaluate(self, operands, settings), self.check(operands, settings)
+        assert (spec.shape, spec.dtype) == describe(result)[:2], self.name
+        reached.add(self.name)
+        return result
+
+    monkeypatch.setattr(Primitive, "_evaluate", checking)
+    for case in CASES:
+        owl.jacobianv(case.traced)(X, DIRECTION)
+    wanted = {name for name, primitive in PRIMITIVES.items() if not covered.is_core(primitive)}
+    assert wanted - reached == {"checkpoint", "custom"}

@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import special
 from support.arrays import assert_close, assert_same
 from support.differences import check_batching, check_derivatives
 
@@ -152,7 +153,8 @@ def add_to_plain(x):
         (store_in_plain, "can't carry a traced value"),
         (add_to_plain, "write `a = a \\+ x`"),
         (lambda x: np.array([x[0] * 1j]), "imaginary part"),
-        (np.histogram, "can't trace numpy.histogram"),
+        (np.sort_complex, "can't trace numpy.sort_complex"),
+        (special.kolmogorov, "can't trace kolmogorov"),
         (lambda x: x.__setitem__(0, 1j), "without loss"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 from support import windows
 from support.arrays import assert_close
+from support.covered import is_core
 from support.differences import along_a_curve, check_batching, check_derivatives
 
 import owl
@@ -272,4 +273,5 @@ def test_the_cases_reach_every_primitive(monkeypatch):
         ad = owl.Algodiff(backend)
         for f, _, args in CASES.values():
             ad.diff(ad.grad(along_a_curve(f, args)))(0.0)
-    assert set(PRIMITIVES) - reached == set()
+    # The others serve owl.numpy and owl.scipy, whose own table reaches them.
+    assert {name for name, p in PRIMITIVES.items() if is_core(p)} - reached == set()

@@ -19,6 +19,13 @@ X = np.array(
 C = np.random.default_rng(5).uniform(0.2, 0.9, (3, 4))
 
 
+def is_core(primitive):
+    """Tell whether a primitive serves owl.maths, rather than only the functions here."""
+    home = type(primitive).__module__.rpartition(".")[2]
+    later = "_checkpoint _custom _factorisations sequences solvers special".split()
+    return home not in later and primitive.name != "numpy_signbit"
+
+
 def after(statement, target, *args, **kwargs):
     """Return a copy of the target after a function has written to it."""
     target = target.copy()
@@ -126,7 +133,8 @@ insert: f(v, 1, s); f(x, [1, 3], 0, axis=1); f(C, 0, v, 0)
 diag diagflat: f(v, -1); f(x, 1)
 diagonal trace: f(cube, 1, 1, 2)
 tril triu: f(cube, 1); f(v)
-pad: f(x, 1); f(x, ((1, 0), (2, 1)), constant_values=(s, 2)); f(v, 2, "reflect", reflect_type="odd");
+pad: f(x, 1); f(x, ((1, 0), (2, 1)), constant_values=(s, 2));
+    f(v, 2, "reflect", reflect_type="odd");
     [f(x, (2, 5), m) for m in ("edge", "wrap", "reflect", "symmetric")];
     [f(x, (2, 1), m) for m in ("linear_ramp", "maximum", "minimum", "mean", "median")];
     f(x, 2, "linear_ramp", end_values=1); f(v, 1, "mean", stat_length=2)
@@ -236,6 +244,7 @@ unique: f(np.append(v, v), True, True, True); f(x, axis=0)
 trim_zeros: f(v * [0, 1, 1, 0]); f(v * [0, 1, 1, 0], "b")
 isin: f(np.floor(3 * x), [1, 2])
 lexsort: f(x)
+piecewise: f(x, [x > 0.5], [lambda t: t - t.mean(), np.exp])
 real_if_close: f(z); f(x + 0j)
 array2string array_repr array_str: "0." in f(x)
 lib.scimath.sqrt lib.scimath.log lib.scimath.log2 lib.scimath.log10 lib.scimath.arcsin
@@ -257,14 +266,17 @@ SPECIAL = _table("""
 polygamma: f(1, x + 1); f([0, 1, 2, 3], x + 1)
 spherical_jn spherical_yn spherical_in spherical_kn: f([0, 1, 2, 3], x + 1); f(2, x + 1, True)
 logsumexp softmax log_softmax: f(x); f(900 + x, 1)
-logsumexp: f(x, 0, v, True); f(x, b=v - 0.6, return_sign=True); f([s, 1.0]); f(z); f(x, 1, [0, 1, 2, 1])
+logsumexp: f(x, 0, v, True); f(x, b=v - 0.6, return_sign=True); f([s, 1.0]); f(z);
+    f(x, 1, [0, 1, 2, 1])
 softplus sinc factorial: f(3 * x)
+zeta: f(2.5, x + 1)
+lambertw: f(x); f(z)
 multigammaln: f(x + 2, 3)
 comb: f(5 + x, 2)
 """)
 
 LINALG = _table("""
-inv det norm svd svdvals pinv qr eigvals eigvalsh cholesky: f(P, check_finite=False)
+inv det norm svd svdvals pinv qr eig eigvals eigvalsh cholesky: f(P, check_finite=False)
 expm: f(As); f(Z); f(np.zeros((2, 2)) + s - 0.313)
 solve: f(A, v[:3]); f(A, x, transposed=True); f(H.T @ H.conj(), x, assume_a="pos");
     [f(P, x, lower, assume_a=kind) for kind in ("sym", "pos", "her") for lower in (True, False)];
@@ -326,13 +338,15 @@ voigt_profile: f(x, v, w)
 binom poch: f(x + 4, v); f(x, 3)
 boxcox boxcox1p: f(x, v); f(x, s - 0.313)
 huber pseudo_huber: f(0.5, x); f(v + 0.01, -x)
-eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre eval_legendre: f([0, 1, 2, 5], x)
+eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre eval_legendre:
+    f([0, 1, 2, 5], x)
 eval_gegenbauer eval_genlaguerre: f(3, v, x)
 """)
 
 # Methods, attributes and the rest of the syntax.
 OTHERS = _table("""
-ufunc: np.add.reduce(cube, (0, 1)); np.subtract.reduce(x, 1); np.logaddexp.reduce(x, 1, keepdims=True);
+ufunc: np.add.reduce(cube, (0, 1)); np.subtract.reduce(x, 1);
+    np.logaddexp.reduce(x, 1, keepdims=True);
     np.hypot.reduce(x, None); np.maximum.accumulate(x, 1); np.divide.accumulate(x);
     np.multiply.outer(v, x); np.subtract.outer(C[0], v); np.add.reduceat(x, [0, 3, 1], 1);
     after(np.add.at, x, ([0, 0, 1], [1, 1, 2]), v[:3]); after(np.multiply.at, v, [0, 0, 2, 0], w);
@@ -347,7 +361,8 @@ method: [x.all(), x.any(0), x.argmax(1), x.argmin(), x.argsort(), x.nbytes, x.it
     [x.item(5), x.item(1, 2), x[:1, :1].item(), s.item(), x.flat[1::5], list(x.flat), s.sum()];
     after(lambda y: y.sort(0), x); after(lambda y: y.fill(s), x); after(lambda y: y.put(1, s), x);
     [divmod(x, 0.3), divmod(2.05, v + 1), sum(x), min(1, 2), abs(-x), x.astype(complex, copy=False)]
-sparse: sparse.csr_array(C * M) @ v; sparse.csc_matrix(C * M) * x.T; x @ sparse.coo_array((C * M).T);
+sparse: sparse.csr_array(C * M) @ v; sparse.csc_matrix(C * M) * x.T;
+    x @ sparse.coo_array((C * M).T);
     sparse.diags([1.0, -2, 1], [-1, 0, 1], (4, 4)).dot(z[0]); sparse.coo_array(C * M) @ z.T;
     v[:3] * sparse.csr_matrix(C * M); x + sparse.csr_array(C * M)
 """)

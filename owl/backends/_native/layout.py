@@ -36,11 +36,13 @@ def reshape(x: Array, *, shape: Shape) -> Array:
         return fresh_copy(x).reshape(shape)
 
 
+def repeated(x: Any, shape: Shape) -> Array:
+    """Broadcast one number, several times quicker than NumPy. Every sum's adjoint comes here."""
+    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+
+
 def _broadcast_to(x: Array, *, shape: Shape) -> Array:
-    if x.size != 1:
-        return np.broadcast_to(x, shape)
-    # Every sum's adjoint comes here, and this is several times quicker.
-    return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    return repeated(x, shape) if x.size == 1 else np.broadcast_to(x, shape)
 
 
 @np.errstate(all="ignore")

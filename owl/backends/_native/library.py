@@ -14,15 +14,20 @@ _HOMES = {"numpy": "numpy", "scipy": "scipy.special"}
 
 @cache
 def borrowed_ufunc(name: str) -> Kernel | None:
-    """Find the kernel of an elementwise primitive such as ``numpy_cbrt`` or ``scipy_erf``."""
+    """Find the kernel of an elementwise primitive such as ``numpy_cbrt`` or ``scipy_erf``.
+
+    ``scipy_airy_2`` is one output of a function that has several.
+    """
     home, _, own_name = name.partition("_")
     if home not in _HOMES:
         return None
-    function = getattr(importlib.import_module(_HOMES[home]), own_name)
+    stem, _, last = own_name.rpartition("_")
+    output = int(last) if last.isdigit() else None
+    function = getattr(importlib.import_module(_HOMES[home]), own_name if output is None else stem)
 
     @np.errstate(all="ignore")
     def kernel(*operands: Array) -> Any:
-        result = np.asarray(function(*operands))
+        result = np.asarray(function(*operands) if output is None else function(*operands)[output])
         return result if result.dtype == bool else result.astype(operands[-1].dtype, copy=False)
 
     return kernel

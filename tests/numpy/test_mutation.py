@@ -1,0 +1,213 @@
+"""Writes mean what they mean in NumPy, and small ones cost no more than their size."""
+
+import math
+
+import numpy as np
+import pytest
+from support.arrays import assert_close, assert_same
+from support.differences import check_batching, check_derivatives
+
+import owl
+import owl.numpy as onp
+from owl.primitives import draft
+from owl.primitives.dispatch import Primitive
+from owl.primitives.values import shape_of
+
+X = np.array([[0.3, -1.2, 0.7], [1.9, 0.4, -0.6]])
+
+
+def parts_of_a_complex_array(x):
+    z = x * (1 + 2j)
+    real = z.real
+    z.imag[0] *= x[1]
+    z[1, 0] = 3j
+    z.real = real**2
+    return abs(z) + real
+
+
+def diagonals_follow_their_array(x):
+    y = x.T @ x
+    diagonal, spread = y.diagonal(), np.broadcast_to(y[0], (2, 3))
+    np.einsum("ii->i", y)[1:] += x[0, 1:] ** 2
+    y.flat[::4] *= x[1]
+    return diagonal * spread
+
+
+def functions_that_give_views(x):
+    y = x.copy()
+    np.flip(y, 1)[0, 0] = x[1, 1] ** 2
+    np.split(y, 2)[1][:, 0] *= 3
+    np.moveaxis(np.atleast_3d(y), 0, -1)[1, 0, 0] = 5
+    np.rot90(y)[1, 1] += x[0, 0]
+    return y
+
+
+def functions_that_give_copies(x):
+    y = x.copy()
+    for copy in [np.tile(y, 1), np.roll(y, 0), np.clip(y, None, None), np.pad(y, 0), y.astype(float),
+                 np.sum(y, ()), np.sort(y), y.flatten(), np.take(y, 0, 0), np.concatenate([y]),
+                 np.meshgrid(y[0])[0], np.block([[y]]), np.cumprod(y[:1], 0), np.prod(y[:1], 0),
+                 np.copy(y.T).ravel(), +y, y.flat[:], np.nan_to_num(y), y.round(9)]:  # fmt: skip
+        copy[...] = 0
+    return y
+
+
+def fortran_copies_keep_their_order(x):
+    y = np.copy(x, order="F")
+    y.reshape(-1)[0] = 7.0
+    y.T.reshape(-1)[1] = x[0, 0] ** 2
+    return y
+
+
+def an_alias_from_asarray_follows_writes(x):
+    y = x * 2
+    alias = np.asarray(y)[1]
+    y[1, 0] = x[0, 0] ** 2
+    return alias * x
+
+
+def an_object_array_takes_traced_results(x):
+    total = np.array([x[0, 0], x[1, 1], 1.0])
+    total += x[0] ** 2
+    total[1:] = x[1, :2]
+    return total * x
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        parts_of_a_complex_array,
+        diagonals_follow_their_array,
+        functions_that_give_views,
+        functions_that_give_copies,
+        fortran_copies_keep_their_order,
+        an_alias_from_asarray_follows_writes,
+        an_object_array_takes_traced_results,
+    ],
+)
+def test_views_and_copies(f):
+    assert_close(owl.vjp(f, X)[0], f(X.copy()))
+    check_derivatives(f, X)
+    check_batching(f, X)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.diagonal, np.diag, np.imag, np.asarray, lambda x: np.broadcast_to(x, (2, 2, 3))],
+)
+def test_a_write_that_could_not_reach_the_array_raises(view):
+    def f(x):
+        view(x)[0] = 1.0
+
+    with pytest.raises(ValueError, match="read-only"):
+        owl.grad(f)(X)
+
+
+def test_a_plain_alias_of_a_buffer_cannot_go_stale():
+    def f(x):
+        buffer = np.zeros_like(x)
+        alias = np.asarray(buffer)
+        buffer[0, 0] = 2.0
+        assert alias[0, 0] == 2
+        buffer[1] = x[0]
+
+    with pytest.raises(TypeError, match="plain alias"):
+        owl.grad(f)(X)
+
+
+def test_a_written_plain_array_may_change_afterwards():
+    def f(x):
+        buffer, row = onp.zeros((400, 3)), np.ones(3)
+        buffer[5] = row
+        row[:] = 7
+        return np.sum(buffer * x[0])
+
+    assert_same(owl.grad(f)(X), [[1.0, 1, 1], [0, 0, 0]])
+
+
+def random_edits(seed):
+    """Make a program of small reads and writes, direct and through views that live on."""
+
+    def f(x):
+        rng = np.random.default_rng(seed)
+        y = np.tile(x, (4, 3))
+        views = [y, y[1:], y[::2, 1:][1:], y.T, y.reshape(-1, 6)]
+        total = 0
+
+        def key(array, lengths):
+            starts = [
+                rng.integers(size - (n or 1) + 1)
+                for size, n in zip(array.shape, lengths, strict=True)
+            ]
+            return tuple(slice(i, i + n) if n else i for i, n in zip(starts, lengths, strict=True))
+
+        for _ in range(40):
+            lengths = rng.integers(0, 3, 2).tolist()
+            target, source = (views[i] for i in rng.choice(5, 2, p=[0.6, 0.15, 0.15, 0.05, 0.05]))
+            place, values = key(target, lengths), source[key(source, lengths)]
+            match rng.integers(4):
+                case 0:
+                    target[place] = values
+                case 1:
+                    target[place] += np.sin(values)
+                case 2:
+                    target[rng.integers(3)][rng.integers(3)] = np.cos(np.sum(values))
+                case 3:
+                    total = total + np.sum(values * target[place])
+        return y + total / 10
+
+    return f
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pending_writes_are_seen(seed, monkeypatch):
+    monkeypatch.setattr(draft, "_SMALLEST_ARRAY", 0)
+    monkeypatch.setattr(draft, "_SMALL_SHARE", 6)
+    f = random_edits(seed)
+    by_complex_step = f(X + 1e-30j * X**2).imag / 1e-30
+    assert_close(owl.vjp(f, X)[0], f(X))
+    assert_close(owl.jacobianv(f)(X, X**2), by_complex_step)
+    gradient = owl.grad(lambda x: f(x).sum())
+    assert_close(np.sum(gradient(X) * X**2), by_complex_step.sum())
+    assert_close(owl.compile(gradient)(X), gradient(X))
+
+
+def recurrence(x):
+    y = np.zeros_like(x)
+    for i in range(1, len(x)):
+        y[i] = 0.5 * y[i - 1] * x[i] + x[i]
+    return y.sum()
+
+
+def through_a_view(x):
+    y = x.copy()
+    inner = y[1:]
+    for i in range(len(inner)):
+        inner[i] += y[i] * 0.1
+    return y.sum()
+
+
+def rows_of_a_trajectory(x):
+    path = onp.zeros((len(x) // 4, 4))
+    for i in range(1, len(path)):
+        path[i] = np.sin(path[i - 1]) * path[i - 1] + x[i]
+        path[i][0] = path[i, 1:3].sum()
+    return path.sum()
+
+
+@pytest.mark.parametrize("f", [recurrence, through_a_view, rows_of_a_trajectory])
+def test_filling_one_by_one_is_linear(f, monkeypatch):
+    call, made = Primitive.call, []
+
+    def counting(self, operands, settings):
+        result = call(self, operands, settings)
+        made.append(math.prod(shape_of(result)))
+        return result
+
+    monkeypatch.setattr(Primitive, "call", counting)
+    counts = []
+    for n in (1200, 2400):
+        made.clear()
+        owl.grad(f)(np.linspace(0, 0.1, n))
+        counts.append(sum(made))
+    assert counts[1] < 2.1 * counts[0]
