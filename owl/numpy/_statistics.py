@@ -293,7 +293,7 @@ def _histogram(
         edges = uncovered(f"bins={bins!r}", np.histogram_bin_edges, (a, bins, range), {})
     else:
         low, high = (np.min(a), np.max(a)) if range is None else range
-        margin = np.where(low == high, 0.5, 0)
+        margin = converted(low == high, dtype(inexact(a))) / 2
         edges = np.linspace(low - margin, high + margin, bins + 1)
     places = searchsorted(edges, a, "right") - converted(a == edges[-1], np.int64)
     weights = np.ones(a.shape, np.int64) if weights is None else np.ravel(weights)

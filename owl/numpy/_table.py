@@ -122,7 +122,9 @@ def converted(x: Any, to: Any) -> Any:
 
 
 def inexact(x: Any) -> Any:
-    """Convert integers and booleans to float64."""
+    """Convert integers and booleans to float64. A Python number stays one."""
+    if type(x) is int or type(x) is bool:
+        return float(x)
     return x if dtype(x).kind in "fc" else converted(x, np.float64)
 
 

@@ -1,11 +1,12 @@
 """The long tail of elementwise primitives, whose kernels are NumPy's and SciPy's ufuncs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import Domain
 from owl.primitives.elementwise import Elementwise, Formula, add, div, exp, log, mul, neg, sqr, sub
+from owl.primitives.layout import cast
 from owl.primitives.values import Value, dtype_of
 
 _COMPLEX = Domain.COMPLEX
@@ -18,6 +19,10 @@ SCIPY: dict[str, Elementwise] = {}
 
 class _Borrowed(Elementwise):
     """It may have up to four operands, and passive ones, unlike a plain `Elementwise`."""
+
+    def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
+        scaled = super().scale(position, change, values)
+        return cast(scaled, dtype_of(change)) if self.passive else scaled  # an order may widen it
 
 
 def _numpy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Elementwise:

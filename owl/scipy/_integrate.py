@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._calculus import trapezoids
-from owl.numpy._table import Array, covers
+from owl.numpy._table import Array, covers, inexact
 
 _covers = partial(covers, within="scipy.integrate")
 
@@ -30,7 +30,7 @@ def _simpson(y: Array, x: Array = None, *, dx: Array = 1.0, axis: int = -1) -> A
     y = np.moveaxis(y, axis, -1)
     count = y.shape[-1]
     if x is None:
-        steps = dx * np.ones(count - 1)
+        steps = dx * np.ones(count - 1, np.finfo(inexact(y).dtype).dtype)
     else:
         steps = np.diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
     if count < 3:

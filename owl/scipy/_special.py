@@ -14,7 +14,7 @@ from owl.primitives import layout
 from owl.primitives.handle import UFUNCS, hold
 from owl.primitives.operands import as_value
 from owl.primitives.special import SCIPY
-from owl.primitives.values import Value
+from owl.primitives.values import Value, dtype_of
 
 _covers = partial(covers, within="scipy.special")
 
@@ -153,7 +153,7 @@ def _lambertw(z: Array) -> Any:
 
 def _spherical(name: str, n: Array, z: Array, derivative: bool = False) -> Any:
     if derivative:
-        return applied(lambda n, z: SCIPY[name].scale(1, 1.0, (n, z)), n, z)
+        return applied(lambda n, z: SCIPY[name].scale(1, dtype_of(z).type(1), (n, z)), n, inexact(z))
     return _special(name, n, z)
 
 
@@ -167,7 +167,7 @@ def _logsumexp(
 ) -> Any:
     if b is None and not return_sign and not is_complex(a):
         return applied(lambda x: as_value(maths.logsumexp(x, axis, keepdims)), a)
-    a, b = np.broadcast_arrays(inexact(a), 1 if b is None else b)
+    a, b = np.broadcast_arrays(inexact(a), True if b is None else b)
     largest = np.max(np.where(b == 0, -np.inf, constant(np.real(a))), axis, keepdims=True)
     shift = np.where(np.isfinite(largest), largest, 0)
     # A term whose weight is 0 still has a slope in the weight, unless it would overflow.

@@ -29,7 +29,7 @@ def test_repeated_eigenvalues_leave_their_sum_smooth():
 
 
 def test_repeated_eigenvalues_leave_the_other_vectors_smooth():
-    a, v = rotated([1.0, 2, 2, 3]), rotated([0.3, 1, -2, 0])
+    a, v = rotated([1.0, 2, 2, 3]), np.random.default_rng(1).normal(size=(4, 4))
 
     def f(a):
         return np.sum(np.linalg.eigh(a).eigenvectors[:, 0] ** 4)
@@ -69,3 +69,12 @@ def test_slopes_where_naive_formulas_fail(f, exact, x):
         first, second = (float(mpmath.diff(exact, x, order)) for order in (1, 2))
     assert owl.grad(f)(x) == pytest.approx(first, rel=1e-9, abs=1e-30)
     assert owl.diff(owl.grad(f))(x) == pytest.approx(second, rel=1e-6, abs=1e-30)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: 2.0**x, np.std, np.sinc, np.fft.rfft, lambda x: special.gammainc([1, 2], x)]
+)
+def test_float32_stays_float32(f):
+    x = np.array([0.5, 2.0], np.float32)
+    assert owl.grad(lambda x: np.sum(abs(f(x))))(x).dtype == np.float32
+    assert owl.jacobianv(lambda x: abs(f(x)))(x, x).dtype == np.float32
