@@ -212,7 +212,7 @@ def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **k
     conditions = [operand(c) for c in ([condlist] if is_single else condlist)]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~np.any(np.stack(conditions), 0))
-    result = np.zeros(np.shape(x), dtype(x))
+    result: Any = np.zeros(np.shape(x), dtype(x))
     for condition, piece in zip(conditions, funclist, strict=True):
         if callable(piece) and np.ndim(x) and not is_traced(condition):  # it sees its part only
             result = TracedArray(as_value(result))

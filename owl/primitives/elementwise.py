@@ -150,7 +150,7 @@ def _pow_slope_in_base(a: Value, b: Value) -> Value:
 
 def _pow_slope_in_exponent(a: Value, y: Value) -> Value:
     if not isinstance(a, Tracer) and not (type(a) in (int, float) and a > 0):
-        flat = logical_and(equal(a, 0), equal(y, 0))  # 0**b is flat for b > 0, which is when it is 0
+        flat = logical_and(equal(a, 0), equal(y, 0))  # 0**b is flat for b > 0, when it is 0
         a = cast(where(flat, 1, a), dtype_of(y))
     return chain(y, log(a))
 

@@ -1,0 +1,55 @@
+"""Sphinx directives that list what owl's tables cover."""
+
+import importlib
+from collections import defaultdict
+
+import numpy as np
+from docutils import nodes
+from docutils.parsers.rst import Directive
+
+from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray
+
+
+def listing(title, names):
+    """Make a paragraph of names under a title."""
+    paragraph = nodes.paragraph("", "", nodes.strong(text=title), nodes.Text(": "))
+    for name in sorted(names):
+        paragraph += [nodes.literal(text=name), nodes.Text(" ")]
+    return paragraph
+
+
+class Ufuncs(Directive):
+    """The ufuncs of one module."""
+
+    required_arguments = 1
+
+    def run(self):
+        members = vars(importlib.import_module(self.arguments[0])).items()
+        names = [name for name, f in members if isinstance(f, np.ufunc) and f.__name__ in UFUNCS]
+        return [listing(self.arguments[0], names)]
+
+
+class Functions(Directive):
+    """The other functions, by module."""
+
+    def run(self):
+        modules = defaultdict(list)
+        for module, _, name in (path.rpartition(".") for path in FUNCTIONS):
+            if name not in ("operator", "ufunc", "uncovered"):  # the handle's own hooks
+                modules[module].append(name)
+        return [listing(module, names) for module, names in sorted(modules.items())]
+
+
+class Members(Directive):
+    """What a traced array has of an ndarray."""
+
+    def run(self):
+        names = [name for name in dir(np.ndarray) if name[0] != "_" and hasattr(TracedArray, name)]
+        return [listing("ndarray", names)]
+
+
+def setup(app):
+    """Register the directives."""
+    app.add_directive("covered-ufuncs", Ufuncs)
+    app.add_directive("covered-functions", Functions)
+    app.add_directive("covered-members", Members)
