@@ -50,6 +50,8 @@ def taken_in(value: Value) -> Value:
 
 def variable(value: Value) -> Value:
     """Take in a value that is to be differentiated, and so must not be an integer."""
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and backend_in_force() is native:
+        return fresh_copy(value)
     _, dtype, weak = describe(value)
     if dtype.kind not in "fc" or (weak and dtype.kind == "f"):
         dtype = dtype_in_force()

@@ -29,7 +29,7 @@ def directions(caller: str, v: Any, structure: Structure, values: Sequence[Value
 
 def pulled(tape: Tape, dys: Sequence[Value]) -> list[Value]:
     """Pull adjoints back. Rules work on the conjugates of what users call an adjoint."""
-    return [layout.conj(dx) for dx in tape.pull([layout.conj(dy) for dy in dys])]
+    return list(map(layout.conj, tape.pull(list(map(layout.conj, dys)))))
 
 
 def _value_and_gradient(call: Call) -> FlatFunction:

@@ -18,6 +18,11 @@ _NUMBERS = frozenset({float, int, np.float64, np.float32})
 _next_age = itertools.count(0, -1).__next__
 
 
+def _is_small(value: Value) -> bool:
+    """Tell whether an array is quicker to keep than to ask about."""
+    return type(value) is np.ndarray and value.size <= 32 and value.base is None
+
+
 class Step:
     """One call of a primitive, or with none an input, and what its derivatives need.
 
@@ -60,6 +65,8 @@ class DR(Dual):
 class ReverseLevel(Level):
     """Records each call. `adjoints` holds what the latest `reverse_prop` found."""
 
+    keeps_a_tape = True
+
     def __init__(self, tag: int | None = None) -> None:
         super().__init__(tag)
         self.adjoints: dict[Step, Value] = {}
@@ -68,21 +75,23 @@ class ReverseLevel(Level):
         primals: list[Value] = []
         varying: list[int] = []
         parents: list[Step] = []
-        only_numbers = True
+        all_small = True
         for operand in operands:
             if type(operand) is DR and operand.level is self:
                 if len(primals) not in primitive.flat_in:
                     varying.append(len(primals))
                     parents.append(operand.step)
                 operand = operand.primal
+                if type(operand) not in _NUMBERS and not _is_small(operand):
+                    all_small = False
+            elif type(operand) not in _NUMBERS:
+                all_small = False
             primals.append(operand)
-            if type(operand) not in _NUMBERS:
-                only_numbers = False
         y = primitive.call(primals, settings)
         if not parents:
             return y
         kept = y
-        if not (only_numbers and type(y) in _NUMBERS):
+        if not (all_small and (type(y) in _NUMBERS or _is_small(y))):
             needed = primitive.reads(varying)
             for position, operand in enumerate(operands):
                 if operand is not primals[position]:

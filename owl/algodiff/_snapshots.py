@@ -1,6 +1,7 @@
 """Private copies of plain arrays, so that the user may overwrite theirs before the reverse pass."""
 
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from owl.primitives.values import Value
 _SMALLEST_SHARED = 4096  # bytes; smaller arrays are quicker to copy than to look up
 
 # The latest snapshot of each stretch of memory, for as long as some tape holds it.
-_latest: weakref.WeakValueDictionary[Any, np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
+_latest: dict[Any, weakref.ref[np.ndarray[Any, Any]]] = {}
 
 
 def snapshot(value: Value) -> Value:
@@ -26,10 +27,13 @@ def snapshot(value: Value) -> Value:
         return np.broadcast_to(distinct.copy(), value.shape)
 
     # A matrix that a loop uses a thousand times is stored once.
-    place = (value.__array_interface__["data"][0], value.shape, value.strides, value.dtype)
-    earlier = _latest.get(place)
+    start = id(value) if value.base is None else value.__array_interface__["data"][0]
+    place = (start, value.shape, value.strides, value.dtype.char)
+    reference = _latest.get(place)
+    earlier = None if reference is None else reference()
     if earlier is None or not _same_bits(earlier, value):
-        earlier = _latest[place] = _copy_keeping_order(value)
+        earlier = _copy_keeping_order(value)
+        _latest[place] = weakref.ref(earlier, partial(_latest.pop, place))
     return earlier
 
 

@@ -12,7 +12,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -188,7 +188,7 @@ class Traced(Cell):
     def __array_function__(
         self, function: Callable[..., Any], types: object, args: Any, kwargs: Any
     ) -> Any:
-        name = f"{function.__module__}.{function.__name__}"
+        name = _dotted_name(function)
         if name in FUNCTIONS:
             return FUNCTIONS[name](*args, **kwargs)
         return FUNCTIONS["numpy.uncovered"](name, function, args, kwargs)
@@ -353,6 +353,11 @@ def _boxed(number: Any) -> Any:
     if type(number) is TracedScalar:
         number.__class__ = _Boxed
     return number
+
+
+@cache
+def _dotted_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
 
 
 def _is_called_by_sparse_operator() -> bool:

@@ -37,8 +37,17 @@ class Linear(Primitive):
         filled = (tangents[i] if i in tangents else zeros_like(x) for i, x in enumerate(operands))
         return self(*filled, **settings)
 
-    def pull(self, position: int, dy: Value, y: Spec, /, *specs: Any, **settings: Any) -> Value:
-        return self.transposed(dy, *specs, **settings)
+    def vjp(
+        self,
+        varying: Sequence[int],
+        dy: Value,
+        y: Value,
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
+        if len(operands) == 1:
+            return [self.transposed(dy, operands[0], **settings)]
+        return super().vjp(varying, dy, y, operands, settings)
 
 
 class _Reshape(Linear):

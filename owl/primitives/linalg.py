@@ -9,7 +9,7 @@ from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import RESULT, Domain, Primitive
 from owl.primitives.layout import reshape, transpose, unbroadcast, with_item_rank
 from owl.primitives.reductions import sum
-from owl.primitives.values import Spec, Value, shape_of
+from owl.primitives.values import NO_SETTINGS, Settings, Spec, Tracer, Value, shape_of
 
 
 class _Matmul(Primitive):
@@ -54,6 +54,30 @@ class _Matmul(Primitive):
         return self(*(with_item_rank(x, rank) if flag else x for x, flag in pairs))
 
 
+class _MatrixTimesVector(Primitive):
+    """One step on a tape, in place of three. Every other interpreter gets the three."""
+
+    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
+        a, x = operands
+        last = x if isinstance(x, Tracer) else a
+        is_taped = isinstance(last, Tracer) and last.level.keeps_a_tape
+        if is_taped and (not isinstance(a, Tracer) or a.level is last.level):
+            return super().call(operands, settings)
+        column = _matmul.call((a, reshape(x, (*x.shape, 1))), settings)
+        return reshape(column, column.shape[:1])
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return _matmul.reads(varying)
+
+    def push(self, position: int, tangent: Value, y: Spec, a: Value, x: Value) -> Value:
+        return self(tangent, x) if position == 0 else self(a, tangent)
+
+    def pull(self, position: int, dy: Value, y: Spec, a: Value, x: Value) -> Value:
+        if position == 0:
+            return _matmul(reshape(dy, (*dy.shape, 1)), reshape(x, (1, *x.shape)))
+        return self.call((transpose(a, (1, 0)), dy), NO_SETTINGS)
+
+
 class _Inverse(Primitive):
     domain = Domain.COMPLEX
 
@@ -76,6 +100,7 @@ class _Inverse(Primitive):
 
 
 _matmul = _Matmul("matmul")
+_matvec = _MatrixTimesVector("matvec")
 inv = _Inverse("inv")
 
 
@@ -92,6 +117,8 @@ def matmul(a: Value, b: Value) -> Value:
         raise ValueError("a scalar has no matrix product; multiply it with * instead")
     if len(left) > 1 and len(right) > 1:
         return _matmul(a, b)
+    if len(left) == 2:
+        return _matvec.call((a, b), NO_SETTINGS)
     product = _matmul(
         reshape(a, (1, *left)) if len(left) == 1 else a,
         reshape(b, (*right, 1)) if len(right) == 1 else b,

@@ -45,10 +45,11 @@ def _kept(shape: Shape, axes: Shape) -> Shape:
 class _Reduction(Primitive):
     def over(self, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
         """Reduce over axes that are given as NumPy takes them."""
-        chosen = normal_axes(axes, len(shape_of(x)))
+        rank = len(shape_of(x))
+        chosen = tuple(range(rank) if axes is None else sorted(normal_axes(axes, rank)))
         if not chosen:
             return self._of_one(x)
-        return self.call((x,), {"axes": tuple(sorted(chosen)), "keepdims": bool(keepdims)})
+        return self.call((x,), {"axes": chosen, "keepdims": bool(keepdims)})
 
     def _of_one(self, x: Value) -> Value:
         return ew.where(True, x, x)  # a copy, and a Python number stays one
@@ -67,7 +68,7 @@ class _Sum(_Reduction, Linear):
         dtype = dtype_of(x)
         if dtype.kind in "biu":  # as NumPy widens them
             x = cast(x, np.dtype(np.uint64) if dtype.kind == "u" else INT64)
-        return super().over(x, axes, keepdims)
+        return _Reduction.over(self, x, axes, keepdims)
 
     def transposed(self, dy: Value, x: Spec, *, axes: Shape, keepdims: bool) -> Value:
         if axes[-1] >= len(axes):  # leading axes need no putting back

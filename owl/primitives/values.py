@@ -56,6 +56,9 @@ class Level:
     level is finished on exit.
     """
 
+    # Whether each call costs a step on a tape, so that fewer and larger ones pay.
+    keeps_a_tape = False
+
     def __init__(self, tag: int | None = None) -> None:
         self.tag = next_tag() if tag is None else tag
         self.finished = False

@@ -44,7 +44,7 @@ def functions_that_give_views(x):
 
 def functions_that_give_copies(x):
     y = x.copy()
-    for copy in [np.tile(y, 1), np.roll(y, 0), np.clip(y, None, None), np.pad(y, 0), y.astype(float),
+    for copy in [np.tile(y, 1), np.roll(y, 0), np.clip(y), np.pad(y, 0), y.astype(float),
                  np.sum(y, ()), np.sort(y), y.flatten(), np.take(y, 0, 0), np.concatenate([y]),
                  np.meshgrid(y[0])[0], np.block([[y]]), np.cumprod(y[:1], 0), np.prod(y[:1], 0),
                  np.copy(y.T).ravel(), +y, y.flat[:], np.nan_to_num(y), y.round(9)]:  # fmt: skip

@@ -12,13 +12,17 @@ from owl.backends._native.layout import Array
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape
 
+# Chosen here by dtype, as Cython takes longer to choose than a small sum takes to run.
+_fused: Any = reduce_middle
+_REDUCE_MIDDLE = {"f": _fused["float"], "d": _fused["double"]}
+
 
 def _reduce(name: str, shop: Workshop, x: Array, *, axes: Shape, keepdims: bool) -> Any:
     if x.dtype.kind != "f":
         return NotImplemented
     if len(axes) == x.ndim and x.flags.c_contiguous:  # the usual sum of everything
         out = shop.empty((1, 1), x.dtype)
-        shop.run(reduce_middle(x.reshape(1, x.size, 1), out, name))
+        shop.run(_REDUCE_MIDDLE[x.dtype.char](x.reshape(1, x.size, 1), out, name))
         return out.reshape((1,) * x.ndim if keepdims else ())
     if x.flags.f_contiguous and not x.flags.c_contiguous:
         mirrored = tuple(x.ndim - 1 - axis for axis in reversed(axes))
@@ -32,7 +36,7 @@ def _reduce(name: str, shop: Workshop, x: Array, *, axes: Shape, keepdims: bool)
         outer, length, inner = map(math.prod, (shape[:start], shape[start:end], shape[end:]))
         shape[start:end] = [1] * (end - start)
         out = shop.empty((outer, inner), x.dtype)
-        shop.run(reduce_middle(data.reshape(outer, length, inner), out, name))
+        shop.run(_REDUCE_MIDDLE[x.dtype.char](data.reshape(outer, length, inner), out, name))
         data = out
     return data.reshape(shape if keepdims else [n for i, n in enumerate(shape) if i not in axes])
 
@@ -42,6 +46,10 @@ def _matmul(
 ) -> Any:
     if a.dtype.kind != "f":
         return NotImplemented
+    if a.ndim == b.ndim == 2 and b.shape[1] == 1 and a.size and bias is None and not relu:
+        out = shop.empty((len(a), 1), a.dtype)  # the usual product with a vector
+        _matrix_times_vector(shop, a, b[:, 0], out)
+        return out
     stack = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows, depth, columns = *a.shape[-2:], b.shape[-1]
     shape, count = (*stack, rows, columns), math.prod(stack)
@@ -67,16 +75,10 @@ def _matmul(
 def _matrix_times_vector(shop: Workshop, matrix: Array, vector: Array, out: Array) -> None:
     """Use a weighted sum: each element is read once, so there is nothing for a tile to reuse."""
     if matrix.flags.f_contiguous:
-        shop.run(reduce_middle(matrix.T[None], out.reshape(1, -1), "sum", shop.contiguous(vector)))
+        terms, out = matrix.T[None], out.reshape(1, -1)
     else:
-        shop.run(
-            reduce_middle(
-                shop.contiguous(matrix)[..., None],
-                out.reshape(-1, 1),
-                "sum",
-                shop.contiguous(vector),
-            )
-        )
+        terms, out = shop.contiguous(matrix)[..., None], out.reshape(-1, 1)
+    shop.run(_REDUCE_MIDDLE[out.dtype.char](terms, out, "sum", shop.contiguous(vector)))
 
 
 KERNELS: dict[str, Kernel] = {
