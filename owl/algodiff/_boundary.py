@@ -1,13 +1,14 @@
 """How values pass between the user and a transformation. Neither can change the other's."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from owl.algodiff._containers import Structure, flatten
+from owl.algodiff._containers import Structure, flatten, map_leaves
 from owl.algodiff._snapshots import snapshot
 from owl.backends._native import native
 from owl.backends._native.layout import fresh_copy
@@ -22,6 +23,15 @@ from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, sh
 ArgNums = int | Sequence[int]
 
 _NOTHING = Structure(None)
+
+# NumPy and SciPy raise these themselves, so all that owl can do is add the fix.
+_OBJECT_ARRAY_SIGNS = re.compile(
+    r"dtype\('O'\)|object arrays|loop of ufunc|not supported for the input types|is read-only"
+)
+_OBJECT_ARRAY_ADVICE = (
+    "If plain NumPy or SciPy converted a traced value here, import owl.numpy, owl.scipy.special "
+    "or owl.scipy.linalg in its place, and write X @ x for X.dot(x)."
+)
 
 
 def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
@@ -123,11 +133,16 @@ class Call:
             self._positions, [chosen] if self._is_single else chosen, strict=True
         ):
             self._args[position] = x
-        result = self._f(*self._args, **self._kwargs)
+        try:
+            result = self._f(*self._args, **self._kwargs)
+        except (TypeError, ValueError) as error:
+            if _OBJECT_ARRAY_SIGNS.search(str(error)) and not hasattr(error, "__notes__"):
+                error.add_note(_OBJECT_ARRAY_ADVICE)
+            raise
         if self._has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"{self.caller}: with has_aux=True, f must return a pair (y, aux)")
-            result, self._aux = result[0], flatten(result[1])
+            result, self._aux = result[0], flatten(map_leaves(_lifted, result[1]))
         if result is None:
             raise TypeError(f"{self.caller}: f returned None; is its `return` missing?")
         leaves, self.outputs = flatten(result)
@@ -141,6 +156,16 @@ class Call:
         leaves, structure = self._aux
         remaining = map(given_out, extras)
         return structure.fill(next(remaining) if isinstance(x, Cell) else x for x in leaves)
+
+
+def _lifted(leaf: Any) -> Any:
+    """Turn an object array of traced numbers into a handle."""
+    is_object_array = type(leaf) is np.ndarray and leaf.dtype == object
+    return (
+        hold(as_value(leaf))
+        if is_object_array and any(isinstance(x, Cell) for x in leaf.flat)
+        else leaf
+    )
 
 
 def chosen_positions(caller: str, argnums: ArgNums, count: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Check derivatives against finite differences."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,11 +75,15 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2, rtol: float =
         lower, checked = checked, {}
         for name, function in lower.items():
             estimates = [_differenced(function, step) for step in _STEPS]
+            # Where terms cancel inside f, only the estimates' scatter shows its rounding error.
+            scatter = 10 * min(abs(a[0] - b[0]) for a, b in itertools.pairwise(estimates))
             for mode, driver in [("forward", diff), ("reverse", grad)]:
                 label = f"{mode} mode of {name}"
                 checked[label] = driver(function)
                 found = float(checked[label](0.0))
-                if not any(abs(found - x) <= rtol * abs(x) + noise for x, noise in estimates):
+                if not any(
+                    abs(found - x) <= rtol * abs(x) + noise + scatter for x, noise in estimates
+                ):
                     raise AssertionError(
                         f"check_grads: {label} gives {found:.10g} along a random line, but finite "
                         f"differences give {estimates[1][0]:.10g}"
@@ -90,4 +95,4 @@ def _differenced(function: Callable[[Any], Any], step: float) -> tuple[float, fl
     terms = [
         weight * float(function(np.float64(k * step))) / step for k, weight in _STENCIL.items()
     ]
-    return sum(terms), 1e-14 * (max(map(abs, terms)) + 1)
+    return sum(terms), 1e-14 * max(map(abs, terms))

@@ -22,7 +22,7 @@ from owl.algodiff._tape import Tape
 from owl.primitives import layout
 from owl.primitives.cell import Cell, read
 from owl.primitives.dispatch import EVERY_OPERAND, Primitive
-from owl.primitives.handle import hold
+from owl.primitives.handle import hold, overwrite
 from owl.primitives.random import key_source_in_force, keys_from
 from owl.primitives.values import (
     PYTHON_NUMBERS,
@@ -205,7 +205,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     ----------
     f : callable
         A function of arrays or nested containers. It may capture traced values and draw random
-        numbers, and it runs once per call. Writes to its traced arguments stay inside it.
+        numbers, and it runs once per call. It may write to its arguments, if they don't overlap.
 
     Returns
     -------
@@ -233,22 +233,27 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         draw = key_source_in_force()
         with _Recorder() as level, keys_from(lambda *how: level.take(draw(*how), is_key=True)):
-            for i in traced:
-                leaves[i] = hold(level.take(read(leaves[i])))
-            args, kwargs = inputs.fill(leaves)
+            taken = {i: level.take(read(leaves[i])) for i in traced}
+            inner = [hold(taken[i]) if i in taken else x for i, x in enumerate(leaves)]
+            args, kwargs = inputs.fill(inner)
             results, outputs = flatten(f(*args, **kwargs))
+            # An argument that f wrote to is one more result, and is copied back afterwards.
+            written = [i for i in traced if read(inner[i]) is not taken[i]]
+            count = len(results)
+            results += [inner[i] for i in written]
             noted = [
                 i for i, y in enumerate(results) if isinstance(y, Cell) and belongs(read(y), level)
             ]
-            if not noted:
-                return outputs.fill(results)
             ys = [read(results[i]) for i in noted]
-            y = _packed(ys).value
-        program = _Program(level.calls, [describe(x)[2] for x in level.inputs])
-        latest = latest if program == latest else program
-        packed = _checkpoint(*level.inputs, function=_Recomputable(latest.run, y))
-        for i, value in zip(noted, _unpacked(packed, [*map(spec_of, ys)]), strict=True):
-            results[i] = hold(value)
-        return outputs.fill(results)
+            y = _packed(ys).value if noted else None
+        if noted:
+            program = _Program(level.calls, [describe(x)[2] for x in level.inputs])
+            latest = latest if program == latest else program
+            packed = _checkpoint(*level.inputs, function=_Recomputable(latest.run, y))
+            for i, value in zip(noted, _unpacked(packed, [*map(spec_of, ys)]), strict=True):
+                results[i] = hold(value)
+        for i, changed in zip(written, results[count:], strict=True):
+            overwrite(leaves[i], read(changed))
+        return outputs.fill(results[:count])
 
     return recomputed

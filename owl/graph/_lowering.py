@@ -67,7 +67,7 @@ class Lowering:
 
     def _lower(self, vertex: Vertex) -> None:
         name, size = vertex.primitive.name, vertex.size
-        if size == 0:
+        if size == 0 and name != "custom":  # the user's function may give more when it runs
             self._arrays[vertex] = self.recorder.empty(vertex.shape, vertex.dtype)
         elif vertex.primitive is CONSTANT:
             self._constant(vertex)

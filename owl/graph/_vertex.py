@@ -19,6 +19,7 @@ from owl.backends._protocol import DType, Shape
 from owl.primitives.dispatch import Primitive
 from owl.primitives.elementwise import Elementwise
 from owl.primitives.values import (
+    NO_SETTINGS,
     PYTHON_NUMBERS,
     Level,
     Settings,
@@ -44,8 +45,6 @@ GRAPH_ONLY: dict[str, Primitive] = {}
 CONSTANT = GraphOnly("constant")
 VARIABLE = GraphOnly("variable")
 KEY = GraphOnly("random_key")
-
-NO_SETTINGS: Settings = {}
 
 # Whether `compile` is running a function, whose side effects then happen only this once.
 TRACING = ContextVar("owl_tracing", default=False)

@@ -250,6 +250,8 @@ def _linspace(
     points = start + counts * (step if steps > 0 else span)
     if endpoint and num > 1:
         points = np.where(counts == steps, stop, points)
+    if dtype is not None and np.issubdtype(dtype, np.integer):
+        points = np.floor(points)
     points = converted(np.moveaxis(points, 0, axis), dtype)
     return (points, step) if retstep else points
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._shapes import numpy_layout
+from owl.numpy._shapes import in_order, numpy_layout
 from owl.numpy._table import Array, applied, converted, covers, dtype, fresh, operand
 from owl.primitives import layout
 from owl.primitives.operands import as_shape
@@ -19,7 +19,7 @@ def _full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C", **
     spread = applied(
         layout.broadcast_to, applied(layout.cast, value, dtype=_dtype(value)), shape=as_shape(shape)
     )
-    return applied(layout.detached, spread)
+    return in_order(applied(layout.detached, spread), is_fortran=order == "F")
 
 
 @covers("full_like")
@@ -32,7 +32,8 @@ def _full_like(
     shape: Any = None,
     **place: Any,
 ) -> Any:
-    return _full(np.shape(a) if shape is None else shape, fill_value, dtype or _dtype(a))
+    order = "F" if _keeps_fortran_order(a, order) else "C"
+    return _full(np.shape(a) if shape is None else shape, fill_value, dtype or _dtype(a), order)
 
 
 def _filled_like(value: int, a: Array, *args: Any, **kwargs: Any) -> Any:
@@ -45,8 +46,11 @@ covers("ones_like")(partial(_filled_like, 1))
 
 @covers("copy")
 def _copy(a: Array, order: str = "K", subok: bool = False) -> Any:
-    is_fortran = order == "F" or (order in "AK" and numpy_layout(a).flags.fnc)
-    return np.transpose(fresh(np.transpose(a))) if is_fortran else fresh(a)
+    return in_order(fresh(a), is_fortran=_keeps_fortran_order(a, order))
+
+
+def _keeps_fortran_order(a: Any, order: str) -> bool:
+    return order == "F" or (order in "AK" and numpy_layout(a).flags.fnc)
 
 
 @covers("astype")

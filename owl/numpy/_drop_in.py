@@ -6,14 +6,16 @@ can be filled with traced values. At other times they call the original.
 
 import functools
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from owl.numpy._shapes import in_order
 from owl.numpy._table import holds_handles, operand
 from owl.numpy._ufunc_methods import apply_ufunc
-from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
+from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced
 from owl.primitives.values import tracing
 
 # They take no traced values, but what they make is often filled with some.
@@ -41,6 +43,8 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
             found = _Joiner(found)
         elif path == "numpy.vectorize":
             found = _Vectorized
+        elif path == "numpy.polynomial":
+            found = _Lifting(found)
         namespace[name] = found
         return found
 
@@ -75,7 +79,7 @@ def _fillable(result: Any, given: tuple[Any, ...]) -> Any:
     arrays = (x for x in given if hasattr(x, "__array__") and not isinstance(x, type))
     if not result.dtype.isnative or any(np.may_share_memory(result, x) for x in arrays):
         return result
-    return TracedArray(result)
+    return in_order(result, is_fortran=result.flags.fnc)
 
 
 class _Ufunc:
@@ -102,14 +106,31 @@ class _Ufunc:
 
     def _method(self, name: str) -> Callable[..., Any]:
         def traced(*args: Any, **kwargs: Any) -> Any:
+            if name in ("reduce", "accumulate"):
+                kwargs |= zip(
+                    ("axis", "dtype", "out", "keepdims", "initial", "where"), args[1:], strict=False
+                )
+                args = args[:1]
             if not isinstance(kwargs.get("out", ()), tuple):
                 kwargs["out"] = None if kwargs["out"] is None else (kwargs["out"],)
-            if name in ("reduce", "accumulate"):
-                kwargs |= zip(("axis", "dtype"), args[1:], strict=False)
-                args = args[:1]
             return apply_ufunc(self._ufunc, name, *args, **kwargs)
 
         return _standing_in(getattr(self._ufunc, name), traced)
+
+
+class _Lifting:
+    """Stands in for a package of plain Python, whose functions work on object arrays."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        if inspect.isfunction(found):
+            return _standing_in(
+                found, lambda *args, **kwargs: _fillable(found(*args, **kwargs), ())
+            )
+        return _Lifting(found) if inspect.ismodule(found) else found
 
 
 class _Joiner:
@@ -133,10 +154,11 @@ class _Joiner:
 
 class _Vectorized(np.vectorize):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not tracing.get() or self.signature or self.excluded or not callable(self.pyfunc):
+        is_simple = callable(self.pyfunc) and not (self.signature or self.excluded or kwargs)
+        if not tracing.get() or not is_simple or set(self.otypes or "") - {"d"}:
             return super().__call__(*args, **kwargs)
         arrays = np.broadcast_arrays(*map(operand, args))
-        results = [self.pyfunc(*row, **kwargs) for row in zip(*map(np.ravel, arrays), strict=True)]
+        results = [self.pyfunc(*row) for row in zip(*map(np.ravel, arrays), strict=True)]
         if results and isinstance(results[0], tuple):
             columns = zip(*results, strict=True)
             return tuple(np.reshape(operand(column), np.shape(arrays[0])) for column in columns)

@@ -259,6 +259,7 @@ def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) 
     matrices = np.moveaxis(inexact(x), axes, (-2, -1))
     if ord in (2, -2, "nuc"):
         sizes = _svdvals(matrices)
+        sizes = np.where(sizes == 0, 0, sizes)  # a norm's gradient at its kink is 0
     else:
         sizes = np.sum(abs(matrices), -2 if abs(ord) == 1 else -1)
     norm = (np.sum if ord == "nuc" else np.max if ord > 0 else np.min)(sizes, -1)

@@ -25,6 +25,15 @@ def viewed(a: Any, view: View) -> Any:
     return view_of(a if isinstance(a, Traced) else TracedArray(as_value(fresh(a))), view)
 
 
+def in_order(a: Any, *, is_fortran: bool) -> Any:
+    """Hold a new array so that reshaping it gives a view just where NumPy's order would."""
+    value = as_value(a)
+    if not is_fortran:
+        return hold(value)
+    backwards = tuple(reversed(range(len(shape_of(value)))))
+    return viewed(hold(Transposed(backwards).get(value)), Transposed(backwards))
+
+
 def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     """Make an array with the strides that a handle would have in NumPy. Its data is unset."""
     root, views = view_path(a) if isinstance(a, Traced) else (a, [])

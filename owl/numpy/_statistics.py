@@ -41,6 +41,15 @@ def _extreme(ufunc: np.ufunc, a: Array, axis: Axes = None, **options: Any) -> An
     return reduce(ufunc, a, axis, **options)
 
 
+def _nan_extreme(ufunc: np.ufunc, a: Array, axis: Axes = None, **options: Any) -> Any:
+    if dtype(a).kind != "f":
+        return reduce(ufunc, a, axis, **options)
+    missing, loser = np.isnan(a), -np.inf if ufunc is np.maximum else np.inf
+    extreme = reduce(ufunc, np.where(missing, loser, a), axis, **options)
+    all_missing = np.all(missing, axis, keepdims=options.get("keepdims", False))
+    return np.where(all_missing & (extreme == loser), np.nan, extreme)
+
+
 def _running(ufunc: np.ufunc, a: Array, axis: int | None = None, dtype: Any = None) -> Any:
     return accumulate(ufunc, np.ravel(a) if axis is None else a, axis or 0, dtype)
 
@@ -66,8 +75,8 @@ def _nan_as(neutral: int, function: Callable[..., Any], a: Array, *args: Any, **
 
 covers("max", "amax")(partial(_extreme, np.maximum))
 covers("min", "amin")(partial(_extreme, np.minimum))
-covers("nanmax")(partial(_extreme, np.fmax))
-covers("nanmin")(partial(_extreme, np.fmin))
+covers("nanmax")(partial(_nan_extreme, np.maximum))
+covers("nanmin")(partial(_nan_extreme, np.minimum))
 covers("all")(partial(_extreme, np.logical_and))
 covers("any")(partial(_extreme, np.logical_or))
 for _name, _ufunc, _neutral in [("sum", np.add, 0), ("prod", np.multiply, 1)]:

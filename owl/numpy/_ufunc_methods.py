@@ -95,6 +95,12 @@ def reduce(
     axes = normal_axes(axis, len(shape)) if shape else ()
     count = math.prod(shape[i] for i in axes)
     if where is not True or (count == 0 and name != "add"):
+        if (
+            where is not True
+            and name not in (*_ASSOCIATIVE, *_PRIMITIVE_REDUCTIONS)
+            and not name.startswith("logical")
+        ):
+            raise ValueError(f"a traced {name}.reduce can't take where=; select the items first")
         neutral = initial if ufunc.identity is None else ufunc.identity
         if neutral is None:
             raise ValueError(f"{name} has no identity, so an empty or masked one needs initial=")

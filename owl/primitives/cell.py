@@ -7,14 +7,17 @@ next read, so they behave as NumPy's do while every value stays immutable.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
-from owl.backends._protocol import Index
+import numpy as np
+
+from owl.backends._protocol import Index, Shape
 from owl.primitives import layout
 from owl.primitives.draft import Draft, is_small_part
 from owl.primitives.indexing import take_slice, update_slice
 from owl.primitives.subscript import within
 from owl.primitives.values import Value, shape_of
-from owl.primitives.views import Sliced, View
+from owl.primitives.views import Reshaped, Sliced, Transposed, View
 
 # What to call after a write, by the id of the root cell.
 _watchers: dict[int, list[Callable[[], None]]] = {}
@@ -133,9 +136,21 @@ def _root(cell: Cell) -> Cell:
 
 
 def _unsliced(cell: Cell, index: Index) -> tuple[Cell, Index]:
-    """Restate a slice of slices as one slice."""
-    while (link := cell._link) is not None and type(link.view) is Sliced:
-        cell, index = link.parent, within(link.view.index, index)
+    """Restate a slice of slices as one slice, and one element of any view as its array's."""
+    while (link := cell._link) is not None:
+        view = link.view
+        if type(view) is Sliced:
+            index = within(view.index, index)
+        elif any(type(part) is slice for part in index):
+            break
+        elif type(view) is Transposed:
+            index = tuple(index[axis] for axis in layout.inverse_permutation(view.axes))
+        elif type(view) is Reshaped:
+            flat = np.ravel_multi_index(cast(Shape, index), view.shape)
+            index = tuple(map(int, np.unravel_index(flat, shape_of(link.parent._value))))
+        else:
+            break
+        cell = link.parent
     return cell, index
 
 

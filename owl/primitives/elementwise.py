@@ -9,10 +9,13 @@ import numpy as np
 
 from owl.backends._native import native
 from owl.backends._native.elementwise import KERNELS
+from owl.backends._protocol import DType
 from owl.primitives.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
 from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_item_rank
 from owl.primitives.values import (
     BOOL,
+    FLOAT64,
+    INT64,
     NO_SETTINGS,
     PYTHON_NUMBERS,
     Settings,
@@ -122,6 +125,14 @@ class Elementwise(Primitive):
 
 class Predicate(Elementwise):
     """An elementwise test."""
+
+    def operand_dtypes(self, operands: Sequence[Value]) -> list[DType]:
+        dtypes = super().operand_dtypes(operands)
+        if dtypes[0].kind in "iu":  # as in NumPy, a byte can be compared with 256 or with -1
+            limits = np.iinfo(dtypes[0])
+            if any(type(x) is int and not limits.min <= x <= limits.max for x in operands):
+                return [INT64 if limits.bits < 64 else FLOAT64] * len(operands)
+        return dtypes
 
     def infer(self, *operands: Spec) -> Spec:
         return Spec(super().infer(*operands).shape, BOOL)

@@ -65,6 +65,12 @@ _LOSES_IMAGINARY_PARTS = (
 )
 
 
+def _as_operand(x: Any) -> Value:
+    if isinstance(x, np.matrix):
+        raise TypeError("np.matrix gives * and ** other meanings; use np.asarray(A) and @")
+    return as_value(x)
+
+
 def _operator(function: Binary, *, reflected: bool = False) -> Method:
     call = function.call if isinstance(function, Primitive) else lambda pair, _: function(*pair)
 
@@ -73,7 +79,7 @@ def _operator(function: Binary, *, reflected: bool = False) -> Method:
             other = other._value
         elif type(other) is not float and type(other) is not int:
             try:
-                other = as_value(other)
+                other = _as_operand(other)
             except NotNumericError:
                 if is_sparse(other):
                     return FUNCTIONS["scipy.sparse.operator"](function, self, other, reflected)
@@ -91,7 +97,7 @@ def _operators(function: Binary) -> tuple[Method, Method]:
 def _in_place(function: Binary) -> Method:
     def method(self: TracedArray, other: Any) -> TracedArray:
         dense = other.toarray() if is_sparse(other) else other
-        overwrite(self, function(read(self), as_value(dense)))
+        overwrite(self, function(read(self), _as_operand(dense)))
         return self
 
     return method

@@ -78,7 +78,9 @@ class _MatrixTimesVector(Primitive):
         return self.call((transpose(a, (1, 0)), dy), NO_SETTINGS)
 
 
-class _Inverse(Primitive):
+class Inverse(Primitive):
+    """The inverse of each matrix."""
+
     domain = Domain.COMPLEX
 
     def infer(self, x: Spec) -> Spec:
@@ -101,7 +103,7 @@ class _Inverse(Primitive):
 
 _matmul = _Matmul("matmul")
 _matvec = _MatrixTimesVector("matvec")
-inv = _Inverse("inv")
+inv = Inverse("inv")
 
 
 def swap(x: Value) -> Value:

@@ -8,8 +8,8 @@ import numpy as np
 from owl.primitives import elementwise as ew
 from owl.primitives import layout, reductions
 from owl.primitives.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
-from owl.primitives.linalg import inv, matmul, swap
-from owl.primitives.values import Settings, Spec, Value, dtype_of, shape_of
+from owl.primitives.linalg import Inverse, inv, matmul, swap
+from owl.primitives.values import Settings, Spec, Value, dtype_of, shape_of, to_numpy
 
 
 class OfMatrix(Primitive):
@@ -147,11 +147,26 @@ class _Exponential(_Square):
         return self.push(position, dy, y, swap(x))
 
 
+class _WellConditionedInverse(Inverse):
+    """``inv(x)``, for a formula that loses as many digits as x's condition number has."""
+
+    def decompose(self, x: Value) -> Value:
+        matrices = to_numpy(x)
+        if matrices.size and np.any(
+            np.linalg.cond(matrices, 1) > np.finfo(matrices.dtype).eps ** -0.6
+        ):
+            raise np.linalg.LinAlgError(
+                "the second derivative of det would be inaccurate for a matrix this close to "
+                "singular; use np.linalg.slogdet, or scale the matrix"
+            )
+        return inv(x)
+
+
 class _Adjugate(_Square):
     """``det(x) * inv(x)``, which exists for a singular x too. Its own derivative needs inv(x)."""
 
     def push(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
-        inverse, y = inv(x), self(x)
+        inverse, y = _well_conditioned_inverse(x), self(x)
         growth = _scaled(y, _trace_of_product(inverse, tangent))
         return ew.sub(growth, matmul(y, matmul(tangent, inverse)))
 
@@ -182,6 +197,7 @@ solve_lower: Primitive = _Solve("solve_lower", True)
 solve_upper: Primitive = _Solve("solve_upper", False)
 cholesky = _Cholesky("cholesky")
 expm = _Exponential("expm")
+_well_conditioned_inverse = _WellConditionedInverse("well_conditioned_inv")
 det = _Determinant("det", _Adjugate("adjugate"))
 log_det = _Determinant("log_det", inv)  # of the absolute value, for a real matrix
 det_sign = _Determinant("det_sign", None)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import special
 from support.arrays import assert_close
+from support.differences import check_derivatives
 
 import owl
 
@@ -78,3 +79,96 @@ def test_float32_stays_float32(f):
     x = np.array([0.5, 2.0], np.float32)
     assert owl.grad(lambda x: np.sum(abs(f(x))))(x).dtype == np.float32
     assert owl.jacobianv(lambda x: abs(f(x)))(x, x).dtype == np.float32
+
+
+def test_the_second_derivative_of_a_nearly_singular_determinant_is_refused(rng):
+    factor = rng.normal(size=(4, 3))
+    with pytest.raises(np.linalg.LinAlgError, match="close to singular"):
+        owl.hessian(lambda s: np.linalg.det(factor @ factor.T + s * np.eye(4)))(0.0)
+
+
+def written_in_fortran_order(x):
+    made = owl.numpy.zeros((2, 3), order="F"), np.zeros_like(np.outer(x, x[:2]).T)
+    for array in made:
+        array.ravel("F")[:3] = x
+        array.ravel()[5] = 7  # a copy
+    return np.stack(made)
+
+
+def filled_through_views(x):
+    table = owl.numpy.zeros(1200).reshape(30, 40).T
+    for i in range(1, 30):
+        table[i, 29 - i] = table[i - 1, 30 - i] + x[i % 3]
+    return table
+
+
+def written_by_a_checkpoint(x):
+    def step(u, out):
+        out[:] = u**2
+        u[0] = 5
+
+    u, out = x * 1, np.zeros_like(x)
+    owl.checkpoint(step)(u, out)
+    return u * out
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        written_in_fortran_order,
+        filled_through_views,
+        written_by_a_checkpoint,
+        lambda x: owl.numpy.add.reduce([x, x], 0, None, None, True),
+        lambda x: np.linspace(-x[2] - 0.5, x[0] + 0.3, 4, dtype=int) * x[0],
+        lambda x: owl.numpy.vectorize(lambda v: v * 1.3, otypes=[int])(x) * x,
+        lambda x: np.nanmax(np.stack([x, x * np.nan, x])[:, :2], 0),
+        lambda x: (1j * owl.numpy.polynomial.polynomial.polyval(np.arange(3.0), x)).imag,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::owl.SingularityWarning")
+def test_corners_mean_what_they_mean_in_numpy(f):
+    x = np.array([1.0, 2, 3])
+    assert_close(owl.vjp(f, x)[0], f(x.copy()))
+    check_derivatives(f, x)
+
+
+def test_kinks_follow_the_conventions():
+    assert_close(owl.grad(np.nanmax)(np.ones(3)), np.full(3, 1 / 3))
+    assert not owl.grad(np.linalg.norm)(np.zeros((2, 2)), "nuc").any()
+
+
+def test_bytes_compare_with_any_int():
+    labels = np.arange(3, dtype=np.uint8)
+    assert owl.compile(lambda x: (x < 256) & (x != -1))(labels).all()
+
+
+def test_an_object_array_can_be_aux():
+    _, aux = owl.grad(lambda x: (x.sum(), np.array([x[1], x[0]])), has_aux=True)(np.arange(2.0))
+    assert aux.tolist() == [1, 0]
+
+
+def test_check_grads_sees_an_error_in_small_units():
+    wrong = owl.custom_op(lambda x: 1e-19 * x**2, vjp=lambda dy, y, x: (3e-19 * dy * x,))
+    with pytest.raises(AssertionError, match="finite differences"):
+        owl.check_grads(wrong, 1.0)
+    owl.check_grads(lambda x: np.sin(x) ** 2 + np.cos(x) ** 2, np.arange(1.0, 5))
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: np.tri(2).view(np.matrix) * x, "np.matrix"),
+        (lambda x: np.subtract.reduce(x, where=[True, False], initial=1), "can't take where="),
+        (lambda x: np.linalg.det(np.array([[x[0], 0], [0, 1]])), "import owl.numpy"),
+        (lambda x: special.expit(np.eye(2).dot(x)), "write X @ x"),
+    ],
+)
+def test_what_cannot_be_right_is_refused(f, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        owl.grad(f)(np.ones(2))
+
+
+def test_a_compiled_custom_op_must_keep_its_shape():
+    large = owl.custom_op(lambda x: x[x > 0.6])
+    with pytest.raises(ValueError, match="when traced"):
+        owl.compile(lambda x: large(x).sum())(np.ones(2))
