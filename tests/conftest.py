@@ -47,7 +47,7 @@ def eager_threads():
 def machine(request, eager_threads):
     """Each instruction set that the CPU has, with one thread and with several."""
     previous = simd.selected()
-    simd.select(request.param[0])
+    simd.select(request.param[0], even_for_brief_work=True)
     owl.set_num_threads(request.param[1])
     yield
     simd.select(previous)

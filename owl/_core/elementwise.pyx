@@ -9,7 +9,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 
 from owl._core.memory cimport allocate
 from owl._core.parallel cimport pieces, run_tasks, threads_for
-from owl._core.simd cimport Operation, routines_for
+from owl._core.simd cimport Operation, routines_for, routines_for_work
 from owl._core.walk cimport MOST_AXES, Walk, add_outer_axis, begin_walk, fetch
 
 import numpy as np
@@ -183,7 +183,10 @@ cdef class Kernel:
         cdef Call call
         cdef Number numbers[MOST_OPERANDS]
         cdef Py_ssize_t room[MOST_OPERANDS][2 * MOST_AXES]
-        call.operation = &routines_for(itemsize).operations[self.position]
+        cdef double elements = 1
+        for i in range(ndim):
+            elements *= shape[i]
+        call.operation = &routines_for_work(itemsize, elements).operations[self.position]
         for i in range(self.arity):
             size = 1 if self.masked and i == 0 else itemsize
             call.data[i] = address(operands[i], &numbers[i], size)

@@ -17,7 +17,7 @@ from owl._core.job cimport Job
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.reduce cimport reducer_named
 from owl._core.simd cimport (
-    Operation, Reducer, Reduction, Routines, itemsize_of, operation_named, routines_for
+    Operation, Reducer, Reduction, Routines, itemsize_of, operation_named, routines_for_work
 )
 from owl._core.walk cimport Walk, add_outer_axis, begin_walk, fetch, is_contiguous, store
 
@@ -153,10 +153,10 @@ cdef class Chain(Job):
             raise ValueError("a chain has too many slots")
         cdef const Walk* walk = &self.plan.walks[step.array]
         cdef Py_ssize_t size = self.plan.size, period, i
-        cdef double cost = 200
+        cdef double cost = 200, work = size * self.plan.count
         cdef bint fits = position is not None
         if kind == "apply":
-            step.kind, step.operation = APPLY, operation_named(given[3], given[4])
+            step.kind, step.operation = APPLY, operation_named(given[3], given[4], work)
             types = <bytes>step.operation.types
             fits = len(given) == 4 + len(types) and (position is None or is_contiguous(walk))
             for i in range(3 if fits else 0):
@@ -171,7 +171,8 @@ cdef class Chain(Job):
             step.kind = STORE
         elif fits:
             step.kind, step.reducer = REDUCE, reducer_named(given[3])
-            step.routines, step.length, step.inner = routines_for(walk.itemsize), given[4], given[5]
+            step.routines = routines_for_work(walk.itemsize, work)
+            step.length, step.inner = given[4], given[5]
             period = given[4] * given[5]
             fits = min(step.length, step.inner) > 0 and walk.itemsize > 1 and is_contiguous(walk)
             fits = fits and self.plan.block % period == 0 and size % step.inner == 0

@@ -7,7 +7,7 @@ from owl._core.job cimport Job
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
     CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, product_nanoseconds,
-    routines_for,
+    routines_for_work,
 )
 from owl._core.walk cimport copy_run
 
@@ -148,7 +148,9 @@ def matmul(
         or 0 in (plan.count, plan.rows, plan.depth, plan.columns)
     ):
         raise ValueError("matmul: the shapes must match, and must not be empty")
-    plan.routines, plan.relu, job.biased = routines_for(sizeof(floating)), relu, bias is not None
+    cdef double products = <double>plan.count * plan.rows * plan.depth * plan.columns
+    plan.routines = routines_for_work(sizeof(floating), products / 4)
+    plan.relu, job.biased = relu, bias is not None
     plan.a = Stack(NULL, a.strides[0], a.strides[1], a.strides[2])
     plan.b = Stack(NULL, b.strides[0], b.strides[1], b.strides[2])
     plan.c = Stack(NULL, out.strides[0], out.strides[1], sizeof(floating))

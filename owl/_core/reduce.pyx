@@ -6,7 +6,7 @@ from cython cimport floating
 from owl._core.job cimport Job, in_lines
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
-    OWL_DOT, OWL_MAX, OWL_MIN, OWL_SUM, Reducer, Reduction, Routines, routines_for
+    OWL_DOT, OWL_MAX, OWL_MIN, OWL_SUM, Reducer, Reduction, Routines, routines_for_work
 )
 
 cdef enum:
@@ -117,7 +117,9 @@ def reduce_middle(
         raise ValueError("reduce_middle: weights must be as long as x's middle axis")
     cdef Reduce job = Reduce()
     cdef Reducer reducer = reducer_named(name) if weights is None else OWL_DOT
-    job.tree = Tree(routines_for(sizeof(floating)), reducer, x.shape[0], x.shape[1], x.shape[2])
+    cdef double elements = x.shape[0] * x.shape[1] * x.shape[2]
+    cdef const Routines* routines = routines_for_work(sizeof(floating), elements)
+    job.tree = Tree(routines, reducer, x.shape[0], x.shape[1], x.shape[2])
     job.arrays = (x.base, x.base if weights is None else weights.base, out.base)
     job.shared_bytes = partial_bytes(job.tree)
     job.nanoseconds = x.shape[0] * x.shape[2] * (2 + 0.04 * x.shape[1] * sizeof(floating))

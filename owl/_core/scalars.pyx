@@ -55,7 +55,7 @@ cdef class Scalars(Job):
                 self.check_place(instruction.from_array, instruction.from_offset, itemsize)
             else:
                 instruction.kind = ARITHMETIC.get(name, CALL) if itemsize == 8 else CALL
-                instruction.operation = operation_named(name, itemsize)
+                instruction.operation = operation_named(name, itemsize, 1)
                 for i in range(2, min(len(given), 6)):
                     number = given[i]
                     if not 0 <= number < registers:

@@ -71,7 +71,8 @@ cdef enum:
     PANEL_BYTES = PANEL_DEPTH * 4 * 64  # the widest panel is 4 vectors of 64 bytes
 
 cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil
-cdef const Operation* operation_named(str name, int itemsize) except NULL
+cdef const Routines* routines_for_work(Py_ssize_t itemsize, double elements) noexcept nogil
+cdef const Operation* operation_named(str name, int itemsize, double elements) except NULL
 
 
 cdef inline int itemsize_of(char letter, int float_size) noexcept nogil:

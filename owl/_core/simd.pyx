@@ -14,7 +14,11 @@ cdef extern from "vector/targets.h":
 
 LEVELS = ("baseline", "avx2", "avx512")
 
-cdef Target target
+# Many CPUs lower their clock for a while after any 512-bit instruction. For work on fewer
+# elements than this, that slows the Python code around it by more than the work gains.
+cdef double BRIEF = 32768
+
+cdef Target target, brief_target
 
 
 def supported():
@@ -26,16 +30,24 @@ def selected():
     return target.name.decode()
 
 
-def select(cap):
+def select(cap, bint even_for_brief_work=False):
     """Use the widest supported instruction set that is no wider than `cap`."""
-    global target
+    global target, brief_target
     if cap not in LEVELS:
         raise ValueError(f"OWL_SIMD is {cap!r}, but must be one of {', '.join(LEVELS)}")
-    target = owl_target_at(min(LEVELS.index(cap), len(supported()) - 1))
+    level = min(LEVELS.index(cap), len(supported()) - 1)
+    target = owl_target_at(level)
+    brief_target = owl_target_at(level if even_for_brief_work else min(level, LEVELS.index("avx2")))
 
 
 cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil:
     return target.float32 if itemsize == 4 else target.float64
+
+
+cdef const Routines* routines_for_work(Py_ssize_t itemsize, double elements) noexcept nogil:
+    if elements >= BRIEF:
+        return routines_for(itemsize)
+    return brief_target.float32 if itemsize == 4 else brief_target.float64
 
 
 cdef dict positions_in(const Operation* table):
@@ -54,12 +66,12 @@ def operation_names():
     return list(OPERATIONS)
 
 
-cdef const Operation* operation_named(str name, int itemsize) except NULL:
+cdef const Operation* operation_named(str name, int itemsize, double elements) except NULL:
     if itemsize not in (4, 8):
         raise ValueError(f"there is no float of {itemsize} bytes")
     if name in GLUE:
-        return &routines_for(itemsize).glue[<int>GLUE[name]]
-    return &routines_for(itemsize).operations[<int>OPERATIONS[name]]
+        return &routines_for_work(itemsize, elements).glue[<int>GLUE[name]]
+    return &routines_for_work(itemsize, elements).operations[<int>OPERATIONS[name]]
 
 
 select(os.environ.get("OWL_SIMD", "").lower() or "avx512")

@@ -11,7 +11,7 @@ import numpy as np
 from owl.algodiff._dual import Dual
 from owl.algodiff._snapshots import snapshot
 from owl.primitives.dispatch import RESULT, Primitive
-from owl.primitives.values import NO_SETTINGS, Level, Settings, Value, describe, spec_of
+from owl.primitives.values import NO_SETTINGS, Level, Settings, Tracer, Value, describe, spec_of
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 
@@ -19,8 +19,10 @@ _next_age = itertools.count(0, -1).__next__
 
 
 def _is_small(value: Value) -> bool:
-    """Tell whether an array is quicker to keep than to ask about."""
-    return type(value) is np.ndarray and value.size <= 32 and value.base is None
+    """Tell whether a value is quicker to keep than to ask about."""
+    if type(value) is np.ndarray:
+        return value.size <= 32 and value.base is None
+    return isinstance(value, Tracer) and not value.shape
 
 
 class Step:

@@ -27,7 +27,10 @@ class Plan:
 @collector_paused()
 def build(listing: Listing) -> tuple[Program, Plan]:
     """Make the program that maps a listing's arguments to its results."""
-    listing = optimised(listing)
+    # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
+    results = set(listing.results)
+    if any(vertex.shape and vertex.size > 1 and vertex not in results for vertex in listing.body):
+        listing = optimised(listing)
     lowering = Lowering(listing)
     recorder, constants = lowering.recorder, list(lowering.constants.values())
 

@@ -143,7 +143,7 @@ class Graph:
     def optimise(self) -> Graph:
         """Return a simpler graph of the same variables, with the same results.
 
-        Calling a graph applies the same rewrites, so this is for looking at them, or for saving.
+        A call applies the rewrites that pay, so this is for looking at them, or for saving.
         """
         results = optimised(self._listing).moved_to(LAZY, self._listing.arguments)
         return _assembled(self._inputs, self._updated, results)
