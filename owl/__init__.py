@@ -1,6 +1,9 @@
 """Exact derivatives of ordinary NumPy code, fast on a CPU."""
 
-from owl import _settings, algodiff, backends, graph, maths, numpy, scipy  # noqa: F401
+import importlib as _importlib
+from typing import TYPE_CHECKING, Any
+
+from owl import _settings, algodiff, backends, maths, numpy, scipy  # noqa: F401
 from owl._settings import get_num_threads, set_num_threads, show_config
 from owl.algodiff import (
     Algodiff,
@@ -32,9 +35,12 @@ from owl.algodiff import (
     vmap,
 )
 from owl.backends._native.elementwise import SingularityWarning
-from owl.graph._compile import compile
 from owl.primitives.object_arrays import ObjectArrayWarning
 from owl.primitives.random import seed
+
+if TYPE_CHECKING:
+    from owl import graph
+    from owl.graph._compile import compile
 
 __all__ = [
     "Algodiff",
@@ -78,7 +84,11 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> str:
+def __getattr__(name: str) -> Any:
+    if name == "graph":  # loaded on first use
+        return _importlib.import_module("owl.graph")
+    if name == "compile":
+        return _importlib.import_module("owl.graph._compile").compile
     if name == "__version__":
         return _settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")

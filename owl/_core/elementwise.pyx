@@ -29,6 +29,7 @@ cdef enum:
     MOST_OPERANDS = 3
     BLOCK = 1024  # elements: the operands and the result fit in 32 kB
     TASK = 16 * BLOCK
+    STREAMING_COST = 700  # picoseconds to move a float32 element in and out of the caches
 
 cdef union Number:
     double float64
@@ -209,7 +210,8 @@ cdef class Kernel:
             if call.size <= BLOCK:  # too brief to be worth handing the GIL over
                 run_blocks(&call, 0, 0)
             else:
-                threads = threads_for(1e-3 * call.size * call.operation.cost * itemsize / 4)
+                cost = max(call.operation.cost, <int>STREAMING_COST) * itemsize / 4
+                threads = threads_for(1e-3 * call.size * cost)
                 with nogil:
                     run_tasks(run_blocks, &call, pieces(call.size, TASK), threads)
         if call.singular:

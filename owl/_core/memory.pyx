@@ -29,7 +29,21 @@ cdef extern from "numpy/arrayobject.h":
 
     object PyDataMem_SetHandler(object handler)
 
+cdef extern from *:
+    """
+    #include <stdint.h>
+    #include <sys/mman.h>
+    static void prefer_huge_pages(void *start, size_t size) {
+    #ifdef MADV_HUGEPAGE
+        size_t skipped = -(uintptr_t)start % 4096;
+        madvise((char *)start + skipped, size - skipped, MADV_HUGEPAGE);
+    #endif
+    }
+    """
+    void prefer_huge_pages(void* start, size_t size)
+
 cdef enum:
+    SMALLEST_ON_HUGE_PAGES = 4 << 20  # as in NumPy
     SMALLEST_POOLED = 32 << 10
     MOST_IDLE_BYTES = 256 << 20
     MOST_IDLE_BLOCKS = 128
@@ -61,6 +75,8 @@ cdef void* pool_malloc(void* context, size_t size) noexcept:
             return withdraw(position)
     if posix_memalign(&start, CACHE_LINE, CACHE_LINE + size) != 0:
         return NULL
+    if size >= SMALLEST_ON_HUGE_PAGES:
+        prefer_huge_pages(start, size)
     (<size_t*>start)[0] = size
     return <char*>start + CACHE_LINE
 

@@ -76,25 +76,29 @@ class Elementwise(Primitive):
             return self._reads[varying[0]]
         return [position for i in varying for position in self._reads[i]]
 
-    def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
+    def scale(
+        self, position: int, change: Value, values: Sequence[Value], is_adjoint: bool
+    ) -> Value:
         """Multiply a tangent or an adjoint by a slope. `values` are the operands, then y."""
-        reads = self._reads[position]
-        if len(reads) == 1:
-            return chain.call((change, self._slopes[position](values[reads[0]])), NO_SETTINGS)
-        rule = self._slopes[position]
-        slope = rule(*map(values.__getitem__, reads)) if reads else rule()
-        return (
-            change
-            if type(slope) is int and slope == 1
-            else chain.call((change, slope), NO_SETTINGS)
-        )
+        reads, rule = self._reads[position], self._slopes[position]
+        slope = rule(values[reads[0]]) if len(reads) == 1 else rule(*map(values.__getitem__, reads))
+        if not reads and slope == 1:
+            return change
+        # A sum's adjoint repeats one number, nearly always 1, and needs no pass over an array.
+        if type(change) is np.ndarray and change.size > 1 and not any(change.strides):
+            if type(slope) in PYTHON_NUMBERS:
+                return broadcast_to(chain(change.flat[0], slope), change.shape)
+            # A tangent must not share memory with a constant, which the user may change.
+            if is_adjoint and change.flat[0] == 1 and shape_of(slope) == change.shape:
+                return slope
+        return chain.call((change, slope), NO_SETTINGS)
 
     def jvp(
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
         values, total = (*operands, y), None
         for position, tangent in tangents.items():
-            share = self.scale(position, tangent, values)
+            share = self.scale(position, tangent, values, is_adjoint=False)
             total = share if total is None else add(total, share)
         return broadcast_to(total, shape_of(y))
 
@@ -108,7 +112,7 @@ class Elementwise(Primitive):
     ) -> list[Value]:
         values, adjoints = (*operands, y), []
         for position in varying:
-            adjoint = self.scale(position, dy, values)
+            adjoint = self.scale(position, dy, values, is_adjoint=True)
             if dy.shape and (shape := shape_of(values[position])) != dy.shape:
                 adjoint = unbroadcast(adjoint, shape)
             adjoints.append(adjoint)
@@ -148,7 +152,9 @@ class _Where(Elementwise):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0,)
 
-    def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
+    def scale(
+        self, position: int, change: Value, values: Sequence[Value], is_adjoint: bool
+    ) -> Value:
         return where(values[0], change, 0) if position == 1 else where(values[0], 0, change)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from owl.backends._native import native
+from owl.backends._selection import backend_in_force
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import RESULT, Domain, Primitive
 from owl.primitives.layout import reshape, transpose, unbroadcast, with_item_rank
@@ -63,6 +65,10 @@ class _MatrixTimesVector(Primitive):
         is_taped = isinstance(last, Tracer) and last.level.keeps_a_tape
         if is_taped and (not isinstance(a, Tracer) or a.level is last.level):
             return super().call(operands, settings)
+        if self.shortcut and backend_in_force() is native:
+            product = self.shortcut(a, x)
+            if product is not NotImplemented:
+                return product
         column = _matmul.call((a, reshape(x, (*x.shape, 1))), settings)
         return reshape(column, column.shape[:1])
 

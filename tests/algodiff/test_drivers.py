@@ -176,6 +176,16 @@ def test_arrays_may_be_overwritten_before_the_reverse_pass(size):
     assert_same(pullback(1)[0], [8.0] + [5.0] * (size - 1))
 
 
+def test_arrays_may_be_overwritten_in_forward_mode():
+    def f(s):
+        buffer = np.full(3, 2.0)
+        y = (s + np.zeros(3)) * buffer
+        buffer[:] = np.nan
+        return y
+
+    assert_same(owl.diff(f)(1.0), [2.0, 2, 2])
+
+
 def test_results_and_arguments_share_no_memory():
     def f(a, b):
         a += b

@@ -64,12 +64,13 @@ def _update_slice(x: Array, values: Array, *, index: Index) -> Array:
     return updated
 
 
-@np.errstate(all="ignore")
 def _assemble(*pieces: Array, indices: tuple[Index, ...], shape: Shape) -> Array:
     total = zeros(shape, pieces[0].dtype)
     total[indices[0]] = pieces[0]
-    for piece, index in zip(pieces[1:], indices[1:], strict=True):
-        total[index] += piece
+    if len(pieces) > 1:
+        with np.errstate(all="ignore"):
+            for i in range(1, len(pieces)):
+                total[indices[i]] += pieces[i]
     return total
 
 

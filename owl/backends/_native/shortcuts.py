@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.memory import empty
 from owl.backends._native import layout, products
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Index, Kernel, Shape
 
 _FLOAT64 = np.dtype(np.float64)
-_sum_kernel, _matmul_kernel = (partial(products.KERNELS[n], Workshop()) for n in ("sum", "matmul"))
+_SHOP = Workshop()
+_sum_kernel, _matmul_kernel = (partial(products.KERNELS[n], _SHOP) for n in ("sum", "matmul"))
+_assemble_kernel = layout.KERNELS["assemble"]
 
 
 def _is_usual(x: Any) -> bool:
@@ -53,7 +56,24 @@ def _matmul(a: Any, b: Any) -> Any:
     return NotImplemented
 
 
+def _matvec(a: Any, x: Any) -> Any:
+    if _is_usual(a) and _is_usual(x) and a.size and a.shape[1:] == x.shape:
+        out = empty(a.shape[:1], _FLOAT64)
+        products.matrix_times_vector(_SHOP, a, x, out)
+        return out
+    return NotImplemented
+
+
+def _assemble(*pieces: Any, indices: tuple[Index, ...], shape: Shape) -> Any:
+    for piece in pieces:
+        if type(piece) is not np.float64 and not _is_usual(piece):
+            return NotImplemented
+    return _assemble_kernel(*pieces, indices=indices, shape=shape)
+
+
 SHORTCUTS: dict[str, Kernel] = {
+    "assemble": _assemble,
+    "matvec": _matvec,
     "broadcast_to": _broadcast_to,
     "matmul": _matmul,
     "reshape": _reshape,
