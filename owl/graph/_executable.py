@@ -9,7 +9,7 @@ from owl.graph._lowering import Lowering
 from owl.graph._planner import aligned, plan_arena
 from owl.graph._recorder import Callback
 from owl.graph._rules import optimised
-from owl.graph._vertex import Listing, collector_paused
+from owl.graph._vertex import Listing, Vertex, collector_paused
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Plan:
 def build(listing: Listing) -> tuple[Program, Plan]:
     """Make the program that maps a listing's arguments to its results."""
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
-    results = set(listing.results)
-    if any(vertex.shape and vertex.size > 1 and vertex not in results for vertex in listing.body):
+    if any(map(_computes_on_arrays, listing.body)):
         listing = optimised(listing)
     lowering = Lowering(listing)
     recorder, constants = lowering.recorder, list(lowering.constants.values())
@@ -64,6 +63,16 @@ def build(listing: Listing) -> tuple[Program, Plan]:
         _warn_of_singularity,
     )
     return program, Plan(peak_bytes, _unshared_bytes(listing))
+
+
+def _computes_on_arrays(vertex: Vertex) -> bool:
+    """Tell whether a vertex does more than scalar arithmetic, or taking and placing elements."""
+    if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
+        return False
+    name = vertex.primitive.name
+    return not (vertex.size == 1 and name in ("slice", "reshape")) and not (
+        name in ("assemble", "concatenate") and all(x.size == 1 for x in vertex.inputs)
+    )
 
 
 def _unshared_bytes(listing: Listing) -> int:

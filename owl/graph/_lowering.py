@@ -164,10 +164,8 @@ class Lowering:
         self._own(vertex, JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings))
 
     def _callback(self, vertex: Vertex) -> None:
-        operands, out = (
-            list(map(self._array, vertex.inputs)),
-            self.recorder.empty(vertex.shape, vertex.dtype),
-        )
+        operands = list(map(self._array, vertex.inputs))
+        out = self.recorder.empty(vertex.shape, vertex.dtype)
         self.recorder.run(Callback(partial(vertex.primitive, **vertex.settings), operands, out))
         self._own(vertex, out)
 
@@ -176,9 +174,9 @@ class Lowering:
     def _member(self, vertex: Vertex, size: int) -> Member | None:
         """Return a vertex's member, if it waits in a group of this size."""
         member = self._waiting.get(vertex)
-        return (
-            member if member and member.group.size == size and vertex in member.vertices else None
-        )
+        if member and member.group.size == size and vertex in member.vertices:
+            return member
+        return None
 
     def _record(self, group: Group) -> None:
         for vertex in [v for member in group.members for v in member.vertices]:
@@ -291,11 +289,8 @@ class Lowering:
         self._own(vertex, out)
 
     def _concatenate(self, vertex: Vertex) -> None:
-        out, axis, start = (
-            self.recorder.empty(vertex.shape, vertex.dtype),
-            vertex.settings["axis"],
-            0,
-        )
+        out = self.recorder.empty(vertex.shape, vertex.dtype)
+        axis, start = vertex.settings["axis"], 0
         for x in vertex.inputs:
             self._place(x, out[(slice(None),) * axis + (slice(start, start + x.shape[axis]),)])
             start += x.shape[axis]

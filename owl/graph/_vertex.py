@@ -97,7 +97,7 @@ class GraphLevel(Level):
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         # The usual call has a result like one of its operands, and tracing it must be quick.
-        if type(primitive) is Elementwise:
+        if type(primitive) is Elementwise and len(operands) <= 2:
             a, b, vertex = operands[0], operands[-1], self.vertex
             like = a if type(a) is vertex else b
             if type(like) is vertex and like.level is self and like.dtype.kind == "f":

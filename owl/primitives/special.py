@@ -20,8 +20,10 @@ SCIPY: dict[str, Elementwise] = {}
 class _Borrowed(Elementwise):
     """It may have up to four operands, and passive ones, unlike a plain `Elementwise`."""
 
-    def scale(self, position: int, change: Value, values: Sequence[Value]) -> Value:
-        scaled = super().scale(position, change, values)
+    def scale(
+        self, position: int, change: Value, values: Sequence[Value], is_adjoint: bool
+    ) -> Value:
+        scaled = super().scale(position, change, values, is_adjoint)
         return cast(scaled, dtype_of(change)) if self.passive else scaled  # an order may widen it
 
 
