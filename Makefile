@@ -11,7 +11,7 @@ demo: .venv/.with-demo
 	python docs/examples/digits.py
 
 test: .venv/.with-test
-	pytest
+	pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/.with-lint
 	ruff check .
