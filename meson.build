@@ -31,7 +31,11 @@ add_project_arguments('-fno-strict-aliasing', language: 'c')
 subdir('owl/_core')
 
 py.install_sources('owl/__init__.py', 'owl/_settings.py', 'owl/py.typed', subdir: 'owl')
-foreach package : ['algodiff', 'backends', 'graph', 'maths', 'numpy', 'primitives', 'scipy']
+packages = [
+  'algodiff', 'backends', 'graph', 'maths', 'neural', 'numpy', 'optimise', 'primitives', 'scipy',
+  'tensorflow',
+]
+foreach package : packages
   install_subdir(
     'owl' / package,
     install_dir: py.get_install_dir() / 'owl',

@@ -39,7 +39,7 @@ from owl.primitives.object_arrays import ObjectArrayWarning
 from owl.primitives.random import seed
 
 if TYPE_CHECKING:
-    from owl import graph
+    from owl import graph, neural, optimise, tensorflow
     from owl.graph._compile import compile
 
 __all__ = [
@@ -65,10 +65,13 @@ __all__ = [
     "jacobianv",
     "laplacian",
     "maths",
+    "neural",
+    "optimise",
     "seed",
     "set_num_threads",
     "show_config",
     "stop_gradient",
+    "tensorflow",
     "value_and_diff",
     "value_and_grad",
     "value_and_gradhessian",
@@ -85,8 +88,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "graph":  # loaded on first use
-        return _importlib.import_module("owl.graph")
+    if name in ("graph", "neural", "optimise", "tensorflow"):  # loaded on first use
+        return _importlib.import_module(f"owl.{name}")
     if name == "compile":
         return _importlib.import_module("owl.graph._compile").compile
     if name == "__version__":

@@ -2,7 +2,6 @@
 
 import ast
 import doctest
-import importlib
 import re
 import runpy
 import shutil
@@ -26,12 +25,14 @@ LAYERS = [
     "numpy",
     "scipy",
     "graph",
+    "optimise",
+    "neural",
+    "tensorflow",
 ]
+MODULES = ["algodiff", "backends", "graph", "maths", "neural", "optimise", "tensorflow"]
 PUBLIC = {
-    name: getattr(module, name)
-    for module in map(
-        importlib.import_module, ["owl", "owl.algodiff", "owl.backends", "owl.graph", "owl.maths"]
-    )
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in [owl, *(getattr(owl, name) for name in MODULES)]
     for name in module.__all__
 }
 

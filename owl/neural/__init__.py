@@ -1,0 +1,3 @@
+"""Neural networks."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""TensorFlow's C API."""
+
+__all__: list[str] = []
