@@ -4,7 +4,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING, Any
 
 from owl import _settings, algodiff, backends, maths, numpy, scipy  # noqa: F401
-from owl._settings import get_num_threads, set_num_threads, show_config
+from owl._settings import get_num_threads, precision, set_num_threads, show_config
 from owl.algodiff import (
     Algodiff,
     check_grads,
@@ -67,6 +67,7 @@ __all__ = [
     "maths",
     "neural",
     "optimise",
+    "precision",
     "seed",
     "set_num_threads",
     "show_config",

@@ -1,10 +1,17 @@
-"""How the compiled kernels run: their threads and their instruction set."""
+"""How the compiled kernels run: their threads, their instruction set and their precision."""
 
 import operator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Literal
 
 import numpy as np
 
 from owl._core import parallel, simd
+
+_exact = ContextVar("owl_exact", default=False)
+is_exact = _exact.get
 
 
 def version() -> str:
@@ -42,6 +49,39 @@ def get_num_threads() -> int:
         those, the CPUs that the process's affinity and its container's quota allow.
     """
     return parallel.thread_count()
+
+
+def precision(mode: Literal["exact", "fast"]) -> AbstractContextManager[None]:
+    """Choose, for a ``with`` block, whether float32 convolutions may use Winograd's algorithm.
+
+    That is up to three times as fast, but its rounding error is relative to the neighbouring
+    outputs. A convolution is exact if it is either called or computed inside an exact block, and
+    then so are its derivatives. Other Python threads are not affected.
+
+    Parameters
+    ----------
+    mode : {"exact", "fast"}
+        Outside any block it is "fast".
+
+    Examples
+    --------
+    >>> x, kernel = np.ones((1, 32, 32, 64), np.float32), np.ones((3, 3, 64, 64), np.float32)
+    >>> with owl.precision("exact"):
+    ...     print(np.unique(maths.conv2d(x, kernel)))
+    [256. 384. 576.]
+    """
+    if mode not in ("exact", "fast"):
+        raise ValueError(f"precision: mode is {mode!r}, but must be 'exact' or 'fast'")
+    return _with_exactness(mode == "exact")
+
+
+@contextmanager
+def _with_exactness(exact: bool) -> Iterator[None]:
+    token = _exact.set(exact)
+    try:
+        yield
+    finally:
+        _exact.reset(token)
 
 
 def show_config() -> None:

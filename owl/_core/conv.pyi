@@ -4,6 +4,9 @@ from numpy.typing import NDArray
 
 from owl._core.job import Job
 
+class Convolve(Job):
+    def pack_once(self, copies: dict[Any, Any]) -> None: ...
+
 def convolve(
     x: NDArray[Any],
     kernel: NDArray[Any],
@@ -13,7 +16,7 @@ def convolve(
     before: tuple[int, ...],
     bias: NDArray[Any] | None = None,
     relu: bool = False,
-) -> Job: ...
+) -> Convolve: ...
 def kernel_gradient(
     x: NDArray[Any],
     dy: NDArray[Any],

@@ -6,25 +6,29 @@ window.) Convolution sums over the taps, against the kernel. The kernel gradient
 tables, and sums over the pixels, against dy.
 
 With few filters, the vectors run along the width instead, and *strips* of pixels take the
-place of pixels in the tables.
+place of pixels in the tables. A *depthwise* layer, whose groups have one channel and one filter,
+is run as a single group in which each filter reads its own channel.
 
 Images are [batch, depth, height, width, channels]. Kernels are [depth, height, width,
 channels, groups, filters], with the channels and filters of one group.
 """
 
+cimport numpy as cnp
 from cython cimport floating
 
 from owl._core.job cimport Job, in_lines
-from owl._core.parallel cimport pieces, run_tasks, threads_within
+from owl._core.memory cimport aligned_bytes
+from owl._core.parallel cimport pieces, run_tasks, threads_for, threads_within
 from owl._core.reduce cimport Tree, partial_bytes, reduce_tree
 from owl._core.simd cimport (
-    OWL_SUM, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, product_nanoseconds,
-    routines_for,
+    OWL_SUM, PANEL_BYTES, PANEL_DEPTH, Product, finish_with, product_nanoseconds, routines_for
 )
 from owl._core.slab cimport (
-    MOST_PIXELS, Box, Slab, box_at, fill_slab, grid_offsets, largest_slab, plan_slab
+    MOST_PIXELS, Box, box_at, fill_slab, grid_offsets, largest_slab, plan_slab
 )
 from owl._core.window cimport Axis, read_axes
+
+cnp.import_array()
 
 cdef enum:
     FEWEST_PIXELS = 96  # in a box that is cut only to occupy more threads
@@ -33,27 +37,6 @@ cdef enum:
     PART_TASKS = 32
     LEAST_PART_BYTES = 1 << 20
     MOST_PART_BYTES = 32 << 20
-
-cdef struct Plan:
-    const Routines* routines
-    Slab slab
-    Py_ssize_t groups, filters, panels, taps, pixels
-    Py_ssize_t* slab_taps  # each tap's offset in a slab
-    Py_ssize_t* kernel_taps  # ... and in the kernel
-    char* kernel
-    Py_ssize_t kernel_shape[4]  # of its taps
-    Py_ssize_t kernel_strides[4]
-    Py_ssize_t group_step, filter_step  # its other strides
-    char* y  # the output, or its adjoint
-    Py_ssize_t y_strides[5]
-    char* scratch  # for each thread, a panel and a slab
-    Py_ssize_t scratch_pitch
-
-    char* packed  # convolution: the kernel's panels
-    Py_ssize_t panels_per_task
-    const char* bias
-    bint relu
-    Py_ssize_t parts, part_step  # kernel gradient
 
 # The box that a task is working on.
 cdef struct Piece:
@@ -67,7 +50,7 @@ cdef struct Piece:
 
 
 cdef void load_piece(
-    Piece* piece, const Plan* plan, Py_ssize_t box, Py_ssize_t group, int thread
+    Piece* piece, const Plan* plan, Py_ssize_t box, Py_ssize_t group, Py_ssize_t panel, int thread
 ) noexcept nogil:
     cdef Py_ssize_t origin = group * plan.filters * plan.y_strides[4]
     cdef int i
@@ -76,7 +59,9 @@ cdef void load_piece(
     piece.slab = piece.panel + PANEL_BYTES
     for i in range(4):
         origin += piece.box.start[i] * plan.y_strides[i]
-    fill_slab(&plan.slab, &piece.box, group, piece.slab)
+    cdef Py_ssize_t channels = panel_columns(plan, panel) if plan.depthwise else plan.slab.channels
+    cdef Py_ssize_t first_channel = (panel if plan.depthwise else group) * plan.slab.channels
+    fill_slab(&plan.slab, &piece.box, first_channel, channels, piece.slab)
 
     cdef Py_ssize_t width = piece.box.count[3], lanes = plan.routines.lanes, strip
     cdef Py_ssize_t counts[4]
@@ -98,23 +83,11 @@ cdef void load_piece(
         )
 
 
-cdef inline Py_ssize_t panel_columns(const Plan* plan, Py_ssize_t panel) noexcept nogil:
-    return min(plan.routines.panel_columns, plan.filters - panel * plan.routines.panel_columns)
-
-
-cdef inline Py_ssize_t padded_bytes(const Plan* plan, Py_ssize_t columns) noexcept nogil:
-    return pieces(columns, plan.routines.lanes) * plan.routines.lanes * plan.routines.itemsize
-
-
-cdef inline char* packed_rows(
-    const Plan* plan, Py_ssize_t group, Py_ssize_t panel, Py_ssize_t first_tap
-) noexcept nogil:
-    cdef Py_ssize_t earlier = (
-        group * padded_bytes(plan, plan.filters)
-        + panel * padded_bytes(plan, plan.routines.panel_columns)
-    )
-    cdef Py_ssize_t row = padded_bytes(plan, panel_columns(plan, panel))
-    return plan.packed + earlier * plan.taps + first_tap * row
+cdef inline void multiply(const Plan* plan, const Product* product) noexcept nogil:
+    if plan.depthwise:
+        plan.routines.multiply_lanewise(product)
+    else:
+        plan.routines.multiply(product)
 
 
 cdef void pack_kernel(void* data, Py_ssize_t task, int thread) noexcept nogil:
@@ -123,7 +96,7 @@ cdef void pack_kernel(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t panel = task // blocks % plan.panels, group = task // blocks // plan.panels
     cdef Py_ssize_t column = panel * plan.routines.panel_columns
     plan.routines.pack(
-        packed_rows(plan, group, panel, first_tap),
+        packed_rows(plan, plan.taps, group, panel, first_tap),
         plan.kernel + group * plan.group_step + column * plan.filter_step,
         plan.kernel_taps + first_tap,
         min(PANEL_DEPTH, plan.taps - first_tap),
@@ -138,13 +111,13 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t first = task % across * plan.panels_per_task
     cdef Py_ssize_t group = task // across % plan.groups
     cdef Piece piece
-    load_piece(&piece, plan, task // across // plan.groups, group, thread)
+    load_piece(&piece, plan, task // across // plan.groups, group, first, thread)
 
     cdef Product product
     product.a, product.a_rows, product.rows = piece.slab, piece.slab_pixels, piece.pixels
     product.c_rows = piece.y_pixels
     product.strip_lengths, product.pixel_step = piece.strip_lengths, plan.y_strides[3]
-    cdef Py_ssize_t block = pieces(plan.taps, pieces(plan.taps, PANEL_DEPTH)), panel, tap
+    cdef Py_ssize_t block = in_even_blocks(plan.taps, PANEL_DEPTH), panel, tap
     cdef Py_ssize_t bias_offset
     for panel in range(first, min(first + plan.panels_per_task, plan.panels)):
         product.c = plan.y + panel * plan.routines.panel_columns * plan.routines.itemsize
@@ -153,12 +126,14 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
         tap = 0
         while tap < plan.taps:
             product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
-            product.panel, product.accumulate = packed_rows(plan, group, panel, tap), tap > 0
+            product.panel = packed_rows(plan, plan.taps, group, panel, tap)
+            product.next_panel = product.depth * padded_bytes(plan, product.columns)
+            product.accumulate = tap > 0
             finish_with(&product, tap + block >= plan.taps, plan.bias, bias_offset, plan.relu)
             if plan.slab.planar:
                 plan.routines.convolve_strips(&product)
             else:
-                plan.routines.multiply(&product)
+                multiply(plan, &product)
             tap += block
 
 
@@ -173,7 +148,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     product.c = (
         plan.kernel + part * plan.part_step + group * plan.group_step + column * plan.filter_step
     )
-    product.columns, product.accumulate = panel_columns(plan, panel), False
+    product.columns, product.accumulate, product.next_panel = panel_columns(plan, panel), False, 0
     product.bias, product.relu, product.pixel_step = NULL, False, plan.y_strides[3]
 
     cdef Piece piece
@@ -182,9 +157,9 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     if plan.slab.planar:
         deepest = min(deepest, PANEL_BYTES // (plan.filters * padded_bytes(plan, 1)))
     for box in range(part * boxes // plan.parts, (part + 1) * boxes // plan.parts):
-        load_piece(&piece, plan, box, group, thread)
+        load_piece(&piece, plan, box, group, panel, thread)
         product.a, product.panel = piece.slab, piece.panel
-        pixel, block = 0, pieces(piece.pixels, pieces(piece.pixels, deepest))
+        pixel, block = 0, in_even_blocks(piece.pixels, deepest)
         while pixel < piece.pixels:
             product.a_steps = piece.slab_pixels + pixel
             product.depth = min(block, piece.pixels - pixel)
@@ -197,15 +172,13 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
                     piece.panel, dy, piece.y_pixels + pixel,
                     product.depth, product.columns, plan.y_strides[4],
                 )
-                plan.routines.multiply(&product)
+                multiply(plan, &product)
             product.accumulate = True
             pixel += block
 
 
 cdef class Sliding(Job):
     """What the two jobs share. Their arrays start with x, the kernel and y."""
-
-    cdef Plan plan
 
     cdef char* prepare(self, Plan* plan, char** data, char* scratch) noexcept nogil:
         """Give a plan with a planned slab its memory, and return what is left of the shared."""
@@ -219,37 +192,89 @@ cdef class Sliding(Job):
 
 
 cdef class Convolve(Sliding):
-    cdef bint biased
+    def pack_once(self, dict copies):
+        """Pack a constant kernel now, unless `copies` has it in this job's layout already."""
+        cdef Plan plan = self.plan
+        cdef char* data[3]
+        cdef cnp.ndarray scratch
+        cdef int threads = threads_for(self.packed_bytes)
+        layout = type(self), plan.depthwise
+        is_new = layout not in copies
+        self.packed_kernel = aligned_bytes(self.packed_bytes) if is_new else copies[layout]
+        self.packed = plan.packed = (<cnp.ndarray>self.packed_kernel).data
+        self.shared_bytes = table_bytes(&plan)
+        if is_new:
+            data = [NULL, (<cnp.ndarray?>self.arrays[1]).data, NULL]
+            scratch = aligned_bytes(self.scratch_bytes(threads))
+            self.cut(&plan, threads)
+            self.prepare(&plan, data, scratch.data)
+            self.pack(&plan, threads)
+            copies[layout] = self.packed_kernel
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
-        # How the work is cut changes no sum, so it may depend on the threads.
-        cdef Py_ssize_t wanted = pieces(1 if threads == 1 else 4 * threads, plan.groups)
-        plan_slab(&plan.slab, max(FEWEST_PIXELS, pieces(plan.pixels, pieces(wanted, plan.panels))))
-        plan.panels_per_task = pieces(plan.panels, pieces(wanted, plan.slab.boxes))
+        self.cut(&plan, threads)
         plan.packed = self.prepare(&plan, data, scratch)
         plan.bias = data[3] if self.biased else NULL
-        cdef Py_ssize_t blocks = plan.groups * plan.panels * pieces(plan.taps, PANEL_DEPTH)
-        run_tasks(pack_kernel, &plan, blocks, threads_within(0.2 * self.shared_bytes, threads))
-        cdef Py_ssize_t across = plan.groups * pieces(plan.panels, plan.panels_per_task)
-        run_tasks(convolve_box, &plan, plan.slab.boxes * across, threads)
+        if self.packed == NULL:
+            self.pack(&plan, threads_within(0.2 * self.packed_bytes, threads))
+        else:
+            plan.packed = self.packed
+        self.convolve(&plan, threads)
         return False
+
+    cdef void cut(self, Plan* plan, int threads) noexcept nogil:
+        """Choose the tasks. That changes no sum, so it may depend on the threads."""
+        cdef Py_ssize_t wanted = pieces(1 if threads == 1 else 4 * threads, plan.groups)
+        plan_slab(&plan.slab, max(FEWEST_PIXELS, pieces(plan.pixels, pieces(wanted, plan.panels))))
+        plan.panels_per_task = (
+            1 if plan.depthwise else pieces(plan.panels, pieces(wanted, plan.slab.boxes))
+        )
+
+    cdef void pack(self, Plan* plan, int threads) noexcept nogil:
+        cdef Py_ssize_t blocks = plan.groups * plan.panels * pieces(plan.taps, PANEL_DEPTH)
+        run_tasks(pack_kernel, plan, blocks, threads)
+
+    cdef void convolve(self, Plan* plan, int threads) noexcept nogil:
+        cdef Py_ssize_t across = plan.groups * pieces(plan.panels, plan.panels_per_task)
+        run_tasks(convolve_box, plan, plan.slab.boxes * across, threads)
 
 
 cdef class KernelGradient(Sliding):
-    cdef Tree sum_of_parts
+    cdef void cut_into_parts(self, Py_ssize_t tasks_per_part, Py_ssize_t most) noexcept:
+        """Choose the number of parts, for a planned slab."""
+        cdef Plan* plan = &self.plan
+        cdef Py_ssize_t size = plan.taps * plan.groups * plan.filters
+        plan.part_step = size * plan.routines.itemsize
+        plan.parts = max(1, min(
+            max(PART_TASKS // tasks_per_part, LEAST_PART_BYTES // plan.part_step),
+            plan.slab.boxes,
+            most,
+            MOST_PART_BYTES // plan.part_step,
+        ))
+        self.sum_of_parts = Tree(plan.routines, OWL_SUM, 1, plan.parts, size)
+        self.shared_bytes = table_bytes(plan)
+        if plan.parts > 1:
+            self.shared_bytes += in_lines(plan.parts * plan.part_step)
+            self.shared_bytes += partial_bytes(self.sum_of_parts)
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         cdef char* parts = self.prepare(&plan, data, scratch)
         if plan.parts > 1:
             plan.kernel = parts
-        run_tasks(sum_part, &plan, plan.parts * plan.groups * plan.panels, threads)
+        if not self.sum_parts(&plan, threads):
+            return self.careful.run(data, scratch, threads)
         cdef Py_ssize_t size = in_lines(plan.parts * plan.part_step)
         if plan.parts > 1:
             threads = threads_within(0.1 * size, threads)
             reduce_tree(self.sum_of_parts, parts, parts, data[1], parts + size, threads)
         return False
+
+    cdef bint sum_parts(self, Plan* plan, int threads) noexcept nogil:
+        """Find each part's gradient, and tell whether they can be trusted."""
+        run_tasks(sum_part, plan, plan.parts * plan.groups * plan.panels, threads)
+        return True
 
 
 cdef inline Py_ssize_t table_bytes(const Plan* plan) noexcept nogil:
@@ -264,6 +289,19 @@ cdef double strip_nanoseconds(const Plan* plan) noexcept:
     moved *= min(plan.slab.axes[2].stride, plan.slab.axes[2].size)
     cdef double arithmetic = product_nanoseconds(plan.routines, strips, plan.taps + 4, 1)
     return arithmetic * (1 + plan.filters) / 1.5 + 0.25 * (moved + plan.filters - 2)
+
+
+cdef void consider_depthwise(Sliding job) noexcept:
+    cdef Plan* plan = &job.plan
+    # Each product needs a load, and the slab is copied for only a few of them.
+    cdef double nanoseconds = product_nanoseconds(
+        plan.routines, plan.pixels, 1.5 * plan.taps + 16, plan.groups
+    )
+    if nanoseconds < job.nanoseconds:
+        job.nanoseconds, plan.depthwise, plan.slab.planar = nanoseconds, True, False
+        plan.groups, plan.filters, plan.filter_step = 1, plan.groups, plan.group_step
+        plan.panels = pieces(plan.filters, plan.routines.panel_columns)
+        plan.slab.channels = panel_columns(plan, 0)
 
 
 cdef int describe(
@@ -301,8 +339,9 @@ cdef int describe(
     cdef double by_strips = strip_nanoseconds(plan)
     plan.slab.planar = plan.filters < plan.routines.lanes and by_strips < by_pixels
     job.nanoseconds = plan.groups * plan.pixels * (by_strips if plan.slab.planar else by_pixels)
+    if plan.slab.channels == plan.filters == 1 and plan.groups > 1:
+        consider_depthwise(job)
     job.arrays = (x.base, kernel.base, y.base)
-    job.shared_bytes = table_bytes(plan)
     job.bytes_per_thread = PANEL_BYTES + in_lines(largest_slab(&plan.slab))
     return 0
 
@@ -329,7 +368,8 @@ def convolve(
             raise ValueError("convolve: the bias must have an element for each filter")
         job.arrays += (bias.base,)
     cdef Py_ssize_t row = padded_bytes(&job.plan, job.plan.filters)
-    job.shared_bytes += in_lines(job.plan.groups * job.plan.taps * row)
+    job.packed_bytes = in_lines(job.plan.groups * job.plan.taps * row)
+    job.shared_bytes = table_bytes(&job.plan) + job.packed_bytes
     return job
 
 
@@ -344,15 +384,5 @@ def kernel_gradient(
     cdef Plan* plan = &job.plan
     describe[floating](job, x, out, dy, stride, dilation, before)
     plan_slab(&plan.slab, MOST_PIXELS)
-    cdef Py_ssize_t size = plan.taps * plan.groups * plan.filters
-    plan.part_step = size * sizeof(floating)
-    plan.parts = max(1, min(
-        max(PART_TASKS // (plan.groups * plan.panels), LEAST_PART_BYTES // plan.part_step),
-        plan.slab.boxes,
-        plan.pixels // PIXELS_PER_PART,
-        MOST_PART_BYTES // plan.part_step,
-    ))
-    job.sum_of_parts = Tree(plan.routines, OWL_SUM, 1, plan.parts, size)
-    if plan.parts > 1:
-        job.shared_bytes += in_lines(plan.parts * plan.part_step) + partial_bytes(job.sum_of_parts)
+    job.cut_into_parts(plan.groups * plan.panels, plan.pixels // PIXELS_PER_PART)
     return job

@@ -48,6 +48,7 @@ modules = {
   'simd': {'dependencies': [cc.find_library('m', required: false)], 'c_args': target_args},
   'slab': {},
   'walk': {},
+  'winograd': {},
 }
 foreach name, extra : modules
   py.extension_module(
@@ -77,5 +78,6 @@ py.install_sources(
   'rows.pyi',
   'scalars.pyi',
   'simd.pyi',
+  'winograd.pyi',
   subdir: 'owl/_core',
 )

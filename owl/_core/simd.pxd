@@ -20,6 +20,7 @@ cdef extern from "vector/routines.h" nogil:
         const Py_ssize_t* a_rows
         const Py_ssize_t* a_steps
         const char* panel
+        Py_ssize_t next_panel
         char* c
         const Py_ssize_t* c_rows
         Py_ssize_t rows, depth, columns
@@ -28,6 +29,19 @@ cdef extern from "vector/routines.h" nogil:
         bint relu
         const Py_ssize_t* strip_lengths
         Py_ssize_t pixel_step
+
+    enum:
+        POINTS "OWL_WINOGRAD_POINTS"
+
+    ctypedef struct Squares "owl_squares":
+        int side
+        char* cells
+        char* points
+        Py_ssize_t count, cells_pitch, points_pitch
+        Py_ssize_t channels, row_step, column_step, point_step
+        Py_ssize_t rows, columns
+        const char* bias
+        bint relu
 
     ctypedef enum Pooler "owl_pooler":
         OWL_MAX_POOL, OWL_MAX_SELECT, OWL_MAX_SPREAD, OWL_AVG_POOL, OWL_AVG_SPREAD
@@ -52,6 +66,9 @@ cdef extern from "vector/routines.h" nogil:
             Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,
         ) noexcept nogil
         void (*multiply)(const Product*) noexcept nogil
+        void (*multiply_lanewise)(const Product*) noexcept nogil
+        void (*to_points)(const Squares*) noexcept nogil
+        bint (*from_points)(const Squares*) noexcept nogil
         void (*pack_strips)(
             const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
         ) noexcept nogil

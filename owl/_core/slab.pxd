@@ -23,8 +23,12 @@ cdef struct Box:
 
 cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil
 cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil
+cdef void lay_out_slab(Slab* slab) noexcept nogil
+cdef Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil
 cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil
-cdef void fill_slab(const Slab* slab, const Box* box, Py_ssize_t group, char* to) noexcept nogil
+cdef void fill_slab(
+    const Slab* slab, const Box* box, Py_ssize_t first_channel, Py_ssize_t channels, char* to
+) noexcept nogil
 cdef void grid_offsets(
     Py_ssize_t* table, Py_ssize_t origin, const Py_ssize_t* counts, const Py_ssize_t* steps
 ) noexcept nogil

@@ -30,7 +30,7 @@ cdef inline bint is_unfolded(const Slab* slab, int i) noexcept nogil:
     return slab.box[i] * slab.axes[i].size < span(&slab.axes[i], slab.box[i])
 
 
-cdef inline Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil:
+cdef Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil:
     return outputs * slab.axes[i].size if is_unfolded(slab, i) else span(&slab.axes[i], outputs)
 
 
@@ -63,8 +63,13 @@ cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
         while slab.box[i] > 1 and not fits(slab, most_pixels):
             cuts += 1 + cuts // 4
             slab.box[i] = pieces(slab.axes[i].output, cuts)
+    lay_out_slab(slab)
 
+
+cdef void lay_out_slab(Slab* slab) noexcept nogil:
+    """Find the steps and the size of the slab of `slab.box`."""
     cdef const Axis* axis
+    cdef int i
     slab.boxes, slab.size = 1, slab.itemsize if slab.planar else pixel_bytes(slab)
     slab.tap_steps[3] = slab.itemsize
     for i in reversed(range(4)):
@@ -109,8 +114,13 @@ cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil:
     return box
 
 
-cdef void fill_slab(const Slab* slab, const Box* box, Py_ssize_t group, char* to) noexcept nogil:
-    fill_axis(slab, box, 0, slab.image + group * slab.channels * slab.strides[4], to)
+cdef void fill_slab(
+    const Slab* slab, const Box* box, Py_ssize_t first_channel, Py_ssize_t channels, char* to
+) noexcept nogil:
+    """Gather a box's input. There may be fewer channels than the slab has room for."""
+    cdef Slab narrowed = slab[0]
+    narrowed.channels = channels
+    fill_axis(&narrowed, box, 0, slab.image + first_channel * slab.strides[4], to)
 
 
 cdef void fill_axis(

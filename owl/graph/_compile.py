@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from owl._core.executor import Program
+from owl._settings import is_exact
 from owl.algodiff._containers import flatten
 from owl.backends._native import native
 from owl.backends._protocol import DType
@@ -172,7 +173,7 @@ class Compiled:
         self._f = f
         self._traces: OrderedDict[Hashable, _Trace] = OrderedDict()
         # A loop repeats one signature. If that is only arrays, a call need not describe it.
-        self._latest: tuple[_Trace | None, DType | None] = None, None
+        self._latest: tuple[_Trace | None, DType | None, bool] = None, None, False
 
     def __repr__(self) -> str:
         return f"compile({getattr(self._f, '__qualname__', self._f)})"
@@ -187,12 +188,13 @@ class Compiled:
         return Compiled, (self._f,)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        trace, dtype = self._latest
+        trace, dtype, exact = self._latest
         if (
             trace is not None
             and not kwargs
             and trace.program.fits(args)
             and dtype_in_force() is dtype
+            and is_exact() is exact
             and backend_in_force() is native
         ):
             ys = trace.program(*args)
@@ -208,13 +210,13 @@ class Compiled:
         else:
             if backend_in_force() is native:
                 if not kwargs and trace.program.fits(args) and len(args) == len(values):
-                    self._latest = trace, dtype_in_force()
+                    self._latest = trace, dtype_in_force(), is_exact()
                 return trace.packed(trace.program(*values))
         # A transformation or another backend must see each primitive, as it was first called.
         return trace.packed([wrap(layout.detached(y)) for y in trace.listing.replay(values)])
 
     def _traced(self, args: Any, kwargs: Any) -> tuple[_Trace, list[Value]]:
-        parts: list[Any] = [dtype_in_force().char]
+        parts: list[Any] = [dtype_in_force().char, is_exact()]
         values: list[Value] = []
         _signature(args, parts, values)
         if kwargs:

@@ -6,10 +6,10 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 from owl._core.executor import Program
+from owl._settings import is_exact
 from owl.backends._native import native
 from owl.backends._selection import using
 from owl.graph import _dot, _format
@@ -72,6 +72,7 @@ class Graph:
             raise explained(error, "Graph", ()) from None
         self._listing = Listing.of([*self._inputs, *self._updated], results)
         self._output_count = len(results) - len(new_values)
+        self._programs: dict[bool, tuple[Program, Plan]] = {}  # by precision
         # Or two calls at once could both start from the old state, and one update be lost.
         self._guard = threading.RLock() if updates else nullcontext()
 
@@ -118,7 +119,7 @@ class Graph:
                 )
             if is_traced:
                 return [wrap(layout.detached(y)) for y in self._listing.replay(arguments)]
-            results = self._built[0](*arguments)
+            results = self._built()[0](*arguments)
             for variable, value in zip(self._updated, results[self._output_count :], strict=True):
                 assign(variable, value)
         return results[: self._output_count]
@@ -136,9 +137,10 @@ class Graph:
         except EXPLAINABLE as error:
             raise explained(error, "Graph", ()) from None
 
-    @cached_property
     def _built(self) -> tuple[Program, Plan]:
-        return build(self._listing)
+        if is_exact() not in self._programs:
+            self._programs[is_exact()] = build(self._listing)
+        return self._programs[is_exact()]
 
     def optimise(self) -> Graph:
         """Return a simpler graph of the same variables, with the same results.
@@ -150,7 +152,7 @@ class Graph:
 
     def plan(self) -> Plan:
         """Return the sizes of the memory plan that calls run in."""
-        return self._built[1]
+        return self._built()[1]
 
     def to_dot(self) -> str:
         """Describe the graph in Graphviz's DOT language. A notebook shows it as a picture."""

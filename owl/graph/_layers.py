@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from owl.backends._window import Window
 from owl.graph._vertex import GraphOnly
 from owl.primitives import elementwise as ew
 from owl.primitives.convolution import conv
@@ -24,8 +23,8 @@ class _Layer(GraphOnly):
 
 
 class _ConvLayer(_Layer):
-    def linear_part(self, x: Value, kernel: Value, *, window: Window, groups: int) -> Value:
-        return conv(x, kernel, window=window, groups=groups)
+    def linear_part(self, x: Value, kernel: Value, **settings: Any) -> Value:
+        return conv(x, kernel, **settings)
 
     def infer(self, x: Spec, kernel: Spec, *bias: Spec, relu: bool, **settings: Any) -> Spec:
         return _with_bias(conv.infer(x, kernel, **settings), bias)

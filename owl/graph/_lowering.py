@@ -34,7 +34,7 @@ class Lowering:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), listing.body)))
         self.recorder = Recorder(len(listing.arguments) + len(listing.body) + len(operands))
         self.arguments = [self.recorder.empty(x.shape, x.dtype) for x in listing.arguments]
-        self.constants: dict[int, Array] = {}
+        self.constants = self.recorder.constants
         self._given = set(map(id, self.arguments))
 
         self._arrays = dict(zip(listing.arguments, self.arguments, strict=True))

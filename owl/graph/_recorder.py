@@ -73,6 +73,8 @@ class Recorder(Workshop):
 
     def __init__(self, most_registers: int) -> None:
         self.tasks: list[Task] = []
+        self.constants: dict[int, Array] = {}  # the real arrays among the stand-ins, by id
+        self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
         self.registers: Array = np.zeros(most_registers + 1)
         self.new_register = itertools.count(ZERO + 1).__next__
@@ -102,6 +104,11 @@ class Recorder(Workshop):
     def run(self, job: Job | Callback, in_place: Sequence[tuple[Array, Array]] = ()) -> None:
         self.end_scalar_code()
         self.tasks.append(Task(job, in_place))
+
+    def packed_copies(self, x: Array) -> dict[Any, Any] | None:
+        if id(owner_of(x)) not in self.constants:
+            return None
+        return self._packed.setdefault((x.ctypes.data, x.shape, x.strides), {})
 
     def copy_to(self, out: Array, x: Array) -> None:
         """Copy between arrays of one shape and dtype."""

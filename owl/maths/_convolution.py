@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from owl._settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
 from owl.maths import _geometry
@@ -48,7 +49,7 @@ class _Layer(NamedTuple):
         return self._run(conv_kernel, self.x, dy)
 
     def _run(self, primitive: Callable[..., Value], *operands: Value) -> Value:
-        return primitive(*operands, window=self.window, groups=self.groups)
+        return primitive(*operands, window=self.window, groups=self.groups, exact=is_exact())
 
 
 def _swap_channels(kernel: Value, groups: int) -> Value:

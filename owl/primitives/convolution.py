@@ -1,11 +1,13 @@
 """Convolution as three primitives, which are each other's derivatives.
 
 All three come from one trilinear form, the sum of ``y * conv(x, kernel)``. Each takes two of
-x, kernel and y, and gives the form's gradient in the third.
+x, kernel and y, and gives the form's gradient in the third. The setting `exact` rules out
+algorithms that round more than the plain sums do.
 """
 
 import math
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from owl.backends._protocol import Index, Shape
 from owl.backends._window import Window
@@ -37,7 +39,7 @@ class _Convolution(Primitive):
         self._roles = [role for role in _ROLES if role != result]
         _BY_RESULT[result] = self
 
-    def infer(self, first: Spec, second: Spec, *, window: Window, groups: int) -> Spec:
+    def infer(self, first: Spec, second: Spec, *, window: Window, groups: int, exact: bool = False) -> Spec:
         a, b = first.shape, second.shape
         match self._result:
             case "y":
@@ -55,7 +57,7 @@ class _Convolution(Primitive):
             raise ValueError(f"the batches and the channels don't make {groups} groups")
         return Spec((x, kernel, y)[_ROLES.index(self._result)], first.dtype)
 
-    def decompose(self, first: Value, second: Value, *, window: Window, groups: int) -> Value:
+    def decompose(self, first: Value, second: Value, *, window: Window, groups: int, exact: bool = False) -> Value:
         """Add up a matrix product for each tap."""
         shape = self.infer(spec_of(first), spec_of(second), window=window, groups=groups).shape
         total = copy(full(shape, 0, dtype_of(first)))
@@ -80,28 +82,19 @@ class _Convolution(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return [1 - position for position in varying]
 
-    def push(
-        self,
-        position: int,
-        tangent: Value,
-        y: Spec,
-        /,
-        *operands: Value,
-        window: Window,
-        groups: int,
-    ) -> Value:
+    def push(self, position: int, tangent: Value, y: Spec, /, *operands: Value, **settings: Any) -> Value:
         pair = (tangent, operands[1]) if position == 0 else (operands[0], tangent)
-        return self(*pair, window=window, groups=groups)
+        return self(*pair, **settings)
 
     def pull(
-        self, position: int, dy: Value, y: Spec, /, *operands: Value, window: Window, groups: int
+        self, position: int, dy: Value, y: Spec, /, *operands: Value, **settings: Any
     ) -> Value:
         known = {self._roles[1 - position]: operands[1 - position], self._result: dy}
         transposed = _BY_RESULT[self._roles[position]]
-        return transposed(*map(known.get, transposed._roles), window=window, groups=groups)
+        return transposed(*map(known.get, transposed._roles), **settings)
 
     def batch(
-        self, size: int, batched: Sequence[bool], /, *operands: Value, window: Window, groups: int
+        self, size: int, batched: Sequence[bool], /, *operands: Value, groups: int, **settings: Any
     ) -> Value:
         if all(batched):  # each item of the batch becomes groups of its own
             axes, all_groups = dict.fromkeys(_ROLES, (-1, False)), groups * size
@@ -113,7 +106,7 @@ class _Convolution(Primitive):
             for role, x in zip(self._roles, operands, strict=True)
         ]
         return _split_batch(
-            self(*merged, window=window, groups=all_groups), size, *blocks[self._result]
+            self(*merged, groups=all_groups, **settings), size, *blocks[self._result]
         )
 
 

@@ -9,6 +9,7 @@
 #include "strips.h"
 #include "tile.h"
 #include "transpose.h"
+#include "winograd.h"
 
 const owl_routines ROUTINES = {
     .itemsize = sizeof(real),
@@ -20,6 +21,9 @@ const owl_routines ROUTINES = {
     .reduce_columns = reduce_columns,
     .pack = pack,
     .multiply = multiply,
+    .multiply_lanewise = multiply_lanewise,
+    .to_points = to_points,
+    .from_points = from_points,
     .pack_strips = pack_strips,
     .convolve_strips = convolve_strips,
     .correlate_strips = correlate_strips,

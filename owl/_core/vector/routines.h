@@ -34,7 +34,8 @@ typedef struct {
 typedef struct {
     const char *a;
     const ptrdiff_t *a_rows, *a_steps;
-    const char *panel; /* as `pack` lays it out */
+    const char *panel;    /* as `pack` lays it out */
+    ptrdiff_t next_panel; /* how far on the next product's lies, to prefetch it, or 0 */
     char *c;
     const ptrdiff_t *c_rows;
     ptrdiff_t rows, depth, columns;
@@ -44,6 +45,19 @@ typedef struct {
     const ptrdiff_t *strip_lengths; /* these two are for strips.h */
     ptrdiff_t pixel_step;
 } owl_product;
+
+enum { OWL_WINOGRAD_POINTS = 6 }; /* along each of two axes */
+
+/* A row of squares of cells, and their values at Winograd's points. Channels are contiguous. */
+typedef struct {
+    int side;
+    char *cells, *points;
+    ptrdiff_t count, cells_pitch, points_pitch; /* from one square to the next */
+    ptrdiff_t channels, row_step, column_step, point_step;
+    ptrdiff_t rows, columns; /* for `from_points`: the cells that are wanted */
+    const char *bias;        /* ... and how to finish them, as in a product */
+    int relu;
+} owl_squares;
 
 typedef enum {
     OWL_MAX_POOL,
@@ -71,6 +85,9 @@ typedef struct {
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step);
     void (*multiply)(const owl_product *);
+    void (*multiply_lanewise)(const owl_product *);
+    void (*to_points)(const owl_squares *);
+    int (*from_points)(const owl_squares *);
     void (*pack_strips)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
                         ptrdiff_t column_step);
     void (*convolve_strips)(const owl_product *);

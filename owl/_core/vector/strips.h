@@ -4,6 +4,7 @@
  * says how many of its lanes are real. The others may hold anything. */
 #include "reduce.h"
 #include "routines.h"
+#include "tile.h"
 #include "vector.h"
 
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
@@ -18,10 +19,9 @@ INLINE void convolve_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t fil
                           const int filters) {
     const int rows = STRIP_ROWS(filters);
     const ptrdiff_t live_rows = fewer(rows, job->rows - first);
-    const char *a[MOST_STRIP_ROWS];
+    char *a[MOST_STRIP_ROWS];
     vec totals[MOST_STRIP_ROWS][MOST_STRIP_FILTERS] = {0};
-    UNROLLED for (int i = 0; i < rows; i++)
-        a[i] = job->a + job->a_rows[first + fewer(i, live_rows - 1)];
+    locate_rows(a, rows, job->a, job->a_rows + first, live_rows);
 
     const real *weights = (const real *)job->panel + filter;
     for (ptrdiff_t k = 0; k < job->depth; k++, weights += LANES)
@@ -50,10 +50,9 @@ INLINE void correlate_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t fi
                            const int filters) {
     const int rows = STRIP_ROWS(filters);
     const ptrdiff_t live_rows = fewer(rows, job->rows - first);
-    const char *a[MOST_STRIP_ROWS];
+    char *a[MOST_STRIP_ROWS];
     vec totals[MOST_STRIP_ROWS][MOST_STRIP_FILTERS] = {0};
-    UNROLLED for (int i = 0; i < rows; i++)
-        a[i] = job->a + job->a_rows[first + fewer(i, live_rows - 1)];
+    locate_rows(a, rows, job->a, job->a_rows + first, live_rows);
 
     const real *dy = (const real *)job->panel + filter * LANES;
     for (ptrdiff_t k = 0; k < job->depth; k++, dy += job->columns * LANES) {

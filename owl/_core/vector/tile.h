@@ -1,20 +1,24 @@
 /* The register tile behind matrix products and convolutions, and the panels that it reads. */
+#ifndef OWL_TILE_H
+#define OWL_TILE_H
+
 #include "routines.h"
+#include "transpose.h"
 #include "vector.h"
 
 /* The widest tile has 6 rows: 24 totals in 32 registers, or 12 in 16. Narrower ones have 8, as
- * more row pointers would not fit in x86's integer registers. */
+ * more row pointers would not fit in x86's integer registers. A short one finishes the rows. */
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define PANEL_VECTORS 4
 #else
 #define PANEL_VECTORS 2
 #endif
-enum { WIDE_ROWS = 6, NARROW_ROWS = 8 };
+enum { WIDE_ROWS = 6, NARROW_ROWS = 8, SHORT_ROWS = 4 };
 
 /* Copy `depth` rows of b into consecutive rows that are padded with zeros to whole vectors. */
 static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step) {
-    ptrdiff_t width = (columns + LANES - 1) / LANES * LANES;
+    const ptrdiff_t width = (columns + LANES - 1) / LANES * LANES;
     real *to = (real *)panel;
     if (column_step == sizeof(real)) {
         for (ptrdiff_t k = 0; k < depth; k++)
@@ -22,64 +26,100 @@ static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t 
                 store(to + k * width + j, load_first((const real *)(b + b_rows[k]) + j, columns - j));
         return;
     }
-    /* A transposed b has a cache line for each column, and they may all share one set. */
-    enum { CACHE_WAYS = 8 };
     if (width > columns) memset(to, 0, depth * width * sizeof(real));
-    for (ptrdiff_t first = 0; first < columns; first += CACHE_WAYS)
-        for (ptrdiff_t k = 0; k < depth; k++)
-            UNROLLED for (ptrdiff_t j = first; j < first + CACHE_WAYS; j++)
-                if (j < columns) to[k * width + j] = *(const real *)(b + b_rows[k] + j * column_step);
+    /* Each run of rows that lie side by side is a piece of a transposed matrix. */
+    for (ptrdiff_t k = 0, run; k < depth; k += run) {
+        for (run = 1; k + run < depth; run++)
+            if (b_rows[k + run] != b_rows[k] + run * (ptrdiff_t)sizeof(real)) break;
+        transpose((char *)(to + k * width), width * sizeof(real), b + b_rows[k], column_step,
+                  columns, run);
+    }
 }
 
-INLINE void tile(const owl_product *job, ptrdiff_t first, const int rows, const int vectors) {
-    const ptrdiff_t live_rows = fewer(rows, job->rows - first);
-    const char *a[NARROW_ROWS];
-    vec totals[NARROW_ROWS][PANEL_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        /* Rows past the end repeat the last one, and are not stored. */
-        a[i] = job->a + job->a_rows[first + fewer(i, live_rows - 1)];
-        UNROLLED for (int j = 0; j < vectors; j++) totals[i][j] = splat(0);
-    }
+/* Point at a tile's rows. Those past the end repeat the last one, and so does their result. */
+INLINE void locate_rows(char **to, const int rows, const char *origin, const ptrdiff_t *offsets,
+                        ptrdiff_t live_rows) {
+    UNROLLED for (int i = 0; i < rows; i++) to[i] = (char *)origin + offsets[fewer(i, live_rows - 1)];
+}
 
-    const real *panel = (const real *)job->panel;
+#define FOR_EACH_TOTAL(i, j) \
+    UNROLLED for (int j = 0; j < vectors; j++) UNROLLED for (int i = 0; i < rows; i++)
+
+INLINE void store_totals(const owl_product *job, ptrdiff_t first, const int rows, const int vectors,
+                         vec totals[][PANEL_VECTORS], const ptrdiff_t last_lanes) {
+    char *c[NARROW_ROWS];
+    locate_rows(c, rows, job->c, job->c_rows + first, job->rows - first);
+#define LANES_OF(j) ((j) == vectors - 1 ? last_lanes : LANES)
+    if (job->accumulate)
+        FOR_EACH_TOTAL(i, j) totals[i][j] += load_first(c[i] + j * VECTOR_BYTES, LANES_OF(j));
+    if (job->bias)
+        FOR_EACH_TOTAL(i, j) totals[i][j] += load_first(job->bias + j * VECTOR_BYTES, LANES_OF(j));
+    if (job->relu) FOR_EACH_TOTAL(i, j) totals[i][j] = positive_part(totals[i][j]);
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < vectors; j++)
+            store_first(c[i] + j * VECTOR_BYTES, totals[i][j], LANES_OF(j));
+#undef LANES_OF
+}
+
+INLINE void tile(const owl_product *job, ptrdiff_t first, ptrdiff_t ahead, const int rows,
+                 const int vectors, const int lanewise) {
+    char *a[NARROW_ROWS];
+    vec totals[NARROW_ROWS][PANEL_VECTORS];
+    locate_rows(a, rows, job->a, job->a_rows + first, job->rows - first);
+    FOR_EACH_TOTAL(i, j) totals[i][j] = splat(0);
+
+    const char *panel = job->panel;
     const ptrdiff_t *step = job->a_steps, *end = step + job->depth;
-    _Pragma("GCC unroll 2") for (; step < end; step++, panel += vectors * LANES) {
+    _Pragma("GCC unroll 2") for (; step < end; step++, panel += vectors * VECTOR_BYTES) {
         vec b[PANEL_VECTORS];
-        UNROLLED for (int j = 0; j < vectors; j++) b[j] = load(panel + j * LANES);
+        UNROLLED for (int j = 0; j < vectors; j++) b[j] = load(panel + j * VECTOR_BYTES);
+        if (vectors > 1) __builtin_prefetch(panel + ahead, 0, 2);
         UNROLLED for (int i = 0; i < rows; i++) {
-            vec factor = splat(*(const real *)(a[i] + *step));
-            UNROLLED for (int j = 0; j < vectors; j++) totals[i][j] += factor * b[j];
+            const real *factor = (const real *)(a[i] + *step);
+            UNROLLED for (int j = 0; j < vectors; j++)
+                totals[i][j] += (lanewise ? load(factor + j * LANES) : splat(*factor)) * b[j];
         }
     }
 
     const ptrdiff_t last_lanes = job->columns - (vectors - 1) * LANES;
-    const int accumulate = job->accumulate, relu = job->relu;
-    const real *bias = (const real *)job->bias;
-    UNROLLED for (int i = 0; i < rows; i++) {
-        if (i >= live_rows) break;
-        real *c = (real *)(job->c + job->c_rows[first + i]);
-        UNROLLED for (int j = 0; j < vectors; j++) {
-            ptrdiff_t lanes = j == vectors - 1 ? last_lanes : LANES;
-            if (accumulate) totals[i][j] += load_first(c + j * LANES, lanes);
-            if (bias) totals[i][j] += load_first(bias + j * LANES, lanes);
-            if (relu) totals[i][j] = positive_part(totals[i][j]);
-            store_first(c + j * LANES, totals[i][j], lanes);
+    if (last_lanes == LANES)
+        store_totals(job, first, rows, vectors, totals, LANES);
+    else
+        store_totals(job, first, rows, vectors, totals, last_lanes);
+}
+
+INLINE void tiles(const owl_product *job, const int vectors, const int lanewise) {
+    const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
+    /* Each of the first tiles fetches one cache line from every row of the next panel. */
+    ptrdiff_t line = 0;
+    for (ptrdiff_t first = 0; first < job->rows; line += 64) {
+        const ptrdiff_t left = job->rows - first;
+        const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
+        if (!lanewise && vectors > 1 && (left <= SHORT_ROWS || left == 2 * SHORT_ROWS)) {
+            tile(job, first, ahead, SHORT_ROWS, vectors, lanewise);
+            first += SHORT_ROWS;
+        } else {
+            tile(job, first, ahead, rows, vectors, lanewise);
+            first += rows;
         }
     }
 }
 
-INLINE void tiles(const owl_product *job, const int vectors) {
-    const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
-    for (ptrdiff_t first = 0; first < job->rows; first += rows) tile(job, first, rows, vectors);
-}
-
-static void multiply(const owl_product *job) {
+INLINE void multiply_in_tiles(const owl_product *job, const int lanewise) {
     switch ((job->columns + LANES - 1) / LANES) {
-    case 1: tiles(job, 1); break;
-    case 2: tiles(job, 2); break;
+    case 1: tiles(job, 1, lanewise); break;
+    case 2: tiles(job, 2, lanewise); break;
 #if PANEL_VECTORS == 4
-    case 3: tiles(job, 3); break;
-    case 4: tiles(job, 4); break;
+    case 3: tiles(job, 3, lanewise); break;
+    case 4: tiles(job, 4, lanewise); break;
 #endif
     }
 }
+
+static void multiply(const owl_product *job) { multiply_in_tiles(job, 0); }
+
+/* For depthwise layers: each column has its own element of a, next to the previous column's.
+ * It reads whole vectors of a, and ignores what lies past the last column. */
+static void multiply_lanewise(const owl_product *job) { multiply_in_tiles(job, 1); }
+
+#endif

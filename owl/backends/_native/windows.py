@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from owl._core import conv, pool
+from owl._core import conv, pool, winograd
 from owl._core.job import Job
+from owl._settings import is_exact
 from owl.backends._native.layout import Array
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape
@@ -28,6 +29,15 @@ def _grouped(kernel: Array, groups: int) -> Array:
     return kernel.reshape(*lacking, *kernel.shape[:-1], groups, kernel.shape[-1] // groups)
 
 
+def _run_convolution(shop: Workshop, job: conv.Convolve, exact: bool) -> None:
+    copies = shop.packed_copies(job.arrays[1])
+    if not (exact or is_exact()):
+        job = winograd.cheapest_convolution(job, copies is not None)
+    if copies is not None:
+        job.pack_once(copies)
+    shop.run(job)
+
+
 def _conv(
     shop: Workshop,
     x: Array,
@@ -36,6 +46,7 @@ def _conv(
     *,
     window: Window,
     groups: int,
+    exact: bool = False,
     relu: bool = False,
 ) -> Array:
     shape = (x.shape[0], *window.output, kernel.shape[-1])
@@ -43,17 +54,18 @@ def _conv(
         return shop.zeros(shape, x.dtype)
     y, w = shop.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _grouped(kernel, groups), _volume(y)
-    shop.run(conv.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu))
+    _run_convolution(shop, conv.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact)
     return y
 
 
-def _conv_kernel(shop: Workshop, x: Array, dy: Array, *, window: Window, groups: int) -> Array:
+def _conv_kernel(shop: Workshop, x: Array, dy: Array, *, window: Window, groups: int, exact: bool = False) -> Array:
     shape = (*window.size, x.shape[-1] // groups, dy.shape[-1])
     if x.size == 0 or dy.size == 0:
         return shop.zeros(shape, x.dtype)
     out, w = shop.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _volume(dy), _grouped(out, groups)
-    shop.run(conv.kernel_gradient(*arrays, w.stride, w.dilation, w.before))
+    job = conv.kernel_gradient(*arrays, w.stride, w.dilation, w.before)
+    shop.run(job if exact or is_exact() else winograd.cheapest_kernel_gradient(job))
     return out
 
 
@@ -81,7 +93,7 @@ def _phases(extent: int, size: int, stride: int, dilation: int, before: int) -> 
     return phases
 
 
-def _conv_input(shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int) -> Array:
+def _conv_input(shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int, exact: bool = False) -> Array:
     shape = (dy.shape[0], *window.extent, kernel.shape[-2] * groups)
     if 0 in shape or dy.size == 0:
         return shop.zeros(shape, dy.dtype)
@@ -93,7 +105,7 @@ def _conv_input(shop: Workshop, kernel: Array, dy: Array, *, window: Window, gro
     for phase in itertools.product(*phases):
         cells, taps, dilation, before = zip(*phase, strict=True)
         arrays = _volume(dy), backwards[taps], _volume(dx)[:, *cells]
-        shop.run(conv.convolve(*arrays, (1, 1, 1), dilation, before))
+        _run_convolution(shop, conv.convolve(*arrays, (1, 1, 1), dilation, before), exact)
     return dx
 
 

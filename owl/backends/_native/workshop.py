@@ -1,5 +1,7 @@
 """Where the larger kernels get their memory and send their jobs."""
 
+from typing import Any
+
 from owl._core.job import Job
 from owl._core.memory import empty
 from owl.backends._native.layout import Array, fresh_copy, zeros
@@ -7,7 +9,7 @@ from owl.backends._protocol import DType, Shape
 
 
 class Workshop:
-    """Does everything at once. A graph's lowering overrides the first four methods to record it.
+    """Does everything at once. A graph's lowering overrides the first five methods to record it.
 
     So a kernel that takes a workshop must look at no array's data.
     """
@@ -23,6 +25,10 @@ class Workshop:
 
     def run(self, job: Job) -> None:
         job()
+
+    def packed_copies(self, x: Array) -> dict[Any, Any] | None:
+        """Return a place for rearranged copies of x if it is a constant, whose data may be read."""
+        return None
 
     def contiguous(self, x: Array) -> Array:
         """Return x if it is C-ordered, and otherwise a copy that is."""
