@@ -57,7 +57,8 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
     cdef char* copy = panel + PANEL_BYTES
     cdef Product product
     product.a_rows, product.a_steps, product.c_rows, product.panel = a_rows, a_steps, c_rows, panel
-    product.rows, product.next_panel = min(plan.rows_per_task, plan.rows - top), 0
+    product.rows = min(plan.rows_per_task, plan.rows - top)
+    product.next_panel, product.streams = 0, NULL
 
     # The columns of a large transposed `a` lie on separate pages, and crowd a few cache sets.
     cdef bint copy_a = llabs(plan.a.column) > max(llabs(plan.a.row), 4 * CACHE_LINE)

@@ -1,4 +1,8 @@
-"""Max and average pooling, and their derivatives, on [batch, depth, height, width, channels]."""
+"""Max and average pooling, and their derivatives, on [batch, depth, height, width, channels].
+
+A large image is cut into *stretches* of windows along its outermost axis. Where windows overlap,
+the even stretches spread first and then the odd ones, so that no two threads add to one cell.
+"""
 
 from cython cimport floating
 from libc.string cimport memset
@@ -12,7 +16,7 @@ from owl._core.simd cimport (
 from owl._core.window cimport Axis, read_axes
 
 cdef enum:
-    TASK_BYTES = 64 << 10
+    TASK_BYTES = 192 << 10  # of the fine image, which is zeroed and then added to in L2
 
 cdef struct Plan:
     const Routines* routines
@@ -21,8 +25,12 @@ cdef struct Plan:
     const char* x
     char* fine
     char* coarse
-    Py_ssize_t channels, pixel_bytes, rows, rows_per_task
+    Py_ssize_t channels
     Py_ssize_t pitch[4]  # of the fine image
+    bint zeroes, overwrites
+    int cut  # the axis
+    Py_ssize_t stretch, stretches, images_per_task
+    Py_ssize_t turns, turn
 
 
 cdef inline Py_ssize_t clip(const Axis* axis, Py_ssize_t output, Py_ssize_t* cells) noexcept nogil:
@@ -32,56 +40,70 @@ cdef inline Py_ssize_t clip(const Axis* axis, Py_ssize_t output, Py_ssize_t* cel
     return max(start, 0)
 
 
-cdef Py_ssize_t locate_row(const Plan* plan, Py_ssize_t row, Windows* windows) noexcept nogil:
-    """Clip a row's windows in depth and height, and return their offset in the fine image."""
-    cdef Py_ssize_t offset = 0
-    cdef const Axis* axis
-    cdef int i
-    for i in reversed(range(1, 3)):
-        axis = &plan.axes[i]
-        offset += plan.pitch[i] * clip(axis, row % axis.output, &windows.cells[i - 1])
-        row //= axis.output
-    return offset + row * plan.pitch[0]
-
-
-cdef void pool_rows(void* data, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Plan* plan = <Plan*>data
+cdef void pool_row(
+    const Plan* plan, Windows* windows,
+    Py_ssize_t origin, Py_ssize_t row, Py_ssize_t column, Py_ssize_t end,
+) noexcept nogil:
+    """Run some windows of a row, which have been clipped in depth and height."""
     cdef const Axis* width = &plan.axes[3]
+    cdef Py_ssize_t corner
+    while column < end:
+        corner = clip(width, column, &windows.cells[2])
+        windows.count = 1
+        if windows.cells[2] == width.size:  # so are the windows after it, up to the edge
+            windows.count += min(
+                (width.extent - width.size - corner) // width.stride, end - 1 - column
+            )
+        corner = origin + corner * plan.pitch[3]
+        windows.x, windows.fine = plan.x + corner, plan.fine + corner
+        windows.coarse = plan.coarse + (row * width.output + column) * plan.pitch[3]
+        plan.routines.pool(windows)
+        column += windows.count
+
+
+cdef Py_ssize_t border(const Plan* plan, Py_ssize_t stretch) noexcept nogil:
+    """The first cell that a stretch zeroes. Those that go first zero all that they add to."""
+    cdef const Axis* axis = &plan.axes[plan.cut]
+    if stretch == 0 or stretch == plan.stretches:
+        return 0 if stretch == 0 else axis.extent
+    cdef Py_ssize_t start = stretch * plan.stretch * axis.stride - axis.before
+    if stretch % plan.turns:
+        start += axis.size - axis.stride
+    return min(max(start, 0), axis.extent)
+
+
+cdef void pool_stretch(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Plan* plan = <Plan*>data
+    cdef const Axis* axes = &plan.axes[0]
+    cdef Py_ssize_t stretch = task % plan.stretches
+    if stretch % plan.turns != plan.turn:
+        return
+    cdef Py_ssize_t first[4]
+    cdef Py_ssize_t end[4]
+    cdef int i
+    for i in range(1, 4):
+        first[i], end[i] = 0, axes[i].output
+    first[0], first[plan.cut] = task // plan.stretches * plan.images_per_task, stretch * plan.stretch
+    end[0] = min(axes[0].output, first[0] + plan.images_per_task)
+    end[plan.cut] = min(end[plan.cut], first[plan.cut] + plan.stretch)
+
     cdef Windows windows
-    windows.pooler, windows.channels = plan.pooler, plan.channels
-    windows.step = min(width.stride, width.extent) * plan.pixel_bytes
+    windows.pooler, windows.channels, windows.overwrites = plan.pooler, plan.channels, plan.overwrites
+    windows.step = min(axes[3].stride, axes[3].extent) * plan.pitch[3]
     windows.pitch = [plan.pitch[1], plan.pitch[2], plan.pitch[3]]
-
-    # A task that spreads owns whole images. It zeroes them just ahead of its windows, so
-    # that they pass through the cache once.
-    cdef bint spreads = plan.pooler == OWL_MAX_SPREAD or plan.pooler == OWL_AVG_SPREAD
-    cdef Py_ssize_t first = task * plan.rows_per_task
-    cdef Py_ssize_t end = min(first + plan.rows_per_task, plan.rows)
-    cdef Py_ssize_t rows_per_image = plan.axes[1].output * plan.axes[2].output
-    cdef Py_ssize_t zeroed = first // rows_per_image * plan.pitch[0], reach
-
-    cdef Py_ssize_t row, column, origin, corner
-    for row in range(first, end):
-        origin = locate_row(plan, row, &windows)
-        reach = origin + (windows.cells[0] - 1) * plan.pitch[1] + windows.cells[1] * plan.pitch[2]
-        if spreads and reach > zeroed:
-            memset(plan.fine + zeroed, 0, reach - zeroed)
-            zeroed = reach
-        column = 0
-        while column < width.output:
-            corner = clip(width, column, &windows.cells[2])
-            windows.count = 1
-            if windows.cells[2] == width.size:  # so are the windows after it, up to the edge
-                windows.count += min(
-                    (width.extent - width.size - corner) // width.stride, width.output - 1 - column
+    cdef Py_ssize_t low = border(plan, stretch) * plan.pitch[plan.cut]
+    cdef Py_ssize_t high = border(plan, stretch + 1) * plan.pitch[plan.cut]
+    cdef Py_ssize_t image, plane, row, origin
+    for image in range(first[0], end[0]):
+        if plan.zeroes:
+            memset(plan.fine + image * plan.pitch[0] + low, 0, high - low)
+        for plane in range(first[1], end[1]):
+            origin = image * plan.pitch[0] + clip(&axes[1], plane, &windows.cells[0]) * plan.pitch[1]
+            for row in range(first[2], end[2]):
+                pool_row(
+                    plan, &windows, origin + clip(&axes[2], row, &windows.cells[1]) * plan.pitch[2],
+                    (image * axes[1].output + plane) * axes[2].output + row, first[3], end[3],
                 )
-            corner = origin + corner * plan.pixel_bytes
-            windows.x, windows.fine = plan.x + corner, plan.fine + corner
-            windows.coarse = plan.coarse + (row * width.output + column) * plan.pixel_bytes
-            plan.routines.pool(&windows)
-            column += windows.count
-    if spreads:
-        memset(plan.fine + zeroed, 0, end // rows_per_image * plan.pitch[0] - zeroed)
 
 
 cdef class Pool(Job):
@@ -89,9 +111,32 @@ cdef class Pool(Job):
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
+        cdef Py_ssize_t lots = pieces(plan.axes[0].output, plan.images_per_task), turn
         plan.x, plan.fine, plan.coarse = data[0], data[1], data[2]
-        run_tasks(pool_rows, &plan, pieces(plan.rows, plan.rows_per_task), threads)
+        for turn in range(plan.turns):
+            plan.turn = turn
+            run_tasks(pool_stretch, &plan, lots * plan.stretches, threads)
         return False
+
+
+cdef void cut_into_stretches(Plan* plan) noexcept:
+    """The cut decides the order of overlapping sums, so it must not depend on the threads."""
+    cdef bint spreads = plan.pooler == OWL_MAX_SPREAD or plan.pooler == OWL_AVG_SPREAD
+    cdef const Axis* axis
+    cdef int i
+    plan.cut, plan.overwrites = 3, spreads
+    for i in reversed(range(1, 4)):
+        axis = &plan.axes[i]
+        plan.cut = i if axis.extent > 1 else plan.cut
+        plan.overwrites &= (
+            axis.size == axis.stride and 0 <= axis.before <= axis.output * axis.size - axis.extent
+        )
+    plan.zeroes = spreads and not plan.overwrites
+    axis = &plan.axes[plan.cut]
+    plan.stretch = pieces(max(TASK_BYTES // plan.pitch[plan.cut], axis.size), axis.stride)
+    plan.stretches = pieces(axis.output, plan.stretch)
+    plan.turns = 2 if spreads and plan.stretches > 1 and axis.size > axis.stride else 1
+    plan.images_per_task = pieces(TASK_BYTES // 4, plan.pitch[0])
 
 
 cdef Pool planned(
@@ -110,7 +155,7 @@ cdef Pool planned(
     plan.pooler, plan.channels = pooler, fine.shape[4]
     if plan.channels == 0 or x.shape[4] != plan.channels or coarse.shape[4] != plan.channels:
         raise ValueError("pool: the images must have the same channels, and at least one")
-    plan.pixel_bytes = plan.channels * sizeof(floating)
+    cdef Py_ssize_t pitch = plan.channels * sizeof(floating)
     cdef double work = pieces(plan.channels, plan.routines.lanes)
     for i in reversed(range(4)):
         axis = &plan.axes[i]
@@ -120,14 +165,10 @@ cdef Pool planned(
             or (axis.output - 1) * axis.stride - axis.before >= axis.extent
         ):
             raise ValueError("pool: every window must hold a cell of the image")
-        plan.pitch[i] = plan.pixel_bytes if i == 3 else plan.pitch[i + 1] * plan.axes[i + 1].extent
+        plan.pitch[i], pitch = pitch, pitch * axis.extent
         work *= <double>axis.output * min(axis.size, axis.extent)
 
-    plan.rows = coarse.shape[0] * coarse.shape[1] * coarse.shape[2]
-    if pooler == OWL_MAX_SPREAD or pooler == OWL_AVG_SPREAD:  # windows may overlap
-        plan.rows_per_task = pieces(TASK_BYTES, plan.pitch[0]) * coarse.shape[1] * coarse.shape[2]
-    else:
-        plan.rows_per_task = pieces(TASK_BYTES, plan.pitch[2])
+    cut_into_stretches(plan)
     job.arrays, job.nanoseconds = (x.base, fine.base, coarse.base), 3 * work
     return job
 

@@ -15,12 +15,21 @@ cdef extern from "vector/routines.h" nogil:
         char* out
         Py_ssize_t count, length, x_pitch, out_pitch
 
+    ctypedef struct Stream "owl_stream":
+        const char* next
+        const char* end
+        Py_ssize_t bytes_per_row
+
+    enum:
+        STREAMS "OWL_STREAMS"
+
     ctypedef struct Product "owl_product":
         const char* a
         const Py_ssize_t* a_rows
         const Py_ssize_t* a_steps
         const char* panel
         Py_ssize_t next_panel
+        Stream* streams
         char* c
         const Py_ssize_t* c_rows
         Py_ssize_t rows, depth, columns
@@ -28,7 +37,7 @@ cdef extern from "vector/routines.h" nogil:
         const char* bias
         bint relu
         const Py_ssize_t* strip_lengths
-        Py_ssize_t pixel_step
+        Py_ssize_t lane_step
 
     enum:
         POINTS "OWL_WINOGRAD_POINTS"
@@ -54,6 +63,7 @@ cdef extern from "vector/routines.h" nogil:
         Py_ssize_t count, step, channels
         Py_ssize_t cells[3]
         Py_ssize_t pitch[3]
+        bint overwrites
 
     ctypedef struct Routines "owl_routines":
         Py_ssize_t itemsize, lanes, panel_columns
@@ -72,8 +82,8 @@ cdef extern from "vector/routines.h" nogil:
         void (*pack_strips)(
             const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
         ) noexcept nogil
-        void (*convolve_strips)(const Product*) noexcept nogil
-        void (*correlate_strips)(const Product*) noexcept nogil
+        void (*scale_strips)(const Product*) noexcept nogil
+        void (*dot_strips)(const Product*) noexcept nogil
         void (*transpose)(
             char* to, Py_ssize_t to_pitch, const char* source, Py_ssize_t source_pitch,
             Py_ssize_t rows, Py_ssize_t columns,

@@ -1,3 +1,4 @@
+from owl._core.simd cimport Stream
 from owl._core.window cimport Axis
 
 cdef enum:
@@ -29,6 +30,10 @@ cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil
 cdef void fill_slab(
     const Slab* slab, const Box* box, Py_ssize_t first_channel, Py_ssize_t channels, char* to
 ) noexcept nogil
+cdef Stream stream_of(
+    const Box* box, const char* image, const Py_ssize_t* strides, Py_ssize_t pixel, double rows
+) noexcept nogil
+cdef Stream input_stream(const Slab* slab, const Box* box, double rows) noexcept nogil
 cdef void grid_offsets(
     Py_ssize_t* table, Py_ssize_t origin, const Py_ssize_t* counts, const Py_ssize_t* steps
 ) noexcept nogil

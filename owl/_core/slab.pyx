@@ -12,7 +12,7 @@ outputs side by side, for which a width with a stride is always unfolded.
 from libc.string cimport memset
 
 from owl._core.parallel cimport pieces
-from owl._core.simd cimport CACHE_LINE, routines_for
+from owl._core.simd cimport CACHE_LINE, Stream, routines_for
 from owl._core.walk cimport copy_run
 
 cdef enum:
@@ -187,14 +187,49 @@ cdef void fill_planes(const Slab* slab, const Box* box, const char* row, char* t
             line, source = line + slab.tap_steps[3], source + slab.strides[4]
 
 
+cdef Stream stream_of(
+    const Box* box, const char* image, const Py_ssize_t* strides, Py_ssize_t pixel, double rows
+) noexcept nogil:
+    """The memory of a box of an image, to be fetched during so many rows of products.
+
+    It is empty unless the box's pixels, of `pixel` bytes each, fill most of one stretch.
+    """
+    cdef Py_ssize_t size = pixel
+    cdef int i
+    for i in range(4):
+        if strides[i] < 0 or box.count[i] <= 0:
+            return Stream(NULL, NULL, 0)
+        image, size = image + box.start[i] * strides[i], size + (box.count[i] - 1) * strides[i]
+    if size > 1.5 * box.pixels * pixel:
+        return Stream(NULL, NULL, 0)
+    return Stream(image, image + size, 1 + <Py_ssize_t>(size / rows))
+
+
+cdef Stream input_stream(const Slab* slab, const Box* box, double rows) noexcept nogil:
+    """Likewise for the cells that a box of outputs reads."""
+    cdef Box read
+    cdef const Axis* axis
+    cdef Py_ssize_t first
+    cdef int i
+    read.pixels = 1
+    for i in range(4):
+        axis = &slab.axes[i]
+        first = box.start[i] * axis.stride - axis.before
+        read.start[i] = max(0, first)
+        read.count[i] = min(axis.extent, first + span(axis, box.count[i])) - read.start[i]
+        read.pixels *= min(read.count[i], cells(slab, i, box.count[i]))
+    return stream_of(&read, slab.image, slab.strides, slab.channels * slab.itemsize, rows)
+
+
 cdef void grid_offsets(
     Py_ssize_t* table, Py_ssize_t origin, const Py_ssize_t* counts, const Py_ssize_t* steps
 ) noexcept nogil:
     """List the offsets of a grid of four axes, in row-major order."""
-    cdef Py_ssize_t i, j, k, n
+    cdef Py_ssize_t i, j, k, n, start, count = counts[3], step = steps[3]
     for i in range(counts[0]):
         for j in range(counts[1]):
             for k in range(counts[2]):
-                for n in range(counts[3]):
-                    table[n] = origin + i * steps[0] + j * steps[1] + k * steps[2] + n * steps[3]
-                table += counts[3]
+                start = origin + i * steps[0] + j * steps[1] + k * steps[2]
+                for n in range(count):
+                    table[n] = start + n * step
+                table += count

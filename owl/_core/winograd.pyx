@@ -13,16 +13,18 @@ checks its results, and those that it doesn't trust are computed again directly.
 from libc.string cimport memset
 
 from owl._core.conv cimport (
-    Convolve, KernelGradient, Plan, Sliding, in_even_blocks, packed_rows, padded_bytes,
-    panel_columns,
+    FILTERS, Convolve, KernelGradient, Plan, Sliding, filters_of, first_filter, in_even_blocks, packed_rows,
+    padded_bytes, panel_columns, share_bands, table_bytes, tasks_per_box, window_cells,
 )
 from owl._core.job cimport in_lines
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
-    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, POINTS, Product, Squares, finish_with,
+    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, POINTS, STREAMS, Product, Squares, Stream, finish_with,
     product_nanoseconds,
 )
-from owl._core.slab cimport Box, Slab, box_at, cells, fill_slab, grid_offsets, lay_out_slab
+from owl._core.slab cimport (
+    Box, Slab, box_at, cells, fill_slab, grid_offsets, input_stream, lay_out_slab, stream_of
+)
 from owl._core.window cimport Axis
 
 cdef enum:
@@ -43,8 +45,7 @@ cdef struct Tiling:
     Plan* plan
     int size, side  # of the kernel, and of a square of outputs
     Py_ssize_t height, width  # of the output, in pixels
-    Py_ssize_t channels  # of a group. A slab may hold only a block of them.
-    Py_ssize_t depth  # of the product at each point: taps along the depth, times the slab's channels
+    Py_ssize_t depth  # of the product at each point: taps along the depth, times channels
     # The transformed slab is [point, batch, plane, height, width, channel].
     Py_ssize_t x_steps[4]
     Py_ssize_t x_point, y_point  # its step between points, and that of [point, square, filter]
@@ -61,6 +62,7 @@ cdef struct Piece:
     Py_ssize_t x_squares[MOST_SQUARES]
     Py_ssize_t y_squares[MOST_SQUARES]
     Py_ssize_t x_taps[MOST_DEPTH]
+    Stream streams[STREAMS]
 
 
 cdef inline Py_ssize_t point_step(Py_ssize_t size) noexcept nogil:
@@ -109,7 +111,7 @@ cdef void load_piece(
     row.side, row.channels, row.count = POINTS, channels, piece.box.count[3]
     row.row_step, row.column_step, row.point_step = slab.pitch[2], slab.pitch[3], tiling.x_point
     row.cells_pitch, row.points_pitch = slab.pixel_steps[3], tiling.x_steps[3]
-    cdef const Py_ssize_t* to = tiling.x_steps
+    cdef const Py_ssize_t* to = &tiling.x_steps[0]
     cdef Py_ssize_t n, plane, i
     for n in range(piece.box.count[0]):
         for plane in range(cells(slab, 1, piece.box.count[1])):
@@ -134,6 +136,27 @@ cdef void load_piece(
     grid_offsets(piece.y_squares, origin, piece.box.count, steps)
 
 
+cdef void foresee(
+    Piece* piece, const Tiling* tiling, Py_ssize_t x_box, Py_ssize_t y_box, double rows
+) noexcept nogil:
+    """Have one box of x and one of y fetched during so many rows of products."""
+    cdef const Plan* plan = tiling.plan
+    cdef Box box = box_at(&plan.slab, x_box)
+    piece.streams[0] = input_stream(&plan.slab, &box, rows)
+    box = box_at(&plan.slab, y_box)
+    box.start[2], box.start[3] = box.start[2] * tiling.side, box.start[3] * tiling.side
+    box.count[2] = min(box.count[2] * tiling.side, tiling.height - box.start[2])
+    box.count[3] = min(box.count[3] * tiling.side, tiling.width - box.start[3])
+    box.pixels = box.count[0] * box.count[1] * box.count[2] * box.count[3]
+    piece.streams[1] = stream_of(
+        &box, plan.y, plan.y_strides, panel_columns(plan, 0) * sizeof(float), rows
+    )
+    if K[5] & 1:
+        piece.streams[0].end = piece.streams[0].next
+    if K[5] & 2:
+        piece.streams[1].end = piece.streams[1].next
+
+
 cdef inline void clip(
     Squares* square, const Tiling* tiling, const Box* box, Py_ssize_t index
 ) noexcept nogil:
@@ -150,14 +173,13 @@ cdef void transform_kernel(void* data, Py_ssize_t task, int thread) noexcept nog
     cdef const Tiling* tiling = <Tiling*>data
     cdef const Plan* plan = tiling.plan
     cdef Py_ssize_t area = tiling.size * tiling.size, block = PANEL_DEPTH // area // 4 * 4
-    cdef Py_ssize_t blocks = pieces(tiling.channels, block), planes = plan.kernel_shape[0]
+    cdef Py_ssize_t blocks = pieces(plan.channels, block), planes = plan.kernel_size[0]
     cdef Py_ssize_t channel = task % blocks * block, plane = task // blocks % planes
-    cdef Py_ssize_t panel = task // blocks // planes % plan.panels
-    cdef Py_ssize_t group = task // blocks // planes // plan.panels
+    cdef Py_ssize_t band = task // blocks // planes
 
     cdef Squares squares
-    squares.side, squares.count = tiling.size, min(block, tiling.channels - channel)
-    squares.channels = panel_columns(plan, panel)
+    squares.side, squares.count = tiling.size, min(block, plan.channels - channel)
+    squares.channels = panel_columns(plan, band)
     squares.cells = plan.scratch + thread * plan.scratch_pitch + tiling.rest_at
     cdef Py_ssize_t taps[PANEL_DEPTH]
     cdef Py_ssize_t counts[4]
@@ -165,7 +187,7 @@ cdef void transform_kernel(void* data, Py_ssize_t task, int thread) noexcept nog
     cdef Py_ssize_t origin = plane * plan.kernel_strides[0] + channel * plan.kernel_strides[3]
     grid_offsets(taps, origin, counts, plan.kernel_strides)
     plan.routines.pack(
-        squares.cells, filters_at(plan, group, panel), taps, area * squares.count,
+        squares.cells, filters_of(plan, band), taps, area * squares.count,
         squares.channels, plan.filter_step,
     )
     squares.cells_pitch = squares.points_pitch = padded_bytes(plan, squares.channels)
@@ -173,7 +195,7 @@ cdef void transform_kernel(void* data, Py_ssize_t task, int thread) noexcept nog
     squares.row_step = tiling.size * squares.column_step
     squares.point_step = rows_per_point(tiling) * squares.points_pitch
     squares.points = packed_rows(
-        plan, ALL_POINTS * rows_per_point(tiling), group, panel, plane * tiling.channels + channel
+        plan, ALL_POINTS * rows_per_point(tiling), band, plane * plan.channels + channel
     )
     plan.routines.to_points(&squares)
 
@@ -182,38 +204,36 @@ cdef inline Py_ssize_t rows_per_point(const Tiling* tiling) noexcept nogil:
     return tiling.depth | 1  # as in `point_step`
 
 
-cdef inline char* filters_at(const Plan* plan, Py_ssize_t group, Py_ssize_t panel) noexcept nogil:
-    cdef Py_ssize_t column = panel * plan.routines.panel_columns
-    return plan.kernel + group * plan.group_step + column * plan.filter_step
-
-
 cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Tiling* tiling = <Tiling*>data
     cdef const Plan* plan = tiling.plan
-    cdef Py_ssize_t across = pieces(plan.panels, plan.panels_per_task)
-    cdef Py_ssize_t first = task % across * plan.panels_per_task, panel
-    cdef Py_ssize_t group = task // across % plan.groups, box = task // across // plan.groups
+    cdef Py_ssize_t across = tasks_per_box(plan), first = task % across * plan.bands_per_task
+    cdef Py_ssize_t bands = min(plan.bands_per_task, plan.groups * plan.panels - first)
+    cdef Py_ssize_t box = task // across, channels = plan.channels, band
     cdef Piece piece
-    load_piece(&piece, tiling, box, group * tiling.channels, tiling.channels, thread)
-    for panel in range(first, min(first + plan.panels_per_task, plan.panels)):
-        multiply_at_points(tiling, &piece, group, panel)
-        store_squares(tiling, &piece, group, panel)
+    for band in range(first, first + bands):
+        if band == first or band % plan.panels == 0:
+            load_piece(&piece, tiling, box, band // plan.panels * channels, channels, thread)
+            foresee(
+                &piece, tiling, (task + plan.threads) // across, box,
+                ALL_POINTS * piece.box.pixels * bands,
+            )
+        multiply_at_points(tiling, &piece, band)
+        store_squares(tiling, &piece, band)
 
 
-cdef void multiply_at_points(
-    const Tiling* tiling, const Piece* piece, Py_ssize_t group, Py_ssize_t panel
-) noexcept nogil:
+cdef void multiply_at_points(const Tiling* tiling, Piece* piece, Py_ssize_t band) noexcept nogil:
     cdef const Plan* plan = tiling.plan
-    cdef Py_ssize_t pitch = padded_bytes(plan, panel_columns(plan, panel)), i, point, start
+    cdef Py_ssize_t pitch = padded_bytes(plan, panel_columns(plan, band)), i, point, start
     cdef Py_ssize_t block = in_even_blocks(tiling.depth, PANEL_DEPTH), rows = rows_per_point(tiling)
-    cdef const char* kernel = packed_rows(plan, ALL_POINTS * rows, group, panel, 0)
+    cdef const char* kernel = packed_rows(plan, ALL_POINTS * rows, band, 0)
     cdef Py_ssize_t c_rows[MOST_SQUARES]
     for i in range(piece.box.pixels):
         c_rows[i] = i * pitch
     cdef Product product
     product.a_rows, product.c_rows, product.rows = piece.x_squares, c_rows, piece.box.pixels
     product.columns, product.bias, product.relu = pitch // sizeof(float), NULL, False
-    product.next_panel = block * pitch
+    product.next_panel, product.streams = block * pitch, piece.streams
     for point in range(ALL_POINTS):
         product.a, product.c = piece.x + point * tiling.x_point, piece.y + point * tiling.y_point
         start = 0
@@ -224,18 +244,18 @@ cdef void multiply_at_points(
             start += block
 
 
-cdef void store_squares(
-    const Tiling* tiling, const Piece* piece, Py_ssize_t group, Py_ssize_t panel
-) noexcept nogil:
+cdef void store_squares(const Tiling* tiling, Piece* piece, Py_ssize_t band) noexcept nogil:
     """Transform one panel of a box back, and convolve directly where that is not to be trusted."""
     cdef const Plan* plan = tiling.plan
     cdef const Slab* slab = &plan.slab
-    cdef Py_ssize_t at = sizeof(float) * (group * plan.filters + panel * plan.routines.panel_columns)
+    cdef Py_ssize_t at = sizeof(float) * first_filter(plan, band)
     cdef Squares square
-    square.side, square.count, square.channels = tiling.side, 1, panel_columns(plan, panel)
+    square.side, square.count, square.channels = tiling.side, 1, panel_columns(plan, band)
     square.row_step, square.column_step = plan.y_strides[2], plan.y_strides[3]
     square.point_step, square.cells_pitch, square.points_pitch = tiling.y_point, 0, 0
-    square.bias, square.relu = NULL if plan.bias == NULL else plan.bias + at, plan.relu
+    square.bias, square.relu = NULL, plan.relu
+    if plan.bias != NULL:
+        square.bias = plan.bias + at
 
     cdef Py_ssize_t corners[MOST_SQUARES]
     cdef Py_ssize_t slab_pixels[16 * MOST_SQUARES]
@@ -255,13 +275,13 @@ cdef void store_squares(
     cdef Product product
     product.a, product.a_rows, product.rows = piece.slab, slab_pixels, pixels
     product.c, product.c_rows, product.columns = plan.y + at, y_pixels, square.channels
-    product.panel, product.next_panel = piece.rest, 0
+    product.panel, product.next_panel, product.streams = piece.rest, 0, NULL
     cdef Py_ssize_t block = in_even_blocks(plan.taps, PANEL_DEPTH), tap = 0
     while pixels > 0 and tap < plan.taps:
         product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
         product.accumulate = tap > 0
         plan.routines.pack(
-            piece.rest, filters_at(plan, group, panel), plan.kernel_taps + tap,
+            piece.rest, filters_of(plan, band), plan.kernel_taps + tap,
             product.depth, product.columns, plan.filter_step,
         )
         finish_with(&product, tap + block >= plan.taps, plan.bias, at, plan.relu)
@@ -301,32 +321,31 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     """Find one part's kernel gradient, for a block of channels and a panel of filters."""
     cdef Tiling* tiling = <Tiling*>data
     cdef const Plan* plan = tiling.plan
-    cdef Py_ssize_t blocks = pieces(tiling.channels, plan.slab.channels)
-    cdef Py_ssize_t channel = task % blocks * plan.slab.channels, panel = task // blocks % plan.panels
-    cdef Py_ssize_t group = task // blocks // plan.panels % plan.groups
-    cdef Py_ssize_t part = task // blocks // plan.panels // plan.groups
-    cdef Py_ssize_t channels = min(plan.slab.channels, tiling.channels - channel)
-    cdef Py_ssize_t columns = panel_columns(plan, panel), pitch = padded_bytes(plan, columns)
-    cdef const char* dy = (
-        plan.y + (group * plan.filters + panel * plan.routines.panel_columns) * plan.y_strides[4]
-    )
+    cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
+    cdef Py_ssize_t channel = task % blocks * plan.slab.channels, bands = plan.groups * plan.panels
+    cdef Py_ssize_t band = task // blocks % bands, part = task // blocks // bands
+    cdef Py_ssize_t group = band // plan.panels
+    cdef Py_ssize_t channels = min(plan.slab.channels, plan.channels - channel)
+    cdef Py_ssize_t columns = panel_columns(plan, band), pitch = padded_bytes(plan, columns)
+    cdef const char* dy = plan.y + first_filter(plan, band) * plan.y_strides[4]
 
     # The sums are [point, plane of the kernel, channel, filter].
     cdef Piece piece
     cdef Product product
     cdef Py_ssize_t c_rows[MOST_DEPTH]
     cdef Py_ssize_t boxes = plan.slab.boxes, box, point, i
-    product.rows, product.columns = plan.kernel_shape[0] * channels, pitch // sizeof(float)
+    product.rows, product.columns = plan.kernel_size[0] * channels, pitch // sizeof(float)
     product.a_rows, product.a_steps, product.c_rows = piece.x_taps, piece.x_squares, c_rows
     product.bias, product.relu, product.accumulate = NULL, False, False
-    product.next_panel = tiling.y_point
+    product.next_panel, product.streams = 0, piece.streams
     for i in range(product.rows):
         c_rows[i] = i * pitch
     cdef char* sums = plan.scratch + thread * plan.scratch_pitch + tiling.rest_at + PANEL_BYTES
     cdef Py_ssize_t sums_point = point_step(product.rows * pitch)
     for box in range(part * boxes // plan.parts, (part + 1) * boxes // plan.parts):
-        load_piece(&piece, tiling, box, group * tiling.channels + channel, channels, thread)
+        load_piece(&piece, tiling, box, group * plan.channels + channel, channels, thread)
         transform_adjoint(tiling, &piece, dy, columns)
+        foresee(&piece, tiling, box + 1, box + 1, ALL_POINTS * product.rows)
         product.depth = piece.box.pixels
         for point in range(ALL_POINTS):
             product.a, product.c = piece.x + point * tiling.x_point, sums + point * sums_point
@@ -340,10 +359,10 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     squares.row_step, squares.column_step = plan.kernel_strides[1], plan.kernel_strides[2]
     squares.cells_pitch, squares.points_pitch = plan.kernel_strides[3], pitch
     squares.point_step = sums_point
-    for i in range(plan.kernel_shape[0]):
+    for i in range(plan.kernel_size[0]):
         squares.points = sums + i * channels * pitch
         squares.cells = (
-            filters_at(plan, group, panel) + part * plan.part_step
+            filters_of(plan, band) + part * plan.part_step
             + i * plan.kernel_strides[0] + channel * plan.kernel_strides[3]
         )
         if not plan.routines.from_points(&squares):
@@ -352,33 +371,23 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
 
 cdef class WinogradConvolve(Convolve):
     cdef Tiling tiling
-    cdef Py_ssize_t squares_per_box
-
-    cdef Tiling tiling_for(self, Plan* plan, Py_ssize_t squares) noexcept nogil:
-        cdef Tiling tiling = self.tiling
-        tiling.plan = plan
-        plan_boxes(&tiling, &plan.slab, squares)
-        return tiling
 
     cdef void cut(self, Plan* plan, int threads) noexcept nogil:
-        plan.panels_per_task = pieces(
-            plan.panels, pieces(1 if threads == 1 else 2 * threads, plan.groups * plan.slab.boxes)
-        )
+        share_bands(plan, 2 * plan.slab.boxes, threads)  # fewer, as a task also transforms its slab
 
     cdef void pack(self, Plan* plan, int threads) noexcept nogil:
         cdef Tiling tiling = self.tiling
         tiling.plan = plan
-        cdef Py_ssize_t blocks = pieces(tiling.channels, PANEL_DEPTH // tiling.size**2 // 4 * 4)
+        cdef Py_ssize_t blocks = pieces(plan.channels, PANEL_DEPTH // tiling.size**2 // 4 * 4)
         run_tasks(
-            transform_kernel, &tiling, plan.groups * plan.panels * plan.kernel_shape[0] * blocks,
+            transform_kernel, &tiling, plan.groups * plan.panels * plan.kernel_size[0] * blocks,
             threads,
         )
 
     cdef void convolve(self, Plan* plan, int threads) noexcept nogil:
         cdef Tiling tiling = self.tiling
         tiling.plan = plan
-        cdef Py_ssize_t across = plan.groups * pieces(plan.panels, plan.panels_per_task)
-        run_tasks(convolve_box, &tiling, plan.slab.boxes * across, threads)
+        run_tasks(convolve_box, &tiling, plan.slab.boxes * tasks_per_box(plan), threads)
 
 
 cdef class WinogradKernelGradient(KernelGradient):
@@ -387,19 +396,19 @@ cdef class WinogradKernelGradient(KernelGradient):
     cdef bint sum_parts(self, Plan* plan, int threads) noexcept nogil:
         cdef Tiling tiling = self.tiling
         tiling.plan, tiling.is_sound = plan, True
-        cdef Py_ssize_t blocks = pieces(tiling.channels, plan.slab.channels)
+        cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
         run_tasks(sum_part, &tiling, plan.parts * plan.groups * plan.panels * blocks, threads)
         return tiling.is_sound
 
 
 cdef bint is_suited(const Plan* plan) noexcept:
-    cdef const Axis* axes = plan.slab.axes
+    cdef const Axis* axes = &plan.slab.axes[0]
     return (
         plan.routines.itemsize == sizeof(float)
         and axes[2].size == axes[3].size and axes[2].size in (3, 5)
         and axes[2].stride == axes[3].stride == axes[2].dilation == axes[3].dilation == 1
-        and min(plan.kernel_shape[3], plan.filters) >= FEWEST_CHANNELS
-        and plan.kernel_shape[0] * plan.kernel_shape[3] <= MOST_DEPTH
+        and min(plan.channels, plan.filters) >= FEWEST_CHANNELS
+        and plan.kernel_size[0] * plan.channels <= MOST_DEPTH
     )
 
 
@@ -408,10 +417,11 @@ cdef double take_over(Sliding job, Tiling* tiling, Sliding direct) noexcept:
     cdef Plan* plan = &job.plan
     cdef Axis* axes = plan.slab.axes
     job.plan, job.arrays = direct.plan, direct.arrays
-    plan.slab.planar = False
+    plan.lanes, plan.taps = FILTERS, window_cells(plan) * plan.channels
+    plan.slab.planar, plan.slab.channels = False, plan.channels
     tiling.plan, tiling.size, tiling.side = plan, axes[2].size, POINTS + 1 - axes[2].size
     tiling.height, tiling.width = axes[2].output, axes[3].output
-    tiling.channels, tiling.depth = plan.slab.channels, axes[1].size * plan.slab.channels
+    tiling.depth = axes[1].size * plan.channels
     for i in range(2, 4):
         axes[i].size, axes[i].stride = POINTS, tiling.side
         axes[i].output = pieces(axes[i].output, tiling.side)
@@ -435,18 +445,18 @@ def cheapest_convolution(Convolve direct not None, bint kernel_is_constant):
     job.biased = direct.biased
     job.packed_bytes = in_lines(plan.groups * ALL_POINTS * rows_per_point(tiling) * row)
     cdef Py_ssize_t bytes_per_square = ALL_POINTS * (
-        padded_bytes(plan, tiling.channels) + padded_bytes(plan, panel_columns(plan, 0))
+        padded_bytes(plan, plan.channels) + padded_bytes(plan, panel_columns(plan, 0))
     )
     cdef Py_ssize_t most = max(FEWEST_SQUARES + K[4], min(K[0] // bytes_per_square, MOST_SQUARES))
     plan_boxes(tiling, &plan.slab, min(most, max(12, <Py_ssize_t>(squares * plan.panels / 4))))
     job.bytes_per_thread = tiling.rest_at + PANEL_BYTES
-    job.shared_bytes = direct.shared_bytes - direct.packed_bytes + job.packed_bytes
+    job.shared_bytes = table_bytes(plan) + job.packed_bytes
 
     job.nanoseconds = plan.groups * squares * (
         product_nanoseconds(plan.routines, ALL_POINTS, tiling.depth + 4, plan.filters)
-        + transform_nanoseconds(plan, tiling.channels) + transform_nanoseconds(plan, plan.filters)
+        + transform_nanoseconds(plan, plan.channels) + transform_nanoseconds(plan, plan.filters)
     )
-    cdef double per_byte = 0.05 if kernel_is_constant else 0.15
+    cdef double per_byte = 0.08 if kernel_is_constant else 0.25
     job.nanoseconds += per_byte * job.packed_bytes
     is_quicker = job.nanoseconds < direct.nanoseconds + per_byte * direct.packed_bytes
     if K[7]:
@@ -462,12 +472,12 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
     cdef Plan* plan = &job.plan
     cdef Tiling* tiling = &job.tiling
     cdef double squares = take_over(job, tiling, direct)
-    cdef Py_ssize_t lanes = plan.routines.lanes, planes = plan.kernel_shape[0]
+    cdef Py_ssize_t lanes = plan.routines.lanes, planes = plan.kernel_size[0]
     cdef Py_ssize_t vectors = in_even_blocks(
-        pieces(tiling.channels, lanes), pieces(K[1], planes * lanes)
+        pieces(plan.channels, lanes), pieces(K[1], planes * lanes)
     )
-    plan.slab.channels = min(tiling.channels, vectors * lanes)
-    cdef Py_ssize_t blocks = pieces(tiling.channels, plan.slab.channels)
+    plan.slab.channels = min(plan.channels, vectors * lanes)
+    cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
     cdef Py_ssize_t pitch = padded_bytes(plan, panel_columns(plan, 0))
     cdef Py_ssize_t bytes_per_square = ALL_POINTS * (padded_bytes(plan, plan.slab.channels) + pitch)
     plan_boxes(tiling, &plan.slab, max(FEWEST_SQUARES, min(K[2] // bytes_per_square, MOST_SQUARES)))
@@ -481,7 +491,7 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
 
     job.nanoseconds = plan.groups * (
         product_nanoseconds(plan.routines, ALL_POINTS * tiling.depth, 1.15 * squares, plan.filters)
-        + squares * plan.panels * transform_nanoseconds(plan, tiling.channels)
+        + squares * plan.panels * transform_nanoseconds(plan, plan.channels)
         + (squares * blocks + plan.parts * tiling.depth) * transform_nanoseconds(plan, plan.filters)
     )
     return job if job.nanoseconds < direct.nanoseconds or K[7] else direct

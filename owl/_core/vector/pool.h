@@ -6,20 +6,23 @@
 enum { CELLS_PER_PARTIAL_SUM = 256 };
 
 /* Visit the offsets of a window's cells in row-major order. */
-#define FOR_EACH_CELL(cell)                                                             \
-    for (ptrdiff_t plane = 0; plane < job->cells[0]; plane++)                           \
-        for (ptrdiff_t row = 0; row < job->cells[1]; row++)                             \
-            for (ptrdiff_t cell = corner + plane * job->pitch[0] + row * job->pitch[1], \
-                           end = cell + job->cells[2] * job->pitch[2];                  \
-                 cell < end; cell += job->pitch[2])
+#define FOR_EACH_CELL(cell)                                                                   \
+    for (ptrdiff_t plane = 0; plane < job->cells[0]; plane++)                                 \
+        for (ptrdiff_t row = 0; row < job->cells[1]; row++)                                   \
+            for (ptrdiff_t cell = corner + plane * job->pitch[0] + row * job->pitch[1], n = 0; \
+                 n < job->cells[2]; n++, cell += job->pitch[2])
+
+INLINE void spread_to(const owl_windows *job, ptrdiff_t cell, vec share, ptrdiff_t lanes) {
+    vec before = job->overwrites ? splat(0) : load_first(job->fine + cell, lanes);
+    store_first(job->fine + cell, before + share, lanes);
+}
 
 INLINE void pool_average(const owl_windows *job, owl_pooler pooler, ptrdiff_t corner,
                          char *coarse, ptrdiff_t lanes) {
     real cells = job->cells[0] * job->cells[1] * job->cells[2];
     if (pooler == OWL_AVG_SPREAD) {
         vec share = load_first(coarse, lanes) / cells;
-        FOR_EACH_CELL(cell)
-            store_first(job->fine + cell, load_first(job->fine + cell, lanes) + share, lanes);
+        FOR_EACH_CELL(cell) spread_to(job, cell, share, lanes);
         return;
     }
     vec total = {0}, partial = {0};
@@ -42,13 +45,13 @@ INLINE void pool_maximum(const owl_windows *job, owl_pooler pooler, ptrdiff_t co
     vec carried = pooler == OWL_MAX_SPREAD ? load_first(coarse, lanes) : splat(0);
     mask settled = {0};
     FOR_EACH_CELL(cell) {
-        vec value = load_first(job->x + cell, lanes), fine = load_first(job->fine + cell, lanes);
+        vec value = load_first(job->x + cell, lanes);
         mask wins = ((mask)(value == best) | (mask)(value != value)) & ~settled;
         settled |= wins;
         if (pooler == OWL_MAX_SPREAD)
-            store_first(job->fine + cell, fine + blend(wins, carried, splat(0)), lanes);
+            spread_to(job, cell, blend(wins, carried, splat(0)), lanes);
         else
-            carried = blend(wins, fine, carried);
+            carried = blend(wins, load_first(job->fine + cell, lanes), carried);
     }
     if (pooler == OWL_MAX_SELECT) store_first(coarse, carried, lanes);
 }
@@ -63,23 +66,33 @@ INLINE void pool_vector(const owl_windows *job, owl_pooler pooler, ptrdiff_t win
         pool_maximum(job, pooler, corner, coarse, lanes);
 }
 
-/* The job comes by value, so that stores to the image can't be thought to change it. */
-INLINE void pool_row(owl_windows job, owl_pooler pooler) {
-    for (ptrdiff_t window = 0; window < job.count; window++) {
+INLINE void pool_row(const owl_windows *job, owl_pooler pooler) {
+    for (ptrdiff_t window = 0; window < job->count; window++) {
         ptrdiff_t channel = 0;
-        for (; channel + LANES <= job.channels; channel += LANES)
-            pool_vector(&job, pooler, window, channel, LANES);
-        if (channel < job.channels)
-            pool_vector(&job, pooler, window, channel, job.channels - channel);
+        for (; channel + LANES <= job->channels; channel += LANES)
+            pool_vector(job, pooler, window, channel, LANES);
+        if (channel < job->channels)
+            pool_vector(job, pooler, window, channel, job->channels - channel);
+    }
+}
+
+/* The job comes by value, so that stores to the image can't be thought to change it. */
+INLINE void pool_any_row(owl_windows job, owl_pooler pooler) {
+    /* The two branches are alike, but in the first the compiler knows the loops' lengths. */
+    if (job.cells[0] == 1 && job.cells[1] == 2 && job.cells[2] == 2) {
+        job.cells[0] = 1, job.cells[1] = job.cells[2] = 2;
+        pool_row(&job, pooler);
+    } else {
+        pool_row(&job, pooler);
     }
 }
 
 static void pool(const owl_windows *job) {
     switch (job->pooler) {
-    case OWL_MAX_POOL: pool_row(*job, OWL_MAX_POOL); break;
-    case OWL_MAX_SELECT: pool_row(*job, OWL_MAX_SELECT); break;
-    case OWL_MAX_SPREAD: pool_row(*job, OWL_MAX_SPREAD); break;
-    case OWL_AVG_POOL: pool_row(*job, OWL_AVG_POOL); break;
-    case OWL_AVG_SPREAD: pool_row(*job, OWL_AVG_SPREAD); break;
+    case OWL_MAX_POOL: pool_any_row(*job, OWL_MAX_POOL); break;
+    case OWL_MAX_SELECT: pool_any_row(*job, OWL_MAX_SELECT); break;
+    case OWL_MAX_SPREAD: pool_any_row(*job, OWL_MAX_SPREAD); break;
+    case OWL_AVG_POOL: pool_any_row(*job, OWL_AVG_POOL); break;
+    case OWL_AVG_SPREAD: pool_any_row(*job, OWL_AVG_SPREAD); break;
     }
 }

@@ -25,8 +25,8 @@ const owl_routines ROUTINES = {
     .to_points = to_points,
     .from_points = from_points,
     .pack_strips = pack_strips,
-    .convolve_strips = convolve_strips,
-    .correlate_strips = correlate_strips,
+    .scale_strips = scale_strips,
+    .dot_strips = dot_strips,
     .transpose = transpose,
     .pool = pool,
 };

@@ -27,6 +27,15 @@ typedef struct {
     ptrdiff_t count, length, x_pitch, out_pitch;
 } owl_reduction;
 
+/* Memory that will be needed soon. Products fetch it a little before each tile, so that the wait
+ * for it is hidden behind their arithmetic. */
+typedef struct {
+    const char *next, *end;
+    ptrdiff_t bytes_per_row; /* of a product */
+} owl_stream;
+
+enum { OWL_STREAMS = 2 };
+
 /* c[i, :] = sum over k of a[a_rows[i] + a_steps[k]] * panel[k, :]
  *
  * The two tables make `a` a matrix of any strides, or the windows of an image, or the
@@ -36,6 +45,7 @@ typedef struct {
     const ptrdiff_t *a_rows, *a_steps;
     const char *panel;    /* as `pack` lays it out */
     ptrdiff_t next_panel; /* how far on the next product's lies, to prefetch it, or 0 */
+    owl_stream *streams;  /* OWL_STREAMS of them, or null */
     char *c;
     const ptrdiff_t *c_rows;
     ptrdiff_t rows, depth, columns;
@@ -43,7 +53,7 @@ typedef struct {
     const char *bias; /* unless null, a row to add afterwards */
     int relu;         /* ... and then to keep only what is positive */
     const ptrdiff_t *strip_lengths; /* these two are for strips.h */
-    ptrdiff_t pixel_step;
+    ptrdiff_t lane_step;
 } owl_product;
 
 enum { OWL_WINOGRAD_POINTS = 6 }; /* along each of two axes */
@@ -75,6 +85,7 @@ typedef struct {
     char *coarse;  /* the first window's pooled pixel */
     ptrdiff_t count, step, channels;
     ptrdiff_t cells[3], pitch[3];
+    int overwrites; /* when spreading: every cell is in just one window, so none was zeroed */
 } owl_windows;
 
 typedef struct {
@@ -90,8 +101,8 @@ typedef struct {
     int (*from_points)(const owl_squares *);
     void (*pack_strips)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
                         ptrdiff_t column_step);
-    void (*convolve_strips)(const owl_product *);
-    void (*correlate_strips)(const owl_product *);
+    void (*scale_strips)(const owl_product *);
+    void (*dot_strips)(const owl_product *);
     void (*transpose)(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch,
                       ptrdiff_t rows, ptrdiff_t columns);
     void (*pool)(const owl_windows *);

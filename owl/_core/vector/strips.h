@@ -1,7 +1,8 @@
 /* Register tiles for convolutions with too few filters to fill a vector.
  *
- * Here a vector holds a *strip*: neighbouring pixels of one row and one channel. `strip_lengths`
- * says how many of its lanes are real. The others may hold anything. */
+ * Here a vector holds a *strip* of the image: neighbouring pixels of one channel, or neighbouring
+ * channels of one pixel. `strip_lengths` says how many of its lanes are real, and the others may
+ * hold anything. A convolution and its kernel gradient each use one of the two tiles. */
 #include "reduce.h"
 #include "routines.h"
 #include "tile.h"
@@ -14,8 +15,8 @@
 #endif
 enum { MOST_STRIP_ROWS = 8, MOST_STRIP_FILTERS = 3 };
 
-/* The rows are strips, the depth is the taps, and the panel is one vector wide. */
-INLINE void convolve_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t filter,
+/* The rows are strips, whose results lie `lane_step` apart. The panel is one vector wide. */
+INLINE void scale_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t filter,
                           const int filters) {
     const int rows = STRIP_ROWS(filters);
     const ptrdiff_t live_rows = fewer(rows, job->rows - first);
@@ -26,14 +27,14 @@ INLINE void convolve_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t fil
     const real *weights = (const real *)job->panel + filter;
     for (ptrdiff_t k = 0; k < job->depth; k++, weights += LANES)
         UNROLLED for (int i = 0; i < rows; i++) {
-            vec pixels = load_once(a[i] + job->a_steps[k]);
-            UNROLLED for (int j = 0; j < filters; j++) totals[i][j] += pixels * weights[j];
+            vec strip = load_once(a[i] + job->a_steps[k]);
+            UNROLLED for (int j = 0; j < filters; j++) totals[i][j] += strip * weights[j];
         }
 
     real results[MOST_STRIP_ROWS][MOST_STRIP_FILTERS][LANES];
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < filters; j++) store(results[i][j], totals[i][j]);
-    const ptrdiff_t step = job->pixel_step;
+    const ptrdiff_t step = job->lane_step;
     for (int i = 0; i < live_rows; i++)
         for (int j = 0; j < filters; j++) {
             char *c = job->c + job->c_rows[first + i] + (filter + j) * sizeof(real);
@@ -45,8 +46,8 @@ INLINE void convolve_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t fil
         }
 }
 
-/* The rows are taps, the depth is the strips, and the panel is as `pack_strips` lays it out. */
-INLINE void correlate_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t filter,
+/* The depth is strips, whose lanes are added up. The panel is as `pack_strips` lays it out. */
+INLINE void dot_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t filter,
                            const int filters) {
     const int rows = STRIP_ROWS(filters);
     const ptrdiff_t live_rows = fewer(rows, job->rows - first);
@@ -54,26 +55,37 @@ INLINE void correlate_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t fi
     vec totals[MOST_STRIP_ROWS][MOST_STRIP_FILTERS] = {0};
     locate_rows(a, rows, job->a, job->a_rows + first, live_rows);
 
-    const real *dy = (const real *)job->panel + filter * LANES;
-    for (ptrdiff_t k = 0; k < job->depth; k++, dy += job->columns * LANES) {
-        const mask real_lanes = first_lanes(job->strip_lengths[k]);
+    const real *b = (const real *)job->panel + filter * LANES;
+    for (ptrdiff_t k = 0; k < job->depth; k++, b += job->columns * LANES) {
+        const ptrdiff_t step = job->a_steps[k], length = job->strip_lengths[k];
+        if (length == LANES) {
+            UNROLLED for (int i = 0; i < rows; i++) {
+                vec strip = filters > 1 ? load_once(a[i] + step) : load(a[i] + step);
+                UNROLLED for (int j = 0; j < filters; j++) totals[i][j] += strip * load(b + j * LANES);
+            }
+            continue;
+        }
         UNROLLED for (int i = 0; i < rows; i++) {
-            vec pixels = (vec)(real_lanes & (mask)load(a[i] + job->a_steps[k]));
-            UNROLLED for (int j = 0; j < filters; j++) totals[i][j] += pixels * load(dy + j * LANES);
+            vec strip = (vec)(first_lanes(length) & (mask)load(a[i] + step));
+            UNROLLED for (int j = 0; j < filters; j++) totals[i][j] += strip * load(b + j * LANES);
         }
     }
 
     UNROLLED for (int i = 0; i < rows; i++) {
         if (i >= live_rows) break;
         real *c = (real *)(job->c + job->c_rows[first + i]) + filter;
-        UNROLLED for (int j = 0; j < filters; j++)
-            c[j] = combine_lanes(OWL_SUM, totals[i][j], LANES) + (job->accumulate ? c[j] : 0);
+        UNROLLED for (int j = 0; j < filters; j++) {
+            real y = combine_lanes(OWL_SUM, totals[i][j], LANES);
+            if (job->accumulate) y += c[j];
+            if (job->bias) y += ((const real *)job->bias)[filter + j];
+            c[j] = job->relu && y <= 0 ? 0 : y;
+        }
     }
 }
 
 #define OVER_ROWS(tile, filters)                                               \
     for (ptrdiff_t first = 0; first < job->rows; first += STRIP_ROWS(filters)) \
-    tile(job, first, filter, filters)
+    fetch_ahead(job->streams, STRIP_ROWS(filters)), tile(job, first, filter, filters)
 
 #define OVER_FILTERS(tile)                                                            \
     for (ptrdiff_t filter = 0; filter < job->columns; filter += MOST_STRIP_FILTERS) { \
@@ -84,8 +96,8 @@ INLINE void correlate_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t fi
         }                                                                             \
     }
 
-static void convolve_strips(const owl_product *job) { OVER_FILTERS(convolve_tile) }
-static void correlate_strips(const owl_product *job) { OVER_FILTERS(correlate_tile) }
+static void scale_strips(const owl_product *job) { OVER_FILTERS(scale_tile) }
+static void dot_strips(const owl_product *job) { OVER_FILTERS(dot_tile) }
 
 /* Lay out the strips at `b_rows` as [strip][filter][lane], with zeros in the spare lanes. */
 static void pack_strips(const owl_product *job, const char *b, const ptrdiff_t *b_rows,
@@ -93,6 +105,6 @@ static void pack_strips(const owl_product *job, const char *b, const ptrdiff_t *
     real *to = (real *)job->panel;
     for (ptrdiff_t k = 0; k < job->depth; k++)
         for (ptrdiff_t j = 0; j < job->columns; j++, to += LANES)
-            store(to, load_spaced(b + b_rows[k] + j * column_step, job->pixel_step,
+            store(to, load_spaced(b + b_rows[k] + j * column_step, job->lane_step,
                                   job->strip_lengths[k]));
 }

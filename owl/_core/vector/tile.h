@@ -88,6 +88,15 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, ptrdiff_t ahead, const
         store_totals(job, first, rows, vectors, totals, last_lanes);
 }
 
+INLINE void fetch_ahead(owl_stream *streams, const int rows) {
+    for (owl_stream *stream = streams; streams && stream < streams + OWL_STREAMS; stream++) {
+        const char *line = stream->next;
+        const char *end = line + fewer(stream->end - line, rows * stream->bytes_per_row);
+        for (; line < end; line += 64) __builtin_prefetch(line, 0, 2);
+        stream->next = line;
+    }
+}
+
 INLINE void tiles(const owl_product *job, const int vectors, const int lanewise) {
     const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
     /* Each of the first tiles fetches one cache line from every row of the next panel. */
@@ -95,6 +104,7 @@ INLINE void tiles(const owl_product *job, const int vectors, const int lanewise)
     for (ptrdiff_t first = 0; first < job->rows; line += 64) {
         const ptrdiff_t left = job->rows - first;
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
+        fetch_ahead(job->streams, rows);
         if (!lanewise && vectors > 1 && (left <= SHORT_ROWS || left == 2 * SHORT_ROWS)) {
             tile(job, first, ahead, SHORT_ROWS, vectors, lanewise);
             first += SHORT_ROWS;

@@ -15,6 +15,12 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
  * about 3 times larger. */
 enum { MOST_CANCELLATION = 128 };
 
+/* Step a pointer where GCC can't see it, or it keeps all 36 addresses as counters in memory. */
+INLINE char *stepped(const char *pointer, ptrdiff_t step) {
+    __asm__("" : "+r"(pointer));
+    return (char *)pointer + step;
+}
+
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
 INLINE void interpolate_transposed(vec *to, const vec *d, const int step) {
     const real near2 = NEAR * NEAR, far2 = FAR * FAR;
@@ -79,14 +85,16 @@ INLINE void line_from_points(vec *to, vec *line, const int side, const int step)
 INLINE void vector_to_points(const owl_squares *job, const char *cells, char *points,
                              const int side) {
     vec line[POINTS], columns[POINTS][POINTS];
-    UNROLLED for (int i = 0; i < side; i++) {
-        UNROLLED for (int j = 0; j < side; j++)
-            line[j] = load_once(cells + i * job->row_step + j * job->column_step);
+    UNROLLED for (int i = 0; i < side; i++, cells = stepped(cells, job->row_step)) {
+        const char *cell = cells;
+        UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step))
+            line[j] = load_once(cell);
         line_to_points(&columns[0][i], line, side, POINTS);
     }
     UNROLLED for (int j = 0; j < POINTS; j++) {
         line_to_points(line, columns[j], side, 1);
-        UNROLLED for (int i = 0; i < POINTS; i++, points += job->point_step) store(points, line[i]);
+        UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step))
+            store(points, line[i]);
     }
 }
 
@@ -130,10 +138,10 @@ typedef struct {
 } levels;
 
 INLINE void vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
-                               levels *seen, const int side, const ptrdiff_t lanes) {
+                               levels *seen, const int side, const int is_whole, ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
     UNROLLED for (int j = 0; j < POINTS; j++) {
-        UNROLLED for (int i = 0; i < POINTS; i++, points += job->point_step) {
+        UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step)) {
             line[i] = load_once(points);
             /* A cell leaks to results that it has no part in only through the finite points other
              * than 0, and reaches all of those alike. So the five that are tried here show it. */
@@ -142,15 +150,15 @@ INLINE void vector_from_points(const owl_squares *job, char *cells, const char *
         }
         line_from_points(&rows[0][j], line, side, POINTS);
     }
-    UNROLLED for (int i = 0; i < side; i++) {
-        if (i >= job->rows) break;
+    UNROLLED for (int i = 0; i < side; i++, cells = stepped(cells, job->row_step)) {
+        if (!is_whole && i >= job->rows) break;
         line_from_points(line, rows[i], side, 1);
-        UNROLLED for (int j = 0; j < side; j++) {
-            if (j >= job->columns) break;
+        char *cell = cells;
+        UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step)) {
+            if (!is_whole && j >= job->columns) break;
             seen->cells[i][j] = raised_to(seen->cells[i][j], line[j]);
             vec y = line[j] + bias;
-            store_first(cells + i * job->row_step + j * job->column_step,
-                        job->relu ? positive_part(y) : y, lanes);
+            store_first(cell, job->relu ? positive_part(y) : y, is_whole ? LANES : lanes);
         }
     }
 }
@@ -165,10 +173,10 @@ INLINE int squares_from_points(const owl_squares job, const int side) {
             const vec bias = job.bias ? load_first(job.bias + at, lanes) : splat(0);
             char *cells = job.cells + n * job.cells_pitch + at;
             const char *points = job.points + n * job.points_pitch + at;
-            if (lanes >= LANES)
-                vector_from_points(&job, cells, points, bias, &seen, side, LANES);
+            if (lanes >= LANES && job.rows == side && job.columns == side)
+                vector_from_points(&job, cells, points, bias, &seen, side, 1, lanes);
             else
-                vector_from_points(&job, cells, points, bias, &seen, side, lanes);
+                vector_from_points(&job, cells, points, bias, &seen, side, 0, lanes);
         }
 
     /* Each cell needs one lane that is not far below the largest term, and sets its bit then. */
