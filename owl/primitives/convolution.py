@@ -39,7 +39,9 @@ class _Convolution(Primitive):
         self._roles = [role for role in _ROLES if role != result]
         _BY_RESULT[result] = self
 
-    def infer(self, first: Spec, second: Spec, *, window: Window, groups: int, exact: bool = False) -> Spec:
+    def infer(
+        self, first: Spec, second: Spec, *, window: Window, groups: int, exact: bool = False
+    ) -> Spec:
         a, b = first.shape, second.shape
         match self._result:
             case "y":
@@ -57,7 +59,9 @@ class _Convolution(Primitive):
             raise ValueError(f"the batches and the channels don't make {groups} groups")
         return Spec((x, kernel, y)[_ROLES.index(self._result)], first.dtype)
 
-    def decompose(self, first: Value, second: Value, *, window: Window, groups: int, exact: bool = False) -> Value:
+    def decompose(
+        self, first: Value, second: Value, *, window: Window, groups: int, exact: bool = False
+    ) -> Value:
         """Add up a matrix product for each tap."""
         shape = self.infer(spec_of(first), spec_of(second), window=window, groups=groups).shape
         total = copy(full(shape, 0, dtype_of(first)))
@@ -82,7 +86,9 @@ class _Convolution(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return [1 - position for position in varying]
 
-    def push(self, position: int, tangent: Value, y: Spec, /, *operands: Value, **settings: Any) -> Value:
+    def push(
+        self, position: int, tangent: Value, y: Spec, /, *operands: Value, **settings: Any
+    ) -> Value:
         pair = (tangent, operands[1]) if position == 0 else (operands[0], tangent)
         return self(*pair, **settings)
 

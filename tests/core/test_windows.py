@@ -6,6 +6,7 @@ from support import windows as reference
 from support.arrays import FLOATS, assert_close, assert_same, whole_numbers
 from support.windows import geometries
 
+import owl
 from owl import maths as M
 
 pytestmark = pytest.mark.usefixtures("machine")
@@ -14,6 +15,7 @@ CHANNELS = st.sampled_from([1, 2, 3, 8, 17])
 FILTERS = st.sampled_from([1, 3, 16, 20, 40, 70])
 
 
+@owl.precision("exact")
 def check_convolution(x, kernel, stride, rate, padding, groups, make_dy):
     name, dtype = f"dilated_conv{x.ndim - 2}d", x.dtype.type
     options = {"padding": padding, "groups": groups}
@@ -51,13 +53,29 @@ def test_convolution(data, geometry, channels, filters, groups, dtype):
         pytest.param((1, 2, 40_000), (2, 40_000, 2), (1,), (1,), id="window over a slab"),
         pytest.param((2, 4000, 3), (3, 3, 2), (1,), (1500,), id="unfolded by rate"),
         pytest.param((2, 90, 90, 3), (2, 2, 3, 2), (40, 7), (1, 1), id="unfolded by stride"),
+        pytest.param((2, 9, 9, 600), (3, 3, 600, 4), (2, 1), (1, 1), id="strips of channels"),
+        pytest.param((2, 20, 21, 149), (3, 3, 1, 149), (1, 2), (1, 1), id="depthwise"),
+        pytest.param((1, 900, 700), (4, 1, 700), (1,), (2,), id="depthwise and wide"),
+        pytest.param((2, 30, 30, 3), (5, 5, 1, 3), (1, 1), (1, 1), id="depthwise by strips"),
+        pytest.param((2, 12, 12, 96), (3, 3, 4, 96), (1, 1), (1, 1), id="groups share a slab"),
+        pytest.param((2, 6, 6, 600), (1, 3, 200, 210), (1, 1), (1, 1), id="a slab for each group"),
     ],
 )
 def test_convolution_across_blocks(image, kernel, stride, rate, dtype, rng):
     def make(shape):
         return rng.integers(-3, 4, shape).astype(dtype)
 
-    check_convolution(make(image), make(kernel), stride, rate, "same", 1, make)
+    groups = image[-1] // kernel[-2]
+    check_convolution(make(image), make(kernel), stride, rate, "same", groups, make)
+
+
+@pytest.mark.parametrize("kernel", [(3, 3, 1, 40), (3, 3, 40, 2), (3, 3, 2, 20), (2, 2, 40, 70)])
+def test_lanes_keep_non_finite_elements_apart(kernel, rng):
+    x, kernel = rng.integers(1, 4, (1, 9, 21, 40)).astype(np.float32), np.ones(kernel, np.float32)
+    x[0, 4, 0, 0], x[0, 2, 20, 39] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        groups, ones = 40 // kernel.shape[2], lambda shape: np.ones(shape, np.float32)
+        check_convolution(x, kernel, (1, 1), (1, 1), "valid", groups, ones)
 
 
 @given(st.data(), geometries(False, 4), CHANNELS, CHANNELS, st.integers(1, 2))
@@ -111,13 +129,27 @@ def test_pooling(data, geometry, channels, dtype, non_finite):
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
-@pytest.mark.parametrize("stride", [(2, 2), (5, 4)])
-def test_pooling_across_tasks(kind, stride, rng):
-    x = rng.normal(size=(5, 41, 40, 9))
-    y = getattr(M, f"{kind}_pool2d")(x, 3, stride)
-    assert_close(y, reference.pool(kind, x, (3, 3), stride, "same"))
-    dx = getattr(M, f"{kind}_pool2d_backward")(x, 3, stride, y)
-    assert_close(dx, reference.pool(kind, x, (3, 3), stride, "same", y))
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("image", "size", "stride"),
+    [
+        ((50, 7, 7, 9), (3, 3), (2, 2)),
+        ((2, 100, 40, 18), (2, 2), (2, 2)),
+        ((1, 101, 41, 18), (2, 2), (2, 2)),
+        ((1, 101, 60, 18), (3, 3), (2, 2)),
+        ((1, 103, 60, 18), (3, 3), (5, 4)),
+        ((1, 20, 500, 18), (6, 1), (1, 2)),
+        ((1, 30_001, 3), (4,), (3,)),
+        ((1, 11, 30, 30, 9), (3, 2, 2), (2, 2, 2)),
+    ],
+)
+def test_pooling_across_stretches(kind, image, size, stride, padding, rng):
+    x, name = rng.normal(size=image), f"{kind}_pool{len(size)}d"
+    y = getattr(M, name)(x, size, stride, padding=padding)
+    assert_close(y, reference.pool(kind, x, size, stride, padding))
+    M.create(image, np.nan)  # the next array is likely to get this memory
+    dx = getattr(M, f"{name}_backward")(x, size, stride, y, padding=padding)
+    assert_close(dx, reference.pool(kind, x, size, stride, padding, y))
 
 
 def test_float32_averages_of_large_windows_stay_accurate():

@@ -78,3 +78,17 @@ def test_a_layer_that_is_used_twice_stays_apart(rng):
 
     operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
     assert operations[:3] == ["matmul", "add", "relu"]
+
+
+@pytest.mark.parametrize("window", [2, 3])
+def test_the_adjoint_of_pooled_relu_is_masked_and_summed_while_small(window, rng):
+    x, bias, dy = (
+        rng.integers(-3, 3, shape).astype(float) for shape in [(2, 8, 8, 3), 3, (2, 4, 4, 3)]
+    )
+    x[0, 1, 1, 0] = np.nan
+    f = owl.grad(lambda x, bias: M.sum(M.max_pool2d(M.relu(x + bias), window, 2) * dy), (0, 1))
+    optimised = owl.compile(f).graph(x, bias).optimise()
+    for actual, expected in zip(optimised(x, bias), f(x, bias), strict=True):
+        assert_same(actual, expected)
+    readers = [n.op for n in optimised.nodes if any(a.shape == x.shape for a in n.inputs)]
+    assert readers == ["add", "relu", "max_pool", "max_pool_spread"]

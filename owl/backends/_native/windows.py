@@ -54,11 +54,15 @@ def _conv(
         return shop.zeros(shape, x.dtype)
     y, w = shop.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _grouped(kernel, groups), _volume(y)
-    _run_convolution(shop, conv.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact)
+    _run_convolution(
+        shop, conv.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact
+    )
     return y
 
 
-def _conv_kernel(shop: Workshop, x: Array, dy: Array, *, window: Window, groups: int, exact: bool = False) -> Array:
+def _conv_kernel(
+    shop: Workshop, x: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
+) -> Array:
     shape = (*window.size, x.shape[-1] // groups, dy.shape[-1])
     if x.size == 0 or dy.size == 0:
         return shop.zeros(shape, x.dtype)
@@ -93,7 +97,9 @@ def _phases(extent: int, size: int, stride: int, dilation: int, before: int) -> 
     return phases
 
 
-def _conv_input(shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int, exact: bool = False) -> Array:
+def _conv_input(
+    shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
+) -> Array:
     shape = (dy.shape[0], *window.extent, kernel.shape[-2] * groups)
     if 0 in shape or dy.size == 0:
         return shop.zeros(shape, dy.dtype)
