@@ -1,7 +1,7 @@
 from owl._core.job cimport Job, in_lines
 from owl._core.parallel cimport pieces
 from owl._core.reduce cimport Tree
-from owl._core.simd cimport Routines
+from owl._core.simd cimport Routines, panel_pitch
 from owl._core.slab cimport Slab
 
 # What the lanes of a vector hold.
@@ -26,6 +26,7 @@ cdef struct Plan:
     Py_ssize_t group_step, filter_step  # its other strides
     char* y  # the output, or its adjoint
     Py_ssize_t y_strides[5]
+    bint y_is_even  # whether its pixels are evenly spaced, so that those of a box are too
     char* scratch  # for each thread
     Py_ssize_t scratch_pitch
     int threads
@@ -87,7 +88,7 @@ cdef inline char* filters_of(const Plan* plan, Py_ssize_t band) noexcept nogil:
 
 
 cdef inline Py_ssize_t padded_bytes(const Plan* plan, Py_ssize_t columns) noexcept nogil:
-    return pieces(columns, plan.routines.lanes) * plan.routines.lanes * plan.routines.itemsize
+    return panel_pitch(plan.routines, columns)
 
 
 cdef inline Py_ssize_t packed_row_bytes(const Plan* plan, Py_ssize_t columns) noexcept nogil:

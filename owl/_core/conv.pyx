@@ -21,7 +21,7 @@ from owl._core.parallel cimport pieces, run_tasks, threads_for, threads_within
 from owl._core.reduce cimport Tree, partial_bytes, reduce_tree
 from owl._core.simd cimport (
     OWL_SUM, PANEL_BYTES, PANEL_DEPTH, STREAMS, Product, Routines, Stream, finish_with,
-    product_nanoseconds, routines_for,
+    is_read_in_place, product_nanoseconds, routines_for,
 )
 from owl._core.slab cimport (
     MOST_PIXELS, Box, box_at, fill_slab, grid_offsets, input_stream, largest_slab, plan_slab,
@@ -162,15 +162,29 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
         at, tap = first_filter(plan, band) * plan.slab.itemsize, 0
         product.a, product.c = load_band(&piece, plan, band, band == first), plan.y + at
         product.columns = panel_columns(plan, band)
+        product.panel_pitch = packed_row_bytes(plan, product.columns)
         while tap < plan.taps:
             product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
             product.panel, product.accumulate = packed_rows(plan, plan.taps, band, tap), tap > 0
-            product.next_panel = product.depth * padded_bytes(plan, product.columns)
+            product.next_panel = product.depth * product.panel_pitch
             finish_with(&product, tap + block >= plan.taps, plan.bias, at, plan.relu)
             if plan.lanes == CHANNELS:
                 product.strip_lengths = plan.tap_lengths + tap
             multiply(plan, &product, PIXELS)
             tap += block
+
+
+cdef inline void load_adjoint(
+    Product* product, const Plan* plan, const Piece* piece, const char* dy, Py_ssize_t pixel
+) noexcept nogil:
+    """Make some of a box's pixels of dy into the product's panel."""
+    if plan.y_is_even and is_read_in_place(plan.routines, product, plan.y_strides[4]):
+        product.panel, product.panel_pitch = dy + piece.y_pixels[pixel], plan.y_strides[3]
+        return
+    product.panel, product.panel_pitch = piece.panel, padded_bytes(plan, product.columns)
+    if plan.lanes == PIXELS:
+        product.strip_lengths = &piece.strip_lengths[pixel]
+    pack(plan, product, dy, &piece.y_pixels[pixel], plan.y_strides[4], plan.lanes == PIXELS)
 
 
 cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
@@ -201,7 +215,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
             plan.taps * bands * pieces(piece.pixels, block),
         )
         for band in range(first, first + bands):
-            product.a, product.panel = load_band(&piece, plan, band, band == first), piece.panel
+            product.a = load_band(&piece, plan, band, band == first)
             product.c = filters_of(plan, band) + part * plan.part_step
             product.columns = panel_columns(plan, band)
             dy, pixel = plan.y + first_filter(plan, band) * plan.y_strides[4], 0
@@ -209,12 +223,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
                 product.a_steps = piece.slab_pixels + pixel
                 product.depth = min(block, piece.pixels - pixel)
                 product.accumulate = box > start or pixel > 0
-                if plan.lanes == PIXELS:
-                    product.strip_lengths = piece.strip_lengths + pixel
-                pack(
-                    plan, &product, dy, piece.y_pixels + pixel, plan.y_strides[4],
-                    plan.lanes == PIXELS,
-                )
+                load_adjoint(&product, plan, &piece, dy, pixel)
                 multiply(plan, &product, CHANNELS)
                 pixel += block
 
@@ -417,6 +426,7 @@ cdef int describe(
         plan.y_strides[i], plan.slab.strides[i] = y.strides[i], x.strides[i]
     for i in range(4):
         plan.kernel_strides[i] = kernel.strides[i]
+    plan.y_is_even = y.base.flags.c_contiguous and y.shape[3] > 1
     job.nanoseconds = plan.pixels * choose_lanes(plan)
     job.arrays = (x.base, kernel.base, y.base)
     job.bytes_per_thread = PANEL_BYTES + in_lines(largest_slab(&plan.slab))

@@ -6,8 +6,8 @@ from libc.stdlib cimport llabs
 from owl._core.job cimport Job
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
-    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, product_nanoseconds,
-    routines_for_work,
+    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, is_read_in_place,
+    panel_pitch, product_nanoseconds, routines_for_work,
 )
 from owl._core.walk cimport copy_run
 
@@ -56,7 +56,7 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
     cdef char* panel = plan.scratch + thread * THREAD_BYTES
     cdef char* copy = panel + PANEL_BYTES
     cdef Product product
-    product.a_rows, product.a_steps, product.c_rows, product.panel = a_rows, a_steps, c_rows, panel
+    product.a_rows, product.a_steps, product.c_rows = a_rows, a_steps, c_rows
     product.rows = min(plan.rows_per_task, plan.rows - top)
     product.next_panel, product.streams = 0, NULL
 
@@ -85,10 +85,12 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
             while column < right:
                 product.columns = min(routines.panel_columns, right - column)
                 product.c = entry(&plan.c, matrix, top, column)
-                routines.pack(
-                    panel, entry(&plan.b, matrix, start, column), b_rows,
-                    product.depth, product.columns, plan.b.column,
-                )
+                product.panel, product.panel_pitch = entry(&plan.b, matrix, start, column), plan.b.row
+                if not is_read_in_place(routines, &product, plan.b.column):
+                    routines.pack(
+                        panel, product.panel, b_rows, product.depth, product.columns, plan.b.column
+                    )
+                    product.panel, product.panel_pitch = panel, panel_pitch(routines, product.columns)
                 finish_with(
                     &product, start + block >= plan.depth,
                     plan.bias, column * routines.itemsize, plan.relu,

@@ -28,7 +28,7 @@ cdef extern from "vector/routines.h" nogil:
         const Py_ssize_t* a_rows
         const Py_ssize_t* a_steps
         const char* panel
-        Py_ssize_t next_panel
+        Py_ssize_t panel_pitch, next_panel
         Stream* streams
         char* c
         const Py_ssize_t* c_rows
@@ -95,6 +95,7 @@ cdef enum:
     # Rows of a panel. This also bounds the terms that are added one after another, which
     # keeps float32 accurate.
     PANEL_DEPTH = 256
+    MOST_ROWS_UNPACKED = 32
     PANEL_BYTES = PANEL_DEPTH * 4 * 64  # the widest panel is 4 vectors of 64 bytes
 
 cdef const Routines* routines_for(Py_ssize_t itemsize) noexcept nogil
@@ -114,6 +115,21 @@ cdef inline double product_nanoseconds(
 ) noexcept nogil:
     """A rough time for the register tile, which does a few vector FMAs in a nanosecond."""
     return rows * depth * ((columns + routines.lanes - 1) // routines.lanes) / 4
+
+
+cdef inline Py_ssize_t panel_pitch(const Routines* routines, Py_ssize_t columns) noexcept nogil:
+    """The bytes in a packed row."""
+    return (columns + routines.lanes - 1) // routines.lanes * routines.lanes * routines.itemsize
+
+
+cdef inline bint is_read_in_place(
+    const Routines* routines, const Product* product, Py_ssize_t column_step
+) noexcept nogil:
+    """Tell whether evenly spaced rows can be a product's panel, and are used too little to pack."""
+    return (
+        product.rows <= MOST_ROWS_UNPACKED
+        and column_step == routines.itemsize and product.columns % routines.lanes == 0
+    )
 
 
 cdef inline void finish_with(

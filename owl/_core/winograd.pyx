@@ -233,7 +233,7 @@ cdef void multiply_at_points(const Tiling* tiling, Piece* piece, Py_ssize_t band
     cdef Product product
     product.a_rows, product.c_rows, product.rows = piece.x_squares, c_rows, piece.box.pixels
     product.columns, product.bias, product.relu = pitch // sizeof(float), NULL, False
-    product.next_panel, product.streams = block * pitch, piece.streams
+    product.panel_pitch, product.next_panel, product.streams = pitch, block * pitch, piece.streams
     for point in range(ALL_POINTS):
         product.a, product.c = piece.x + point * tiling.x_point, piece.y + point * tiling.y_point
         start = 0
@@ -275,7 +275,8 @@ cdef void store_squares(const Tiling* tiling, Piece* piece, Py_ssize_t band) noe
     cdef Product product
     product.a, product.a_rows, product.rows = piece.slab, slab_pixels, pixels
     product.c, product.c_rows, product.columns = plan.y + at, y_pixels, square.channels
-    product.panel, product.next_panel, product.streams = piece.rest, 0, NULL
+    product.panel, product.panel_pitch = piece.rest, pitch
+    product.next_panel, product.streams = 0, NULL
     cdef Py_ssize_t block = in_even_blocks(plan.taps, PANEL_DEPTH), tap = 0
     while pixels > 0 and tap < plan.taps:
         product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
@@ -337,7 +338,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     product.rows, product.columns = plan.kernel_size[0] * channels, pitch // sizeof(float)
     product.a_rows, product.a_steps, product.c_rows = piece.x_taps, piece.x_squares, c_rows
     product.bias, product.relu, product.accumulate = NULL, False, False
-    product.next_panel, product.streams = 0, piece.streams
+    product.panel_pitch, product.next_panel, product.streams = pitch, 0, piece.streams
     for i in range(product.rows):
         c_rows[i] = i * pitch
     cdef char* sums = plan.scratch + thread * plan.scratch_pitch + tiling.rest_at + PANEL_BYTES

@@ -16,7 +16,6 @@ from owl.primitives import elementwise as ew
 from owl.primitives import layout
 from owl.primitives.dispatch import PRIMITIVES
 from owl.primitives.indexing import assemble, take_slice, update_slice
-from owl.primitives.pooling import max_pool, max_pool_spread
 from owl.primitives.values import Value
 
 _LARGEST_MULTIPLIED_POWER = 16
@@ -177,29 +176,6 @@ def add_small_pieces_in_place(vertex: Vertex) -> Value:
 def expand_composition(vertex: Vertex) -> Value:
     """Replace a primitive that has no kernel by its parts, which can be fused. Exact."""
     return vertex.primitive.decompose(*vertex.inputs, **vertex.settings)
-
-
-@_rewrites(_ALGEBRA, "chain")
-def apply_relus_slope_before_spreading(vertex: Vertex) -> Value:
-    """Mask the adjoint of ``max_pool(relu(x))`` while it is small, by the maxima's signs. Exact."""
-    spread, slope = vertex.inputs
-    if spread.primitive is not max_pool_spread or slope.primitive is not ew.sign:
-        return None
-    x, dy = spread.inputs
-    if slope.inputs[0] is not x or x.primitive is not ew.relu:
-        return None
-    masked = ew.chain(dy, ew.sign(max_pool(x, **spread.settings)))
-    return max_pool_spread(x, masked, **spread.settings)
-
-
-@_rewrites(_ALGEBRA, "sum")
-def sum_before_spreading(vertex: Vertex) -> Value:
-    """Total each channel of a max pooling's adjoint while it is small. The order changes."""
-    (x,) = vertex.inputs
-    image_axes = set(range(1, len(x.shape) - 1))
-    if x.primitive is not max_pool_spread or not image_axes <= set(vertex.settings["axes"]):
-        return None
-    return vertex.primitive(x.inputs[1], **vertex.settings)
 
 
 def _swaps_matrices(vertex: Vertex) -> bool:

@@ -43,7 +43,8 @@ enum { OWL_STREAMS = 2 };
 typedef struct {
     const char *a;
     const ptrdiff_t *a_rows, *a_steps;
-    const char *panel;    /* as `pack` lays it out */
+    const char *panel;    /* rows of whole vectors, as `pack` makes them */
+    ptrdiff_t panel_pitch;
     ptrdiff_t next_panel; /* how far on the next product's lies, to prefetch it, or 0 */
     owl_stream *streams;  /* OWL_STREAMS of them, or null */
     char *c;

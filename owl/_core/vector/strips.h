@@ -85,7 +85,7 @@ INLINE void dot_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t filter,
 
 #define OVER_ROWS(tile, filters)                                               \
     for (ptrdiff_t first = 0; first < job->rows; first += STRIP_ROWS(filters)) \
-    fetch_ahead(job->streams, STRIP_ROWS(filters)), tile(job, first, filter, filters)
+    fetch_streams(job->streams, STRIP_ROWS(filters)), tile(job, first, filter, filters)
 
 #define OVER_FILTERS(tile)                                                            \
     for (ptrdiff_t filter = 0; filter < job->columns; filter += MOST_STRIP_FILTERS) { \

@@ -70,7 +70,7 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, ptrdiff_t ahead, const
 
     const char *panel = job->panel;
     const ptrdiff_t *step = job->a_steps, *end = step + job->depth;
-    _Pragma("GCC unroll 2") for (; step < end; step++, panel += vectors * VECTOR_BYTES) {
+    _Pragma("GCC unroll 2") for (; step < end; step++, panel += job->panel_pitch) {
         vec b[PANEL_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) b[j] = load(panel + j * VECTOR_BYTES);
         if (vectors > 1) __builtin_prefetch(panel + ahead, 0, 2);
@@ -88,7 +88,7 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, ptrdiff_t ahead, const
         store_totals(job, first, rows, vectors, totals, last_lanes);
 }
 
-INLINE void fetch_ahead(owl_stream *streams, const int rows) {
+INLINE void fetch_streams(owl_stream *streams, const int rows) {
     for (owl_stream *stream = streams; streams && stream < streams + OWL_STREAMS; stream++) {
         const char *line = stream->next;
         const char *end = line + fewer(stream->end - line, rows * stream->bytes_per_row);
@@ -104,7 +104,7 @@ INLINE void tiles(const owl_product *job, const int vectors, const int lanewise)
     for (ptrdiff_t first = 0; first < job->rows; line += 64) {
         const ptrdiff_t left = job->rows - first;
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
-        fetch_ahead(job->streams, rows);
+        fetch_streams(job->streams, rows);
         if (!lanewise && vectors > 1 && (left <= SHORT_ROWS || left == 2 * SHORT_ROWS)) {
             tile(job, first, ahead, SHORT_ROWS, vectors, lanewise);
             first += SHORT_ROWS;
