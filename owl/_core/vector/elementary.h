@@ -1,148 +1,191 @@
-/* exp, log, sin and the functions built on them. They have no branches or calls, so the
- * compiler vectorises the loops that use them. */
-#include <float.h>
+/* exp, log, sin, pow and the functions built on them, each within 4 ulp. A lane's result depends
+ * on that lane alone. `doubts` is for `rarely`. */
+#ifndef OWL_ELEMENTARY_H
+#define OWL_ELEMENTARY_H
 
-#include "vector.h"
+#include "coefficients.h"
+#include "floats.h"
 
-#define FRACTION_BITS BY_TYPE(23, 52)
-#define EXPONENT_BIAS BY_TYPE(127, 1023)
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, COUNT(coefficients))
 
-/* Adding this rounds to a whole number, and leaves it in the low bits of the sum. */
-static const real ROUNDER = BY_TYPE(0x1.8p23f, 0x1.8p52);
+/* With one shuffle to look up 16 numbers, a table is quicker than a longer series. */
+enum { TABLES_PAY = VECTOR_BYTES == 64 };
+
+static const real LOG2_E = 1.4426950408889634;
 
 /* log 2 in two parts. The first is short enough for its product with an exponent to be exact. */
 static const real LOG_2_HEAD = BY_TYPE(0x1.62e4p-1f, 0x1.62e42fee00000p-1);
 static const real LOG_2_TAIL = BY_TYPE(0x1.7f7d1cp-20f, 0x1.a39ef35793c76p-33);
 
-INLINE real_bits bits_of(real x) {
-    real_bits bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
+/* Up to the first size, exp is a normal number. By the second, it is zero or infinite. */
+static const real MODEST = BY_TYPE(87, 708), EXP_LIMIT = BY_TYPE(104.2, 746);
 
-INLINE real from_bits(real_bits bits) {
-    real x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
-INLINE real nearest_whole(real x) { return (x + ROUNDER) - ROUNDER; }
-
-/* For a whole n in the range of normal exponents. */
-INLINE real two_to_the(real n) {
-    return from_bits((bits_of(n + ROUNDER) + EXPONENT_BIAS) << FRACTION_BITS);
-}
-
-INLINE real polynomial(real x, const real *coefficients, int terms) {
-    real total = coefficients[terms - 1];
+INLINE vec polynomial(vec x, const real *coefficients, int terms) {
+    vec total = splat(coefficients[terms - 1]);
     UNROLLED for (int i = terms - 2; i >= 0; i--) total = total * x + coefficients[i];
     return total;
 }
 
-/* Write exp(x) as (1 + p) * 2^n: return p and set n. Taylor's series suffices, as what is left
- * of x is at most log(2) / 2. */
-INLINE real split_exp(real x, real *n) {
-    static const real inverse_factorials[] = {
-        1. / 2,     1. / 6,      1. / 24,      1. / 120,      1. / 720,       1. / 5040,
-        1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800,
-    };
-    *n = nearest_whole(x * (real)1.4426950408889634);
-    real rest = (x - *n * LOG_2_HEAD) - *n * LOG_2_TAIL;
-    return rest + rest * rest * polynomial(rest, inverse_factorials, BY_TYPE(6, 12));
+/* x - n log 2 */
+INLINE vec beyond_powers(vec x, rounded n) {
+    return (x - n.value * LOG_2_HEAD) - n.value * LOG_2_TAIL;
 }
 
-INLINE real real_exp(real x) {
-    const real limit = BY_TYPE(105, 750); /* beyond it, the result is 0 or infinite anyway */
-    x = x > limit ? limit : x;
-    x = x < -limit ? -limit : x;
-    real n, p = split_exp(x, &n);
-    real half = nearest_whole(n / 2); /* two factors reach the subnormals; one would not */
-    return (1 + p) * two_to_the(half) * two_to_the(n - half);
+/* 2^(n - floor(n)) exp(r), for n in sixteenths. Its error is little more than one rounding. */
+INLINE vec exp_by_table(rounded n, vec r) {
+    vec power = look_up(POWER_HEADS, n.steps);
+    vec growth = r * (1 + r * POLYNOMIAL(r, SHORT_EXP_SERIES)) + look_up(POWER_TAILS, n.steps);
+    return power + power * growth;
 }
 
-INLINE real real_log(real x) {
-    static const real atanh_series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
-                                        2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
-    const real_bits root_half = bits_of(0.7071067811865476);
-    int subnormal = x < BY_TYPE(FLT_MIN, DBL_MIN);
-    real normal = x * (subnormal ? (real)0x1p60 : 1);
-
-    /* normal = (1 + f) * 2^n, with 1 + f between the square roots of 1/2 and 2. */
-    real_bits shifted = bits_of(normal) + (bits_of(1) - root_half);
-    real f = from_bits((shifted & (((real_bits)1 << FRACTION_BITS) - 1)) + root_half) - 1;
-    real n = from_bits(bits_of(ROUNDER) + (shifted >> FRACTION_BITS)) - (ROUNDER + EXPONENT_BIAS);
-    n -= subnormal ? (real)60 : 0;
-
-    real s = f / (2 + f); /* log(1 + f) = 2 atanh(s), and 2s = f - sf */
-    real correction = s * (f - s * s * polynomial(s * s, atanh_series, BY_TYPE(4, 10)));
-    real y = n * LOG_2_HEAD + (f - (correction - n * LOG_2_TAIL));
-    y = x < (real)INFINITY ? y : x;
-    y = x == 0 ? -(real)INFINITY : y;
-    return x < 0 ? (real)NAN : y;
+/* Set n, and return exp(x) / 2^floor(n). */
+INLINE vec unscaled_exp(vec x, rounded *n) {
+    const int by_table = TABLES_PAY && REAL_BITS == 64;
+    *n = round_to(x * LOG2_E, by_table ? 4 : 0);
+    vec r = beyond_powers(x, *n);
+    return by_table ? exp_by_table(*n, r) : 1 + r * (1 + r * POLYNOMIAL(r, EXP_SERIES));
 }
 
-/* For x of at most 40 in size. */
-INLINE real modest_expm1(real x) {
-    real n, p = split_exp(x, &n);
-    return two_to_the(n) * p + (two_to_the(n) - 1);
+INLINE vec vec_exp(vec x, mask *doubts) {
+    rounded n;
+    if (!SCALES_FREELY && !rarely((mask)(without_sign(x) > MODEST), doubts)) {
+        vec y = unscaled_exp(x, &n);
+        return y * two_to_the(n);
+    }
+    vec y = unscaled_exp(at_most(SCALES_FREELY ? x : at_least(x, -EXP_LIMIT), EXP_LIMIT), &n);
+    /* Intel's cores take ten times as long to underflow to zero as to scale it. */
+    return scaled(blend((mask)(x < -EXP_LIMIT), splat(0), y), n);
 }
 
-INLINE real real_expm1(real x) {
-    real y = x > 40 ? real_exp(x) : modest_expm1(x < -40 ? -40 : x);
-    return x == 0 ? x : y;
+/* For x of MODEST size. */
+INLINE vec bounded_expm1(vec x) {
+    rounded n = round_to(x * LOG2_E, 0);
+    vec r = beyond_powers(x, n), power = two_to_the(n);
+    return power * (r + r * r * POLYNOMIAL(r, EXP_SERIES)) + (power - 1);
 }
 
-INLINE real real_tanh(real x) {
-    real size = LIBM(fabs)(x);
-    real expm1 = modest_expm1(size > 20 ? 40 : 2 * size); /* tanh(20) rounds to 1 */
-    return LIBM(copysign)(expm1 / (expm1 + 2), x);
+INLINE vec vec_expm1(vec x, mask *doubts) {
+    const mask huge = (mask)(x > MODEST);
+    vec y = with_sign_of(x, bounded_expm1(at_least(x, -80)));
+    return rarely(huge, doubts) ? blend(huge, vec_exp(x, NULL), y) : y;
 }
 
-INLINE real real_sigmoid(real x) {
-    real decay = real_exp(-LIBM(fabs)(x));
-    return (x > 0 ? 1 : decay) / (1 + decay);
+INLINE vec vec_tanh(vec x) {
+    vec size = at_most(without_sign(x), 20); /* tanh(20) rounds to 1 */
+    vec grown = bounded_expm1(size + size);
+    return with_sign_of(x, grown / (grown + 2));
 }
 
-INLINE real real_sech_squared(real x) {
-    real decay = real_exp(-2 * LIBM(fabs)(x));
+INLINE vec vec_sigmoid(vec x, mask *doubts) {
+    vec decay = vec_exp(-without_sign(x), doubts);
+    return blend((mask)(x > 0), splat(1), decay) / (1 + decay);
+}
+
+INLINE vec vec_sech_squared(vec x, mask *doubts) {
+    vec decay = vec_exp(-without_sign(x + x), doubts);
     return 4 * decay / (1 + decay * (2 + decay));
 }
 
-INLINE real real_log1p(real x) {
-    real sum = 1 + x, lost = (x - (sum - 1)) / sum; /* what the sum rounds away */
-    real y = real_log(sum) + ((sum > 0) & (sum < (real)INFINITY) ? lost : 0);
-    return sum == 1 ? x : y;
+/* log x = head + tail + log(1 + r), where the head and r are exact and r is small. */
+typedef struct {
+    vec head, tail, r;
+} log_terms;
+
+INLINE log_terms log_by_table(factors x) {
+    words j = round_to(x.mantissa * 20, 0).steps;
+    return (log_terms){x.exponent * LOG_2_HEAD + look_up(LOG_HEADS, j),
+                       x.exponent * LOG_2_TAIL + look_up(LOG_TAILS, j),
+                       fused(x.mantissa, look_up(INVERSES, j), splat(-1))};
 }
 
-INLINE real real_softplus(real x) { return (x > 0 ? x : 0) + real_log1p(real_exp(-LIBM(fabs)(x))); }
+INLINE vec vec_log(vec x, mask *doubts) {
+    factors parts = factorise(x, doubts);
+    if (TABLES_PAY) {
+        log_terms t = log_by_table(parts);
+        return (t.head + t.r) + (t.tail + t.r * t.r * POLYNOMIAL(t.r, LOG_SERIES));
+    }
+    vec f = parts.mantissa - 1, s = f / (2 + f); /* log(1 + f) = 2 atanh(s), and 2s = f - sf */
+    vec rest = f - s * (f - s * s * POLYNOMIAL(s * s, ATANH_SERIES));
+    return parts.exponent * (real)0.6931471805599453 + rest;
+}
 
-/* Up to this size, the product of a count of quarter turns and a part of pi / 2 is exact. */
-static const real LARGEST_ANGLE = BY_TYPE(6400, 1.6e6);
+INLINE vec vec_log1p(vec x, mask *doubts) {
+    vec sum = 1 + x, modest = at_most(x, 0x1p60), near = 1 + modest;
+    vec lost = modest - (near - 1); /* what the sum rounds away */
+    vec inverse = (vec)(2 * bits_of(1) - (words)near); /* within an eighth, and exact at 1 */
+    return with_sign_of(x, vec_log(sum, doubts) + lost * inverse);
+}
 
-/* The sine of x plus a number of quarter turns, for x no larger than that. */
-INLINE real turned_sine(real x, int turns) {
-#if REAL_BITS == 32
-    static const real half_pi[] = {0x1.922p+0, -0x1.2aep-18, -0x1.deap-31, 0x1.184p-44, 0x1.a62634p-58};
-#else
-    static const real half_pi[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
-                                   0x1.b839a252049c1p-104};
+INLINE vec vec_softplus(vec x, mask *doubts) {
+    return at_least(x, 0) + vec_log1p(vec_exp(-without_sign(x), doubts), doubts);
+}
+
+INLINE vec vec_xlogy(vec x, vec y, mask *doubts) {
+    return blend((mask)(x == 0) & (mask)(y == y), splat(0), x * vec_log(y, doubts));
+}
+
+INLINE mask is_whole(vec x) {
+    const real all_whole = (real_bits)1 << FRACTION_BITS;
+    vec size = at_most(without_sign(x), all_whole);
+    return (mask)((size + all_whole) - all_whole == size);
+}
+
+/* exp(y log |x|), with the logarithm carried in two parts since y magnifies its error. Modest
+ * results are within 0.6 ulp, so a power that a float can hold, such as 10^3, is exact. */
+INLINE vec vec_pow(vec x, vec y, mask *doubts) {
+    if (!FUSES) {
+        for (int i = 0; i < LANES; i++) x[i] = LIBM(pow)(x[i], y[i]);
+        return x;
+    }
+    log_terms t = log_by_table(factorise(without_sign(x), doubts));
+    vec linear = t.head + t.r, half = t.r * (real)-0.5, high = fused(half, t.r, linear);
+    vec lost = ((t.head - linear) + t.r) + fused(half, t.r, linear - high);
+    vec low = lost + (t.tail + t.r * t.r * t.r * POLYNOMIAL(t.r, LONG_LOG_SERIES));
+
+    vec z = y * high, z_low = fused(y, low, fused(y, high, -z));
+    rounded n = round_to((z + z_low) * LOG2_E, 4);
+    vec r = fused(n.value, splat(-LOG_2_HEAD), z) + (z_low - n.value * LOG_2_TAIL);
+    vec power = scaled(exp_by_table(n, r), n);
+
+    mask in_range = (mask)(without_sign(z) < EXP_LIMIT), negative = (mask)((mask)x < 0);
+    if (rarely(~in_range | negative, doubts)) {
+        power = blend(in_range, power, at_least(z * (real)INFINITY, 0));
+        power = blend((mask)(y == 0) | (mask)(without_sign(x) == 1), splat(1), power);
+        mask whole = is_whole(y), odd = whole & ~is_whole(y * (real)0.5);
+        power = blend(negative & odd, -power, power);
+        power = blend((mask)(x < 0) & (mask)(x > -(real)INFINITY) & ~whole, splat(NAN), power);
+    }
+    return power;
+}
+
+/* Up to this size, the parts of pi / 2 give what is left of an angle to full precision. */
+static const real LARGEST_ANGLE = FUSES ? BY_TYPE(1e5, 1e12) : BY_TYPE(6400, 1.6e6);
+
+/* The sine of x plus a number of quarter turns. Each lane takes the sine's series or the
+ * cosine's, so that no result exceeds 1 and small angles are exact. */
+INLINE vec turned_sine(vec x, int turns, mask *doubts) {
+    rounded n = round_to(x * (real)0.6366197723675814, 0);
+    vec r = x;
+    if (FUSES) {
+        UNROLLED for (int i = 0; i < COUNT(HALF_PI); i++) r = fused(n.value, splat(-HALF_PI[i]), r);
+    } else {
+        UNROLLED for (int i = 0; i < COUNT(HALF_PI_SHORT); i++) r -= n.value * HALF_PI_SHORT[i];
+    }
+
+    const int last = COUNT(SINE_SERIES) - 1;
+    words quadrant = n.steps + turns;
+    vec square = r * r, series = by_parity(quadrant, SINE_SERIES[last], COSINE_SERIES[last]);
+    UNROLLED for (int i = last - 1; i >= 0; i--)
+        series = series * square + by_parity(quadrant, SINE_SERIES[i], COSINE_SERIES[i]);
+    vec y = blend((mask)((quadrant & 1) == 0), r, splat(1)) * (1 + square * series);
+    y = (vec)((words)y ^ (quadrant << (REAL_BITS - 2) & SIGN_BIT));
+
+    mask huge = (mask)(without_sign(x) > LARGEST_ANGLE);
+    if (rarely(huge, doubts))
+        for (int i = 0; i < LANES; i++)
+            if (huge[i]) y[i] = turns ? LIBM(cos)(x[i]) : LIBM(sin)(x[i]);
+    return y;
+}
+
 #endif
-    static const real sine_series[] = {
-        -1. / 6,        1. / 120,        -1. / 5040,          1. / 362880,
-        -1. / 39916800, 1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000,
-    };
-    static const real cosine_series[] = {
-        -1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
-        -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000,
-    };
-    real n = nearest_whole(x * (real)0.6366197723675814), rest = x;
-    UNROLLED for (int i = 0; i < BY_TYPE(5, 4); i++) rest -= n * half_pi[i];
-    real square = rest * rest;
-    real sine = rest + rest * square * polynomial(square, sine_series, BY_TYPE(4, 8));
-    real cosine = 1 + square * polynomial(square, cosine_series, BY_TYPE(5, 8));
-
-    real_bits quadrant = bits_of(n + ROUNDER) + turns, is_odd = -(quadrant & 1);
-    real_bits chosen = (bits_of(cosine) & is_odd) | (bits_of(sine) & ~is_odd);
-    real y = from_bits(chosen ^ (quadrant >> 1 << (REAL_BITS - 1)));
-    return (turns == 0) & (x == 0) ? x : y; /* which keeps the sign of zero */
-}

@@ -1,5 +1,6 @@
 /* Every elementwise kernel: its name, its types, its cost and its formula in a and b. */
 #include "elementary.h"
+#include "map.h"
 #include "routines.h"
 
 enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
@@ -14,10 +15,6 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
     UNARY(round, PLAIN, LIBM(rint)(a))                                          \
     UNARY(sqr, PLAIN, a * a)                                                    \
     UNARY(sqrt, DIVIDING, LIBM(sqrt)(a))                                        \
-    UNARY(exp, SERIES, real_exp(a))                                             \
-    UNARY(expm1, SERIES, real_expm1(a))                                         \
-    UNARY(log, SERIES, real_log(a))                                             \
-    UNARY(log1p, SERIES, real_log1p(a))                                         \
     UNARY(log2, LIBRARY, LIBM(log2)(a))                                         \
     UNARY(log10, LIBRARY, LIBM(log10)(a))                                       \
     UNARY(tan, LIBRARY, LIBM(tan)(a))                                           \
@@ -26,22 +23,16 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
     UNARY(atan, LIBRARY, LIBM(atan)(a))                                         \
     UNARY(sinh, LIBRARY, LIBM(sinh)(a))                                         \
     UNARY(cosh, LIBRARY, LIBM(cosh)(a))                                         \
-    UNARY(tanh, SERIES, real_tanh(a))                                           \
-    UNARY(sech_squared, SERIES, real_sech_squared(a))                           \
     UNARY(asinh, LIBRARY, LIBM(asinh)(a))                                       \
     UNARY(acosh, LIBRARY, LIBM(acosh)(a))                                       \
     UNARY(atanh, LIBRARY, LIBM(atanh)(a))                                       \
     UNARY(relu, PLAIN, a <= 0 ? 0 : a)                                          \
-    UNARY(sigmoid, SERIES, real_sigmoid(a))                                     \
-    UNARY(softplus, SERIES, real_softplus(a))                                   \
     UNARY(softsign, DIVIDING, isinf(a) ? LIBM(copysign)(1, a) : a / (1 + LIBM(fabs)(a))) \
     BINARY(add, PLAIN, a + b)                                                   \
     BINARY(sub, PLAIN, a - b)                                                   \
     BINARY(mul, PLAIN, a * b)                                                   \
     BINARY(div, DIVIDING, a / b)                                                \
     BINARY(ratio, DIVIDING, (a == 0) & (b == 0) ? 0 : a / b)                    \
-    BINARY(pow, LIBRARY, LIBM(pow)(a, b))                                       \
-    BINARY(xlogy, SERIES, (a == 0) & (b == b) ? 0 : a * real_log(b))            \
     BINARY(atan2, LIBRARY, LIBM(atan2)(a, b))                                   \
     BINARY(hypot, LIBRARY, LIBM(hypot)(a, b))                                   \
     BINARY(maximum, PLAIN, (a > b) | (a != a) ? a : b)                          \
@@ -69,31 +60,29 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
 #define COMPARISON_LOOP(name, cost, formula) DEFINE_LOOP(name, uint8_t, READ_TWO, formula)
 OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
 
-INLINE int sine_loop(ptrdiff_t n, const real *x, real *y, int turns) {
-    lane_flag any_large = 0;
-#pragma omp simd reduction(| : any_large)
-    for (ptrdiff_t i = 0; i < n; i++) any_large |= LIBM(fabs)(x[i]) > LARGEST_ANGLE;
-    if (!any_large) {
-#pragma omp simd
-        for (ptrdiff_t i = 0; i < n; i++) y[i] = turned_sine(x[i], turns);
-        return 0;
-    }
-    for (ptrdiff_t i = 0; i < n; i++) {
-        if (LIBM(fabs)(x[i]) > LARGEST_ANGLE)
-            y[i] = turns ? LIBM(cos)(x[i]) : LIBM(sin)(x[i]);
-        else
-            y[i] = turned_sine(x[i], turns);
-    }
-    return 0;
-}
+/* In these formulas, a and b are whole vectors. */
+#define VECTOR_OPERATIONS(UNARY, BINARY)                                        \
+    UNARY(exp, SERIES, vec_exp(a, doubts))                                      \
+    UNARY(expm1, SERIES, vec_expm1(a, doubts))                                  \
+    UNARY(log, SERIES, vec_log(a, doubts))                                      \
+    UNARY(log1p, SERIES, vec_log1p(a, doubts))                                  \
+    UNARY(sin, SERIES, turned_sine(a, 0, doubts))                               \
+    UNARY(cos, SERIES, turned_sine(a, 1, doubts))                               \
+    UNARY(tanh, SERIES, vec_tanh(a))                                            \
+    UNARY(sech_squared, SERIES, vec_sech_squared(a, doubts))                    \
+    UNARY(sigmoid, SERIES, vec_sigmoid(a, doubts))                              \
+    UNARY(softplus, SERIES, vec_softplus(a, doubts))                            \
+    BINARY(xlogy, SERIES, vec_xlogy(a, b, doubts))                              \
+    BINARY(pow, FUSES ? 2 * SERIES : LIBRARY, vec_pow(a, b, doubts))
 
-static int sin_loop(ptrdiff_t n, const char *const *operands, char *out) {
-    return sine_loop(n, (const real *)operands[0], (real *)out, 0);
-}
-
-static int cos_loop(ptrdiff_t n, const char *const *operands, char *out) {
-    return sine_loop(n, (const real *)operands[0], (real *)out, 1);
-}
+#define DEFINE_MAP(name, arity, formula)                                                      \
+    INLINE vec name##_formula(vec a, vec b, mask *doubts) { return formula; }                 \
+    INTERLEAVED static int name##_loop(ptrdiff_t n, const char *const *operands, char *out) { \
+        return map_vectors(name##_formula, arity, n, operands, out);                          \
+    }
+#define UNARY_MAP(name, cost, formula) DEFINE_MAP(name, 1, formula)
+#define BINARY_MAP(name, cost, formula) DEFINE_MAP(name, 2, formula)
+VECTOR_OPERATIONS(UNARY_MAP, BINARY_MAP)
 
 static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const uint8_t *chosen = (const uint8_t *)operands[0];
@@ -125,8 +114,7 @@ static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
 #define COMPARISON_ENTRY(name, cost, formula) {#name, "ffb", cost, name##_loop},
 static const owl_operation operations[] = {
     OPERATIONS(UNARY_ENTRY, BINARY_ENTRY, COMPARISON_ENTRY)
-    {"sin", "ff", SERIES, sin_loop},
-    {"cos", "ff", SERIES, cos_loop},
+    VECTOR_OPERATIONS(UNARY_ENTRY, BINARY_ENTRY)
     {"where", "bfff", PLAIN, where_loop},
     {"chain", "fff", PLAIN, chain_loop},
     {0},

@@ -60,8 +60,10 @@ INLINE void along_rows(owl_reducer reducer, owl_reduction job) {
         if (job.length >= CHAINS * LANES) {
             UNROLLED for (int c = 0; c < CHAINS; c++) chains[c] = total;
             while (i + CHAINS * LANES <= job.length)
-                UNROLLED for (int c = 0; c < CHAINS; c++, i += LANES)
+                UNROLLED for (int c = 0; c < CHAINS; c++, i += LANES) {
+                    if (c * VECTOR_BYTES % LINE_BYTES == 0) fetch_ahead(x + i);
                     chains[c] = combine(reducer, chains[c], terms(reducer, x, weights, i, LANES));
+                }
             UNROLLED for (int c = 0; c < CHAINS; c++) total = combine(reducer, total, chains[c]);
         }
         for (; i < job.length; i += LANES)

@@ -67,6 +67,12 @@ INLINE vec load_once(const void *from) {
 
 INLINE void store(void *to, vec v) { memcpy(to, &v, sizeof v); }
 
+enum { LINE_BYTES = 64 };
+
+/* For a stream that is visited in order: the hardware's prefetcher stops at every page. Any
+ * address is safe. */
+INLINE void fetch_ahead(const void *at) { __builtin_prefetch((void *)((uintptr_t)at + 2048)); }
+
 /* The next two touch only n elements of memory, or a vector's if n is more. The lanes that are
  * not loaded hold zero. */
 INLINE vec load_first(const void *from, ptrdiff_t n) {
