@@ -11,6 +11,11 @@ if host_machine.cpu_family() == 'x86_64'
     ],
   }
 endif
+if get_option('emulate512')
+  target_args += '-DOWL_EMULATES_512'
+  # Its speed doesn't matter, and it takes minutes to optimise fully.
+  targets += {'emulated512': ['-DVECTOR_BYTES=64', '-O1', '-Wno-psabi']}
+endif
 
 # The last two let loops with a square root or a choice be vectorised. They change no result.
 vector_args = ['-fopenmp-simd', '-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math']

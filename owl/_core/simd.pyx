@@ -12,7 +12,8 @@ cdef extern from "vector/targets.h":
 
     Target owl_target_at(int level)
 
-LEVELS = ("baseline", "avx2", "avx512")
+# From the slowest. The first is only in builds for testing.
+LEVELS = ("emulated512", "baseline", "avx2", "avx512")
 
 # Many CPUs lower their clock for a while after any 512-bit instruction. For work on fewer
 # elements than this, that slows the Python code around it by more than the work gains.
@@ -31,11 +32,12 @@ def selected():
 
 
 def select(cap, bint even_for_brief_work=False):
-    """Use the widest supported instruction set that is no wider than `cap`."""
+    """Use the fastest supported instruction set that is no faster than `cap`."""
     global target, brief_target
-    if cap not in LEVELS:
-        raise ValueError(f"OWL_SIMD is {cap!r}, but must be one of {', '.join(LEVELS)}")
-    level = min(LEVELS.index(cap), len(supported()) - 1)
+    caps = LEVELS[LEVELS.index(supported()[0]):]
+    if cap not in caps:
+        raise ValueError(f"OWL_SIMD is {cap!r}, but must be one of {', '.join(caps)}")
+    level = min(LEVELS.index(cap), LEVELS.index(supported().pop()))
     target = owl_target_at(level)
     brief_target = owl_target_at(level if even_for_brief_work else min(level, LEVELS.index("avx2")))
 
@@ -57,8 +59,9 @@ cdef dict positions_in(const Operation* table):
     return found
 
 
-cdef dict OPERATIONS = positions_in(owl_target_at(0).float64.operations)
-cdef dict GLUE = positions_in(owl_target_at(0).float64.glue)
+cdef const Routines* BASELINE = owl_target_at(LEVELS.index("baseline")).float64
+cdef dict OPERATIONS = positions_in(BASELINE.operations)
+cdef dict GLUE = positions_in(BASELINE.glue)
 
 
 def operation_names():
