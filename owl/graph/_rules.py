@@ -13,7 +13,7 @@ from owl.graph._layers import conv_layer, product_layer
 from owl.graph._rewriter import Rewriter, Rule, rewritten
 from owl.graph._vertex import CONSTANT, Listing, Vertex
 from owl.primitives import elementwise as ew
-from owl.primitives import layout
+from owl.primitives import layout, pooling
 from owl.primitives.dispatch import PRIMITIVES
 from owl.primitives.indexing import assemble, take_slice, update_slice
 from owl.primitives.values import Value
@@ -178,6 +178,32 @@ def expand_composition(vertex: Vertex) -> Value:
     return vertex.primitive.decompose(*vertex.inputs, **vertex.settings)
 
 
+@_rewrites(_ALGEBRA, "chain")
+def apply_relu_slope_before_unpooling(vertex: Vertex) -> Value:
+    """Mask the small adjoint of a max pooling by its result, not the large one by its input. Exact.
+
+    The adjoint is zero but at the maxima, where the input equals the result.
+    """
+    spread, slope = vertex.inputs
+    if spread.primitive is not pooling.max_pool_spread or slope.primitive is not ew.sign:
+        return None
+    x, dy = spread.inputs
+    if slope.inputs[0] is not x:
+        return None
+    masked = ew.chain(dy, ew.sign(pooling.max_pool(x, **spread.settings)))
+    return pooling.max_pool_spread(x, masked, **spread.settings)
+
+
+@_rewrites(_ALGEBRA, "sum")
+def sum_before_unpooling(vertex: Vertex) -> Value:
+    """Add up the adjoint of a max pooling before it is spread. The order of a sum may change."""
+    (spread,) = vertex.inputs
+    if spread.primitive is not pooling.max_pool_spread:
+        return None
+    covers_windows = set(range(1, len(spread.shape) - 1)) <= set(vertex.settings["axes"])
+    return vertex.primitive(spread.inputs[1], **vertex.settings) if covers_windows else None
+
+
 def _swaps_matrices(vertex: Vertex) -> bool:
     rank = len(vertex.shape)
     return vertex.primitive.name == "transpose" and vertex.settings["axes"] == (
@@ -212,15 +238,49 @@ def _open_layer(vertex: Vertex) -> tuple[Any, dict[str, Any]] | None:
     return None
 
 
+def _is_per_channel(vector: Vertex, y: Vertex) -> bool:
+    """Tell whether a vector has one element for each of y's channels, and no further axes."""
+    return vector.shape[-1:] == y.shape[-1:] == (vector.size,) and len(vector.shape) <= len(y.shape)
+
+
 @_rewrites(_LAYERS, "add")
 def fold_bias_into_layer(vertex: Vertex) -> Value:
-    """Add a bias to each tile of a convolution or a product as it is stored. Exact."""
+    """Add a bias to each tile of a convolution or a product as it is stored.
+
+    Exact, except that two constant biases are added to each other first.
+    """
     for y, bias in (vertex.inputs, vertex.inputs[::-1]):
-        is_bias = y.shape == vertex.shape and bias.shape[-1:] == y.shape[-1:] == (bias.size,)
-        if is_bias and len(y.inputs) == 2 and (found := _open_layer(y)):
-            operands = (*y.inputs, layout.reshape(bias, (bias.size,)))
-            return vertex.level.apply(found[0], operands, found[1])
+        if _is_per_channel(bias, y) and (found := _open_layer(y)):
+            biases = [*y.inputs[2:], layout.reshape(bias, (bias.size,))]
+            if len(biases) == 1 or all(b.primitive is CONSTANT for b in biases):
+                operands = (*y.inputs[:2], reduce(ew.add, biases))
+                return vertex.level.apply(found[0], operands, found[1])
     return None
+
+
+@_rewrites(_LAYERS, "mul")
+def fold_scale_into_weights(vertex: Vertex) -> Value:
+    """Scale a layer's constant weights, and not its result, as for a frozen batch normalisation.
+
+    Rounding changes. It is left alone if a weight would overflow or underflow.
+    """
+    for y, scale in (vertex.inputs, vertex.inputs[::-1]):
+        if not (_is_per_channel(scale, y) and (found := _open_layer(y))):
+            continue
+        x, *weights = y.inputs
+        is_transposed = found[1].get("transposed", (False, False))[1]
+        if is_transposed or any(w.primitive is not CONSTANT for w in (scale, *weights)):
+            continue
+        with np.errstate(all="ignore"):
+            scaled = [w.value * scale.value.reshape(-1) for w in weights]
+        if all(map(_stays_in_range, (w.value for w in weights), scaled)):
+            return vertex.level.apply(found[0], (x, *scaled), found[1])
+    return None
+
+
+def _stays_in_range(old: Any, new: Any) -> bool:
+    tiny = np.finfo(new.dtype).tiny
+    return bool(np.isfinite(new).all() and not np.any((np.abs(new) < tiny) & (np.abs(old) >= tiny)))
 
 
 @_rewrites(_LAYERS, "relu")

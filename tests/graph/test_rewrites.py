@@ -78,3 +78,40 @@ def test_a_layer_that_is_used_twice_stays_apart(rng):
 
     operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
     assert operations[:3] == ["matmul", "add", "relu"]
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_the_adjoint_of_a_pooled_relu_is_masked_and_summed_while_it_is_small(stride, rng):
+    def loss(x, bias):
+        return M.sum(M.sin(M.max_pool2d(M.relu(x + bias), 3, stride)))
+
+    x, bias = rng.integers(-9, 3, (2, 7, 8, 3)).astype(float), np.array([0.0, -1, 1])
+    gradients = owl.grad(loss, argnums=(0, 1))
+    optimised = owl.compile(gradients).graph(x, bias).optimise()
+    for actual, expected in zip(optimised(x, bias), gradients(x, bias), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-13)
+    assert optimised.outputs[0].op == "max_pool_spread"
+    assert all(node.inputs[0].op != "max_pool_spread" for node in optimised.nodes if node.inputs)
+
+
+def test_a_sum_within_the_windows_waits_for_the_spreading(rng):
+    x, dy = rng.normal(size=(2, 4, 4, 3)), rng.normal(size=(2, 2, 2, 3))
+    rows = lambda x, dy: M.sum(M.max_pool2d_backward(x, 2, 2, dy), (0, 1))  # noqa: E731
+    assert operations_of(rows, x, dy) == ["max_pool_spread", "sum"]
+
+
+@pytest.mark.parametrize(("linear", "shape"), [(M.conv1d, (3, 4, 5)), (M.dot, (4, 5))])
+def test_constant_scales_and_shifts_go_into_constant_weights(linear, shape, rng):
+    x, kernel = rng.normal(size=(2, 6, 4)), rng.normal(size=shape)
+    bias, scale, shift = rng.normal(size=(3, 5))
+    f = lambda x: M.relu((linear(x, kernel) + bias) * scale + shift)  # noqa: E731
+    optimised = owl.compile(f).graph(x).optimise()
+    assert sum(bool(node.inputs) for node in optimised.nodes) == 1
+    np.testing.assert_allclose(optimised(x)[0], f(x), atol=1e-13)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_a_scale_stays_apart_if_the_weights_would_leave_their_range(size):
+    kernel, scale = np.full((2, 2), size), np.full(2, size)
+    f = lambda x: M.mul(M.dot(x, kernel), scale)  # noqa: E731
+    assert operations_of(f, np.eye(2) / size) == ["matmul", "mul"]
