@@ -67,7 +67,8 @@ class Rewriter(GraphLevel):
         if vertex is None:
             vertex = Vertex(self, primitive, inputs, settings, like.shape, like.dtype, like.weak)
             # On single numbers, only a constant gives a rule a chance that is worth the asking.
-            if like.shape or inputs[0].primitive is CONSTANT or inputs[-1].primitive is CONSTANT:
+            first, last = inputs[0], inputs[-1]
+            if like.shape or first.shape or CONSTANT in (first.primitive, last.primitive):
                 vertex = self._rewritten(vertex)
             self._known[key] = vertex
         return vertex

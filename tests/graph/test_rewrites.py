@@ -40,6 +40,10 @@ def test_identities(f, expected, dtype):
     assert operations_of(f, np.array(EDGES, dtype)) == expected
 
 
+def test_a_whole_norm_is_expanded_so_that_it_needs_no_callback():
+    assert "norm" not in operations_of(M.l2norm, np.array([3.0, 4.0]))
+
+
 def test_constants_are_folded():
     x = graph.var("x", 2)
     g = graph.Graph([x], [x * M.sum(M.sqrt(graph.const([4.0, 9.0])))])
