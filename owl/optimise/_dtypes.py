@@ -1,0 +1,18 @@
+"""Read and change dtypes. A traced scalar has no attribute for that, as an array has."""
+
+from typing import Any
+
+from owl.backends._protocol import DType
+from owl.primitives import layout, values
+from owl.primitives.handle import wrap
+from owl.primitives.operands import as_value
+
+
+def dtype_of(x: Any) -> DType:
+    """Return the dtype of a number or an array, traced or not."""
+    return values.dtype_of(as_value(x))
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """Convert a number or an array, traced or not."""
+    return wrap(layout.cast(as_value(x), dtype))
