@@ -1,3 +1,95 @@
-"""Neural networks."""
+"""Neural networks: layers, losses, training and files."""
 
-__all__: list[str] = []
+from owl.neural._activations import (
+    ELU,
+    GELU,
+    LeakyReLU,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from owl.neural._blocks import Concatenate, Residual
+from owl.neural._history import History
+from owl.neural._idx import read_idx
+from owl.neural._initialisers import glorot_normal, glorot_uniform, he_normal, he_uniform
+from owl.neural._layers import BatchNorm, Dense, Dropout, Embedding, Flatten, LayerNorm, Reshape
+from owl.neural._losses import (
+    absolute_error,
+    binary_cross_entropy,
+    cross_entropy,
+    hinge,
+    squared_error,
+)
+from owl.neural._network import Sequential, load
+from owl.neural._scope import Layer, Scope
+from owl.neural._spatial import (
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    GlobalAvgPool,
+    GlobalMaxPool,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    TransposeConv1d,
+    TransposeConv2d,
+    TransposeConv3d,
+    Upsample,
+)
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm",
+    "Concatenate",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
+    "History",
+    "Layer",
+    "LayerNorm",
+    "LeakyReLU",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "ReLU",
+    "Reshape",
+    "Residual",
+    "Scope",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "TransposeConv1d",
+    "TransposeConv2d",
+    "TransposeConv3d",
+    "Upsample",
+    "absolute_error",
+    "binary_cross_entropy",
+    "cross_entropy",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "hinge",
+    "load",
+    "read_idx",
+    "squared_error",
+]

@@ -1,0 +1,204 @@
+"""Turn arrays or iterables into checked batches, and share those among the ranks."""
+
+import itertools
+import math
+import numbers
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from owl.neural._losses import Loss
+from owl.neural._model import Model
+from owl.neural._ranks import Ranks
+from owl.optimise._settings import COUNT
+from owl.primitives.handle import Traced
+from owl.primitives.operands import as_value
+
+PREDICTED_AT_ONCE = 64  # samples, by default
+_CHECKED_AT_ONCE = 1 << 20  # elements of the targets
+_SAMPLED = 64  # rows that tell one data set from another
+
+
+class Batch(NamedTuple):
+    """One rank's part of a batch. If it has none, it gets a sample that must count for nothing."""
+
+    x: Any
+    targets: Any
+    own: int
+    joint: int
+
+
+class Source(Protocol):
+    """The data of every epoch."""
+
+    @property
+    def identity(self) -> str:
+        """What must stay the same, between ranks and for resuming."""
+
+    @property
+    def length(self) -> int | None:
+        """The number of batches in an epoch, if it is known."""
+
+    def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
+        """Yield an epoch's batches, from number `start` on. A generator may shuffle them."""
+
+
+def _as_array(x: Any) -> Any:
+    """Convert to an array. A memory map stays on disk."""
+    if np.ma.isMaskedArray(x) or hasattr(x, "toarray"):
+        as_value(x)  # refuses what the conversion would misread
+    return np.asarray(x)
+
+
+def predict_in_batches(
+    model: Model, infer: Callable[[Any], Any], x: Any, *, batch_size: int = PREDICTED_AT_ONCE
+) -> np.ndarray[Any, Any]:
+    """Apply a function of one batch to any number of samples."""
+    if isinstance(x, Traced):
+        raise TypeError("predict takes plain arrays; to differentiate or compile, use apply")
+    x, size = _as_array(x), COUNT.read("predict", "batch_size", batch_size)
+    model.check_input(x)
+    outputs = np.empty((len(x), *model.output_shape), model.output_dtype)
+    for start in range(0, len(x), size):
+        outputs[start : start + size] = infer(
+            x[start : start + size].astype(model.dtype, copy=False)
+        )
+    return outputs
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """Makes the sources for a model and a loss."""
+
+    model: Model
+    loss: Loss
+    ranks: Ranks
+    batch_size: int
+
+    def source(self, x: Any, y: Any, epochs: int = 1) -> Source:
+        """Read the arguments x and y of `fit`."""
+        if y is not None:
+            return _Arrays(self, *self.pair(x, y))
+        if hasattr(x, "shape") or not (callable(x) or isinstance(x, Iterable)):
+            raise TypeError("the targets y are missing; without them, x must yield batches (x, y)")
+        if isinstance(x, Iterator) and epochs > 1:
+            raise TypeError(
+                "an iterator gives its batches only once; for several epochs pass a list, or a "
+                "function that takes the epoch's number and returns its batches"
+            )
+        return _Stream(self, x)
+
+    def split(self, x: Any, y: Any, validation: Any, epochs: int) -> tuple[Source, Source | None]:
+        """Make the sources for training and for validation."""
+        if validation is None:
+            return self.source(x, y, epochs), None
+        if isinstance(validation, numbers.Real):
+            if y is None:
+                raise TypeError("validation can be a fraction only of arrays, not of batches")
+            x, y = self.pair(x, y)
+            cut = len(x) - round(len(x) * float(validation)) if 0 < float(validation) < 1 else 0
+            if not 0 < cut < len(x):
+                raise ValueError(
+                    f"validation is {validation}, but must be a fraction that leaves some of the "
+                    f"{len(x)} samples on each side"
+                )
+            x, y, validation = x[:cut], y[:cut], (x[cut:], y[cut:])
+        held_x, held_y = validation if _is_pair(validation) else (validation, None)
+        return self.source(x, y, epochs), self.source(held_x, held_y, epochs)
+
+    def pair(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """Check the shapes of some samples and their targets."""
+        x, y = _as_array(x), _as_array(y)
+        self.model.check_input(x)
+        if y.shape[:1] != x.shape[:1]:
+            raise ValueError(f"x has {len(x)} samples, but y has shape {y.shape}")
+        if y.dtype.kind not in "biuf":
+            raise TypeError(
+                f"y must hold real numbers, not {y.dtype}; to number classes that have names, use "
+                "np.unique(y, return_inverse=True)"
+            )
+        return x, y
+
+    def targets(self, y: Any) -> Any:
+        """Check and convert some targets."""
+        return self.loss.targets(y, (len(y), *self.model.output_shape), self.model.dtype)
+
+    def batch(self, x: Any, y: Any, own: int, joint: int) -> Batch:
+        """Convert checked samples and their targets."""
+        return Batch(x.astype(self.model.dtype, copy=False), self.targets(y), own, joint)
+
+
+def _is_pair(data: Any) -> bool:
+    """Tell (x, y) from two batches."""
+    if not isinstance(data, list | tuple) or len(data) != 2 or isinstance(data[0], tuple):
+        return False
+    return isinstance(data, tuple) or hasattr(data[0], "shape")
+
+
+class _Arrays:
+    """Reads only a batch at a time. Every rank has all the samples, and takes its part of each."""
+
+    def __init__(self, feeder: Feeder, x: Any, y: Any) -> None:
+        if not len(x):
+            raise ValueError("x has no samples")
+        self._feeder, self._x, self._y = feeder, x, y
+        rows = 1 + _CHECKED_AT_ONCE // max(y[0].size, 1)
+        for start in range(0, len(y), rows):  # so that a bad label shows before an hour's work
+            feeder.targets(y[start : start + rows])
+        self.length = math.ceil(len(x) / feeder.batch_size)
+
+    @property
+    def identity(self) -> str:
+        checksum = 0
+        for array in (self._x, self._y):
+            for row in array[:: 1 + len(array) // _SAMPLED]:
+                checksum = zlib.crc32(np.asarray(row, "<f8").tobytes(), checksum)
+        return f"{len(self._x)} samples ({checksum:08x}) in batches of {self._feeder.batch_size}"
+
+    def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
+        count, size = len(self._x), self._feeder.batch_size
+        order = np.arange(count) if shuffler is None else shuffler.permutation(count)
+        for first in range(start * size, count, size):
+            joint = order[first : first + size]
+            own = joint[self._feeder.ranks.own_part(len(joint))]
+            rows = own if len(own) else joint[:1]
+            yield self._feeder.batch(self._x[rows], self._y[rows], len(own), len(joint))
+
+
+class _Stream:
+    """Each rank has batches of its own, and an epoch lasts until all have run out."""
+
+    def __init__(self, feeder: Feeder, batches: Any) -> None:
+        self._feeder, self._batches = feeder, batches
+        self.identity = f"an iterable of batches on {feeder.ranks.size} ranks"
+        try:
+            self.length: int | None = len(batches)
+        except TypeError:
+            self.length = None
+
+    def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
+        return itertools.islice(self._joined(epoch), start, None)
+
+    def _joined(self, epoch: int) -> Iterator[Batch]:
+        items = self._batches if isinstance(self._batches, Iterable) else self._batches(epoch)
+        pairs = (pair for pair in map(self._pair, items) if len(pair[0]))
+        first = next(pairs, None)
+        if first is None:
+            raise ValueError(f"there are no batches for epoch {epoch}")
+        spare = first[0][:1].copy(), first[1][:1].copy()
+        for pair in itertools.chain([first], pairs, itertools.repeat(None)):
+            own = len(pair[0]) if pair else 0
+            (joint,) = self._feeder.ranks.total([own])
+            if not joint:
+                return
+            yield self._feeder.batch(*(pair or spare), own, int(joint))
+
+    def _pair(self, item: Any) -> tuple[Any, Any]:
+        if not isinstance(item, list | tuple) or len(item) != 2:
+            raise TypeError(
+                f"without y, x must yield pairs (x, y), but it gave a {type(item).__name__}"
+            )
+        return self._feeder.pair(*item)

@@ -1,0 +1,104 @@
+"""A training run at one moment, and the file that it resumes from."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from owl.backends._native.warn import warn_user
+from owl.neural import _files
+from owl.neural._description import describe
+from owl.neural._files import Contents, Path
+from owl.neural._history import History
+from owl.neural._model import Arrays, Model, Weights
+from owl.neural._scope import PARAMETERS, STATE
+from owl.optimise import Optimiser
+
+_BEST, _MOMENTS = "best_", "optimiser_"
+
+
+@dataclass
+class Run:
+    """All that the rest of a run depends on, besides the arguments of `fit`."""
+
+    weights: Weights
+    moments: Arrays
+    history: History = field(default_factory=History)
+    batches: int = 0  # those done in the epoch that is under way
+    sums: list[float] = field(default_factory=list)  # of their measures
+    best: Weights | None = None
+    stopped: bool = False  # by a callback
+
+
+class Checkpoint:
+    """A file for one run. `setup` holds what that run can't change on the way."""
+
+    def __init__(
+        self, path: Path, model: Model, optimiser: Optimiser, setup: dict[str, Any]
+    ) -> None:
+        self._path, self._model, self._setup = path, model, setup
+        self._optimiser = re.sub(r" at 0x\w+", "", repr(optimiser))
+        _files.safetensors()  # fail now, and not after the first epoch
+        folder = os.path.dirname(os.path.realpath(path))
+        if not os.path.isdir(folder):
+            raise FileNotFoundError(f"fit: the checkpoint's folder {folder} doesn't exist")
+
+    def save(self, run: Run) -> None:
+        """Replace the file."""
+        header, groups = Contents.of(self._model, run.weights)
+        header["training"] = {
+            "setup": self._setup,
+            "optimiser": self._optimiser,
+            "step": int(run.moments["step"]),
+            "history": run.history,
+            "batches": run.batches,
+            "sums": run.sums,
+            "stopped": run.stopped,
+        }
+        groups |= {_MOMENTS + name: run.moments[name] for name in run.moments if name != "step"}
+        if run.best is not None:
+            header["training"]["best_steps"] = run.best.steps
+            groups |= {_BEST + PARAMETERS: run.best.parameters, _BEST + STATE: run.best.state}
+        _files.write(self._path, Contents(header, groups))
+
+    def resume(self, fresh: Run, seed: int | None) -> Run:
+        """Return the run in the file, or the fresh one if there is none. The user chose `seed`."""
+        if not os.path.exists(self._path):
+            return fresh
+        with _files.reading("fit", self._path):
+            contents = _files.read(self._path)
+            self._require_same_run(contents.header, seed)
+            training, model = contents.header["training"], self._model
+            moments = {
+                name: model.converted(PARAMETERS, contents.groups[_MOMENTS + name])
+                if name != "step"
+                else type(zero)(training["step"])
+                for name, zero in fresh.moments.items()
+            }
+            run = Run(contents.weights(model), moments, History(training["history"]))
+            run.batches, run.sums, run.stopped = (
+                training[k] for k in ("batches", "sums", "stopped")
+            )
+            if "best_steps" in training:
+                run.best = contents.weights(model, _BEST)._replace(steps=training["best_steps"])
+        if training["optimiser"] != self._optimiser:
+            warn_user(
+                f"fit: resuming from {os.fspath(self._path)}, which was made with "
+                f"{training['optimiser']}; remove it to start afresh with the new settings",
+                UserWarning,
+            )
+        return run
+
+    def _require_same_run(self, header: dict[str, Any], seed: int | None) -> None:
+        advice = "; remove the file, or choose another checkpoint"
+        if "training" not in header:
+            raise ValueError(f"this is a saved network, and not a checkpoint{advice}")
+        if header["network"] != describe(self._model):
+            raise ValueError(f"this is the checkpoint of another network{advice}")
+        stored = header["training"]["setup"] | {"seed": header["seed"]}
+        for name, value in (self._setup | ({} if seed is None else {"seed": seed})).items():
+            if stored[name] != value:
+                raise ValueError(
+                    f"this is the checkpoint of another run: its {name} is {stored[name]!r}, and "
+                    f"not {value!r}{advice}"
+                )

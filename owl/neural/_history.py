@@ -1,0 +1,50 @@
+"""The record of a training run."""
+
+from typing import Any
+
+from owl.neural._extras import extra
+
+VALIDATION = "validation_"
+
+
+class History(dict[str, list[float]]):
+    """A dict with a list of figures for each measure, one for each epoch.
+
+    ``"loss"`` and each metric are averages over an epoch's samples, taken while the weights were
+    changing. ``"validation_loss"`` and so on are measured at its end.
+
+    Examples
+    --------
+    >>> net = owl.neural.Sequential([owl.neural.Dense(1)], input_shape=1, seed=0)
+    >>> history = net.fit([[1.0]], [2.0], loss="squared_error", epochs=3, progress=False)
+    >>> list(history), history.epochs
+    (['loss'], 3)
+    """
+
+    @property
+    def epochs(self) -> int:
+        """The number of epochs that have ended."""
+        return len(self.get("loss", ()))
+
+    def plot(self) -> Any:
+        """Draw each measure against the epoch, with Matplotlib.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            With a panel for each measure. Show it with ``pyplot.show()``, or call its ``savefig``.
+        """
+        pyplot = extra("matplotlib.pyplot", "plotting a history")
+        names = [name for name in self if not name.startswith(VALIDATION)] or ["loss"]
+        figure, (panels,) = pyplot.subplots(
+            ncols=len(names), figsize=(4.5 * len(names), 3.5), squeeze=False, layout="constrained"
+        )
+        epochs = range(1, self.epochs + 1)
+        for name, panel in zip(names, panels, strict=True):
+            panel.plot(epochs, self.get(name, []), ".-", label="training")
+            if VALIDATION + name in self:
+                panel.plot(epochs, self[VALIDATION + name], ".-", label="validation")
+            panel.set(xlabel="epoch", ylabel=name)
+            panel.locator_params(axis="x", integer=True)
+            panel.legend()
+        return figure

@@ -1,0 +1,66 @@
+"""The IDX format, in which MNIST and its relatives come."""
+
+import gzip
+import math
+import os
+import struct
+import zlib
+from typing import IO, Any
+
+import numpy as np
+
+_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_CHUNK = 1 << 20
+
+
+def read_idx(path: str | os.PathLike[str]) -> np.ndarray[Any, Any]:
+    r"""Read an array in MNIST's file format.
+
+    Parameters
+    ----------
+    path : path
+        The file, gzipped or not.
+
+    Returns
+    -------
+    array
+        With the file's shape and element type.
+
+    Raises
+    ------
+    ValueError
+        If the file has another format, or is damaged.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "labels")
+    ...     _ = path.write_bytes(b"\0\0\x08\x01" + b"\0\0\0\x02" + b"\x07\x03")
+    ...     owl.neural.read_idx(path)
+    array([7, 3], dtype=uint8)
+    """
+    with open(path, "rb") as file:
+        try:
+            return _array(gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file)
+        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"read_idx: {os.fspath(path)}: {error}") from None
+
+
+def _array(file: IO[bytes] | gzip.GzipFile) -> np.ndarray[Any, Any]:
+    magic = file.read(4)
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _DTYPES:
+        raise ValueError("this is not an IDX file")
+    sizes = file.read(4 * magic[3])
+    if len(sizes) < 4 * magic[3]:
+        raise ValueError("the file ends within its header")
+    shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_DTYPES[magic[2]])
+
+    # The buffer grows as data arrives, since a damaged header may promise terabytes.
+    expected, data = math.prod(shape) * dtype.itemsize, bytearray()
+    while len(data) <= expected and (chunk := file.read(_CHUNK)):
+        data += chunk
+    if len(data) != expected:
+        fault = "is truncated" if len(data) < expected else "has bytes to spare"
+        raise ValueError(f"the file {fault}: shape {shape} takes {expected} bytes")
+    return np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)

@@ -1,0 +1,185 @@
+"""A network as a pure function, and the weights that it is a function of."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl import graph, maths
+from owl.backends._protocol import DType, Shape
+from owl.neural._blocks import Chain, Concatenate, Residual
+from owl.neural._scope import PARAMETERS, STATE, Initialiser, Layer, Pass
+from owl.primitives.operands import as_value
+from owl.primitives.random import key_source_in_force, keys_from
+
+Arrays = dict[str, Any]
+
+_TRIAL_BATCH = 7  # unlike most other sizes, so that a layer which loses the batch axis is noticed
+
+
+class Weights(NamedTuple):
+    """All that training changes. The seed and the steps so far decide its next random numbers."""
+
+    parameters: Arrays
+    state: Arrays
+    seed: int
+    steps: int = 0
+
+
+class _Row(NamedTuple):
+    name: str
+    layer: Layer
+    shape: Shape
+
+
+@dataclass
+class _Survey(Pass):
+    """A pass on lazy nodes, which computes nothing and notes the shapes."""
+
+    dtype: Any = None
+    initialisers: dict[tuple[str, str], Initialiser] = field(default_factory=dict)
+    rows: list[_Row] = field(default_factory=list)
+
+    def weight(self, kind: str, name: str, shape: Shape, initialiser: Initialiser) -> Any:
+        if not callable(initialiser) and not isinstance(initialiser, numbers.Real):
+            raise TypeError(
+                f"the initialiser is {initialiser!r}, but must be a number or a function such as "
+                "neural.he_normal"
+            )
+        if name not in self.weights[kind]:
+            self.weights[kind][name] = graph.var(name, shape, self.dtype)
+            self.initialisers[kind, name] = initialiser
+        return super().weight(kind, name, shape, initialiser)
+
+    def run(self, name: str, layer: Layer, x: Any) -> Any:
+        position = len(self.rows)
+        y = super().run(name, layer, x)
+        if not hasattr(y, "shape"):
+            raise TypeError(f"layer {name}, {layer!r}, must return an array, not {y!r}")
+        self.rows.insert(position, _Row(name, layer, y.shape[1:]))
+        return y
+
+
+class Model:
+    """Layers, with the shapes and the dtype that they work on."""
+
+    def __init__(self, root: Layer, input_shape: Shape, dtype: DType) -> None:
+        self.root, self.input_shape, self.dtype = root, input_shape, dtype
+        survey = _Survey({PARAMETERS: {}, STATE: {}}, _TRIAL_BATCH, dtype=dtype)
+        y = survey.run("", root, graph.var("x", (_TRIAL_BATCH, *input_shape), dtype))
+        if y.shape[:1] != (_TRIAL_BATCH,):
+            raise ValueError(
+                f"the layers turn a batch of {_TRIAL_BATCH} samples into shape {y.shape}, but must "
+                "keep the first axis"
+            )
+        self.output_shape: Shape = y.shape[1:]
+        self.output_dtype: DType = y.dtype
+        self.shapes: dict[str, dict[str, Shape]] = {
+            kind: {name: node.shape for name, node in nodes.items()}
+            for kind, nodes in survey.weights.items()
+        }
+        self._initialisers, self._rows = survey.initialisers, survey.rows
+
+    def initial_weights(self, seed: int) -> Weights:
+        """Run the initialisers."""
+        rng = np.random.default_rng(seed)
+        made: dict[str, Arrays] = {PARAMETERS: {}, STATE: {}}
+        for (kind, name), initialiser in self._initialisers.items():
+            shape = self.shapes[kind][name]
+            value = (
+                initialiser(shape, rng) if callable(initialiser) else np.full(shape, initialiser)
+            )
+            made[kind][name] = np.array(value, self.dtype)
+        return self.conforming(Weights(made[PARAMETERS], made[STATE], seed))
+
+    def check(self, kind: str, arrays: Any) -> None:
+        """Refuse parameters or state with other names or shapes than the layers need."""
+        shapes = self.shapes[kind]
+        if not isinstance(arrays, Mapping):
+            raise TypeError(f"the {kind} must be a dict of arrays, not a {type(arrays).__name__}")
+        if arrays.keys() != shapes.keys():
+            raise ValueError(
+                f"the {kind} don't fit the network: {[k for k in shapes if k not in arrays]} are "
+                f"missing, and {[k for k in arrays if k not in shapes]} belong to no layer"
+            )
+        for name, shape in shapes.items():
+            if np.shape(arrays[name]) != shape:
+                raise ValueError(
+                    f"{name!r} has shape {np.shape(arrays[name])}, but its layer needs {shape}"
+                )
+
+    def converted(self, kind: str, arrays: Any, copy: bool | None = None) -> Arrays:
+        """Check parameters or state, and give them the network's order and dtype."""
+        self.check(kind, arrays)
+        return {k: np.array(arrays[k], self.dtype, order="C", copy=copy) for k in self.shapes[kind]}
+
+    def conforming(self, weights: Weights, copy: bool | None = None) -> Weights:
+        """Convert both the parameters and the state."""
+        return weights._replace(
+            parameters=self.converted(PARAMETERS, weights.parameters, copy),
+            state=self.converted(STATE, weights.state, copy),
+        )
+
+    def check_input(self, x: Any) -> None:
+        """Refuse anything but a batch of samples."""
+        if x.dtype.kind not in "biuf":
+            raise TypeError(f"x must hold real numbers, not {x.dtype}")
+        if not x.shape or x.shape[1:] != self.input_shape:
+            hint = ""
+            if x.shape == self.input_shape:
+                hint = "; for a single sample, pass x[None]"
+            elif (*x.shape[1:], 1) == self.input_shape:
+                hint = "; add the last axis with x[..., None]"
+            needed = ", ".join(map(str, ("samples", *self.input_shape)))
+            raise ValueError(f"x has shape {x.shape}, but the network takes ({needed}){hint}")
+
+    def infer(self, parameters: Arrays, state: Arrays, x: Any) -> Any:
+        """Compute the outputs as predictions do."""
+        return Pass({PARAMETERS: parameters, STATE: state}, len(x)).run("", self.root, x)
+
+    def train(
+        self, parameters: Arrays, state: Arrays, x: Any, size: int, combine: Any = maths.noop
+    ) -> tuple[Any, Arrays]:
+        """Compute the outputs as training does, and the next state. `size` counts all ranks."""
+        current = Pass({PARAMETERS: parameters, STATE: state}, size, True, combine)
+        y = current.run("", self.root, x)
+        return y, {**state, **current.new_state}
+
+    def summary(self) -> str:
+        """Tabulate the layers."""
+        sizes = {name: math.prod(shape) for name, shape in self.shapes[PARAMETERS].items()}
+        table = [
+            ("Name", "Layer", "Output", "Parameters"),
+            ("", "input", str(self.input_shape), ""),
+        ]
+        for name, layer, shape in self._rows:
+            if not isinstance(layer, Chain):
+                own = sum(size for key, size in sizes.items() if key.rpartition(".")[0] == name)
+                is_block = isinstance(layer, Residual | Concatenate)
+                label = type(layer).__name__ if is_block else repr(layer)
+                table.append((name, label, str(shape), f"{own:,}" if own else ""))
+        table.append(("", "total", "", f"{sum(sizes.values()):,}"))
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        line = "{:<{}}  {:<{}}  {:<{}}  {:>{}}"
+        return "\n".join(
+            line.format(*itertools.chain(*zip(row, widths, strict=True))).rstrip() for row in table
+        )
+
+
+@contextmanager
+def drawing_from(key: Any) -> Iterator[None]:
+    """Derive each unseeded random draw from one key, which may be traced, and its own number."""
+    outer, draws = key_source_in_force(), itertools.count()
+
+    def source(generator: Any, operands: Any) -> Any:
+        if generator is not None:
+            return outer(generator, operands)
+        return as_value(key + np.array([next(draws), 0]))
+
+    with keys_from(source):
+        yield

@@ -1,0 +1,391 @@
+"""The network that users hold: a model, its present weights, and all that can be done with them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from owl.backends._protocol import DType, Shape
+from owl.graph._compile import compile
+from owl.neural import _files, _progress
+from owl.neural._batches import PREDICTED_AT_ONCE, Feeder, predict_in_batches
+from owl.neural._blocks import Chain, Layers, as_layer
+from owl.neural._description import rebuild
+from owl.neural._files import Contents, Path
+from owl.neural._history import History
+from owl.neural._losses import Measure
+from owl.neural._model import Arrays, Model, Weights, drawing_from
+from owl.neural._objective import Metrics, Objective
+from owl.neural._ranks import Ranks
+from owl.neural._scope import PARAMETERS, STATE
+from owl.neural._training import Trainer
+from owl.optimise import Adam, Optimiser
+from owl.optimise._dtypes import cast
+from owl.optimise._settings import COUNT, WHOLE
+from owl.primitives.handle import wrap
+from owl.primitives.operands import as_shape, as_value
+from owl.primitives.random import Seed, draw_key, next_key
+
+
+class _Text(str):
+    """A string that a prompt or a notebook shows as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Sequential:
+    """A network: layers in a row, with their weights.
+
+    Parameters
+    ----------
+    layers : list or dict
+        Each item is a `Layer`, a function of one array, or a further list or dict. The positions
+        or the keys name the weights.
+    input_shape : int or tuple of int
+        The shape of one sample, with the channels last.
+    seed : int or numpy.random.Generator, optional
+        Decides the first weights, and the shuffling and the dropout in `fit`.
+    dtype : dtype, optional
+        float32 or float64.
+
+    Examples
+    --------
+    >>> from owl import neural, optimise
+    >>> net = neural.Sequential([neural.Dense(8), neural.Tanh(), neural.Dense(2)], 2, seed=0)
+    >>> x, labels = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> history = net.fit(x, labels, loss="cross_entropy", optimiser=optimise.Adam(0.1), epochs=40)
+    >>> net.predict(x).argmax(axis=1)
+    array([0, 1, 1, 0])
+    """
+
+    def __init__(
+        self,
+        layers: Layers,
+        input_shape: int | Sequence[int],
+        *,
+        seed: Seed = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            raise TypeError(f"Sequential: dtype must be float32 or float64, not {np.dtype(dtype)}")
+        try:
+            shape = as_shape(input_shape)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Sequential: input_shape is {input_shape!r}, but must be the sizes of one sample"
+            ) from None
+        if seed is None or isinstance(seed, np.random.Generator):
+            chosen, number = None, int(draw_key(seed)[0])
+        else:
+            chosen = number = WHOLE.read("Sequential", "seed", seed)
+        root = as_layer(layers)
+        model = Model(root if isinstance(root, Chain) else as_layer([root]), shape, np.dtype(dtype))
+        self._adopt(model, model.initial_weights(number), chosen)
+
+    def _adopt(self, model: Model, weights: Weights, chosen_seed: int | None) -> None:
+        self._model, self._weights, self._chosen_seed = model, weights, chosen_seed
+        self._infer = compile(model.infer)
+
+    def __repr__(self) -> str:
+        return f"Sequential({self._model.root!r}, input_shape={self.input_shape})"
+
+    @property
+    def input_shape(self) -> Shape:
+        """The shape of one sample."""
+        return self._model.input_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        """The shape of one sample's output."""
+        return self._model.output_shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the weights, which inputs are converted to."""
+        return self._model.dtype
+
+    @property
+    def parameters(self) -> Arrays:
+        """The arrays that training changes by their gradients, by name. You may change them."""
+        return self._weights.parameters
+
+    @parameters.setter
+    def parameters(self, arrays: Arrays) -> None:
+        converted = self._model.converted(PARAMETERS, arrays, copy=True)
+        self._weights = self._weights._replace(parameters=converted)
+
+    @property
+    def state(self) -> Arrays:
+        """The other weights, such as the averages of `BatchNorm`. You may change them too."""
+        return self._weights.state
+
+    @state.setter
+    def state(self, arrays: Arrays) -> None:
+        converted = self._model.converted(STATE, arrays, copy=True)
+        self._weights = self._weights._replace(state=converted)
+
+    def summary(self) -> str:
+        """Return a table of the layers, with their outputs' shapes and numbers of parameters."""
+        return _Text(self._model.summary())
+
+    def apply(self, parameters: Arrays, x: Any, state: Arrays | None = None) -> Any:
+        """Compute the predictions as a pure function, which can be differentiated and compiled.
+
+        Parameters
+        ----------
+        parameters : dict
+            Like `parameters`.
+        x : array_like
+            A batch of samples. Floats keep their dtype.
+        state : dict, optional
+            Like `state`, which is the default.
+
+        Returns
+        -------
+        array
+        """
+        return self._model.infer(*self._operands(parameters, state, x))
+
+    def apply_training(
+        self, parameters: Arrays, x: Any, state: Arrays | None = None, *, seed: Seed = None
+    ) -> tuple[Any, Arrays]:
+        """Like `apply`, but as in training: with dropout, and with the batch's own statistics.
+
+        Parameters
+        ----------
+        parameters, x, state
+            As for `apply`.
+        seed : int or numpy.random.Generator, optional
+            As for `owl.maths.dropout`.
+
+        Returns
+        -------
+        outputs : array
+        state : dict
+            The state after this batch. The network's own is unchanged.
+        """
+        parameters, state, x = self._operands(parameters, state, x)
+        with nullcontext() if seed is None else drawing_from(wrap(next_key(seed, as_value(x)))):
+            return self._model.train(parameters, state, x, len(x))
+
+    def _operands(self, parameters: Arrays, state: Arrays | None, x: Any) -> tuple[Any, Any, Any]:
+        state, x = self.state if state is None else state, wrap(as_value(x))
+        self._model.check(PARAMETERS, parameters)
+        self._model.check(STATE, state)
+        self._model.check_input(x if hasattr(x, "dtype") else np.asarray(x))
+        return parameters, state, x if x.dtype.kind == "f" else cast(x, self.dtype)
+
+    def predict(self, x: Any, *, batch_size: int = PREDICTED_AT_ONCE) -> np.ndarray[Any, Any]:
+        """Compute the outputs for any number of samples.
+
+        Parameters
+        ----------
+        x : array_like
+            The samples. A memory-mapped array is read a batch at a time.
+        batch_size : int, optional
+            How many go through the network at once.
+
+        Returns
+        -------
+        array
+        """
+        weights = self._model.conforming(self._weights)
+        infer = functools.partial(self._infer, weights.parameters, weights.state)
+        return predict_in_batches(self._model, infer, x, batch_size=batch_size)
+
+    def predictor(self) -> Callable[..., np.ndarray[Any, Any]]:
+        """Return a faster `predict`, which has a frozen copy of the present weights.
+
+        Work on the weights alone is then done only once, and each `BatchNorm` is folded into the
+        convolution or the dense layer before it.
+        """
+        weights = self._model.conforming(self._weights, copy=True)
+        infer = compile(functools.partial(self._model.infer, weights.parameters, weights.state))
+        return functools.partial(predict_in_batches, self._model, infer)
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        loss: str | Measure,
+        metrics: Metrics = None,
+        batch_size: int = PREDICTED_AT_ONCE,
+    ) -> dict[str, float]:
+        """Measure the predictions.
+
+        Parameters
+        ----------
+        x, y, loss, metrics, batch_size
+            As for `fit`.
+
+        Returns
+        -------
+        dict
+            ``"loss"`` and each metric, averaged over the samples.
+        """
+        objective = Objective(self._model, loss, metrics, Ranks())
+        batch_size = COUNT.read("evaluate", "batch_size", batch_size)
+        source = Feeder(self._model, objective.loss, objective.ranks, batch_size).source(x, y)
+        return objective.evaluate(self._model.conforming(self._weights), source.batches(0))
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        loss: str | Measure,
+        optimiser: Optimiser | None = None,
+        epochs: int = 1,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        validation: Any = None,
+        metrics: Metrics = None,
+        patience: int | None = None,
+        callbacks: Sequence[Callable[[Sequential, History], Any]] = (),
+        checkpoint: Path | None = None,
+        checkpoint_every: int | None = None,
+        progress: bool | None = None,
+        comm: Any = None,
+    ) -> History:
+        """Train the network, from its present weights and with a fresh optimiser.
+
+        Parameters
+        ----------
+        x, y : array_like
+            The samples and their targets, which may be memory-mapped. Without y, x is an iterable
+            of batches ``(x, y)``, or a function from an epoch's number, from 0, to such a one.
+        loss : str or callable
+            ``"cross_entropy"``, ``"binary_cross_entropy"``, ``"hinge"``, ``"squared_error"``,
+            ``"absolute_error"``, or a function of a batch's outputs and targets that gives their
+            mean loss, or an array of losses. It is traced, as by `owl.compile`.
+        optimiser : owl.optimise.Optimiser, optional
+            ``Adam()`` by default. Its schedule may be any Python function.
+        epochs : int, optional
+            The number of passes over the data.
+        batch_size : int, optional
+            The samples in each step, for arrays. An epoch's last batch may be shorter.
+        shuffle : bool, optional
+            Whether each epoch goes through the arrays in a new order.
+        validation : tuple, iterable, callable or float, optional
+            What to measure after each epoch: arrays ``(x, y)``, batches, or the fraction of the
+            arrays to hold out at their end.
+        metrics : list, optional
+            Further measures: ``"accuracy"``, the names of losses, and functions of a batch's plain
+            outputs and targets. With a loss for classes, the default is accuracy.
+        patience : int, optional
+            Stop when the validation loss, or else the training loss, has not fallen for this many
+            epochs. The network ends with the weights of its best epoch.
+        callbacks : list of callable, optional
+            Each is called with the network and the history after every epoch, and may return True
+            to stop.
+        checkpoint : path, optional
+            A file to save the run in after each epoch. If it exists, the run resumes from it.
+        checkpoint_every : int, optional
+            Save after every so many steps too.
+        progress : bool, optional
+            Whether to show a bar. By default, on a terminal or in a notebook if tqdm is installed.
+        comm : mpi4py.MPI.Comm, optional
+            Ranks that all make this call, and share the work of each batch.
+
+        Returns
+        -------
+        History
+
+        Raises
+        ------
+        FloatingPointError
+            If the loss or the weights stop being finite. The network keeps finite ones.
+        """
+        ranks = Ranks(comm)
+        with ranks.failing_together():
+            callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+            if not all(map(callable, callbacks)):
+                raise TypeError("fit: each callback must be a function of (network, history)")
+            epochs = WHOLE.read("fit", "epochs", epochs)
+            objective = Objective(self._model, loss, metrics, ranks)
+            batch_size = COUNT.read("fit", "batch_size", batch_size)
+            feeder = Feeder(self._model, objective.loss, ranks, batch_size)
+            data, held_out = feeder.split(x, y, validation, epochs)
+            trainer = Trainer(
+                objective=objective,
+                optimiser=Adam() if optimiser is None else optimiser,
+                data=data,
+                validation=held_out,
+                epochs=epochs,
+                shuffle=shuffle,
+                patience=patience,
+                path=checkpoint,
+                save_every=checkpoint_every,
+                shows_progress=_progress.is_wanted(progress),
+                review=functools.partial(self._reviewed, callbacks) if callbacks else None,
+            )
+            trainer.begin(self._model.conforming(self._weights), self._chosen_seed)
+            try:
+                trainer.finish()
+            finally:
+                self._weights = trainer.run.weights
+        return trainer.run.history
+
+    def _reviewed(
+        self, callbacks: Sequence[Callable[..., Any]], weights: Weights, history: History
+    ) -> tuple[Weights, bool]:
+        self._weights = weights
+        answers = [callback(self, history) for callback in callbacks]
+        stop = any(answer is True or answer is np.True_ for answer in answers)
+        return self._model.conforming(self._weights), stop
+
+    def save(self, path: Path) -> None:
+        """Write the layers and the weights to a safetensors file, for `load`.
+
+        Parameters
+        ----------
+        path : path
+            The file. It is replaced only once the new one is complete.
+        """
+        _files.write(path, Contents.of(self._model, self._model.conforming(self._weights)))
+
+    def load_weights(self, path: Path) -> None:
+        """Take the weights from a saved network or a checkpoint with the same names and shapes.
+
+        Parameters
+        ----------
+        path : path
+            The file. If it doesn't fit, or is damaged, the network is unchanged.
+        """
+        with _files.reading("load_weights", path):
+            stored = _files.read(path).weights(self._model)
+        self._weights = self._weights._replace(parameters=stored.parameters, state=stored.state)
+
+
+def load(path: Path) -> Sequential:
+    """Read a network from a file that `Sequential.save` wrote, or from a checkpoint.
+
+    No code in the file is run. For a network with custom layers, use `Sequential.load_weights`.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+
+    Returns
+    -------
+    Sequential
+
+    Raises
+    ------
+    ValueError
+        If the file is not a network, is damaged, or needs a newer owl.
+    """
+    with _files.reading("load", path):
+        contents = _files.read(path)
+        model = rebuild(contents.header["network"])
+        network = Sequential.__new__(Sequential)
+        network._adopt(model, contents.weights(model), None)
+    return network

@@ -1,0 +1,171 @@
+"""What a layer is, and how it reaches its weights."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from owl import maths
+from owl.backends._protocol import Shape
+from owl.optimise._dtypes import cast, dtype_of
+from owl.primitives.operands import as_shape
+
+Initialiser: TypeAlias = "float | Callable[[Shape, np.random.Generator], Any]"
+
+PARAMETERS, STATE = "parameters", "state"
+
+
+class Layer:
+    """The base of all layers. One holds only settings, and the network holds its weights.
+
+    A custom layer overrides `forward`. A plain function can be a layer too, if it has no weights.
+
+    Examples
+    --------
+    >>> class Scale(owl.neural.Layer):
+    ...     def forward(self, x, scope):
+    ...         return x * scope.parameter("factor", x.shape[-1], 1.0)
+    >>> owl.neural.Sequential([Scale()], input_shape=2).parameters
+    {'0.factor': array([1., 1.], dtype=float32)}
+    """
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        """Compute the layer's output. It is traced, as by `owl.compile`.
+
+        Parameters
+        ----------
+        x : array
+            A batch of inputs.
+        scope : Scope
+            Gives the layer's weights, and says whether it is training.
+
+        Returns
+        -------
+        array
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define forward(self, x, scope)")
+
+    def __repr__(self) -> str:
+        shown, layer = [], typing.cast(Any, self)
+        for setting in dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ():
+            value = getattr(self, setting.name)
+            if setting.repr and setting.default is dataclasses.MISSING:
+                shown.append(repr(value))
+            elif setting.repr and repr(value) != repr(setting.default):
+                shown.append(f"{setting.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass
+class Pass:
+    """One run of a network, from its input to its output."""
+
+    weights: dict[str, dict[str, Any]]  # by kind, and then by name
+    batch_size: int
+    training: bool = False
+    combine: Callable[[Any], Any] = maths.noop  # turns a rank's average into that of all ranks
+
+    new_state: dict[str, Any] = field(default_factory=dict)
+
+    def weight(self, kind: str, name: str, shape: Shape, initialiser: Initialiser) -> Any:
+        """Look up a parameter, or a piece of state."""
+        found = self.weights[kind].get(name)
+        if found is None or found.shape != shape:
+            raise ValueError(
+                f"the layer asks for {name!r} of shape {shape}, unlike when the network was made; "
+                "it must ask for the same weights in every call, training or not"
+            )
+        return found
+
+    def run(self, name: str, layer: Layer, x: Any) -> Any:
+        """Apply a layer under its full name."""
+        if not type(layer).forward.__module__.startswith("owl.neural."):
+            x = maths.copy(x)  # the user's code may write to it, and another branch then read it
+        try:
+            return layer.forward(x, Scope(self, f"{name}." if name else ""))
+        except Exception as error:
+            notes = getattr(error, "__notes__", ())
+            if name and not any(note.startswith("In layer") for note in notes):
+                error.add_note(f"In layer {name}, {layer!r}.")
+            raise
+
+
+class Scope:
+    """What `Layer.forward` is given: the layer's own part of the network.
+
+    The network makes each weight when it first runs its layers, on shapes alone. Asking twice for
+    one name gives the same weight, so a loop can share it.
+
+    Examples
+    --------
+    >>> class Twice(owl.neural.Layer):
+    ...     def forward(self, x, scope):
+    ...         for _ in range(2):
+    ...             x = scope.apply("shared", owl.neural.Dense(3), x)
+    ...         return x
+    >>> list(owl.neural.Sequential([Twice()], input_shape=3).parameters)
+    ['0.shared.kernel', '0.shared.bias']
+    """
+
+    def __init__(self, current: Pass, prefix: str) -> None:
+        self._pass, self._prefix = current, prefix
+
+    @property
+    def training(self) -> bool:
+        """Whether the network is being trained, and not making predictions."""
+        return self._pass.training
+
+    @property
+    def batch_size(self) -> int:
+        """The number of samples in the batch, on all ranks together."""
+        return self._pass.batch_size
+
+    def parameter(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
+        """Return a weight that training changes by its gradient.
+
+        Parameters
+        ----------
+        name : str
+            Its name within the layer.
+        shape : int or tuple of int
+            Its shape.
+        initialiser : float or callable
+            The first value of each element, or a function of the shape and a NumPy generator.
+
+        Returns
+        -------
+        array
+        """
+        return self._pass.weight(PARAMETERS, self._full(name), as_shape(shape), initialiser)
+
+    def state(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
+        """Return a weight that only `update` changes. The arguments are those of `parameter`."""
+        found = self._pass.weight(STATE, self._full(name), as_shape(shape), initialiser)
+        return self._pass.new_state.get(self._full(name), found)
+
+    def update(self, name: str, value: Any) -> None:
+        """Give a piece of `state` a new value, which the network keeps after a training step."""
+        old = self._pass.weights[STATE].get(self._full(name))
+        if old is None or old.shape != maths.shape(value):
+            raise ValueError(f"update: the layer has no state {name!r} of shape {np.shape(value)}")
+        self._pass.new_state[self._full(name)] = cast(value, dtype_of(old))
+
+    def apply(self, name: str, layer: Layer, x: Any) -> Any:
+        """Apply another layer to x, and keep its weights under a name within this one."""
+        if not isinstance(layer, Layer):
+            raise TypeError(f"apply: expected a Layer, but got a {type(layer).__name__}")
+        return self._pass.run(self._full(name), layer, x)
+
+    def average(self, x: Any) -> Any:
+        """Average over every axis but the last, and over the batches of all ranks."""
+        return self._pass.combine(maths.average(x, tuple(range(x.ndim - 1))))
+
+    def _full(self, name: str) -> str:
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"a name must be a string without dots, unlike {name!r}")
+        return self._prefix + name

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, log_softmax
+
+import owl
+from owl import neural as N
+
+Y = np.array([[2.0, -1.0, 0.5], [0.3, 0.1, -4.0]])
+SOFT = np.array([[0.25, 0.75, 0], [0.5, 0.1, 0.4]])
+
+
+@pytest.mark.parametrize(
+    ("loss", "targets", "expected"),
+    [
+        (N.cross_entropy, [2, 0], -log_softmax(Y, 1)[[0, 1], [2, 0]].mean()),
+        (N.cross_entropy, [[2.0], [0.0]], -log_softmax(Y, 1)[[0, 1], [2, 0]].mean()),
+        (N.cross_entropy, SOFT, -(SOFT * log_softmax(Y, 1)).sum() / 2),
+        (
+            N.binary_cross_entropy,
+            SOFT,
+            -np.mean(SOFT * np.log(expit(Y)) + (1 - SOFT) * np.log(1 - expit(Y))),
+        ),
+        (N.hinge, [[1, 1, -1], [1, -1, -1]], (0 + 2 + 1.5 + 0.7 + 1.1 + 0) / 6),
+        (N.hinge, [0, 1], (0 + 1.2) / 2),
+        (N.squared_error, SOFT, np.mean((Y - SOFT) ** 2)),
+        (N.absolute_error, SOFT, np.mean(np.abs(Y - SOFT))),
+    ],
+)
+def test_values_and_slopes(loss, targets, expected):
+    targets = np.array(targets)
+    assert_allclose([loss(Y, targets), owl.compile(loss)(Y, targets)], expected, rtol=1e-13)
+    assert loss(np.float32(Y), targets).dtype == np.float32
+    owl.check_grads(lambda y: loss(y, targets), Y)
+
+
+def test_extreme_logits():
+    logits = np.float32([[1e4, 0, -np.inf]])
+    assert N.cross_entropy(logits, [1]) == N.cross_entropy(logits, [[0, 1, 0]]) == 1e4
+    assert owl.grad(N.cross_entropy)(logits, [1]).tolist() == [[1, -1, 0]]
+    assert N.binary_cross_entropy(np.float32([1e4, -1e4]), [0, 0]) == 5e3
+    assert owl.grad(N.binary_cross_entropy)(np.zeros(1), [1]) == -0.5
+
+
+def test_a_column_is_not_broadcast_against_a_vector():
+    assert N.squared_error([[1.0], [2.0]], [1, 2]) == 0
+
+
+def test_gradients_for_each_sample():
+    gradients = owl.vmap(owl.grad(N.cross_entropy))(Y, np.array([2, 0]))
+    assert_allclose(gradients, np.exp(log_softmax(Y, 1)) - np.eye(3)[[2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets", "message"),
+    [
+        (N.cross_entropy, Y, [0, 3], "label 3 is out of range.* 0 to 2"),
+        (N.cross_entropy, Y, [0, -1], "label -1"),
+        (N.cross_entropy, Y, [0, 0.5], "label 0.5"),
+        (owl.compile(N.cross_entropy), Y, [0, 3], "label 3"),
+        (N.cross_entropy, Y, [0, 1, 2], r"labels must have \(2,\)"),
+        (N.cross_entropy, Y, Y, "between 0 and 1"),
+        (N.cross_entropy, Y[:, :1], [0, 0], "use binary_cross_entropy"),
+        (N.binary_cross_entropy, Y[:, :1], [-1, 1], "between 0 and 1"),
+        (N.hinge, Y[:, :1], [0, 1], "-1 or 1"),
+        (N.squared_error, Y, Y[0], r"shape \(2, 3\), but the targets \(3,\)"),
+    ],
+)
+def test_errors(loss, outputs, targets, message):
+    with pytest.raises(ValueError, match=message):
+        loss(outputs, np.array(targets))

@@ -1,0 +1,86 @@
+"""Training on two local MPI ranks."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support.networks import fit, network, problem, weights
+
+PREAMBLE = f"""
+import pickle, sys
+sys.path.insert(0, {str(Path(__file__).parent.parent)!r})
+from mpi4py import MPI
+from support.networks import fit, network, problem, weights
+comm, rank = MPI.COMM_WORLD, MPI.COMM_WORLD.rank
+x, y = problem(21)
+"""
+
+
+def on_two_ranks(script, folder):
+    places = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    command = [sys.executable, "-P", "-W", "error", "-c", PREAMBLE + textwrap.dedent(script)]
+    return subprocess.run(
+        [shutil.which("mpiexec", path=places), "-n", "2", *command],
+        cwd=folder,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def test_two_ranks_match_one_process_on_the_joint_batch(tmp_path):
+    # Batches of 5 split unevenly, and the last one leaves a rank with nothing.
+    script = """
+        runs = []
+        def run(net, *data, **options):
+            runs.append((fit(net, *data, comm=comm, **options), weights(net)))
+
+        run(network(seed=rank, dropout=0), x, y, validation=(x[:6], y[:6]))
+        own = [[(x[:2], y[:2]), (x[9:12], y[9:12])], [(x[2:9], y[2:9])]][rank]
+        run(network(dropout=0), own)
+
+        run(network(), x, y)
+        fit(network(), x, y, epochs=1, checkpoint="run", comm=comm)
+        run(network(), x, y, checkpoint="run")
+        run(network(), x, y, callbacks=[lambda net, history: rank == 1])
+        with open(str(rank), "wb") as file:
+            pickle.dump(runs, file)
+    """
+    process = on_two_ranks(script, tmp_path)
+    assert process.returncode == 0, process.stderr
+    first, second = (pickle.loads((tmp_path / rank).read_bytes()) for rank in "01")
+    for ours, theirs in zip(first, second, strict=True):
+        assert ours[0] == theirs[0]
+        assert_array_equal(ours[1], theirs[1])
+
+    (x, y), (on_arrays, on_batches, unbroken, resumed, stopped) = problem(21), first
+    for (history, result), data, options in [
+        (on_arrays, (x, y), {"validation": (x[:6], y[:6])}),
+        (on_batches, ([(x[:9], y[:9]), (x[9:12], y[9:12])],), {}),
+    ]:
+        expected = fit(net := network(dropout=0), *data, **options)
+        assert_allclose(list(history.values()), list(expected.values()), rtol=1e-10)
+        assert_allclose(result, weights(net), atol=1e-10)
+    assert_array_equal(resumed[1], unbroken[1])
+    assert stopped[0].epochs == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("fit(network(), comm=comm, callbacks=[lambda *_: 1 / (1 - rank)])", "ZeroDivisionError"),
+        ("fit(network(), x + rank, y, comm=comm)", "the ranks disagree on the data"),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(tmp_path, script, message):
+    process = on_two_ranks(script, tmp_path)
+    assert process.returncode != 0
+    assert "Rank 1 failed" in process.stderr
+    assert message in process.stderr
