@@ -1,7 +1,6 @@
 """A training run at one moment, and the file that it resumes from."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,6 @@ from owl.neural._files import Contents, Path
 from owl.neural._history import History
 from owl.neural._model import Arrays, Model, Weights
 from owl.neural._scope import PARAMETERS, STATE
-from owl.optimise import Optimiser
 
 _BEST, _MOMENTS = "best_", "optimiser_"
 
@@ -33,11 +31,8 @@ class Run:
 class Checkpoint:
     """A file for one run. `setup` holds what that run can't change on the way."""
 
-    def __init__(
-        self, path: Path, model: Model, optimiser: Optimiser, setup: dict[str, Any]
-    ) -> None:
-        self._path, self._model, self._setup = path, model, setup
-        self._optimiser = re.sub(r" at 0x\w+", "", repr(optimiser))
+    def __init__(self, path: Path, model: Model, optimiser: str, setup: dict[str, Any]) -> None:
+        self._path, self._model, self._optimiser, self._setup = path, model, optimiser, setup
         _files.safetensors()  # fail now, and not after the first epoch
         folder = os.path.dirname(os.path.realpath(path))
         if not os.path.isdir(folder):

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from owl.algodiff import custom_op, stop_gradient
+from owl.primitives.handle import Traced
 from owl.primitives.operands import as_value
 from owl.primitives.random import is_lazy
-from owl.primitives.values import Tracer
 
 
 def as_indices(values: Any, count: int, complaint: str) -> Any:
@@ -26,8 +26,8 @@ def as_indices(values: Any, count: int, complaint: str) -> Any:
         return numbers.astype(np.int64, copy=False)
 
     # To add its node to a graph, custom_op tries the function on made-up numbers.
-    is_made_up = is_lazy(as_value(values))
-    is_traced = isinstance(as_value(values), Tracer)
+    is_traced = isinstance(values, Traced)
+    is_made_up = is_traced and is_lazy(as_value(values))
     indices = custom_op(checked)(stop_gradient(values)) if is_traced else checked(values)
     is_made_up = False
     return indices

@@ -28,7 +28,7 @@ class Loss:
 
     def targets(self, given: Any, shape: Shape, dtype: DType) -> Any:
         """Check the targets for outputs of some shape and dtype, and convert them."""
-        return self.prepare(self.name, wrap(as_value(given)), shape, dtype)
+        return self.prepare(self.name, given, shape, dtype)
 
     def mean(self, outputs: Any, targets: Any) -> Any:
         """Compute the loss of a batch, given its checked targets."""
@@ -38,8 +38,14 @@ class Loss:
         return maths.average(losses)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
-        outputs = wrap(as_inexact(outputs))
+        outputs = _with_shape(as_inexact(outputs))
+        targets = _with_shape(as_value(targets))
         return self.mean(outputs, self.targets(targets, outputs.shape, dtype_of(outputs)))
+
+
+def _with_shape(value: Any) -> Any:
+    """Make a Python number one of NumPy's, and a traced value a handle."""
+    return np.asarray(value) if isinstance(value, int | float) else wrap(value)
 
 
 def _values(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
@@ -90,7 +96,7 @@ def _sides(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
 
 
 def _as_they_are(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
-    return cast(targets, dtype) if dtype_of(targets).kind == "f" else targets
+    return cast(targets, dtype if dtype_of(targets).kind == "f" else dtype_of(targets))
 
 
 def _is_labelled(outputs: Any, labels: Any) -> Any:

@@ -24,12 +24,8 @@ class Objective:
 
     def __init__(self, model: Model, loss: str | Measure, metrics: Metrics, ranks: Ranks) -> None:
         self.model, self.loss, self.ranks = model, as_loss(loss), ranks
-        last = last_of(model.root)
-        if type(last) is _INCLUDED.get(self.loss.name) and self.loss.classifies:
-            raise ValueError(
-                f"{self.loss.name} takes logits, but the network ends in {last!r}; leave that "
-                "layer out, and apply it to the predictions"
-            )
+        if self.loss.classifies:
+            _require_logits(model, self.loss.name)
         if metrics is None:
             metrics = ["accuracy"] if self.loss.classifies else []
         elif isinstance(metrics, str) or callable(metrics):
@@ -62,6 +58,17 @@ class Objective:
             value, outputs = self._judge(*weights[:2], batch.x, batch.targets, key)
             totals += self.sums(batch, value, outputs)
         return self.averages(totals.tolist())
+
+
+def _require_logits(model: Model, loss: str) -> None:
+    last = last_of(model.root)
+    if type(last) is _INCLUDED.get(loss):
+        raise ValueError(
+            f"{loss} takes logits, but the network ends in {last!r}; leave that layer out, and "
+            "apply it to the predictions"
+        )
+    if loss == "cross_entropy" and not model.output_shape:  # the samples would pass for classes
+        raise ValueError(f"{loss} needs an output for each class; for one, use binary_{loss}")
 
 
 def _judged(

@@ -1,6 +1,7 @@
 """The loop over epochs and batches."""
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -64,12 +65,12 @@ class Trainer:
             "optimiser": [type(self.optimiser).__name__, *run.moments],
             "early stopping": self.patience is not None,
         }
-        ranks.require_same(
-            setup | {"network": describe(model), "epochs": self.epochs, "patience": self.patience}
-        )
+        settings = re.sub(r" at 0x\w+", "", repr(self.optimiser))  # a function's address varies
+        limits = {"epochs": self.epochs, "patience": self.patience}
+        ranks.require_same(setup | limits | {"network": describe(model), "optimiser": settings})
         self._checkpoint = None
         if self.path is not None and ranks.rank == 0:
-            self._checkpoint = Checkpoint(self.path, model, self.optimiser, setup)
+            self._checkpoint = Checkpoint(self.path, model, settings, setup)
             run = self._checkpoint.resume(run, chosen_seed)
         if run.history.epochs + bool(run.batches) > self.epochs:
             raise ValueError(
@@ -96,9 +97,11 @@ class Trainer:
             run.batches, run.sums = 0, []
             if self.patience is not None and self._epochs_since_best() == 0:
                 run.best = self.objective.model.conforming(run.weights, copy=True)
+            weights, stop = run.weights, False
             if self.review is not None:
-                run.weights, stop = self.review(run.weights, run.history)
-                run.stopped = any(ranks.total([stop]))
+                weights, stop = self.review(weights, run.history)
+            # All ranks take part, as some may have callbacks and others none.
+            run.weights, run.stopped = ranks.from_first(weights), any(ranks.total([stop]))
             self._save()
         run.weights = run.best or run.weights
 

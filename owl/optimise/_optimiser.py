@@ -152,6 +152,8 @@ def _matching(weights: list[Any], structure: Structure, tree: Any, name: str) ->
     """List the leaves of something that is nested and shaped like the parameters."""
     leaves = structure.leaves_of(tree, f"update: {name}")
     for w, leaf in zip(weights, leaves, strict=True):
+        if leaf is None or dtype_of(leaf).kind == "c":
+            raise TypeError(f"update: {name} must hold real numbers for every parameter")
         if maths.shape(leaf) != w.shape:
             raise ValueError(
                 f"update: a parameter has shape {w.shape}, but its part of {name} has "

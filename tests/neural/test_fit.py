@@ -250,6 +250,8 @@ def test_errors_come_before_any_change(data, options, error, message):
     assert_array_equal(weights(net), weights(network()))
 
 
-def test_probabilities_are_not_taken_for_logits():
+def test_only_logits_are_taken_for_logits():
+    with pytest.raises(ValueError, match="an output for each class; for one"):
+        fit(N.Sequential([N.Dense(1), N.Reshape(())], 1), [[0], [1]], [0, 1])
     with pytest.raises(ValueError, match=r"takes logits, but the network ends in Softmax\(\)"):
         fit(N.Sequential([N.Dense(2), [N.Softmax()]], 1), [[0]], [0])

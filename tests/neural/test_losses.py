@@ -46,6 +46,11 @@ def test_a_column_is_not_broadcast_against_a_vector():
     assert N.squared_error([[1.0], [2.0]], [1, 2]) == 0
 
 
+def test_single_numbers():
+    assert N.cross_entropy([0, 0], 1) == np.log(2)
+    assert owl.grad(N.squared_error)(3.0, 1) == 4
+
+
 def test_gradients_for_each_sample():
     gradients = owl.vmap(owl.grad(N.cross_entropy))(Y, np.array([2, 0]))
     assert_allclose(gradients, np.exp(log_softmax(Y, 1)) - np.eye(3)[[2, 0]])

@@ -49,7 +49,7 @@ def test_two_ranks_match_one_process_on_the_joint_batch(tmp_path):
         run(network(), x, y)
         fit(network(), x, y, epochs=1, checkpoint="run", comm=comm)
         run(network(), x, y, checkpoint="run")
-        run(network(), x, y, callbacks=[lambda net, history: rank == 1])
+        run(network(), x, y, callbacks=[lambda net, history: True] * rank)
         with open(str(rank), "wb") as file:
             pickle.dump(runs, file)
     """

@@ -144,6 +144,7 @@ def test_schedules(schedule, formula):
         (lambda: optimise.StepDecay(1, 0.5), TypeError, "every is 0.5"),
         (lambda: optimise.Optimiser(1).init(1.0), TypeError, "base class"),
         (lambda: SGD().init(np.ones(2, complex)), TypeError, "complex"),
+        (lambda: SGD().update(1.0, 1j, {"step": 0}), TypeError, "real numbers"),
         (lambda: Adam().update(1.0, 1.0, SGD().init(1.0)), ValueError, "state must come from"),
         (lambda: SGD().update(np.ones(2), 1.0, {"step": 0}), ValueError, r"shape \(2,\)"),
         (lambda: SGD().update({"a": 1.0}, {"b": 1.0}, {"step": 0}), ValueError, "nested like"),
