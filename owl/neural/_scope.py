@@ -84,7 +84,7 @@ class Pass:
 
     def run(self, name: str, layer: Layer, x: Any) -> Any:
         """Apply a layer under its full name."""
-        if not type(layer).forward.__module__.startswith("owl.neural."):
+        if not str(type(layer).forward.__module__).startswith("owl.neural."):
             x = maths.copy(x)  # the user's code may write to it, and another branch then read it
         try:
             return layer.forward(x, Scope(self, f"{name}." if name else ""))
