@@ -75,15 +75,6 @@ def test_layers_take_in_their_neighbours(dtype, rng):
     assert operations_of(layer, image, kernel, bias) == ["conv_layer"]
 
 
-def test_a_layer_that_is_used_twice_stays_apart(rng):
-    def f(a, bias):
-        y = M.dot(a, a)
-        return M.relu(y + bias) * y + M.relu(M.dot(a.T, a)) + bias[:, None]
-
-    operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
-    assert operations[:3] == ["matmul", "add", "relu"]
-
-
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_the_adjoint_of_a_pooled_relu_is_masked_and_summed_while_it_is_small(stride, rng):
     def loss(x, bias):
@@ -119,3 +110,12 @@ def test_a_scale_stays_apart_if_the_weights_would_leave_their_range(size):
     kernel, scale = np.full((2, 2), size), np.full(2, size)
     f = lambda x: M.mul(M.dot(x, kernel), scale)  # noqa: E731
     assert operations_of(f, np.eye(2) / size) == ["matmul", "mul"]
+
+
+def test_a_layer_that_is_used_twice_stays_apart(rng):
+    def f(a, bias):
+        y = M.dot(a, a)
+        return M.relu(y + bias) * y + M.relu(M.dot(a.T, a)) + bias[:, None]
+
+    operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
+    assert operations[:3] == ["matmul", "add", "relu"]
