@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,8 @@ _LONGEST_SPAN = 2**60
 def per_axis(name: str, sizes: Any, rank: int) -> Shape:
     """Read a positive int, or one for each spatial axis."""
     try:
-        listed = tuple(map(operator.index, sizes if np.ndim(sizes) else [sizes] * rank))
+        is_list = type(sizes) is not int and (type(sizes) is tuple or np.ndim(sizes))
+        listed = tuple(map(operator.index, sizes)) if is_list else (operator.index(sizes),) * rank
     except (TypeError, ValueError):
         raise TypeError(f"{name} is {sizes!r}, but must be an int or {rank} of them") from None
     if len(listed) != rank or min(listed) < 1:
@@ -42,10 +44,15 @@ def spatial_shape(name: str, shape: Shape, rank: int) -> Shape:
 
 def sliding(extent: Shape, size: Shape, stride: Shape, dilation: Shape, padding: Padding) -> Window:
     """Describe a window that slides over an image of this extent."""
+    return _sliding(extent, size, stride, dilation, tuple(_pads(padding, len(size))))
+
+
+@lru_cache
+def _sliding(
+    extent: Shape, size: Shape, stride: Shape, dilation: Shape, padding: tuple[Any, ...]
+) -> Window:
     outputs, befores = [], []
-    for n, taps, step, gap, pads in zip(
-        extent, size, stride, dilation, _pads(padding, len(size)), strict=True
-    ):
+    for n, taps, step, gap, pads in zip(extent, size, stride, dilation, padding, strict=True):
         span = (taps - 1) * gap + 1
         if pads == "same":
             output = -(-n // step)

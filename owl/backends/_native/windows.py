@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from owl._core import conv, pool, winograd
 from owl._core.job import Job
@@ -14,6 +15,7 @@ from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
 
 
+@lru_cache
 def _in_3d(window: Window) -> Window:
     lacking = 3 - len(window.size)
     padded = Window._make((1,) * lacking + field for field in window)
@@ -97,19 +99,25 @@ def _phases(extent: int, size: int, stride: int, dilation: int, before: int) -> 
     return phases
 
 
+@lru_cache
+def _phases_in_3d(window: Window) -> tuple[list[tuple[Any, ...]], bool]:
+    """List each phase's fields along the three axes, and tell whether they reach every cell."""
+    w = _in_3d(window)
+    phases = list(map(_phases, w.extent, w.size, w.stride, w.dilation, w.before))
+    reaches_all = list(map(len, phases)) == list(map(min, w.stride, w.extent))
+    return [tuple(zip(*phase, strict=True)) for phase in itertools.product(*phases)], reaches_all
+
+
 def _conv_input(
     shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
 ) -> Array:
     shape = (dy.shape[0], *window.extent, kernel.shape[-2] * groups)
     if 0 in shape or dy.size == 0:
         return shop.zeros(shape, dy.dtype)
-    w = _in_3d(window)
-    phases = list(map(_phases, w.extent, w.size, w.stride, w.dilation, w.before))
-    reaches_all = list(map(len, phases)) == list(map(min, w.stride, w.extent))
+    phases, reaches_all = _phases_in_3d(window)
     dx = shop.empty(shape, dy.dtype) if reaches_all else shop.zeros(shape, dy.dtype)
     backwards = _grouped(kernel, groups).swapaxes(3, 5)
-    for phase in itertools.product(*phases):
-        cells, taps, dilation, before = zip(*phase, strict=True)
+    for cells, taps, dilation, before in phases:
         arrays = _volume(dy), backwards[taps], _volume(dx)[:, *cells]
         _run_convolution(shop, conv.convolve(*arrays, (1, 1, 1), dilation, before), exact)
     return dx
