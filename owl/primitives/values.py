@@ -112,7 +112,10 @@ def describe(value: Value) -> tuple[Shape, DType, bool]:
         return value.shape, value.dtype, False
     if type(value) in PYTHON_NUMBERS:
         return (), PYTHON_NUMBERS[type(value)], True
-    return tuple(value.shape), _dtype_named(str(value.dtype)), False
+    dtype = value.dtype
+    if not isinstance(dtype, np.dtype) or not dtype.isnative:  # NumPy is slow to spell its own
+        dtype = _dtype_named(str(dtype))
+    return tuple(value.shape), dtype, False
 
 
 def spec_of(value: Value) -> Spec:
