@@ -50,6 +50,9 @@ def owner_of(value: Any) -> Backend | None:
     for backend in (backend_in_force(), *_known.copy().values()):
         if backend.owns(value):
             return backend
+    named: Backend | None = getattr(value, "_owl_backend", None)  # as a TensorFlow node does
+    if named is not None:
+        return named
     if hasattr(value, "__array_namespace__"):
         return _array_api(value.__array_namespace__())
     return None
