@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import array_api_strict
 import numpy as np
@@ -19,6 +20,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# What TensorFlow's CPU kernels support depends on oneDNN, whose default depends on the CPU.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
 BACKENDS = {"native": native, "numpy": ArrayApi(np), "strict": ArrayApi(array_api_strict)}
 
 
@@ -27,8 +31,16 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture
+def tf_graph():
+    with owl.tensorflow.Graph() as graph:
+        yield graph
+
+
+@pytest.fixture(params=[*BACKENDS, "tensorflow"])
 def ad(request):
+    if request.param == "tensorflow":
+        return owl.Algodiff(owl.tensorflow.Backend(request.getfixturevalue("tf_graph")))
     return owl.Algodiff(BACKENDS[request.param])
 
 

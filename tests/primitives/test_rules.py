@@ -226,6 +226,8 @@ def test_batching(ad, case):
     check_batching(f, *args, ad=ad)
 
 
+# This composes rules that the two tests above check on every backend, and is slow on nodes.
+@pytest.mark.parametrize("ad", ["native", "numpy", "strict"], indirect=True)
 def test_batched_derivatives_match_single_ones(ad, case):
     f, _, args = case
     curve, points = along_a_curve(f, args), np.array([0.0, 1e-3])

@@ -1,0 +1,127 @@
+"""What makes a node usable as an array: operators, NumPy's functions, and a constant's value."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from owl.algodiff._containers import map_leaves
+from owl.maths import get_slice
+from owl.primitives import elementwise as ew
+from owl.primitives.cell import Cell, read
+from owl.primitives.handle import Traced, TracedArray, TracedScalar, wrap
+from owl.primitives.linalg import matmul
+from owl.primitives.operands import NotNumericError, as_value
+from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
+from owl.primitives.values import Value, shape_of, tracing
+from owl.tensorflow._operations import Output
+from owl.tensorflow._running import value_of
+from owl.tensorflow._tensors import Array
+
+Method = Callable[..., Any]
+
+
+def _applied(function: Callable[..., Value], *operands: Any) -> Any:
+    if any(isinstance(x, Cell) for x in operands):  # a traced value has its own operators
+        return NotImplemented
+    try:
+        return wrap(function(*map(as_value, operands)))
+    except NotNumericError:
+        return NotImplemented
+
+
+def _operator(function: Callable[..., Value]) -> Method:
+    return lambda *operands: _applied(function, *operands)
+
+
+def _operators(function: Callable[..., Value]) -> tuple[Method, Method]:
+    return _operator(function), lambda self, other: _applied(function, other, self)
+
+
+class Arithmetic:
+    """An output whose operators are owl's primitives, which find its graph's backend."""
+
+    __slots__ = ("_output",)
+
+    _output: Output
+
+    __add__, __radd__ = _operators(ew.add)
+    __sub__, __rsub__ = _operators(ew.sub)
+    __mul__, __rmul__ = _operators(ew.mul)
+    __truediv__, __rtruediv__ = _operators(ew.div)
+    __floordiv__, __rfloordiv__ = _operators(ew.floor_divide)
+    __mod__, __rmod__ = _operators(ew.remainder)
+    __pow__, __rpow__ = _operators(ew.power)
+    __matmul__, __rmatmul__ = _operators(matmul)
+    __and__, __rand__ = _operators(bitwise_and)
+    __or__, __ror__ = _operators(bitwise_or)
+    __xor__, __rxor__ = _operators(bitwise_xor)
+    __lt__, __gt__ = _operators(ew.less)
+    __le__, __ge__ = _operators(ew.less_equal)
+    __neg__ = _operator(ew.neg)
+    __abs__ = _operator(ew.magnitude)
+    __invert__ = _operator(invert)
+
+    # Nodes are the keys of feeds. But code under a transformation was written for arrays, and gets
+    # bare nodes for its masks and step functions.
+    def __eq__(self, other: object) -> Any:
+        if tracing.get():
+            return _applied(ew.equal, self, other)
+        return self._output == other._output if isinstance(other, Arithmetic) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _applied(ew.not_equal, self, other) if tracing.get() else not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._output)
+
+    def __getitem__(self, key: Any) -> Any:
+        return get_slice(self, key)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _through_handles(getattr(ufunc, method), inputs, options)
+
+    def __array_function__(self, function: Method, types: object, args: Any, kwargs: Any) -> Any:
+        return _through_handles(function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(value_of(self._output), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(value_of(self._output))
+
+    def __int__(self) -> int:
+        return int(value_of(self._output))
+
+    def __index__(self) -> int:
+        return operator.index(value_of(self._output))
+
+    def __float__(self) -> float:
+        return float(value_of(self._output))
+
+    def __complex__(self) -> complex:
+        return complex(value_of(self._output))
+
+
+def _through_handles(function: Method, args: Any, kwargs: Any) -> Any:
+    """Call a NumPy function with each node in a handle, since handles implement them all."""
+    handles: list[tuple[Traced, Arithmetic]] = []
+
+    def held(x: Any) -> Any:
+        if not isinstance(x, Arithmetic):
+            return x
+        handles.append(((TracedArray if shape_of(as_value(x)) else TracedScalar)(x), x))
+        return handles[-1][0]
+
+    args, kwargs = map_leaves(held, (args, kwargs))
+    if not handles:  # they are in a container of an unknown kind
+        return NotImplemented
+    result = function(*args, **kwargs)
+    if any(read(handle) is not node for handle, node in handles):
+        raise TypeError(f"{function.__name__} writes to its argument, but a Node can't be changed")
+    return map_leaves(
+        lambda y: wrap(read(y)) if isinstance(y, Cell) and not tracing.get() else y, result
+    )

@@ -1,0 +1,182 @@
+"""TensorFlow's own reverse mode, guarded against its crashes and its wrong answers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from owl.tensorflow import capi
+from owl.tensorflow._building import SCOPE, after, constant, op
+from owl.tensorflow._calls import checked
+from owl.tensorflow._node import Node, listed, node_at, output_in
+from owl.tensorflow._operations import Operation, Output, c_outputs, in_order
+from owl.tensorflow._types import Type, compatible, is_known
+
+_ADVICE = "differentiate with owl.grad, after import_graph if need be"
+_DIFFERENTIABLE = {Type.HALF, Type.FLOAT, Type.DOUBLE, Type.COMPLEX64, Type.COMPLEX128}
+
+_CROSS_ENTROPY = "SoftmaxCrossEntropyWithLogits"
+_UNNORMALISED = f"TensorFlow's gradient of {_CROSS_ENTROPY} is wrong unless labels sum to 1"
+_LABEL_TOLERANCE = 1e-4
+
+# The other gradients may take a reference's type for that of its elements, and then crash.
+_SAFE_ON_REFERENCES = frozenset(
+    """Abs Add AddN AddV2 BiasAdd Conv2D Cos Div Exp GatherV2 Identity L2Loss Log MatMul Max Maximum
+    Mean Minimum Mul Neg RealDiv Relu Reshape Sigmoid Sin Softmax Softplus Sqrt SquaredDifference
+    Sub Sum Tanh Transpose""".split()
+)
+
+_UNDILATED = {"dilations": (1, 1, 1, 1), "explicit_paddings": ()}
+# Attributes that a gradient ignores, with the values that it assumes.
+_ASSUMED: dict[str, Mapping[str, object]] = {
+    "Conv2D": _UNDILATED,
+    "Conv2DBackpropInput": _UNDILATED,
+    "DepthwiseConv2dNative": _UNDILATED,
+    "LRN": {"depth_radius": 5, "bias": 1, "alpha": 1, "beta": 0.5},
+    "MaxPool": {"explicit_paddings": ()},
+}
+# The positions of inputs that a gradient takes for constants.
+_FORGOTTEN_INPUTS = {"FusedBatchNormV3": (3, 4), "PadV2": (2,)}
+
+
+def gradients(
+    ys: Iterable[Node], xs: Iterable[Node], *, seeds: Iterable[Node] | None = None
+) -> list[Node]:
+    """Add nodes for the gradient of the sum of all of `ys`, with ``TF_AddGradients``.
+
+    Parameters
+    ----------
+    ys, xs : sequence of Node
+        What is differentiated, and with respect to what.
+    seeds : sequence of Node, optional
+        A weight for each element of each y. The default is ones.
+
+    Returns
+    -------
+    list of Node
+        One for each x.
+
+    Raises
+    ------
+    NotImplementedError
+        Where TensorFlow would crash or be wrong, as it is through a dilated convolution.
+    ValueError
+        If no gradient reaches an x.
+    TensorFlowError
+        If an operation has no gradient.
+
+    Examples
+    --------
+    >>> tf = owl.tensorflow
+    >>> graph = tf.Graph()
+    >>> x = graph.constant([1.0, 2.0])
+    >>> tf.Session(graph).run(tf.gradients([x * x], [x]))
+    [array([2., 4.])]
+    """
+    ys, xs = listed(ys, "ys"), listed(xs, "xs")
+    if not ys or not isinstance(ys[0], Node):
+        raise TypeError("ys must be a list of at least one node")
+    graph = ys[0].graph
+    ends, starts = ([output_in(graph, node) for node in nodes] for nodes in (ys, xs))
+    if not starts:
+        return []
+    for node in (*ys, *xs):
+        if node.output_type not in _DIFFERENTIABLE and node.output_type is not Type.RESOURCE:
+            raise TypeError(f"{node!r} is not of a type that has gradients")
+    path = _between(starts, ends)
+    varying = {*starts, *(output for operation in path for output in operation.outputs)}
+    for operation in path:
+        if fault := _fault(operation, varying):
+            where = f"{operation.op_name} {operation.name!r}"
+            raise NotImplementedError(f"TensorFlow's gradient of {where} {fault}")
+    conditions = [_labels_sum_to_one(x) for x in path if x.op_name == _CROSS_ENTROPY]
+    weights = list(map(_ones_like, ys)) if seeds is None else _checked_seeds(seeds, ys)
+
+    # TensorFlow loses what flows back into a y from another, so each gets an end of its own.
+    ends = [Node.create(graph, f"{SCOPE}y", "Identity", y.output_type, [y])._output for y in ys]
+    distinct = list(dict.fromkeys(starts))
+    found = (capi.TF_Output * len(distinct))()
+    with graph._lock:
+        checked(
+            capi.TF_AddGradients,
+            graph._pointer(),
+            *(c_outputs(ends), len(ends), c_outputs(distinct), len(distinct)),
+            c_outputs(output_in(graph, weight) for weight in weights),
+            last=[found],
+        )
+    results = {}
+    for x, output in zip(distinct, found, strict=True):
+        if not output.oper:
+            raise ValueError(
+                f"no gradient reaches {str(x)!r}: every path to it goes through an operation such "
+                "as Floor or StopGradient"
+            )
+        node = node_at(Output(graph._at(output.oper), output.index))
+        for condition in conditions:
+            node = after(node, condition, _UNNORMALISED)
+        results[x] = Node.create_gradient(graph, node.output, node.output_type)
+    return [results[x] for x in starts]
+
+
+def _between(starts: Sequence[Output], ends: Sequence[Output]) -> list[Operation]:
+    """List the operations that the gradient passes through."""
+    users: dict[Output, list[Operation]] = {}
+    for operation in in_order((y.operation for y in ends), _sources):
+        for x in operation.inputs:
+            users.setdefault(x, []).append(operation)
+    if unused := [str(x) for x in starts if x not in users and x not in ends]:
+        raise ValueError(f"no gradient reaches {unused}, which ys don't depend on")
+
+    def later(operation: Operation) -> list[Operation]:
+        return [user for output in operation.outputs for user in users.get(output, ())]
+
+    return in_order((user for x in starts for user in users.get(x, ())), later)
+
+
+def _sources(operation: Operation) -> list[Operation]:
+    return [x.operation for x in operation.inputs]
+
+
+def _fault(operation: Operation, varying: set[Output]) -> str | None:
+    """Say what is amiss with TensorFlow's gradient of an operation, and what to do."""
+    kind, inputs = operation.op_name, operation.inputs
+    if kind not in _SAFE_ON_REFERENCES and any(x.is_reference for x in inputs):
+        return "can crash on a reference variable; read that through Identity, or use a Variable"
+    for name, assumed in _ASSUMED.get(kind, {}).items():
+        if operation.attribute(name) != assumed:
+            return f"ignores {name}={operation.attribute(name)}; {_ADVICE}"
+    for position in _FORGOTTEN_INPUTS.get(kind, ()):
+        if inputs[position] in varying:
+            return f"ignores the input {operation.signature.inputs[position].name}; {_ADVICE}"
+    if kind == "LogSoftmax" and len(inputs[0].shape() or ()) != 2:
+        return "is right only for a matrix; reshape the logits to two axes"
+    if kind == "Atan2" and not (
+        is_known(shape := inputs[0].shape()) and shape == inputs[1].shape()
+    ):
+        return "ignores broadcasting; give both operands the same, fully known shape"
+    return None
+
+
+def _labels_sum_to_one(operation: Operation) -> Node:
+    labels = node_at(operation.inputs[1])
+    tolerance = max(_LABEL_TOLERANCE, 8 * np.finfo(labels.dtype).eps)
+    one, limit = (constant(labels.graph, np.array(x, labels.dtype)) for x in (1, tolerance))
+    holds = op("LessEqual", op("Abs", op("Sub", op("Sum", labels, -1), one)), limit)
+    if holds._output.operation.is_constant and not np.asarray(holds).all():
+        raise NotImplementedError(f"{_UNNORMALISED}; {_ADVICE}")
+    return holds
+
+
+def _ones_like(y: Node) -> Node:
+    """TensorFlow's own seed is a OnesLike, which would bar a second derivative."""
+    return op("Fill", op("Shape", y), constant(y.graph, np.ones((), y.dtype)))
+
+
+def _checked_seeds(seeds: Iterable[Node], ys: Sequence[Node]) -> list[Node]:
+    seeds = listed(seeds, "seeds")
+    if len(seeds) != len(ys):
+        raise ValueError(f"there are {len(seeds)} seeds for {len(ys)} ys")
+    for seed, y in zip(seeds, ys, strict=True):
+        output_in(y.graph, seed)
+        if seed.output_type is not y.output_type or not compatible(seed.shape, y.shape):
+            raise ValueError(f"the seed {seed!r} doesn't have the type and shape of {y!r}")
+    return seeds

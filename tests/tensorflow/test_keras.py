@@ -1,0 +1,73 @@
+"""Models that Keras built and TensorFlow's Python API froze, in a process of their own."""
+
+import numpy as np
+from support.arrays import assert_close
+from support.processes import output_of
+
+import owl
+from owl import maths as M
+from owl import tensorflow as tf
+
+SCRIPT = """
+    import os, keras, numpy as np, tensorflow as tf
+    from keras import layers as L
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    def cnn(x):
+        y = L.BatchNormalization()(L.Conv2D(4, 3, padding="same")(x))
+        y = L.MaxPooling2D()(L.ReLU()(y))
+        y = L.Concatenate()([L.Conv2D(3, 2, strides=2, activation="relu")(y), L.AvgPool2D(2)(y)])
+        y = L.Concatenate()([L.Flatten()(y), L.GlobalAveragePooling2D()(y)])
+        return L.Dense(5, activation="softmax")(L.Dropout(0.5)(y))
+
+    def unusual(x):
+        y = L.SeparableConv2D(4, 3, activation="swish")(L.ZeroPadding2D()(L.Rescaling(0.5)(x)))
+        y = L.Conv2DTranspose(2, 3, strides=2, activation="elu")(L.Cropping2D(2)(y))
+        y = L.Conv2D(3, 2, activation="gelu")(L.UpSampling2D()(L.ReLU(6.0)(y)))
+        y = L.DepthwiseConv2D(2, strides=2, activation="hard_sigmoid")(y)
+        y = L.MaxPooling1D()(L.Conv1D(4, 3, padding="causal")(L.Reshape((-1, 3))(y)))
+        y = L.MultiHeadAttention(2, 2)(y, y)
+        return L.GlobalMaxPooling1D()(L.PReLU()(y))
+
+    def mlp(x):
+        y = L.LayerNormalization()(L.Dense(8, activation="tanh")(x))
+        y = L.Add()([y, L.LeakyReLU()(L.Dense(8)(y))])
+        return L.Dense(2, activation="sigmoid")(y)
+
+    os.chdir(os.environ["KERAS_HOME"])
+    keras.utils.set_random_seed(0)
+    rng = np.random.default_rng(0)
+    for build, shape in [(cnn, (8, 8, 3)), (unusual, (6, 6, 3)), (mlp, (6,))]:
+        inputs = keras.Input(shape)
+        model = keras.Model(inputs, build(inputs))
+        model.set_weights([rng.uniform(-0.6, 0.6, w.shape) + w for w in model.get_weights()])
+        function = tf.function(lambda x: model(x, training=False), autograph=False)
+        traced = function.get_concrete_function(tf.TensorSpec((None, *shape), name="x"))
+        frozen = convert_variables_to_constants_v2(traced)
+        x = tf.constant(rng.normal(size=(3, *shape)), tf.float32)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = model(x)
+            loss = tf.reduce_sum(tf.sin(y))
+        data = np.frombuffer(frozen.graph.as_graph_def().SerializeToString(), np.uint8)
+        np.savez(build.__name__, data=data, x=x, y=y, slope=tape.gradient(loss, x))
+
+    exported = tf.compat.v1.GraphDef.FromString(open("exported.pb", "rb").read())
+    call = lambda x: tf.import_graph_def(exported, {"x0": x}, ["output_0:0"])[0]
+    print(tf.function(call, autograph=False)(tf.constant([3, 4], tf.float64)).numpy())
+"""
+
+
+def test_keras_models_and_an_export(tmp_path):
+    gradient = owl.compile(owl.grad(M.l2norm)).graph(np.ones(2))
+    (tmp_path / "exported.pb").write_bytes(tf.export_graph(gradient))
+    assert output_of(SCRIPT, KERAS_BACKEND="tensorflow", KERAS_HOME=str(tmp_path)) == "[0.6 0.8]"
+    for name in ("cnn", "unusual", "mlp"):
+        with np.load(tmp_path / f"{name}.npz") as saved:
+            data, x, y, slope = (saved[key] for key in ("data", "x", "y", "slope"))
+        graph = tf.Graph.from_graph_def(data.tobytes())
+        (by_session,) = tf.Session(graph).run([graph.node("Identity")], {graph.node("x"): x})
+        assert_close(by_session, y, 1e-5)
+        model = tf.import_graph(data.tobytes(), ["x"], ["Identity"])
+        assert_close(model(x)[0], y, 1e-5)
+        assert_close(owl.grad(lambda x, model=model: M.sum(M.sin(model(x)[0])))(x), slope, 1e-4)
