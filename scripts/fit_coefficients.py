@@ -5,6 +5,7 @@ Needs mpmath.
 
 import textwrap
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -49,8 +50,11 @@ def remez(points: list[tuple[mpf, mpf, mpf]], terms: int) -> list[mpf]:
         nodes = [point for _, point in peaks]
 
 
-def fit(f: Function, weight: Function, low: mpf, high: mpf, terms: int, digits: int) -> list[mpf]:
+def fit(
+    f: Function, weight: Function, interval: tuple[mpf, mpf], terms: int, digits: int
+) -> list[mpf]:
     """Coefficients of `digits` bits. `weight` turns an error in f into the result's."""
+    low, high = interval
     grid = [low + (high - low) * mp.sin(mp.pi * (i + 0.5) / 600) ** 2 for i in range(300)]
     points, coefficients = [(x, f(x), abs(weight(x))) for x in grid], []
     for remaining in range(terms, 0, -1):
@@ -84,23 +88,27 @@ def arrays(digits: int) -> Iterator[tuple[str, str, list[mpf]]]:
     def by_type(for_float32: int, for_float64: int) -> int:
         return for_float32 if digits == 24 else for_float64
 
+    fitted = partial(fit, digits=digits)
+
     for name, parts, terms in (("EXP", 2, by_type(5, 10)), ("SHORT_EXP", 32, by_type(2, 5))):
         reach = 1.001 * mp.ln2 / parts
         size = mp.expm1 if name == "EXP" else mp.exp  # the first serves expm1 too
-        series = fit(
+        series = fitted(
             lambda r: (mp.expm1(r) - r) / r**2,
             lambda r, size=size: r**2 / size(r),
-            *(-reach, reach, terms, digits),
+            (-reach, reach),
+            terms,
         )
         yield f"{name}_SERIES", f"(exp(r) - 1 - r) / r^2, for |r| up to log(2) / {parts}", series
     powers = [mpf(2) ** (mpf(j) / 16) for j in range(16)]
     yield "POWER_HEADS", "2^(j / 16)", powers
     yield "POWER_TAILS", "what those lack, as a share", [p / rounded(p, digits) - 1 for p in powers]
 
-    series = fit(
+    series = fitted(
         lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z,
         lambda z: z,
-        *(0, mpf(1) / 25, by_type(3, 7), digits),
+        (0, 1 / 25),
+        by_type(3, 7),
     )
     yield "ATANH_SERIES", "(2 atanh(s) - 2s) / s^3 in s^2, for |s| up to 1/5", series
     inverses = [short_inverse(j) for j in sorted(range(15, 31), key=lambda j: j % 16)]
@@ -110,24 +118,20 @@ def arrays(digits: int) -> Iterator[tuple[str, str, list[mpf]]]:
     yield "LOG_HEADS", "minus their logarithms, cut short", heads
     tails = [-mp.log(inverse) - head for inverse, head in zip(inverses, heads, strict=True)]
     yield "LOG_TAILS", "what those lack", tails
-    series = fit(
-        lambda r: (mp.log1p(r) - r) / r**2,
-        lambda r: r,
-        *(mpf(-0.032), mpf(0.041), by_type(3, 9), digits),
-    )
-    yield "LOG_SERIES", "(log(1 + r) - r) / r^2, for r from -0.032 to 0.041", series
-    series = fit(
+    series = fitted(
         lambda r: (mp.log1p(r) - r + r**2 / 2) / r**3,
         lambda r: r**2,
-        *(mpf(-0.032), mpf(0.041), by_type(4, 9), digits),
+        (-0.032, 0.041),
+        by_type(4, 9),
     )
-    yield "LONG_LOG_SERIES", "(log(1 + r) - r + r^2 / 2) / r^3, likewise", series
+    yield "LOG_SERIES", "(log(1 + r) - r + r^2 / 2) / r^3, for r from -0.032 to 0.041", series
 
     for name, formula, f in (("SINE", "sin(r) / r", mp.sinc), ("COSINE", "cos(r)", mp.cos)):
-        series = fit(
+        series = fitted(
             lambda z, f=f: (f(mp.sqrt(z)) - 1) / z,
             lambda z, f=f: z / f(mp.sqrt(z)),
-            *(0, (by_type(1.006, 1.001) * mp.pi / 4) ** 2, by_type(3, 6), digits),
+            (0, (by_type(1.006, 1.001) * mp.pi / 4) ** 2),  # the quadrant is found only roughly
+            by_type(3, 6),
         )
         yield f"{name}_SERIES", f"({formula} - 1) / r^2 in r^2, for |r| up to pi / 4", series
     yield "HALF_PI", "pi / 2 in parts", in_parts(mp.pi / 2, [digits] * 3)

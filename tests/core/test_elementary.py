@@ -70,6 +70,13 @@ def test_a_result_depends_on_neither_position_nor_neighbours(name, dtype, rng):
 
 
 @pytest.mark.parametrize("name", FORMULAS)
+def test_a_result_does_not_depend_on_the_size_of_its_array(name, dtype, rng):
+    simd.select(simd.selected())  # so that brief work takes narrower vectors, as it does for users
+    kernel, operands = PRIMITIVES[name], operands_for(name, dtype, 10_000, rng)
+    assert_identical(kernel(*(x[::5] for x in operands)), kernel(*operands)[::5])
+
+
+@pytest.mark.parametrize("name", FORMULAS)
 def test_a_lone_special_input_is_noticed(name, dtype):
     kernel, others = PRIMITIVES[name], [dtype(3)] if name == "pow" else []
     for position, value in zip(itertools.count(0, 9), SPECIAL):

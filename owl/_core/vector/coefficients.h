@@ -40,11 +40,8 @@ static const real LOG_TAILS[] = {
     0x1.070cacp-20, -0x1.83853cp-18, -0x1.db8abcp-22, -0x1.86008cp-20, 0x0p+0, 0x1.54294p-18,
     0x1.797566p-18, 0x1.d044fcp-20, -0x1.f4d572p-18, 0x1.bf932ap-18, 0x1.d044fcp-19, 0x1.277334p-18,
     -0x1.1f8c76p-18, -0x1.7109fap-20, -0x1.cbcecap-18, -0x1.cababap-18};
-/* (log(1 + r) - r) / r^2, for r from -0.032 to 0.041 */
+/* (log(1 + r) - r + r^2 / 2) / r^3, for r from -0.032 to 0.041 */
 static const real LOG_SERIES[] = {
-    -0x1.00003cp-1, 0x1.558a08p-2, -0x1.f95d0cp-3};
-/* (log(1 + r) - r + r^2 / 2) / r^3, likewise */
-static const real LONG_LOG_SERIES[] = {
     0x1.55555p-2, -0x1.0000aap-2, 0x1.9a0dccp-3, -0x1.4facfap-3};
 /* (sin(r) / r - 1) / r^2 in r^2, for |r| up to pi / 4 */
 static const real SINE_SERIES[] = {
@@ -100,13 +97,8 @@ static const real LOG_TAILS[] = {
     0x0p+0, 0x1.9a19a8be97661p-44, 0x1.3115c3abd47dap-45, 0x1.1ef78ce2d07f2p-45,
     0x1.e0ddb9a631e83p-46, -0x1.84a7e75b6f6e4p-47, 0x1.1ef78ce2d07f2p-44, 0x1.83b54b606bd5cp-46,
     0x1.ebe708164c759p-45, 0x1.46fb79bf6d4cbp-44, 0x1.ab73b16bf4984p-44, -0x1.8380e731f55c4p-44};
-/* (log(1 + r) - r) / r^2, for r from -0.032 to 0.041 */
+/* (log(1 + r) - r + r^2 / 2) / r^3, for r from -0.032 to 0.041 */
 static const real LOG_SERIES[] = {
-    -0x1.ffffffffffffdp-2, 0x1.55555555554d9p-2, -0x1.000000000984ep-2, 0x1.9999999bba5f4p-3,
-    -0x1.555554578a218p-3, 0x1.249230b9a6ad7p-3, -0x1.0004d0da38cc1p-3, 0x1.c8009eb7860fdp-4,
-    -0x1.8a695324664c7p-4};
-/* (log(1 + r) - r + r^2 / 2) / r^3, likewise */
-static const real LONG_LOG_SERIES[] = {
     0x1.555555555554fp-2, -0x1.ffffffffffefp-3, 0x1.99999999b5d9fp-3, -0x1.555555577f8d8p-3,
     0x1.249247ed90676p-3, -0x1.ffffd0421686ep-4, 0x1.c726e976b2cd6p-4, -0x1.9a7164c6ec3d7p-4,
     0x1.652636570eb6fp-4};

@@ -1,5 +1,7 @@
-/* exp, log, sin, pow and the functions built on them, each within 4 ulp. A lane's result depends
- * on that lane alone. `doubts` is for `rarely`. */
+/* exp, log, sin and the functions built on them, each within 4 ulp. `doubts` is for `rarely`.
+ *
+ * A lane's result depends on that lane alone. AVX2 and AVX-512 must round alike too, since an
+ * array's size chooses between them. */
 #ifndef OWL_ELEMENTARY_H
 #define OWL_ELEMENTARY_H
 
@@ -8,9 +10,6 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, COUNT(coefficients))
-
-/* With one shuffle to look up 16 numbers, a table is quicker than a longer series. */
-enum { TABLES_PAY = VECTOR_BYTES == 64 };
 
 static const real LOG2_E = 1.4426950408889634;
 
@@ -27,24 +26,16 @@ INLINE vec polynomial(vec x, const real *coefficients, int terms) {
     return total;
 }
 
-/* x - n log 2 */
-INLINE vec beyond_powers(vec x, rounded n) {
-    return (x - n.value * LOG_2_HEAD) - n.value * LOG_2_TAIL;
+/* Write x as n log 2 + r, with n whole: set n and return r. */
+INLINE vec reduce_by_log_2(vec x, rounded *n) {
+    *n = round_to(x * LOG2_E, 0);
+    return (x - n->value * LOG_2_HEAD) - n->value * LOG_2_TAIL;
 }
 
-/* 2^(n - floor(n)) exp(r), for n in sixteenths. Its error is little more than one rounding. */
-INLINE vec exp_by_table(rounded n, vec r) {
-    vec power = look_up(POWER_HEADS, n.steps);
-    vec growth = r * (1 + r * POLYNOMIAL(r, SHORT_EXP_SERIES)) + look_up(POWER_TAILS, n.steps);
-    return power + power * growth;
-}
-
-/* Set n, and return exp(x) / 2^floor(n). */
+/* Set n, and return exp(x) / 2^n. */
 INLINE vec unscaled_exp(vec x, rounded *n) {
-    const int by_table = TABLES_PAY && REAL_BITS == 64;
-    *n = round_to(x * LOG2_E, by_table ? 4 : 0);
-    vec r = beyond_powers(x, *n);
-    return by_table ? exp_by_table(*n, r) : 1 + r * (1 + r * POLYNOMIAL(r, EXP_SERIES));
+    vec r = reduce_by_log_2(x, n);
+    return 1 + r * (1 + r * POLYNOMIAL(r, EXP_SERIES));
 }
 
 INLINE vec vec_exp(vec x, mask *doubts) {
@@ -60,14 +51,14 @@ INLINE vec vec_exp(vec x, mask *doubts) {
 
 /* For x of MODEST size. */
 INLINE vec bounded_expm1(vec x) {
-    rounded n = round_to(x * LOG2_E, 0);
-    vec r = beyond_powers(x, n), power = two_to_the(n);
+    rounded n;
+    vec r = reduce_by_log_2(x, &n), power = two_to_the(n);
     return power * (r + r * r * POLYNOMIAL(r, EXP_SERIES)) + (power - 1);
 }
 
 INLINE vec vec_expm1(vec x, mask *doubts) {
     const mask huge = (mask)(x > MODEST);
-    vec y = with_sign_of(x, bounded_expm1(at_least(x, -80)));
+    vec y = with_sign_of(x, bounded_expm1(at_least(x, -MODEST)));
     return rarely(huge, doubts) ? blend(huge, vec_exp(x, NULL), y) : y;
 }
 
@@ -87,24 +78,8 @@ INLINE vec vec_sech_squared(vec x, mask *doubts) {
     return 4 * decay / (1 + decay * (2 + decay));
 }
 
-/* log x = head + tail + log(1 + r), where the head and r are exact and r is small. */
-typedef struct {
-    vec head, tail, r;
-} log_terms;
-
-INLINE log_terms log_by_table(factors x) {
-    words j = round_to(x.mantissa * 20, 0).steps;
-    return (log_terms){x.exponent * LOG_2_HEAD + look_up(LOG_HEADS, j),
-                       x.exponent * LOG_2_TAIL + look_up(LOG_TAILS, j),
-                       fused(x.mantissa, look_up(INVERSES, j), splat(-1))};
-}
-
 INLINE vec vec_log(vec x, mask *doubts) {
     factors parts = factorise(x, doubts);
-    if (TABLES_PAY) {
-        log_terms t = log_by_table(parts);
-        return (t.head + t.r) + (t.tail + t.r * t.r * POLYNOMIAL(t.r, LOG_SERIES));
-    }
     vec f = parts.mantissa - 1, s = f / (2 + f); /* log(1 + f) = 2 atanh(s), and 2s = f - sf */
     vec rest = f - s * (f - s * s * POLYNOMIAL(s * s, ATANH_SERIES));
     return parts.exponent * (real)0.6931471805599453 + rest;
@@ -123,40 +98,6 @@ INLINE vec vec_softplus(vec x, mask *doubts) {
 
 INLINE vec vec_xlogy(vec x, vec y, mask *doubts) {
     return blend((mask)(x == 0) & (mask)(y == y), splat(0), x * vec_log(y, doubts));
-}
-
-INLINE mask is_whole(vec x) {
-    const real all_whole = (real_bits)1 << FRACTION_BITS;
-    vec size = at_most(without_sign(x), all_whole);
-    return (mask)((size + all_whole) - all_whole == size);
-}
-
-/* exp(y log |x|), with the logarithm carried in two parts since y magnifies its error. Modest
- * results are within 0.6 ulp, so a power that a float can hold, such as 10^3, is exact. */
-INLINE vec vec_pow(vec x, vec y, mask *doubts) {
-    if (!FUSES) {
-        for (int i = 0; i < LANES; i++) x[i] = LIBM(pow)(x[i], y[i]);
-        return x;
-    }
-    log_terms t = log_by_table(factorise(without_sign(x), doubts));
-    vec linear = t.head + t.r, half = t.r * (real)-0.5, high = fused(half, t.r, linear);
-    vec lost = ((t.head - linear) + t.r) + fused(half, t.r, linear - high);
-    vec low = lost + (t.tail + t.r * t.r * t.r * POLYNOMIAL(t.r, LONG_LOG_SERIES));
-
-    vec z = y * high, z_low = fused(y, low, fused(y, high, -z));
-    rounded n = round_to((z + z_low) * LOG2_E, 4);
-    vec r = fused(n.value, splat(-LOG_2_HEAD), z) + (z_low - n.value * LOG_2_TAIL);
-    vec power = scaled(exp_by_table(n, r), n);
-
-    mask in_range = (mask)(without_sign(z) < EXP_LIMIT), negative = (mask)((mask)x < 0);
-    if (rarely(~in_range | negative, doubts)) {
-        power = blend(in_range, power, at_least(z * (real)INFINITY, 0));
-        power = blend((mask)(y == 0) | (mask)(without_sign(x) == 1), splat(1), power);
-        mask whole = is_whole(y), odd = whole & ~is_whole(y * (real)0.5);
-        power = blend(negative & odd, -power, power);
-        power = blend((mask)(x < 0) & (mask)(x > -(real)INFINITY) & ~whole, splat(NAN), power);
-    }
-    return power;
 }
 
 /* Up to this size, the parts of pi / 2 give what is left of an angle to full precision. */

@@ -22,7 +22,7 @@ INLINE vec combine(owl_reducer reducer, vec a, vec b) {
 INLINE real combine_lanes(owl_reducer reducer, vec v, ptrdiff_t n) {
     UNROLLED for (int half = LANES / 2; half > 0; half /= 2) {
         if (half >= n) continue;
-        vec partner;
+        vec partner = v;
         UNROLLED for (int i = 0; i < LANES; i++) partner[i] = v[i ^ half];
         v = combine(reducer, v, partner);
     }
