@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from workloads import Group, conv, derivative, iterate, maths_call, pool, training_gradient
+from workloads import Case, Group, conv, derivative, iterate, maths_call, pool, training_gradient
 
 
 def rosenbrock(xp: Any, x: Any) -> Any:
@@ -76,13 +76,13 @@ POOL = {
     "avg 2x32x32x32x16 w3 s2": pool("avg", (2, 32, 32, 32, 16), 3, 2),
 }
 MATHS = {
-    f"{name} {dtype}": maths_call(name, shapes, dtype, **options)
+    f"{name} {dtype}": maths_call(name, shapes, dtype)
     for dtype in ("float32", "float64")
-    for name, shapes, options in [
-        *((name, [(1_000_000,)], {}) for name in ("exp", "log", "sin", "tanh", "sigmoid", "sum")),
-        ("pow", [(1_000_000,)] * 2, {}),
-        ("add", [(1000, 1000), (1000,)], {}),
-        ("dot", [(512, 512)] * 2, {}),
+    for name, shapes in [
+        *((name, [(1_000_000,)]) for name in ("exp", "log", "sin", "tanh", "sigmoid", "sum")),
+        ("pow", [(1_000_000,)] * 2),
+        ("add", [(1000, 1000), (1000,)]),
+        ("dot", [(512, 512)] * 2),
     ]
 }
 TRAIN = {
@@ -91,15 +91,82 @@ TRAIN = {
     "cnn 32x32x32x3 64-128-256": training_gradient((32, 32, 32, 3), [64, 128, 256], [256, 10]),
 }
 
+# Awkward shapes and data, which must reach the same targets.
+ODD_CONV = {
+    "5x37x53x40 k3 f40": conv((5, 37, 53, 40), 3, 40),
+    "3x45x31x24 k5 f72 s2": conv((3, 45, 31, 24), 5, 72, 2),
+    "8x99x101x3 k3 f40": conv((8, 99, 101, 3), 3, 40),
+    "2x201x199x3 k3 f3": conv((2, 201, 199, 3), 3, 3),
+    "1x97x97x64 k3 f64": conv((1, 97, 97, 64), 3, 64),
+    "1x7x7x512 k3 f512": conv((1, 7, 7, 512), 3, 512),
+    "depthwise 8x56x56x96 k3": conv((8, 56, 56, 96), 3, 96, groups=96),
+    "depthwise 4x29x29x40 k5 s2": conv((4, 29, 29, 40), 5, 40, 2, groups=40),
+    "1d 4x4001x8 k129 f16": conv((4, 4001, 8), 129, 16),
+    "1d 1x30011x1 k255 f1": conv((1, 30011, 1), 255, 1),
+    "3d 1x19x21x23x3 k3 f40": conv((1, 19, 21, 23, 3), 3, 40),
+}
+ODD_POOL = {
+    "max 8x201x199x3 w2 s2": pool("max", (8, 201, 199, 3), 2, 2),
+    "max 1x113x113x40 w3 s2": pool("max", (1, 113, 113, 40), 3, 2),
+    "avg 5x37x53x40 w3 s1": pool("avg", (5, 37, 53, 40), 3, 1),
+    "avg 1x511x513x1 w2 s2": pool("avg", (1, 511, 513, 1), 2, 2),
+}
+ODD_MATHS = {
+    f"{name} {data} {dtype}": maths_call(name, [(size,)] * len(draws), dtype, *draws)
+    for dtype in ("float32", "float64")
+    for name, data, size, *draws in [
+        ("exp", "half -inf", 300_007, lambda x: np.where(x < 0, -np.inf, -x)),
+        ("exp", "signed, 50k", 50_021, lambda x: 10 * x),
+        ("sigmoid", "signed", 300_007, lambda x: 5 * x),
+        ("log", "wide", 300_007, lambda x: np.exp(10 * x)),
+        ("cos", "wide", 300_007, lambda x: 1000 * x),
+        ("tanh", "signed, 5M", 5_000_011, lambda x: 3 * x),
+        ("pow", "signed", 300_007, lambda x: x, lambda y: np.round(3 * np.abs(y))),
+    ]
+}
+
 TORCH = ("torch-nchw", "torch-nhwc")
+
+
+def conv_group(cases: dict[str, Case]) -> Group:
+    rehearsal = conv((1, 4, 4, 1), 3, 1)
+    return Group(
+        (*TORCH, "jax"), cases, rehearsal, mean=1.5, worst=1.0, tolerance=5e-5, approximates=True
+    )
+
+
+def pool_group(cases: dict[str, Case]) -> Group:
+    rehearsal = pool("max", (1, 4, 4, 1), 2, 2)
+    return Group(TORCH, cases, rehearsal, mean=1.5, worst=1.0, tolerance=1e-5)
+
+
+def maths_group(cases: dict[str, Case]) -> Group:
+    rehearsal = maths_call("exp", [(4,)], "float32")
+    return Group(("numpy", "torch"), cases, rehearsal, mean=1.2, worst=0.85, tolerance=1e-5)
+
+
+def derivative_group(mode: str, peers: tuple[str, ...], mean: float, worst: float) -> Group:
+    rehearsal = derivative(rosenbrock, 3, mode, "hessian")
+    return Group(peers, derivatives(mode), rehearsal, mean=mean, worst=worst, tolerance=1e-10)
+
+
 GROUPS = {
-    "conv": Group((*TORCH, "jax"), CONV, mean=1.5, worst=1.0, tolerance=5e-5),
-    "pool": Group(TORCH, POOL, mean=1.5, worst=1.0, tolerance=1e-5),
-    "maths": Group(("numpy", "torch"), MATHS, mean=1.2, worst=0.85, tolerance=1e-5),
-    "eager": Group(
-        ("autograd", "torch"), derivatives("eager"), mean=1.5, worst=0.9, tolerance=1e-10
+    "conv": conv_group(CONV),
+    "odd-conv": conv_group(ODD_CONV),
+    "pool": pool_group(POOL),
+    "odd-pool": pool_group(ODD_POOL),
+    "maths": maths_group(MATHS),
+    "odd-maths": maths_group(ODD_MATHS),
+    "eager": derivative_group("eager", ("autograd", "torch"), mean=1.5, worst=0.9),
+    "compiled": derivative_group("compiled", ("jax",), mean=2.0, worst=0.9),
+    "first-call": derivative_group("first-call", ("jax",), mean=20, worst=4),
+    "train": Group(
+        (*TORCH, "jax"),
+        TRAIN,
+        training_gradient((1, 4, 4, 1), [1], [2]),
+        mean=1.7,
+        worst=1.2,
+        tolerance=2e-2,
+        approximates=True,
     ),
-    "compiled": Group(("jax",), derivatives("compiled"), mean=2.0, worst=0.9, tolerance=1e-10),
-    "first-call": Group(("jax",), derivatives("first-call"), mean=20, worst=4, tolerance=1e-10),
-    "train": Group((*TORCH, "jax"), TRAIN, mean=1.7, worst=1.2, tolerance=2e-2),
 }

@@ -1,30 +1,45 @@
-"""Each workload, written as each library's users would. A case maps a library to a call."""
+"""Each workload, written as each library's users would. A case prepares a library's call."""
 
 import importlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
 
 Call = Callable[[], Any]
-Case = Callable[[str], Call]
 Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    prepare: Callable[[str], Call]
+    flops: float = 0  # by the direct method
+    traffic: float = 0  # the bytes that must be read or written
+    footprint: float = 0  # the bytes of its arrays
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True)
 class Group:
     peers: tuple[str, ...]
     cases: dict[str, Case]
+    rehearsal: Case  # a tiny case, which makes a library load all that the others need
     mean: float
     worst: float
     tolerance: float  # on each float32 output's relative error in the 2-norm
+    approximates: bool = False  # whether owl.precision matters
 
 
 def normal(shape: Shape, dtype: str = "float32", seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def bytes_of(shapes: Sequence[Shape], dtype: str = "float32") -> int:
+    return sum(map(math.prod, shapes)) * np.dtype(dtype).itemsize
 
 
 def import_jax() -> Any:
@@ -49,12 +64,12 @@ def iterate(xp: Any, times: int, step: Callable[..., Any], state: tuple[Any, ...
     return state
 
 
-def torch_conv(x: Any, k: Any, stride: int) -> Any:
+def torch_conv(x: Any, k: Any, stride: int, groups: int) -> Any:
     """SAME convolution of channels-first tensors whose sizes need symmetric padding."""
     import torch.nn.functional as F
 
     rank = x.ndim - 2
-    return getattr(F, f"conv{rank}d")(x, k, stride=stride, padding=k.shape[-1] // 2)
+    return getattr(F, f"conv{rank}d")(x, k, stride=stride, padding=k.shape[-1] // 2, groups=groups)
 
 
 def torch_kernel(k: np.ndarray, library: str) -> Any:
@@ -80,26 +95,30 @@ def torch_image(x: np.ndarray, library: str) -> Any:
     return torch_layout(torch.tensor(x).movedim(-1, 1), library)
 
 
-def jax_conv(x: Any, k: Any, stride: int) -> Any:
+def jax_conv(x: Any, k: Any, stride: int, groups: int = 1) -> Any:
     axes = "DHW"[5 - x.ndim :]
     layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
     lax = import_jax().lax
-    return lax.conv_general_dilated(x, k, (stride,) * len(axes), "SAME", dimension_numbers=layout)
+    return lax.conv_general_dilated(
+        x, k, (stride,) * len(axes), "SAME", dimension_numbers=layout, feature_group_count=groups
+    )
 
 
-def conv(image: Shape, size: int, filters: int, stride: int = 1, dtype: str = "float32") -> Case:
+def conv(
+    image: Shape, size: int, filters: int, stride: int = 1, dtype: str = "float32", groups: int = 1
+) -> Case:
     """Forward pass, input gradient and kernel gradient of one SAME convolution."""
     rank = len(image) - 2
+    kernel = (size,) * rank + (image[-1] // groups, filters)
+    output = (image[0], *(-(-n // stride) for n in image[1:-1]), filters)
 
     def case(library: str) -> Call:
-        x = normal(image, dtype)
-        k = normal((size,) * rank + (image[-1], filters), dtype, 1)
-        dy = normal((image[0], *(-(-n // stride) for n in image[1:-1]), filters), dtype, 2)
+        x, k, dy = normal(image, dtype), normal(kernel, dtype, 1), normal(output, dtype, 2)
         if library == "owl":
             from owl import maths
 
             forward, to_input, to_kernel = (
-                getattr(maths, f"conv{rank}d{part}")
+                partial(getattr(maths, f"conv{rank}d{part}"), groups=groups)
                 for part in ("", "_backward_input", "_backward_kernel")
             )
             s = (stride,) * rank
@@ -107,7 +126,7 @@ def conv(image: Shape, size: int, filters: int, stride: int = 1, dtype: str = "f
         if library == "jax":
 
             def passes(x: Any, k: Any, dy: Any) -> Any:
-                y, pull = import_jax().vjp(partial(jax_conv, stride=stride), x, k)
+                y, pull = import_jax().vjp(partial(jax_conv, stride=stride, groups=groups), x, k)
                 return y, *pull(dy)
 
             return jitted(passes, x, k, dy)
@@ -117,23 +136,25 @@ def conv(image: Shape, size: int, filters: int, stride: int = 1, dtype: str = "f
         tk = torch_kernel(k, library).requires_grad_()
 
         def call() -> Any:
-            y = torch_conv(tx, tk, stride)
+            y = torch_conv(tx, tk, stride, groups)
             dx, dk = torch.autograd.grad(y, (tx, tk), tdy)
             return y.movedim(1, -1), dx.movedim(1, -1), dk.permute(*range(2, rank + 2), 1, 0)
 
         return call
 
-    return case
+    flops = 2 * math.prod(output[:-1]) * math.prod(kernel)
+    each_pass = bytes_of([image, kernel, output], dtype)
+    return Case(case, 3 * flops, 3 * each_pass, 2 * each_pass, dtype)
 
 
 def pool(kind: str, image: Shape, size: int, stride: int) -> Case:
     """Forward and backward pass of one VALID pooling."""
     rank = len(image) - 2
     name = f"{kind}_pool{rank}d"
+    output = (image[0], *((n - size) // stride + 1 for n in image[1:-1]), image[-1])
 
     def case(library: str) -> Call:
-        x = normal(image)
-        dy = normal((image[0], *((n - size) // stride + 1 for n in image[1:-1]), image[-1]), seed=1)
+        x, dy = normal(image), normal(output, seed=1)
         if library == "owl":
             from owl import maths
 
@@ -153,26 +174,41 @@ def pool(kind: str, image: Shape, size: int, stride: int) -> Case:
 
         return call
 
-    return case
+    footprint = 2 * bytes_of([image, output])
+    rereading = bytes_of([image]) if kind == "max" else 0  # to find the maxima again
+    return Case(case, traffic=footprint + rereading, footprint=footprint)
 
 
-def maths_call(name: str, shapes: Sequence[Shape], dtype: str, **options: Any) -> Case:
-    """One elementwise function, reduction or product, allocation of its result included."""
+def positive(x: np.ndarray) -> np.ndarray:
+    return np.abs(x) + 0.1
+
+
+def maths_call(
+    name: str, shapes: Sequence[Shape], dtype: str, *draws: Callable[[np.ndarray], np.ndarray]
+) -> Case:
+    """One elementwise function, reduction or product, allocation of its result included.
+
+    Each of `draws` makes an operand from normal data. By default, operands are positive.
+    """
     peer_name = {"dot": "matmul"}.get(name, name)
 
     def case(library: str) -> Call:
-        args = [np.abs(normal(shape, dtype, seed)) + 0.1 for seed, shape in enumerate(shapes)]
+        recipes = enumerate(zip_longest(shapes, draws, fillvalue=positive))
+        args = [draw(normal(shape, dtype, seed)) for seed, (shape, draw) in recipes]
         if library == "owl":
-            return partial(getattr(importlib.import_module("owl.maths"), name), *args, **options)
+            return partial(getattr(importlib.import_module("owl.maths"), name), *args)
         if library == "numpy":
             from scipy.special import expit
 
-            return partial(expit if name == "sigmoid" else getattr(np, peer_name), *args, **options)
+            return partial(expit if name == "sigmoid" else getattr(np, peer_name), *args)
         import torch
 
-        return partial(getattr(torch, peer_name), *map(torch.tensor, args), **options)
+        return partial(getattr(torch, peer_name), *map(torch.tensor, args))
 
-    return case
+    output = {"sum": (), "dot": (shapes[0][0], shapes[-1][-1])}.get(name, shapes[0])
+    flops = 2 * math.prod(output) * shapes[0][-1] if name == "dot" else 0
+    traffic = bytes_of([*shapes, output], dtype)
+    return Case(case, flops, traffic, traffic, dtype)
 
 
 def derivative(program: Callable[[Any, Any], Any], size: int, mode: str, of: str = "grad") -> Case:
@@ -210,7 +246,7 @@ def derivative(program: Callable[[Any, Any], Any], size: int, mode: str, of: str
         built = build()
         return lambda: np.asarray(built(x))
 
-    return case
+    return Case(case)
 
 
 def training_gradient(image: Shape, convs: Sequence[int], dense: Sequence[int]) -> Case:
@@ -226,12 +262,12 @@ def training_gradient(image: Shape, convs: Sequence[int], dense: Sequence[int]) 
             x = relu(x @ matrix + bias)
         return -(labels * log_softmax(x @ layers[-1][0] + layers[-1][1])).sum() / image[0]
 
+    channels = [image[-1], *convs]
+    pixels = [math.prod(n >> depth for n in image[1:-1]) for depth in range(len(channels))]
+    widths = [pixels[-1] * channels[-1], *dense]
+    shapes = [*((3, 3, *pair) for pair in pairwise(channels)), *pairwise(widths)]
+
     def case(library: str) -> Call:
-        channels = [image[-1], *convs]
-        widths = [math.prod(n >> len(convs) for n in image[1:-1]) * channels[-1], *dense]
-        shapes = [(3, 3, a, b) for a, b in zip(channels, convs, strict=False)] + list(
-            zip(widths, dense, strict=False)
-        )
         weights = []
         for seed, shape in enumerate(shapes):
             weights += [normal(shape, seed=seed) / math.sqrt(math.prod(shape[:-1]))]
@@ -279,4 +315,6 @@ def training_gradient(image: Shape, convs: Sequence[int], dense: Sequence[int]) 
 
         return call
 
-    return case
+    uses = pixels[:-1] + [1] * len(dense)
+    forward = [2 * image[0] * n * math.prod(shape) for n, shape in zip(uses, shapes, strict=True)]
+    return Case(case, 3 * sum(forward) - forward[0])  # the images need no gradient
