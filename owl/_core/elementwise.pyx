@@ -26,8 +26,11 @@ cdef extern from "numpy/arrayscalars.h":
     object PyArray_Scalar(void* data, cnp.dtype dtype, void* base)
 
 cdef enum:
-    MOST_OPERANDS = 3
-    BLOCK = 1024  # elements: the operands and the result fit in 32 kB
+    MOST_OPERANDS = 3  # of one operation
+    MOST_INPUTS = 8  # a formula's operands and constants
+    MOST_STEPS = 8
+    BLOCK = 1024  # elements: one operation's operands and its result fit in 32 kB
+    ROOM = MOST_OPERANDS * BLOCK  # a longer formula shares this out in shorter blocks
     TASK = 16 * BLOCK
     STREAMING_COST = 700  # picoseconds to move a float32 element in and out of the caches
 
@@ -36,11 +39,20 @@ cdef union Number:
     float float32
     cnp.npy_bool flag
 
+cdef struct Step:
+    int position, arity  # of the operation
+    int sources[MOST_OPERANDS]
+
+# Its values lie in numbered slots: first the inputs, and then the result of each step.
+cdef struct Formula:
+    int inputs, length
+    Step steps[MOST_STEPS]
+
 cdef struct Call:
-    const Operation* operation
-    int arity
-    Walk operands[MOST_OPERANDS]
-    const char* data[MOST_OPERANDS]
+    const Formula* formula
+    const Operation* operations
+    Walk walks[MOST_INPUTS]
+    const char* data[MOST_INPUTS]
     char* out
     Py_ssize_t size, out_itemsize
     bint singular
@@ -49,22 +61,47 @@ cdef type Float32 = np.float32, Float64 = np.float64, Bool = np.bool_, Array = n
 cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 
 
+cdef inline void run_step(
+    Call* call, int index, Py_ssize_t count, const char** slots, char* out
+) noexcept nogil:
+    cdef const Step* step = &call.formula.steps[index]
+    cdef const char* sources[MOST_OPERANDS]
+    cdef int i
+    for i in range(step.arity):
+        sources[i] = slots[step.sources[i]]
+    if call.operations[step.position].loop(count, sources, out):
+        call.singular = True
+    slots[call.formula.inputs + index] = out
+
+
 cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Call* call = <Call*>data
-    cdef double buffers[MOST_OPERANDS][BLOCK]
-    cdef const char* blocks[MOST_OPERANDS]
+    cdef int inputs = call.formula.inputs, last = call.formula.length - 1, i
+    cdef double room[ROOM]
+    cdef const char* slots[MOST_INPUTS + MOST_STEPS]
+    cdef Py_ssize_t block = min(<int>BLOCK, ROOM // (inputs + last) // 64 * 64)
     cdef Py_ssize_t first = task * TASK, end = min(first + TASK, call.size), start = first, count
     cdef Walk* walk
-    cdef int i
     while start < end:
-        count = min(BLOCK, end - start)
-        for i in range(call.arity):
-            walk = &call.operands[i]
+        count = min(block, end - start)
+        for i in range(inputs):
+            walk = &call.walks[i]
             if start == first or walk.ndim > 1 or walk.strides[0] != 0:  # else: filled already
-                blocks[i] = fetch(walk, call.data[i], start, count, <char*>buffers[i])
-        if call.operation.loop(count, blocks, call.out + start * call.out_itemsize):
-            call.singular = True
+                slots[i] = fetch(walk, call.data[i], start, count, <char*>&room[i * block])
+        for i in range(last):
+            run_step(call, i, count, slots, <char*>&room[(inputs + i) * block])
+        run_step(call, last, count, slots, call.out + start * call.out_itemsize)
         start += count
+
+
+cdef void run_once(Call* call, Number* results) noexcept nogil:
+    """Compute a formula of single numbers."""
+    cdef const char* slots[MOST_INPUTS + MOST_STEPS]
+    cdef int i
+    for i in range(call.formula.inputs):
+        slots[i] = call.data[i]
+    for i in range(call.formula.length):
+        run_step(call, i, 1, slots, <char*>&results[i])
 
 
 cdef inline int float_size(operand) noexcept:
@@ -138,24 +175,48 @@ cdef void spread(Walk* walk, operand, int ndim, const cnp.npy_intp* shape) noexc
 
 
 cdef class Kernel:
-    """One operation of ``vector/elementwise.h``.
+    """An operation of ``vector/elementwise.h``, or a short formula of them, in one pass.
+
+    Each step is an operation's name and its sources. A float source is a constant, and an int
+    counts through the `arity` operands and then the earlier steps. The last step is the result.
+    A formula that is too long, or that mixes in masks, is a ValueError.
 
     A call takes float32 or float64 operands of one type, and Python numbers. It returns
     NotImplemented for all else, and for shapes that don't broadcast. Python numbers alone
     give a Python number. `on_singular` is called after a zero has won over an inf or a NaN.
     """
 
-    cdef Py_ssize_t position
-    cdef int arity
+    cdef Formula formula
+    cdef int arity, cost
+    cdef tuple constants
     cdef bint masked, compares
     cdef object on_singular
 
-    def __cinit__(self, str name, on_singular=None):
-        self.position = names().index(name)
-        cdef bytes types = routines_for(8).operations[self.position].types
-        self.arity = len(types) - 1
-        self.masked, self.compares = types.startswith(b"b"), types.endswith(b"b")
-        self.on_singular = on_singular
+    def __cinit__(self, int arity, list steps, on_singular):
+        constants = [x for _, sources in steps for x in sources if type(x) is float]
+        self.arity, self.constants, self.on_singular = arity, tuple(constants), on_singular
+        if not (0 < len(steps) <= MOST_STEPS and 0 < arity <= MOST_INPUTS - len(constants)):
+            raise ValueError("the formula is empty or too long")
+        self.formula.inputs, self.formula.length = arity + len(constants), len(steps)
+        constant_slots = iter(range(arity, self.formula.inputs))
+        cdef Step* step
+        for index, (name, sources) in enumerate(steps):
+            step = &self.formula.steps[<int>index]
+            step.position, step.arity = operation_names().index(name), len(sources)
+            types = <bytes>routines_for(8).operations[step.position].types
+            if len(types) != step.arity + 1:
+                raise ValueError(f"{name} takes {len(types) - 1} operands")
+            if b"b" in types and (len(steps) > 1 or list(sources) != list(range(arity))):
+                raise ValueError(f"{name} has a mask, so it can't be part of a formula")
+            self.masked, self.compares = types.startswith(b"b"), types.endswith(b"b")
+            self.cost += routines_for(8).operations[step.position].cost
+            for i, source in enumerate(sources):
+                if type(source) is float:
+                    step.sources[i] = next(constant_slots)
+                elif 0 <= source < arity + index:
+                    step.sources[i] = source if source < arity else source + len(constants)
+                else:
+                    raise ValueError(f"{name} reads a value that is not yet computed")
 
     def __call__(self, *operands):
         cdef int i, size, itemsize = 0
@@ -173,7 +234,7 @@ cdef class Kernel:
             itemsize = max(itemsize, size)
         if itemsize == 0 and not python_numbers and float not in map(type, operands):
             return NotImplemented  # a choice between two ints is an array of ints
-        return self.run(operands, itemsize or 8, python_numbers and itemsize == 0)
+        return self.run(operands + self.constants, itemsize or 8, python_numbers and itemsize == 0)
 
     cdef run(self, tuple operands, int itemsize, bint python_numbers):
         cdef cnp.npy_intp shape[MOST_AXES]
@@ -182,35 +243,37 @@ cdef class Kernel:
             return NotImplemented
 
         cdef Call call
-        cdef Number numbers[MOST_OPERANDS]
-        cdef Py_ssize_t room[MOST_OPERANDS][2 * MOST_AXES]
+        cdef Number numbers[MOST_INPUTS]
+        cdef Py_ssize_t room[MOST_INPUTS][2 * MOST_AXES]
         cdef double elements = 1
         for i in range(ndim):
             elements *= shape[i]
-        call.operation = &routines_for_work(itemsize, elements).operations[self.position]
-        for i in range(self.arity):
+        call.formula, call.singular = &self.formula, False
+        call.operations = routines_for_work(itemsize, elements).operations
+        for i in range(self.formula.inputs):
             size = 1 if self.masked and i == 0 else itemsize
             call.data[i] = address(operands[i], &numbers[i], size)
-            begin_walk(&call.operands[i], room[i], MOST_AXES, size)
-            spread(&call.operands[i], operands[i], ndim, shape)
+            if ndim > 0:
+                begin_walk(&call.walks[i], room[i], MOST_AXES, size)
+                spread(&call.walks[i], operands[i], ndim, shape)
 
         cdef cnp.dtype dtype = FLOAT32 if itemsize == 4 else FLOAT64
         cdef cnp.ndarray out
-        cdef Number number
+        cdef Number results[MOST_STEPS]
+        cdef Number* number = &results[self.formula.length - 1]
         if ndim == 0:
-            call.singular = call.operation.loop(1, call.data, <char*>&number)
+            run_once(&call, results)
             if self.compares:
                 result = np.True_ if number.flag else np.False_
             else:
-                result = number.float64 if python_numbers else PyArray_Scalar(&number, dtype, NULL)
+                result = number.float64 if python_numbers else PyArray_Scalar(number, dtype, NULL)
         else:
             result = out = allocate(ndim, shape, cnp.NPY_BOOL if self.compares else dtype.type_num)
-            call.arity, call.singular = self.arity, False
             call.out, call.out_itemsize, call.size = out.data, out.itemsize, cnp.PyArray_SIZE(out)
             if call.size <= BLOCK:  # too brief to be worth handing the GIL over
                 run_blocks(&call, 0, 0)
             else:
-                cost = max(call.operation.cost, <int>STREAMING_COST) * itemsize / 4
+                cost = max(self.cost, <int>STREAMING_COST) * itemsize / 4
                 threads = threads_for(1e-3 * call.size * cost)
                 with nogil:
                     run_tasks(run_blocks, &call, pieces(call.size, TASK), threads)
@@ -219,6 +282,8 @@ cdef class Kernel:
         return result
 
 
-def names():
-    """The operations that have a kernel."""
-    return operation_names()
+def arities():
+    """The number of operands of each operation."""
+    cdef const Operation* operations = routines_for(8).operations
+    names = operation_names()
+    return {names[i]: len(<bytes>operations[i].types) - 1 for i in range(len(names))}

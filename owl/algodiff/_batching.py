@@ -36,6 +36,8 @@ class BatchLevel(Level):
         self.size = size
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        if primitive.is_shorthand:
+            return primitive.decompose(*operands, **settings)
         item = primitive.check(operands, settings)  # so that errors speak of one item's shapes
         if self.size == 0:
             return Batched(self, full((0, *item.shape), 0, item.dtype))

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, sh
 ArgNums = int | Sequence[int]
 
 _NOTHING = Structure(None)
+_AS_IT_IS = nullcontext()
 
 # NumPy and SciPy raise these themselves, so all that owl can do is add the fix.
 _OBJECT_ARRAY_SIGNS = re.compile(
@@ -36,13 +37,18 @@ _OBJECT_ARRAY_ADVICE = (
 
 def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
     """Put the backend of these values in force."""
-    return using(backend_for([v for v in values if not isinstance(v, Tracer)]), dtype_in_force())
+    for value in values:
+        if type(value) is not np.ndarray and not isinstance(value, Tracer):
+            backend = backend_for([value])
+            if backend is not backend_in_force():
+                return using(backend, dtype_in_force())
+    return _AS_IT_IS
 
 
 def read_leaves(caller: str, leaves: Iterable[Any]) -> list[Value]:
     """Turn the leaves of an argument or of a result into values."""
     try:
-        values = [as_value(leaf) for leaf in leaves]
+        values = list(map(as_value, leaves))
     except EXPLAINABLE as error:
         raise explained(error, caller, ()) from None
     for value in values:
@@ -118,7 +124,7 @@ class Call:
         self._args, self._kwargs = list(args), kwargs
         self._positions = chosen_positions(caller, argnums, len(args))
         self._is_single = type(argnums) is int or not isinstance(argnums, Sequence)
-        leaves, self.inputs = flatten(self.grouped([args[i] for i in self._positions]))
+        leaves, self.inputs = flatten(self.grouped([*map(args.__getitem__, self._positions)]))
         self.arguments = read_leaves(caller, leaves)
         self.outputs = _NOTHING
         self._aux: tuple[list[Any], Structure] = ([], _NOTHING)
@@ -129,10 +135,11 @@ class Call:
 
     def __call__(self, xs: list[Value]) -> tuple[list[Value], list[Value]]:
         chosen = self.inputs.fill(map(hold, xs))
-        for position, x in zip(
-            self._positions, [chosen] if self._is_single else chosen, strict=True
-        ):
-            self._args[position] = x
+        if self._is_single:
+            self._args[self._positions[0]] = chosen
+        else:
+            for position, x in zip(self._positions, chosen, strict=True):
+                self._args[position] = x
         try:
             result = self._f(*self._args, **self._kwargs)
         except (TypeError, ValueError) as error:

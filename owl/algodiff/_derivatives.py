@@ -1,24 +1,19 @@
 """What each driver computes. Each function returns f's value, its own results and f's extras."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, TypeAlias
 
 from owl.algodiff._boundary import Call, direction, read_leaves
 from owl.algodiff._containers import Structure
-from owl.algodiff._dual import FlatFunction
 from owl.algodiff._forward import push_forward
 from owl.algodiff._jacobians import jacobian_blocks, jacobian_trace
 from owl.algodiff._tape import Tape
 from owl.primitives import layout
 from owl.primitives.values import FLOAT64, Value, dtype_of, shape_of
 
-
-class Outcome(NamedTuple):
-    """The leaves of f's value, the derivatives as nested values, and f's extras."""
-
-    ys: list[Value]
-    derivatives: list[Any]
-    extras: list[Value]
+# The leaves of f's value, the derivatives as nested values, and f's extras.
+Outcome: TypeAlias = tuple[list[Value], list[Any], list[Value]]
 
 
 def directions(caller: str, v: Any, structure: Structure, values: Sequence[Value]) -> list[Value]:
@@ -32,25 +27,21 @@ def pulled(tape: Tape, dys: Sequence[Value]) -> list[Value]:
     return list(map(layout.conj, tape.pull(list(map(layout.conj, dys)))))
 
 
-def _value_and_gradient(call: Call) -> FlatFunction:
-    """Make the function whose outputs are f's value and then its gradient."""
-
-    def differentiated(xs: list[Value]) -> tuple[list[Value], list[Value]]:
-        tape = Tape(call, xs)
-        if not call.outputs.is_leaf or shape_of(tape.ys[0]):
-            returned = call.outputs.fill(map(shape_of, tape.ys))
-            raise ValueError(
-                f"{call.caller}: f must return a scalar, but returned "
-                f"{'an array of shape' if call.outputs.is_leaf else 'a container of shapes'} "
-                f"{returned}; sum it, use jacobian, or see has_aux="
-            )
-        dtype = dtype_of(tape.ys[0])
-        if dtype.kind == "c":
-            raise TypeError(f"{call.caller}: f must return a real number; take its .real or abs")
-        seed = (dtype if dtype.kind == "f" else FLOAT64).type(1)
-        return [*tape.ys, *pulled(tape, [seed])], tape.extras
-
-    return differentiated
+def _value_and_gradient(call: Call, xs: list[Value]) -> tuple[list[Value], list[Value]]:
+    """Return f's value followed by its gradient, and f's extras."""
+    tape = Tape(call, xs)
+    if not call.outputs.is_leaf or shape_of(tape.ys[0]):
+        returned = call.outputs.fill(map(shape_of, tape.ys))
+        raise ValueError(
+            f"{call.caller}: f must return a scalar, but returned "
+            f"{'an array of shape' if call.outputs.is_leaf else 'a container of shapes'} "
+            f"{returned}; sum it, use jacobian, or see has_aux="
+        )
+    dtype = dtype_of(tape.ys[0])
+    if dtype.kind == "c":
+        raise TypeError(f"{call.caller}: f must return a real number; take its .real or abs")
+    seed = (dtype if dtype.kind == "f" else FLOAT64).type(1)
+    return [*tape.ys, *map(layout.conj, tape.pull([seed]))], tape.extras
 
 
 def _gradient_tape(call: Call, xs: list[Value]) -> Tape:
@@ -62,7 +53,7 @@ def _gradient_tape(call: Call, xs: list[Value]) -> Tape:
         )
 
     def gradient(xs: list[Value]) -> tuple[list[Value], list[Value]]:
-        (y, *dxs), extras = _value_and_gradient(call)(xs)
+        (y, *dxs), extras = _value_and_gradient(call, xs)
         return dxs, [y, *extras]
 
     return Tape(gradient, xs)
@@ -80,28 +71,28 @@ def diff(call: Call, xs: list[Value]) -> Outcome:
 
 def grad(call: Call, xs: list[Value]) -> Outcome:
     """Find the gradient."""
-    (y, *dxs), extras = _value_and_gradient(call)(xs)
-    return Outcome([y], [call.inputs.fill(dxs)], extras)
+    (y, *dxs), extras = _value_and_gradient(call, xs)
+    return [y], [call.inputs.fill(dxs)], extras
 
 
 def jacobian(call: Call, xs: list[Value]) -> Outcome:
     """Find the Jacobian."""
     tape = Tape(call, xs)
     rows = map(call.inputs.fill, jacobian_blocks(tape))
-    return Outcome(tape.ys, [call.outputs.fill(rows)], tape.extras)
+    return tape.ys, [call.outputs.fill(rows)], tape.extras
 
 
 def jacobianv(call: Call, xs: list[Value], v: Any) -> Outcome:
     """Multiply the Jacobian by a vector."""
     ys, tangents, extras = push_forward(call, xs, directions(call.caller, v, call.inputs, xs))
-    return Outcome(ys, [call.outputs.fill(tangents)], extras)
+    return ys, [call.outputs.fill(tangents)], extras
 
 
 def jacobian_tv(call: Call, xs: list[Value], v: Any) -> Outcome:
     """Multiply the transposed Jacobian by a vector."""
     tape = Tape(call, xs)
     dxs = pulled(tape, directions(call.caller, v, call.outputs, tape.ys))
-    return Outcome(tape.ys, [call.inputs.fill(dxs)], tape.extras)
+    return tape.ys, [call.inputs.fill(dxs)], tape.extras
 
 
 def gradhessian(call: Call, xs: list[Value]) -> Outcome:
@@ -109,29 +100,30 @@ def gradhessian(call: Call, xs: list[Value]) -> Outcome:
     tape = _gradient_tape(call, xs)
     rows = map(call.inputs.fill, jacobian_blocks(tape))
     derivatives = [call.inputs.fill(tape.ys), call.inputs.fill(rows)]
-    return Outcome(tape.extras[:1], derivatives, tape.extras[1:])
+    return tape.extras[:1], derivatives, tape.extras[1:]
 
 
 def hessian(call: Call, xs: list[Value]) -> Outcome:
     """Find the Hessian."""
     ys, (_, matrix), extras = gradhessian(call, xs)
-    return Outcome(ys, [matrix], extras)
+    return ys, [matrix], extras
 
 
 def laplacian(call: Call, xs: list[Value]) -> Outcome:
     """Find the Hessian's trace."""
     tape = _gradient_tape(call, xs)
-    return Outcome(tape.extras[:1], [jacobian_trace(tape)], tape.extras[1:])
+    return tape.extras[:1], [jacobian_trace(tape)], tape.extras[1:]
 
 
 def gradhessianv(call: Call, xs: list[Value], v: Any) -> Outcome:
     """Multiply the gradient and the Hessian by a vector."""
     tangents = directions(call.caller, v, call.inputs, xs)
-    (y, *_), (slope, *product), extras = push_forward(_value_and_gradient(call), xs, tangents)
-    return Outcome([y], [slope, call.inputs.fill(product)], extras)
+    gradient = partial(_value_and_gradient, call)
+    (y, *_), (slope, *product), extras = push_forward(gradient, xs, tangents)
+    return [y], [slope, call.inputs.fill(product)], extras
 
 
 def hessianv(call: Call, xs: list[Value], v: Any) -> Outcome:
     """Multiply the Hessian by a vector."""
     ys, (_, product), extras = gradhessianv(call, xs, v)
-    return Outcome(ys, [product], extras)
+    return ys, [product], extras

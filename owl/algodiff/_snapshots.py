@@ -11,6 +11,7 @@ from owl.primitives import layout
 from owl.primitives.values import Value
 
 _SMALLEST_SHARED = 4096  # bytes; smaller arrays are quicker to copy than to look up
+_LARGEST_COMPARED_AS_BYTES = 32 << 10  # two copies of that cost less than NumPy's comparison
 
 # The latest snapshot of each stretch of memory, for as long as some tape holds it.
 _latest: dict[Any, weakref.ref[np.ndarray[Any, Any]]] = {}
@@ -42,6 +43,8 @@ def _copy_keeping_order(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 
 def _same_bits(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    if a.nbytes <= _LARGEST_COMPARED_AS_BYTES:
+        return a.tobytes() == b.tobytes()
     if a.dtype.kind == "c":
         return _same_bits(a.real, b.real) and _same_bits(a.imag, b.imag)
     bits = f"u{a.itemsize}"

@@ -1,18 +1,17 @@
 """Sweeps over recorded steps: backwards for adjoints, and forwards for tangents."""
 
-import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from heapq import heappop, heappush
 
-from owl.algodiff._dual import FlatFunction, belongs, primal_at
+from owl.algodiff._dual import FlatFunction, primal_at
 from owl.algodiff._reverse import DR, ReverseLevel, Step
-from owl.backends._protocol import Shape
 from owl.primitives.elementwise import add
 from owl.primitives.indexing import Piece, assemble
 from owl.primitives.layout import zeros_like
-from owl.primitives.values import NO_SETTINGS, Value, describe, shape_of
+from owl.primitives.values import NO_SETTINGS, Value, shape_of
 
 _SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stays scalar
 
@@ -20,10 +19,9 @@ _SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stay
 class _Patchwork:
     """An adjoint that arrives in pieces. They are added in once they outweigh the whole."""
 
-    def __init__(self, shape: Shape, whole: Value) -> None:
-        self._shape, self._whole = shape, whole
-        self._pieces: list[Piece] = []
-        self._room = self._most = 2 * math.prod(shape) + _SPARE_ELEMENTS
+    def __init__(self, step: Step, whole: Value, piece: Piece) -> None:
+        self._shape, self._whole, self._pieces = step.shape, whole, [piece]
+        self._room = self._most = 2 * math.prod(step.shape) + _SPARE_ELEMENTS
 
     def include(self, adjoint: Value) -> None:
         if type(adjoint) is not Piece:
@@ -38,7 +36,7 @@ class _Patchwork:
         if self._pieces:
             values, places = zip(*self._pieces, strict=True)
             self._pieces, self._room = [], self._most
-            self.include(assemble(*values, indices=places, shape=self._shape))
+            self.include(assemble.call(values, {"indices": places, "shape": self._shape}))
         return self._whole
 
 
@@ -50,29 +48,30 @@ def adjoints_from(seeds: Iterable[tuple[Step, Value]], *, keep_all: bool) -> dic
     shares: Iterable[tuple[Step, Value]] = seeds
     while True:
         for step, share in shares:
-            total = pending.get(step)
-            if total is None:
-                heapq.heappush(newest_first, (step.age, step))
-            if type(total) is _Patchwork:
+            if step not in pending:
+                heappush(newest_first, (step.age, step))
+                pending[step] = _Patchwork(step, None, share) if type(share) is Piece else share
+            elif type(total := pending[step]) is _Patchwork:
                 total.include(share)
             elif type(share) is Piece:
-                pending[step] = _Patchwork(shape_of(step.y), total)
-                pending[step].include(share)
+                pending[step] = _Patchwork(step, total, share)
             else:
-                pending[step] = share if total is None else add.call((total, share), NO_SETTINGS)
+                pending[step] = add.call((total, share), NO_SETTINGS)
         if not newest_first:
             return found
 
         # Every use of a step is newer than the step, so its adjoint is now complete.
-        _, step = heapq.heappop(newest_first)
-        dy = pending.pop(step)
+        _, step = heappop(newest_first)
+        dy, primitive, y = pending.pop(step), step.primitive, step.y
         if type(dy) is _Patchwork:
             dy = dy.total()
-        if keep_all or step.primitive is None:
+        if keep_all or primitive is None:
             found[step] = dy
-        shares = ()
-        if step.primitive is not None:
-            adjoints = step.primitive.vjp(step.varying, dy, step.y, step.operands, step.settings)
+        if primitive is None:
+            shares = ()
+        else:
+            y = step if y is None else y
+            adjoints = primitive.vjp(step.varying, dy, y, step.operands, step.settings)
             shares = zip(step.parents, adjoints)  # noqa: B905  (a keyword slows it)
 
 
@@ -82,17 +81,22 @@ class Tape:
     def __init__(self, f: FlatFunction, xs: Sequence[Value]) -> None:
         with ReverseLevel() as level:
             inputs = [DR(level, x) for x in xs]
-            outputs, extras = f(list(inputs))
-        self.xs, self.ys = list(xs), [primal_at(level, y) for y in outputs]
-        self.extras = [primal_at(level, extra) for extra in extras]
-        self._inputs = [x.step for x in inputs]
-        self._outputs = [y.step if belongs(y, level) else None for y in outputs]
+            self._inputs = [x.step for x in inputs]
+            outputs, extras = f(inputs)
+        self.xs = xs
+        self.ys: list[Value] = []
+        self._outputs: list[Step | None] = []
+        for y in outputs:
+            is_ours = type(y) is DR and y.level is level
+            self.ys.append(y.primal if is_ours else y)
+            self._outputs.append(y.step if is_ours else None)
+        self.extras = extras and [primal_at(level, extra) for extra in extras]
 
     def pull(self, dys: Sequence[Value]) -> list[Value]:
         """Return the inputs' adjoints, given the outputs'."""
         seeds = [(step, dy) for step, dy in zip(self._outputs, dys, strict=True) if step]
         found = adjoints_from(seeds, keep_all=False)
-        return [found[step] if step in found else zeros_like(step.y) for step in self._inputs]
+        return [found[step] if step in found else zeros_like(step) for step in self._inputs]
 
     def push(self, tangents: Sequence[Value]) -> list[Value]:
         """Return the outputs' tangents, given the inputs'."""
@@ -100,7 +104,8 @@ class Tape:
         for step, finished in self._schedule:
             if step.primitive is not None:
                 known = dict(zip(step.varying, map(live.get, step.parents), strict=True))
-                live[step] = step.primitive.jvp(known, step.y, step.operands, step.settings)
+                y = step if step.y is None else step.y
+                live[step] = step.primitive.jvp(known, y, step.operands, step.settings)
             for parent in finished:
                 del live[parent]
         pairs = zip(self._outputs, self.ys, strict=True)
@@ -133,5 +138,4 @@ class Tape:
 
 
 def _bytes(step: Step) -> int:
-    shape, dtype, _ = describe(step.y)
-    return math.prod(shape) * dtype.itemsize
+    return math.prod(step.shape) * step.dtype.itemsize

@@ -98,18 +98,19 @@ class GraphLevel(Level):
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         # The usual call has a result like one of its operands, and tracing it must be quick.
         if type(primitive) is Elementwise and len(operands) <= 2:
-            a, b, vertex = operands[0], operands[-1], self.vertex
-            like = a if type(a) is vertex else b
-            if type(like) is vertex and like.level is self and like.dtype.kind == "f":
-                inputs, shape = operands, like.shape
+            a, b = operands[0], operands[-1]
+            if type(a) is not type(b):
                 if type(a) is float or type(a) is int:
-                    inputs = a, b = self.lift(a, like.dtype), b
+                    operands = a, b = self.lift(a, b.dtype), b
                 elif type(b) is float or type(b) is int:
-                    inputs = a, b = a, self.lift(b, like.dtype)
-                if type(a) is type(b) and b.level is self and (not b.shape or b.shape == shape):
-                    weak = a.weak and b.weak
-                    return vertex(self, primitive, inputs, NO_SETTINGS, shape, like.dtype, weak)
+                    operands = a, b = a, self.lift(b, a.dtype)
+            if type(a) is type(b) and a.level is b.level and a.dtype.kind == "f":
+                shape, weak = a.shape or b.shape, a.weak and b.weak
+                if not b.shape or b.shape == shape:
+                    return self.vertex(self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak)
 
+        if primitive.is_shorthand:
+            return primitive.decompose(*operands, **settings)
         result = primitive.check(operands, settings)
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
         weak = _keeps_weakness(primitive) and not result.shape and result.dtype.kind in "fc"

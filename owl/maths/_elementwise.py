@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from owl.maths._boundary import Operand, named, operation
 from owl.primitives import elementwise as ew
 from owl.primitives.layout import cast
@@ -59,7 +61,7 @@ def _comparisons(name: str, test: Formula, symbol: str) -> tuple[Binary, Binary]
     def indicator(a: Value, b: Value) -> Value:
         if type(a) in PYTHON_NUMBERS and type(b) in PYTHON_NUMBERS:
             return float(test(a, b))
-        return cast(test(a, b), ew.add.operand_dtypes((a, b))[0].type(0).real.dtype)
+        return cast(test(a, b), np.finfo(ew.add.operand_dtypes((a, b))[0]).dtype)
 
     return _with_scalar(name, indicator, f"Give 1 where ``{{}} {symbol} {{}}``, and 0 elsewhere.")
 

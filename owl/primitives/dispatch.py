@@ -32,6 +32,8 @@ PRIMITIVES: dict[str, "Primitive"] = {}
 EVERY_OPERAND = range(sys.maxsize)
 RESULT = -1  # its position, after the operands
 
+_REAL = frozenset({float, int})
+
 
 class Domain(enum.Flag):
     """The kinds of number that a primitive computes on. Other integers become float64."""
@@ -55,6 +57,9 @@ class Primitive:
     passive: Container[int] = ()
     # Operands in which the derivative is zero wherever it exists.
     flat_in: Container[int] = ()
+    # A shorthand stands for its decomposition, to save steps on a tape. It is never batched, and
+    # no graph holds one.
+    is_shorthand = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -73,27 +78,24 @@ class Primitive:
 
         Hot paths come here directly, as Python calls a method faster than it calls an object.
         """
-        top = None
-        for operand in operands:
-            if isinstance(operand, Tracer) and (top is None or operand.level.tag > top.level.tag):
-                top = operand
-        if top is None:
-            shortcut = self.shortcut
-            if shortcut is not None and backend_in_force() is native:
+        top = operands[0] if operands else None
+        if not isinstance(top, Tracer):
+            if (shortcut := self.shortcut) and backend_in_force() is native:
                 result = shortcut(*operands, **settings) if settings else shortcut(*operands)
                 if result is not NotImplemented:
                     return result
-            return self._evaluate(operands, settings)
+            top = operands[-1] if operands else None
+            if not isinstance(top, Tracer):
+                return self._call_mixed(operands, settings)
+        # Nearly always there is one level and one float type, and so nothing to choose or promote.
         level, dtype = top.level, top.dtype
-        if level.finished:
-            level.require_running()
-        for operand in operands:  # nearly always, there is nothing to promote
-            if (dtype is not FLOAT64 and dtype is not FLOAT32) or (
-                type(operand) is not float
-                and type(operand) is not int
-                and getattr(operand, "dtype", None) is not dtype
-            ):
-                return level.apply(self, self._promoted(operands), settings)
+        if level.finished or (dtype is not FLOAT64 and dtype is not FLOAT32):
+            return self._call_mixed(operands, settings)
+        for x in operands:
+            if x is top or type(x) in _REAL:
+                continue
+            if getattr(x, "dtype", None) is not dtype or getattr(x, "level", level) is not level:
+                return self._call_mixed(operands, settings)
         return level.apply(self, tuple(operands), settings)
 
     def infer(self, *specs: Any, **settings: Any) -> Spec:
@@ -157,13 +159,8 @@ class Primitive:
 
     def operand_dtypes(self, operands: Sequence[Value]) -> list[DType]:
         """Find the dtype that each operand is computed in."""
-        first = getattr(operands[0], "dtype", None) if operands else None
-        if first is FLOAT64 and not self.passive and not getattr(operands[0], "weak", False):
-            for x in operands:
-                if type(x) is not float and getattr(x, "dtype", None) is not first:
-                    break
-            else:
-                return [first] * len(operands)
+        if not self.passive and (shared := self._shared_float(operands)) is not None:
+            return [shared] * len(operands)
         described = [describe(operand) for operand in operands]
         active = frozenset(
             (dtype, weak) for i, (_, dtype, weak) in enumerate(described) if i not in self.passive
@@ -171,42 +168,41 @@ class Primitive:
         common = _common_dtype(active, self.domain, self.name)
         return [own if i in self.passive else common for i, (_, own, _) in enumerate(described)]
 
+    def _call_mixed(self, operands: Sequence[Value], settings: Settings) -> Value:
+        """Take the long way, on which any levels and any dtypes may meet."""
+        level = None
+        for x in operands:
+            if isinstance(x, Tracer) and (level is None or x.level.tag > level.tag):
+                level = x.level
+        if level is None:
+            return self._evaluate(operands, settings)
+        level.require_running()
+        return level.apply(self, self._promoted(operands), settings)
+
+    def _shared_float(self, operands: Sequence[Value]) -> DType | None:
+        """Find the float type that all operands share, passive ones and Python numbers aside."""
+        shared = None
+        for position, x in enumerate(operands):
+            if type(x) not in _REAL and position not in self.passive:
+                dtype = getattr(x, "dtype", None)
+                if dtype is not shared and (shared is not None or getattr(x, "weak", False)):
+                    return None
+                if dtype is not FLOAT64 and dtype is not FLOAT32:
+                    return None
+                shared = dtype
+        return shared
+
     def _promoted(self, operands: Sequence[Value]) -> tuple[Value, ...]:
         """Cast before any rule runs, so that no slope is computed in a narrower type."""
+        if self._shared_float(operands) is not None:
+            return tuple(operands)
         return tuple(
             x if type(x) in PYTHON_NUMBERS or dtype_of(x) == to else PRIMITIVES["cast"](x, dtype=to)
             for x, to in zip(operands, self.operand_dtypes(operands), strict=True)
         )
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
-        if backend_in_force() is native and (arrays := self._ready_for_native(operands)):
-            try:
-                self.infer(*arrays, **settings)
-                kernel = native.kernel(self.name)
-                result = NotImplemented if kernel is None else kernel(*arrays, **settings)
-            except EXPLAINABLE as error:
-                raise explained(error, self.name, arrays) from None
-            if result is not NotImplemented:
-                return result
         return self._evaluate_on(backend_for(operands), operands, settings)
-
-    def _ready_for_native(self, operands: Sequence[Value]) -> list[Value]:
-        """Return the operands as arrays if, as is usual, they need no promoting or converting."""
-        dtype = getattr(operands[0], "dtype", None)
-        if dtype is not FLOAT64 and dtype is not FLOAT32:
-            return []
-        arrays = []
-        for position, x in enumerate(operands):
-            if type(x) is dtype.type:
-                x = np.asarray(x)
-            elif (
-                type(x) is not np.ndarray
-                or not x.flags.aligned
-                or (x.dtype is not dtype and position not in self.passive)
-            ):
-                return []
-            arrays.append(x)
-        return arrays
 
     def _evaluate_on(
         self, backend: Backend, operands: Sequence[Value], settings: Settings

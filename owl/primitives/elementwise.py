@@ -1,17 +1,16 @@
 """Elementwise primitives. Each states one slope per operand, which serves both modes."""
 
 import builtins
-import inspect
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from owl.backends._native import native
-from owl.backends._native.elementwise import KERNELS
 from owl.backends._protocol import DType
-from owl.primitives.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
+from owl.primitives.dispatch import EVERY_OPERAND, Domain, Primitive
 from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_item_rank
+from owl.primitives.slopes import Branching, Formula, Slope
 from owl.primitives.values import (
     BOOL,
     FLOAT64,
@@ -26,33 +25,25 @@ from owl.primitives.values import (
     shape_of,
 )
 
-Formula = Callable[..., Value]
-
-_POSITIONS = {"x": 0, "a": 0, "b": 1, "c": 2, "d": 3, "y": RESULT}
-
 
 class Elementwise(Primitive):
     """A function of corresponding elements, with NumPy's broadcasting.
 
-    A slope names what it reads, and nothing else is kept for the reverse pass: ``x`` or ``a``
-    is the first operand, ``b`` to ``d`` the next ones and ``y`` the result. With no slopes, the
-    primitive is a step function. `formula` is its decomposition.
+    It has a `Slope`, or the rule for one, for each operand. With none, it is a step function.
+    `formula` is its decomposition.
     """
 
     def __init__(
         self,
         name: str,
-        *slopes: Formula,
+        *slopes: Slope | Formula,
         domain: Domain = Domain.COMPLEX,
         formula: Formula | None = None,
     ) -> None:
         super().__init__(name)
-        self.domain, self.shortcut, self._formula = domain, KERNELS.get(name), formula
-        self.flat_in = () if slopes else EVERY_OPERAND
-        self._slopes = slopes
-        self._reads = [
-            [_POSITIONS[name] for name in inspect.signature(slope).parameters] for slope in slopes
-        ]
+        self.domain, self._formula = domain, formula
+        self.flat_in = self.passive if slopes else EVERY_OPERAND
+        self.slopes = [slope if isinstance(slope, Slope) else Slope(slope) for slope in slopes]
 
     def infer(self, *operands: Spec) -> Spec:
         shapes = {x.shape for x in operands}
@@ -73,32 +64,18 @@ class Elementwise(Primitive):
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         if len(varying) == 1:
-            return self._reads[varying[0]]
-        return [position for i in varying for position in self._reads[i]]
-
-    def scale(
-        self, position: int, change: Value, values: Sequence[Value], is_adjoint: bool
-    ) -> Value:
-        """Multiply a tangent or an adjoint by a slope. `values` are the operands, then y."""
-        reads, rule = self._reads[position], self._slopes[position]
-        slope = rule(values[reads[0]]) if len(reads) == 1 else rule(*map(values.__getitem__, reads))
-        if not reads and slope == 1:
-            return change
-        # A sum's adjoint repeats one number, nearly always 1, and needs no pass over an array.
-        if type(change) is np.ndarray and change.size > 1 and not any(change.strides):
-            if type(slope) in PYTHON_NUMBERS:
-                return broadcast_to(chain(change.flat[0], slope), change.shape)
-            # A tangent must not share memory with a constant, which the user may change.
-            if is_adjoint and change.flat[0] == 1 and shape_of(slope) == change.shape:
-                return slope
-        return chain.call((change, slope), NO_SETTINGS)
+            return self.slopes[varying[0]].reads
+        needed: list[int] = []
+        for position in varying:
+            needed += self.slopes[position].reads
+        return needed
 
     def jvp(
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
         values, total = (*operands, y), None
         for position, tangent in tangents.items():
-            share = self.scale(position, tangent, values, is_adjoint=False)
+            share = self.slopes[position].times(tangent, values)
             total = share if total is None else add(total, share)
         return broadcast_to(total, shape_of(y))
 
@@ -110,11 +87,13 @@ class Elementwise(Primitive):
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
-        values, adjoints = (*operands, y), []
+        values, adjoints, shape = (*operands, y), [], dy.shape
+        repeats = type(dy) is np.ndarray and not any(dy.strides) and dy.size > 1
         for position in varying:
-            adjoint = self.scale(position, dy, values, is_adjoint=True)
-            if dy.shape and (shape := shape_of(values[position])) != dy.shape:
-                adjoint = unbroadcast(adjoint, shape)
+            slope = self.slopes[position]
+            adjoint = slope.times_repeated(dy, values) if repeats else slope.times(dy, values)
+            if shape and (own := getattr(values[position], "shape", ())) != shape:
+                adjoint = unbroadcast(adjoint, tuple(own))
             adjoints.append(adjoint)
         return adjoints
 
@@ -145,17 +124,19 @@ class Predicate(Elementwise):
 class _Where(Elementwise):
     passive = (0,)
 
-    def __init__(self) -> None:
-        super().__init__("where", domain=Domain.ANY)
-        self.flat_in = self.passive
 
-    def reads(self, varying: Sequence[int]) -> Collection[int]:
-        return (0,)
+class _Choice(Slope):
+    """The slope of `where` in one branch. It chooses, as a product could meet 0 * inf."""
 
-    def scale(
-        self, position: int, change: Value, values: Sequence[Value], is_adjoint: bool
-    ) -> Value:
-        return where(values[0], change, 0) if position == 1 else where(values[0], 0, change)
+    def __init__(self, chosen: bool) -> None:
+        super().__init__(lambda a: a)  # it reads the mask
+        self._chosen = chosen
+
+    def times(self, change: Value, values: Sequence[Value]) -> Value:
+        branches = (change, 0) if self._chosen else (0, change)
+        return where.call((values[0], *branches), NO_SETTINGS)
+
+    times_repeated = times
 
 
 def _pow_slope_in_base(a: Value, b: Value) -> Value:
@@ -211,7 +192,9 @@ mul = Elementwise("mul", lambda b: b, lambda a: a, domain=_ANY)
 div: Elementwise = Elementwise("div", lambda b: div(1, b), lambda b, y: neg(div(y, b)))
 sqr = Elementwise("sqr", lambda x: mul(x, 2), domain=_ANY, formula=lambda x: mul(x, x))
 sqrt = Elementwise("sqrt", lambda y: div(0.5, y))
-pow = Elementwise("pow", _pow_slope_in_base, _pow_slope_in_exponent, domain=_ANY)
+pow = Elementwise(
+    "pow", Branching(_pow_slope_in_base), Branching(_pow_slope_in_exponent), domain=_ANY
+)
 
 # The product that applies slopes. An exact zero wins over an infinity or a NaN, so that a branch
 # which `where` discards can't poison a derivative.
@@ -296,7 +279,7 @@ minimum = Elementwise(
     lambda a, b: _share_of_maximum(a, b),
     domain=_ORDERED,
 )
-where: Elementwise = _Where()
+where: Elementwise = _Where("where", lambda: 0, _Choice(True), _Choice(False), domain=_ANY)
 
 sign: Elementwise = Elementwise("sign", domain=_ORDERED)
 floor = Elementwise("floor", domain=_ORDERED)
@@ -319,9 +302,9 @@ logical_not = Predicate("logical_not", domain=_ANY)
 
 def power(a: Value, b: Value) -> Value:
     """Raise a to the power b, by multiplying where that is as exact."""
-    if type(b) in (int, float) and b == 2 and dtype_of(a).kind in "fc":
+    if (type(b) is int or type(b) is float) and b == 2 and dtype_of(a).kind in "fc":
         return sqr.call((a,), NO_SETTINGS)
-    return pow(a, b)
+    return pow.call((a, b), NO_SETTINGS)
 
 
 def magnitude(z: Value) -> Value:

@@ -10,6 +10,7 @@ import numpy as np
 from owl.backends._protocol import DType, Index, Shape
 from owl.primitives.dispatch import EVERY_OPERAND, PRIMITIVES, Primitive
 from owl.primitives.values import (
+    NO_SETTINGS,
     PYTHON_NUMBERS,
     Settings,
     Spec,
@@ -229,13 +230,13 @@ def unbroadcast(dy: Value, shape: Shape) -> Value:
     if full == shape:
         return dy
     added = len(full) - len(shape)
-    axes = tuple(axis for axis, n in enumerate(full) if axis < added or shape[axis - added] != n)
-    return reshape(PRIMITIVES["sum"](dy, axes=axes, keepdims=added == 0), shape)
+    axes = (*range(added), *[i for i, n in enumerate(shape, added) if full[i] != n])
+    return reshape(PRIMITIVES["sum"].call((dy,), {"axes": axes, "keepdims": added == 0}), shape)
 
 
 def concatenate(xs: Sequence[Value], axis: int) -> Value:
     """Join values along an axis that they have."""
-    return _concatenate(*xs, axis=axis)
+    return _concatenate.call(xs, {"axis": axis})
 
 
 def stack(xs: Sequence[Value], axis: int = 0) -> Value:
@@ -251,18 +252,18 @@ def stack(xs: Sequence[Value], axis: int = 0) -> Value:
 
 def slice_along(x: Value, axis: int, part: int | slice) -> Value:
     """Index one axis."""
-    index: Index = tuple(part if i == axis else WHOLE for i in range(len(x.shape)))
-    return PRIMITIVES["slice"](x, index=index)
+    index: Index = (*[WHOLE] * axis, part, *[WHOLE] * (len(x.shape) - axis - 1))
+    return PRIMITIVES["slice"].call((x,), {"index": index})
 
 
 def cast(x: Value, dtype: DType) -> Value:
     """Convert to a dtype. A real type takes the real part, and an integer has no derivative."""
-    if dtype.kind != "c":
-        x = real(x)
-    if dtype.kind not in "fc":
-        x = stop_gradient(x)
     _, own, weak = describe(x)
-    return x if own == dtype and not weak else _cast(x, dtype=dtype)
+    if own.kind == "c" and dtype.kind != "c":
+        return cast(_real(x), dtype)
+    if dtype.kind not in "fc" and isinstance(x, Tracer):
+        x = stop_gradient(x)
+    return x if own == dtype and not weak else _cast.call((x,), {"dtype": dtype})
 
 
 def real(z: Value) -> Value:
@@ -283,7 +284,7 @@ def conj(z: Value) -> Value:
 def detached(value: Value) -> Value:
     """Copy a value if someone could write to it, so that it shares memory with nothing."""
     is_immutable = type(value) in PYTHON_NUMBERS or isinstance(value, _IMMUTABLE)
-    return value if is_immutable else copy(value)
+    return value if is_immutable else copy.call((value,), NO_SETTINGS)
 
 
 def full(shape: Shape, value: complex, dtype: DType) -> Value:
@@ -303,7 +304,7 @@ def inverse_permutation(axes: Sequence[int]) -> list[int]:
 
 def without(shape: Shape, *axes: int) -> Shape:
     """Leave some axes out of a shape."""
-    return tuple(n for axis, n in enumerate(shape) if axis not in axes)
+    return tuple([n for axis, n in enumerate(shape) if axis not in axes])
 
 
 def after_batch(axes: Shape) -> Shape:

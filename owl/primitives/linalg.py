@@ -5,21 +5,22 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from owl.backends._native import native
-from owl.backends._selection import backend_in_force
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import RESULT, Domain, Primitive
+from owl.primitives.errors import explained
 from owl.primitives.layout import reshape, transpose, unbroadcast, with_item_rank
 from owl.primitives.reductions import sum
-from owl.primitives.values import NO_SETTINGS, Settings, Spec, Tracer, Value, shape_of
+from owl.primitives.values import NO_SETTINGS, Spec, Value, shape_of
+
+
+def _check_depths(columns: int, rows: int) -> None:
+    if columns != rows:
+        raise ValueError(f"the first operand has {columns} columns but the second has {rows} rows")
 
 
 class _Matmul(Primitive):
     def infer(self, a: Spec, b: Spec) -> Spec:
-        if a.shape[-1] != b.shape[-2]:
-            raise ValueError(
-                f"the first operand has {a.shape[-1]} columns but the second has {b.shape[-2]} rows"
-            )
+        _check_depths(a.shape[-1], b.shape[-2])
         stack = a.shape[:-2]
         if len(b.shape) > 2:
             try:
@@ -57,20 +58,17 @@ class _Matmul(Primitive):
 
 
 class _MatrixTimesVector(Primitive):
-    """One step on a tape, in place of three. Every other interpreter gets the three."""
+    """A matrix, or a single row, times a vector."""
 
-    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
-        a, x = operands
-        last = x if isinstance(x, Tracer) else a
-        is_taped = isinstance(last, Tracer) and last.level.keeps_a_tape
-        if is_taped and (not isinstance(a, Tracer) or a.level is last.level):
-            return super().call(operands, settings)
-        if self.shortcut and backend_in_force() is native:
-            product = self.shortcut(a, x)
-            if product is not NotImplemented:
-                return product
-        column = _matmul.call((a, reshape(x, (*x.shape, 1))), settings)
-        return reshape(column, column.shape[:1])
+    is_shorthand = True
+
+    def infer(self, a: Spec, x: Spec) -> Spec:
+        _check_depths(a.shape[-1], x.shape[0])
+        return Spec(a.shape[:-1], a.dtype)
+
+    def decompose(self, a: Value, x: Value) -> Value:
+        matrix = a if len(a.shape) == 2 else reshape(a, (1, *a.shape))
+        return reshape(_matmul(matrix, reshape(x, (*x.shape, 1))), a.shape[:-1])
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return _matmul.reads(varying)
@@ -79,8 +77,10 @@ class _MatrixTimesVector(Primitive):
         return self(tangent, x) if position == 0 else self(a, tangent)
 
     def pull(self, position: int, dy: Value, y: Spec, a: Value, x: Value) -> Value:
+        if len(a.shape) == 1:
+            return ew.mul(dy, a if position else x)
         if position == 0:
-            return _matmul(reshape(dy, (*dy.shape, 1)), reshape(x, (1, *x.shape)))
+            return ew.mul(reshape(dy, (*dy.shape, 1)), x)
         return self.call((transpose(a, (1, 0)), dy), NO_SETTINGS)
 
 
@@ -120,13 +120,22 @@ def swap(x: Value) -> Value:
 
 def matmul(a: Value, b: Value) -> Value:
     """Multiply as ``@`` does: a vector is a row on the left and a column on the right."""
+    try:
+        return _any_product(a, b)
+    except ValueError as error:
+        raise explained(error, "matmul", (a, b)) from None
+
+
+def _any_product(a: Value, b: Value) -> Value:
     left, right = shape_of(a), shape_of(b)
     if not left or not right:
         raise ValueError("a scalar has no matrix product; multiply it with * instead")
     if len(left) > 1 and len(right) > 1:
-        return _matmul(a, b)
-    if len(left) == 2:
+        return _matmul.call((a, b), NO_SETTINGS)
+    if len(left) <= 2 and len(right) == 1:
         return _matvec.call((a, b), NO_SETTINGS)
+    if len(right) == 2 and left == right[:1]:
+        return _matvec.call((transpose(b, (1, 0)), a), NO_SETTINGS)
     product = _matmul(
         reshape(a, (1, *left)) if len(left) == 1 else a,
         reshape(b, (*right, 1)) if len(right) == 1 else b,

@@ -14,8 +14,10 @@ from owl.primitives import layout
 from owl.primitives.cell import Cell, read
 from owl.primitives.object_arrays import warn_if_large
 from owl.primitives.values import (
+    BOOL,
     FLOAT32,
     FLOAT64,
+    INT64,
     PYTHON_NUMBERS,
     Tracer,
     Value,
@@ -68,9 +70,9 @@ def is_sparse(x: Any) -> bool:
 
 def as_inexact(x: Any) -> Value:
     """Like `as_value`, but integers and booleans become float64."""
+    if type(x) is float or (type(x) is np.ndarray and (x.dtype is FLOAT64 or x.dtype is FLOAT32)):
+        return x
     value = as_value(x)
-    if type(value) is np.ndarray and value.dtype.kind == "f":
-        return value
     _, dtype, weak = describe(value)
     if dtype.kind in "fc":
         return value
@@ -84,7 +86,7 @@ def as_key(key: Any) -> tuple[Any, ...]:
 
 def as_ints(given: Any) -> Shape:
     """Read one int or a sequence of them."""
-    is_sequence = isinstance(given, tuple | list) or np.ndim(given)
+    is_sequence = type(given) is not int and (isinstance(given, (tuple, list)) or np.ndim(given))
     return tuple(map(operator.index, given if is_sequence else (given,)))
 
 
@@ -96,7 +98,7 @@ def as_shape(shape: Any, *, size: int | None = None) -> Shape:
         if known == 0 or size % known:
             raise ValueError(f"{size} elements don't fill shape {tuple(sizes)}")
         sizes[sizes.index(-1)] = size // known
-    if min(sizes, default=0) < 0:
+    if sizes and min(sizes) < 0:
         raise ValueError(f"shape {tuple(sizes)} has a negative size")
     return tuple(sizes)
 
@@ -115,6 +117,8 @@ def as_dtype(dtype: Any) -> DType:
 
 def _standard(array: np.ndarray[Any, Any]) -> Value:
     """Convert to a dtype that owl computes in, in this machine's byte order."""
+    if array.dtype is INT64 or array.dtype is BOOL:
+        return array
     if array.dtype == object:
         items = [as_value(item) for item in array.flat]
         warn_if_large(sum(isinstance(item, Tracer) for item in items))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -61,15 +61,21 @@ def draw_key(generator: "Generator | None") -> Value:
     return generator.integers(2**63, size=2)
 
 
+def _makes_keys(place: object) -> bool:
+    """Tell whether a value or a backend computes only when a graph runs, and so has lazy keys."""
+    return hasattr(place, "lazy_key")
+
+
 def is_lazy(value: Value) -> bool:
     """Tell whether a value is computed only when a graph runs."""
-    return hasattr(innermost(value), "lazy_key")
+    return _makes_keys(innermost(value))
 
 
 def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Value:
-    """Draw a key now, unless an operand or the backend is lazy and has a ``lazy_key``."""
-    for place in (*map(innermost, operands), backend_in_force()):
-        if hasattr(place, "lazy_key"):
+    """Draw a key now, unless an operand or the backend is lazy."""
+    places: list[Any] = [*map(innermost, operands), backend_in_force()]
+    for place in places:
+        if _makes_keys(place):
             return place.lazy_key(generator)
     return draw_key(generator)
 

@@ -39,7 +39,7 @@ def normal_axes(axes: Axes, rank: int) -> Shape:
 
 
 def _kept(shape: Shape, axes: Shape) -> Shape:
-    return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+    return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
 
 
 class _Reduction(Primitive):
@@ -71,7 +71,7 @@ class _Sum(_Reduction, Linear):
         return _Reduction.over(self, x, axes, keepdims)
 
     def transposed(self, dy: Value, x: Spec, *, axes: Shape, keepdims: bool) -> Value:
-        if axes[-1] >= len(axes):  # leading axes need no putting back
+        if axes[-1] >= len(axes) and not keepdims:  # leading axes need no putting back
             dy = reshape(dy, _kept(x.shape, axes))
         return broadcast_to(dy, x.shape)
 
@@ -143,6 +143,6 @@ norm = _Norm("norm")
 def mean(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     """Average over axes."""
     shape = shape_of(x)
-    count = math.prod(shape[axis] for axis in normal_axes(axes, len(shape)))
+    count = math.prod(map(shape.__getitem__, normal_axes(axes, len(shape))))
     (dtype,) = ew.exp.operand_dtypes([x])
     return ew.div(sum.over(x if dtype_of(x) == dtype else cast(x, dtype), axes, keepdims), count)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import Domain
-from owl.primitives.elementwise import Elementwise, Formula, add, div, exp, log, mul, neg, sqr, sub
+from owl.primitives.elementwise import Elementwise, add, div, exp, log, mul, neg, sqr, sub
 from owl.primitives.layout import cast
+from owl.primitives.slopes import Formula, Slope
 from owl.primitives.values import Value, dtype_of
 
 _COMPLEX = Domain.COMPLEX
@@ -20,11 +21,14 @@ SCIPY: dict[str, Elementwise] = {}
 class _Borrowed(Elementwise):
     """It may have up to four operands, and passive ones, unlike a plain `Elementwise`."""
 
-    def scale(
-        self, position: int, change: Value, values: Sequence[Value], is_adjoint: bool
-    ) -> Value:
-        scaled = super().scale(position, change, values, is_adjoint)
-        return cast(scaled, dtype_of(change)) if self.passive else scaled  # an order may widen it
+
+class _AtOrder(Slope):
+    """The slope of a function whose other operands keep their dtype, and so may widen it."""
+
+    def times(self, change: Value, values: Sequence[Value]) -> Value:
+        return cast(super().times(change, values), dtype_of(change))
+
+    times_repeated = times
 
 
 def _numpy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Elementwise:
@@ -32,7 +36,7 @@ def _numpy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Element
     return primitive
 
 
-def _scipy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Elementwise:
+def _scipy(name: str, *slopes: Slope | Formula, domain: Domain = Domain.REAL) -> Elementwise:
     SCIPY[name] = _Borrowed(f"scipy_{name}", *slopes, domain=domain)
     return SCIPY[name]
 
@@ -56,13 +60,13 @@ def _in_last(
 ) -> Elementwise:
     """Declare a function whose leading operands, such as an order, have no known slope."""
 
-    def refuse() -> Value:
+    def refuse(a: Value) -> Value:
         raise TypeError(
             f"{name} is differentiable only in its last argument; pass the others through "
             "owl.stop_gradient, or give the derivative with owl.custom_op"
         )
 
-    primitive = _scipy(name, *[refuse] * parameters, slope, domain=domain)
+    primitive = _scipy(name, *[refuse] * parameters, _AtOrder(slope), domain=domain)
     primitive.passive = range(parameters)
     return primitive
 

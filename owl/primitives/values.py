@@ -56,9 +56,6 @@ class Level:
     level is finished on exit.
     """
 
-    # Whether each call costs a step on a tape, so that fewer and larger ones pay.
-    keeps_a_tape = False
-
     def __init__(self, tag: int | None = None) -> None:
         self.tag = next_tag() if tag is None else tag
         self.finished = False
@@ -104,8 +101,6 @@ class Tracer(Spec):
 
 def describe(value: Value) -> tuple[Shape, DType, bool]:
     """Return a value's shape, dtype and weakness."""
-    if type(value) is np.ndarray or type(value) is np.float64:
-        return value.shape, value.dtype, False
     if isinstance(value, Spec):
         return value.shape, value.dtype, value.weak
     if isinstance(value, _DESCRIBED_BY_NUMPY):

@@ -153,11 +153,8 @@ def _lambertw(z: Array) -> Any:
 
 def _spherical(name: str, n: Array, z: Array, derivative: bool = False) -> Any:
     if derivative:
-        return applied(
-            lambda n, z: SCIPY[name].scale(1, dtype_of(z).type(1), (n, z), is_adjoint=False),
-            n,
-            inexact(z),
-        )
+        slope = SCIPY[name].slopes[1]
+        return applied(lambda n, z: slope.times(dtype_of(z).type(1), (n, z)), n, inexact(z))
     return _special(name, n, z)
 
 

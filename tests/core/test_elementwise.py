@@ -58,7 +58,7 @@ def assert_within_ulps(actual, expected, dtype, ulps):
 
 
 def test_every_kernel_has_a_reference():
-    assert set(elementwise.names()) == {*UNARY, *BINARY, "where"}
+    assert set(elementwise.arities()) == {*UNARY, *BINARY, "where"}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,12 +1,16 @@
 """The elementwise kernels, and the warning that the chain rule's product gives."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from owl._core import elementwise
 from owl.backends._native.warn import warn_user
 from owl.backends._protocol import Kernel
+
+# An operation and its sources, as `elementwise.Kernel` takes them.
+Step: TypeAlias = tuple[str, Sequence[float]]
 
 
 class SingularityWarning(RuntimeWarning):
@@ -36,5 +40,10 @@ def _complex_chain(a: Any, b: Any) -> Any:
     return np.where(rescued, 0, product)
 
 
-KERNELS = {name: elementwise.Kernel(name, _warn_of_singularity) for name in elementwise.names()}
+def formula_kernel(arity: int, steps: list[Step]) -> Kernel:
+    """Make the kernel of a formula, or raise a ValueError if it can have none."""
+    return elementwise.Kernel(arity, steps, _warn_of_singularity)
+
+
+KERNELS = {name: formula_kernel(n, [(name, range(n))]) for name, n in elementwise.arities().items()}
 COMPLEX_KERNELS: dict[str, Kernel] = {"chain": _complex_chain}

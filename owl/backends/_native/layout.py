@@ -1,12 +1,12 @@
 """Kernels that move data: NumPy's views and assignments, into pooled memory."""
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owl._core.memory import empty
+from owl._core.rows import ScatterAdd
 from owl.backends._native.elementwise import KERNELS as ELEMENTWISE
 from owl.backends._protocol import DType, Index, Kernel, Shape
 
@@ -36,15 +36,6 @@ def reshape(x: Array, *, shape: Shape) -> Array:
         return fresh_copy(x).reshape(shape)
 
 
-def repeated(x: Any, shape: Shape) -> Array:
-    """Broadcast one number, several times quicker than NumPy. Every sum's adjoint comes here."""
-    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
-
-
-def _broadcast_to(x: Array, *, shape: Shape) -> Array:
-    return repeated(x, shape) if x.size == 1 else np.broadcast_to(x, shape)
-
-
 @np.errstate(all="ignore")
 def _cast(x: Array, *, dtype: DType) -> Array:
     result = empty(x.shape, dtype)
@@ -64,26 +55,26 @@ def _update_slice(x: Array, values: Array, *, index: Index) -> Array:
     return updated
 
 
+@np.errstate(all="ignore")
 def _assemble(*pieces: Array, indices: tuple[Index, ...], shape: Shape) -> Array:
     total = zeros(shape, pieces[0].dtype)
-    total[indices[0]] = pieces[0]
-    if len(pieces) > 1:
-        with np.errstate(all="ignore"):
-            for i in range(1, len(pieces)):
-                total[indices[i]] += pieces[i]
+    for piece, index in zip(pieces, indices, strict=True):
+        total[index] += piece
     return total
 
 
-@np.errstate(all="ignore")
 def _scatter_add(values: Array, indices: Array, *, size: int) -> Array:
+    if values.dtype.kind == "c":
+        parts = _scatter_add(np.stack([values.real, values.imag], -1), indices, size=size)
+        return parts.view(values.dtype)[..., 0]
     row = values.shape[indices.ndim :]
-    width = math.prod(row)
-    targets = (indices.reshape(-1, 1) * width + np.arange(width)).reshape(-1)
-    # In double precision, as one target may receive millions of terms.
-    wide = values.reshape(-1).astype(np.result_type(values.dtype, np.float64), copy=False)
-    total = zeros((size * width,), wide.dtype)
-    np.add.at(total, targets, wide)
-    return total.astype(values.dtype, copy=False).reshape(size, *row)
+    total = zeros((size, *row), values.dtype)
+    if values.dtype.kind != "f":
+        np.add.at(total, indices, values)
+    elif values.size:
+        rows = np.ascontiguousarray(values).reshape(indices.size, -1)
+        ScatterAdd(total.reshape(size, -1), indices.astype(np.int64).ravel(), rows)()
+    return total
 
 
 def _last_occurrence(indices: Array, *, size: int) -> Array:
@@ -94,7 +85,7 @@ def _last_occurrence(indices: Array, *, size: int) -> Array:
 
 KERNELS: dict[str, Kernel] = {
     "assemble": _assemble,
-    "broadcast_to": _broadcast_to,
+    "broadcast_to": lambda x, *, shape: np.broadcast_to(x, shape),
     "cast": _cast,
     "concatenate": _concatenate,
     "gather": lambda x, indices: x.take(indices, axis=0),

@@ -1,4 +1,4 @@
-"""Kernels that check their own operands, so that the usual small call can skip the general checks.
+"""Kernels that check their own operands, so that the usual call can skip the general checks.
 
 Each returns NotImplemented for whatever is unusual or wrong, and dispatch then takes the long way.
 """
@@ -8,25 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.memory import empty
-from owl.backends._native import layout, products
-from owl.backends._native.workshop import Workshop
-from owl.backends._protocol import Index, Kernel, Shape
+from owl._core import reduce
+from owl._core.layout import assemble, broadcast_to, concatenate
+from owl.backends._native import elementwise, layout
+from owl.backends._protocol import DType, Index, Kernel, Shape
 
-_FLOAT64 = np.dtype(np.float64)
-_SHOP = Workshop()
-_sum_kernel, _matmul_kernel = (partial(products.KERNELS[n], _SHOP) for n in ("sum", "matmul"))
-_assemble_kernel = layout.KERNELS["assemble"]
-
-
-def _is_usual(x: Any) -> bool:
-    return type(x) is np.ndarray and x.dtype is _FLOAT64 and x.flags.aligned
+_BOOL, _INT64, _FLOAT64 = map(np.dtype, (np.bool_, np.int64, np.float64))
+_LOGICAL = ("logical_and", "logical_not", "logical_or", "logical_xor")
+_FLOATS = frozenset({np.float64, np.float32})
+_sum, _sqr, _sqrt = reduce.Kernel("sum"), elementwise.KERNELS["sqr"], elementwise.KERNELS["sqrt"]
 
 
 def _reshape(x: Any, *, shape: Shape) -> Any:
-    if type(x) is np.ndarray and x.flags.c_contiguous:
+    if type(x) is np.ndarray or type(x) in _FLOATS:
         try:
-            return x.reshape(shape)
+            return layout.reshape(np.asarray(x), shape=shape)
         except ValueError:
             pass
     return NotImplemented
@@ -40,44 +36,59 @@ def _transpose(x: Any, *, axes: Shape) -> Any:
     return x.T if type(x) is np.ndarray and x.ndim == 2 and axes == (1, 0) else NotImplemented
 
 
-def _broadcast_to(x: Any, *, shape: Shape) -> Any:
-    if type(x) is np.float64 and len(shape) <= 2 and max(shape, default=0) < 2**24:
-        return layout.repeated(x, shape)
-    return NotImplemented
+def _cast(x: Any, *, dtype: DType) -> Any:
+    if type(x) is np.ndarray and x.dtype is _BOOL:
+        return x.astype(dtype, order="C")
+    return np.float64(x) if type(x) is float and dtype is _FLOAT64 else NotImplemented
 
 
-def _sum(x: Any, *, axes: Shape, keepdims: bool) -> Any:
-    return _sum_kernel(x, axes=axes, keepdims=keepdims) if _is_usual(x) else NotImplemented
-
-
-def _matmul(a: Any, b: Any) -> Any:
-    if _is_usual(a) and _is_usual(b) and b.ndim == 2 and a.shape[-1] == b.shape[0]:
-        return _matmul_kernel(a, b)
-    return NotImplemented
-
-
-def _matvec(a: Any, x: Any) -> Any:
-    if _is_usual(a) and _is_usual(x) and a.size and a.shape[1:] == x.shape:
-        out = empty(a.shape[:1], _FLOAT64)
-        products.matrix_times_vector(_SHOP, a, x, out)
-        return out
-    return NotImplemented
-
-
-def _assemble(*pieces: Any, indices: tuple[Index, ...], shape: Shape) -> Any:
-    for piece in pieces:
-        if type(piece) is not np.float64 and not _is_usual(piece):
+def _on_masks(ufunc: np.ufunc, *masks: Any) -> Any:
+    for x in masks:
+        if type(x) is not np.ndarray or x.dtype is not _BOOL or x.shape != masks[0].shape:
             return NotImplemented
-    return _assemble_kernel(*pieces, indices=indices, shape=shape)
+    return ufunc(*masks)
+
+
+def _norm(x: Any, *, axes: Shape, keepdims: bool) -> Any:
+    """Take the root of the plain sum of all squares, if none that matters has left the range."""
+    if type(x) is not np.ndarray or len(axes) < x.ndim or keepdims:
+        return NotImplemented
+    total = _sum(_sqr(x), axes=axes, keepdims=False)
+    return _sqrt(total) if type(total) in _FLOATS and 1e-20 < total < 1e30 else NotImplemented
+
+
+def _check_index(indices: Any, *, size: int) -> Any:
+    if type(indices) is not np.ndarray or indices.dtype is not _INT64 or not indices.size:
+        return NotImplemented
+    largest = np.maximum.reduce(indices.view(np.uint64), None)  # a negative index counts as huge
+    return indices.copy() if largest < size else NotImplemented
+
+
+def _gather(x: Any, indices: Any) -> Any:
+    return x.take(indices, 0) if type(x) is type(indices) is np.ndarray else NotImplemented
+
+
+def _scatter_add(values: Any, indices: Any, *, size: int) -> Any:
+    if type(values) is type(indices) is np.ndarray and values.flags.aligned:
+        return layout.KERNELS["scatter_add"](values, indices, size=size)
+    return NotImplemented
 
 
 SHORTCUTS: dict[str, Kernel] = {
-    "assemble": _assemble,
-    "matvec": _matvec,
-    "broadcast_to": _broadcast_to,
-    "matmul": _matmul,
+    **elementwise.KERNELS,
+    **{name: reduce.Kernel(name) for name in ("sum", "max", "min")},
+    **{name: partial(_on_masks, getattr(np, name)) for name in _LOGICAL},
+    "assemble": assemble,
+    "broadcast_to": broadcast_to,
+    "cast": _cast,
+    "check_index": _check_index,
+    "concatenate": concatenate,
+    "gather": _gather,
+    "matmul": reduce.small_matmul,
+    "matvec": reduce.matvec,
+    "norm": _norm,
     "reshape": _reshape,
+    "scatter_add": _scatter_add,
     "slice": _slice,
-    "sum": _sum,
     "transpose": _transpose,
 }
