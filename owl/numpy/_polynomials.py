@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from owl.backends._native.elementwise import SingularityWarning
+from owl.backends._native.warn import warn_user
 from owl.numpy._calculus import horner
-from owl.numpy._table import Array, covers, dtype, fresh, inexact
+from owl.numpy._table import Array, covers, dtype, fresh, inexact, is_traced
+from owl.primitives.operands import as_value
+from owl.primitives.values import to_numpy
 
 
 @covers("polyval")
@@ -30,7 +34,32 @@ def _termwise(ufunc: np.ufunc, a1: Array, a2: Array) -> Any:
 
 covers("polyadd")(partial(_termwise, np.add))
 covers("polysub")(partial(_termwise, np.subtract))
-covers("polymul")(lambda a1, a2: np.convolve(a1, a2))
+
+
+def _zeros_at_ends(p: Any) -> tuple[int, int]:
+    """Count the leading and the trailing zeros, which is none where p has no one value."""
+    value = as_value(p)
+    try:
+        (places,) = np.nonzero(to_numpy(value))
+    except TypeError:
+        return 0, 0
+    return (int(places[0]), len(p) - 1 - int(places[-1])) if places.size else (len(p), 0)
+
+
+def _trimmed(p: Any, leading: int, trailing: int = 0) -> Any:
+    if (leading or trailing) and is_traced(p):
+        warn_user(
+            "a polynomial's zero coefficients are dropped, as NumPy drops them, and so is the "
+            "derivative in those. np.convolve multiplies without dropping any",
+            SingularityWarning,
+        )
+    return p[leading : len(p) - trailing]
+
+
+@covers("polymul")
+def _polymul(a1: Array, a2: Array) -> Any:
+    factors = np.atleast_1d(a1), np.atleast_1d(a2)
+    return np.convolve(*(_trimmed(p, min(_zeros_at_ends(p)[0], len(p) - 1)) for p in factors))
 
 
 @covers("polyder")
@@ -58,10 +87,12 @@ def _poly(seq_of_zeros: Array) -> Any:
 
 @covers("roots")
 def _roots(p: Array) -> Any:
+    leading, trailing = _zeros_at_ends(p)
+    p = _trimmed(p, leading, trailing)
     if len(p) < 2:
-        return np.zeros(0)
+        return np.zeros(trailing)
     below = np.eye(len(p) - 2, len(p) - 1, dtype=dtype(p))
-    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], below]))
+    return np.pad(np.linalg.eigvals(np.vstack([-p[1:] / p[0], below])), (0, trailing))
 
 
 @covers("polyfit")

@@ -30,7 +30,14 @@ def _special(name: str, *operands: Any) -> Any:
 
 def _in_numpy(function: Callable[..., Any]) -> Callable[..., Value]:
     """Make a ufunc's entry of a function that is written in NumPy."""
-    return lambda *values: as_value(function(*(inexact(hold(value)) for value in values)))
+
+    def entry(*values: Value) -> Value:
+        # Promoted first, as NumPy's functions would make a float64 of each Python number.
+        real = np.finfo(ew.exp.operand_dtypes(values)[0]).dtype
+        promoted = (x if dtype_of(x).kind == "c" else layout.cast(x, real) for x in values)
+        return as_value(function(*map(hold, promoted)))
+
+    return entry
 
 
 def _of_complex(name: str, *operands: Value) -> Value:
@@ -60,8 +67,23 @@ def _gamma_ratio(top: Any, *bottoms: Any) -> Any:
     return factor * np.exp(logarithm)
 
 
-def _boxcox_of_log(logarithm: Any, power: Any) -> Any:
-    return logarithm * _special("exprel", power * logarithm)
+def _poch(z: Any, m: Any) -> Any:
+    """Where gamma has a pole at z + m, the ratio is infinite, or finite by reflection."""
+    on_top, below = ((x <= 0) & (x == np.floor(x)) for x in (z + m, z))
+    both = on_top & below
+    top = np.where(both, 1 - z, np.where(on_top, 1, z + m))
+    ratio = _gamma_ratio(top, np.where(both, 1 - z - m, z))
+    return np.where(both & (m % 2 == 1), -ratio, np.where(on_top & ~below, np.inf, ratio))
+
+
+def _boxcox(log: Callable[[Any], Any], shift: int, x: Any, power: Any) -> Any:
+    """Use the logarithm of x + shift, which is accurate for a small power, if that is finite."""
+    at_end = (x == -shift) | (x == np.inf)
+    logarithm = log(np.where(at_end, 1, x))
+    usable = at_end & (power != 0)
+    base, exponent = np.where(usable, x + shift, 1), np.where(usable, power, 1)
+    limit = np.where(usable, (base**exponent - 1) / exponent, constant(log(x)))
+    return np.where(at_end, limit, logarithm * _special("exprel", power * logarithm))
 
 
 def _huber(delta: Any, r: Any) -> Any:
@@ -74,8 +96,14 @@ def _pseudo_huber(delta: Any, r: Any) -> Any:
 
 
 def _voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
-    width = math.sqrt(2) * sigma
-    return _special("wofz", (x + 1j * gamma) / width).real / (width * math.sqrt(math.pi))
+    """With no Gaussian width, use the start of the series in sigma about Lorentz's profile."""
+    z, is_sharp = x + 1j * gamma, sigma == 0
+    width = math.sqrt(2) * np.where(is_sharp, 1, sigma)
+    profile = _special("wofz", z / width).real / (width * math.sqrt(math.pi))
+    inverse = 1 / np.where(is_sharp & (z != 0), z, 1)
+    ratio = (sigma * inverse) ** 2
+    series = -np.imag(inverse * (1 + ratio * (1 + 3 * ratio))) / math.pi
+    return np.where(is_sharp, np.where(z == 0, np.inf, series), profile)
 
 
 def _orthogonal(next_one: Callable[..., Any], n: Any, *operands: Any) -> Any:
@@ -103,8 +131,8 @@ _RECURRENCES: dict[str, Callable[..., Any]] = {
 }
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "binom": lambda n, k: _gamma_ratio(n + 1, k + 1, n - k + 1),
-    "boxcox": lambda x, power: _boxcox_of_log(np.log(x), power),
-    "boxcox1p": lambda x, power: _boxcox_of_log(np.log1p(x), power),
+    "boxcox": partial(_boxcox, np.log, 0),
+    "boxcox1p": partial(_boxcox, np.log1p, 1),
     "chdtr": lambda v, x: _special("gammainc", v / 2, x / 2),
     "chdtrc": lambda v, x: _special("gammaincc", v / 2, x / 2),
     "cosm1": lambda x: -2 * np.sin(x / 2) ** 2,
@@ -113,7 +141,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "log_expit": lambda x: -applied(ew.softplus, -x),
     "pdtr": lambda k, m: _special("gammaincc", np.floor(k) + 1, m),
     "pdtrc": lambda k, m: _special("gammainc", np.floor(k) + 1, m),
-    "poch": lambda z, m: _gamma_ratio(z + m, z),
+    "poch": _poch,
     "pseudo_huber": _pseudo_huber,
     "rgamma": _rgamma,
     "voigt_profile": _voigt_profile,
