@@ -134,7 +134,7 @@ class Call:
         return items[0] if self._is_single else tuple(items)
 
     def __call__(self, xs: list[Value]) -> tuple[list[Value], list[Value]]:
-        chosen = self.inputs.fill(map(hold, xs))
+        chosen = self.inputs.fill(map(hold, xs, zip(self.arguments)))
         if self._is_single:
             self._args[self._positions[0]] = chosen
         else:

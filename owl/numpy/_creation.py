@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._shapes import in_order, numpy_layout
+from owl.numpy._shapes import in_order
 from owl.numpy._table import Array, applied, converted, covers, dtype, fresh, operand
 from owl.primitives import layout
+from owl.primitives.memory_order import numpy_layout
 from owl.primitives.operands import as_shape
 
 _dtype = dtype  # for the functions that have a parameter of that name

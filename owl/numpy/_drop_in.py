@@ -15,7 +15,7 @@ import numpy as np
 from owl.numpy._shapes import in_order
 from owl.numpy._table import holds_handles, operand
 from owl.numpy._ufunc_methods import apply_ufunc
-from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced
+from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
 from owl.primitives.values import tracing
 
 # They take no traced values, but what they make is often filled with some.
@@ -74,12 +74,12 @@ def _fillable(result: Any, given: tuple[Any, ...]) -> Any:
         return type(result)(_fillable(part, given) for part in result)
     if type(result) is np.ndarray and holds_handles([result]):  # from a function of the user's
         return operand(result)
-    if type(result) is not np.ndarray or not result.ndim or result.dtype.char not in "fdFD":
+    if type(result) is not np.ndarray or result.dtype.char not in "fdFD":
         return result
     arrays = (x for x in given if hasattr(x, "__array__") and not isinstance(x, type))
     if not result.dtype.isnative or any(np.may_share_memory(result, x) for x in arrays):
         return result
-    return in_order(result, is_fortran=result.flags.fnc)
+    return in_order(result, is_fortran=result.flags.fnc) if result.ndim else TracedArray(result)
 
 
 class _Ufunc:

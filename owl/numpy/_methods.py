@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._selection import assign_flat
-from owl.numpy._shapes import numpy_layout
 from owl.numpy._table import dtype, fresh, operand
 from owl.numpy._ufunc_methods import positions
 from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, plain
+from owl.primitives.memory_order import numpy_layout
 
 # These are NumPy's functions of the same names.
 _AS_FUNCTIONS = """

@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from owl.backends._native import native
-from owl.backends._selection import using
 from owl.numpy._table import Array, Arrays, Axes, applied, converted, covers, dtype, fresh, operand
 from owl.primitives import layout
-from owl.primitives.cell import view_path
 from owl.primitives.handle import Traced, TracedArray, hold, view_of
+from owl.primitives.memory_order import numpy_layout
 from owl.primitives.operands import as_ints, as_shape, as_value
 from owl.primitives.reductions import normal_axes, normal_axis
-from owl.primitives.values import FLOAT64, shape_of
+from owl.primitives.values import shape_of
 from owl.primitives.views import Component, ReadOnly, Reshaped, Transposed, View
 
 
@@ -34,17 +32,6 @@ def in_order(a: Any, *, is_fortran: bool) -> Any:
     return viewed(hold(Transposed(backwards).get(value)), Transposed(backwards))
 
 
-def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
-    """Make an array with the strides that a handle would have in NumPy. Its data is unset."""
-    root, views = view_path(a) if isinstance(a, Traced) else (a, [])
-    stand_in = np.empty(shape_of(root), np.bool_)
-    with using(native, FLOAT64):
-        for view in views:
-            if not isinstance(view, Component):
-                stand_in = view.get(stand_in)
-    return stand_in
-
-
 def _is_fortran(a: Any, order: str) -> bool:
     if order in ("C", "F"):
         return order == "F"
@@ -59,7 +46,7 @@ def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
     view = Reshaped(as_shape(shape, size=math.prod(shape_of(a))))
     if _is_fortran(a, order):
         return _transpose(_reshape(_transpose(a), view.shape[::-1], copy=copy))
-    if isinstance(a, Traced) and a._link is not None:
+    if isinstance(a, Traced) and (a._link or a._order):
         try:
             numpy_layout(a).reshape(view.shape, copy=False)
         except ValueError:  # NumPy would copy

@@ -32,8 +32,8 @@ from owl.primitives.reductions import normal_axes
 
 
 def _total(ufunc: np.ufunc, a: Array, axis: Axes = None, dtype: Any = None, **options: Any) -> Any:
-    if ufunc is np.add and dtype is None and not options:  # the usual call, made quickly
-        return hold(reductions.sum.over(as_value(a), axis))
+    if ufunc is np.add and dtype is None and options.keys() <= {"keepdims"}:  # the usual call
+        return hold(reductions.sum.over(as_value(a), axis, **options))
     return reduce(ufunc, a, axis, dtype, **options)
 
 

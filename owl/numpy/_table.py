@@ -12,6 +12,7 @@ from owl.primitives import layout
 from owl.primitives.cell import read
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, plain, wrap
+from owl.primitives.memory_order import order_like
 from owl.primitives.operands import as_dtype, as_value
 from owl.primitives.values import Tracer, Value, dtype_of, to_numpy
 
@@ -22,6 +23,14 @@ Array: TypeAlias = Annotated[Any, "a handle, a plain array or a number"]
 Arrays: TypeAlias = Annotated[Sequence[Any], "a list of them"]
 
 Axes: TypeAlias = Any  # one axis, several, or None for all
+
+# NumPy lays these functions' results out as their operands are, and most others in C order.
+_KEEP_ORDER = frozenset(
+    f"numpy.{name}"
+    for name in """angle append around astype clip concatenate cumprod cumsum diff fft.fft fft.ifft
+    gradient hstack nan_to_num nancumprod nancumsum pad roll round sinc sort unwrap vstack
+    where""".split()
+)
 
 
 def operand(x: Any) -> Any:
@@ -60,11 +69,20 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 if key in readers:
                     kwargs[key] = readers[key](kwargs[key])
             result = function(*taken, **kwargs)
+            if type(result) is TracedArray and result._link is None and result.ndim > 1:
+                _note_order(name, result, taken)
             return result if out is None else stored(out, result)
         except EXPLAINABLE as error:
             raise explained(error, name, args) from None
 
     return entry
+
+
+def _note_order(name: str, result: TracedArray, args: list[Any]) -> None:
+    """Give a new array NumPy's memory order, whatever steps it was computed in."""
+    sources = [x for arg in args for x in (arg if type(arg) is list else [arg])]
+    if not any(x is result for x in sources):
+        result._order = order_like(sources, result.shape) if name in _KEEP_ORDER else None
 
 
 def stored(out: Any, result: Any) -> Any:

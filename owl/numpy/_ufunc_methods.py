@@ -20,7 +20,7 @@ from owl.numpy._table import (
 )
 from owl.primitives import reductions, sequences
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray, hold
+from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray, hold, ufunc_result
 from owl.primitives.indexing import scatter_add
 from owl.primitives.operands import as_value
 from owl.primitives.reductions import normal_axes, normal_axis
@@ -58,7 +58,7 @@ def _call(
     for value, target in zip(
         values if ufunc.nout > 1 else [values], out or [None] * ufunc.nout, strict=True
     ):
-        result = hold(value)
+        result = ufunc_result(ufunc, value, xs)
         if where is not True:
             rest = np.zeros((), _dtype(result)) if target is None else operand(target)
             result = np.where(where, result, rest)

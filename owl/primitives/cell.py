@@ -16,8 +16,10 @@ from owl.primitives import layout
 from owl.primitives.draft import Draft, is_small_part
 from owl.primitives.indexing import take_slice, update_slice
 from owl.primitives.subscript import within
-from owl.primitives.values import Value, shape_of
-from owl.primitives.views import Reshaped, Sliced, Transposed, View
+from owl.primitives.values import Spec, Value, shape_of
+from owl.primitives.views import ReadOnly, Reshaped, Sliced, Transposed, View
+
+_REORDERING = (Transposed, ReadOnly)
 
 # What to call after a write, by the id of the root cell.
 _watchers: dict[int, list[Callable[[], None]]] = {}
@@ -29,7 +31,8 @@ class _Link:
     __slots__ = ("parent", "root", "version", "view")
 
     def __init__(self, parent: Cell, view: View) -> None:
-        self.parent, self.view, self.root = parent, view, _root(parent)
+        self.parent, self.view = parent, view
+        self.root: Cell = parent if parent._link is None else parent._link.root
         self.version = self.root._version
 
 
@@ -37,20 +40,25 @@ class Cell:
     """A value that can be replaced, or a view into another cell.
 
     `_value` always has the right shape and dtype, but only `read` brings its data up to date.
+    `_order` lists the axes as NumPy would lay them out, outermost first. It is None for C order,
+    and empty for a view whose order must be worked out from its root's.
     """
 
-    __slots__ = ("_link", "_value", "_version")
+    __slots__ = ("_link", "_order", "_value", "_version")
 
     def __init__(self, value: Value) -> None:
         self._value = value
         self._link: _Link | None = None
+        self._order: Shape | None = None
         self._version = 0
 
 
-def make_view(cell: Cell, parent: Cell, view: View, is_read: bool = True) -> None:
+def make_view(cell: Cell, parent: Cell, view: View) -> None:
     """Make a new cell, which holds ``view.get(read(parent))`` or its spec, follow its parent."""
     cell._link = _Link(parent, view)
-    if not is_read:
+    if parent._order is not None or type(view) in _REORDERING:
+        cell._order = ()
+    if type(cell._value) is Spec:
         cell._link.version = -1
 
 
@@ -104,6 +112,12 @@ def is_slice_of(part: object, cell: Cell, index: Index) -> bool:
     return type(link.view) is Sliced and link.view.index == index
 
 
+def is_stale_view_of(part: object, cell: Cell) -> bool:
+    """Tell whether `part` is a view of a cell that has been written to since `part` was read."""
+    link = part._link if isinstance(part, Cell) else None
+    return link is not None and link.parent is cell and link.version != link.root._version
+
+
 def is_drafted(cell: Cell) -> bool:
     """Tell whether a cell's array has pending writes."""
     return type((cell if cell._link is None else cell._link.root)._value) is Draft
@@ -120,7 +134,7 @@ def view_path(cell: Cell) -> tuple[Cell, list[View]]:
 
 def watch(cell: Cell, react: Callable[[], None]) -> Callable[[], None]:
     """Call `react` after each write to a cell's array, until the function returned is called."""
-    root = _root(cell)
+    root, _ = view_path(cell)
     _watchers.setdefault(id(root), []).append(react)
 
     def stop() -> None:
@@ -129,10 +143,6 @@ def watch(cell: Cell, react: Callable[[], None]) -> Callable[[], None]:
             del _watchers[id(root)]
 
     return stop
-
-
-def _root(cell: Cell) -> Cell:
-    return cell if cell._link is None else cell._link.root
 
 
 def _unsliced(cell: Cell, index: Index) -> tuple[Cell, Index]:

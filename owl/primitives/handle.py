@@ -10,20 +10,20 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from owl.backends._protocol import DType, Index, Shape
+from owl.primitives import callers, layout
 from owl.primitives import elementwise as ew
-from owl.primitives import layout
 from owl.primitives.cell import (
     Cell,
     is_drafted,
     is_slice_of,
+    is_stale_view_of,
     make_view,
     read,
     read_slice,
@@ -32,13 +32,15 @@ from owl.primitives.cell import (
 )
 from owl.primitives.dispatch import Primitive
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.indexing import sliced_shape
+from owl.primitives.indexing import check_index, gather, sliced_shape, take_slice
 from owl.primitives.linalg import matmul
+from owl.primitives.memory_order import order_like, ordered
 from owl.primitives.object_arrays import lent, warn_if_large
 from owl.primitives.operands import NotNumericError, as_key, as_value, is_sparse
 from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
 from owl.primitives.subscript import Subscript, assignable, simple_index, with_new_axes
 from owl.primitives.values import (
+    INT64,
     NO_SETTINGS,
     Spec,
     Tracer,
@@ -74,18 +76,23 @@ def _as_operand(x: Any) -> Value:
 def _operator(function: Binary, *, reflected: bool = False) -> Method:
     call = function.call if isinstance(function, Primitive) else lambda pair, _: function(*pair)
 
-    def method(self: Traced, other: Any) -> Any:
-        if type(other) is TracedScalar:
-            other = other._value
-        elif type(other) is not float and type(other) is not int:
+    def method(self: Traced, given: Any) -> Any:
+        if type(given) is TracedScalar:
+            other = given._value
+        elif type(given) is float or type(given) is int:
+            other = given
+        elif type(given) is TracedArray:
+            other = read(given)
+        else:
             try:
-                other = _as_operand(other)
+                other = _as_operand(given)
             except NotNumericError:
-                if is_sparse(other):
-                    return FUNCTIONS["scipy.sparse.operator"](function, self, other, reflected)
+                if is_sparse(given):
+                    return FUNCTIONS["scipy.sparse.operator"](function, self, given, reflected)
                 return NotImplemented
         own = self._value if type(self) is TracedScalar else read(self)
-        return hold(call((other, own) if reflected else (own, other), NO_SETTINGS))
+        result = call((other, own) if reflected else (own, other), NO_SETTINGS)
+        return hold(result, () if function is matmul else (self, given))
 
     return method
 
@@ -94,17 +101,23 @@ def _operators(function: Binary) -> tuple[Method, Method]:
     return _operator(function), _operator(function, reflected=True)
 
 
-def _in_place(function: Binary) -> Method:
+def _in_place(function: Binary, symbol: str) -> Method:
     def method(self: TracedArray, other: Any) -> TracedArray:
         dense = other.toarray() if is_sparse(other) else other
-        overwrite(self, function(read(self), _as_operand(dense)))
+        try:
+            result = function(read(self), _as_operand(dense))
+            if shape_of(result) != self.shape:
+                raise ValueError(f"a result of shape {shape_of(result)} doesn't fit {self.shape}")
+            overwrite(self, result)
+        except EXPLAINABLE as error:
+            raise explained(error, symbol, [self, other]) from None
         return self
 
     return method
 
 
 def _unary(function: Callable[[Value], Value]) -> Method:
-    return lambda self: hold(function(read(self)))
+    return lambda self: hold(function(read(self)), (self,))
 
 
 class Traced(Cell):
@@ -188,7 +201,7 @@ class Traced(Cell):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         function = UFUNCS.get(ufunc.__name__)
         if function is not None and method == "__call__" and not options and ufunc.nout == 1:
-            return hold(function(*map(as_value, inputs)))
+            return ufunc_result(ufunc, function(*map(as_value, inputs)), inputs)
         return FUNCTIONS["numpy.ufunc"](ufunc, method, *inputs, **options)
 
     def __array_function__(
@@ -201,21 +214,21 @@ class Traced(Cell):
 
 
 class TracedArray(Traced):
-    """A traced value with axes."""
+    """A traced value with axes, or a buffer without any."""
 
     __slots__ = ()
 
-    __iadd__ = _in_place(ew.add)
-    __isub__ = _in_place(ew.sub)
-    __imul__ = _in_place(ew.mul)
-    __itruediv__ = _in_place(ew.div)
-    __ifloordiv__ = _in_place(ew.floor_divide)
-    __imod__ = _in_place(ew.remainder)
-    __ipow__ = _in_place(ew.power)
-    __imatmul__ = _in_place(matmul)
-    __iand__ = _in_place(bitwise_and)
-    __ior__ = _in_place(bitwise_or)
-    __ixor__ = _in_place(bitwise_xor)
+    __iadd__ = _in_place(ew.add, "+=")
+    __isub__ = _in_place(ew.sub, "-=")
+    __imul__ = _in_place(ew.mul, "*=")
+    __itruediv__ = _in_place(ew.div, "/=")
+    __ifloordiv__ = _in_place(ew.floor_divide, "//=")
+    __imod__ = _in_place(ew.remainder, "%=")
+    __ipow__ = _in_place(ew.power, "**=")
+    __imatmul__ = _in_place(matmul, "@=")
+    __iand__ = _in_place(bitwise_and, "&=")
+    __ior__ = _in_place(bitwise_or, "|=")
+    __ixor__ = _in_place(bitwise_xor, "^=")
 
     @property
     def dtype(self) -> DType:
@@ -223,6 +236,8 @@ class TracedArray(Traced):
         return dtype_of(self._value)
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array without axes has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -236,11 +251,13 @@ class TracedArray(Traced):
             shape = shape_of(self._value)
             index = simple_index(key, shape)
             if index is None:
+                if type(key) is np.ndarray and key.dtype is INT64 and shape:  # the usual array
+                    return hold(gather(read(self), check_index(key, shape[0])))
                 if (spaced := with_new_axes(key, shape)) is not None:
                     return view_of(self, Reshaped(spaced))
                 subscript = Subscript(as_key(key), shape)
                 if not subscript.is_view:
-                    return hold(subscript.get(read(self)))
+                    return ordered(hold(subscript.get(read(self))), subscript.memory_order)
                 if (index := subscript.as_slice) is None:
                     return view_of(self, subscript)
             return self._sliced(index)
@@ -248,11 +265,15 @@ class TracedArray(Traced):
             raise explained(error, "indexing", [self]) from None
 
     def _sliced(self, index: Index) -> Any:
-        # With writes pending, a view is read only when used: a[i][j] then skips the row.
-        shape = sliced_shape(self.shape, index) if is_drafted(self) else ()
-        part = TracedArray(Spec(shape, self.dtype)) if shape else hold(read_slice(self, index))
+        if not is_drafted(self):
+            part = hold(take_slice.call((read(self),), {"index": index}))
+        elif shape := sliced_shape(self.shape, index):
+            # With writes pending, a view is read only when used: a[i][j] then skips the row.
+            part = TracedArray(Spec(shape, self.dtype))
+        else:
+            return hold(read_slice(self, index))
         if isinstance(part, TracedArray):
-            make_view(part, self, Sliced(index), not shape)
+            make_view(part, self, Sliced(index))
         return part
 
     def __setitem__(self, key: Any, values: Any) -> None:
@@ -264,13 +285,15 @@ class TracedArray(Traced):
                     write(self, subscript.put(read(self), as_value(values)))
                     return
             if not is_slice_of(values, self, index):  # as it is at the end of a[i:j] += x
+                if is_stale_view_of(values, self) and callers.is_shuffle():
+                    raise TypeError("shuffle would duplicate rows; take x[rng.permutation(len(x))]")
                 shape = sliced_shape(self.shape, index)
                 write_slice(self, index, assignable(as_value(values), shape, self._value))
         except EXPLAINABLE as error:
             raise explained(error, "assignment", [self, values]) from None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if _is_called_by_sparse_operator():
+        if callers.is_sparse_operator():
             return np.empty((), object)  # which makes it defer to our reflected operator
         convert = partial(self._converted, dtype)
         return convert() if copy else lent(self, convert)
@@ -366,27 +389,32 @@ def _dotted_name(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__name__}"
 
 
-def _is_called_by_sparse_operator() -> bool:
-    """SciPy's sparse matrices honour no protocol, so only the caller's name can tell."""
-    caller = sys._getframe(2)
-    return caller.f_globals.get("__name__", "").startswith("scipy.sparse") and (
-        caller.f_code.co_name == "_matmul_dispatch"
-    )
-
-
-def hold(value: Value) -> Any:
-    """Wrap the result of an operation on handles.
+def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
+    """Wrap the result of an operation on handles. It takes the memory order of its `sources`.
 
     An array of plain floats is wrapped too, so that traced values can be stored in it later.
     """
     if isinstance(value, Tracer):
         if value.make_handle is not None:
             return value.make_handle()
-        if value.shape:
-            return TracedArray(value)
-        return _TracedComplex(value) if value.dtype.kind == "c" else TracedScalar(value)
-    shape, dtype, _ = describe(value)
-    return TracedArray(value) if shape and dtype.kind in "fc" else wrap(value)
+        shape = value.shape
+        if not shape:
+            return _TracedComplex(value) if value.dtype.kind == "c" else TracedScalar(value)
+    else:
+        shape, dtype, _ = describe(value)
+        if not shape or dtype.kind not in "fc":
+            return ordered(wrap(value), order_like(sources, shape) if len(shape) > 1 else None)
+    handle = TracedArray(value)
+    if len(shape) > 1 and sources:
+        handle._order = order_like(sources, shape)
+    return handle
+
+
+def ufunc_result(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:
+    """Hold what a ufunc gave. As in NumPy, that is never a Python number."""
+    if isinstance(value, Tracer) and value.weak:
+        value = layout.cast(value, value.dtype)
+    return hold(value, () if ufunc.signature else inputs)
 
 
 def wrap(value: Value) -> Any:

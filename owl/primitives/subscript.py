@@ -64,6 +64,11 @@ class Subscript:
         is_slice = not (self._picks or self._reversed) and self._region == self._sliced
         return tuple(self._index) if is_slice else None
 
+    @property
+    def memory_order(self) -> Shape | None:
+        """The result's axes as NumPy lays them out, with the picked ones outermost, or None."""
+        return tuple(layout.inverse_permutation(self._result_order())) if self._place else None
+
     def get(self, x: Value) -> Value:
         """Return ``x[key]``."""
         region = self._get_region(x)

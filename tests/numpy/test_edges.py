@@ -172,3 +172,77 @@ def test_a_compiled_custom_op_must_keep_its_shape():
     large = owl.custom_op(lambda x: x[x > 0.6])
     with pytest.raises(ValueError, match="when traced"):
         owl.compile(lambda x: large(x).sum())(np.ones(2))
+
+
+def traced_value(f, *args):
+    """Compute f with every argument traced."""
+    return owl.vjp(f, *args)[0]
+
+
+@pytest.mark.parametrize(
+    ("f", "axes"),
+    [
+        (special.boxcox, [[0, 0.5, np.inf], [-1.5, 0, 0.5, 2]]),
+        (special.boxcox1p, [[-1, 0.5, np.inf], [-1.5, 0, 0.5, 2]]),
+        (special.poch, [[-3, -2, -1.5, 0, 2], [-3, -1, -0.5, 0, 1, 2, 4]]),
+        (special.voigt_profile, [[0, 1.5], [0, 0.7], [0, 0.4]]),
+    ],
+)
+def test_special_functions_at_the_ends_of_their_domains(f, axes):
+    grids = np.meshgrid(*(np.array(axis, float) for axis in axes))
+    assert_close(traced_value(f, *grids), f(*grids))
+
+
+def test_their_slopes_there():
+    assert_close(owl.grad(special.boxcox, (0, 1))(0.0, 2.0), [0, 0.25])
+    assert_close(owl.grad(special.boxcox)(0.0, 1.0), 1)
+    assert_close(owl.grad(special.poch)(-3.0, 2.0), -5)  # of z * (z + 1)
+
+    def profile(p):
+        return special.voigt_profile(*p)
+
+    sharp, nearly = np.array([1.5, 0, 0.4]), np.array([1.5, 1e-2, 0.4])
+    assert_close(
+        owl.hessian(profile)(sharp).diagonal(), owl.hessian(profile)(nearly).diagonal(), 1e-3
+    )
+
+
+@pytest.mark.parametrize("p", [[0, 0, 1, -3, 2], [0, 1, -3, 2, 0, 0], [0, 2, 0], [0, 0]])
+def test_zero_coefficients_are_dropped_with_a_warning(p):
+    p = np.array(p, float)
+    for f in (np.roots, lambda p: np.polymul(p, [1.0, 2])):
+        with pytest.warns(owl.SingularityWarning, match="zero coefficients"):
+            assert_close(traced_value(f, p), f(p))
+
+
+def test_constant_zero_coefficients_are_dropped_without_one():
+    assert_close(owl.jacobian(np.polymul)(np.ones(2), [0.0, 0, 3]), 3 * np.eye(2))
+
+
+@pytest.mark.parametrize("transform", [lambda f: lambda x: traced_value(f, x), owl.compile])
+def test_a_ufunc_makes_a_float64_of_a_python_float(transform):
+    single = np.ones(2, np.float32)
+    for f in [
+        lambda x: np.exp(x) * single,
+        lambda x: np.add(x, 1, where=True) * single,
+        lambda x: (x + 1) * single,
+        lambda x: np.multiply(x, single),
+        lambda x: special.boxcox(single, x),
+    ]:
+        assert transform(f)(0.5).dtype == f(0.5).dtype
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: x @ np.ones(2), r"^matmul: .* \(2, 3\), \(2,\)\]"),
+        (lambda x: x[0] @ np.ones((2, 4)), r"^matmul: .* \(3,\), \(2, 4\)\]"),
+        (lambda x: x[None] @ np.ones(2), r"^matmul: .* \(1, 2, 3\), \(2,\)\]"),
+        (lambda x: x.__iadd__(np.ones(2)), r"^\+=: .* \(2, 3\), \(2,\)\]"),
+        (lambda x: x.__imul__(np.ones((1, 2, 3))), r"^\*=: .* \(2, 3\), \(1, 2, 3\)\]"),
+    ],
+)
+def test_an_operator_names_the_shapes_that_it_was_given(f, message):
+    for transform in (owl.grad, owl.compile):
+        with pytest.raises(ValueError, match=message):
+            transform(f)(np.ones((2, 3)))

@@ -211,3 +211,77 @@ def test_filling_one_by_one_is_linear(f, monkeypatch):
         owl.grad(f)(np.linspace(0, 0.1, n))
         counts.append(sum(made))
     assert counts[1] < 2.1 * counts[0]
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: x.T * 2,
+        lambda x: -np.exp(x.T) + x.T[0],
+        lambda x: x.T * np.ones(x.shape[::-1]),
+        lambda x: x[0, 0] * np.ones((3, 4), order="F"),
+        lambda x: np.sin(x[0].T)[:, 1:] * 2,
+        lambda x: x.transpose(1, 0, 2) + 1,
+        lambda x: x[0, :, :3] + x[0, :, :3].T,
+        lambda x: x[0] @ x[0].T,
+        lambda x: np.dot(x[0].T, x[1]),
+        lambda x: (x.T * 2).copy(),
+        lambda x: np.copy(x.T * 2),
+        lambda x: np.broadcast_to(x[0, 0], (3, 4)) * 2,
+        lambda x: x[0][:, [2, 0]],
+        lambda x: x[0][[2, 0]],
+        lambda x: np.where(x.T > 0, x.T, 0),
+        lambda x: np.concatenate([x.T, x.T[1:]]),
+        lambda x: x.T.astype(np.float32),
+        lambda x: x.T.cumsum(1),
+        lambda x: np.clip(x.T, 0, 1),
+        lambda x: np.diff(x.T),
+        lambda x: np.roll(x.T, 1, 0),
+        lambda x: np.sort(x.T),
+        lambda x: np.pad(x.T, 1),
+        lambda x: np.tile(x.T, 2),
+    ],
+)
+@pytest.mark.parametrize("flatten", [np.ravel, lambda y: y.reshape(-1), lambda y: y.T.reshape(-1)])
+def test_flattening_gives_a_view_just_where_numpy_does(compute, flatten, rng):
+    def f(x):
+        y = compute(x)
+        flat = flatten(y)
+        flat[1] = 7
+        y[-1] = 9
+        return y, flat
+
+    x = rng.normal(size=(2, 3, 4))
+    for actual, expected in zip(owl.vjp(f, x)[0], f(x), strict=True):
+        assert_close(actual, expected, 1e-6)
+
+
+def test_an_argument_keeps_its_memory_order():
+    def f(x):
+        x.ravel()[0] = 0
+        return x.sum()
+
+    assert_same(owl.grad(f)(np.ones((2, 2), order="F")), [[1.0, 1], [1, 1]])
+    assert_same(owl.grad(f)(np.ones((2, 2))), [[0.0, 1], [1, 1]])
+
+
+def test_a_buffer_without_axes():
+    def f(x):
+        total = alias = onp.zeros(())
+        for element in x.ravel():
+            total += element**2
+        total[()] *= 2
+        return alias
+
+    assert_close(owl.grad(f)(X), 4 * X)
+    assert_close(owl.compile(f)(X), f(X))
+
+
+def test_shuffling_rows_in_place_is_refused():
+    def f(x):
+        np.random.default_rng(1).shuffle(x)
+        return x.sum()
+
+    for _ in range(20):  # Python specialises a call that it has made a few times
+        with pytest.warns(UserWarning), pytest.raises(TypeError, match="permutation"):
+            owl.grad(f)(np.eye(9))

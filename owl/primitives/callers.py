@@ -1,0 +1,19 @@
+"""Recognise library code that honours no protocol, from a handle's method that it has called."""
+
+import sys
+from opcode import opname
+
+
+def is_sparse_operator() -> bool:
+    """Tell whether one of SciPy's sparse matrices is converting the other factor of a product."""
+    caller = sys._getframe(2)
+    return caller.f_globals.get("__name__", "").startswith("scipy.sparse") and (
+        caller.f_code.co_name == "_matmul_dispatch"
+    )
+
+
+def is_shuffle() -> bool:
+    """Tell whether NumPy's shuffle is assigning. It has no frame, so its caller's must tell."""
+    caller = sys._getframe(2)
+    code = caller.f_code
+    return "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]

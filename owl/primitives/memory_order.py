@@ -1,0 +1,74 @@
+"""The order in which NumPy would keep a handle's elements in memory.
+
+Values have no such order. But it decides whether NumPy's ``reshape`` gives a view or a copy, and
+so whether a write to the result reaches the original.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from owl.backends._native import native
+from owl.backends._protocol import Shape
+from owl.backends._selection import using
+from owl.primitives.cell import Cell, view_path
+from owl.primitives.layout import inverse_permutation
+from owl.primitives.values import FLOAT64, shape_of
+from owl.primitives.views import Component
+
+
+def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
+    """Make an array with the strides that a handle would have in NumPy. Its data is unset."""
+    if not isinstance(a, Cell):
+        return a if type(a) is np.ndarray else np.empty(shape_of(a), np.bool_)
+    root, views = view_path(a)
+    shape = shape_of(root)
+    order = root._order or range(len(shape))
+    stand_in = np.empty([shape[i] for i in order], np.bool_).transpose(inverse_permutation(order))
+    with using(native, FLOAT64):
+        for view in views:
+            if not isinstance(view, Component):
+                stand_in = view.get(stand_in)
+    return stand_in
+
+
+def order_like(sources: Sequence[Any], shape: Shape) -> Shape | None:
+    """List a new array's axes, outermost first, as NumPy orders them to suit its operands.
+
+    None stands for C order, which also wins where the operands disagree.
+    """
+    arrays, orders = [], set()
+    for x in sources:
+        if isinstance(x, Cell):
+            order, own = x._order, shape_of(x._value)
+        elif type(x) is np.ndarray:
+            order, own = None if x.flags.c_contiguous else (), x.shape
+        else:
+            continue
+        if order is None and own == shape:
+            return None
+        if 1 < len(own) <= len(shape):
+            arrays.append(x)
+            orders.add(order if own == shape or order is None else ())
+    if len(orders) <= 1 and () not in orders:
+        return orders.pop() if orders else None
+    return _order_chosen_by_numpy([x for x in map(numpy_layout, arrays) if x.size], len(shape))
+
+
+def _order_chosen_by_numpy(layouts: list[np.ndarray[Any, Any]], rank: int) -> Shape | None:
+    corners = [x[(slice(2),) * x.ndim] for x in layouts]  # which broadcast, whatever the sizes
+    operands: list[Any] = [*corners, np.empty((1,) * rank), None]
+    dtypes: list[Any] = [None] * (len(operands) - 1) + [np.bool_]
+    strides = np.nditer(operands, ["refs_ok"], op_dtypes=dtypes).operands[-1].strides
+    order = tuple(sorted(range(rank), key=lambda axis: -strides[axis]))
+    return None if order == tuple(range(rank)) else order
+
+
+def ordered(new: Any, order: Shape | None) -> Any:
+    """Give a new handle, or a new plain array such as a mask, a memory order."""
+    if isinstance(new, Cell):
+        new._order = order
+    elif order and type(new) is np.ndarray:
+        return new.transpose(order).copy().transpose(inverse_permutation(order))
+    return new
