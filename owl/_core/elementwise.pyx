@@ -74,6 +74,15 @@ cdef inline void run_step(
     slots[call.formula.inputs + index] = out
 
 
+cdef inline Py_ssize_t within_long_row(
+    const Walk* walk, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    """End a block with an operand's row, if that spares copying a long one."""
+    if walk.ndim > 1 and walk.strides[0] == walk.itemsize and walk.shape[0] >= BLOCK // 4:
+        return min(count, walk.shape[0] - start % walk.shape[0])
+    return count
+
+
 cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Call* call = <Call*>data
     cdef int inputs = call.formula.inputs, last = call.formula.length - 1, i
@@ -85,9 +94,15 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
     while start < end:
         count = min(block, end - start)
         for i in range(inputs):
+            count = within_long_row(&call.walks[i], start, count)
+        for i in range(inputs):
             walk = &call.walks[i]
-            if start == first or walk.ndim > 1 or walk.strides[0] != 0:  # else: filled already
+            if walk.ndim > 1 or walk.strides[0] != 0:
                 slots[i] = fetch(walk, call.data[i], start, count, <char*>&room[i * block])
+            elif start == first:  # one number, repeated once for all the blocks
+                slots[i] = fetch(
+                    walk, call.data[i], start, min(block, end - start), <char*>&room[i * block]
+                )
         for i in range(last):
             run_step(call, i, count, slots, <char*>&room[(inputs + i) * block])
         run_step(call, last, count, slots, call.out + start * call.out_itemsize)

@@ -1,22 +1,25 @@
 """Stacks of matrix products of any strides, blocked round the register tile."""
 
+cimport numpy as cnp
 from cython cimport floating
 from libc.stdlib cimport llabs
 
-from owl._core.job cimport Job
+from owl._core.job cimport Job, in_lines
+from owl._core.memory cimport allocate
 from owl._core.parallel cimport pieces, run_tasks
+from owl._core.reduce cimport can_multiply
 from owl._core.simd cimport (
     CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, is_read_in_place,
     panel_pitch, product_nanoseconds, routines_for_work,
 )
-from owl._core.walk cimport copy_run
+
+cnp.import_array()
 
 cdef enum:
     ROW_UNIT = 24  # a multiple of every tile's height
     # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
     MOST_ROWS = 11 * ROW_UNIT
-    COPY_PITCH = MOST_ROWS * 8 + CACHE_LINE
-    THREAD_BYTES = PANEL_BYTES + PANEL_DEPTH * COPY_PITCH
+    THREAD_BYTES = PANEL_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
 
 cdef struct Stack:
@@ -60,26 +63,25 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
     product.rows = min(plan.rows_per_task, plan.rows - top)
     product.next_panel, product.streams = 0, NULL
 
-    # The columns of a large transposed `a` lie on separate pages, and crowd a few cache sets.
-    cdef bint copy_a = llabs(plan.a.column) > max(llabs(plan.a.row), 4 * CACHE_LINE)
+    # Each column of a large transposed `a` would cost a tile a cache line, and perhaps a page.
+    cdef bint copy_a = plan.a.row == routines.itemsize and llabs(plan.a.column) > CACHE_LINE
     cdef Py_ssize_t block = pieces(plan.depth, pieces(plan.depth, PANEL_DEPTH))
-    multiples(a_rows, product.rows, routines.itemsize if copy_a else plan.a.row)
-    multiples(a_steps, block, COPY_PITCH if copy_a else plan.a.column)
+    cdef Py_ssize_t copy_pitch = in_lines(block * routines.itemsize) | CACHE_LINE
+    multiples(a_rows, product.rows, copy_pitch if copy_a else plan.a.row)
+    multiples(a_steps, block, routines.itemsize if copy_a else plan.a.column)
     multiples(b_rows, block, plan.b.row)
     multiples(c_rows, product.rows, plan.c.row)
 
-    cdef Py_ssize_t matrix, start, column, k
+    cdef Py_ssize_t matrix, start, column
     for matrix in range(first, min(first + plan.count_per_task, plan.count)):
         start = 0
         while start < plan.depth:
             product.depth, product.accumulate = min(block, plan.depth - start), start > 0
             product.a = entry(&plan.a, matrix, top, start)
             if copy_a:
-                for k in range(product.depth):
-                    copy_run(
-                        copy + k * COPY_PITCH, product.a + k * plan.a.column,
-                        product.rows, plan.a.row, routines.itemsize,
-                    )
+                routines.transpose(
+                    copy, copy_pitch, product.a, plan.a.column, product.depth, product.rows
+                )
                 product.a = copy
             column = left
             while column < right:
@@ -113,6 +115,8 @@ cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noex
     plan.count_per_task = 1 + <Py_ssize_t>(TASK_NANOSECONDS / nanoseconds_each)
     cdef Py_ssize_t lots = pieces(plan.count, plan.count_per_task)
     cdef Py_ssize_t down = max(pieces(plan.rows, MOST_ROWS), pieces(threads, lots * panels))
+    if plan.rows >= 2 * plan.columns:  # so that a, the larger factor, is read by fewer tasks
+        down = max(down, min(pieces(wanted, lots), plan.rows // (4 * ROW_UNIT)))
     plan.rows_per_task = pieces(pieces(plan.rows, down), ROW_UNIT) * ROW_UNIT
     down = pieces(plan.rows, plan.rows_per_task)
     plan.columns_per_task = pieces(panels, pieces(wanted, lots * down)) * width
@@ -130,6 +134,15 @@ cdef class Multiply(Job):
         cdef Py_ssize_t tasks = share_out(&plan, self.nanoseconds / plan.count, threads)
         run_tasks(multiply_block, &plan, tasks, threads)
         return False
+
+    cdef void estimate(self, Py_ssize_t itemsize) noexcept:
+        """Complete a job whose plan has its shapes and strides."""
+        cdef Plan* plan = &self.plan
+        cdef double products = <double>plan.count * plan.rows * plan.depth * plan.columns
+        plan.routines, self.bytes_per_thread = routines_for_work(itemsize, products / 4), THREAD_BYTES
+        self.nanoseconds = plan.count * (
+            20 + product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)
+        )
 
 
 def matmul(
@@ -151,15 +164,31 @@ def matmul(
         or 0 in (plan.count, plan.rows, plan.depth, plan.columns)
     ):
         raise ValueError("matmul: the shapes must match, and must not be empty")
-    cdef double products = <double>plan.count * plan.rows * plan.depth * plan.columns
-    plan.routines = routines_for_work(sizeof(floating), products / 4)
     plan.relu, job.biased = relu, bias is not None
     plan.a = Stack(NULL, a.strides[0], a.strides[1], a.strides[2])
     plan.b = Stack(NULL, b.strides[0], b.strides[1], b.strides[2])
     plan.c = Stack(NULL, out.strides[0], out.strides[1], sizeof(floating))
     job.arrays = (a.base, b.base, out.base) + ((bias.base,) if job.biased else ())
-    job.bytes_per_thread = THREAD_BYTES
-    job.nanoseconds = plan.count * (
-        20 + product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)
-    )
+    job.estimate(sizeof(floating))
     return job
+
+
+def multiply_matrices(a, b):
+    """Multiply two matrices at once, with no memoryviews. Return NotImplemented for all else."""
+    if not can_multiply(a, b):
+        return NotImplemented
+    cdef cnp.ndarray left = <cnp.ndarray>a, right = <cnp.ndarray>b
+    # With a vector for a factor there is nothing for the tile to reuse.
+    if left.ndim != 2 or right.ndim != 2 or left.shape[0] == 1 or right.shape[1] == 1:
+        return NotImplemented
+    cdef Multiply job = Multiply()
+    cdef Plan* plan = &job.plan
+    plan.count, plan.rows, plan.depth, plan.columns = 1, left.shape[0], left.shape[1], right.shape[1]
+    cdef cnp.ndarray out = allocate(2, [plan.rows, plan.columns], cnp.PyArray_TYPE(left))
+    plan.a = Stack(NULL, 0, left.strides[0], left.strides[1])
+    plan.b = Stack(NULL, 0, right.strides[0], right.strides[1])
+    plan.c = Stack(NULL, 0, out.strides[0], out.strides[1])
+    job.arrays = (a, b, out)
+    job.estimate(left.itemsize)
+    job()
+    return out

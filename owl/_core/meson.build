@@ -53,6 +53,7 @@ modules = {
   'scalars': {},
   'simd': {'dependencies': [cc.find_library('m', required: false)], 'c_args': target_args},
   'slab': {},
+  'squares': {},
   'walk': {},
   'winograd': {},
 }

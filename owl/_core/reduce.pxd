@@ -11,3 +11,4 @@ cdef Py_ssize_t partial_bytes(Tree tree) noexcept nogil
 cdef void reduce_tree(
     Tree tree, const char* x, const char* weights, char* out, char* partials, int threads
 ) noexcept nogil
+cdef bint can_multiply(a, b) noexcept

@@ -154,7 +154,7 @@ cdef inline bint has_floats(x) noexcept:
     )
 
 
-cdef inline bint can_multiply(a, b) noexcept:
+cdef bint can_multiply(a, b) noexcept:
     """Whether two arrays have axes and one float type, and a's last axis matches b's first."""
     if not has_floats(a) or not has_floats(b):
         return False

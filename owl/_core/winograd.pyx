@@ -4,8 +4,6 @@ The outputs are cut into *squares* of side 4 or 2, each of which reads 6 by 6 ce
 36 points, the convolution is one matrix product at each point: squares by channels, times channels
 by filters. That is 36 products for what took 144 or 100. Any taps along the depth join the channels.
 
-The slab is planned as for a window of 6 by 6 that moves by a square, so its "pixels" are squares.
-
 Rounding errors spread over a square, and so would an inf or a NaN. The last transform therefore
 checks its results, and those that it doesn't trust are computed again directly.
 """
@@ -13,166 +11,37 @@ checks its results, and those that it doesn't trust are computed again directly.
 from libc.string cimport memset
 
 from owl._core.conv cimport (
-    FILTERS, Convolve, KernelGradient, Plan, Sliding, filters_of, first_filter, in_even_blocks, packed_rows,
-    padded_bytes, panel_columns, share_bands, table_bytes, tasks_per_box, window_cells,
+    Convolve, KernelGradient, Plan, filters_of, first_filter, in_even_blocks, packed_rows,
+    padded_bytes, panel_columns, share_bands, table_bytes, tasks_per_box,
 )
 from owl._core.job cimport in_lines
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
-    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, POINTS, STREAMS, Product, Squares, Stream, finish_with,
-    product_nanoseconds,
+    PANEL_BYTES, PANEL_DEPTH, POINTS, Product, Squares, finish_with, product_nanoseconds
 )
-from owl._core.slab cimport (
-    Box, Slab, box_at, cells, fill_slab, grid_offsets, input_stream, lay_out_slab, stream_of
+from owl._core.slab cimport Slab, grid_offsets
+from owl._core.squares cimport (
+    ALL_POINTS, MOST_DEPTH, MOST_SQUARES, Piece, Tiling, clip, foresee, is_suited, load_piece,
+    plan_boxes, point_step, take_over,
 )
-from owl._core.window cimport Axis
 
 cdef enum:
-    ALL_POINTS = POINTS * POINTS
-    MOST_SQUARES = 96  # in a box
-    FEWEST_SQUARES = 24  # enough to pay for reading the transformed kernel
-    DEEP_BOX = 4  # planes of outputs, which share most of their transformed input
-    FEWEST_CHANNELS = 8  # below this, a layer is so cheap that it stays exact
-    MOST_DEPTH = 2048  # channels times taps along the depth
     MOST_PACKED_BYTES = 64 << 20
-
-cdef Py_ssize_t K[8]
-K[:] = [512 << 10, 64, 512 << 10, 192, 0, 0, 0, 0]
-def tune(i, v):
-    K[i] = v
-
-cdef struct Tiling:
-    Plan* plan
-    int size, side  # of the kernel, and of a square of outputs
-    Py_ssize_t height, width  # of the output, in pixels
-    Py_ssize_t depth  # of the product at each point: taps along the depth, times channels
-    # The transformed slab is [point, batch, plane, height, width, channel].
-    Py_ssize_t x_steps[4]
-    Py_ssize_t x_point, y_point  # its step between points, and that of [point, square, filter]
-    Py_ssize_t x_at, y_at, rest_at  # where these lie in a thread's scratch, after the slab
-    bint is_sound
-
-# A box's squares.
-cdef struct Piece:
-    Box box
-    char* slab
-    char* x
-    char* y
-    char* rest
-    Py_ssize_t x_squares[MOST_SQUARES]
-    Py_ssize_t y_squares[MOST_SQUARES]
-    Py_ssize_t x_taps[MOST_DEPTH]
-    Stream streams[STREAMS]
+    ROWS_OF_SUMS = 64  # that a task of the kernel gradient keeps for each point, in L2
+    SQUARES_PER_PART = 192  # or a third as many, if that is needed to make a few tasks
+    FEW_TASKS = 4
 
 
-cdef inline Py_ssize_t point_step(Py_ssize_t size) noexcept nogil:
-    return in_lines(size) | CACHE_LINE  # an odd number of lines spreads the points over the cache
-
-
-cdef void plan_boxes(Tiling* tiling, Slab* slab, Py_ssize_t most_squares) noexcept nogil:
-    """Choose the box by cutting the outermost axes first, and lay out a thread's scratch."""
-    cdef Py_ssize_t least, others
-    cdef int i, j
-    for i in range(4):
-        slab.box[i] = slab.axes[i].output
-    for i in range(4):
-        least, others = DEEP_BOX if i == 1 and slab.axes[1].size > 1 else 1, 1
-        for j in range(4):
-            others *= slab.box[j] if j != i else 1
-        slab.box[i] = in_even_blocks(slab.box[i], max(least, most_squares // others))
-    lay_out_slab(slab)
-
-    cdef Py_ssize_t size = padded_bytes(tiling.plan, slab.channels), squares = 1
-    for i in reversed(range(4)):
-        tiling.x_steps[i] = size
-        size *= cells(slab, 1, slab.box[1]) if i == 1 else slab.box[i]
-        squares *= slab.box[i]
-    tiling.x_point = point_step(size)
-    tiling.y_point = point_step(squares * padded_bytes(tiling.plan, panel_columns(tiling.plan, 0)))
-    tiling.x_at = in_lines(slab.size) + CACHE_LINE
-    tiling.y_at = tiling.x_at + ALL_POINTS * tiling.x_point
-    tiling.rest_at = tiling.y_at + ALL_POINTS * tiling.y_point
-
-
-cdef void load_piece(
-    Piece* piece, const Tiling* tiling, Py_ssize_t box,
-    Py_ssize_t first_channel, Py_ssize_t channels, int thread,
-) noexcept nogil:
-    """Gather and transform a box's input, and list its offsets."""
-    cdef const Plan* plan = tiling.plan
-    cdef const Slab* slab = &plan.slab
-    piece.box = box_at(slab, box)
-    piece.slab = plan.scratch + thread * plan.scratch_pitch
-    piece.x, piece.y = piece.slab + tiling.x_at, piece.slab + tiling.y_at
-    piece.rest = piece.slab + tiling.rest_at
-    fill_slab(slab, &piece.box, first_channel, channels, piece.slab)
-
-    cdef Squares row
-    row.side, row.channels, row.count = POINTS, channels, piece.box.count[3]
-    row.row_step, row.column_step, row.point_step = slab.pitch[2], slab.pitch[3], tiling.x_point
-    row.cells_pitch, row.points_pitch = slab.pixel_steps[3], tiling.x_steps[3]
-    cdef const Py_ssize_t* to = &tiling.x_steps[0]
-    cdef Py_ssize_t n, plane, i
-    for n in range(piece.box.count[0]):
-        for plane in range(cells(slab, 1, piece.box.count[1])):
-            for i in range(piece.box.count[2]):
-                row.cells = (
-                    piece.slab + n * slab.pitch[0] + plane * slab.pitch[1] + i * slab.pixel_steps[2]
-                )
-                row.points = piece.x + n * to[0] + plane * to[1] + i * to[2]
-                plan.routines.to_points(&row)
-
-    cdef Py_ssize_t steps[4]
-    cdef Py_ssize_t counts[4]
-    steps = [to[0], slab.pixel_steps[1] // slab.pitch[1] * to[1], to[2], to[3]]
-    grid_offsets(piece.x_squares, 0, piece.box.count, steps)
-    counts = [1, 1, slab.axes[1].size, channels]
-    steps = [0, 0, slab.tap_steps[0] // slab.pitch[1] * to[1], sizeof(float)]
-    grid_offsets(piece.x_taps, 0, counts, steps)
-    cdef Py_ssize_t origin = 0
-    for i in range(4):
-        steps[i] = plan.y_strides[i] * (tiling.side if i > 1 else 1)
-        origin += piece.box.start[i] * steps[i]
-    grid_offsets(piece.y_squares, origin, piece.box.count, steps)
-
-
-cdef void foresee(
-    Piece* piece, const Tiling* tiling, Py_ssize_t x_box, Py_ssize_t y_box, double rows
-) noexcept nogil:
-    """Have one box of x and one of y fetched during so many rows of products."""
-    cdef const Plan* plan = tiling.plan
-    cdef Box box = box_at(&plan.slab, x_box)
-    piece.streams[0] = input_stream(&plan.slab, &box, rows)
-    box = box_at(&plan.slab, y_box)
-    box.start[2], box.start[3] = box.start[2] * tiling.side, box.start[3] * tiling.side
-    box.count[2] = min(box.count[2] * tiling.side, tiling.height - box.start[2])
-    box.count[3] = min(box.count[3] * tiling.side, tiling.width - box.start[3])
-    box.pixels = box.count[0] * box.count[1] * box.count[2] * box.count[3]
-    piece.streams[1] = stream_of(
-        &box, plan.y, plan.y_strides, panel_columns(plan, 0) * sizeof(float), rows
-    )
-    if K[5] & 1:
-        piece.streams[0].end = piece.streams[0].next
-    if K[5] & 2:
-        piece.streams[1].end = piece.streams[1].next
-
-
-cdef inline void clip(
-    Squares* square, const Tiling* tiling, const Box* box, Py_ssize_t index
-) noexcept nogil:
-    """Count the rows and columns of a box's square that lie inside the output."""
-    cdef unsigned int across = box.count[3], down = box.count[2]  # narrow, to divide quickly
-    cdef Py_ssize_t top = (box.start[2] + <unsigned int>index // across % down) * tiling.side
-    cdef Py_ssize_t left = (box.start[3] + <unsigned int>index % across) * tiling.side
-    square.rows = min(tiling.side, tiling.height - top)
-    square.columns = min(tiling.side, tiling.width - left)
+cdef inline Py_ssize_t kernel_block(int size) noexcept nogil:
+    """The channels of a kernel that are transformed together. Their taps fit in a panel."""
+    return 16 if size == 3 else 8
 
 
 cdef void transform_kernel(void* data, Py_ssize_t task, int thread) noexcept nogil:
     """Transform a few channels of one panel, whose rows become [point, depth]."""
     cdef const Tiling* tiling = <Tiling*>data
     cdef const Plan* plan = tiling.plan
-    cdef Py_ssize_t area = tiling.size * tiling.size, block = PANEL_DEPTH // area // 4 * 4
+    cdef Py_ssize_t area = tiling.size * tiling.size, block = kernel_block(tiling.size)
     cdef Py_ssize_t blocks = pieces(plan.channels, block), planes = plan.kernel_size[0]
     cdef Py_ssize_t channel = task % blocks * block, plane = task // blocks % planes
     cdef Py_ssize_t band = task // blocks // planes
@@ -379,7 +248,7 @@ cdef class WinogradConvolve(Convolve):
     cdef void pack(self, Plan* plan, int threads) noexcept nogil:
         cdef Tiling tiling = self.tiling
         tiling.plan = plan
-        cdef Py_ssize_t blocks = pieces(plan.channels, PANEL_DEPTH // tiling.size**2 // 4 * 4)
+        cdef Py_ssize_t blocks = pieces(plan.channels, kernel_block(tiling.size))
         run_tasks(
             transform_kernel, &tiling, plan.groups * plan.panels * plan.kernel_size[0] * blocks,
             threads,
@@ -402,33 +271,6 @@ cdef class WinogradKernelGradient(KernelGradient):
         return tiling.is_sound
 
 
-cdef bint is_suited(const Plan* plan) noexcept:
-    cdef const Axis* axes = &plan.slab.axes[0]
-    return (
-        plan.routines.itemsize == sizeof(float)
-        and axes[2].size == axes[3].size and axes[2].size in (3, 5)
-        and axes[2].stride == axes[3].stride == axes[2].dilation == axes[3].dilation == 1
-        and min(plan.channels, plan.filters) >= FEWEST_CHANNELS
-        and plan.kernel_size[0] * plan.channels <= MOST_DEPTH
-    )
-
-
-cdef double take_over(Sliding job, Tiling* tiling, Sliding direct) noexcept:
-    """Give a job another's layer, with squares for pixels. Return their number."""
-    cdef Plan* plan = &job.plan
-    cdef Axis* axes = plan.slab.axes
-    job.plan, job.arrays = direct.plan, direct.arrays
-    plan.lanes, plan.taps = FILTERS, window_cells(plan) * plan.channels
-    plan.slab.planar, plan.slab.channels = False, plan.channels
-    tiling.plan, tiling.size, tiling.side = plan, axes[2].size, POINTS + 1 - axes[2].size
-    tiling.height, tiling.width = axes[2].output, axes[3].output
-    tiling.depth = axes[1].size * plan.channels
-    for i in range(2, 4):
-        axes[i].size, axes[i].stride = POINTS, tiling.side
-        axes[i].output = pieces(axes[i].output, tiling.side)
-    return <double>axes[0].output * axes[1].output * axes[2].output * axes[3].output
-
-
 cdef inline double transform_nanoseconds(const Plan* plan, Py_ssize_t channels) noexcept:
     """A rough time to take one square to or from its points, which L2's bandwidth limits."""
     return 80.0 * pieces(channels, plan.routines.lanes)
@@ -445,11 +287,7 @@ def cheapest_convolution(Convolve direct not None, bint kernel_is_constant):
     cdef Py_ssize_t row = padded_bytes(plan, plan.filters)
     job.biased = direct.biased
     job.packed_bytes = in_lines(plan.groups * ALL_POINTS * rows_per_point(tiling) * row)
-    cdef Py_ssize_t bytes_per_square = ALL_POINTS * (
-        padded_bytes(plan, plan.channels) + padded_bytes(plan, panel_columns(plan, 0))
-    )
-    cdef Py_ssize_t most = max(FEWEST_SQUARES + K[4], min(K[0] // bytes_per_square, MOST_SQUARES))
-    plan_boxes(tiling, &plan.slab, min(most, max(12, <Py_ssize_t>(squares * plan.panels / 4))))
+    plan_boxes(tiling, max(12.0, squares * plan.panels / FEW_TASKS))
     job.bytes_per_thread = tiling.rest_at + PANEL_BYTES
     job.shared_bytes = table_bytes(plan) + job.packed_bytes
 
@@ -457,11 +295,10 @@ def cheapest_convolution(Convolve direct not None, bint kernel_is_constant):
         product_nanoseconds(plan.routines, ALL_POINTS, tiling.depth + 4, plan.filters)
         + transform_nanoseconds(plan, plan.channels) + transform_nanoseconds(plan, plan.filters)
     )
+    # A large kernel is read from beyond L2 and, unless it is a constant, written there first.
     cdef double per_byte = 0.08 if kernel_is_constant else 0.25
     job.nanoseconds += per_byte * job.packed_bytes
     is_quicker = job.nanoseconds < direct.nanoseconds + per_byte * direct.packed_bytes
-    if K[7]:
-        is_quicker = True
     return job if is_quicker and job.packed_bytes <= MOST_PACKED_BYTES else direct
 
 
@@ -475,14 +312,15 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
     cdef double squares = take_over(job, tiling, direct)
     cdef Py_ssize_t lanes = plan.routines.lanes, planes = plan.kernel_size[0]
     cdef Py_ssize_t vectors = in_even_blocks(
-        pieces(plan.channels, lanes), pieces(K[1], planes * lanes)
+        pieces(plan.channels, lanes), pieces(ROWS_OF_SUMS, planes * lanes)
     )
     plan.slab.channels = min(plan.channels, vectors * lanes)
     cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
     cdef Py_ssize_t pitch = padded_bytes(plan, panel_columns(plan, 0))
-    cdef Py_ssize_t bytes_per_square = ALL_POINTS * (padded_bytes(plan, plan.slab.channels) + pitch)
-    plan_boxes(tiling, &plan.slab, max(FEWEST_SQUARES, min(K[2] // bytes_per_square, MOST_SQUARES)))
-    job.cut_into_parts(plan.groups * plan.panels * blocks, <Py_ssize_t>(squares / K[3]))
+    cdef Py_ssize_t tasks = plan.groups * plan.panels * blocks
+    cdef double parts = squares / SQUARES_PER_PART
+    plan_boxes(tiling, squares)
+    job.cut_into_parts(tasks, <Py_ssize_t>max(parts, min(3 * parts, FEW_TASKS // tasks)))
     job.careful = direct
     job.shared_bytes = max(job.shared_bytes, direct.shared_bytes)
     job.bytes_per_thread = max(
@@ -495,4 +333,4 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
         + squares * plan.panels * transform_nanoseconds(plan, plan.channels)
         + (squares * blocks + plan.parts * tiling.depth) * transform_nanoseconds(plan, plan.filters)
     )
-    return job if job.nanoseconds < direct.nanoseconds or K[7] else direct
+    return job if job.nanoseconds < direct.nanoseconds else direct

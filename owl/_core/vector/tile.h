@@ -92,7 +92,7 @@ INLINE void fetch_streams(owl_stream *streams, const int rows) {
     for (owl_stream *stream = streams; streams && stream < streams + OWL_STREAMS; stream++) {
         const char *line = stream->next;
         const char *end = line + fewer(stream->end - line, rows * stream->bytes_per_row);
-        for (; line < end; line += 64) __builtin_prefetch(line, 0, 2);
+        for (; line < end; line += LINE_BYTES) __builtin_prefetch(line, 0, 2);
         stream->next = line;
     }
 }
@@ -101,7 +101,7 @@ INLINE void tiles(const owl_product *job, const int vectors, const int lanewise)
     const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
     /* Each of the first tiles fetches one cache line from every row of the next panel. */
     ptrdiff_t line = 0;
-    for (ptrdiff_t first = 0; first < job->rows; line += 64) {
+    for (ptrdiff_t first = 0; first < job->rows; line += LINE_BYTES) {
         const ptrdiff_t left = job->rows - first;
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
         fetch_streams(job->streams, rows);

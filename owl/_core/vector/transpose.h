@@ -1,38 +1,54 @@
-/* Transposition in squares of 16-byte vectors, whose shuffles are cheap on every CPU. */
+/* Transposition in squares of vectors. */
 #ifndef OWL_TRANSPOSE_H
 #define OWL_TRANSPOSE_H
 
 #include "vector.h"
 
-enum { SIDE = 16 / sizeof(real) };
-typedef real short_vec __attribute__((vector_size(16)));
-
-INLINE short_vec interleave(short_vec a, short_vec b, const int i) {
-    return BY_TYPE(((short_vec){a[i], b[i], a[i + 1], b[i + 1]}), ((short_vec){a[i], b[i]}));
+/* Alternate the lanes of two vectors, from `first` on. Compilers make a shuffle of this. */
+INLINE vec interleave(vec a, vec b, const int first) {
+#ifdef __clang__
+    vec mixed;
+    UNROLLED for (int i = 0; i < LANES; i++) mixed[i] = (i % 2 ? b : a)[first + i / 2];
+    return mixed;
+#else
+    mask order;
+    UNROLLED for (int i = 0; i < LANES; i++) order[i] = i % 2 * LANES + first + i / 2;
+    return __builtin_shuffle(a, b, order);
+#endif
 }
 
-INLINE void transpose_square(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch) {
-    short_vec rows[SIDE], mixed[SIDE];
-    UNROLLED for (int i = 0; i < SIDE; i++) memcpy(&rows[i], from + i * from_pitch, 16);
-    UNROLLED for (int done = 1; done < SIDE; done *= 2) {
-        UNROLLED for (int i = 0; i < SIDE; i++)
-            mixed[i] = interleave(rows[i / 2], rows[i / 2 + SIDE / 2], i % 2 * SIDE / 2);
-        memcpy(rows, mixed, sizeof rows);
+INLINE void transpose_square(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch,
+                             ptrdiff_t rows, ptrdiff_t columns) {
+    vec lines[LANES], mixed[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++, from = stepped(from, from_pitch))
+        lines[i] = i < rows ? load_first(from, columns) : splat(0);
+    UNROLLED for (int done = 1; done < LANES; done *= 2) {
+        UNROLLED for (int i = 0; i < LANES; i++)
+            mixed[i] = interleave(lines[i / 2], lines[i / 2 + LANES / 2], i % 2 * LANES / 2);
+        UNROLLED for (int i = 0; i < LANES; i++) lines[i] = mixed[i];
     }
-    UNROLLED for (int i = 0; i < SIDE; i++) memcpy(to + i * to_pitch, &rows[i], 16);
+    UNROLLED for (int i = 0; i < LANES; i++, to = stepped(to, to_pitch))
+        if (i < columns) store_first(to, lines[i], rows);
 }
 
 /* Make each of the contiguous rows of `from` a column of `to`. */
 static void transpose(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch,
                       ptrdiff_t rows, ptrdiff_t columns) {
-    const ptrdiff_t whole_rows = rows - rows % SIDE, whole_columns = columns - columns % SIDE;
-    for (ptrdiff_t i = 0; i < whole_rows; i += SIDE)
-        for (ptrdiff_t j = 0; j < whole_columns; j += SIDE)
-            transpose_square(to + j * to_pitch + i * sizeof(real), to_pitch,
-                             from + i * from_pitch + j * sizeof(real), from_pitch);
-    for (ptrdiff_t j = 0; j < columns; j++)
-        for (ptrdiff_t i = j < whole_columns ? whole_rows : 0; i < rows; i++)
-            ((real *)(to + j * to_pitch))[i] = ((const real *)(from + i * from_pitch))[j];
+    if (4 * fewer(rows, columns) <= LANES || columns == 1) { /* a square would be mostly empty */
+        for (ptrdiff_t j = 0; j < columns; j++)
+            for (ptrdiff_t i = 0; i < rows; i++)
+                ((real *)(to + j * to_pitch))[i] = ((const real *)(from + i * from_pitch))[j];
+        return;
+    }
+    for (ptrdiff_t i = 0; i < rows; i += LANES)
+        for (ptrdiff_t j = 0; j < columns; j += LANES) {
+            char *corner = to + j * to_pitch + i * sizeof(real);
+            const char *source = from + i * from_pitch + j * sizeof(real);
+            if (i + LANES <= rows && j + LANES <= columns)
+                transpose_square(corner, to_pitch, source, from_pitch, LANES, LANES);
+            else
+                transpose_square(corner, to_pitch, source, from_pitch, rows - i, columns - j);
+        }
 }
 
 #endif

@@ -32,6 +32,12 @@ typedef lane_flag mask __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE ptrdiff_t fewer(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
+/* Step a pointer where GCC can't see it, or it keeps every address as counters in memory. */
+INLINE char *stepped(const char *pointer, ptrdiff_t step) {
+    __asm__("" : "+r"(pointer));
+    return (char *)pointer + step;
+}
+
 INLINE vec splat(real value) { return value - (vec){0}; }
 
 INLINE vec blend(mask chosen, vec yes, vec no) {

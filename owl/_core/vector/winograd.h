@@ -15,12 +15,6 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
  * about 3 times larger. */
 enum { MOST_CANCELLATION = 128 };
 
-/* Step a pointer where GCC can't see it, or it keeps all 36 addresses as counters in memory. */
-INLINE char *stepped(const char *pointer, ptrdiff_t step) {
-    __asm__("" : "+r"(pointer));
-    return (char *)pointer + step;
-}
-
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
 INLINE void interpolate_transposed(vec *to, const vec *d, const int step) {
     const real near2 = NEAR * NEAR, far2 = FAR * FAR;

@@ -10,6 +10,7 @@ import numpy as np
 
 from owl._core import reduce
 from owl._core.layout import assemble, broadcast_to, concatenate
+from owl._core.matmul import multiply_matrices
 from owl.backends._native import elementwise, layout
 from owl.backends._protocol import DType, Index, Kernel, Shape
 
@@ -49,6 +50,11 @@ def _on_masks(ufunc: np.ufunc, *masks: Any) -> Any:
     return ufunc(*masks)
 
 
+def _matmul(a: Any, b: Any) -> Any:
+    product = reduce.small_matmul(a, b)
+    return multiply_matrices(a, b) if product is NotImplemented else product
+
+
 def _norm(x: Any, *, axes: Shape, keepdims: bool) -> Any:
     """Take the root of the plain sum of all squares, if none that matters has left the range."""
     if type(x) is not np.ndarray or len(axes) < x.ndim or keepdims:
@@ -84,7 +90,7 @@ SHORTCUTS: dict[str, Kernel] = {
     "check_index": _check_index,
     "concatenate": concatenate,
     "gather": _gather,
-    "matmul": reduce.small_matmul,
+    "matmul": _matmul,
     "matvec": reduce.matvec,
     "norm": _norm,
     "reshape": _reshape,

@@ -1,0 +1,50 @@
+from owl._core.conv cimport Plan, Sliding
+from owl._core.job cimport in_lines
+from owl._core.simd cimport CACHE_LINE, STREAMS, Squares, Stream
+from owl._core.slab cimport Box
+
+cdef enum:
+    ALL_POINTS = 36
+    MOST_SQUARES = 96  # in a box
+    MOST_DEPTH = 2048  # channels times taps along the depth
+
+cdef struct Tiling:
+    Plan* plan
+    int size, side  # of the kernel, and of a square of outputs
+    Py_ssize_t height, width  # of the output, in pixels
+    Py_ssize_t depth  # of the product at each point: taps along the depth, times channels
+    # The transformed slab is [point, batch, plane, height, width, channel].
+    Py_ssize_t x_steps[4]
+    Py_ssize_t x_point, y_point  # its step between points, and that of [point, square, filter]
+    Py_ssize_t x_at, y_at, rest_at  # where these lie in a thread's scratch, after the slab
+    bint is_sound
+
+# A box's squares.
+cdef struct Piece:
+    Box box
+    char* slab
+    char* x
+    char* y
+    char* rest
+    Py_ssize_t x_squares[MOST_SQUARES]
+    Py_ssize_t y_squares[MOST_SQUARES]
+    Py_ssize_t x_taps[MOST_DEPTH]
+    Stream streams[STREAMS]
+
+cdef bint is_suited(const Plan* plan) noexcept
+cdef double take_over(Sliding job, Tiling* tiling, Sliding direct) noexcept
+cdef void plan_boxes(Tiling* tiling, double squares) noexcept
+cdef void load_piece(
+    Piece* piece, const Tiling* tiling, Py_ssize_t box,
+    Py_ssize_t first_channel, Py_ssize_t channels, int thread,
+) noexcept nogil
+cdef void foresee(
+    Piece* piece, const Tiling* tiling, Py_ssize_t x_box, Py_ssize_t y_box, double rows
+) noexcept nogil
+cdef void clip(
+    Squares* square, const Tiling* tiling, const Box* box, Py_ssize_t index
+) noexcept nogil
+
+
+cdef inline Py_ssize_t point_step(Py_ssize_t size) noexcept nogil:
+    return in_lines(size) | CACHE_LINE  # an odd number of lines spreads the points over the cache
