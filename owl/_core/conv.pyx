@@ -24,8 +24,8 @@ from owl._core.simd cimport (
     is_read_in_place, product_nanoseconds, routines_for,
 )
 from owl._core.slab cimport (
-    MOST_PIXELS, Box, box_at, fill_slab, grid_offsets, input_stream, largest_slab, plan_slab,
-    stream_of,
+    MOST_PIXELS, Box, box_at, corner_of, crowds_the_cache, fill_slab, grid_offsets, input_stream,
+    is_unpadded, largest_slab, plan_slab, stream_of,
 )
 from owl._core.window cimport Axis, read_axes
 
@@ -87,6 +87,8 @@ cdef const char* load_band(
 ) noexcept nogil:
     """Fill the slab unless it has a band's channels already, and return the first of those."""
     cdef Py_ssize_t group = band // plan.panels, channels = plan.slab.channels
+    if plan.slab.in_place:
+        return corner_of(&plan.slab, &piece.box) + group * plan.channels * plan.slab.itemsize
     if is_first or (band % plan.panels == 0 and not plan.shares_slab):
         fill_slab(
             &plan.slab, &piece.box, 0 if plan.shares_slab else group * channels, channels, piece.slab
@@ -428,6 +430,10 @@ cdef int describe(
         plan.kernel_strides[i] = kernel.strides[i]
     plan.y_is_even = y.base.flags.c_contiguous and y.shape[3] > 1
     job.nanoseconds = plan.pixels * choose_lanes(plan)
+    # The other tiles read whole vectors, which could run past the image's end.
+    plan.slab.in_place = (
+        plan.lanes == FILTERS and x.strides[4] == sizeof(floating) and is_unpadded(&plan.slab)
+    )
     job.arrays = (x.base, kernel.base, y.base)
     job.bytes_per_thread = PANEL_BYTES + in_lines(largest_slab(&plan.slab))
     return 0
@@ -470,6 +476,7 @@ def kernel_gradient(
     cdef KernelGradient job = KernelGradient()
     cdef Plan* plan = &job.plan
     describe[floating](job, x, out, dy, stride, dilation, before)
+    plan.slab.in_place &= not crowds_the_cache(x.strides[3])  # as the tile walks down the pixels
     plan_slab(&plan.slab, box_pixels(plan))
     job.cut_into_parts(plan.groups * plan.panels, plan.pixels // PIXELS_PER_PART)
     return job

@@ -1,4 +1,4 @@
-from owl._core.simd cimport Stream
+from owl._core.simd cimport CACHE_LINE, Stream
 from owl._core.window cimport Axis
 
 cdef enum:
@@ -9,7 +9,7 @@ cdef struct Slab:
     const char* image
     Py_ssize_t strides[5]  # the image's
     Py_ssize_t channels, itemsize
-    bint planar
+    bint planar, in_place
 
     Py_ssize_t box[4]  # output pixels along each axis
     Py_ssize_t boxes, size
@@ -23,10 +23,12 @@ cdef struct Box:
     Py_ssize_t pixels
 
 cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil
+cdef bint is_unpadded(const Slab* slab) noexcept nogil
 cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil
 cdef void lay_out_slab(Slab* slab) noexcept nogil
 cdef Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogil
 cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil
+cdef const char* corner_of(const Slab* slab, const Box* box) noexcept nogil
 cdef void fill_slab(
     const Slab* slab, const Box* box, Py_ssize_t first_channel, Py_ssize_t channels, char* to
 ) noexcept nogil
@@ -37,3 +39,8 @@ cdef Stream input_stream(const Slab* slab, const Box* box, double rows) noexcept
 cdef void grid_offsets(
     Py_ssize_t* table, Py_ssize_t origin, const Py_ssize_t* counts, const Py_ssize_t* steps
 ) noexcept nogil
+
+
+cdef inline bint crowds_the_cache(Py_ssize_t pitch) noexcept nogil:
+    """Whether elements this far apart all fall in a few cache sets."""
+    return pitch % (8 * CACHE_LINE) == 0

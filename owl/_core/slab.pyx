@@ -6,7 +6,8 @@ holds the stretch of the image that the windows span, or, where a large stride o
 would leave most of that unused, each window's own cells: such an axis is *unfolded*.
 
 A *planar* slab has the channels outside the width. Each tap then finds the cells of neighbouring
-outputs side by side, for which a width with a stride is always unfolded.
+outputs side by side, for which a width with a stride is always unfolded. An image with no
+padding may serve *in place* as its own slab.
 """
 
 from libc.string cimport memset
@@ -36,14 +37,23 @@ cdef Py_ssize_t cells(const Slab* slab, int i, Py_ssize_t outputs) noexcept nogi
 
 cdef inline Py_ssize_t pixel_bytes(const Slab* slab) noexcept nogil:
     cdef Py_ssize_t size = slab.channels * slab.itemsize
-    # Without the gap, one channel of every pixel would share a few cache sets.
-    return size + CACHE_LINE * (not slab.planar and size % (8 * CACHE_LINE) == 0)
+    return size + CACHE_LINE * (not slab.planar and crowds_the_cache(size))
 
 
 cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil:
     """The most bytes that any box's slab takes, with room for a vector to run over its end."""
     cdef Py_ssize_t window = slab.axes[1].size * slab.axes[2].size * slab.axes[3].size
     return max(<Py_ssize_t>SLAB_BYTES, window * pixel_bytes(slab)) + CACHE_LINE
+
+
+cdef bint is_unpadded(const Slab* slab) noexcept nogil:
+    cdef const Axis* axis
+    cdef int i
+    for i in range(1, 4):
+        axis = &slab.axes[i]
+        if axis.before > 0 or span(axis, axis.output) - axis.before > axis.extent:
+            return False
+    return True
 
 
 cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
@@ -87,6 +97,10 @@ cdef void lay_out_slab(Slab* slab) noexcept nogil:
                 slab.tap_steps[2] = slab.box[3] * slab.itemsize
             slab.pixel_steps[3], slab.tap_steps[3] = slab.itemsize, slab.size
             slab.size *= slab.channels
+        if slab.in_place:  # a step that is never taken may be huge
+            slab.pixel_steps[i] = slab.strides[i] * min(axis.stride, axis.extent)
+            if i > 0:
+                slab.tap_steps[i - 1] = slab.strides[i] * min(axis.dilation, axis.extent)
 
 
 cdef bint fits(const Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
@@ -112,6 +126,15 @@ cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil:
         box.pixels *= box.count[i]
         index //= along
     return box
+
+
+cdef const char* corner_of(const Slab* slab, const Box* box) noexcept nogil:
+    """Where a box's slab starts, if it is in place."""
+    cdef const char* corner = slab.image
+    cdef int i
+    for i in range(4):
+        corner += (box.start[i] * slab.axes[i].stride - slab.axes[i].before) * slab.strides[i]
+    return corner
 
 
 cdef void fill_slab(

@@ -38,7 +38,7 @@ cdef double take_over(Sliding job, Tiling* tiling, Sliding direct) noexcept:
     cdef Axis* axes = plan.slab.axes
     job.plan, job.arrays = direct.plan, direct.arrays
     plan.lanes, plan.taps = FILTERS, window_cells(plan) * plan.channels
-    plan.slab.planar, plan.slab.channels = False, plan.channels
+    plan.slab.planar, plan.slab.in_place, plan.slab.channels = False, False, plan.channels
     tiling.plan, tiling.size, tiling.side = plan, axes[2].size, POINTS + 1 - axes[2].size
     tiling.height, tiling.width = axes[2].output, axes[3].output
     tiling.depth = axes[1].size * plan.channels
