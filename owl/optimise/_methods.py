@@ -9,7 +9,7 @@ from owl import maths
 from owl.optimise._dtypes import cast, dtype_of
 from owl.optimise._optimiser import Optimiser
 from owl.optimise._schedules import Rate
-from owl.optimise._settings import FRACTION, NON_NEGATIVE, POSITIVE
+from owl.optimise._settings import FRACTION, NON_NEGATIVE, POSITIVE, settle_flag
 
 
 def _decayed(moment: Any, factor: float) -> Any:
@@ -59,6 +59,7 @@ class SGD(Optimiser):
     def __post_init__(self) -> None:
         super().__post_init__()
         FRACTION.settle(self, "momentum")
+        settle_flag(self, "nesterov")
         if self.nesterov and not self.momentum:
             raise ValueError("SGD: nesterov needs a momentum, such as momentum=0.9")
 

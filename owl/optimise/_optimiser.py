@@ -109,6 +109,10 @@ class Optimiser:
         moments = [_matching(weights, structure, state[name], "the state") for name in names]
         step = state["step"]
         rate = cast(rate_at(self.rate, step) if rate is None else rate, FLOAT64)
+        if maths.shape(rate):
+            raise ValueError(
+                f"update: the rate has shape {maths.shape(rate)}, but must be a number"
+            )
         count = cast(step + 1, FLOAT64)
         results = [
             self._advance(w, self._penalised(w, g), rate, count, *own)

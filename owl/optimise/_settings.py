@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Range(NamedTuple):
     """The numbers that a setting may take."""
@@ -15,19 +17,26 @@ class Range(NamedTuple):
 
     def read(self, caller: str, name: str, value: Any) -> Any:
         """Return a value as a Python number, which widens nothing, or refuse it."""
-        complaint = f"{caller}: {name} is {value!r}, but must be {self.description}"
         kind = numbers.Integral if self.whole else numbers.Real
-        if isinstance(value, bool) or not isinstance(value, kind):
-            raise TypeError(complaint)
-        if not self.holds(value):
-            raise ValueError(complaint)
-        return int(value) if self.whole else float(value)  # type: ignore[call-overload]
+        is_number = isinstance(value, kind) and not isinstance(value, bool)
+        if not is_number or not self.holds(value):
+            error = ValueError if is_number else TypeError
+            raise error(f"{caller}: {name} is {value!r}, but must be {self.description}")
+        return int(value) if self.whole else float(value)
 
     def settle(self, owner: object, *names: str) -> None:
         """Read some fields of a frozen dataclass, in place."""
         for name in names:
             value = self.read(type(owner).__name__, name, getattr(owner, name))
             object.__setattr__(owner, name, value)
+
+
+def settle_flag(owner: object, name: str) -> None:
+    """Read a field that is True or False. ``bias=0.1`` must not pass for a first value."""
+    value = getattr(owner, name)
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{type(owner).__name__}: {name} is {value!r}, but must be True or False")
+    object.__setattr__(owner, name, bool(value))
 
 
 FINITE = Range("a finite number", math.isfinite)

@@ -141,6 +141,8 @@ def test_schedules(schedule, formula):
         (lambda: SGD(clip_norm=0), ValueError, "clip_norm"),
         (lambda: SGD(l2=math.nan), ValueError, "l2"),
         (lambda: SGD(nesterov=True), ValueError, "needs a momentum"),
+        (lambda: SGD(momentum=0.5, nesterov=0.9), TypeError, "True or False"),
+        (lambda: SGD().update(1.0, 1.0, {"step": 0}, rate=np.ones(2)), ValueError, "a number"),
         (lambda: optimise.StepDecay(1, 0.5), TypeError, "every is 0.5"),
         (lambda: optimise.Optimiser(1).init(1.0), TypeError, "base class"),
         (lambda: SGD().init(np.ones(2, complex)), TypeError, "complex"),
