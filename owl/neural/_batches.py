@@ -18,8 +18,8 @@ from owl.primitives.handle import Traced
 from owl.primitives.operands import as_value
 
 PREDICTED_AT_ONCE = 64  # samples, by default
-_CHECKED_AT_ONCE = 1 << 20  # elements of the targets
-_SAMPLED = 64  # rows that tell one data set from another
+_READ_AT_ONCE = 1 << 16  # elements, where rows are checked or summed
+_SAMPLED = 1 << 24  # elements of an array that tell it from another; they take 0.1 s
 
 
 class Batch(NamedTuple):
@@ -126,16 +126,18 @@ class Feeder:
         """Check and convert some targets."""
         return self.loss.targets(y, (len(y), *self.model.output_shape), self.model.dtype)
 
-    def batch(self, x: Any, y: Any, own: int, joint: int) -> Batch:
-        """Convert checked samples and their targets."""
-        return Batch(x.astype(self.model.dtype, copy=False), self.targets(y), own, joint)
-
 
 def _is_pair(data: Any) -> bool:
     """Tell (x, y) from two batches."""
     if not isinstance(data, list | tuple) or len(data) != 2 or isinstance(data[0], tuple):
         return False
     return isinstance(data, tuple) or hasattr(data[0], "shape")
+
+
+def _pieces(array: Any) -> Iterator[Any]:
+    """Go through the rows of an array, several at a time."""
+    rows = 1 + _READ_AT_ONCE // max(array[0].size, 1)
+    return (array[start : start + rows] for start in range(0, len(array), rows))
 
 
 class _Arrays:
@@ -145,27 +147,32 @@ class _Arrays:
         if not len(x):
             raise ValueError("x has no samples")
         self._feeder, self._x, self._y = feeder, x, y
-        rows = 1 + _CHECKED_AT_ONCE // max(y[0].size, 1)
-        for start in range(0, len(y), rows):  # so that a bad label shows before an hour's work
-            feeder.targets(y[start : start + rows])
+        for rows in _pieces(y):  # so that a bad label shows before an hour's work
+            feeder.targets(rows)
         self.length = math.ceil(len(x) / feeder.batch_size)
 
     @property
     def identity(self) -> str:
         checksum = 0
         for array in (self._x, self._y):
-            for row in array[:: 1 + len(array) // _SAMPLED]:
-                checksum = zlib.crc32(np.asarray(row, "<f8").tobytes(), checksum)
+            for rows in _pieces(array[:: 1 + array.size // _SAMPLED]):
+                checksum = zlib.crc32(np.asarray(rows, "<f8").tobytes(), checksum)
         return f"{len(self._x)} samples ({checksum:08x}) in batches of {self._feeder.batch_size}"
 
     def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
         count, size = len(self._x), self._feeder.batch_size
         order = np.arange(count) if shuffler is None else shuffler.permutation(count)
-        for first in range(start * size, count, size):
-            joint = order[first : first + size]
-            own = joint[self._feeder.ranks.own_part(len(joint))]
-            rows = own if len(own) else joint[:1]
-            yield self._feeder.batch(self._x[rows], self._y[rows], len(own), len(joint))
+        # Targets are converted for many batches at once, as that costs a tenth of a small step.
+        stretch = size * (1 + _READ_AT_ONCE // max(size * self._y[0].size, 1))
+        for begin in range(start * size, count, stretch):
+            rows = order[begin : begin + stretch]
+            targets = self._feeder.targets(self._y[rows])
+            for first in range(0, len(rows), size):
+                joint = min(size, len(rows) - first)
+                offset, own = self._feeder.ranks.own_part(joint)
+                part = slice(first + offset, first + offset + max(own, 1))
+                x = self._x[rows[part]].astype(self._feeder.model.dtype, copy=False)
+                yield Batch(x, targets[part], own, joint)
 
 
 class _Stream:
@@ -186,15 +193,17 @@ class _Stream:
         items = self._batches if isinstance(self._batches, Iterable) else self._batches(epoch)
         pairs = (pair for pair in map(self._pair, items) if len(pair[0]))
         first = next(pairs, None)
-        if first is None:
+        spare = self._feeder.ranks.from_any(first and (first[0][:1].copy(), first[1][:1].copy()))
+        if spare is None:
             raise ValueError(f"there are no batches for epoch {epoch}")
-        spare = first[0][:1].copy(), first[1][:1].copy()
         for pair in itertools.chain([first], pairs, itertools.repeat(None)):
             own = len(pair[0]) if pair else 0
             (joint,) = self._feeder.ranks.total([own])
             if not joint:
                 return
-            yield self._feeder.batch(*(pair or spare), own, int(joint))
+            x, y = pair or spare
+            x = x.astype(self._feeder.model.dtype, copy=False)
+            yield Batch(x, self._feeder.targets(y), own, int(joint))
 
     def _pair(self, item: Any) -> tuple[Any, Any]:
         if not isinstance(item, list | tuple) or len(item) != 2:

@@ -8,9 +8,10 @@ from owl.backends._native.warn import warn_user
 from owl.neural import _files
 from owl.neural._description import describe
 from owl.neural._files import Contents, Path
-from owl.neural._history import History
+from owl.neural._history import VALIDATION, History
 from owl.neural._model import Arrays, Model, Weights
 from owl.neural._scope import PARAMETERS, STATE
+from owl.optimise._settings import WHOLE
 
 _BEST, _MOMENTS = "best_", "optimiser_"
 
@@ -28,6 +29,28 @@ class Run:
     stopped: bool = False  # by a callback
 
 
+def _check_progress(training: dict[str, Any], steps: int, measures: list[str]) -> None:
+    """Refuse a record of progress that no run could have left."""
+    WHOLE.read("the header", "best_steps", training.get("best_steps", 0))
+    step, batches = (WHOLE.read("the header", k, training[k]) for k in ("step", "batches"))
+    history, sums = training["history"], training["sums"]
+    names = list(measures)
+    if training["setup"]["validation"] is not None:
+        names += [VALIDATION + name for name in measures]
+    columns = [history.get(name, []) for name in names]
+    if not (
+        batches <= step <= steps < 2**62
+        and all(
+            type(row) is list and set(map(type, row)) <= {int, float} for row in [sums, *columns]
+        )
+        and len(set(map(len, columns))) == 1
+        and (len(sums) == 1 + len(measures) and sums[0] > 0 if batches else not sums)
+        and isinstance(training["stopped"], bool)
+        and isinstance(training["optimiser"], str)
+    ):
+        raise ValueError("the file is damaged: its record of the training contradicts itself")
+
+
 class Checkpoint:
     """A file for one run. `setup` holds what that run can't change on the way."""
 
@@ -37,6 +60,8 @@ class Checkpoint:
         folder = os.path.dirname(os.path.realpath(path))
         if not os.path.isdir(folder):
             raise FileNotFoundError(f"fit: the checkpoint's folder {folder} doesn't exist")
+        if not os.path.exists(path) and not os.access(folder, os.W_OK):
+            raise PermissionError(f"fit: the checkpoint's folder {folder} can't be written to")
 
     def save(self, run: Run) -> None:
         """Replace the file."""
@@ -64,6 +89,7 @@ class Checkpoint:
             contents = _files.read(self._path)
             self._require_same_run(contents.header, seed)
             training, model = contents.header["training"], self._model
+            _check_progress(training, contents.header["steps"], self._setup["list of measures"])
             moments = {
                 name: model.converted(PARAMETERS, contents.groups[_MOMENTS + name])
                 if name != "step"

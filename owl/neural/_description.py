@@ -1,6 +1,8 @@
 """Describe a model in JSON's types, and build it again without running any code from a file."""
 
 import dataclasses
+import json
+import numbers
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from owl.neural._blocks import Chain, Function
 from owl.neural._model import Model
 from owl.neural._scope import Layer
 from owl.primitives.operands import as_shape
+
+_LONGEST_DESCRIPTION = 1 << 20  # characters: over 5,000 layers, which take a second to rebuild
 
 _KINDS: dict[str, type[Layer]] = {
     name: kind
@@ -39,16 +43,33 @@ def _described(item: Any) -> Any:
     if isinstance(item, Chain):
         return {"chain": [[name, _described(layer)] for name, layer in item.layers.items()]}
     kind = type(item).__name__
+    if isinstance(item, Function):
+        return {"custom": repr(item)}
     if _KINDS.get(kind) is not type(item) or not dataclasses.is_dataclass(item):
-        return {"custom": repr(item) if isinstance(item, Function) else kind}
+        return {"custom": kind, "settings": _plain_settings(item)}
     names = [field.name for field in dataclasses.fields(item) if field.name != "initialiser"]
     return {"layer": kind, "settings": {name: _described(getattr(item, name)) for name in names}}
 
 
+def _plain_settings(layer: Any) -> dict[str, str]:
+    """Note enough of a custom layer that a checkpoint tells two of its settings apart."""
+    if not dataclasses.is_dataclass(layer) or not type(layer).__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return {}  # its attributes may be counters or caches
+    values = {field.name: getattr(layer, field.name) for field in dataclasses.fields(layer)}
+    return {name: str(x) for name, x in values.items() if isinstance(x, numbers.Number | str)}
+
+
 def rebuild(description: Any) -> Model:
     """Make the model that `describe` described."""
+    if len(json.dumps(description, separators=(",", ":"))) > _LONGEST_DESCRIPTION:
+        raise ValueError(
+            f"the description of the layers is longer than {_LONGEST_DESCRIPTION} characters; "
+            "make the network in Python, and call its load_weights(path)"
+        )
     dtype = {"float32": np.float32, "float64": np.float64}[description["dtype"]]
     root = _rebuilt(description["layers"])
+    if not isinstance(root, Chain):
+        raise TypeError("the layers are not a chain")
     return Model(root, as_shape(description["input_shape"]), np.dtype(dtype))
 
 

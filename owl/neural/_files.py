@@ -52,10 +52,17 @@ def write(path: Path, contents: Contents) -> None:
         for group, arrays in contents.groups.items()
         for name, array in arrays.items()
     }
-    header = json.dumps(contents.header, separators=(",", ":"))
+    header = json.dumps(contents.header, separators=(",", ":"), default=_as_plain)
     metadata = {"format": FORMAT, "version": str(VERSION), "header": header}
     metadata["checksum"] = _checksum(header, tensors)
     write_atomically(path, [safetensors(".numpy").save(tensors, metadata)])
+
+
+def _as_plain(item: Any) -> Any:
+    """Convert what a callback has added to the history."""
+    if isinstance(item, np.ndarray | np.generic) and item.dtype.char in "?bBhHiIlLqQefd":
+        return item.tolist()
+    raise TypeError(f"a checkpoint's history can hold real numbers, but not {item!r}")
 
 
 def read(path: Path) -> Contents:
@@ -78,6 +85,8 @@ def read(path: Path) -> Contents:
         raise ValueError("the file is damaged: its checksum doesn't match its content")
     groups: dict[str, Arrays] = {}
     for key, tensor in tensors.items():
+        if tensor.dtype.kind != "f":
+            raise ValueError(f"the file is damaged: {key!r} holds {tensor.dtype}, and not floats")
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = np.require(
             tensor, requirements=["ALIGNED", "WRITEABLE"]

@@ -39,11 +39,11 @@ class History(dict[str, list[float]]):
         figure, (panels,) = pyplot.subplots(
             ncols=len(names), figsize=(4.5 * len(names), 3.5), squeeze=False, layout="constrained"
         )
-        epochs = range(1, self.epochs + 1)
         for name, panel in zip(names, panels, strict=True):
-            panel.plot(epochs, self.get(name, []), ".-", label="training")
-            if VALIDATION + name in self:
-                panel.plot(epochs, self[VALIDATION + name], ".-", label="validation")
+            curves = {"training": self.get(name, []), "validation": self.get(VALIDATION + name)}
+            for label, figures in curves.items():
+                if figures is not None:
+                    panel.plot(range(1, len(figures) + 1), figures, ".-", label=label)
             panel.set(xlabel="epoch", ylabel=name)
             panel.locator_params(axis="x", integer=True)
             panel.legend()

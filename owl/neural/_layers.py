@@ -10,7 +10,8 @@ from owl import maths
 from owl.neural._indices import as_indices
 from owl.neural._initialisers import glorot_uniform, standard_normal
 from owl.neural._scope import Initialiser, Layer, Scope
-from owl.optimise._settings import COUNT, FRACTION, POSITIVE, SHARE
+from owl.optimise._dtypes import cast
+from owl.optimise._settings import COUNT, FRACTION, POSITIVE, SHARE, settle_flag
 from owl.primitives.handle import wrap
 from owl.primitives.indexing import gather
 from owl.primitives.operands import as_ints, as_shape, as_value
@@ -49,6 +50,7 @@ class Dense(Layer):
 
     def __post_init__(self) -> None:
         COUNT.settle(self, "units")
+        settle_flag(self, "bias")
 
     def forward(self, x: Any, scope: Scope) -> Any:
         kernel = scope.parameter("kernel", (channels_of(x), self.units), self.initialiser)
@@ -91,7 +93,10 @@ class Embedding(Layer):
             raise ValueError("float32 can't tell so many tokens apart; use dtype=np.float64")
         table = scope.parameter("table", (self.tokens, self.size), self.initialiser)
         complaint = f"Embedding: {{}} is no token; they run from 0 to {self.tokens - 1}"
-        return wrap(gather(as_value(table), as_value(as_indices(x, self.tokens, complaint))))
+        # Adding the check to a graph fills an array, whose size a file may have made up.
+        is_survey = scope._pass.is_survey
+        rows = cast(x, np.dtype(np.int64)) if is_survey else as_indices(x, self.tokens, complaint)
+        return wrap(gather(as_value(table), as_value(rows)))
 
 
 @dataclass(frozen=True, repr=False)

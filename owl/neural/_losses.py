@@ -1,5 +1,6 @@
 """Losses. Each checks its targets and then computes, so that `fit` can compile the second alone."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from owl import maths
 from owl.backends._protocol import DType, Shape
 from owl.neural._indices import as_indices
+from owl.neural._pairing import check_loss, checked_metric
 from owl.optimise._dtypes import cast, dtype_of
 from owl.primitives.handle import Traced, wrap
 from owl.primitives.operands import as_inexact, as_value
@@ -35,11 +37,18 @@ class Loss:
         losses = self.compute(outputs, targets)
         if losses is None:
             raise TypeError(f"the function {self.name} returned None; is its `return` missing?")
+        if isinstance(losses, tuple | dict):
+            raise TypeError(
+                f"the function {self.name} must return a number or an array, not a "
+                f"{type(losses).__name__}; to report further figures, pass metrics"
+            )
         return maths.average(losses)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
         outputs = _with_shape(as_inexact(outputs))
         targets = _with_shape(as_value(targets))
+        if "c" in (dtype_of(outputs).kind, dtype_of(targets).kind):
+            raise TypeError(f"{self.name}: the outputs and the targets must be real")
         return self.mean(outputs, self.targets(targets, outputs.shape, dtype_of(outputs)))
 
 
@@ -144,7 +153,25 @@ def as_loss(loss: str | Measure, role: str = "loss") -> Loss:
         raise ValueError(f"the {role} is {loss!r}, but must be a function or one of {names}")
     name = getattr(loss, "__name__", type(loss).__name__)
     is_ours = getattr(loss, "__module__", None) == __name__ and name in LOSSES
-    return LOSSES[name] if is_ours else Loss(name, _as_they_are, loss)
+    if is_ours:
+        return LOSSES[name]
+    return Loss(name, _as_they_are, checked_metric(loss)) if role == "metric" else _own(name, loss)
+
+
+def _own(name: str, function: Measure) -> Loss:
+    """Make a loss of the user's function."""
+
+    def compute(outputs: Any, targets: Any) -> Any:
+        return function(maths.copy(outputs), targets)  # it may write to what metrics then read
+
+    check = functools.cache(functools.partial(check_loss, name, compute))
+
+    def prepare(name: str, given: Any, shape: Shape, dtype: DType) -> Any:
+        targets = _as_they_are(name, given, shape, dtype)
+        check(((shape[1:], dtype), (targets.shape[1:], targets.dtype)))
+        return targets
+
+    return Loss(name, prepare, compute)
 
 
 def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
@@ -154,6 +181,10 @@ def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
         right = (outputs > 0) == (targets > 0.5)
     elif outputs.ndim < 2 or outputs.shape[-1] < 2:
         raise ValueError("accuracy needs an output for each class; pass a function of your own")
+    elif (
+        is_alike and loss.name != "cross_entropy" and not np.allclose(targets.sum(-1), 1, atol=0.01)
+    ):
+        raise ValueError("accuracy needs one class for each sample; pass a function of your own")
     else:
         labels = targets.argmax(-1) if is_alike else targets.reshape(outputs.shape[:-1])
         right = outputs.argmax(-1) == labels

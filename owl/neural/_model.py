@@ -20,6 +20,7 @@ from owl.primitives.random import key_source_in_force, keys_from
 Arrays = dict[str, Any]
 
 _TRIAL_BATCH = 7  # unlike most other sizes, so that a layer which loses the batch axis is noticed
+_MOST_AXES, _MOST_ELEMENTS = 32, 2**48  # of a sample; so a file can't ask for sizes without end
 
 
 class Weights(NamedTuple):
@@ -41,6 +42,7 @@ class _Row(NamedTuple):
 class _Survey(Pass):
     """A pass on lazy nodes, which computes nothing and notes the shapes."""
 
+    is_survey: bool = True
     dtype: Any = None
     initialisers: dict[tuple[str, str], Initialiser] = field(default_factory=dict)
     rows: list[_Row] = field(default_factory=list)
@@ -61,8 +63,14 @@ class _Survey(Pass):
         y = super().run(name, layer, x)
         if not hasattr(y, "shape"):
             raise TypeError(f"layer {name}, {layer!r}, must return an array, not {y!r}")
+        _require_possible(y.shape[1:], f"layer {name}")
         self.rows.insert(position, _Row(name, layer, y.shape[1:]))
         return y
+
+
+def _require_possible(shape: Shape, owner: str) -> None:
+    if len(shape) > _MOST_AXES or math.prod(max(size, 1) for size in shape) > _MOST_ELEMENTS:
+        raise ValueError(f"a sample of {owner} has over {_MOST_AXES} axes or 2**48 elements")
 
 
 class Model:
@@ -70,6 +78,7 @@ class Model:
 
     def __init__(self, root: Layer, input_shape: Shape, dtype: DType) -> None:
         self.root, self.input_shape, self.dtype = root, input_shape, dtype
+        _require_possible(input_shape, "the input")
         survey = _Survey({PARAMETERS: {}, STATE: {}}, _TRIAL_BATCH, dtype=dtype)
         y = survey.run("", root, graph.var("x", (_TRIAL_BATCH, *input_shape), dtype))
         if y.shape[:1] != (_TRIAL_BATCH,):
@@ -116,6 +125,8 @@ class Model:
     def converted(self, kind: str, arrays: Any, copy: bool | None = None) -> Arrays:
         """Check parameters or state, and give them the network's order and dtype."""
         self.check(kind, arrays)
+        if any(map(np.iscomplexobj, arrays.values())):
+            raise TypeError(f"the {kind} must hold real numbers")
         return {k: np.array(arrays[k], self.dtype, order="C", copy=copy) for k in self.shapes[kind]}
 
     def conforming(self, weights: Weights, copy: bool | None = None) -> Weights:
@@ -140,15 +151,26 @@ class Model:
 
     def infer(self, parameters: Arrays, state: Arrays, x: Any) -> Any:
         """Compute the outputs as predictions do."""
-        return Pass({PARAMETERS: parameters, STATE: state}, len(x)).run("", self.root, x)
+        return self._outputs(Pass({PARAMETERS: parameters, STATE: state}, len(x)), x)
 
     def train(
         self, parameters: Arrays, state: Arrays, x: Any, size: int, combine: Any = maths.noop
     ) -> tuple[Any, Arrays]:
         """Compute the outputs as training does, and the next state. `size` counts all ranks."""
         current = Pass({PARAMETERS: parameters, STATE: state}, size, True, combine)
-        y = current.run("", self.root, x)
-        return y, {**state, **current.new_state}
+        return self._outputs(current, x), {**state, **current.new_state}
+
+    def _outputs(self, current: Pass, x: Any) -> Any:
+        """Run the layers. Any other shape than the surveyed one could broadcast unnoticed."""
+        y, shape = current.run("", self.root, x), (len(x), *self.output_shape)
+        if np.shape(y) == shape:
+            return y
+        if [n for n in np.shape(y) if n != 1] != [n for n in shape if n != 1]:
+            raise ValueError(
+                f"the layers give shape {np.shape(y)} for {len(x)} samples, but must give {shape} "
+                "as when the network was made, training or not"
+            )
+        return maths.reshape(y, shape)  # np.squeeze takes the first axis from a batch of one
 
     def summary(self) -> str:
         """Tabulate the layers."""

@@ -178,6 +178,10 @@ class Sequential:
         state, x = self.state if state is None else state, wrap(as_value(x))
         self._model.check(PARAMETERS, parameters)
         self._model.check(STATE, state)
+        parameters, state = (
+            {name: wrap(as_value(array)) for name, array in arrays.items()}
+            for arrays in (parameters, state)
+        )
         self._model.check_input(x if hasattr(x, "dtype") else np.asarray(x))
         return parameters, state, x if x.dtype.kind == "f" else cast(x, self.dtype)
 
@@ -276,9 +280,10 @@ class Sequential:
         validation : tuple, iterable, callable or float, optional
             What to measure after each epoch: arrays ``(x, y)``, batches, or the fraction of the
             arrays to hold out at their end.
-        metrics : list, optional
+        metrics : list or dict, optional
             Further measures: ``"accuracy"``, the names of losses, and functions of a batch's plain
-            outputs and targets. With a loss for classes, the default is accuracy.
+            outputs and targets. A dict names them. Each is averaged over the batches. With a loss
+            for classes, the default is accuracy.
         patience : int, optional
             Stop when the validation loss, or else the training loss, has not fallen for this many
             epochs. The network ends with the weights of its best epoch.

@@ -1,22 +1,27 @@
 """What a run measures: its loss, and its metrics."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from owl import maths
 from owl.graph._compile import compile
 from owl.neural._activations import Sigmoid, Softmax
 from owl.neural._batches import Batch
-from owl.neural._blocks import last_of
+from owl.neural._blocks import Function, last_of
+from owl.neural._history import VALIDATION
 from owl.neural._losses import Loss, Measure, accuracy, as_loss
 from owl.neural._model import Arrays, Model, Weights, drawing_from
 from owl.neural._ranks import Ranks
 
-Metrics = Sequence[str | Measure] | None
+Metrics = Sequence[str | Measure] | Mapping[str, str | Measure] | None
 
-_INCLUDED = {"cross_entropy": Softmax, "binary_cross_entropy": Sigmoid}
+_INCLUDED = {
+    "cross_entropy": (Softmax(), Function(maths.softmax)),
+    "binary_cross_entropy": (Sigmoid(), Function(maths.sigmoid)),
+}
 
 
 class Objective:
@@ -32,11 +37,19 @@ class Objective:
             metrics = [metrics]
         self.names = ["loss"]
         self._metrics: list[Measure] = []
-        for metric in metrics:
+        named = metrics.items() if isinstance(metrics, Mapping) else [(None, m) for m in metrics]
+        for given, metric in named:
             measure = None if metric == "accuracy" else as_loss(metric, "metric")
-            name = measure.name if measure else "accuracy"
+            name = given or (measure.name if measure else "accuracy")
+            if not isinstance(name, str) or name.startswith(VALIDATION):
+                raise ValueError(
+                    f"a metric is called {name!r}, but its name must be a string that doesn't "
+                    f"start with {VALIDATION!r}"
+                )
             if name in self.names:
-                raise ValueError(f"two measures are called {name!r}; define each metric with def")
+                raise ValueError(
+                    f"two measures are called {name!r}; pass a dict to name the metrics"
+                )
             self.names.append(name)
             self._metrics.append(measure or functools.partial(accuracy, self.loss))
         self._judge = compile(functools.partial(_judged, model, self.loss))
@@ -62,7 +75,7 @@ class Objective:
 
 def _require_logits(model: Model, loss: str) -> None:
     last = last_of(model.root)
-    if type(last) is _INCLUDED.get(loss):
+    if last in _INCLUDED.get(loss, ()):
         raise ValueError(
             f"{loss} takes logits, but the network ends in {last!r}; leave that layer out, and "
             "apply it to the predictions"

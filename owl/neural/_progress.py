@@ -19,6 +19,7 @@ class Bar:
     """A bar with the latest measures beside it. If it isn't shown, it does nothing."""
 
     def __init__(self, shown: bool, title: str, done: int, total: int | None) -> None:
+        self.is_shown = shown
         self._bar: Any = None
         if shown:
             tqdm = extra("tqdm", "the progress bar").tqdm

@@ -42,6 +42,11 @@ class Ranks:
         """Return the first rank's value."""
         return value if self.size == 1 else self._comm.bcast(value)
 
+    def from_any(self, value: Any) -> Any:
+        """Return a value that isn't None, if any rank has one."""
+        values = [value] if self.size == 1 else self._comm.allgather(value)
+        return next((found for found in values if found is not None), None)
+
     def require_same(self, settings: dict[str, Any]) -> None:
         """Refuse settings that differ from the first rank's."""
         for name, first in self.from_first(settings).items():
@@ -51,9 +56,10 @@ class Ranks:
                     "the same arrays; to give each its own data, pass an iterable of batches"
                 )
 
-    def own_part(self, count: int) -> slice:
-        """Choose this rank's share of some items."""
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+    def own_part(self, count: int) -> tuple[int, int]:
+        """Choose this rank's share of some items: its start, and its length."""
+        start = count * self.rank // self.size
+        return start, count * (self.rank + 1) // self.size - start
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:

@@ -19,6 +19,8 @@ Initialiser: TypeAlias = "float | Callable[[Shape, np.random.Generator], Any]"
 
 PARAMETERS, STATE = "parameters", "state"
 
+_LONGEST_NAME = 1000  # each weight repeats the names of its blocks, so a file could multiply them
+
 
 class Layer:
     """The base of all layers. One holds only settings, and the network holds its weights.
@@ -69,6 +71,7 @@ class Pass:
     batch_size: int
     training: bool = False
     combine: Callable[[Any], Any] = maths.noop  # turns a rank's average into that of all ranks
+    is_survey: bool = False  # on shapes alone
 
     new_state: dict[str, Any] = field(default_factory=dict)
 
@@ -84,10 +87,11 @@ class Pass:
 
     def run(self, name: str, layer: Layer, x: Any) -> Any:
         """Apply a layer under its full name."""
-        if not str(type(layer).forward.__module__).startswith("owl.neural."):
-            x = maths.copy(x)  # the user's code may write to it, and another branch then read it
+        # The user's code may write to its input or its weights, which others read too.
+        is_ours = str(type(layer).forward.__module__).startswith("owl.neural.")
+        lend: Callable[[Any], Any] = (lambda array: array) if is_ours else maths.copy
         try:
-            return layer.forward(x, Scope(self, f"{name}." if name else ""))
+            return layer.forward(lend(x), Scope(self, f"{name}." if name else "", lend))
         except Exception as error:
             notes = getattr(error, "__notes__", ())
             if name and not any(note.startswith("In layer") for note in notes):
@@ -112,8 +116,8 @@ class Scope:
     ['0.shared.kernel', '0.shared.bias']
     """
 
-    def __init__(self, current: Pass, prefix: str) -> None:
-        self._pass, self._prefix = current, prefix
+    def __init__(self, current: Pass, prefix: str, lend: Callable[[Any], Any]) -> None:
+        self._pass, self._prefix, self._lend = current, prefix, lend
 
     @property
     def training(self) -> bool:
@@ -122,7 +126,7 @@ class Scope:
 
     @property
     def batch_size(self) -> int:
-        """The number of samples in the batch, on all ranks together."""
+        """The number of samples in the batch; in training, on all ranks together."""
         return self._pass.batch_size
 
     def parameter(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
@@ -141,12 +145,13 @@ class Scope:
         -------
         array
         """
-        return self._pass.weight(PARAMETERS, self._full(name), as_shape(shape), initialiser)
+        found = self._pass.weight(PARAMETERS, self._full(name), as_shape(shape), initialiser)
+        return self._lend(found)
 
     def state(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
         """Return a weight that only `update` changes. The arguments are those of `parameter`."""
         found = self._pass.weight(STATE, self._full(name), as_shape(shape), initialiser)
-        return self._pass.new_state.get(self._full(name), found)
+        return self._lend(self._pass.new_state.get(self._full(name), found))
 
     def update(self, name: str, value: Any) -> None:
         """Give a piece of `state` a new value, which the network keeps after a training step."""
@@ -162,10 +167,12 @@ class Scope:
         return self._pass.run(self._full(name), layer, x)
 
     def average(self, x: Any) -> Any:
-        """Average over every axis but the last, and over the batches of all ranks."""
+        """Average over every axis but the last, and in training over all ranks' batches."""
         return self._pass.combine(maths.average(x, tuple(range(x.ndim - 1))))
 
     def _full(self, name: str) -> str:
         if not isinstance(name, str) or not name or "." in name:
             raise ValueError(f"a name must be a string without dots, unlike {name!r}")
+        if len(self._prefix) + len(name) > _LONGEST_NAME:
+            raise ValueError(f"a full name may have at most {_LONGEST_NAME} characters")
         return self._prefix + name

@@ -10,7 +10,7 @@ from owl.maths._geometry import Padding, Sizes, axis_names, per_axis
 from owl.neural._initialisers import glorot_uniform
 from owl.neural._layers import channels_of
 from owl.neural._scope import Initialiser, Layer, Scope
-from owl.optimise._settings import COUNT
+from owl.optimise._settings import COUNT, settle_flag
 
 Kind = TypeVar("Kind", bound="type[_Windowed]")
 
@@ -103,6 +103,7 @@ class _Convolution(_Windowed):
 
     def __post_init__(self) -> None:
         COUNT.settle(self, "filters", "groups")
+        settle_flag(self, "bias")
 
     def forward(self, x: Any, scope: Scope) -> Any:
         channels = channels_of(x)

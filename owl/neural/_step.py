@@ -17,7 +17,6 @@ from owl.neural._model import Arrays, Weights, drawing_from
 from owl.neural._objective import Objective
 from owl.neural._ranks import Ranks
 from owl.optimise import Optimiser
-from owl.optimise._schedules import rate_at
 from owl.optimise._settings import NON_NEGATIVE
 
 
@@ -27,6 +26,11 @@ def diverged(what: str, steps: int) -> FloatingPointError:
         f"fit: {what} after {steps} steps. Look for NaN or inf in the data, or lower the rate, or "
         "give the optimiser a clip_norm. Any checkpoint is as it was before"
     )
+
+
+def all_finite(arrays: list[Any]) -> bool:
+    """Tell whether some arrays are free of NaN and inf."""
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 class Stepper:
@@ -47,24 +51,25 @@ class Stepper:
         self._seed, self.steps = weights.seed, weights.steps
         self._first_step = weights.steps - int(moments["step"])
         rank = self._objective.ranks.rank
-        self._stream = np.random.default_rng([weights.seed, rank, 2]).integers(2**62)
+        self._stream = int(np.random.default_rng([weights.seed, rank, 2]).integers(2**62))
 
     def unload(self) -> tuple[Weights, Arrays]:
         """Return the weights and the optimiser's state, if they are finite."""
-        if not all(np.isfinite(array).all() for array in self._arrays):
+        if not all_finite(self._arrays):
             raise diverged("the weights or their moments are not finite", self.steps)
         parameters, state, moments = self._structure.fill(self._arrays)
         return Weights(parameters, state, self._seed, self.steps), moments
 
     def step(self, batch: Batch) -> list[float]:
         """Learn from a batch, and return its sums of measures."""
-        # The schedule runs outside the graph, so that it may be any Python function.
-        rate = rate_at(self._optimiser.rate, self.steps - self._first_step)
-        rate = np.array(NON_NEGATIVE.read("fit", "the schedule's rate", float(rate)))
+        rate = self._optimiser.rate
+        if callable(rate):  # outside the graph, so that it may be any Python function
+            rate = float(rate(self.steps - self._first_step))
+            NON_NEGATIVE.read("fit", "the schedule's rate", rate)
         key = np.array([self._stream, self.steps])
         try:
             value, outputs, *arrays = self._compiled(batch.own, batch.joint)(
-                batch.x, batch.targets, rate, key, *self._arrays
+                batch.x, batch.targets, np.array(rate), key, *self._arrays
             )
         except SingularityWarning as warning:  # the user has made it an error
             raise diverged("the gradient met NaN or inf", self.steps) from warning

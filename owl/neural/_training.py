@@ -17,7 +17,7 @@ from owl.neural._model import Weights
 from owl.neural._objective import Objective
 from owl.neural._progress import Bar
 from owl.neural._scope import PARAMETERS
-from owl.neural._step import Stepper, diverged
+from owl.neural._step import Stepper, all_finite, diverged
 from owl.optimise import Optimiser
 from owl.optimise._settings import COUNT
 
@@ -56,9 +56,10 @@ class Trainer:
         """Start from the first rank's checkpoint, or else from its weights."""
         model, ranks = self.objective.model, self.objective.ranks
         run = Run(weights, self.optimiser.init(weights.parameters))
+        is_compared = self.path is not None or ranks.size > 1  # identities take time to work out
         setup = {
-            "data": self.data.identity,
-            "validation": self.validation and self.validation.identity,
+            "data": is_compared and self.data.identity,
+            "validation": is_compared and self.validation and self.validation.identity,
             "shuffling": bool(self.shuffle),
             "loss": self.objective.loss.name,
             "list of measures": self.objective.names,
@@ -100,6 +101,8 @@ class Trainer:
             weights, stop = run.weights, False
             if self.review is not None:
                 weights, stop = self.review(weights, run.history)
+                if not all_finite([*weights.parameters.values(), *weights.state.values()]):
+                    raise FloatingPointError("fit: a callback has put NaN or inf in the weights")
             # All ranks take part, as some may have callbacks and others none.
             run.weights, run.stopped = ranks.from_first(weights), any(ranks.total([stop]))
             self._save()
@@ -120,7 +123,8 @@ class Trainer:
                     [a + b for a, b in zip(sums, run.sums, strict=True)] if run.sums else sums
                 )
                 run.batches += 1
-                bar.show(self.objective.averages(run.sums))
+                if bar.is_shown:
+                    bar.show(self.objective.averages(run.sums))
                 if self.save_every and stepper.steps % self.save_every == 0:
                     run.weights, run.moments = stepper.unload()
                     self._save()

@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 import json
 import os
@@ -165,6 +166,52 @@ def test_a_finished_run_can_go_on_but_not_back(path):
         fit(network(), epochs=2, checkpoint=path)
     with pytest.warns(UserWarning, match="made with Adam"):
         fit(network(), epochs=4, checkpoint=path, optimiser=optimise.Adam(1e-5))
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_a_single_corrected_sample_makes_another_data_set(path, changed):
+    data = problem(200)
+    fit(network(), *data, epochs=1, batch_size=200, checkpoint=path)
+    data[changed][77] = data[changed][77] == 0
+    with pytest.raises(ValueError, match="its data"):
+        fit(network(), *data, epochs=1, batch_size=200, checkpoint=path)
+
+
+def test_the_settings_of_a_custom_layer_make_another_network(path):
+    @dataclasses.dataclass(frozen=True)
+    class Scale(N.Layer):
+        factor: float
+
+        def forward(self, x, scope):
+            return x * self.factor
+
+    def run(factor):
+        return fit(N.Sequential([N.Dense(2), Scale(factor)], 4), TOKENS, LABELS, checkpoint=path)
+
+    assert run(1.5) == run(1.5)
+    with pytest.raises(ValueError, match="another network"):
+        run(2.5)
+
+
+def test_a_callback_may_add_figures_to_the_history(path):
+    def note(net, history):
+        history.setdefault("bias", []).append(net.parameters["5.bias"][0])
+
+    options = {"checkpoint": path, "callbacks": [note]}
+    first = fit(network(dtype=np.float32), epochs=1, **options)
+    assert fit(network(dtype=np.float32), epochs=2, **options)["bias"][:-1] == first["bias"]
+
+
+def test_nan_from_a_callback_never_reaches_the_checkpoint(path):
+    with pytest.raises(FloatingPointError, match="a callback"):
+        fit(network(), checkpoint=path, callbacks=[lambda net, _: net.state["1.mean"].fill(np.nan)])
+    assert np.isfinite(weights(N.load(path))).all()
+
+
+def test_a_folder_that_cannot_be_written_to_is_refused_at_once(path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    with pytest.raises(PermissionError, match="can't be written"):
+        fit(network(), checkpoint=path)
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,14 @@ def test_classifiers_learn_and_report_their_accuracy(loss, units, targets):
     assert net.evaluate([0, 0], targets, loss=loss)["accuracy"] == 0.5
 
 
+def test_samples_keep_their_targets_across_the_stretches_that_are_read_at_once(monkeypatch):
+    first, second = network(), network()
+    expected = fit(first, validation=0.5, batch_size=2)
+    monkeypatch.setattr("owl.neural._batches._READ_AT_ONCE", 5)
+    assert fit(second, validation=0.5, batch_size=2) == expected
+    assert_array_equal(weights(first), weights(second))
+
+
 def test_a_fraction_holds_out_the_end():
     (x, y), first, second = problem(20), network(), network()
     expected = fit(first, x[:15], y[:15], validation=(x[15:], y[15:]))
@@ -230,6 +238,9 @@ X, Y = problem()
         ((), {"validation": 1.0}, ValueError, "fraction"),
         ((), {"loss": "mse"}, ValueError, "squared_error"),
         ((), {"loss": lambda y, t: None}, TypeError, "returned None"),
+        ((), {"loss": lambda y, t: (np.sum(y), 1.0)}, TypeError, "not a tuple"),
+        ((), {"metrics": {"validation_loss": "hinge"}}, ValueError, "doesn't start with"),
+        ((X, np.ones((23, 3))), {"loss": np.add, "metrics": "accuracy"}, ValueError, "one class"),
         ((), {"metrics": ["f1"]}, ValueError, "metric is 'f1'"),
         ((), {"metrics": ["accuracy"] * 2}, ValueError, "two measures"),
         ((), {"optimiser": optimise.Adam}, TypeError, r"optimise.Adam\(\)"),
@@ -255,3 +266,5 @@ def test_only_logits_are_taken_for_logits():
         fit(N.Sequential([N.Dense(1), N.Reshape(())], 1), [[0], [1]], [0, 1])
     with pytest.raises(ValueError, match=r"takes logits, but the network ends in Softmax\(\)"):
         fit(N.Sequential([N.Dense(2), [N.Softmax()]], 1), [[0]], [0])
+    with pytest.raises(ValueError, match="takes logits, but the network ends in softmax"):
+        fit(N.Sequential([N.Dense(2), owl.maths.softmax], 1), [[0]], [0])

@@ -212,6 +212,13 @@ def dense():
     ("call", "error", "message"),
     [
         (lambda: N.Dense(0), ValueError, "Dense: units is 0"),
+        (lambda: N.Dense(1, bias=0.1), TypeError, "True or False"),
+        (lambda: N.Conv1d(1, 1, bias="no"), TypeError, "True or False"),
+        (
+            lambda: setattr(dense(), "parameters", {"0.kernel": [[1j]], "0.bias": [1]}),
+            TypeError,
+            "real numbers",
+        ),
         (lambda: N.Dropout(1), ValueError, "less than 1"),
         (lambda: N.Sequential([N.ReLU], 2), TypeError, r"write ReLU\(\.\.\.\)"),
         (lambda: N.Sequential([dense()], 2), TypeError, "use a plain list"),

@@ -51,6 +51,12 @@ def test_single_numbers():
     assert owl.grad(N.squared_error)(3.0, 1) == 4
 
 
+def test_complex_numbers_are_refused():
+    for outputs, targets in [([1.0], [1j]), ([1j], [0.0])]:
+        with pytest.raises(TypeError, match="must be real"):
+            N.squared_error(outputs, targets)
+
+
 def test_gradients_for_each_sample():
     gradients = owl.vmap(owl.grad(N.cross_entropy))(Y, np.array([2, 0]))
     assert_allclose(gradients, np.exp(log_softmax(Y, 1)) - np.eye(3)[[2, 0]])

@@ -50,6 +50,7 @@ def test_two_ranks_match_one_process_on_the_joint_batch(tmp_path):
         fit(network(), x, y, epochs=1, checkpoint="run", comm=comm)
         run(network(), x, y, checkpoint="run")
         run(network(), x, y, callbacks=[lambda net, history: True] * rank)
+        run(network(dropout=0), [[], [(x, y)]][rank], validation=[[(x[:6], y[:6])], []][rank])
         with open(str(rank), "wb") as file:
             pickle.dump(runs, file)
     """
@@ -60,10 +61,11 @@ def test_two_ranks_match_one_process_on_the_joint_batch(tmp_path):
         assert ours[0] == theirs[0]
         assert_array_equal(ours[1], theirs[1])
 
-    (x, y), (on_arrays, on_batches, unbroken, resumed, stopped) = problem(21), first
+    (x, y), (on_arrays, on_batches, unbroken, resumed, stopped, lopsided) = problem(21), first
     for (history, result), data, options in [
         (on_arrays, (x, y), {"validation": (x[:6], y[:6])}),
         (on_batches, ([(x[:9], y[:9]), (x[9:12], y[9:12])],), {}),
+        (lopsided, ([(x, y)],), {"validation": (x[:6], y[:6])}),
     ]:
         expected = fit(net := network(dropout=0), *data, **options)
         assert_allclose(list(history.values()), list(expected.values()), rtol=1e-10)
