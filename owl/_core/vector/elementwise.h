@@ -29,9 +29,6 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
     UNARY(atanh, LIBRARY, LIBM(atanh)(a))                                       \
     UNARY(relu, PLAIN, a <= 0 ? 0 : a)                                          \
     UNARY(softsign, DIVIDING, isinf(a) ? LIBM(copysign)(1, a) : a / (1 + LIBM(fabs)(a))) \
-    BINARY(add, PLAIN, a + b)                                                   \
-    BINARY(sub, PLAIN, a - b)                                                   \
-    BINARY(mul, PLAIN, a * b)                                                   \
     BINARY(div, DIVIDING, a / b)                                                \
     BINARY(ratio, DIVIDING, (a == 0) & (b == 0) ? 0 : a / b)                    \
     BINARY(atan2, LIBRARY, LIBM(atan2)(a, b))                                   \
@@ -63,6 +60,9 @@ OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
 
 /* In these formulas, a and b are whole vectors. */
 #define VECTOR_OPERATIONS(UNARY, BINARY)                                        \
+    BINARY(add, PLAIN, a + b)                                                   \
+    BINARY(sub, PLAIN, a - b)                                                   \
+    BINARY(mul, PLAIN, a * b)                                                   \
     UNARY(exp, SERIES, vec_exp(a, doubts))                                      \
     UNARY(expm1, SERIES, vec_expm1(a, doubts))                                  \
     UNARY(log, SERIES, vec_log(a, doubts))                                      \

@@ -12,6 +12,11 @@ enum { CELLS_PER_PARTIAL_SUM = 256 };
             for (ptrdiff_t cell = corner + plane * job->pitch[0] + row * job->pitch[1], n = 0; \
                  n < job->cells[2]; n++, cell += job->pitch[2])
 
+INLINE vec load_in_turn(const char *from, ptrdiff_t lanes) {
+    fetch_ahead(from);
+    return load_first(from, lanes);
+}
+
 INLINE void spread_to(const owl_windows *job, ptrdiff_t cell, vec share, ptrdiff_t lanes) {
     vec before = job->overwrites ? splat(0) : load_first(job->fine + cell, lanes);
     store_first(job->fine + cell, before + share, lanes);
@@ -28,7 +33,7 @@ INLINE void pool_average(const owl_windows *job, owl_pooler pooler, ptrdiff_t co
     vec total = {0}, partial = {0};
     size_t added = 0;
     FOR_EACH_CELL(cell) {
-        partial += load_first(job->fine + cell, lanes);
+        partial += load_in_turn(job->fine + cell, lanes);
         if (++added % CELLS_PER_PARTIAL_SUM == 0) total += partial, partial = splat(0);
     }
     store_first(coarse, (total + partial) / cells, lanes);
@@ -37,7 +42,7 @@ INLINE void pool_average(const owl_windows *job, owl_pooler pooler, ptrdiff_t co
 INLINE void pool_maximum(const owl_windows *job, owl_pooler pooler, ptrdiff_t corner,
                          char *coarse, ptrdiff_t lanes) {
     vec best = splat(-INFINITY);
-    FOR_EACH_CELL(cell) best = larger(best, load_first(job->x + cell, lanes));
+    FOR_EACH_CELL(cell) best = larger(best, load_in_turn(job->x + cell, lanes));
     if (pooler == OWL_MAX_POOL) {
         store_first(coarse, best, lanes);
         return;
@@ -60,6 +65,7 @@ INLINE void pool_vector(const owl_windows *job, owl_pooler pooler, ptrdiff_t win
                         ptrdiff_t channel, ptrdiff_t lanes) {
     ptrdiff_t corner = window * job->step + channel * sizeof(real);
     char *coarse = job->coarse + (window * job->channels + channel) * sizeof(real);
+    fetch_ahead(coarse);
     if (pooler == OWL_AVG_POOL || pooler == OWL_AVG_SPREAD)
         pool_average(job, pooler, corner, coarse, lanes);
     else
@@ -76,15 +82,19 @@ INLINE void pool_row(const owl_windows *job, owl_pooler pooler) {
     }
 }
 
+/* Run the row if its windows are squares of this side, with loops whose lengths are then known. */
+INLINE int pooled_as_squares(owl_windows job, owl_pooler pooler, const ptrdiff_t side) {
+    if (job.cells[0] != 1 || job.cells[1] != side || job.cells[2] != side) return 0;
+    job.cells[0] = 1, job.cells[1] = job.cells[2] = side;
+    pool_row(&job, pooler);
+    return 1;
+}
+
 /* The job comes by value, so that stores to the image can't be thought to change it. */
 INLINE void pool_any_row(owl_windows job, owl_pooler pooler) {
-    /* The two branches are alike, but in the first the compiler knows the loops' lengths. */
-    if (job.cells[0] == 1 && job.cells[1] == 2 && job.cells[2] == 2) {
-        job.cells[0] = 1, job.cells[1] = job.cells[2] = 2;
-        pool_row(&job, pooler);
-    } else {
-        pool_row(&job, pooler);
-    }
+    const int is_common = pooler != OWL_MAX_SELECT;
+    if (is_common && (pooled_as_squares(job, pooler, 2) || pooled_as_squares(job, pooler, 3))) return;
+    pool_row(&job, pooler);
 }
 
 static void pool(const owl_windows *job) {

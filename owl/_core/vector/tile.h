@@ -101,11 +101,13 @@ INLINE void tiles(const owl_product *job, const int vectors, const int lanewise)
     const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
     /* Each of the first tiles fetches one cache line from every row of the next panel. */
     ptrdiff_t line = 0;
+    const int needs_more_tiles = job->next_panel && job->rows <= vectors * SHORT_ROWS;
     for (ptrdiff_t first = 0; first < job->rows; line += LINE_BYTES) {
         const ptrdiff_t left = job->rows - first;
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
         fetch_streams(job->streams, rows);
-        if (!lanewise && vectors > 1 && (left <= SHORT_ROWS || left == 2 * SHORT_ROWS)) {
+        const int is_short = needs_more_tiles || left <= SHORT_ROWS || left == 2 * SHORT_ROWS;
+        if (!lanewise && vectors > 1 && is_short) {
             tile(job, first, ahead, SHORT_ROWS, vectors, lanewise);
             first += SHORT_ROWS;
         } else {
