@@ -26,6 +26,7 @@ from owl.numpy._table import (
     operand,
 )
 from owl.primitives import special
+from owl.primitives.memory_order import order_of_copy, ordered
 from owl.primitives.reductions import normal_axes
 
 _LATER, _EARLIER = slice(1, None), slice(None, -1)
@@ -146,6 +147,8 @@ def _gradient(f: Array, *varargs: Any, axis: Axes = None, edge_order: int = 1) -
         np.moveaxis(_slopes(np.moveaxis(inexact(f), i, -1), spacing, edge_order), -1, i)
         for i, spacing in zip(axes, spacings, strict=True)
     ]
+    if f.ndim > 1:
+        slopes = [ordered(fresh(slope), order_of_copy(f, "K")) for slope in slopes]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 

@@ -8,10 +8,18 @@ import numpy as np
 from owl.numpy._shapes import in_order
 from owl.numpy._table import Array, applied, converted, covers, dtype, fresh, operand
 from owl.primitives import layout
-from owl.primitives.memory_order import numpy_layout
-from owl.primitives.operands import as_shape
+from owl.primitives.handle import TracedArray, can_be_buffered
+from owl.primitives.memory_order import numpy_layout, order_of_copy, ordered
+from owl.primitives.operands import as_shape, as_value
 
 _dtype = dtype  # for the functions that have a parameter of that name
+
+
+def _as_array(x: Any) -> Any:
+    """Put a number in a buffer without axes, which can be indexed and written to."""
+    if isinstance(x, TracedArray | np.ndarray) or not can_be_buffered(as_value(x)):
+        return x
+    return TracedArray(layout.cast(as_value(x), dtype(x)))
 
 
 @covers("full")
@@ -33,8 +41,10 @@ def _full_like(
     shape: Any = None,
     **place: Any,
 ) -> Any:
-    order = "F" if _keeps_fortran_order(a, order) else "C"
-    return _full(np.shape(a) if shape is None else shape, fill_value, dtype or _dtype(a), order)
+    filled = _full(np.shape(a) if shape is None else shape, fill_value, dtype or _dtype(a), order)
+    if order in ("A", "K") and np.ndim(filled) == np.ndim(a) > 1:
+        return ordered(filled, order_of_copy(a, order))
+    return _as_array(filled) if isinstance(a, TracedArray) else filled
 
 
 def _filled_like(value: int, a: Array, *args: Any, **kwargs: Any) -> Any:
@@ -47,11 +57,8 @@ covers("ones_like")(partial(_filled_like, 1))
 
 @covers("copy")
 def _copy(a: Array, order: str = "K", subok: bool = False) -> Any:
-    return in_order(fresh(a), is_fortran=_keeps_fortran_order(a, order))
-
-
-def _keeps_fortran_order(a: Any, order: str) -> bool:
-    return order == "F" or (order in "AK" and numpy_layout(a).flags.fnc)
+    copy = ordered(fresh(a), order_of_copy(a, order))
+    return _as_array(copy) if isinstance(a, TracedArray) else copy
 
 
 @covers("astype")
@@ -73,7 +80,9 @@ def _array(
     x = _astype(object, dtype, copy=False)
     if copy or (order in ("C", "F") and not numpy_layout(x).flags[order]):
         x = _copy(x, order or "K")
-    return x if np.ndim(x) >= ndmin else np.expand_dims(x, tuple(range(ndmin - np.ndim(x))))
+    if np.ndim(x) < ndmin:
+        return np.expand_dims(x, tuple(range(ndmin - np.ndim(x))))
+    return _as_array(x)
 
 
 @covers("asarray", "asanyarray", "asarray_chkfinite")

@@ -74,6 +74,10 @@ def _set_all(array: TracedArray, values: Any) -> None:
     array[...] = values
 
 
+def _refuse_new_shape(*_: Any, **__: Any) -> None:
+    raise TypeError("a traced array can't change shape in place; write `a = a.reshape(shape)`")
+
+
 def _in_place(name: str) -> Callable[..., None]:
     return lambda self, *args, **kwargs: _set_all(self, _function(name)(self, *args, **kwargs))
 
@@ -104,6 +108,8 @@ def equip_handles() -> None:
         "flags": property(lambda self: numpy_layout(self).flags),
         "mT": property(_function("matrix_transpose")),
         "partition": _in_place("partition"),
+        "resize": _refuse_new_shape,
+        "shape": vars(Traced)["shape"].setter(_refuse_new_shape),
         "sort": _in_place("sort"),
         "view": _view,
     }

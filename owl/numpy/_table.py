@@ -8,11 +8,11 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from owl.numpy._orders import in_numpy_order
 from owl.primitives import layout
 from owl.primitives.cell import read
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, plain, wrap
-from owl.primitives.memory_order import order_like
 from owl.primitives.operands import as_dtype, as_value
 from owl.primitives.values import Tracer, Value, dtype_of, to_numpy
 
@@ -23,14 +23,6 @@ Array: TypeAlias = Annotated[Any, "a handle, a plain array or a number"]
 Arrays: TypeAlias = Annotated[Sequence[Any], "a list of them"]
 
 Axes: TypeAlias = Any  # one axis, several, or None for all
-
-# NumPy lays these functions' results out as their operands are, and most others in C order.
-_KEEP_ORDER = frozenset(
-    f"numpy.{name}"
-    for name in """angle append around astype clip concatenate cumprod cumsum diff fft.fft fft.ifft
-    gradient hstack nan_to_num nancumprod nancumsum pad roll round sinc sort unwrap vstack
-    where""".split()
-)
 
 
 def operand(x: Any) -> Any:
@@ -69,8 +61,8 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 if key in readers:
                     kwargs[key] = readers[key](kwargs[key])
             result = function(*taken, **kwargs)
-            if type(result) is TracedArray and result._link is None and result.ndim > 1:
-                _note_order(name, result, taken)
+            if type(result) is TracedArray and result.ndim > 1:
+                result = in_numpy_order(name, result, taken, kwargs)
             return result if out is None else stored(out, result)
         except EXPLAINABLE as error:
             raise explained(error, name, args) from None
@@ -78,19 +70,12 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return entry
 
 
-def _note_order(name: str, result: TracedArray, args: list[Any]) -> None:
-    """Give a new array NumPy's memory order, whatever steps it was computed in."""
-    sources = [x for arg in args for x in (arg if type(arg) is list else [arg])]
-    if not any(x is result for x in sources):
-        result._order = order_like(sources, result.shape) if name in _KEEP_ORDER else None
-
-
 def stored(out: Any, result: Any) -> Any:
     """Write a result to the array that ``out=`` names, and return that."""
     if np.broadcast_shapes(np.shape(result), np.shape(out)) != np.shape(out):
         raise ValueError(f"a result of shape {np.shape(result)} doesn't fit {np.shape(out)}")
-    if not np.can_cast(dtype(result), out.dtype, "same_kind"):
-        raise TypeError(f"a result of {dtype(result)} can't be stored in an array of {out.dtype}")
+    if not np.can_cast(dtype(result), dtype(out), "same_kind"):
+        raise TypeError(f"a result of {dtype(result)} can't be stored in an array of {dtype(out)}")
     require_writable(out, result)
     out[...] = result
     return out
@@ -98,7 +83,8 @@ def stored(out: Any, result: Any) -> Any:
 
 def require_writable(target: Any, values: Any) -> None:
     """Refuse to write traced values to an array that can't hold them."""
-    if is_traced(values) and not isinstance(target, TracedArray) and target.dtype != object:
+    is_buffer = isinstance(target, Traced) and hasattr(type(target), "__setitem__")
+    if is_traced(values) and not is_buffer and dtype(target).kind != "O":
         raise TypeError(
             "a plain array can't hold a traced result; write `a = a + x` in place of `a += x`, or "
             "make the array with `import owl.numpy as np` or np.zeros_like(x)"

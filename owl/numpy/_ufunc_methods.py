@@ -22,6 +22,7 @@ from owl.primitives import reductions, sequences
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray, hold, ufunc_result
 from owl.primitives.indexing import scatter_add
+from owl.primitives.memory_order import order_like, ordered
 from owl.primitives.operands import as_value
 from owl.primitives.reductions import normal_axes, normal_axis
 
@@ -141,14 +142,14 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
     x = _widened(ufunc, operand(array), dtype)
     axis = normal_axis(axis, np.ndim(x))
     if ufunc is np.add:
-        return applied(sequences.cumsum, x, axis=axis)
+        return hold(sequences.cumsum(as_value(x), axis=axis), (x,))
     rows = np.moveaxis(x, axis, 0)
     if ufunc.__name__ in _ASSOCIATIVE:
         for gap in (2**i for i in range(max(len(rows) - 1, 0).bit_length())):
             rows = np.concatenate([rows[:gap], ufunc(rows[:-gap], rows[gap:])])
     elif len(rows):
         rows = np.stack(list(itertools.accumulate(rows, ufunc)))
-    return fresh(np.moveaxis(rows, 0, axis))
+    return ordered(fresh(np.moveaxis(rows, 0, axis)), order_like((x,), np.shape(x)))
 
 
 def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:

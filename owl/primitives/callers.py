@@ -17,3 +17,11 @@ def is_shuffle() -> bool:
     caller = sys._getframe(2)
     code = caller.f_code
     return "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]
+
+
+def is_owl() -> bool:
+    """Tell whether one of owl's own compositions called the method that asks.
+
+    Those index with ``...`` to suit any rank, and must give a number where NumPy's function does.
+    """
+    return bool(sys._getframe(2).f_globals.get("__name__", "").startswith("owl."))

@@ -73,6 +73,10 @@ def _as_operand(x: Any) -> Value:
     return as_value(x)
 
 
+def _has_ellipsis(key: Any) -> bool:
+    return any(item is Ellipsis for item in (key if type(key) is tuple else (key,)))
+
+
 def _operator(function: Binary, *, reflected: bool = False) -> Method:
     call = function.call if isinstance(function, Primitive) else lambda pair, _: function(*pair)
 
@@ -172,7 +176,7 @@ class Traced(Cell):
         return other // self, other % self
 
     def __deepcopy__(self, memo: object) -> Any:
-        return self.copy()
+        return self.__copy__()
 
     def __reduce__(self) -> Any:
         return plain(self, "pickling").__reduce__()
@@ -235,6 +239,12 @@ class TracedArray(Traced):
         """The type of the elements."""
         return dtype_of(self._value)
 
+    def conj(self) -> Any:
+        """Conjugate. As in NumPy, a real array answers with itself."""
+        return super().conj() if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an array without axes has no length")
@@ -260,6 +270,8 @@ class TracedArray(Traced):
                     return ordered(hold(subscript.get(read(self))), subscript.memory_order)
                 if (index := subscript.as_slice) is None:
                     return view_of(self, subscript)
+                if not subscript.shape and _has_ellipsis(key) and not callers.is_owl():
+                    return self._element(index)
             return self._sliced(index)
         except EXPLAINABLE as error:
             raise explained(error, "indexing", [self]) from None
@@ -275,6 +287,16 @@ class TracedArray(Traced):
         if isinstance(part, TracedArray):
             make_view(part, self, Sliced(index))
         return part
+
+    def _element(self, index: Index) -> Any:
+        """Make the view without axes that ``a[..., i]`` is."""
+        value = read_slice(self, index)
+        if not can_be_buffered(value):
+            return hold(value)
+        is_real_tracer = isinstance(value, Tracer) and value.dtype.kind == "f"
+        view = (_Element if is_real_tracer else TracedArray)(value)
+        make_view(view, self, Sliced(index))
+        return view
 
     def __setitem__(self, key: Any, values: Any) -> None:
         try:
@@ -376,7 +398,21 @@ class _Boxed(TracedScalar):
     __mod__, conjugate = _staying_real("__mod__"), _staying_real("conjugate")
 
 
+class _Element(TracedScalar):
+    """A view of one real element. It is a scalar too, so that object arrays can hold it."""
+
+    __slots__ = ()
+
+    __iadd__, __isub__ = TracedArray.__iadd__, TracedArray.__isub__
+    __imul__, __itruediv__ = TracedArray.__imul__, TracedArray.__itruediv__
+    __ifloordiv__, __imod__ = TracedArray.__ifloordiv__, TracedArray.__imod__
+    __ipow__, __setitem__ = TracedArray.__ipow__, TracedArray.__setitem__
+
+
 def _boxed(number: Any) -> Any:
+    if type(number) is _Element:  # NumPy would copy the element, but it keeps this very object
+        number._value, number._link = read(number), None
+        number.__class__ = _Boxed  # type: ignore[assignment]
     if type(number) is _TracedComplex:
         raise TypeError(_LOSES_IMAGINARY_PARTS)
     if type(number) is TracedScalar:
@@ -408,6 +444,11 @@ def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
     if len(shape) > 1 and sources:
         handle._order = order_like(sources, shape)
     return handle
+
+
+def can_be_buffered(value: Value) -> bool:
+    """Tell whether a number may go in a writable handle. A graph's node has a handle of its own."""
+    return dtype_of(value).kind in "fc" and not getattr(value, "make_handle", None)
 
 
 def ufunc_result(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:

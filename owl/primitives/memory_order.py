@@ -57,12 +57,27 @@ def order_like(sources: Sequence[Any], shape: Shape) -> Shape | None:
 
 
 def _order_chosen_by_numpy(layouts: list[np.ndarray[Any, Any]], rank: int) -> Shape | None:
-    corners = [x[(slice(2),) * x.ndim] for x in layouts]  # which broadcast, whatever the sizes
-    operands: list[Any] = [*corners, np.empty((1,) * rank), None]
+    operands: list[Any] = [*map(corner, layouts), np.empty((1,) * rank), None]
     dtypes: list[Any] = [None] * (len(operands) - 1) + [np.bool_]
-    strides = np.nditer(operands, ["refs_ok"], op_dtypes=dtypes).operands[-1].strides
-    order = tuple(sorted(range(rank), key=lambda axis: -strides[axis]))
-    return None if order == tuple(range(rank)) else order
+    return order_of(np.nditer(operands, ["refs_ok"], op_dtypes=dtypes).operands[-1])
+
+
+def corner(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Cut an array down to one that has its strides, and broadcasts whatever the sizes were."""
+    return x[(slice(2),) * x.ndim] if x.ndim else x
+
+
+def order_of(x: np.ndarray[Any, Any]) -> Shape | None:
+    """List a new array's axes, outermost first, or give None for C order."""
+    order = tuple(sorted(range(x.ndim), key=lambda axis: -x.strides[axis]))
+    return None if order == tuple(range(x.ndim)) else order
+
+
+def order_of_copy(a: Any, order: str) -> Shape | None:
+    """Find the order of ``np.copy(a, order)``."""
+    if order == "C" or (order != "F" and isinstance(a, Cell) and a._order is None):
+        return None
+    return order_of(np.empty_like(corner(numpy_layout(a)), np.bool_, order))  # type: ignore[call-overload]
 
 
 def ordered(new: Any, order: Shape | None) -> Any:

@@ -1,6 +1,7 @@
 """Writes mean what they mean in NumPy, and small ones cost no more than their size."""
 
 import math
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -240,6 +241,29 @@ def test_filling_one_by_one_is_linear(f, monkeypatch):
         lambda x: np.sort(x.T),
         lambda x: np.pad(x.T, 1),
         lambda x: np.tile(x.T, 2),
+        lambda x: np.roll(x.T, 1),
+        lambda x: np.gradient(x)[0],
+        lambda x: np.gradient(x, axis=1),
+        lambda x: np.gradient(x.T)[1],
+        lambda x: np.stack([x.T, x.T]),
+        lambda x: np.stack([x[0].T, x[1].T], axis=-1),
+        lambda x: np.column_stack([x[0].T, x[1].T]),
+        lambda x: np.dstack([x[0].T, x[1].T]),
+        lambda x: np.add.accumulate(x.T),
+        lambda x: np.maximum.accumulate(x.T, 1),
+        lambda x: np.delete(x.T, 0, 0),
+        lambda x: np.insert(x.T, 0, 1.0, 0),
+        lambda x: np.pad(x.swapaxes(0, 1), 1),
+        lambda x: abs(np.fft.fft2(x.T)),
+        lambda x: np.polyval([1, 2], x.T),
+        lambda x: deepcopy(x.T),
+        lambda x: np.copy(x.swapaxes(0, 1)),
+        lambda x: np.ones_like(x.T[::-1]),
+        lambda x: onp.array(x.swapaxes(0, 1)),
+        lambda x: x.T.sum(1),
+        lambda x: x.T.max(axis=0, keepdims=True),
+        lambda x: x.swapaxes(0, 1).mean(-1),
+        lambda x: np.linalg.norm(x.T, 2, 0),
     ],
 )
 @pytest.mark.parametrize("flatten", [np.ravel, lambda y: y.reshape(-1), lambda y: y.T.reshape(-1)])
@@ -275,6 +299,94 @@ def test_a_buffer_without_axes():
 
     assert_close(owl.grad(f)(X), 4 * X)
     assert_close(owl.compile(f)(X), f(X))
+
+
+def steps_one_particle(x):
+    position = x[0] * 2
+    height, before = position[..., 2], position[2]
+    height += x[1, 0] ** 2
+    position[..., 0] *= height
+    np.multiply(height, before, out=position[..., 1])
+    position[2] = 5
+    height[...] = height * x[1, 1]
+    return position * before
+
+
+def object_arrays_copy_an_element(x):
+    row = x[0] * 2
+    pair = np.array([row[..., 0], row[..., 1]])
+    pair[0] += 1
+    row[1] = 0
+    return row * np.exp(pair).sum()
+
+
+def functions_give_numbers(x):
+    row = x[0] * 2
+    results = [np.median(row), np.trace(x), np.trapezoid(row), np.polyval(row, 2.0)]
+    for result in results:
+        result += 1
+    return row * sum(results)
+
+
+def a_complex_element(x):
+    z = x[0] * (1 + 2j)
+    first = z[..., 0]
+    first *= z[1]
+    return z.imag
+
+
+def a_real_array_is_its_own_conjugate(x):
+    y = x * 2
+    y.conj()[0] *= x[1]
+    np.conj(y)[1] = 0
+    return y
+
+
+def a_number_as_an_array(x):
+    t = alias = onp.asarray(x[0, 0])
+    t += x[0, 1] ** 2
+    out, kept = onp.zeros_like(t), t.copy()
+    out[...] = t * t
+    kept[()] *= 3
+    return (alias[..., None] + out + kept) * x
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        steps_one_particle,
+        object_arrays_copy_an_element,
+        functions_give_numbers,
+        a_complex_element,
+        a_real_array_is_its_own_conjugate,
+        a_number_as_an_array,
+    ],
+)
+def test_aliases_that_are_easily_missed(f):
+    assert_close(owl.vjp(f, X)[0], f(X))
+    assert_close(owl.compile(f)(X), f(X))
+    check_derivatives(f, X)
+
+
+def test_an_element_of_a_node_is_a_node():
+    element = owl.graph.const(X[0])[..., 1]
+    assert element.eval() == onp.asarray(element).eval() == X[0, 1]
+
+
+def test_masks_on_a_number_as_an_array():
+    def f(x):
+        x = onp.asarray(x, dtype=float)
+        out = onp.zeros_like(x)
+        out[x > 0] = x[x > 0] ** 2
+        return out
+
+    assert [owl.diff(f)(1.5), owl.grad(f)(1.5), owl.grad(f)(-1.5)] == [3, 3, 0]
+
+
+@pytest.mark.parametrize("change", [lambda x: setattr(x, "shape", (6,)), lambda x: x.resize(6)])
+def test_a_new_shape_in_place_is_refused(change):
+    with pytest.raises(TypeError, match="reshape"):
+        owl.grad(change)(X)
 
 
 def test_shuffling_rows_in_place_is_refused():
