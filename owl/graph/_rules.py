@@ -114,7 +114,7 @@ def cancel_negations(vertex: Vertex) -> Value:
 def multiply_by_regular_slope(vertex: Vertex) -> Value:
     """Use the plain product where one factor is a finite constant other than 0. Exact."""
     for factor in vertex.inputs:
-        if factor.primitive is CONSTANT and (number := _number(factor)) and np.isfinite(number):
+        if factor.primitive is CONSTANT and (number := _number(factor)) and math.isfinite(number):
             return ew.mul(*vertex.inputs)
     return None
 

@@ -133,3 +133,8 @@ def test_the_adjoint_of_pooled_relu_is_masked_and_summed_while_small(window, rng
         assert_same(actual, expected)
     readers = [n.op for n in optimised.nodes if any(a.shape == x.shape for a in n.inputs)]
     assert readers == ["add", "relu", "max_pool", "max_pool_spread"]
+
+
+def test_a_whole_constant_beyond_int64():
+    gradient = owl.compile(owl.grad(lambda x: M.sum((x * 2**70 - 2**70) ** 2 / 2**140)))
+    assert_same(gradient(np.array([2.0, 3.0])), [2.0, 4.0])
