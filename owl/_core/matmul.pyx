@@ -87,12 +87,14 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
             while column < right:
                 product.columns = min(routines.panel_columns, right - column)
                 product.c = entry(&plan.c, matrix, top, column)
-                product.panel, product.panel_pitch = entry(&plan.b, matrix, start, column), plan.b.row
+                product.panel = entry(&plan.b, matrix, start, column)
+                product.panel_pitch = plan.b.row
                 if not is_read_in_place(routines, &product, plan.b.column):
                     routines.pack(
                         panel, product.panel, b_rows, product.depth, product.columns, plan.b.column
                     )
-                    product.panel, product.panel_pitch = panel, panel_pitch(routines, product.columns)
+                    product.panel = panel
+                    product.panel_pitch = panel_pitch(routines, product.columns)
                 finish_with(
                     &product, start + block >= plan.depth,
                     plan.bias, column * routines.itemsize, plan.relu,
@@ -139,7 +141,8 @@ cdef class Multiply(Job):
         """Complete a job whose plan has its shapes and strides."""
         cdef Plan* plan = &self.plan
         cdef double products = <double>plan.count * plan.rows * plan.depth * plan.columns
-        plan.routines, self.bytes_per_thread = routines_for_work(itemsize, products / 4), THREAD_BYTES
+        plan.routines = routines_for_work(itemsize, products / 4)
+        self.bytes_per_thread = THREAD_BYTES
         self.nanoseconds = plan.count * (
             20 + product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)
         )
@@ -183,7 +186,8 @@ def multiply_matrices(a, b):
         return NotImplemented
     cdef Multiply job = Multiply()
     cdef Plan* plan = &job.plan
-    plan.count, plan.rows, plan.depth, plan.columns = 1, left.shape[0], left.shape[1], right.shape[1]
+    plan.count, plan.rows = 1, left.shape[0]
+    plan.depth, plan.columns = left.shape[1], right.shape[1]
     cdef cnp.ndarray out = allocate(2, [plan.rows, plan.columns], cnp.PyArray_TYPE(left))
     plan.a = Stack(NULL, 0, left.strides[0], left.strides[1])
     plan.b = Stack(NULL, 0, right.strides[0], right.strides[1])

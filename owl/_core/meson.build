@@ -39,6 +39,7 @@ endif
 
 modules = {
   'conv': {},
+  'direct': {},
   'elementwise': {},
   'executor': {},
   'fused': {},

@@ -83,12 +83,14 @@ cdef void pool_stretch(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef int i
     for i in range(1, 4):
         first[i], end[i] = 0, axes[i].output
-    first[0], first[plan.cut] = task // plan.stretches * plan.images_per_task, stretch * plan.stretch
+    first[0] = task // plan.stretches * plan.images_per_task
+    first[plan.cut] = stretch * plan.stretch
     end[0] = min(axes[0].output, first[0] + plan.images_per_task)
     end[plan.cut] = min(end[plan.cut], first[plan.cut] + plan.stretch)
 
     cdef Windows windows
-    windows.pooler, windows.channels, windows.overwrites = plan.pooler, plan.channels, plan.overwrites
+    windows.pooler, windows.channels = plan.pooler, plan.channels
+    windows.overwrites = plan.overwrites
     windows.step = min(axes[3].stride, axes[3].extent) * plan.pitch[3]
     windows.pitch = [plan.pitch[1], plan.pitch[2], plan.pitch[3]]
     cdef Py_ssize_t low = border(plan, stretch) * plan.pitch[plan.cut]
@@ -98,7 +100,8 @@ cdef void pool_stretch(void* data, Py_ssize_t task, int thread) noexcept nogil:
         if plan.zeroes:
             memset(plan.fine + image * plan.pitch[0] + low, 0, high - low)
         for plane in range(first[1], end[1]):
-            origin = image * plan.pitch[0] + clip(&axes[1], plane, &windows.cells[0]) * plan.pitch[1]
+            origin = image * plan.pitch[0]
+            origin += clip(&axes[1], plane, &windows.cells[0]) * plan.pitch[1]
             for row in range(first[2], end[2]):
                 pool_row(
                     plan, &windows, origin + clip(&axes[2], row, &windows.cells[1]) * plan.pitch[2],

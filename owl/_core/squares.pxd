@@ -1,5 +1,6 @@
-from owl._core.conv cimport Plan, Sliding
+from owl._core.conv cimport Sliding
 from owl._core.job cimport in_lines
+from owl._core.layer cimport Plan
 from owl._core.simd cimport CACHE_LINE, STREAMS, Squares, Stream
 from owl._core.slab cimport Box
 

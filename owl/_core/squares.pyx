@@ -3,10 +3,11 @@
 The slab is planned as for a window of 6 by 6 that moves by a square, so its "pixels" are squares.
 """
 
-from owl._core.conv cimport (
-    FILTERS, Plan, Sliding, in_even_blocks, padded_bytes, panel_columns, window_cells
-)
+from owl._core.conv cimport Sliding
 from owl._core.job cimport in_lines
+from owl._core.layer cimport (
+    FILTERS, Plan, in_even_blocks, padded_bytes, panel_columns, window_cells
+)
 from owl._core.parallel cimport pieces
 from owl._core.simd cimport CACHE_LINE, POINTS, Squares
 from owl._core.slab cimport (

@@ -2,7 +2,7 @@
 
 The outputs are cut into *squares* of side 4 or 2, each of which reads 6 by 6 cells. Transformed to
 36 points, the convolution is one matrix product at each point: squares by channels, times channels
-by filters. That is 36 products for what took 144 or 100. Any taps along the depth join the channels.
+by filters. That is 36 products for what took 144 or 100. Taps along the depth join the channels.
 
 Rounding errors spread over a square, and so would an inf or a NaN. The last transform therefore
 checks its results, and those that it doesn't trust are computed again directly.
@@ -10,11 +10,12 @@ checks its results, and those that it doesn't trust are computed again directly.
 
 from libc.string cimport memset
 
-from owl._core.conv cimport (
-    Convolve, KernelGradient, Plan, filters_of, first_filter, in_even_blocks, packed_rows,
-    padded_bytes, panel_columns, share_bands, table_bytes, tasks_per_box,
-)
+from owl._core.conv cimport Convolve, KernelGradient
 from owl._core.job cimport in_lines
+from owl._core.layer cimport (
+    Plan, filters_of, first_filter, in_even_blocks, packed_rows, padded_bytes, panel_columns,
+    share_bands, table_bytes, tasks_per_box,
+)
 from owl._core.parallel cimport pieces, run_tasks
 from owl._core.simd cimport (
     PANEL_BYTES, PANEL_DEPTH, POINTS, Product, Squares, finish_with, product_nanoseconds
@@ -183,7 +184,8 @@ cdef void transform_adjoint(
                     piece.rest + row * tiling.side * pitch, square.cells + row * square.row_step,
                     offsets, square.columns, columns, plan.y_strides[4],
                 )
-            square.cells, square.row_step, square.column_step = piece.rest, tiling.side * pitch, pitch
+            square.cells = piece.rest
+            square.row_step, square.column_step = tiling.side * pitch, pitch
         plan.routines.to_points(&square)
 
 

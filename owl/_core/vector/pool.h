@@ -92,9 +92,9 @@ INLINE int pooled_as_squares(owl_windows job, owl_pooler pooler, const ptrdiff_t
 
 /* The job comes by value, so that stores to the image can't be thought to change it. */
 INLINE void pool_any_row(owl_windows job, owl_pooler pooler) {
-    const int is_common = pooler != OWL_MAX_SELECT;
-    if (is_common && (pooled_as_squares(job, pooler, 2) || pooled_as_squares(job, pooler, 3))) return;
-    pool_row(&job, pooler);
+    const int is_rare = pooler == OWL_MAX_SELECT;
+    if (is_rare || !(pooled_as_squares(job, pooler, 2) || pooled_as_squares(job, pooler, 3)))
+        pool_row(&job, pooler);
 }
 
 static void pool(const owl_windows *job) {

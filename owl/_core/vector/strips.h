@@ -61,7 +61,8 @@ INLINE void dot_tile(const owl_product *job, ptrdiff_t first, ptrdiff_t filter,
         if (length == LANES) {
             UNROLLED for (int i = 0; i < rows; i++) {
                 vec strip = filters > 1 ? load_once(a[i] + step) : load(a[i] + step);
-                UNROLLED for (int j = 0; j < filters; j++) totals[i][j] += strip * load(b + j * LANES);
+                UNROLLED for (int j = 0; j < filters; j++)
+                    totals[i][j] += strip * load(b + j * LANES);
             }
             continue;
         }

@@ -23,7 +23,8 @@ static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t 
     if (column_step == sizeof(real)) {
         for (ptrdiff_t k = 0; k < depth; k++)
             for (ptrdiff_t j = 0; j < width; j += LANES)
-                store(to + k * width + j, load_first((const real *)(b + b_rows[k]) + j, columns - j));
+                store(to + k * width + j,
+                      load_first((const real *)(b + b_rows[k]) + j, columns - j));
         return;
     }
     if (width > columns) memset(to, 0, depth * width * sizeof(real));
@@ -39,7 +40,8 @@ static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t 
 /* Point at a tile's rows. Those past the end repeat the last one, and so does their result. */
 INLINE void locate_rows(char **to, const int rows, const char *origin, const ptrdiff_t *offsets,
                         ptrdiff_t live_rows) {
-    UNROLLED for (int i = 0; i < rows; i++) to[i] = (char *)origin + offsets[fewer(i, live_rows - 1)];
+    UNROLLED for (int i = 0; i < rows; i++)
+        to[i] = (char *)origin + offsets[fewer(i, live_rows - 1)];
 }
 
 #define FOR_EACH_TOTAL(i, j) \

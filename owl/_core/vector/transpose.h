@@ -4,7 +4,7 @@
 
 #include "vector.h"
 
-/* Alternate the lanes of two vectors, from `first` on. Compilers make a shuffle of this. */
+/* Alternate the lanes of two vectors, from `first` on. Clang makes a shuffle of the loop. */
 INLINE vec interleave(vec a, vec b, const int first) {
 #ifdef __clang__
     vec mixed;

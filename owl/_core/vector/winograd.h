@@ -11,9 +11,9 @@
 #define FAR ((real)1.5)
 enum { POINTS = OWL_WINOGRAD_POINTS };
 
-/* Results are trusted unless their terms are this many times larger. In ordinary data they are
- * about 3 times larger. */
-enum { MOST_CANCELLATION = 128 };
+/* A result is trusted unless a neighbour is this many times larger, or the terms are. In ordinary
+ * data, the terms are about 4 times the results. */
+enum { WIDEST_RANGE = 32, USUAL_TERM = 4 };
 
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
 INLINE void interpolate_transposed(vec *to, const vec *d, const int step) {
@@ -129,10 +129,10 @@ INLINE lane_flag highest(mask levels) {
 /* The largest magnitudes seen so far, in each lane. */
 typedef struct {
     mask terms, cells[POINTS - 1][POINTS - 1];
-} levels;
+} magnitudes;
 
 INLINE void vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
-                               levels *seen, const int side, const int is_whole, ptrdiff_t lanes) {
+                               magnitudes *seen, const int side, const int is_whole, ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
     UNROLLED for (int j = 0; j < POINTS; j++) {
         UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step)) {
@@ -158,7 +158,7 @@ INLINE void vector_from_points(const owl_squares *job, char *cells, const char *
 }
 
 INLINE int squares_from_points(const owl_squares job, const int side) {
-    levels seen;
+    magnitudes seen;
     seen.terms = (mask){0};
     UNROLLED for (int i = 0; i < side * side; i++) seen.cells[i / side][i % side] = (mask){0};
     for (ptrdiff_t n = 0; n < job.count; n++)
@@ -173,19 +173,22 @@ INLINE int squares_from_points(const owl_squares job, const int side) {
                 vector_from_points(&job, cells, points, bias, &seen, side, 0, lanes);
         }
 
-    /* Each cell needs one lane that is not far below the largest term, and sets its bit then. */
-    const mask least = (mask)((vec)((mask){0} + highest(seen.terms)) / (real)MOST_CANCELLATION);
-    mask sound = {0}, largest = seen.terms;
+    mask levels = (mask)((vec)seen.terms / (real)USUAL_TERM), sound = {0};
+    UNROLLED for (int i = 0; i < side * side; i++)
+        levels = raised_to(levels, (vec)seen.cells[i / side][i % side]);
+    const lane_flag largest = highest(levels);
+
+    /* Each cell needs one lane that is not far below the largest, and sets its bit then. */
+    const mask least = (mask)((vec)((mask){0} + largest) / (real)WIDEST_RANGE);
     lane_flag wanted = 0, found = 0;
     UNROLLED for (int i = 0; i < side; i++)
         UNROLLED for (int j = 0; j < side; j++) {
             const lane_flag bit = 1 << (i * side + j);
             wanted |= i < job.rows && j < job.columns ? bit : 0;
             sound |= (seen.cells[i][j] >= least) & bit;
-            largest = raised_to(largest, (vec)seen.cells[i][j]);
         }
     _Pragma("omp simd reduction(| : found)") for (int i = 0; i < LANES; i++) found |= sound[i];
-    return (found & wanted) == wanted && highest(largest) < ((mask)splat(INFINITY))[0];
+    return (found & wanted) == wanted && largest < ((mask)splat(INFINITY))[0];
 }
 
 /* Return whether every result is finite, and not drowned in the rounding of its neighbours. The
