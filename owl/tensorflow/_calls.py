@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,12 +35,14 @@ class _Threads:
     have_started = are_lost = False
 
     def note_fork(self) -> None:
-        self.are_lost = self.have_started
+        # TensorFlow's Python API shares the threads, and starts them with its eager context.
+        eager = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+        self.are_lost = self.have_started or getattr(eager, "_initialized", False)
 
     def require(self) -> None:
         if self.are_lost:
             raise RuntimeError(
-                "TensorFlow would hang in a process that was forked after a session had started; "
+                "TensorFlow would hang in a process that was forked after it had run something; "
                 "use multiprocessing's 'spawn' or 'forkserver' method"
             )
 

@@ -1,12 +1,13 @@
 """A frozen GraphDef as an owl graph."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from owl import graph as lazy
+from owl._settings import is_exact, precision
 from owl.backends._native import native
 from owl.backends._protocol import Shape
 from owl.backends._selection import using
@@ -15,6 +16,7 @@ from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.operands import as_dtype, as_shape, as_value
 from owl.primitives.values import FLOAT64, Value, shape_of
+from owl.tensorflow._functions import CALLS, Library
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._operations import Operation, Output, in_order
 from owl.tensorflow._translations import TRANSLATIONS, unsupported_form
@@ -65,8 +67,7 @@ def import_graph(
     inputs, shapes = list(inputs), dict(shapes or {})
     if strays := [name for name in shapes if name not in inputs]:
         raise ValueError(f"import_graph: shapes are given for {strays}, which are not inputs")
-    with Graph.from_graph_def(data) as graph:
-        model = _Model(graph, inputs, outputs)
+    model = _Model(data, inputs, outputs)
     model.narrow_to([as_shape(shapes[name]) if name in shapes else None for name in inputs])
     return model.translated(*model.shapes) if all(map(is_known, model.shapes)) else _AnySize(model)
 
@@ -76,25 +77,70 @@ class _Values(dict[Output, Value]):
         raise NotImplementedError(f"import_graph: owl can't translate the output {str(output)!r}")
 
 
-class _Model:
+class _Excerpt:
     """The operations between some inputs and outputs, read out of TensorFlow."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._sources = [graph.node(name)._output for name in inputs]
+    def __init__(
+        self, graph: Graph, inputs: Sequence[str], outputs: Sequence[str], library: Library
+    ) -> None:
+        self.sources = [graph.node(name)._output for name in inputs]
         self._results = [graph.node(name)._output for name in outputs]
-        if len(set(self._sources)) != len(inputs):
+        if len(set(self.sources)) != len(inputs):
             raise ValueError(f"import_graph: an input is repeated in {inputs}")
 
         def makers(needed: Sequence[Output]) -> list[Operation]:
-            return [x.operation for x in needed if x not in self._sources]
+            return [x.operation for x in needed if x not in self.sources]
 
+        self._steps: list[tuple[Operation, list[Any], Callable[..., Any]]] = []
+        self.untranslated: list[tuple[str, str]] = []  # the kind and the name of each
         # Control inputs only order effects, and a frozen graph has none.
-        operations = in_order(makers(self._results), lambda operation: makers(operation.inputs))
-        _require_support(operations)
-        self._steps = [(x, x.grouped_inputs(), x.attributes()) for x in operations]
-        self._dtypes = [as_dtype(x.type.dtype) for x in self._sources]
-        self.names = [str(x) for x in self._sources]
-        self.shapes: list[Any] = [x.shape() for x in self._sources]
+        for x in in_order(makers(self._results), lambda operation: makers(operation.inputs)):
+            if x.op_name in CALLS:
+                self._steps.append((x, [x.inputs], self._called_by(x, library).evaluate))
+            elif x.op_name not in TRANSLATIONS:
+                self.untranslated.append((x.op_name, x.name))
+            elif form := unsupported_form(x):
+                self.untranslated.append((f"{x.op_name} with {form}", x.name))
+            else:
+                translation = partial(TRANSLATIONS[x.op_name], **x.attributes())
+                self._steps.append((x, x.grouped_inputs(), translation))
+
+    def _called_by(self, call: Operation, library: Library) -> "_Excerpt":
+        graph, inputs, outputs = library.body(call.attribute("f"), [x.type for x in call.inputs])
+        with graph:
+            body = _Excerpt(graph, inputs, outputs, library)
+        self.untranslated += [(kind, f"{call.name}/{name}") for kind, name in body.untranslated]
+        return body
+
+    def evaluate(self, values: Iterable[Value]) -> list[Value]:
+        """Apply owl's primitives to values for the inputs."""
+        known = _Values(zip(self.sources, values, strict=True))
+        for operation, inputs, translation in self._steps:
+            operands = [[known[y] for y in x] if isinstance(x, list) else known[x] for x in inputs]
+            try:
+                results = translation(*operands)
+            except EXPLAINABLE as error:
+                where = f"import_graph: {operation.op_name} {operation.name!r}"
+                raise explained(error, where, operands) from None
+            results = results if isinstance(results, list) else [results]
+            for output, y in zip(operation.outputs, results, strict=False):
+                known.setdefault(output, layout.cast(y, output.type.dtype))
+        return [known[y] for y in self._results]
+
+
+class _Model:
+    """An excerpt that can be translated, and what is known of its inputs."""
+
+    def __init__(self, data: bytes, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        with Graph.from_graph_def(data) as graph:
+            self._excerpt = _Excerpt(graph, inputs, outputs, Library(bytes(data)))
+            _require_support(self._excerpt.untranslated)
+            sources = self._excerpt.sources
+            self._dtypes = [as_dtype(x.type.dtype) for x in sources]
+            self.names = [str(x) for x in sources]
+            self.shapes: list[Any] = [x.shape() for x in sources]
+        # The precision at import holds for the translations that later calls ask for.
+        self._is_exact = is_exact()
 
     def check(self, shapes: Sequence[Shape | None]) -> None:
         """Refuse shapes for the inputs that contradict what is known of them."""
@@ -113,30 +159,15 @@ class _Model:
         """Build the graph for inputs of these shapes. What needs no input is computed now."""
         self.check(shapes)
         variables = list(map(lazy.var, self.names, shapes, self._dtypes))
-        known = _Values(zip(self._sources, map(vertex_of, variables), strict=True))
-        with using(native, FLOAT64):
-            for operation, inputs, attributes in self._steps:
-                operands = [
-                    [known[y] for y in x] if isinstance(x, list) else known[x] for x in inputs
-                ]
-                try:
-                    results = TRANSLATIONS[operation.op_name](*operands, **attributes)
-                except EXPLAINABLE as error:
-                    where = f"import_graph: {operation.op_name} {operation.name!r}"
-                    raise explained(error, where, operands) from None
-                results = results if isinstance(results, list) else [results]
-                for output, y in zip(operation.outputs, results, strict=False):
-                    known.setdefault(output, layout.cast(y, output.type.dtype))
-        return lazy.Graph(variables, [known[y] for y in self._results])
+        with using(native, FLOAT64), precision("exact" if self._is_exact else "fast"):
+            results = self._excerpt.evaluate(map(vertex_of, variables))
+        return lazy.Graph(variables, results)
 
 
-def _require_support(operations: Sequence[Operation]) -> None:
+def _require_support(untranslated: Iterable[tuple[str, str]]) -> None:
     users = defaultdict(list)
-    for operation in operations:
-        if operation.op_name not in TRANSLATIONS:
-            users[operation.op_name].append(operation.name)
-        elif form := unsupported_form(operation):
-            users[f"{operation.op_name} with {form}"].append(operation.name)
+    for kind, name in untranslated:
+        users[kind].append(name)
     unlisted = users.pop("Placeholder", [])
     if users:
         listed = "".join(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
 from owl.maths._geometry import sliding
@@ -55,12 +56,16 @@ class _Format:
         dilation = self.spatial("dilations", 1) if is_dilated else (1,) * len(size)
         return sliding(image[1:-1], size, self.spatial("strides", 1), dilation, padding)
 
+    def convolution(self, image: Shape, kernel: Shape) -> dict[str, Any]:
+        """Return the settings of a convolution and of its adjoints."""
+        window, groups = self.window(image, kernel[:-2]), image[-1] // max(kernel[-2], 1)
+        return {"window": window, "groups": groups, "exact": is_exact()}
+
 
 def _conv(x: Value, kernel: Value, **attributes: Any) -> Value:
     form = _Format(**attributes)
     x = form.take(x)
-    window = form.window(x.shape, kernel.shape[:-2])
-    return form.give(conv(x, kernel, window=window, groups=x.shape[-1] // kernel.shape[-2]))
+    return form.give(conv(x, kernel, **form.convolution(x.shape, kernel.shape)))
 
 
 def _depthwise_conv(x: Value, kernel: Value, **attributes: Any) -> Value:
@@ -72,15 +77,13 @@ def _conv_input(sizes: Value, kernel: Value, dy: Value, **attributes: Any) -> Va
     form, shape = _Format(**attributes), plain(sizes)
     # The sizes may be only the spatial ones.
     shape = form.reordered(shape) if len(shape) > 2 else (0, *shape, kernel.shape[-2])
-    window, groups = form.window(shape, kernel.shape[:-2]), shape[-1] // kernel.shape[-2]
-    return form.give(conv_input(kernel, form.take(dy), window=window, groups=groups))
+    return form.give(conv_input(kernel, form.take(dy), **form.convolution(shape, kernel.shape)))
 
 
 def _conv_kernel(x: Value, sizes: Value, dy: Value, **attributes: Any) -> Value:
     form, shape = _Format(**attributes), tuple(plain(sizes))
     x = form.take(x)
-    window = form.window(x.shape, shape[:-2])
-    return conv_kernel(x, form.take(dy), window=window, groups=x.shape[-1] // shape[-2])
+    return conv_kernel(x, form.take(dy), **form.convolution(x.shape, shape))
 
 
 def _pool(primitive: Callable[..., Value]) -> Callable[..., Value]:
@@ -115,6 +118,22 @@ def _batch_norm(
     form = _Format(**attributes)
     gain = ew.div(scale, ew.sqrt(ew.add(variance, attributes["epsilon"])))
     return [form.give(ew.add(ew.mul(ew.sub(form.take(x), mean), gain), offset)), mean, variance]
+
+
+def _depth_to_space(x: Value, *, block_size: int, **attributes: Any) -> Value:
+    form, n = _Format(**attributes), block_size
+    batch, height, width, depth = (x := form.take(x)).shape
+    x = layout.reshape(x, (batch, height, width, n, n, depth // n**2))
+    shape = (batch, height * n, width * n, depth // n**2)
+    return form.give(layout.reshape(layout.move_axis(x, 3, 2), shape))
+
+
+def _space_to_depth(x: Value, *, block_size: int, **attributes: Any) -> Value:
+    form, n = _Format(**attributes), block_size
+    batch, height, width, depth = (x := form.take(x)).shape
+    x = layout.reshape(x, (batch, height // n, n, width // n, n, depth))
+    shape = (batch, height // n, width // n, depth * n**2)
+    return form.give(layout.reshape(layout.move_axis(x, 2, 3), shape))
 
 
 def _resize(blend: Callable[..., Value]) -> Callable[..., Value]:
@@ -157,8 +176,10 @@ LAYERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
     **dict.fromkeys(("MaxPool", "MaxPool3D"), _pool(pooling.max_pool)),
     "BiasAdd": _bias_add,
+    "DepthToSpace": _depth_to_space,
     "DepthwiseConv2dNative": _depthwise_conv,
     "MaxPoolGrad": _max_pool_grad,
     "ResizeBilinear": _resize(_bilinear),
     "ResizeNearestNeighbor": _resize(_nearest),
+    "SpaceToDepth": _space_to_depth,
 }

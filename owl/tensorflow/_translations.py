@@ -23,7 +23,7 @@ from owl.primitives.reductions import normal_axes, normal_axis
 from owl.primitives.solvers import hermitian
 from owl.primitives.special import NUMPY
 from owl.primitives.subscript import Subscript
-from owl.primitives.values import Value, dtype_of, shape_of
+from owl.primitives.values import INT64, Value, dtype_of, shape_of
 from owl.tensorflow._kernels import SAME_MEANING
 from owl.tensorflow._layers import LAYERS, plain
 from owl.tensorflow._operations import Operation
@@ -200,7 +200,20 @@ def _unpack(x: Value, *, num: int, axis: int, **_: Any) -> list[Value]:
 
 def _gather(x: Value, indices: Value, axis: Value = 0, **_: Any) -> Value:
     leading = normal_axis(plain(axis), len(shape_of(x)))
+    # TensorFlow refuses a negative index, which owl would count from the end.
+    indices = ew.where(ew.less(indices, 0), shape_of(x)[leading], layout.cast(indices, INT64))
     return Subscript((*[layout.WHOLE] * leading, indices), shape_of(x)).get(x)
+
+
+def _one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int, **_: Any) -> Value:
+    is_hot = ew.equal(_expand_dims(indices, -1), np.arange(plain(depth)))
+    return layout.move_axis(ew.where(is_hot, on, off), -1, axis)
+
+
+def _band(x: Value, lower: Value, upper: Value, **_: Any) -> Value:
+    below, above = (math.inf if n < 0 else n for n in map(plain, (lower, upper)))
+    depth = np.subtract.outer(*map(np.arange, shape_of(x)[-2:]))
+    return ew.where((depth <= below) & (-depth <= above), x, dtype_of(x).type(0))
 
 
 def _segment_sum(values: Value, indices: Value, count: Value, **_: Any) -> Value:
@@ -326,6 +339,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "LeakyRelu": lambda x, *, alpha, **_: ew.where(ew.less(0, x), x, ew.mul(x, alpha)),
     "LogMatrixDeterminant": lambda x, **_: [solvers.det_sign(x), layout.real(solvers.log_det(x))],
     "MatMul": _matmul,
+    "MatrixBandPart": _band,
     "MatrixInverse": lambda x, *, adjoint, **_: linalg.inv(hermitian(x) if adjoint else x),
     "MatrixSolve": _solve,
     "MatrixTriangularSolve": _solve,
@@ -333,6 +347,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "Mean": _reduction(reductions.mean),
     "Min": _reduction(reductions.min.over),
     "MirrorPad": _mirror_pad,
+    "OneHot": _one_hot,
     "OnesLike": _filled(1),
     "Pack": lambda xs, *, axis, **_: layout.stack(xs, normal_axis(axis, len(shape_of(xs[0])) + 1)),
     "Pad": _pad,

@@ -37,7 +37,10 @@ def _named_padding(window: Window) -> str | None:
 
 
 def _in_two_or_three_dimensions(kernel: Kernel, *kernel_positions: int) -> Kernel:
-    """Decline unusual windows, and give a line a height of 1. Position -1 is the result's."""
+    """Decline unusual windows, and give a line a height of 1. Position -1 is the result's.
+
+    TensorFlow's CPU kernels add up the plain products, so `exact` asks nothing more of them.
+    """
 
     def general(*operands: Value, window: Window, groups: int = 1, exact: bool = False) -> Value:
         is_usual = groups == max(window.dilation) == 1 and len(window.size) <= 3

@@ -1,6 +1,7 @@
 """Models that Keras built and TensorFlow's Python API froze, in a process of their own."""
 
 import numpy as np
+import pytest
 from support.arrays import assert_close
 from support.processes import output_of
 
@@ -9,7 +10,7 @@ from owl import maths as M
 from owl import tensorflow as tf
 
 SCRIPT = """
-    import os, keras, numpy as np, tensorflow as tf
+    import os, keras, numpy as np, owl.tensorflow, tensorflow as tf
     from keras import layers as L
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -29,6 +30,11 @@ SCRIPT = """
         y = L.MultiHeadAttention(2, 2)(y, y)
         return L.GlobalMaxPooling1D()(L.PReLU()(y))
 
+    def calls(x):
+        y = L.Conv2D(4, 2, data_format="channels_first")(L.Conv2D(4, 3, groups=2)(x))
+        y = L.Reshape((4, -1))(y)
+        return L.MultiHeadAttention(1, 2)(y, y, use_causal_mask=True)
+
     def mlp(x):
         y = L.LayerNormalization()(L.Dense(8, activation="tanh")(x))
         y = L.Add()([y, L.LeakyReLU()(L.Dense(8)(y))])
@@ -37,7 +43,7 @@ SCRIPT = """
     os.chdir(os.environ["KERAS_HOME"])
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    for build, shape in [(cnn, (8, 8, 3)), (unusual, (6, 6, 3)), (mlp, (6,))]:
+    for build, shape in [(cnn, (8, 8, 3)), (unusual, (6, 6, 3)), (calls, (5, 5, 4)), (mlp, (6,))]:
         inputs = keras.Input(shape)
         model = keras.Model(inputs, build(inputs))
         model.set_weights([rng.uniform(-0.6, 0.6, w.shape) + w for w in model.get_weights()])
@@ -52,6 +58,24 @@ SCRIPT = """
         data = np.frombuffer(frozen.graph.as_graph_def().SerializeToString(), np.uint8)
         np.savez(build.__name__, data=data, x=x, y=y, slope=tape.gradient(loss, x))
 
+    @tf.function(jit_compile=True, autograph=False)
+    def inner(x):
+        first, second = tf.unstack(x)
+        return tf.math.top_k(x).indices, second - first
+
+    outer = tf.function(lambda x: inner(-x), jit_compile=True, autograph=False)
+    nested = tf.function(lambda x: outer(x), autograph=False)
+    graph = nested.get_concrete_function(tf.TensorSpec([2], name="x")).graph
+    open("nested.pb", "wb").write(graph.as_graph_def().SerializeToString())
+
+    if os.fork() == 0:
+        try:
+            owl.tensorflow.Graph()
+        except RuntimeError as error:
+            print("spawn" in str(error), flush=True)
+        os._exit(0)
+    os.wait()
+
     exported = tf.compat.v1.GraphDef.FromString(open("exported.pb", "rb").read())
     call = lambda x: tf.import_graph_def(exported, {"x0": x}, ["output_0:0"])[0]
     print(tf.function(call, autograph=False)(tf.constant([3, 4], tf.float64)).numpy())
@@ -61,8 +85,11 @@ SCRIPT = """
 def test_keras_models_and_an_export(tmp_path):
     gradient = owl.compile(owl.grad(M.l2norm)).graph(np.ones(2))
     (tmp_path / "exported.pb").write_bytes(tf.export_graph(gradient))
-    assert output_of(SCRIPT, KERAS_BACKEND="tensorflow", KERAS_HOME=str(tmp_path)) == "[0.6 0.8]"
-    for name in ("cnn", "unusual", "mlp"):
+    printed = output_of(SCRIPT, KERAS_BACKEND="tensorflow", KERAS_HOME=str(tmp_path))
+    assert printed.splitlines() == ["True", "[0.6 0.8]"]
+    with pytest.raises(NotImplementedError, match=r"TopKV2: '\w+Call/\w+Call/TopKV2'$"):
+        tf.import_graph((tmp_path / "nested.pb").read_bytes(), ["x"], ["Identity_1"])
+    for name in ("cnn", "unusual", "calls", "mlp"):
         with np.load(tmp_path / f"{name}.npz") as saved:
             data, x, y, slope = (saved[key] for key in ("data", "x", "y", "slope"))
         graph = tf.Graph.from_graph_def(data.tobytes())

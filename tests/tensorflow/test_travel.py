@@ -120,6 +120,11 @@ CASES = {
     "update": lambda x: M.set_slice(x, np.s_[1, ::2], x[0, :2]),
     "spread": lambda x: owl.grad(lambda x: M.sum(x[1, ::2] ** 2))(x),
     "GatherV2": applied("GatherV2", ((0, 3), (3, 1)), -2),
+    "OneHot": lambda x: node("OneHot", integers(x), 5, x[0, 0, 0, 0], -1.0, axis=1),
+    "band": applied("MatrixBandPart", 2, 1),
+    "triangle of a matrix": applied("MatrixBandPart", -1, 0),
+    "DepthToSpace": lambda x: node("DepthToSpace", np.tile(x, 3) * numbers(12), block_size=2),
+    "SpaceToDepth": applied("SpaceToDepth", block_size=2),
     "segments": applied("UnsortedSegmentSum", ((0, 2, -1, 0), (2, 2, 0, 0)), 3),
     "Pad": applied("Pad", PADS),
     "PadV2": applied("PadV2", PADS, 7.0),
@@ -175,6 +180,37 @@ def test_channels_first(tf_graph):
     )
     expected = M.max_pool2d(M.conv2d(X, KERNEL, (2, 1)), (1, 2), (1, 3), padding="valid")
     assert_close(actual, expected.transpose(0, 3, 1, 2), 1e-6)
+
+
+def test_a_negative_index_is_refused_as_tensorflow_refuses_it(tf_graph):
+    node("GatherV2", ROW, tf_graph.placeholder("i", [1], "i4"), 0)
+    model = tf.import_graph(tf_graph.to_graph_def(), ["i"], ["gatherv2"])
+    assert_same(model([3])[0], ROW[3:])
+    with pytest.raises(IndexError, match="out of range"):
+        model([-1])
+
+
+@pytest.mark.parametrize("batch", [1, None])
+def test_a_model_keeps_the_precision_of_its_import(tf_graph, rng, batch):
+    x, kernel = (rng.integers(-9, 9, s).astype("f4") for s in [(1, 32, 32, 64), (3, 3, 64, 64)])
+    x = x if batch else np.concatenate([x, x])
+    image = tf_graph.placeholder("x", (batch, *x.shape[1:]), "f4")
+    node("Conv2D", image, kernel, strides=[1] * 4, padding="SAME")
+    with owl.precision("exact"):
+        model = tf.import_graph(tf_graph.to_graph_def(), ["x"], ["conv2d"])
+        expected = M.conv2d(x, kernel)
+    assert_same(model(x)[0], expected)
+
+
+def test_export_of_a_network(rng):
+    nn, x = owl.neural, rng.normal(size=(2, 5, 6, 2)).astype("f4")
+    layers = [nn.Conv2d(3, 3), nn.BatchNorm(), nn.GELU(), nn.MaxPool2d(2), nn.TransposeConv2d(2, 2)]
+    layers += [nn.Upsample(2), nn.LayerNorm(), nn.Dropout(0.3), nn.Flatten(), nn.Dense(3)]
+    net = nn.Sequential(layers, input_shape=x.shape[1:], seed=0)
+    with owl.precision("exact"):
+        g = owl.compile(lambda x: net.apply(net.parameters, x)).graph(x)
+    graph = tf.Graph.from_graph_def(tf.export_graph(g.optimise()))
+    assert_close(run(graph.node("output_0"), {graph.node("x0"): x}), net.predict(x), 1e-4)
 
 
 def test_a_round_trip_keeps_values_and_derivatives(rng):
