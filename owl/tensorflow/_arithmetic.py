@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -41,6 +42,39 @@ def _operators(function: Callable[..., Value]) -> tuple[Method, Method]:
     return _operator(function), lambda self, other: _applied(function, other, self)
 
 
+def _is_numeric(x: object) -> bool:
+    if isinstance(x, list | tuple):
+        return bool(x) and all(map(_is_numeric, x))
+    return isinstance(x, numbers.Number | np.ndarray | np.generic)
+
+
+class _Sameness:
+    """Whether two nodes are the same output. A bool would pass silently for a mask of elements."""
+
+    __slots__ = ("_holds",)
+
+    def __init__(self, holds: bool) -> None:
+        self._holds = holds
+
+    def __bool__(self) -> bool:
+        return self._holds
+
+    def __repr__(self) -> str:
+        return repr(self._holds)
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._holds
+
+    def __hash__(self) -> int:
+        return hash(self._holds)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "== and != tell whether two nodes are the same output; compare their elements with "
+            "np.equal or np.not_equal"
+        )
+
+
 class Arithmetic:
     """An output whose operators are owl's primitives, which find its graph's backend."""
 
@@ -64,22 +98,43 @@ class Arithmetic:
     __neg__ = _operator(ew.neg)
     __abs__ = _operator(ew.magnitude)
     __invert__ = _operator(invert)
+    __pos__ = _operator(lambda x: x)
 
-    # Nodes are the keys of feeds. But code under a transformation was written for arrays, and gets
-    # bare nodes for its masks and step functions.
     def __eq__(self, other: object) -> Any:
-        if tracing.get():
-            return _applied(ew.equal, self, other)
-        return self._output == other._output if isinstance(other, Arithmetic) else NotImplemented
+        return self._compared(ew.equal, operator.eq, other)
 
     def __ne__(self, other: object) -> Any:
-        return _applied(ew.not_equal, self, other) if tracing.get() else not self == other
+        return self._compared(ew.not_equal, operator.ne, other)
+
+    def _compared(self, elements: Callable[..., Value], outputs: Method, other: object) -> Any:
+        # Nodes are the keys of feeds. But code under a transformation was written for arrays, and
+        # gets bare nodes for its masks and step functions.
+        if tracing.get() or _is_numeric(other):
+            return _applied(elements, self, other)
+        if isinstance(other, Arithmetic):
+            return _Sameness(outputs(self._output, other._output))
+        return NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._output)
 
     def __getitem__(self, key: Any) -> Any:
         return get_slice(self, key)
+
+    if not TYPE_CHECKING:  # or a misspelt member would pass the check
+
+        def __getattr__(self, name):
+            """Lend the members of arrays, such as ``astype`` and ``T``."""
+            if name.startswith("_") or not hasattr(TracedArray, name):
+                raise AttributeError(f"a Node has no attribute {name!r}")
+            if not callable(getattr(TracedArray, name)):
+                return _through_handles(operator.attrgetter(name), [self], {})
+
+            def method(x, *args, **kwargs):
+                return getattr(x, name)(*args, **kwargs)
+
+            method.__name__ = name
+            return lambda *args, **kwargs: _through_handles(method, (self, *args), kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return _through_handles(getattr(ufunc, method), inputs, options)

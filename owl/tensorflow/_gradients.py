@@ -1,6 +1,6 @@
 """TensorFlow's own reverse mode, guarded against its crashes and its wrong answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from owl.tensorflow._building import SCOPE, after, constant, op
 from owl.tensorflow._calls import checked
 from owl.tensorflow._node import Node, listed, node_at, output_in
 from owl.tensorflow._operations import Operation, Output, c_outputs, in_order
+from owl.tensorflow._running import peek
 from owl.tensorflow._types import Type, compatible, is_known
 
 _ADVICE = "differentiate with owl.grad, after import_graph if need be"
 _DIFFERENTIABLE = {Type.HALF, Type.FLOAT, Type.DOUBLE, Type.COMPLEX64, Type.COMPLEX128}
 
 _CROSS_ENTROPY = "SoftmaxCrossEntropyWithLogits"
-_UNNORMALISED = f"TensorFlow's gradient of {_CROSS_ENTROPY} is wrong unless labels sum to 1"
 _LABEL_TOLERANCE = 1e-4
 
 # The other gradients may take a reference's type for that of its elements, and then crash.
@@ -35,7 +35,8 @@ _ASSUMED: dict[str, Mapping[str, object]] = {
     "MaxPool": {"explicit_paddings": ()},
 }
 # The positions of inputs that a gradient takes for constants.
-_FORGOTTEN_INPUTS = {"FusedBatchNormV3": (3, 4), "PadV2": (2,)}
+_FORGOTTEN_INPUTS = {"FusedBatchNormV3": (3, 4), "PadV2": (2,), "ScaleAndTranslate": (2, 3)}
+_ONLY_FOR_REALS = frozenset({"Acos", "Atan", "Prod", "Sign", "SquaredDifference"})
 
 
 def gradients(
@@ -84,21 +85,22 @@ def gradients(
             raise TypeError(f"{node!r} is not of a type that has gradients")
     path = _between(starts, ends)
     varying = {*starts, *(output for operation in path for output in operation.outputs)}
+    used = {*ends, *(x for operation in path for x in operation.inputs)}
     for operation in path:
-        if fault := _fault(operation, varying):
-            where = f"{operation.op_name} {operation.name!r}"
-            raise NotImplementedError(f"TensorFlow's gradient of {where} {fault}")
-    conditions = [_labels_sum_to_one(x) for x in path if x.op_name == _CROSS_ENTROPY]
+        if fault := _fault(operation, varying, used):
+            raise NotImplementedError(f"{_subject(operation)} {fault}")
+    conditions = [_condition(x) for x in path if x.op_name in _CONDITIONS and _is_inexact(x)]
     weights = list(map(_ones_like, ys)) if seeds is None else _checked_seeds(seeds, ys)
 
     # TensorFlow loses what flows back into a y from another, so each gets an end of its own.
     ends = [Node.create(graph, f"{SCOPE}y", "Identity", y.output_type, [y])._output for y in ys]
     distinct = list(dict.fromkeys(starts))
     found = (capi.TF_Output * len(distinct))()
+    pointer = graph._pointer()  # held until the results have been read
     with graph._lock:
         checked(
             capi.TF_AddGradients,
-            graph._pointer(),
+            pointer,
             *(c_outputs(ends), len(ends), c_outputs(distinct), len(distinct)),
             c_outputs(output_in(graph, weight) for weight in weights),
             last=[found],
@@ -111,8 +113,8 @@ def gradients(
                 "as Floor or StopGradient"
             )
         node = node_at(Output(graph._at(output.oper), output.index))
-        for condition in conditions:
-            node = after(node, condition, _UNNORMALISED)
+        for holds, message in conditions:
+            node = after(node, holds, message)
         results[x] = Node.create_gradient(graph, node.output, node.output_type)
     return [results[x] for x in starts]
 
@@ -136,7 +138,15 @@ def _sources(operation: Operation) -> list[Operation]:
     return [x.operation for x in operation.inputs]
 
 
-def _fault(operation: Operation, varying: set[Output]) -> str | None:
+def _subject(operation: Operation) -> str:
+    return f"TensorFlow's gradient of {operation.op_name} {operation.name!r}"
+
+
+def _is_inexact(operation: Operation) -> bool:
+    return operation.outputs[0].type in _DIFFERENTIABLE
+
+
+def _fault(operation: Operation, varying: set[Output], used: set[Output]) -> str | None:
     """Say what is amiss with TensorFlow's gradient of an operation, and what to do."""
     kind, inputs = operation.op_name, operation.inputs
     if kind not in _SAFE_ON_REFERENCES and any(x.is_reference for x in inputs):
@@ -147,6 +157,12 @@ def _fault(operation: Operation, varying: set[Output]) -> str | None:
     for position in _FORGOTTEN_INPUTS.get(kind, ()):
         if inputs[position] in varying:
             return f"ignores the input {operation.signature.inputs[position].name}; {_ADVICE}"
+    if kind in _ONLY_FOR_REALS and inputs[0].type in (Type.COMPLEX64, Type.COMPLEX128):
+        return f"is wrong for complex numbers; {_ADVICE}"
+    if kind == "FusedBatchNormV3" and used.intersection(operation.outputs[1:]):
+        return "ignores every output but the first; compute the statistics with Mean"
+    if kind == _CROSS_ENTROPY and inputs[1] in varying and operation.outputs[1] in used:
+        return "ignores how its second output depends on the labels; subtract them from Softmax"
     if kind == "LogSoftmax" and len(inputs[0].shape() or ()) != 2:
         return "is right only for a matrix; reshape the logits to two axes"
     if kind == "Atan2" and not (
@@ -156,14 +172,36 @@ def _fault(operation: Operation, varying: set[Output]) -> str | None:
     return None
 
 
-def _labels_sum_to_one(operation: Operation) -> Node:
-    labels = node_at(operation.inputs[1])
+def _labels_sum_to_one(logits: Node, labels: Node) -> Node:
     tolerance = max(_LABEL_TOLERANCE, 8 * np.finfo(labels.dtype).eps)
     one, limit = (constant(labels.graph, np.array(x, labels.dtype)) for x in (1, tolerance))
-    holds = op("LessEqual", op("Abs", op("Sub", op("Sum", labels, -1), one)), limit)
-    if holds._output.operation.is_constant and not np.asarray(holds).all():
-        raise NotImplementedError(f"{_UNNORMALISED}; {_ADVICE}")
-    return holds
+    if (labels.shape or (None,))[-1] in (1, None):  # they may be broadcast along the classes
+        labels = op("AddV2", labels, op("ZerosLike", logits))
+    return op("LessEqual", op("Abs", op("Sub", op("Sum", labels, -1), one)), limit)
+
+
+def _indices_are_distinct(*inputs: Node) -> Node:
+    pieces = [op("Reshape", x, (-1,)) for x in inputs[: len(inputs) // 2]]
+    indices = op("ConcatV2", pieces, 0) if len(pieces) > 1 else pieces[0]
+    return op("Equal", op("Size", op("Unique", indices)), op("Size", indices))
+
+
+# What a gradient assumes of the values of the inputs: a test of those, and its description.
+_CONDITIONS: dict[str, tuple[Callable[..., Node], str]] = {
+    _CROSS_ENTROPY: (_labels_sum_to_one, "labels sum to 1"),
+    "ClipByValue": (lambda x, low, high: op("LessEqual", low, high), "the bounds are in order"),
+    "DynamicStitch": (_indices_are_distinct, "the indices are distinct"),
+}
+
+
+def _condition(operation: Operation) -> tuple[Node, str]:
+    """Return a mask that must hold and a message, or raise now if constants show that it won't."""
+    test, description = _CONDITIONS[operation.op_name]
+    holds = test(*map(node_at, operation.inputs))
+    message = f"{_subject(operation)} is wrong unless {description}"
+    if holds._output.operation.is_constant and not peek(holds._output).all():
+        raise NotImplementedError(f"{message}; {_ADVICE}")
+    return holds, message
 
 
 def _ones_like(y: Node) -> Node:
@@ -179,4 +217,13 @@ def _checked_seeds(seeds: Iterable[Node], ys: Sequence[Node]) -> list[Node]:
         output_in(y.graph, seed)
         if seed.output_type is not y.output_type or not compatible(seed.shape, y.shape):
             raise ValueError(f"the seed {seed!r} doesn't have the type and shape of {y!r}")
-    return seeds
+    return list(map(_shaped_like, seeds, ys))
+
+
+def _shaped_like(seed: Node, y: Node) -> Node:
+    """Check in each run what is not known now, since TensorFlow would broadcast the seed."""
+    if not (is_known(seed.shape) and is_known(y.shape)):
+        message = f"the seed {seed.unique_name} must have the shape of {y.unique_name}"
+        for measure in ("Rank", "Shape"):
+            seed = after(seed, op("Equal", op(measure, seed), op(measure, y)), message)
+    return seed

@@ -18,6 +18,7 @@ from owl.primitives.dispatch import PRIMITIVES
 from owl.primitives.values import FLOAT64, INT64, Value, shape_of
 from owl.tensorflow._building import after, cast, constant, op, output
 from owl.tensorflow._node import Node
+from owl.tensorflow._running import peek
 
 # The most axes that TensorFlow's kernels take.
 _BROADCAST_AXES, _SLICED_AXES = 5, 8
@@ -70,12 +71,18 @@ def _chain(a: Node, b: Node) -> Value:
     """Mend only the NaNs. MulNoNan would be shorter, but would hide slopes from `gradients`."""
     product = _elementwise("Mul", a, b)
     for x in (a, b):
-        if x.op_name == "Const" and np.all(np.isfinite(value := np.asarray(x)) & (value != 0)):
+        if x.op_name == "Const" and np.all(np.isfinite(value := peek(x._output)) & (value != 0)):
             return product
     zero = constant(a.graph, np.zeros((), a.dtype))
     has_zero = _elementwise("LogicalOr", op("Equal", a, zero), op("Equal", b, zero))
     is_lost = op("LogicalAnd", has_zero, op("NotEqual", product, product))
     return _elementwise("SelectV2", is_lost, zero, product)
+
+
+def _pow(a: Node, b: Node) -> Value:
+    """Pow makes NaN of a complex zero to the power 0."""
+    y = _elementwise("Pow", a, b)
+    return ew.where(ew.equal(b, 0), 1, y) if a.dtype.kind == "c" else y
 
 
 def _hypot(a: Node, b: Node) -> Value:
@@ -256,6 +263,7 @@ KERNELS: dict[str, Kernel] = {
     "log_det": lambda x: output(op("LogMatrixDeterminant", x), 1) if x.is_real else NotImplemented,
     "logical_xor": partial(_logical, "NotEqual"),
     "matmul": _matmul,
+    "pow": _pow,
     "real": partial(_part, "Real"),
     "reshape": lambda x, *, shape: op("Reshape", x, shape),
     "scatter_add": lambda values, indices, *, size: op("UnsortedSegmentSum", values, indices, size),

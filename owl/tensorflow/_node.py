@@ -53,8 +53,8 @@ class Node(Arithmetic, Generic[T]):
     """One output of an operation in a `Graph`. It never changes.
 
     To a type checker it is generic in its NumPy element type, as in ``Node[np.float32]``.
-    Operators, indexing, `owl.maths` and NumPy's functions add further nodes, if the shape is fully
-    known. ``==`` tells whether two nodes are the same output.
+    Operators, indexing, array methods, `owl.maths` and NumPy's functions add further nodes, if the
+    shape is fully known. Between two nodes, ``==`` tells whether they are the same output.
 
     Examples
     --------

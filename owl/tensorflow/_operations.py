@@ -81,6 +81,8 @@ class Operation:
         ]
         # Whether it is known to give the same values in every run.
         self.is_constant = self.op_name == "Const"
+        # Whether Python has seen values that follow from it, which a feed would not change.
+        self.was_evaluated = False
 
     @property
     def signature(self) -> Signature:

@@ -80,6 +80,15 @@ def value_of(output: Output) -> Array:
             f"the node {str(output)!r} has no value until a session runs it. Fetch it with "
             "Session.run, or choose with owl.maths.where in place of a branch"
         )
+    value = peek(output)
+    for needed in in_order([operation], prerequisites):
+        needed.was_evaluated = True
+    return value
+
+
+def peek(output: Output) -> Array:
+    """Compute a constant output for a purpose that a later feed would not defeat."""
+    operation = output.operation
     if operation.op_name == "Const":
         value: Array = operation.attribute("value")
         return value

@@ -67,8 +67,8 @@ class Session:
         fetches : sequence of Node
             The nodes whose values are wanted.
         feeds : dict, optional
-            Values for placeholders, or for any other nodes. An array must have the node's dtype,
-            and Python's numbers and strings are converted to it.
+            Values for placeholders, or for other nodes whose values Python has not read. An array
+            must have the node's dtype, and Python's numbers and strings are converted to it.
         targets : sequence of Node
             Operations to run for their effects.
 
@@ -86,6 +86,11 @@ class Session:
         if not isinstance(feeds, Mapping | None):
             raise TypeError(f"feeds must map nodes to values, not be a {type(feeds).__name__}")
         given = {self._with_a_value(x): _fitted(value, x) for x, value in (feeds or {}).items()}
+        if evaluated := [str(x) for x in given if x.operation.was_evaluated]:
+            raise ValueError(
+                f"{evaluated} can't be fed, since their constant values have been used in Python, "
+                "as an index or in a branch for example; use placeholders"
+            )
         if self._initialised < len(graph._initialisers):
             self._initialise(raw)
         # TensorFlow refuses to fetch what was fed, and to run nothing.

@@ -58,6 +58,11 @@ def test_integers_and_booleans(f, dtype):
     assert_same(through_tensorflow(f, x), f(x))
 
 
+def test_complex_zeros_to_the_power_zero():
+    z = np.array([1j, 0, 2])
+    assert_same(through_tensorflow(np.power, z, np.zeros(3)), np.ones(3, complex))
+
+
 def test_many_axes(rng):
     a, b = rng.normal(size=(2, 1) * 5), rng.normal(size=(1, 2) * 5)
 
@@ -160,6 +165,20 @@ def test_fed_indices_are_checked_when_they_arrive():
 def test_masks_are_compared_by_their_elements_under_a_derivative():
     gradient = owl.grad(lambda x: M.where(np.sign(x[0]) == np.sign(x[1]), x[0], x[1]))
     assert_same(through_tensorflow(gradient, np.array([1.0, 2.0])), [1.0, 0])
+
+
+def test_masks_have_the_methods_of_arrays():
+    gradient = owl.grad(lambda x: (x * (x > 1).astype(float).T).sum() / (x > 1).sum())
+    x = np.array([[0.0, 2], [0, 3]])
+    assert_same(through_tensorflow(gradient, x), gradient(x))
+
+
+def test_a_constant_that_python_has_read_cannot_be_fed(tf_graph):
+    x, i = tf_graph.constant([5.0, 6.0]), tf_graph.constant([0])
+    slope = owl.grad(lambda x: M.sum(x[i + 0] ** 2))(x)
+    assert_same(run(slope, {x: [1, 2]}), [2.0, 0])
+    with pytest.raises(ValueError, match="can't be fed"):
+        run(slope, {i: [1]})
 
 
 def test_refusals_leave_the_graph_usable(tf_graph):

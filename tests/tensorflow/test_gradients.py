@@ -44,6 +44,14 @@ def test_create_gradient_wraps_the_c_function(tf_graph):
     assert run(Node.create_gradient(tf_graph, slope, tf.Type.DOUBLE)) == 6
 
 
+def cross_entropy(logits, labels):
+    return node("SoftmaxCrossEntropyWithLogits", logits, labels)
+
+
+def on_complex(op_name, *others):
+    return lambda x: node("Real", node(op_name, x * 1j, *others, output_type="c8"))
+
+
 @pytest.mark.parametrize(
     ("f", "message"),
     [
@@ -68,6 +76,14 @@ def test_create_gradient_wraps_the_c_function(tf_graph):
         (lambda x: node("PadV2", x, np.ones((4, 2), int), x[0, 0, 0, 0]), "constant_values"),
         (lambda x: node("FusedBatchNormV3", x, *[x[0, 0, 0]] * 4, is_training=False), "mean"),
         (lambda x: node("SoftmaxCrossEntropyWithLogits", x[0, 0], IMAGE[0, 0]), "sum to 1"),
+        (lambda x: cross_entropy(IMAGE[0, 0], x[0, 0]).set_output_idx(1), "second output"),
+        (lambda x: node("FusedBatchNormV3", x, *[numbers(2)] * 4).set_output_idx(1), "the first"),
+        (lambda x: node("ScaleAndTranslate", x, (3, 3), x[0, 0, 0], (0.0, 0.0)), "scale"),
+        (lambda x: node("ClipByValue", x, 1.0, 0.0), "in order"),
+        (lambda x: node("DynamicStitch", [x.graph.constant([0], "i4")] * 2, [x, -x]), "distinct"),
+        *[(on_complex(name), "complex") for name in ("Acos", "Atan", "Sign")],
+        (on_complex("Prod", 0), "complex"),
+        (on_complex("SquaredDifference", np.complex64(1)), "complex"),
     ],
 )
 def test_wrong_gradients_are_refused(tf_graph, f, message):
@@ -86,6 +102,28 @@ def test_fed_labels_are_checked_when_they_arrive(tf_graph):
     assert_close(run(slope, {labels: one_hot}), softmax(numbers(2, 3), 1) - one_hot, 1e-6)
     with pytest.raises(tf.TensorFlowError, match="sum to 1"):
         run(slope, {labels: 2 * one_hot})
+
+
+def test_labels_are_summed_after_broadcasting(tf_graph):
+    logits = tf_graph.placeholder("x", (2, 3), "f4")
+    (slope,) = tf.gradients([cross_entropy(logits, np.ones((2, 1)))], [logits])
+    with pytest.raises(tf.TensorFlowError, match="sum to 1"):
+        run(slope, {logits: numbers(2, 3)})
+
+
+def test_conditions_that_hold_change_nothing(tf_graph):
+    x, places = tf_graph.constant(numbers(2)), tf_graph.constant([1, 0], "i4")
+    y = node("ClipByValue", node("DynamicStitch", [places], [x * 0.5]), 0.0, 2.0)
+    assert_same(run(tf.gradients([y], [x])[0]), [0.5, 0.5], "f4")
+
+
+def test_seeds_of_unknown_shape_are_checked_when_they_arrive(tf_graph):
+    x, seed = (tf_graph.placeholder(name, None, "f4") for name in ("x", "seed"))
+    (slope,) = tf.gradients([node("Neg", x)], [x], seeds=[seed])
+    assert_same(run(slope, {x: [1, 2], seed: [3, 4]}), [-3, -4], "f4")
+    for wrong in (1, [1], np.ones((2, 2), "f4")):
+        with pytest.raises(tf.TensorFlowError, match="must have the shape"):
+            run(slope, {x: [1, 2], seed: wrong})
 
 
 @pytest.mark.parametrize("op_name", ["Floor", "StopGradient", "ZerosLike"])

@@ -167,6 +167,17 @@ def test_operators_and_maths(tf_graph, x, rng):
         np.add(x, 1, out=x)
 
 
+def test_equality_never_passes_for_a_mask(tf_graph, x):
+    value = np.eye(4, 3, dtype=np.float32)
+    for f in (lambda x: np.where(x == 0, 7, +x), lambda x: x * (x != [1, 0, 0])):
+        assert_same(run(f(x), {x: value}), f(value))
+    for use in (lambda mask: np.where(mask, x, 0), lambda mask: x * mask):
+        for mask in (x == -x, x != -x):
+            with pytest.raises(TypeError, match=r"np\.equal"):
+                use(mask)
+    assert x not in [None, "x", [], [x], -x]
+
+
 def placeholder(graph, name="p", output_type=Type.FLOAT, **attributes):
     attributes = {"dtype": Type.FLOAT} | attributes
     return Node.create(graph, name, "Placeholder", output_type, attributes=attributes)
