@@ -304,6 +304,11 @@ def const(value: Any) -> Node:
     Returns
     -------
     Node
+
+    Examples
+    --------
+    >>> (owl.graph.const([1.0, 2.0]) * 3).eval()
+    array([3., 6.])
     """
     plain = _plain(value)
     return node_of(vertex_of(float(plain) if type(plain) is int else plain))

@@ -92,6 +92,11 @@ def create(shape: ShapeLike, value: Operand, *, dtype: DTypeLike | None = None) 
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.create(3, 7)
+    array([7., 7., 7.])
     """
     return _filled(shape, as_value(value), dtype)
 
@@ -144,6 +149,11 @@ def init(
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.init(4, lambda i: i * i)
+    array([0., 1., 4., 9.])
     """
     with explaining("init"):
         sizes = np.empty(as_shape(shape)).shape  # refuses an impossible size before f is called
@@ -192,6 +202,12 @@ def of_array(flat: Operand, shape: ShapeLike, *, dtype: DTypeLike | None = None)
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.of_array([1, 2, 3, 4], (2, 2))
+    array([[1., 2.],
+           [3., 4.]])
     """
     value = _converted(flat, dtype)
     return layout.reshape(value, as_shape(shape, size=math.prod(shape_of(value))))
@@ -211,6 +227,12 @@ def of_arrays(rows: Operand, *, dtype: DTypeLike | None = None) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.of_arrays([[1, 2], [3, 4]])
+    array([[1., 2.],
+           [3., 4.]])
     """
     return as_matrix(_converted(rows, dtype))
 

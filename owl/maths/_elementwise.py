@@ -135,6 +135,11 @@ def fma(x: Operand, y: Operand, z: Operand) -> Operand:
     Returns
     -------
     array or number
+
+    Examples
+    --------
+    >>> maths.fma([1, 2], 10, 5)
+    array([15., 25.])
     """
     return ew.add(ew.mul(as_inexact(x), as_inexact(y)), as_inexact(z))
 
@@ -176,5 +181,10 @@ def clip_by_value(x: Operand, amin: Operand = -math.inf, amax: Operand = math.in
     Returns
     -------
     array or number
+
+    Examples
+    --------
+    >>> maths.clip_by_value([-2, 0.5, 2], 0, 1)
+    array([0. , 0.5, 1. ])
     """
     return ew.minimum(ew.maximum(as_inexact(x), as_inexact(amin)), as_inexact(amax))

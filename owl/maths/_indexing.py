@@ -28,6 +28,11 @@ def get(x: Operand, index: Any) -> Operand:
     Returns
     -------
     number
+
+    Examples
+    --------
+    >>> maths.get(np.eye(2), (1, 1))
+    np.float64(1.0)
     """
     return get_slice(x, tuple(index) if isinstance(index, list) else index)
 
@@ -48,6 +53,11 @@ def set(x: Operand, index: Any, v: Operand) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.set(np.zeros(3), 1, 5)
+    array([0., 5., 0.])
     """
     return set_slice(x, tuple(index) if isinstance(index, list) else index, v)
 
@@ -92,6 +102,11 @@ def set_slice(x: Operand, index: Any, y: Operand) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.set_slice(np.zeros(4), np.s_[::2], [1, 2])
+    array([1., 0., 2., 0.])
     """
     y = as_value(y)
     x = as_inexact(x) if dtype_of(y).kind in "fc" else as_value(x)
@@ -108,6 +123,13 @@ def copy_(x: Operand, out: Operand) -> None:
         The new elements, which are broadcast to the shape of `out`.
     out : array
         A writable array, a traced one, or a graph's variable, which is assigned to.
+
+    Examples
+    --------
+    >>> out = np.zeros(2)
+    >>> maths.copy_([1, 2], out)
+    >>> out
+    array([1., 2.])
     """
     x = as_value(x)
     if getattr(out, "is_variable", False):
@@ -127,5 +149,13 @@ def copy_(x: Operand, out: Operand) -> None:
 
 @operation
 def reset(x: Operand) -> None:
-    """Set every element of the array x to zero, in place."""
+    """Set every element of the array x to zero, in place.
+
+    Examples
+    --------
+    >>> x = np.ones(2)
+    >>> maths.reset(x)
+    >>> x
+    array([0., 0.])
+    """
     copy_(False, x)

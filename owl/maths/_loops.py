@@ -33,6 +33,11 @@ def map(f: Callable[[Operand], Operand], x: Operand) -> Operand:
     See Also
     --------
     owl.vmap : Far faster, for a function that doesn't branch.
+
+    Examples
+    --------
+    >>> maths.map(lambda a: a if a > 0 else -2 * a, np.array([-1.0, 3.0]))
+    array([2., 3.])
     """
     x = as_inexact(x)
     flat = layout.reshape(x, (math.prod(shape_of(x)),))

@@ -71,6 +71,12 @@ def uniform(
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> x = maths.uniform(100, a=2, b=3)
+    >>> bool(np.all((2 <= x) & (x < 3)))
+    True
     """
     sizes, kind = as_shape(shape), _float_dtype(dtype)
     low, high = _parameter(a, sizes, kind), _parameter(b, sizes, kind)
@@ -104,6 +110,11 @@ def gaussian(
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.gaussian((2, 3), mu=10, sigma=0.1).shape
+    (2, 3)
     """
     sizes, kind = as_shape(shape), _float_dtype(dtype)
     mu, sigma = _parameter(mu, sizes, kind), _parameter(sigma, sizes, kind)
@@ -131,6 +142,11 @@ def bernoulli(
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.bernoulli(4, p=0.5, seed=0)
+    array([1., 1., 0., 1.])
     """
     p = as_inexact(p)
     return layout.cast(_events(as_shape(shape), p, next_key(seed, p)), chosen_dtype(dtype))
@@ -152,6 +168,11 @@ def dropout(x: Operand, rate: Operand = 0.5, seed: Seed = None) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.dropout(np.ones(4), rate=0.5, seed=0)
+    array([0., 0., 2., 0.])
     """
     x, rate = as_inexact(x), as_inexact(rate)
     dropped = _events(shape_of(x), rate, next_key(seed, x, rate))
@@ -180,6 +201,11 @@ def draw(x: Operand, n: int, axis: int = 0, *, seed: Seed = None) -> tuple[Opera
         Like x, with size n along the axis.
     indices : array of int
         Where they came from.
+
+    Examples
+    --------
+    >>> maths.draw(np.array([10.0, 20.0, 30.0]), 2, seed=0)
+    (array([20., 10.]), array([1, 0]))
     """
     x = as_value(x)
     axis = normal_axis(axis, len(shape_of(x)))

@@ -92,6 +92,11 @@ def sum_reduce(x: Operand, axis: Axes = -1) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.sum_reduce(np.ones((2, 3, 4)), (0, 2)).shape
+    (1, 3, 1)
     """
     return reductions.sum.over(as_inexact(x), axis, keepdims=True)
 
@@ -111,6 +116,11 @@ def sum_slices(x: Operand, axis: int = -1) -> Operand:
     -------
     array
         Of shape ``x.shape[axis:]``.
+
+    Examples
+    --------
+    >>> maths.sum_slices(np.ones((2, 3, 4)))
+    array([6., 6., 6., 6.])
     """
     x = as_inexact(x)
     return reductions.sum.over(x, tuple(range(normal_axis(axis, len(shape_of(x))))))
@@ -198,6 +208,11 @@ def log_softmax(x: Operand, axis: Axes = -1) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.log_softmax([0, 1000])
+    array([-1000.,     0.])
     """
     shifted, _ = _shifted(as_inexact(x), axis)
     return ew.sub(shifted, _log_total(shifted, axis))
@@ -219,6 +234,11 @@ def logsumexp(x: Operand, axis: Axes = -1, keepdims: bool = False) -> Operand:
     Returns
     -------
     array or number
+
+    Examples
+    --------
+    >>> maths.logsumexp([0, 1000])
+    np.float64(1000.0)
     """
     x = as_inexact(x)
     shifted, shift = _shifted(x, axis)
@@ -242,5 +262,10 @@ def cross_entropy(target: Operand, probabilities: Operand) -> Operand:
     Returns
     -------
     number
+
+    Examples
+    --------
+    >>> print(maths.cross_entropy([1, 0], [0.5, 0.5]).round(4))
+    0.6931
     """
     return ew.neg(reductions.sum.over(ew.xlogy(as_inexact(target), as_inexact(probabilities))))

@@ -19,13 +19,25 @@ from owl.primitives.values import Value, shape_of
 
 @operation
 def shape(x: Operand) -> Shape:
-    """Return the size of each axis of x, as a tuple."""
+    """Return the size of each axis of x, as a tuple.
+
+    Examples
+    --------
+    >>> maths.shape(np.ones((2, 3)))
+    (2, 3)
+    """
     return shape_of(as_value(x))
 
 
 @operation
 def numel(x: Operand) -> int:
-    """Return the number of elements in x."""
+    """Return the number of elements in x.
+
+    Examples
+    --------
+    >>> maths.numel(np.ones((2, 3)))
+    6
+    """
     return math.prod(shape_of(as_value(x)))
 
 
@@ -36,7 +48,13 @@ def noop(x: Operand) -> Operand:
 
 @operation
 def copy(x: Operand) -> Operand:
-    """Return an array with the elements of x, which later writes to either don't connect."""
+    """Return an array with the elements of x, which later writes to either don't connect.
+
+    Examples
+    --------
+    >>> maths.copy(np.ones(2))
+    array([1., 1.])
+    """
     return layout.detached(as_value(x))
 
 
@@ -52,6 +70,11 @@ def print(x: Operand) -> Operand:
     -------
     array_like
         x itself. In a graph, it is a node that prints x whenever it is computed.
+
+    Examples
+    --------
+    >>> y = 2 * maths.print(np.ones(2))
+    [1. 1.]
     """
     if isinstance(x, Traced) and is_lazy(value := as_value(x)):
         return wrap(printing.print(value))
@@ -73,6 +96,12 @@ def reshape(x: Operand, shape: ShapeLike) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.reshape(np.arange(4.0), (2, -1))
+    array([[0., 1.],
+           [2., 3.]])
     """
     x = as_value(x)
     return layout.reshape(layout.detached(x), as_shape(shape, size=math.prod(shape_of(x))))
@@ -80,7 +109,13 @@ def reshape(x: Operand, shape: ShapeLike) -> Operand:
 
 @operation
 def flatten(x: Operand) -> Operand:
-    """Return the elements of x as a vector, in row-major order."""
+    """Return the elements of x as a vector, in row-major order.
+
+    Examples
+    --------
+    >>> maths.flatten(np.eye(2))
+    array([1., 0., 0., 1.])
+    """
     return reshape(x, -1)
 
 
@@ -98,6 +133,11 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.transpose(np.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
     """
     x = as_value(x)
     order = normal_axes(axes, len(shape_of(x)))
@@ -106,7 +146,14 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Operand:
 
 @operation
 def reverse(x: Operand) -> Operand:
-    """Return x with the order along every axis reversed."""
+    """Return x with the order along every axis reversed.
+
+    Examples
+    --------
+    >>> maths.reverse(maths.sequential((2, 2)))
+    array([[3., 2.],
+           [1., 0.]])
+    """
     x = as_value(x)
     return layout.detached(layout.flip(x, range(len(shape_of(x)))))
 
@@ -187,6 +234,11 @@ def concatenate(xs: Iterable[Operand], axis: int = 0) -> Operand:
     Returns
     -------
     array
+
+    Examples
+    --------
+    >>> maths.concatenate([np.zeros(2), np.ones(1)])
+    array([0., 0., 1.])
     """
     values = [as_value(x) for x in xs]
     if not values:
