@@ -35,6 +35,7 @@ PUBLIC = {
     for module in [owl, *(getattr(owl, name) for name in MODULES)]
     for name in module.__all__
 }
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.rst"), *ROOT.glob("docs/api/**/*.rst")])]
 
 
 def layers_imported_by(path):
@@ -81,11 +82,14 @@ def test_public_names_have_true_docstrings(name):
     run_examples(PUBLIC[name].__doc__, name)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.rst"))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_the_manuals_examples(page):
     run_examples(page.read_text(), page.name)
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\]\(docs/(\w+)\.rst\)", (ROOT / "README.md").read_text()))
+    assert linked == {page.stem for page in ROOT.glob("docs/*.rst")} - {"index", "guide"}
 
 
 def test_the_manual_lists_every_primitive():
@@ -93,14 +97,22 @@ def test_the_manual_lists_every_primitive():
     assert set(PRIMITIVES) - listed == set()
 
 
-def test_the_fit_of_the_demo():
-    example = runpy.run_path(ROOT / "docs/examples/dose_response.py")
+@pytest.fixture
+def run_script(monkeypatch):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    plt.switch_backend("agg")
+    monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
+    return lambda name: runpy.run_path(ROOT / "docs/examples" / name)
+
+
+def test_the_fit_of_the_demo(run_script):
+    example = run_script("dose_response.py")
     point, residuals = example["fit"].x, example["residuals"]
     by_complex_steps = [residuals(point + 1e-30j * step).imag / 1e-30 for step in np.eye(6)]
     assert example["fit"].success
     np.testing.assert_allclose(example["slopes"].T, by_complex_steps, rtol=1e-10)
 
 
-def test_the_network_of_the_demo(capsys):
-    assert runpy.run_path(ROOT / "docs/examples/digits.py")["accuracy"] >= 0.97
+def test_the_network_of_the_demo(run_script, capsys):
+    assert run_script("digits.py")["accuracy"] >= 0.97
     assert re.search(r"instruction set: \w+.*\nthreads: \d", capsys.readouterr().out)

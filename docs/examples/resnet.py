@@ -1,4 +1,9 @@
-"""Classify a photograph with a pretrained ResNet-18, and draw which pixels decided it.
+"""
+A pretrained ResNet-18
+======================
+
+Classify a photograph with weights from PyTorch, and draw which pixels decided it. This script
+downloads the weights, so it is not run when the manual is built.
 
 The weights are timm's ``resnet18.a1_in1k``, by Wightman, Touvron and Jégou (2021). This needs
 huggingface_hub, matplotlib, pillow and safetensors.
@@ -141,7 +146,7 @@ def draw(pixels, strengths, title, path):
 
 def main():
     """Classify the picture that the command line names."""
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description="Classify a photograph with ResNet-18.")
     parser.add_argument("photograph", nargs="?", help="Matplotlib's portrait by default")
     parser.add_argument("--model", default=MODEL, help="or a folder with model.safetensors")
     parser.add_argument("--output", default="saliency.png")
