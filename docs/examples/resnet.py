@@ -9,6 +9,7 @@ The weights are timm's ``resnet18.a1_in1k``, by Wightman, Touvron and Jégou (20
 huggingface_hub, matplotlib, pillow and safetensors.
 """
 
+# sphinx_gallery_thumbnail_path = "_static/residual.svg"
 import argparse
 import json
 from pathlib import Path
