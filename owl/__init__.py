@@ -88,6 +88,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
     if name in ("graph", "neural", "optimise", "tensorflow"):  # loaded on first use
         return _importlib.import_module(f"owl.{name}")

@@ -116,3 +116,7 @@ def test_the_fit_of_the_demo(run_script):
 def test_the_network_of_the_demo(run_script, capsys):
     assert run_script("digits.py")["accuracy"] >= 0.97
     assert re.search(r"instruction set: \w+.*\nthreads: \d", capsys.readouterr().out)
+
+
+def test_names_that_load_late_are_listed():
+    assert run_python("import owl; print(set(owl.__all__) - set(dir(owl)))").stdout == "set()\n"

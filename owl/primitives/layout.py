@@ -259,6 +259,8 @@ def slice_along(x: Value, axis: int, part: int | slice) -> Value:
 def cast(x: Value, dtype: DType) -> Value:
     """Convert to a dtype. A real type takes the real part, and an integer has no derivative."""
     _, own, weak = describe(x)
+    if own.kind == "c" and dtype.kind == "b":
+        return PRIMITIVES["logical_or"](cast(_real(x), dtype), cast(_imag(x), dtype))
     if own.kind == "c" and dtype.kind != "c":
         return cast(_real(x), dtype)
     if dtype.kind not in "fc" and isinstance(x, Tracer):

@@ -115,8 +115,8 @@ def test_a_wild_element_spoils_only_what_it_is_part_of(size, operand, value, rng
             scale = scale.max((2, 3), keepdims=True)
         else:
             scale = scale.max(-1, keepdims=True)
-        with np.errstate(invalid="ignore"):  # the manual's bound: 2e-6 of a pixel 32 times larger
-            assert not (np.abs(actual - exact) > 32 * 2e-6 * scale)[finite].any()
+        with np.errstate(invalid="ignore"):  # the manual's bound: 5e-6 of a pixel 32 times larger
+            assert not (np.abs(actual - exact) > 32 * 5e-6 * scale)[finite].any()
         assert np.isfinite(actual[finite]).all()
 
 

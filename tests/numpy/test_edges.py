@@ -246,3 +246,8 @@ def test_an_operator_names_the_shapes_that_it_was_given(f, message):
     for transform in (owl.grad, owl.compile):
         with pytest.raises(ValueError, match=message):
             transform(f)(np.ones((2, 3)))
+
+
+def test_an_imaginary_number_is_true():
+    z = np.array([1j, 0, 2])
+    np.testing.assert_array_equal(owl.compile(lambda z: z.astype(bool))(z), z.astype(bool))

@@ -12,7 +12,8 @@
 enum { POINTS = OWL_WINOGRAD_POINTS };
 
 /* A result is trusted unless a neighbour is this many times larger, or the terms are. In ordinary
- * data, the terms are about 4 times the results. */
+ * data, the terms are about 4 times the results. Half this range would have a fifth of a trained
+ * network's squares computed twice. */
 enum { WIDEST_RANGE = 32, USUAL_TERM = 4 };
 
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
