@@ -1,8 +1,12 @@
-# Each target sets up what it needs in .venv.
+# Each target sets up what it needs: in .venv, or under build/ if it must stand apart from that.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: build demo test lint docs clean
+INSTALL = -m pip install --quiet --disable-pip-version-check
+BUILD_TOOLS = meson-python ninja Cython numpy
+IN_PARALLEL = --numprocesses auto --maxprocesses 4
+
+.PHONY: build demo test test-torch lint docs sanitize wheel clean
 
 build: .venv/.built
 
@@ -10,8 +14,14 @@ demo: .venv/.with-demo
 	python docs/examples/dose_response.py
 	python docs/examples/digits.py
 
+# Where the CPU lacks AVX-512, the tests run the 512-bit code in an emulated form.
+test: OPTIONS = $(shell grep -qs avx512vl /proc/cpuinfo || echo -Csetup-args=-Demulate512=true)
 test: .venv/.with-test
-	pytest --numprocesses auto --maxprocesses 4
+	pytest $(IN_PARALLEL)
+
+test-torch: .venv/.built
+	python $(INSTALL) array-api-compat array-api-strict hypothesis pytest torch==2.13.0
+	pytest tests/pytorch
 
 lint: .venv/.with-lint
 	ruff check .
@@ -22,18 +32,49 @@ lint: .venv/.with-lint
 docs: .venv/.with-docs
 	sphinx-build --fail-on-warning --quiet docs docs/_build
 
+# Python itself is not instrumented. So the runtime is loaded first, with the C++ library whose
+# exceptions it intercepts, and what Python leaks at exit is ignored.
+SANITIZED_TESTS = tests/core tests/graph
+sanitize: build/sanitize/.built
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 \
+	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+	build/sanitize/venv/bin/pytest --capture=sys $(IN_PARALLEL) $(SANITIZED_TESTS)
+
+# An sdist of what is committed, and a wheel from that. Both go to dist/.
+wheel:
+	rm -rf build/wheel dist
+	$(PYTHON) -m venv build/wheel/tools
+	build/wheel/tools/bin/python $(INSTALL) auditwheel build patchelf
+	build/wheel/tools/bin/python -m build --outdir build/wheel
+	PATH="$(CURDIR)/build/wheel/tools/bin:$$PATH" \
+	  auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+	mv build/wheel/*.tar.gz dist
+	$(PYTHON) scripts/check_wheel.py dist/*.whl
+
 clean:
-	rm -rf .venv build docs/_build docs/generated
+	rm -rf .venv build dist docs/_build docs/generated
 
 # An editable install, which recompiles changed kernels when owl is imported.
-INSTALL = python -m pip install --quiet --disable-pip-version-check
+EDITABLE = python $(INSTALL) --no-build-isolation $(OPTIONS) --editable
 
 .venv/.built: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(INSTALL) meson-python ninja Cython numpy
-	$(INSTALL) --no-build-isolation --editable .
+	python $(INSTALL) $(BUILD_TOOLS)
+	$(EDITABLE) .
 	touch $@
 
 .venv/.with-%: .venv/.built
-	$(INSTALL) --no-build-isolation --editable '.[$*]'
+	$(EDITABLE) '.[$*]'
+	touch $@
+
+# -Og compiles several times faster than -O3, and the tests are small.
+build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
+build/sanitize/.built: pyproject.toml
+	$(PYTHON) -m venv build/sanitize/venv
+	python $(INSTALL) $(BUILD_TOOLS) array-api-strict hypothesis mpmath pytest pytest-xdist scipy \
+	  threadpoolctl
+	CFLAGS=-g1 $(EDITABLE) . -Cbuild-dir=build/sanitize/meson -Csetup-args=-Doptimization=g \
+	  -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false \
+	  -Csetup-args=-Dboundscheck=true
 	touch $@

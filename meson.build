@@ -21,9 +21,10 @@ numpy = declare_dependency(
   ],
 )
 
+checks = get_option('boundscheck') ? 'True' : 'False'
 add_project_arguments(
   '-I', meson.project_source_root(),
-  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  '-X', f'boundscheck=@checks@,initializedcheck=@checks@,wraparound=False,cdivision=True',
   language: 'cython',
 )
 add_project_arguments('-fno-strict-aliasing', language: 'c')

@@ -9,6 +9,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
+from owl._core.fence cimport FENCED, allow, forbid
 from owl._core.job cimport Job
 from owl._core.memory cimport aligned_bytes, allocate
 from owl._core.parallel cimport threads_for, threads_within
@@ -31,6 +32,9 @@ cdef type Array = np.ndarray
 
 cdef struct Address:
     Py_ssize_t region, offset
+
+cdef struct Extent:
+    Py_ssize_t offset, size
 
 cdef struct Entry:
     PyObject* task  # a job, or else a Python callable
@@ -79,6 +83,7 @@ cdef class Program:
 
     cdef list tasks, inputs, outputs, constants, idle
     cdef cnp.ndarray entries, addresses, registers
+    cdef cnp.ndarray extents  # of each address's owner, under AddressSanitizer only
     cdef Py_ssize_t arena_bytes, region_count, most_arrays
     cdef double longest
     cdef bint calls_back
@@ -100,7 +105,7 @@ cdef class Program:
 
         self.entries = np.zeros(len(tasks) * sizeof(Entry), np.uint8)
         cdef Entry* entry = <Entry*>self.entries.data
-        addresses = []
+        addresses, extents = [], []
         for task in tasks:
             entry.task, entry.is_job = <PyObject*>task, isinstance(task, Job)
             self.calls_back |= not entry.is_job
@@ -114,9 +119,11 @@ cdef class Program:
                     if min(region, offset) < 0 or offset + owner.nbytes > sizes[region]:
                         raise ValueError("a buffer reaches outside its region")
                     addresses += (region, offset + offset_in(array, owner))
+                    if FENCED:
+                        extents += (offset, owner.nbytes)
                 (<Job>task).arrays = None  # the stand-ins have served
             entry += 1
-        self.addresses = np.array(addresses, np.intp)
+        self.addresses, self.extents = np.array(addresses, np.intp), np.array(extents, np.intp)
 
     def fits(self, tuple arguments):
         """Tell whether the arguments are arrays with just the inputs' shapes and dtypes."""
@@ -148,6 +155,7 @@ cdef class Program:
         cdef int threads = threads_for(self.longest)
         if threads > frame.threads:
             frame.space, frame.threads = aligned_bytes(self.scratch_bytes(threads)), threads
+            forbid(frame.space.data, frame.space.shape[0])
         cdef list results = regions[1 + len(arguments):]
         if self.calls_back:
             regions += self.constants
@@ -171,14 +179,22 @@ cdef class Program:
         cdef char** data = starts + self.region_count
         cdef double since_check = 0, nanoseconds
         cdef Py_ssize_t _, i
+        cdef int used
         cdef bint singular = False
         for _ in range(self.entries.shape[0] // sizeof(Entry)):
             if entry.is_job:
                 for i in range(entry.arrays):
                     data[i] = starts[address[i].region] + address[i].offset
-                address += entry.arrays
                 nanoseconds = (<Job>entry.task).nanoseconds
-                singular |= (<Job>entry.task).run(data, space, threads_within(nanoseconds, threads))
+                used = threads_within(nanoseconds, threads)
+                if FENCED:
+                    self.fence_arena(starts[0], address, entry.arrays)
+                    allow(space, (<Job>entry.task).scratch_bytes(used))
+                singular |= (<Job>entry.task).run(data, space, used)
+                if FENCED:
+                    allow(starts[0], self.arena_bytes)
+                    forbid(space, (<Job>entry.task).scratch_bytes(used))
+                address += entry.arrays
                 since_check += nanoseconds
             else:
                 with gil:
@@ -189,6 +205,18 @@ cdef class Program:
                     PyErr_CheckSignals()
             entry += 1
         return singular
+
+    cdef void fence_arena(
+        self, char* arena, const Address* address, Py_ssize_t count
+    ) noexcept nogil:
+        """Forbid all of the arena but the buffers of one job."""
+        cdef const Extent* extent = <const Extent*>self.extents.data
+        cdef Py_ssize_t i
+        extent += address - <const Address*>self.addresses.data
+        forbid(arena, self.arena_bytes)
+        for i in range(count):
+            if address[i].region == 0:
+                allow(arena + extent[i].offset, extent[i].size)
 
     cdef Frame new_frame(self):
         cdef Frame frame = Frame()

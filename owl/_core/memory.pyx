@@ -10,6 +10,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove, memset
 from posix.stdlib cimport posix_memalign
 
+from owl._core.fence cimport allow, forbid
 from owl._core.simd cimport CACHE_LINE
 
 cnp.import_array()
@@ -72,12 +73,14 @@ cdef void* pool_malloc(void* context, size_t size) noexcept:
     cdef void* start
     for position in reversed(range(idle_blocks)):  # the newest may still be in a cache
         if size <= capacity(idle[position]) <= size + size // 8:
+            allow(idle[position], size)
             return withdraw(position)
     if posix_memalign(&start, CACHE_LINE, CACHE_LINE + size) != 0:
         return NULL
     if size >= SMALLEST_ON_HUGE_PAGES:
         prefer_huge_pages(start, size)
     (<size_t*>start)[0] = size
+    forbid(<size_t*>start + 1, CACHE_LINE - sizeof(size_t))
     return <char*>start + CACHE_LINE
 
 
@@ -90,6 +93,7 @@ cdef void pool_free(void* context, void* block, size_t size) noexcept:
         return
     while idle_blocks == MOST_IDLE_BLOCKS or idle_bytes + capacity(block) > MOST_IDLE_BYTES:
         free(withdraw(0) - CACHE_LINE)
+    forbid(block, capacity(block))
     idle[idle_blocks] = <char*>block
     idle_blocks += 1
     idle_bytes += capacity(block)
@@ -103,6 +107,7 @@ cdef void* pool_calloc(void* context, size_t count, size_t size) noexcept:
 cdef void* pool_realloc(void* context, void* old, size_t size) noexcept:
     cdef void* block = pool_malloc(context, size)
     if block != NULL and old != NULL:
+        allow(old, capacity(old))
         memcpy(block, old, min(size, capacity(old)))
         pool_free(context, old, 0)
     return block
@@ -134,9 +139,11 @@ cdef cnp.ndarray allocate(int ndim, cnp.npy_intp* shape, int type_number):
 
 
 cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
-    """At least `size` bytes, which start on a cache line."""
+    """An array that starts on a cache line, of which `size` bytes may be used."""
     cdef cnp.npy_intp pooled = max(size, <Py_ssize_t>SMALLEST_POOLED)
-    return allocate(1, &pooled, cnp.NPY_UINT8)
+    cdef cnp.ndarray array = allocate(1, &pooled, cnp.NPY_UINT8)
+    forbid(array.data + size, pooled - size)
+    return array
 
 
 def empty(tuple shape, cnp.dtype dtype):
