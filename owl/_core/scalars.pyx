@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport strlen
 
 from owl._core.job cimport Job
 from owl._core.simd cimport Operation, operation_named
@@ -56,7 +57,9 @@ cdef class Scalars(Job):
             else:
                 instruction.kind = ARITHMETIC.get(name, CALL) if itemsize == 8 else CALL
                 instruction.operation = operation_named(name, itemsize, 1)
-                for i in range(2, min(len(given), 6)):
+                if len(given) != 2 + <Py_ssize_t>strlen(instruction.operation.types):
+                    raise ValueError(f"{name} can't take {len(given) - 3} operands")
+                for i in range(2, len(given)):
                     number = given[i]
                     if not 0 <= number < registers:
                         raise ValueError(f"there is no register {number}")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.backends._protocol import DType
+from owl.backends._protocol import DType, Shape
 from owl.backends._window import Window
 from owl.graph._lazy import LAZY, assign
 from owl.graph._vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, Listing, Vertex
@@ -23,6 +23,8 @@ MAGIC, VERSION = b"OWLGRAPH", 1
 # The magic, the version, the CRC-32 of all that follows, and the sizes of the header and the data.
 _PREAMBLE = struct.Struct("<8sIIQQ")
 
+MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
+
 
 def encode(listing: Listing, inputs: Sequence[Vertex], updated: Sequence[Vertex]) -> list[bytes]:
     """Return the parts of a file."""
@@ -30,6 +32,7 @@ def encode(listing: Listing, inputs: Sequence[Vertex], updated: Sequence[Vertex]
     numbers = {vertex: i for i, vertex in enumerate(vertices)}
     nodes, data = [], []
     for vertex in vertices:
+        _limited(vertex.shape)
         node: dict[str, Any] = {"op": vertex.primitive.name}
         node |= {"shape": vertex.shape, "dtype": vertex.dtype.name, "weak": vertex.weak}
         node["inputs"] = [numbers[x] for x in vertex.inputs]
@@ -48,6 +51,12 @@ def encode(listing: Listing, inputs: Sequence[Vertex], updated: Sequence[Vertex]
     for part in parts:
         checksum = zlib.crc32(part, checksum)
     return [_PREAMBLE.pack(MAGIC, VERSION, checksum, len(parts[0]), sum(map(len, data))), *parts]
+
+
+def _limited(shape: Shape) -> Shape:
+    if len(shape) > MOST_AXES or math.prod(n or 1 for n in shape) > MOST_ELEMENTS:
+        raise ValueError(f"a saved node can have at most {MOST_AXES} axes and 2**40 elements")
+    return shape
 
 
 def _encoded(setting: Any, vertex: Vertex) -> Any:
@@ -148,15 +157,21 @@ def decode(content: bytes) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
         raise ValueError(f"the file is damaged, or needs a newer owl: {error!r}") from None
 
 
+def _are_normal(axes: Any, shape: Shape) -> bool:
+    """Tell whether axes are as a reduction's caller promises, since its shape rule trusts them."""
+    return bool(axes) and axes == tuple(axis for axis in range(len(shape)) if axis in axes)
+
+
 def _rebuilt(header: Any, data: memoryview) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
     """Build each node anew, so that it gets the checks that any other node does."""
     vertices: dict[int, Vertex] = {}
     for number, node in enumerate(header["nodes"]):
-        shape, dtype, weak = as_shape(node["shape"]), _dtype(node["dtype"]), node["weak"] is True
+        shape, dtype = _limited(as_shape(node["shape"])), _dtype(node["dtype"])
+        weak = node["weak"] is True
         primitive = GRAPH_ONLY.get(node["op"]) or PRIMITIVES[node["op"]]
         settings = {name: _decoded(value) for name, value in node["settings"].items()}
         if "stored" in node or primitive is CONSTANT:
-            stored = as_shape(node["stored"])
+            stored = _limited(as_shape(node["stored"]))
             size = math.prod(stored) * dtype.itemsize
             if size > len(data):
                 raise ValueError(f"node {number} declares more data than the file holds")
@@ -174,6 +189,10 @@ def _rebuilt(header: Any, data: memoryview) -> tuple[list[Vertex], list[Vertex],
             inputs = tuple(vertices[i] for i in node["inputs"])
             if [x.dtype for x in inputs] != primitive.operand_dtypes(inputs):
                 raise ValueError(f"the operands of node {number} are not of one dtype")
+            if "keepdims" in settings and not _are_normal(settings["axes"], inputs[0].shape):
+                raise ValueError(
+                    f"node {number} must reduce distinct axes of its operand, in order"
+                )
             vertex = LAZY.apply(primitive, inputs, settings)
         if (vertex.shape, vertex.dtype) != (shape, dtype):
             raise ValueError(f"node {number} declares a shape or a dtype that it doesn't have")
