@@ -34,12 +34,15 @@ docs: .venv/.with-docs
 
 # Python itself is not instrumented. So the runtime is loaded first, with the C++ library whose
 # exceptions it intercepts, and what Python leaks at exit is ignored.
-SANITIZED_TESTS = tests/core tests/graph
+# The two tests that are left out would take minutes there, and reach no code that others don't.
+SANITIZED_TESTS = tests/core tests/graph -k 'not a_wild_element and not a_long_call'
+sanitize build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
 sanitize: build/sanitize/.built
+	ninja --quiet -C build/sanitize/meson
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 \
 	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
-	build/sanitize/venv/bin/pytest --capture=sys $(IN_PARALLEL) $(SANITIZED_TESTS)
+	pytest --capture=sys $(IN_PARALLEL) $(SANITIZED_TESTS)
 
 # An sdist of what is committed, and a wheel from that. Both go to dist/.
 wheel:
@@ -68,8 +71,7 @@ EDITABLE = python $(INSTALL) --no-build-isolation $(OPTIONS) --editable
 	$(EDITABLE) '.[$*]'
 	touch $@
 
-# -Og compiles several times faster than -O3, and the tests are small.
-build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
+# Instrumented code is slow to optimise, and the tests are small: hence -Og.
 build/sanitize/.built: pyproject.toml
 	$(PYTHON) -m venv build/sanitize/venv
 	python $(INSTALL) $(BUILD_TOOLS) array-api-strict hypothesis mpmath pytest pytest-xdist scipy \
