@@ -162,6 +162,10 @@ def _are_normal(axes: Any, shape: Shape) -> bool:
     return bool(axes) and axes == tuple(axis for axis in range(len(shape)) if axis in axes)
 
 
+def _indices_in(settings: dict[str, Any]) -> list[Any]:
+    return [settings.get("index", ()), *settings.get("indices", ())]
+
+
 def _rebuilt(header: Any, data: memoryview) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
     """Build each node anew, so that it gets the checks that any other node does."""
     vertices: dict[int, Vertex] = {}
@@ -193,6 +197,8 @@ def _rebuilt(header: Any, data: memoryview) -> tuple[list[Vertex], list[Vertex],
                 raise ValueError(
                     f"node {number} must reduce distinct axes of its operand, in order"
                 )
+            if any(type(i) is bool for index in _indices_in(settings) for i in index):
+                raise ValueError(f"node {number} has a flag for an index")  # NumPy's is a mask
             vertex = LAZY.apply(primitive, inputs, settings)
         if (vertex.shape, vertex.dtype) != (shape, dtype):
             raise ValueError(f"node {number} declares a shape or a dtype that it doesn't have")

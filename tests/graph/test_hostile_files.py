@@ -41,6 +41,13 @@ def test_a_reduction_over_impossible_axes(saved, reload, axes, shape):
         reload(joined(header))
 
 
+def test_a_flag_for_an_index(saved, reload):
+    header = split(saved(lambda x: x[1], np.ones(3)))
+    next(n for n in header["nodes"] if n["op"] == "slice")["settings"]["index"] = [True]
+    with pytest.raises(ValueError, match="flag for an index"):
+        reload(joined(header))
+
+
 @pytest.mark.parametrize("inputs", [[0], [0, 1, 1]])
 @pytest.mark.parametrize("shape", [(), (3,)])
 def test_a_wrong_number_of_operands(saved, reload, shape, inputs):
