@@ -31,8 +31,16 @@ _OBJECT_ARRAY_SIGNS = re.compile(
 )
 _OBJECT_ARRAY_ADVICE = (
     "If plain NumPy or SciPy converted a traced value here, import owl.numpy, owl.scipy.special "
-    "or owl.scipy.linalg in its place, and write X @ x for X.dot(x)."
+    "or owl.scipy.linalg in its place, and write X @ x for X.dot(x). For a function that those "
+    "lack, give owl.custom_op its derivative."
 )
+
+
+def _passed_through_scipy(error: Exception) -> bool:
+    frame = error.__traceback__
+    while frame and not frame.tb_frame.f_globals.get("__name__", "").startswith("scipy."):
+        frame = frame.tb_next
+    return frame is not None
 
 
 def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
@@ -142,8 +150,9 @@ class Call:
                 self._args[position] = x
         try:
             result = self._f(*self._args, **self._kwargs)
-        except (TypeError, ValueError) as error:
-            if _OBJECT_ARRAY_SIGNS.search(str(error)) and not hasattr(error, "__notes__"):
+        except (TypeError, ValueError, RuntimeError) as error:
+            is_foreign = _OBJECT_ARRAY_SIGNS.search(str(error)) or _passed_through_scipy(error)
+            if is_foreign and not hasattr(error, "__notes__"):
                 error.add_note(_OBJECT_ARRAY_ADVICE)
             raise
         if self._has_aux:

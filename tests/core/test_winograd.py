@@ -121,6 +121,18 @@ def test_a_wild_element_spoils_only_what_it_is_part_of(size, operand, value, rng
 
 
 @pytest.mark.usefixtures("machine")
+def test_large_filters_hide_no_hot_pixel_from_small_ones(layer):
+    x, kernel, _ = layer
+    kernel[:, :, 0, ::2] = 0
+    kernel[..., 1::2] *= 1e-6
+    expected = M.conv2d(x, kernel)
+    x[0, 5, 5, 0] = 1e7
+    actual = M.conv2d(x, kernel)
+    actual[0, 4:7, 4:7] = expected[0, 4:7, 4:7]
+    assert_close(actual[..., 1::2], expected[..., 1::2], 1e-5)
+
+
+@pytest.mark.usefixtures("machine")
 def test_a_masked_hot_pixel_stays_out_of_the_kernel_gradient(layer):
     x, kernel, dy = layer
     dy[0, 8:11, 8:11] = 0

@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import scipy
 from scipy import special
 from support.arrays import assert_close
 from support.differences import check_derivatives
@@ -251,3 +252,16 @@ def test_an_operator_names_the_shapes_that_it_was_given(f, message):
 def test_an_imaginary_number_is_true():
     z = np.array([1j, 0, 2])
     np.testing.assert_array_equal(owl.compile(lambda z: z.astype(bool))(z), z.astype(bool))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: scipy.ndimage.gaussian_filter(x, 1).sum(),
+        lambda x: scipy.signal.convolve2d(x[None], x[None]).sum(),
+        lambda x: scipy.integrate.quad(lambda t: x[0] * t, 0, 1)[0],
+    ],
+)
+def test_the_rest_of_scipy_fails_with_advice(f):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=r"owl\.custom_op"):
+        owl.grad(f)(np.ones(2))

@@ -2,8 +2,8 @@
  *
  * A kernel of side 3 or 5 and a square of outputs of side 4 or 2 are read as polynomials, which are
  * evaluated at 6 by 6 points. Only the float32 routines are ever called. */
+#include "floats.h"
 #include "routines.h"
-#include "vector.h"
 
 /* The points are 0, NEAR, -NEAR, FAR, -FAR and infinity. These round about a third as much as the
  * usual 1 and 2, and their powers are still exact. */
@@ -15,6 +15,10 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
  * data, the terms are about 4 times the results. Half this range would have a fifth of a trained
  * network's squares computed twice. */
 enum { WIDEST_RANGE = 32, USUAL_TERM = 4 };
+
+/* Large filters would vouch for small ones in that way. So nor is a square of outputs trusted if
+ * several of one filter's are this many times smaller than its terms, which chance seldom does. */
+enum { DROWNING = 4096 };
 
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
 INLINE void interpolate_transposed(vec *to, const vec *d, const int step) {
@@ -114,8 +118,10 @@ static void to_points(const owl_squares *job) {
 }
 
 /* Without their signs, floats are ordered as their bits are, with NaN above infinity. */
+INLINE mask size_bits(vec v) { return (mask)v & ~(mask)splat(-0.0); }
+
 INLINE mask raised_to(mask level, vec v) {
-    const mask bits = (mask)v & ~(mask)splat(-0.0);
+    const mask bits = size_bits(v);
     UNROLLED for (int i = 0; i < LANES; i++) level[i] = level[i] > bits[i] ? level[i] : bits[i];
     return level;
 }
@@ -130,21 +136,25 @@ INLINE lane_flag highest(mask levels) {
 /* The largest magnitudes seen so far, in each lane. */
 typedef struct {
     mask terms, cells[POINTS - 1][POINTS - 1];
+    mask drowned; /* not a magnitude: whether any filter was */
 } magnitudes;
 
 INLINE void vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
                                magnitudes *seen, const int side, const int is_whole, ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
+    mask terms = {0}, lost = {0};
     UNROLLED for (int j = 0; j < POINTS; j++) {
         UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step)) {
             line[i] = load_once(points);
             /* A cell leaks to results that it has no part in only through the finite points other
              * than 0, and reaches all of those alike. So the five that are tried here show it. */
             if ((i == 1 && (j < 2 || j == 5)) || (j == 1 && (i == 0 || i == 5)))
-                seen->terms = raised_to(seen->terms, line[i]);
+                terms = raised_to(terms, line[i]);
         }
         line_from_points(&rows[0][j], line, side, POINTS);
     }
+    seen->terms = raised_to(seen->terms, (vec)terms);
+    const mask faint = (mask)((vec)terms * (real)(1.0 / DROWNING));
     UNROLLED for (int i = 0; i < side; i++, cells = stepped(cells, job->row_step)) {
         if (!is_whole && i >= job->rows) break;
         line_from_points(line, rows[i], side, 1);
@@ -152,15 +162,18 @@ INLINE void vector_from_points(const owl_squares *job, char *cells, const char *
         UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step)) {
             if (!is_whole && j >= job->columns) break;
             seen->cells[i][j] = raised_to(seen->cells[i][j], line[j]);
+            lost -= size_bits(line[j]) < faint;
             vec y = line[j] + bias;
             store_first(cell, job->relu ? positive_part(y) : y, is_whole ? LANES : lanes);
         }
     }
+    /* Not for a kernel's gradient, in which sparse data leaves many exact zeros. */
+    if (side % 2 == 0) seen->drowned |= lost > side / 2;
 }
 
 INLINE int squares_from_points(const owl_squares job, const int side) {
     magnitudes seen;
-    seen.terms = (mask){0};
+    seen.terms = seen.drowned = (mask){0};
     UNROLLED for (int i = 0; i < side * side; i++) seen.cells[i / side][i % side] = (mask){0};
     for (ptrdiff_t n = 0; n < job.count; n++)
         for (ptrdiff_t channel = 0; channel < job.channels; channel += LANES) {
@@ -189,7 +202,8 @@ INLINE int squares_from_points(const owl_squares job, const int side) {
             sound |= (seen.cells[i][j] >= least) & bit;
         }
     _Pragma("omp simd reduction(| : found)") for (int i = 0; i < LANES; i++) found |= sound[i];
-    return (found & wanted) == wanted && largest < ((mask)splat(INFINITY))[0];
+    return (found & wanted) == wanted && largest < ((mask)splat(INFINITY))[0] &&
+           !any_lane(seen.drowned);
 }
 
 /* Return whether every result is finite, and not drowned in the rounding of its neighbours. The
