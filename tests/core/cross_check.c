@@ -59,6 +59,7 @@ static void check_product(void) {
     routines.pack((char *)panel, (char *)y, b_rows, DEPTH, COLUMNS, sizeof(real));
     routines.multiply(&(owl_product){.a = (char *)x, .a_rows = a_rows, .a_steps = a_steps,
                                      .panel = (char *)panel, .c = (char *)out, .c_rows = c_rows,
+                                     .panel_pitch = (COLUMNS + LANES - 1) / LANES * VECTOR_BYTES,
                                      .rows = ROWS, .depth = DEPTH, .columns = COLUMNS});
     for (int i = 0; i < ROWS * COLUMNS; i++) {
         real total = 0;
