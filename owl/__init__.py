@@ -1,7 +1,7 @@
 """Exact derivatives of ordinary NumPy code, fast on a CPU."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING, Any
+import typing as _typing
 
 from owl import _settings, algodiff, backends, maths, numpy, scipy  # noqa: F401
 from owl._settings import get_num_threads, precision, set_num_threads, show_config
@@ -38,7 +38,7 @@ from owl.backends._native.elementwise import SingularityWarning
 from owl.primitives.object_arrays import ObjectArrayWarning
 from owl.primitives.random import seed
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from owl import graph, neural, optimise, tensorflow
     from owl.graph._compile import compile
 
@@ -89,10 +89,10 @@ __all__ = [
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return [*__all__, "numpy", "scipy", *(name for name in globals() if name.startswith("__"))]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _typing.Any:
     if name in ("graph", "neural", "optimise", "tensorflow"):  # loaded on first use
         return _importlib.import_module(f"owl.{name}")
     if name == "compile":

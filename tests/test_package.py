@@ -118,5 +118,11 @@ def test_the_network_of_the_demo(run_script, capsys):
     assert re.search(r"instruction set: \w+.*\nthreads: \d", capsys.readouterr().out)
 
 
+@pytest.mark.parametrize("module", [owl, *(getattr(owl, name) for name in MODULES)])
+def test_modules_show_no_name_by_accident(module):
+    shown = {name for name in dir(module) if not name.startswith("_")}
+    assert shown - set(module.__all__) == ({"numpy", "scipy"} if module is owl else set())
+
+
 def test_names_that_load_late_are_listed():
     assert run_python("import owl; print(set(owl.__all__) - set(dir(owl)))").stdout == "set()\n"

@@ -85,6 +85,8 @@ class Algodiff(_Namespace):
 
     Attributes
     ----------
+    backend, dtype
+        Its arguments.
     maths : namespace
         `owl.maths` on this backend.
     arr : namespace

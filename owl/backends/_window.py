@@ -27,14 +27,6 @@ class Window(NamedTuple):
     before: Shape
     """The padding in front of the image."""
 
-    def check(self, **shapes: Shape) -> None:
-        """Check the spatial axes of arrays, each given under the field that it must match."""
-        if len(set(map(len, self))) != 1 or min(self.size + self.stride + self.dilation) < 1:
-            raise ValueError(f"{self} is not a possible window")
-        for field, shape in shapes.items():
-            if (shape[:-2] if field == "size" else shape[1:-1]) != getattr(self, field):
-                raise ValueError(f"shape {shape} doesn't match the {field} of {self}")
-
     def taps(self) -> Iterator[tuple[Shape, Index, Index]]:
         """List, in row-major order, the taps that ever fall inside the image.
 
@@ -50,6 +42,15 @@ class Window(NamedTuple):
         for along_each_axis in itertools.product(*map(_taps_along_axis, *self)):
             tap, cells, outputs = zip(*along_each_axis, strict=True)
             yield tap, (whole, *cells, whole), (whole, *outputs, whole)
+
+
+def check_shapes(window: Window, **shapes: Shape) -> None:
+    """Check the spatial axes of arrays, each given under the field that it must match."""
+    if len(set(map(len, window))) != 1 or min(window.size + window.stride + window.dilation) < 1:
+        raise ValueError(f"{window} is not a possible window")
+    for field, shape in shapes.items():
+        if (shape[:-2] if field == "size" else shape[1:-1]) != getattr(window, field):
+            raise ValueError(f"shape {shape} doesn't match the {field} of {window}")
 
 
 def _taps_along_axis(

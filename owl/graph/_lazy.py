@@ -332,7 +332,7 @@ class _LazyBackend:
     def kernel(self, name: str, /) -> Kernel | None:
         return PRIMITIVES.get(name)  # on vertices, a primitive builds a vertex
 
-    def lazy_key(self, generator: object) -> Vertex:
+    def _owl_lazy_key(self, generator: object) -> Vertex:
         return LAZY.key(generator)
 
 

@@ -81,7 +81,7 @@ class Vertex(Tracer):
     def concrete(self) -> Value:
         raise TypeError(self.level.why_there_is_no_value())
 
-    def lazy_key(self, generator: object) -> Vertex:
+    def _owl_lazy_key(self, generator: object) -> Vertex:
         """Make a random key that is drawn when the graph runs."""
         return self.level.key(generator)
 

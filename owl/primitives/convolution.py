@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from owl.backends._protocol import Index, Shape
-from owl.backends._window import Window
+from owl.backends._window import Window, check_shapes
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import Domain, Primitive
 from owl.primitives.indexing import assemble, sliced_shape, take_slice
@@ -50,7 +50,7 @@ class _Convolution(Primitive):
                 x, kernel, y = (b[0], *window.extent, a[-2] * groups), a, b
             case _:
                 x, kernel, y = a, (*window.size, a[-1] // max(groups, 1), b[-1]), b
-        window.check(extent=x, size=kernel, output=y)
+        check_shapes(window, extent=x, size=kernel, output=y)
         if (
             groups < 1
             or y[-1] % groups

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from owl.backends._protocol import Shape
-from owl.backends._window import Window
+from owl.backends._window import Window, check_shapes
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import Domain, Primitive
 from owl.primitives.indexing import assemble, take_slice, update_slice
@@ -30,7 +30,7 @@ class _Pooling(Primitive):
 
     def infer(self, *images: Spec, window: Window) -> Spec:
         *deciders, source = (image.shape for image in images)
-        window.check(**{"output" if self._spreads else "extent": source})
+        check_shapes(window, **{"output" if self._spreads else "extent": source})
         if any(x != (source[0], *window.extent, source[-1]) for x in deciders):
             raise ValueError("the two images must have the same batch and channels")
         return Spec(self._shape(images[0], window), images[0].dtype)

@@ -63,7 +63,7 @@ def draw_key(generator: "Generator | None") -> Value:
 
 def _makes_keys(place: object) -> bool:
     """Tell whether a value or a backend computes only when a graph runs, and so has lazy keys."""
-    return hasattr(place, "lazy_key")
+    return hasattr(place, "_owl_lazy_key")
 
 
 def is_lazy(value: Value) -> bool:
@@ -76,7 +76,7 @@ def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Va
     places: list[Any] = [*map(innermost, operands), backend_in_force()]
     for place in places:
         if _makes_keys(place):
-            return place.lazy_key(generator)
+            return place._owl_lazy_key(generator)
     return draw_key(generator)
 
 

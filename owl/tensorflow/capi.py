@@ -122,6 +122,9 @@ _DECLARATIONS = """
 _SIGNATURES = {
     words[1]: [words[0], *words[2:]] for words in map(str.split, _DECLARATIONS.split("\n")) if words
 }
+
+__all__ = ["TF_Buffer", "TF_Input", "TF_Output", *_SIGNATURES]
+
 _C_TYPES: dict[str, Any] = {
     "void": None,
     "byte": c_ubyte,
@@ -181,4 +184,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return ["TF_Buffer", "TF_Input", "TF_Output", *_SIGNATURES]
+    return __all__
