@@ -3,10 +3,9 @@
 import json
 import math
 import os
-import shutil
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -99,25 +98,6 @@ def _dtype(name: Any) -> DType:
     if not isinstance(name, str) or not name.isalnum():
         raise ValueError(f"{name!r} is no dtype")
     return as_dtype(name)
-
-
-def write_atomically(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
-    """Write a file beside its destination, and move it there once it is safely on disk."""
-    destination = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(destination), f".owl-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        if os.path.exists(destination):
-            shutil.copymode(destination, temporary)
-        os.replace(temporary, destination)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if os.path.exists(temporary):
-            os.remove(temporary)
 
 
 def read(path: str | os.PathLike[str]) -> bytes:

@@ -13,6 +13,7 @@ from owl._settings import is_exact
 from owl.backends._native import native
 from owl.backends._selection import using
 from owl.graph import _dot, _format
+from owl.graph._atomic import write_atomically
 from owl.graph._executable import Plan, build
 from owl.graph._lazy import LAZY, Node, Nodes, assign, assigned, conforming, vertex_of
 from owl.graph._rules import optimised
@@ -166,7 +167,7 @@ class Graph:
         path : path
             The file. It is replaced only once the new one is complete.
         """
-        _format.write_atomically(path, self._encoded())
+        write_atomically(path, self._encoded())
 
     def _encoded(self) -> list[bytes]:
         with self._guard:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owl.graph._format import write_atomically
+from owl.graph._atomic import write_atomically
 from owl.neural._description import describe
 from owl.neural._extras import extra
 from owl.neural._model import Arrays, Model, Weights

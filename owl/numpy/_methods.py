@@ -8,8 +8,9 @@ import numpy as np
 from owl.numpy._selection import assign_flat
 from owl.numpy._table import dtype, fresh, operand
 from owl.numpy._ufunc_methods import positions
-from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, plain
+from owl.primitives.handle import FUNCTIONS, Traced, TracedArray
 from owl.primitives.memory_order import numpy_layout
+from owl.primitives.object_arrays import plain
 
 # These are NumPy's functions of the same names.
 _AS_FUNCTIONS = """

@@ -12,7 +12,8 @@ from owl.numpy._orders import in_numpy_order
 from owl.primitives import layout
 from owl.primitives.cell import read
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, plain, wrap
+from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, wrap
+from owl.primitives.object_arrays import plain
 from owl.primitives.operands import as_dtype, as_value
 from owl.primitives.values import Tracer, Value, dtype_of, to_numpy
 

@@ -3,6 +3,8 @@
 The handle alone owns Python's operators, NumPy's protocols and mutation. It subclasses neither
 ``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently. `owl.numpy`
 gives it the methods of an ndarray.
+
+`hold` chooses a value's class of handle, and every operator of every class calls it.
 """
 
 from __future__ import annotations
@@ -35,10 +37,16 @@ from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.indexing import check_index, gather, sliced_shape, take_slice
 from owl.primitives.linalg import matmul
 from owl.primitives.memory_order import order_like, ordered
-from owl.primitives.object_arrays import lent, warn_if_large
+from owl.primitives.object_arrays import lent, plain, warn_if_large
 from owl.primitives.operands import NotNumericError, as_key, as_value, is_sparse
 from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
-from owl.primitives.subscript import Subscript, assignable, simple_index, with_new_axes
+from owl.primitives.subscript import (
+    Subscript,
+    assignable,
+    has_ellipsis,
+    simple_index,
+    with_new_axes,
+)
 from owl.primitives.values import (
     INT64,
     NO_SETTINGS,
@@ -54,7 +62,9 @@ from owl.primitives.views import Reshaped, Sliced, View
 
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
 # a tuple of them. A function's, under its dotted name, takes the user's arguments and returns what
-# the user gets.
+# the user gets. Three more entries stand for no one function: "numpy.ufunc" takes all but a ufunc's
+# plain call, "numpy.uncovered" the functions without an entry, and "scipy.sparse.operator" an
+# operator whose other operand is a sparse matrix.
 UFUNCS: dict[str, Callable[..., Value]] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
@@ -71,10 +81,6 @@ def _as_operand(x: Any) -> Value:
     if isinstance(x, np.matrix):
         raise TypeError("np.matrix gives * and ** other meanings; use np.asarray(A) and @")
     return as_value(x)
-
-
-def _has_ellipsis(key: Any) -> bool:
-    return any(item is Ellipsis for item in (key if type(key) is tuple else (key,)))
 
 
 def _operator(function: Binary, *, reflected: bool = False) -> Method:
@@ -270,7 +276,7 @@ class TracedArray(Traced):
                     return ordered(hold(subscript.get(read(self))), subscript.memory_order)
                 if (index := subscript.as_slice) is None:
                     return view_of(self, subscript)
-                if not subscript.shape and _has_ellipsis(key) and not callers.is_owl():
+                if not subscript.shape and has_ellipsis(key) and not callers.is_owl():
                     return self._element(index)
             return self._sliced(index)
         except EXPLAINABLE as error:
@@ -476,16 +482,3 @@ def view_of(handle: Traced, view: View) -> Any:
 def overwrite(handle: TracedArray, value: Value) -> None:
     """Replace all of a handle's elements by a value that nobody else can change."""
     write(handle, assignable(value, handle.shape, handle._value))
-
-
-def plain(handle: Traced, what: str) -> np.ndarray[Any, Any]:
-    """Return the data of a handle that holds no traced value, or say that `what` can't be done."""
-    value = read(handle)
-    if isinstance(value, Tracer):
-        value.level.require_running()
-        raise TypeError(
-            f"{what} can't carry a traced value. Use NumPy's functions on x itself; make arrays "
-            "with `import owl.numpy as np`, np.zeros_like(x) or np.stack; or take "
-            "owl.stop_gradient(x) to treat it as a constant"
-        )
-    return np.asarray(value)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from owl.backends._native.warn import warn_user
-from owl.primitives.cell import Cell, watch
+from owl.primitives.cell import Cell, read, watch
+from owl.primitives.values import Tracer
 
 LARGE = 2000  # elements, which take some tens of milliseconds for each operation
 
@@ -54,3 +55,16 @@ def lent(cell: Cell, convert: Callable[[], np.ndarray[Any, Any]]) -> np.ndarray[
 
     weakref.finalize(copy, watch(cell, follow))
     return copy
+
+
+def plain(handle: Cell, what: str) -> np.ndarray[Any, Any]:
+    """Return the data of a handle that holds no traced value, or say that `what` can't be done."""
+    value = read(handle)
+    if isinstance(value, Tracer):
+        value.level.require_running()
+        raise TypeError(
+            f"{what} can't carry a traced value. Use NumPy's functions on x itself; make arrays "
+            "with `import owl.numpy as np`, np.zeros_like(x) or np.stack; or take "
+            "owl.stop_gradient(x) to treat it as a constant"
+        )
+    return np.asarray(value)

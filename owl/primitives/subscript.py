@@ -174,6 +174,11 @@ def with_new_axes(key: Any, shape: Shape) -> Shape | None:
     return (*result, *sizes[::-1])
 
 
+def has_ellipsis(key: Any) -> bool:
+    """Tell whether a key holds ``...``."""
+    return any(item is Ellipsis for item in (key if type(key) is tuple else (key,)))
+
+
 def within(outer: Index, inner: Index) -> Index:
     """Return the index that does what ``x[outer][inner]`` does."""
     parts, index = iter(inner), []
