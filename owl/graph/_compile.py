@@ -19,7 +19,7 @@ from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force
 from owl.graph._executable import build
 from owl.graph._graph import Graph
 from owl.graph._lazy import LAZY, Nodes
-from owl.graph._vertex import KEY, TRACING, GraphLevel, Listing, Vertex, collector_paused
+from owl.graph._vertex import COMPILING, KEY, GraphLevel, Listing, Vertex, collector_paused
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import hold, wrap
@@ -43,10 +43,10 @@ class _TraceLevel(GraphLevel):
 
     def __enter__(self) -> None:
         super().__enter__()
-        self._token = TRACING.set(True)
+        self._token = COMPILING.set(True)
 
     def __exit__(self, *exception: object) -> None:
-        TRACING.reset(self._token)
+        COMPILING.reset(self._token)
         super().__exit__(*exception)
 
     def key(self, generator: object) -> Vertex:

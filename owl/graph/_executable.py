@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from owl._core.executor import Program, owner_of
-from owl.backends._native.elementwise import _warn_of_singularity
+from owl.backends._native.elementwise import warn_of_singularity
 from owl.graph._kernels import ALIASES, VIEWS
 from owl.graph._lowering import Lowering
 from owl.graph._planner import aligned, plan_arena
@@ -60,7 +60,7 @@ def build(listing: Listing) -> tuple[Program, Plan]:
         inputs,
         outputs,
         constants,
-        _warn_of_singularity,
+        warn_of_singularity,
     )
     return program, Plan(peak_bytes, _unshared_bytes(listing))
 

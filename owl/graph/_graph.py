@@ -17,7 +17,7 @@ from owl.graph._atomic import write_atomically
 from owl.graph._executable import Plan, build
 from owl.graph._lazy import LAZY, Node, Nodes, assign, assigned, conforming, vertex_of
 from owl.graph._rules import optimised
-from owl.graph._vertex import KEY, TRACING, VARIABLE, Listing, Vertex
+from owl.graph._vertex import COMPILING, KEY, VARIABLE, Listing, Vertex
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import wrap
@@ -113,7 +113,7 @@ class Graph:
         with self._guard, using(native, FLOAT64):
             arguments = self._arguments(values)
             is_traced = any(isinstance(argument, Tracer) for argument in arguments)
-            if self._updated and (is_traced or TRACING.get()):
+            if self._updated and (is_traced or COMPILING.get()):
                 raise TypeError(
                     "Graph: updates can't be traced, so call this graph outside owl.compile and on "
                     "plain values"

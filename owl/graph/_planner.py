@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from owl._core.executor import owner_of
 from owl.graph._recorder import Task
 
-ALIGNMENT = 64
+_ALIGNMENT = 64
 
 
 class _Arena:
@@ -55,7 +55,7 @@ class _Arena:
 
 def aligned(size: int) -> int:
     """Round up to whole cache lines."""
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 def plan_arena(tasks: Sequence[Task], placed: Container[int]) -> tuple[dict[int, int], int]:

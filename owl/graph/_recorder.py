@@ -25,7 +25,7 @@ from owl.backends._selection import using
 from owl.primitives.values import FLOAT64
 
 MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
-ZERO = 0  # the register whose bits are all zero
+_ZERO = 0  # the register whose bits are all zero
 
 
 class Callback:
@@ -77,7 +77,7 @@ class Recorder(Workshop):
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
         self.registers: Array = np.zeros(most_registers + 1)
-        self.new_register = itertools.count(ZERO + 1).__next__
+        self.new_register = itertools.count(_ZERO + 1).__next__
         # Scalar instructions, which become one job when another task must follow them.
         self.code: list[tuple[Any, ...]] = []
         self._code_arrays: dict[int, tuple[int, Array]] = {}
@@ -124,7 +124,7 @@ class Recorder(Workshop):
     def fill_with_zeros(self, out: Array) -> None:
         """Set every element of an array to zero."""
         if out.itemsize in MOVABLE_SIZES:
-            self.copy_to(out, self.register_view(ZERO, out.shape, out.dtype))
+            self.copy_to(out, self.register_view(_ZERO, out.shape, out.dtype))
         else:
             self.run(Callback(partial(np.broadcast_to, out.dtype.type(0), out.shape), [], out))
 

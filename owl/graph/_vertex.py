@@ -47,7 +47,7 @@ VARIABLE = GraphOnly("variable")
 KEY = GraphOnly("random_key")
 
 # Whether `compile` is running a function, whose side effects then happen only this once.
-TRACING = ContextVar("owl_tracing", default=False)
+COMPILING = ContextVar("owl_compiling", default=False)
 
 _next_serial = itertools.count().__next__
 

@@ -40,7 +40,7 @@ def chosen_dtype(dtype: DTypeLike | None) -> DType:
     return dtype_in_force() if dtype is None else as_dtype(dtype)
 
 
-def on_backend(value: Value, dtype: DType) -> Value:
+def _on_backend(value: Value, dtype: DType) -> Value:
     """Convert a value that was made on the host."""
     if isinstance(value, np.ndarray | np.generic):
         return backend_in_force().asarray(value, dtype)
@@ -56,7 +56,7 @@ def _stored(value: Value, asked: DTypeLike | None, default: DType) -> Value:
         dtype = np.result_type(dtype, np.complex64)
     if type(value) is int:
         value = dtype.type(value)  # refuses one that is out of range
-    return on_backend(value, dtype)
+    return _on_backend(value, dtype)
 
 
 def _filled(shape: ShapeLike, value: Value, dtype: DTypeLike | None) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from owl.algodiff import custom_op
-from owl.graph._vertex import TRACING
+from owl.graph._vertex import COMPILING
 
 
 class Ranks:
@@ -34,7 +34,7 @@ class Ranks:
 
     def _total(self, array: Any) -> Any:
         total = np.array(array, order="C")
-        if not TRACING.get():  # that call is only for the shape, and other ranks may not make it
+        if not COMPILING.get():  # that call is only for the shape, and other ranks may not make it
             self._comm.Allreduce(np.asarray(array, order="C"), total)
         return total
 

@@ -112,7 +112,7 @@ def _mean(
     )
 
 
-def squared_magnitude(z: Any) -> Any:
+def _squared_magnitude(z: Any) -> Any:
     """Compute ``abs(z)**2``, smoothly at 0."""
     return z.real**2 + z.imag**2 if is_complex(z) else z**2
 
@@ -134,7 +134,7 @@ def _var(
     if where is not True:
         deviations = np.where(where, deviations, 0)
     freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-    return np.sum(squared_magnitude(deviations), axis, keepdims=keepdims) / (
+    return np.sum(_squared_magnitude(deviations), axis, keepdims=keepdims) / (
         freedom * (freedom > 0)
     )
 

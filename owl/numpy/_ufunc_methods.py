@@ -173,7 +173,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *others: Any) -> None:
     others = tuple(np.ravel(np.broadcast_to(other, np.shape(places))) for other in others)
     places = np.ravel(places)
     if ufunc in (np.add, np.subtract):
-        x = ufunc(x, applied(scatter_add, promoted(others[0], x), places, size=a.size))
+        x = ufunc(x, applied(scatter_add, _promoted(others[0], x), places, size=a.size))
     else:
         x, places = fresh(x), np.asarray(places)
         waiting = np.arange(places.size)
@@ -184,7 +184,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *others: Any) -> None:
     a[...] = np.reshape(x, a.shape)
 
 
-def promoted(x: Any, other: Any) -> Any:
+def _promoted(x: Any, other: Any) -> Any:
     """Convert x to the dtype that it and another operand have in common."""
     return converted(x, np.result_type(dtype(x), dtype(other)))
 

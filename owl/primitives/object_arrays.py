@@ -13,7 +13,7 @@ from owl.backends._native.warn import warn_user
 from owl.primitives.cell import Cell, read, watch
 from owl.primitives.values import Tracer
 
-LARGE = 2000  # elements, which take some tens of milliseconds for each operation
+_LARGE = 2000  # elements, which take some tens of milliseconds for each operation
 
 
 class ObjectArrayWarning(RuntimeWarning):
@@ -27,7 +27,7 @@ class ObjectArrayWarning(RuntimeWarning):
 
 def warn_if_large(size: int) -> None:
     """Warn of an object array that is large enough to cost time."""
-    if size >= LARGE:
+    if size >= _LARGE:
         warn_user(
             f"{size} traced numbers are going through an object array, one by one. Write X @ x for "
             "X.dot(x), and np.stack or `import owl.numpy as np` for np.array and np.asarray",

@@ -18,7 +18,7 @@ from owl.tensorflow._tensors import as_array
 from owl.tensorflow._types import REFERENCE, Sizes, Type
 from owl.tensorflow._wire import Message
 
-VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
+_VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 
 next_id = itertools.count().__next__
 
@@ -216,7 +216,7 @@ class RawGraph:
         return operation
 
     def _unused(self, name: str) -> str:
-        if not VALID_NAME.fullmatch(c_text(name, "a node's name").decode()):
+        if not _VALID_NAME.fullmatch(c_text(name, "a node's name").decode()):
             raise ValueError(
                 f"{name!r} can't name a node: use letters, digits and '.' and, after the first, "
                 "'_', '-' and '/'"

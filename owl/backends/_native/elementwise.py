@@ -23,7 +23,8 @@ class SingularityWarning(RuntimeWarning):
     __module__ = "owl"
 
 
-def _warn_of_singularity() -> None:
+def warn_of_singularity() -> None:
+    """Issue the `SingularityWarning`."""
     warn_user(
         "the chain rule met 0 * inf or 0 * NaN and took it to be 0. That is right for entries "
         "that `where` or indexing discards, but may be wrong if the function is singular here",
@@ -36,13 +37,13 @@ def _complex_chain(a: Any, b: Any) -> Any:
         product = a * b
     rescued = np.isnan(product) & ((a == 0) | (b == 0))
     if rescued.any():
-        _warn_of_singularity()
+        warn_of_singularity()
     return np.where(rescued, 0, product)
 
 
 def formula_kernel(arity: int, steps: list[Step]) -> Kernel:
     """Make the kernel of a formula, or raise a ValueError if it can have none."""
-    return elementwise.Kernel(arity, steps, _warn_of_singularity)
+    return elementwise.Kernel(arity, steps, warn_of_singularity)
 
 
 KERNELS = {name: formula_kernel(n, [(name, range(n))]) for name, n in elementwise.arities().items()}

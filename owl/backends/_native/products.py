@@ -48,7 +48,7 @@ def _matmul(
         return NotImplemented
     if a.ndim == b.ndim == 2 and b.shape[1] == 1 and a.size and bias is None and not relu:
         out = shop.empty((len(a), 1), a.dtype)  # the usual product with a vector
-        matrix_times_vector(shop, a, b[:, 0], out)
+        _matrix_times_vector(shop, a, b[:, 0], out)
         return out
     stack = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows, depth, columns = *a.shape[-2:], b.shape[-1]
@@ -64,15 +64,15 @@ def _matmul(
     a, b = shop.reshape(a, (count, rows, depth)), shop.reshape(b, (count, depth, columns))
     is_plain = count == 1 and bias is None and not relu
     if is_plain and columns == 1:
-        matrix_times_vector(shop, a[0], b[0, :, 0], out)
+        _matrix_times_vector(shop, a[0], b[0, :, 0], out)
     elif is_plain and rows == 1:
-        matrix_times_vector(shop, b[0].T, a[0, 0], out)
+        _matrix_times_vector(shop, b[0].T, a[0, 0], out)
     else:
         shop.run(multiply_stacks(a, b, out.reshape(count, rows, columns), bias, relu))
     return out
 
 
-def matrix_times_vector(shop: Workshop, matrix: Array, vector: Array, out: Array) -> None:
+def _matrix_times_vector(shop: Workshop, matrix: Array, vector: Array, out: Array) -> None:
     """Use a weighted sum: each element is read once, so there is nothing for a tile to reuse."""
     if matrix.flags.f_contiguous:
         terms, out = matrix.T[None], out.reshape(1, -1)
