@@ -37,10 +37,8 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     call = Call("vjp", f, args, {}, range(len(args)), has_aux=False)
     with backend_of(call.arguments):
         tape = Tape(call, list(map(variable, call.arguments)))
-        y, setting = (
-            call.outputs.fill(map(given_out, tape.ys)),
-            (backend_in_force(), dtype_in_force()),
-        )
+        y = call.outputs.fill(map(given_out, tape.ys))
+        setting = backend_in_force(), dtype_in_force()
 
     def pullback(dy: Any) -> Any:
         with using(*setting):

@@ -91,11 +91,11 @@ def _evaluated(target: Any) -> Value:
             vertex.result = np.asarray(value).item() if vertex.weak else value
         elif vertex.primitive is KEY:
             vertex.result = draw_key(vertex.value) if vertex.result is None else vertex.result
-        elif (
-            latest := max(x.as_of for x in vertex.inputs)
-        ) != vertex.as_of or vertex.result is None:
-            operands = [x.result for x in vertex.inputs]
-            vertex.result, vertex.as_of = vertex.primitive(*operands, **vertex.settings), latest
+        else:
+            latest = max(x.as_of for x in vertex.inputs)
+            if latest != vertex.as_of or vertex.result is None:
+                operands = [x.result for x in vertex.inputs]
+                vertex.result, vertex.as_of = vertex.primitive(*operands, **vertex.settings), latest
         vertex.checked_at = now
     return target.result
 

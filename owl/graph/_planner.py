@@ -46,10 +46,8 @@ class _Arena:
 
     def _close(self, start: int) -> int:
         end = self._ends.pop(start)
-        del (
-            self._starts[end],
-            self._by_size[bisect.bisect_left(self._by_size, (end - start, start))],
-        )
+        del self._starts[end]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
         return end
 
 

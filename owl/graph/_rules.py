@@ -206,11 +206,8 @@ def sum_before_unpooling(vertex: Vertex) -> Value:
 
 def _swaps_matrices(vertex: Vertex) -> bool:
     rank = len(vertex.shape)
-    return vertex.primitive.name == "transpose" and vertex.settings["axes"] == (
-        *range(rank - 2),
-        rank - 1,
-        rank - 2,
-    )
+    swapped = (*range(rank - 2), rank - 1, rank - 2)
+    return vertex.primitive.name == "transpose" and vertex.settings["axes"] == swapped
 
 
 @_rewrites(_LAYERS, "matmul")

@@ -176,7 +176,8 @@ def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
 
 
 @covers("trapezoid")
-def _trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Any:
+    """Compute ``np.trapezoid``."""
     return np.sum(trapezoids(y, x, dx, axis), axis)
 
 

@@ -96,11 +96,7 @@ def reduce(
     axes = normal_axes(axis, len(shape)) if shape else ()
     count = math.prod(shape[i] for i in axes)
     if where is not True or (count == 0 and name != "add"):
-        if (
-            where is not True
-            and name not in (*_ASSOCIATIVE, *_PRIMITIVE_REDUCTIONS)
-            and not name.startswith("logical")
-        ):
+        if where is not True and name not in _ASSOCIATIVE:
             raise ValueError(f"a traced {name}.reduce can't take where=; select the items first")
         neutral = initial if ufunc.identity is None else ufunc.identity
         if neutral is None:
@@ -108,10 +104,8 @@ def reduce(
         neutral = converted(operand(neutral), _dtype(x))
         x = np.where(where, x, neutral)
         if count == 0:
-            x, count = (
-                np.broadcast_to(neutral, [1 if i in axes else n for i, n in enumerate(shape)]),
-                1,
-            )
+            x = np.broadcast_to(neutral, [1 if i in axes else n for i, n in enumerate(shape)])
+            count = 1
     if name in _PRIMITIVE_REDUCTIONS:
         total = hold(_PRIMITIVE_REDUCTIONS[name].over(as_value(x), axes, keepdims))
     elif name in ("logical_and", "logical_or"):

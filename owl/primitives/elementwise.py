@@ -1,6 +1,5 @@
 """Elementwise primitives. Each states one slope per operand, which serves both modes."""
 
-import builtins
 import math
 from collections.abc import Collection, Sequence
 
@@ -9,7 +8,7 @@ import numpy as np
 from owl.backends._native import native
 from owl.backends._protocol import DType
 from owl.primitives.dispatch import EVERY_OPERAND, Domain, Primitive
-from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_item_rank
+from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_equal_ranks
 from owl.primitives.slopes import Branching, Formula, Slope
 from owl.primitives.values import (
     BOOL,
@@ -58,9 +57,7 @@ class Elementwise(Primitive):
         return NotImplemented if self._formula is None else self._formula(*operands)
 
     def batch(self, size: int, batched: Sequence[bool], /, *operands: Value) -> Value:
-        pairs = list(zip(operands, batched, strict=True))
-        rank = builtins.max(len(shape_of(x)) - flag for x, flag in pairs)
-        return self(*(with_item_rank(x, rank) if flag else x for x, flag in pairs))
+        return self(*with_equal_ranks(batched, operands))
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         if len(varying) == 1:

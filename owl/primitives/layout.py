@@ -326,3 +326,10 @@ def all_batched(size: int, batched: Sequence[bool], operands: Sequence[Value]) -
         x if flag else broadcast_to(x, (size, *shape_of(x)))
         for x, flag in zip(operands, batched, strict=True)
     ]
+
+
+def with_equal_ranks(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+    """Insert axes in the batched operands, so that their items broadcast with the others."""
+    pairs = list(zip(operands, batched, strict=True))
+    rank = max(len(shape_of(x)) - flag for x, flag in pairs)
+    return [with_item_rank(x, rank) if flag else x for x, flag in pairs]

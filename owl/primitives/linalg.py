@@ -8,7 +8,7 @@ import numpy as np
 from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import RESULT, Domain, Primitive
 from owl.primitives.errors import explained
-from owl.primitives.layout import reshape, transpose, unbroadcast, with_item_rank
+from owl.primitives.layout import reshape, transpose, unbroadcast, with_equal_ranks
 from owl.primitives.reductions import sum
 from owl.primitives.values import NO_SETTINGS, Spec, Value, shape_of
 
@@ -52,9 +52,7 @@ class _Matmul(Primitive):
             # One matrix times many vectors is a single product of matrices.
             products = self(reshape(b, b.shape[:2]), swap(a))
             return reshape(products, (size, a.shape[0], 1))
-        pairs = list(zip((a, b), batched, strict=True))
-        rank = max(len(x.shape) - flag for x, flag in pairs)
-        return self(*(with_item_rank(x, rank) if flag else x for x, flag in pairs))
+        return self(*with_equal_ranks(batched, (a, b)))
 
 
 class _MatrixTimesVector(Primitive):

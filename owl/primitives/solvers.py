@@ -100,9 +100,7 @@ class _Solve(Primitive):
             _, rows, columns = b.shape
             wide = self(a, layout.reshape(layout.move_axis(b, 0, 1), (rows, size * columns)))
             return layout.move_axis(layout.reshape(wide, (rows, size, columns)), 1, 0)
-        pairs = list(zip((a, b), batched, strict=True))
-        rank = max(len(x.shape) - flag for x, flag in pairs)
-        return self(*(layout.with_item_rank(x, rank) if flag else x for x, flag in pairs))
+        return self(*layout.with_equal_ranks(batched, (a, b)))
 
 
 class _Square(OfMatrix):

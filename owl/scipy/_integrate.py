@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._calculus import trapezoids
+from owl.numpy._calculus import trapezoid, trapezoids
 from owl.numpy._table import Array, covers, inexact
 
 _covers = partial(covers, within="scipy.integrate")
 
 
-@_covers("trapezoid")
-def _trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Any:
-    return np.sum(trapezoids(y, x, dx, axis), axis)
+_covers("trapezoid")(trapezoid)
 
 
 @_covers("cumulative_trapezoid")
