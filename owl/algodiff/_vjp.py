@@ -59,7 +59,7 @@ def stop_gradient(x: Any) -> Any:
     Returns
     -------
     array or nested containers
-        A copy of x, which is plain unless it is under `vmap`.
+        A copy of x, which is plain unless it is under `vmap` or in a graph.
 
     Examples
     --------

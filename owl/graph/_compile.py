@@ -256,9 +256,10 @@ class Compiled:
 def compile(f: Callable[..., Any]) -> Compiled:
     """Make a function faster, by tracing it once and then running its optimised graph.
 
-    Arrays and Python floats among the arguments are traced. Ints, bools, strings, None and
-    functions are fixed, and f is traced again for each new combination of those, shapes and dtypes.
-    Whatever else f reads, such as a captured array, is **frozen** as it was at tracing.
+    Arrays and Python floats among the arguments are traced. Ints, bools, strings, slices, None,
+    functions and random generators are fixed, and f is traced again for each new combination of
+    those, shapes and dtypes. Whatever else f reads, such as a captured array, is **frozen** as it
+    was at tracing.
 
     Parameters
     ----------

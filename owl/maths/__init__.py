@@ -1,7 +1,8 @@
 """Every operation, once: on numbers, arrays and traced values alike.
 
-Results never share memory with arguments. float32 and float64 are kept, Python numbers widen
-nothing, and integers given to a float function become float64.
+A result shares no memory with an argument, unless the function says that it passes that on. float32
+and float64 are kept, Python numbers widen nothing, and integers given to a float function become
+float64.
 """
 
 from owl.maths._convolution import (

@@ -1,4 +1,4 @@
-"""Functions that make and convert arrays. NumPy passes on only those that end in ``_like``."""
+"""Functions that make and convert arrays. NumPy hands few of them over: see `_drop_in`."""
 
 from functools import partial
 from typing import Any

@@ -19,7 +19,7 @@ SCIPY: dict[str, Elementwise] = {}
 
 
 class _Borrowed(Elementwise):
-    """It may have up to four operands, and passive ones, unlike a plain `Elementwise`."""
+    """It may have passive operands, so graphs must not take it for a plain `Elementwise`."""
 
 
 class _AtOrder(Slope):
