@@ -4,7 +4,7 @@ The handle alone owns Python's operators, NumPy's protocols and mutation. It sub
 ``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently. `owl.numpy`
 gives it the methods of an ndarray.
 
-`hold` chooses a value's class of handle, and every operator of every class calls it.
+`hold` chooses the class for a value. The classes all call it for their results, so they stay here.
 """
 
 from __future__ import annotations
