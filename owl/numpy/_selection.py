@@ -292,9 +292,18 @@ covers("argpartition")(lambda a, kth, axis=-1, kind=None: _argsort(operand(a), a
 
 
 @covers("unique")
-def _unique(ar: Array, return_index: bool = False, *flags: bool, **options: Any) -> Any:
-    _, first, *others = from_value(np.unique)(ar, True, *flags, **options)
-    results = [_take(ar, first, options.get("axis")), *[first] * return_index, *others]
+def _unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    **options: Any,
+) -> Any:
+    _, first, *others = from_value(np.unique)(
+        ar, True, return_inverse, return_counts, axis, **options
+    )
+    results = [_take(ar, first, axis), *[first] * return_index, *others]
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -1,6 +1,9 @@
 """``scipy.linalg``, mostly in terms of ``numpy.linalg``."""
 
+import functools
 import importlib
+import inspect
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,17 +21,29 @@ _HINTS = "check_finite driver lapack_driver overwrite_a overwrite_ab overwrite_b
 
 
 def _covers(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Enter a function, which needn't list the keywords that only guide LAPACK."""
+    """Enter a function, which needn't list the arguments that only guide LAPACK."""
 
     def enter(function: Callable[..., Any]) -> Callable[..., Any]:
         covers(name, within="scipy.linalg")(function)
         entry = FUNCTIONS[f"scipy.linalg.{name}"]
-        FUNCTIONS[f"scipy.linalg.{name}"] = lambda *args, **kwargs: entry(
-            *args, **{key: value for key, value in kwargs.items() if key not in _HINTS}
-        )
+
+        def without_hints(*args: Any, **kwargs: Any) -> Any:
+            late = _names_from_first_hint(name) if len(args) > 1 else {}
+            kwargs |= {late[i]: x for i, x in enumerate(args) if i in late}
+            early = (x for i, x in enumerate(args) if i not in late)
+            return entry(*early, **{key: x for key, x in kwargs.items() if key not in _HINTS})
+
+        FUNCTIONS[f"scipy.linalg.{name}"] = without_hints
         return function
 
     return enter
+
+
+@functools.cache
+def _names_from_first_hint(name: str) -> dict[int, str]:
+    """Name those of SciPy's positions that are out of step with a function that lacks the hints."""
+    numbered = enumerate(inspect.signature(_scipy(name)).parameters)
+    return dict(itertools.dropwhile(lambda item: item[1] not in _HINTS, numbered))
 
 
 def _scipy(name: str) -> Any:

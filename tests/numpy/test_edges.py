@@ -265,3 +265,17 @@ def test_an_imaginary_number_is_true():
 def test_the_rest_of_scipy_fails_with_advice(f):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=r"owl\.custom_op"):
         owl.grad(f)(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: owl.scipy.linalg.svd(a, False, False, True)[0],
+        lambda a: owl.scipy.linalg.solve(a, a[0], False, False, False, True, "gen")[0],
+        lambda a: owl.scipy.linalg.det(a, False, False),
+        lambda a: np.unique(np.vstack([a, a]), False, False, False, 0).sum(),
+    ],
+)
+def test_late_arguments_given_by_position(f):
+    a = np.array([[1.0, 5.0], [2.0, 3.0]])
+    assert_close(owl.value_and_grad(f)(a)[0], f(a.copy()))

@@ -146,9 +146,10 @@ INLINE void vector_from_points(const owl_squares *job, char *cells, const char *
     UNROLLED for (int j = 0; j < POINTS; j++) {
         UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step)) {
             line[i] = load_once(points);
-            /* A cell leaks to results that it has no part in only through the finite points other
-             * than 0, and reaches all of those alike. So the five that are tried here show it. */
-            if ((i == 1 && (j < 2 || j == 5)) || (j == 1 && (i == 0 || i == 5)))
+            /* An element leaks to results that it has no part in only through the pairs of points,
+             * and reaches both of a pair alike. So one of each shows it. */
+            const int is_paired = i == 1 || i == 3 || j == 1 || j == 3;
+            if (is_paired && i != 2 && i != 4 && j != 2 && j != 4)
                 terms = raised_to(terms, line[i]);
         }
         line_from_points(&rows[0][j], line, side, POINTS);
