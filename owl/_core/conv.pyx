@@ -174,6 +174,7 @@ cdef double choose_lanes(Plan* plan) noexcept:
 
     cdef Py_ssize_t all_channels = plan.groups * plan.channels
     plan.slab.planar = plan.lanes == PIXELS
+    plan.slab.strip = plan.routines.lanes if plan.slab.planar else 1
     plan.shares_slab = plan.lanes == GROUPS or (
         plan.lanes != PIXELS and all_channels * plan.slab.itemsize <= WIDEST_SHARED_PIXEL
     )

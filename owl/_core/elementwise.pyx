@@ -33,6 +33,7 @@ cdef enum:
     ROOM = MOST_OPERANDS * BLOCK  # a longer formula shares this out in shorter blocks
     TASK = 16 * BLOCK
     STREAMING_COST = 700  # picoseconds to move a float32 element in and out of the caches
+    CACHED_BYTES = 512 << 10  # of one operand; a larger one is prefetched
 
 cdef union Number:
     double float64
@@ -55,7 +56,7 @@ cdef struct Call:
     const char* data[MOST_INPUTS]
     char* out
     Py_ssize_t size, out_itemsize
-    bint singular
+    bint streams, singular
 
 cdef type Float32 = np.float32, Float64 = np.float64, Bool = np.bool_, Array = np.ndarray
 cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
@@ -69,7 +70,10 @@ cdef inline void run_step(
     cdef int i
     for i in range(step.arity):
         sources[i] = slots[step.sources[i]]
-    if call.operations[step.position].loop(count, sources, out):
+    cdef const Operation* operation = &call.operations[step.position]
+    if call.streams and operation.from_memory != NULL:
+        operation.from_memory(count, sources, out)
+    elif operation.loop(count, sources, out):
         call.singular = True
     slots[call.formula.inputs + index] = out
 
@@ -264,6 +268,7 @@ cdef class Kernel:
         for i in range(ndim):
             elements *= shape[i]
         call.formula, call.singular = &self.formula, False
+        call.streams = elements * itemsize > CACHED_BYTES
         call.operations = routines_for_work(itemsize, elements).operations
         for i in range(self.formula.inputs):
             size = 1 if self.masked and i == 0 else itemsize

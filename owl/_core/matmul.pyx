@@ -112,7 +112,7 @@ cdef inline char* entry(
 
 cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noexcept nogil:
     """Choose the tasks and count them. No choice changes the order of any sum."""
-    cdef Py_ssize_t width = plan.routines.panel_columns, wanted = 1 if threads == 1 else 4 * threads
+    cdef Py_ssize_t width = plan.routines.panel_columns, wanted = 1 if threads == 1 else 2 * threads
     cdef Py_ssize_t panels = pieces(plan.columns, width)
     plan.count_per_task = 1 + <Py_ssize_t>(TASK_NANOSECONDS / nanoseconds_each)
     cdef Py_ssize_t lots = pieces(plan.count, plan.count_per_task)
@@ -143,8 +143,9 @@ cdef class Multiply(Job):
         cdef double products = <double>plan.count * plan.rows * plan.depth * plan.columns
         plan.routines = routines_for_work(itemsize, products / 4)
         self.bytes_per_thread = THREAD_BYTES
+        # Twice the tile's best time: packing and cold caches weigh most where threads begin to pay.
         self.nanoseconds = plan.count * (
-            20 + product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)
+            20 + 2 * product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)
         )
 
 

@@ -18,9 +18,8 @@ cdef extern from "openmp.h" nogil:
 HAS_OPENMP = OWL_OPENMP
 MOST_THREADS = 1024  # OpenMP ends the process when it can't start a thread
 
-# The least work for a thread, in nanoseconds by the kernels' optimistic estimates. Waking one
-# takes about twice this, but in a loop it is usually awake.
-cdef double grain = 20e3
+# The least work for a thread, in nanoseconds: waking one takes about this long.
+cdef double grain = 40e3
 
 cdef bint set_by_environment = bool(os.environ.get("OMP_NUM_THREADS"))
 cdef int quota = cpu_quota() or MOST_THREADS

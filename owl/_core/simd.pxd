@@ -4,6 +4,7 @@ cdef extern from "vector/routines.h" nogil:
         const char* types
         int cost
         int (*loop)(Py_ssize_t n, const char** operands, char* out) noexcept nogil
+        int (*from_memory)(Py_ssize_t n, const char** operands, char* out) noexcept nogil
 
     ctypedef enum Reducer "owl_reducer":
         OWL_SUM, OWL_MAX, OWL_MIN, OWL_DOT

@@ -2,7 +2,7 @@ from owl._core.simd cimport CACHE_LINE, Stream
 from owl._core.window cimport Axis
 
 cdef enum:
-    MOST_PIXELS = 1024  # in a box
+    MOST_PIXELS = 1024  # or strips, in a box
 
 cdef struct Slab:
     Axis axes[4]
@@ -10,6 +10,7 @@ cdef struct Slab:
     Py_ssize_t strides[5]  # the image's
     Py_ssize_t channels, itemsize
     bint planar, in_place
+    Py_ssize_t strip  # the pixels that share an entry of a table: 1 unless it is planar
 
     Py_ssize_t box[4]  # output pixels along each axis
     Py_ssize_t boxes, size

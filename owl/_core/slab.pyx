@@ -10,6 +10,7 @@ outputs side by side, for which a width with a stride is always unfolded. An ima
 padding may serve *in place* as its own slab.
 """
 
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memset
 
 from owl._core.parallel cimport pieces
@@ -64,7 +65,7 @@ cdef void plan_slab(Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
     if slab.planar:  # filling it is dear, so narrow it until its rows outnumber their overlap
         slab.box[0] = slab.box[1] = 1
         slab.box[2] = min(slab.axes[2].output, 3 * slab.axes[2].size - 2)
-        while slab.box[3] > NARROWEST_PLANE and not fits(slab, MOST_PIXELS):
+        while slab.box[3] > NARROWEST_PLANE and not fits(slab, PY_SSIZE_T_MAX):
             slab.box[3] = pieces(slab.box[3], 2 * NARROWEST_PLANE) * NARROWEST_PLANE
     for i in range(3):
         slab.box[i] = slab.axes[i].output
@@ -108,10 +109,11 @@ cdef bint fits(const Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
     cdef int i
     for i in range(4):
         pixels *= slab.box[i]
-        if pixels > min(most_pixels, MOST_PIXELS):
+        if pixels > min(most_pixels, MOST_PIXELS * slab.strip):
             return False
         size *= cells(slab, i, slab.box[i])
-    return size <= SLAB_BYTES
+    cdef double strips = pixels / slab.box[3] * pieces(slab.box[3], slab.strip)
+    return strips <= MOST_PIXELS and size <= SLAB_BYTES
 
 
 cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil:

@@ -60,9 +60,6 @@ OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
 
 /* In these formulas, a and b are whole vectors. */
 #define VECTOR_OPERATIONS(UNARY, BINARY)                                        \
-    BINARY(add, PLAIN, a + b)                                                   \
-    BINARY(sub, PLAIN, a - b)                                                   \
-    BINARY(mul, PLAIN, a * b)                                                   \
     UNARY(exp, SERIES, vec_exp(a, doubts))                                      \
     UNARY(expm1, SERIES, vec_expm1(a, doubts))                                  \
     UNARY(log, SERIES, vec_log(a, doubts))                                      \
@@ -84,6 +81,13 @@ OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
 #define UNARY_MAP(name, cost, formula) DEFINE_MAP(name, 1, formula)
 #define BINARY_MAP(name, cost, formula) DEFINE_MAP(name, 2, formula)
 VECTOR_OPERATIONS(UNARY_MAP, BINARY_MAP)
+
+/* These have both kinds of loop: prefetching speeds up a large array, but slows a fused chain. */
+#define ARITHMETIC(BINARY) \
+    BINARY(add, PLAIN, a + b) BINARY(sub, PLAIN, a - b) BINARY(mul, PLAIN, a * b)
+#define BOTH_LOOPS(name, cost, formula) \
+    BINARY_LOOP(name, cost, formula) DEFINE_MAP(name##_from_memory, 2, formula)
+ARITHMETIC(BOTH_LOOPS)
 
 static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const uint8_t *chosen = (const uint8_t *)operands[0];
@@ -113,9 +117,11 @@ static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
 #define UNARY_ENTRY(name, cost, formula) {#name, "ff", cost, name##_loop},
 #define BINARY_ENTRY(name, cost, formula) {#name, "fff", cost, name##_loop},
 #define COMPARISON_ENTRY(name, cost, formula) {#name, "ffb", cost, name##_loop},
+#define BOTH_ENTRY(name, cost, formula) {#name, "fff", cost, name##_loop, name##_from_memory_loop},
 static const owl_operation operations[] = {
     OPERATIONS(UNARY_ENTRY, BINARY_ENTRY, COMPARISON_ENTRY)
     VECTOR_OPERATIONS(UNARY_ENTRY, BINARY_ENTRY)
+    ARITHMETIC(BOTH_ENTRY)
     {"where", "bfff", PLAIN, where_loop},
     {"chain", "fff", PLAIN, chain_loop},
     {0},

@@ -14,6 +14,7 @@ typedef struct {
     const char *types; /* a letter for each operand, and then the result's */
     int cost;          /* rough picoseconds for one element, to decide whether threads pay */
     owl_loop loop;
+    owl_loop from_memory; /* unless null, the same for operands that are in no near cache */
 } owl_operation;
 
 typedef enum { OWL_SUM, OWL_MAX, OWL_MIN, OWL_DOT } owl_reducer;
