@@ -113,3 +113,14 @@ def test_one_singular_element_is_noticed(position):
     a[position], b[position] = 0, np.inf
     with pytest.warns(owl.SingularityWarning):
         assert PRIMITIVES["chain"](a, b).sum() == 39_999
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("position", [0, 37, 200, 299])
+def test_a_zero_wins_in_the_chain_rule_wherever_it_lies(position, dtype, rng):
+    a, b = rng.normal(size=(2, 300)).astype(dtype)
+    expected = a * b
+    a[position], b[position], expected[position] = 0, np.inf, 0
+    with pytest.warns(owl.SingularityWarning):
+        np.testing.assert_array_equal(PRIMITIVES["chain"](a, b), expected)

@@ -103,9 +103,21 @@ static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
 /* The chain rule's product, in which an exact zero wins over an infinity or a NaN. */
 static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const real *first = (const real *)operands[0], *second = (const real *)operands[1];
+    ptrdiff_t done = 0;
+    /* Plain products serve until one is NaN, which their sum then is too. */
+    for (; done + WAYS * LANES <= n; done += WAYS * LANES) {
+        vec products[WAYS], sum = {0};
+        UNROLLED for (int way = 0; way < WAYS; way++) {
+            products[way] = load(first + done + way * LANES) * load(second + done + way * LANES);
+            sum = way ? sum + products[way] : products[0];
+        }
+        if (any_lane((mask)(sum != sum))) break;
+        UNROLLED for (int way = 0; way < WAYS; way++)
+            store((real *)out + done + way * LANES, products[way]);
+    }
     lane_flag singular = 0;
 #pragma omp simd reduction(| : singular)
-    for (ptrdiff_t i = 0; i < n; i++) {
+    for (ptrdiff_t i = done; i < n; i++) {
         real a = first[i], b = second[i], product = a * b;
         lane_flag rescued = (product != product) & ((a == 0) | (b == 0));
         ((real *)out)[i] = rescued ? 0 : product;
