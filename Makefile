@@ -6,7 +6,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 BUILD_TOOLS = meson-python ninja Cython numpy
 IN_PARALLEL = --numprocesses auto --maxprocesses 4
 
-.PHONY: build demo test test-torch lint docs sanitize wheel bench aarch64 clean
+.PHONY: build demo test test-torch test-gpu lint docs sanitize wheel bench aarch64 clean
 
 build: .venv/.built
 
@@ -21,7 +21,11 @@ test: .venv/.with-test
 
 test-torch: .venv/.built
 	python $(INSTALL) array-api-compat array-api-strict hypothesis pytest torch==2.13.0
-	pytest tests/pytorch
+	pytest tests/devices
+
+# CuPy and PyTorch must suit the machine's CUDA, so this one runs in the environment that has them.
+test-gpu:
+	$(PYTHON) -m pytest --gpu $(IN_PARALLEL) tests/algodiff tests/devices tests/maths tests/primitives
 
 lint: .venv/.with-lint
 	ruff check .

@@ -1,3 +1,4 @@
+import importlib
 import itertools
 import os
 
@@ -23,7 +24,19 @@ settings.load_profile("seeded")
 # What TensorFlow's CPU kernels support depends on oneDNN, whose default depends on the CPU.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
-BACKENDS = {"native": native, "numpy": ArrayApi(np), "strict": ArrayApi(array_api_strict)}
+# As on a GPU, arrays of this device don't mix with others, and np.asarray refuses them.
+STRICT = ArrayApi(array_api_strict, device=array_api_strict.Device("device1"))
+BACKENDS = {"native": native, "numpy": ArrayApi(np), "strict": STRICT}
+GPU_NAMESPACES = {"cupy": None, "torch": "cuda"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the backends' tests on a CUDA device")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Run the tests on a GPU only if asked to, and then no others."""
+    items[:] = [x for x in items if bool(x.get_closest_marker("gpu")) == config.getoption("gpu")]
 
 
 @pytest.fixture
@@ -37,8 +50,17 @@ def tf_graph():
         yield graph
 
 
-@pytest.fixture(params=[*BACKENDS, "tensorflow"])
+@pytest.fixture(
+    params=[
+        *BACKENDS,
+        "tensorflow",
+        *(pytest.param(name, marks=pytest.mark.gpu) for name in GPU_NAMESPACES),
+    ]
+)
 def ad(request):
+    if request.param in GPU_NAMESPACES:
+        xp = importlib.import_module(f"array_api_compat.{request.param}")
+        return owl.Algodiff(ArrayApi(xp, device=GPU_NAMESPACES[request.param]))
     if request.param == "tensorflow":
         return owl.Algodiff(owl.tensorflow.Backend(request.getfixturevalue("tf_graph")))
     return owl.Algodiff(BACKENDS[request.param])

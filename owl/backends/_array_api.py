@@ -33,6 +33,9 @@ class ArrayApi:
     xp : module
         A namespace of version 2023.12 or later whose arrays can be assigned to, such as
         ``numpy``, ``array_api_strict`` or ``array_api_compat.cupy``.
+    device : optional
+        Where constants and new arrays are put, such as ``"cuda"`` for PyTorch. By default, on
+        the namespace's default device.
 
     Examples
     --------
@@ -41,8 +44,8 @@ class ArrayApi:
     array([2., 4.])
     """
 
-    def __init__(self, xp: Any) -> None:
-        self._xp = xp
+    def __init__(self, xp: Any, *, device: Any = None) -> None:
+        self._xp, self._device = xp, device
         # NumPy's functions turn an array without axes into a scalar of another type.
         self._types = (np.ndarray, np.generic) if xp is np else type(xp.asarray(0.0))
         kernels: dict[str, Kernel] = {
@@ -58,14 +61,15 @@ class ArrayApi:
         self._kernels = {name: np.errstate(all="ignore")(f) for name, f in kernels.items()}
 
     def __repr__(self) -> str:
-        return f"ArrayApi({self._xp.__name__})"
+        device = "" if self._device is None else f", device={self._device!r}"
+        return f"ArrayApi({self._xp.__name__}{device})"
 
     def asarray(self, value: Any, dtype: DType, /) -> Any:
         """Convert a number or an array to the namespace's array type."""
         dtype = np.dtype(dtype)
         if not self.owns(value):
             with np.errstate(over="ignore"):
-                value = self._xp.asarray(np.array(value, dtype, order="C"))
+                value = self._xp.asarray(np.array(value, dtype, order="C"), device=self._device)
         return self._xp.astype(value, getattr(self._xp, dtype.name), copy=False)
 
     def owns(self, value: Any, /) -> bool:

@@ -208,9 +208,10 @@ _last_occurrence = _LastOccurrence("last_occurrence")
 
 def check_index(indices: Value, size: int) -> Value:
     """Turn integers into positions along an axis, or raise an IndexError."""
-    if dtype_of(indices) == np.uint64:  # the largest would wrap round to valid negative ones
-        indices = ew.minimum(indices, 2**63 - 1)
-    return _check_index(cast(indices, INT64), size=size)
+    signed = cast(indices, INT64)
+    if dtype_of(indices) == np.uint64:  # the largest have wrapped round to valid negative ones
+        signed = ew.where(ew.less(signed, 0), 2**63 - 1, signed)
+    return _check_index(signed, size=size)
 
 
 def scatter(x: Value, indices: Value, values: Value) -> Value:

@@ -147,7 +147,13 @@ def concrete(value: Value) -> Value:
 
 def to_numpy(value: Value) -> np.ndarray[Any, Any]:
     """Strip every tracer from a value, and bring it to the host."""
-    return np.asarray(concrete(value))
+    value = concrete(value)
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError):  # an array on a device leaves it only when asked to
+        if not hasattr(value, "__dlpack__"):
+            raise
+        return np.from_dlpack(value, device="cpu")
 
 
 _DESCRIBED_BY_NUMPY = (np.ndarray, np.generic)

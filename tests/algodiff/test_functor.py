@@ -5,6 +5,7 @@ import pytest
 from support.arrays import assert_same
 
 import owl
+from owl.primitives.values import to_numpy
 
 A = np.arange(6.0).reshape(2, 3)
 
@@ -76,7 +77,7 @@ def test_the_dtype_is_in_force(ad):
     single = owl.Algodiff(ad.backend, np.float32)
     made = [single.pack_arr(A), single.maths.zeros(1), single.mat.gaussian(1, 2)]
     made += single.value_and_grad(lambda x: x * owl.maths.ones(()))(2)
-    assert [np.asarray(x).dtype for x in made] == [np.float32] * 5
+    assert [to_numpy(x).dtype for x in made] == [np.float32] * 5
 
 
 def test_mat(ad):
@@ -89,7 +90,7 @@ def test_mat(ad):
     assert_same(mat.mapi(lambda i, j, v: v * i + j, A), [[0.0, 1, 2], [3, 5, 7]])
     assert_same(mat.map_by_row(ad.maths.sum, A), [[3.0], [12]])
     assert_same(ad.grad(lambda x: mat.map_by_row(lambda r: r * r, x).sum())(A), 2 * A)
-    mat.iter2_rows(lambda x, y: seen.append(np.asarray(mat.sub(x, y))), A, A[:, :1])
+    mat.iter2_rows(lambda x, y: seen.append(to_numpy(mat.sub(x, y))), A, A[:, :1])
     assert_same(seen, [[[0.0, 1, 2]]] * 2)
     xs, ys, indices = mat.draw_rows2(A, -A, 2, replacement=False, seed=0)
     assert sorted(indices) == [0, 1]

@@ -5,6 +5,7 @@ import pytest
 
 import owl
 from owl import maths as M
+from owl.primitives.values import to_numpy
 
 X, KERNEL, MATRIX = np.ones((1, 5, 5, 3)), np.ones((3, 3, 3, 4)), np.ones((2, 3))
 HUGE = np.broadcast_to(1.0, (10**7, 1))
@@ -103,4 +104,4 @@ def test_extreme_but_valid_geometry(ad):
         (ad.maths.dilated_conv1d_backward_input(x, kernel, 1, 2**56, x), [1, 2, 3]),
         (ad.maths.avg_pool1d(x, 2**56, 1), [2, 2, 2]),
     ]:
-        assert np.asarray(y).ravel().tolist() == expected
+        assert to_numpy(y).ravel().tolist() == expected

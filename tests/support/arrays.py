@@ -3,6 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
+from owl.primitives.values import to_numpy
+
 FLOATS = [np.float32, np.float64]
 
 
@@ -47,12 +49,12 @@ def whole_numbers(draw, shape, dtype, largest=4):
 
 def assert_same(actual, expected, dtype=None):
     expected = np.asarray(expected, dtype)
-    np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
+    np.testing.assert_array_equal(to_numpy(actual), expected, strict=True)
 
 
 def assert_close(actual, expected, tolerance=1e-12):
     """Compare to a share of the largest finite element."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = to_numpy(actual), np.asarray(expected)
     assert actual.shape == expected.shape
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)

@@ -7,6 +7,7 @@ import numpy as np
 import owl
 from owl import maths as M
 from owl.backends import native
+from owl.primitives.values import to_numpy
 
 STEP = 2e-3
 # Central differences of sixth order, at -3 to 3 steps.
@@ -57,5 +58,5 @@ def check_batching(f, *args, ad=None):
                 f(*(x[i] if axis == 0 else x for x, axis in zip(mixed, axes, strict=True)))
                 for i in range(3)
             ]
-            actual = np.asarray(ad.vmap(f, axes)(*mixed))
+            actual = to_numpy(ad.vmap(f, axes)(*mixed))
             np.testing.assert_allclose(actual, np.array(items), 1e-12, 1e-13, strict=True)
