@@ -57,7 +57,7 @@ def block(filters, stride=1):
         "bn2": BatchNorm(),
     }
     shortcut = [convolution(filters, 1, stride), BatchNorm()] if stride > 1 else None
-    return {"block": Residual(body, shortcut), "relu": ReLU()}
+    return {"block": Residual(body, shortcut=shortcut), "relu": ReLU()}
 
 
 def resnet18():

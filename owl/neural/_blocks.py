@@ -1,7 +1,7 @@
 """Layers that are made of other layers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from owl import maths
@@ -84,6 +84,7 @@ class Residual(Layer):
     """
 
     body: Layers
+    _: KW_ONLY
     shortcut: "Layers | None" = None
 
     def __post_init__(self) -> None:

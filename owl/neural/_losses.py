@@ -191,15 +191,16 @@ def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
     return np.count_nonzero(right) / right.size
 
 
-def cross_entropy(logits: Any, labels: Any) -> Any:
+def cross_entropy(logits: Any, targets: Any) -> Any:
     """Average the negative log-probability of the right class.
 
     Parameters
     ----------
     logits : array_like
         Scores before softmax, with the classes along the last axis.
-    labels : array_like
-        The number of the right class, without that axis. Or probabilities, shaped like the logits.
+    targets : array_like
+        Labels, which number the right class and lack that axis. Or probabilities, shaped like the
+        logits.
 
     Returns
     -------
@@ -210,7 +211,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     >>> owl.neural.cross_entropy([[0.0, 0.0]], [1]).round(3)
     np.float64(0.693)
     """
-    return LOSSES["cross_entropy"](logits, labels)
+    return LOSSES["cross_entropy"](logits, targets)
 
 
 def binary_cross_entropy(logits: Any, targets: Any) -> Any:

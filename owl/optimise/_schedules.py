@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from owl import maths
@@ -26,6 +26,7 @@ def settle_rate(owner: Any) -> None:
 class _Geometric:
     rate: float
     every: int
+    _: KW_ONLY
     factor: float = 0.1
 
     def __post_init__(self) -> None:
@@ -83,6 +84,7 @@ class ExponentialDecay(_Geometric):
 class _Descent:
     rate: float
     steps: int
+    _: KW_ONLY
     final: float = 0.0
 
     def __post_init__(self) -> None:

@@ -34,7 +34,7 @@ def every_layer():
         "signal": [N.Conv1d(2, 2, dilation=2), N.TransposeConv1d(2, 2, 2, groups=2)],
         "pooled": [N.MaxPool1d(2, 1, padding="same"), N.AvgPool1d(2), N.Reshape((2, -1, 2))],
         "image": [N.Conv2d(2, (1, 2), padding=[(0, 0), (1, 0)]), N.TransposeConv2d(2, 2, 2)],
-        "block": N.Residual([N.MaxPool2d(2), N.BatchNorm(momentum=0.5)], N.AvgPool2d(2)),
+        "block": N.Residual([N.MaxPool2d(2), N.BatchNorm(momentum=0.5)], shortcut=N.AvgPool2d(2)),
         "volume": [N.Reshape((2, 2, 1, 2)), N.Upsample((1, 1, 2)), N.Conv3d(2, 1, bias=False)],
         "larger": [N.TransposeConv3d(2, 2, 2), N.MaxPool3d(2, 1), N.AvgPool3d(2, padding=1)],
         "summary": N.Concatenate([N.GlobalAvgPool(), N.GlobalMaxPool(), N.Flatten()]),

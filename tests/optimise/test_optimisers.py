@@ -44,7 +44,7 @@ def clipped_and_penalised(w, g, t, memory):
 ADAM = {"beta1": 0.7, "beta2": 0.9, "epsilon": 0.01}
 CASES = [
     (SGD(0.1), lambda w, g, *_: w - 0.1 * g),
-    (SGD(optimise.StepDecay(1, 2, 0.5)), lambda w, g, t, _: w - 0.5 ** ((t - 1) // 2) * g),
+    (SGD(optimise.StepDecay(1, 2, factor=0.5)), lambda w, g, t, _: w - 0.5 ** ((t - 1) // 2) * g),
     (SGD(0.1, momentum=0.8), momentum),
     (SGD(0.1, momentum=0.8, nesterov=True), lambda *args: momentum(*args, nesterov=True)),
     (SGD(0.1, clip_value=1, clip_norm=1.5, l1=0.2, l2=0.3), clipped_and_penalised),
@@ -115,8 +115,8 @@ def test_moments_decay_to_zero_and_not_to_slow_subnormal_numbers():
 @pytest.mark.parametrize(
     ("schedule", "formula"),
     [
-        (optimise.StepDecay(2, 3, 0.5), lambda t: 2 * 0.5 ** (t // 3)),
-        (optimise.ExponentialDecay(2, 3, 0.5), lambda t: 2 * 0.5 ** (t / 3)),
+        (optimise.StepDecay(2, 3, factor=0.5), lambda t: 2 * 0.5 ** (t // 3)),
+        (optimise.ExponentialDecay(2, 3, factor=0.5), lambda t: 2 * 0.5 ** (t / 3)),
         (optimise.LinearDecay(2, 4, final=1), lambda t: max(2 - t / 4, 1)),
         (optimise.CosineDecay(3, 5, final=1), lambda t: 2 + math.cos(math.pi * min(t, 5) / 5)),
         (optimise.Warmup(2, 4), lambda t: min((t + 1) / 2, 2)),
