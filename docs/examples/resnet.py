@@ -44,7 +44,7 @@ THEIR_NAMES = {
 
 def convolution(filters, size, stride=1):
     """Pad as PyTorch does, equally on both sides. The weights are to be loaded, so start at 0."""
-    return Conv2d(filters, size, stride, padding=size // 2, bias=False, initialiser=0)
+    return Conv2d(filters, size, stride=stride, padding=size // 2, bias=False, initialiser=0)
 
 
 def block(filters, stride=1):

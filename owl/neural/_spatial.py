@@ -94,8 +94,8 @@ class _Convolution(_Windowed):
 
     filters: int
     size: Sizes
+    _: KW_ONLY  # or PyTorch's Conv2d(channels, filters, size) would pass for one with a stride
     stride: Sizes = 1
-    _: KW_ONLY
     padding: Padding | int = "same"
     groups: int = 1
     bias: bool = True

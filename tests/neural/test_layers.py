@@ -77,7 +77,7 @@ def test_formulas(layer, formula, rng):
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_convolution(rank, rng):
-    layer = getattr(N, f"Conv{rank}d")(6, 2, 2, dilation=3, padding=1, groups=2)
+    layer = getattr(N, f"Conv{rank}d")(6, 2, stride=2, dilation=3, padding=1, groups=2)
     net, x = built([layer], (5,) * rank + (4,), rng)
     kernel, bias = net.parameters.values()
     cells = windows(np.pad(x, [(0, 0), *[(1, 1)] * rank, (0, 0)]), 2, 2, dilation=3)
@@ -88,7 +88,7 @@ def test_convolution(rank, rng):
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_transposed_convolution(rank, rng):
-    layer = getattr(N, f"TransposeConv{rank}d")(2, 3, 2, padding="valid")
+    layer = getattr(N, f"TransposeConv{rank}d")(2, 3, stride=2, padding="valid")
     net, x = built([layer], (3,) * rank + (4,), rng)
     kernel, bias = net.parameters.values()
     expected = np.zeros((3, *(7,) * rank, 2)) + bias
@@ -213,6 +213,7 @@ def dense():
     [
         (lambda: N.Dense(0), ValueError, "Dense: units is 0"),
         (lambda: N.Dense(1, bias=0.1), TypeError, "True or False"),
+        (lambda: N.Conv2d(3, 32, 5), TypeError, "positional"),
         (lambda: N.Conv1d(1, 1, bias="no"), TypeError, "True or False"),
         (
             lambda: setattr(dense(), "parameters", {"0.kernel": [[1j]], "0.bias": [1]}),
