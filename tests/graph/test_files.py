@@ -12,8 +12,13 @@ from support.arrays import assert_close, assert_same
 
 from owl import graph
 from owl import maths as M
+from owl.graph._vertex import GRAPH_ONLY
+from owl.primitives.dispatch import PRIMITIVES
 
 VERSION_1 = Path(__file__).with_name("version_1.owlgraph")
+# These files never change. For a node y of a new primitive, add one:
+# graph.Graph([], [y, graph.const(y.eval())]).save(path)
+PRIMITIVE_FILES = sorted(Path(__file__).with_name("primitives").iterdir())
 KERNEL, IMAGE = np.arange(8.0).reshape(2, 2, 2) - 3, np.arange(10.0).reshape(1, 5, 2) - 4
 
 
@@ -40,6 +45,21 @@ def check_example(g):
 
 def test_a_version_1_file_opens():
     check_example(graph.load(VERSION_1))
+
+
+@pytest.mark.parametrize("path", PRIMITIVE_FILES, ids=lambda path: path.stem)
+def test_saved_primitives_keep_their_names_settings_and_meanings(path):
+    g = graph.load(path)
+    results = g()
+    for node, actual, expected in zip(g.outputs[::2], results[::2], results[1::2], strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-11, 1e-14, err_msg=node.op, strict=True)
+
+
+def test_every_primitive_is_in_a_saved_file():
+    saved = {node.op for path in PRIMITIVE_FILES for node in graph.load(path).nodes}
+    saved |= {node.op for node in graph.load(VERSION_1).nodes}
+    held = {name for name, p in (PRIMITIVES | GRAPH_ONLY).items() if not p.is_shorthand}
+    assert held - saved == {"checkpoint", "custom"}  # those call the user's code
 
 
 def test_round_trips(tmp_path):

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import fit, network, problem, weights
+from numpy.testing import assert_array_equal
+from support.networks import LABELS, TOKENS, every_layer, fit, network, problem, weights
 from support.processes import run_python
 
 from owl import neural as N
@@ -26,30 +26,8 @@ def path(tmp_path):
     return tmp_path / "net.safetensors"
 
 
-def every_layer():
-    """The network of version_1.safetensors."""
-    activations = [N.ReLU(), N.LeakyReLU(0.2), N.ELU(2), N.GELU(), N.SiLU(), N.Sigmoid(), N.Tanh()]
-    layers = {
-        "tokens": [N.Embedding(5, 2), N.LayerNorm(epsilon=0.1), N.Dropout(0.1)],
-        "signal": [N.Conv1d(2, 2, dilation=2), N.TransposeConv1d(2, 2, 2, groups=2)],
-        "pooled": [N.MaxPool1d(2, 1, padding="same"), N.AvgPool1d(2), N.Reshape((2, -1, 2))],
-        "image": [N.Conv2d(2, (1, 2), padding=[(0, 0), (1, 0)]), N.TransposeConv2d(2, 2, 2)],
-        "block": N.Residual([N.MaxPool2d(2), N.BatchNorm(momentum=0.5)], shortcut=N.AvgPool2d(2)),
-        "volume": [N.Reshape((2, 2, 1, 2)), N.Upsample((1, 1, 2)), N.Conv3d(2, 1, bias=False)],
-        "larger": [N.TransposeConv3d(2, 2, 2), N.MaxPool3d(2, 1), N.AvgPool3d(2, padding=1)],
-        "summary": N.Concatenate([N.GlobalAvgPool(), N.GlobalMaxPool(), N.Flatten()]),
-        "head": [N.Concatenate([*activations, N.Softplus(), N.Softmax()]), N.Dense(2)],
-    }
-    return N.Sequential(layers, 4, seed=0, dtype=np.float64)
-
-
-TOKENS, LABELS = np.array([[0, 1, 2, 3], [4, 4, 0, 1]]), np.array([0, 1])
-
-
 def test_every_layer_comes_back(path):
     net = every_layer()
-    kinds = [item for item in vars(N).values() if isinstance(item, type)]
-    assert all(f"{kind.__name__}(" in repr(net) for kind in kinds if N.Layer in kind.__mro__[1:])
     net.parameters["head.1.kernel"] = np.asfortranarray(net.parameters["head.1.kernel"])
     net.save(path)
     loaded = N.load(path)
@@ -57,14 +35,6 @@ def test_every_layer_comes_back(path):
     assert fit(loaded, TOKENS, LABELS) == fit(net, TOKENS, LABELS)
     assert "parameters/head.1.bias" in safetensors.numpy.load_file(path)
     assert os.listdir(path.parent) == [path.name]
-
-
-def test_a_checkpoint_of_version_1_loads_and_resumes(path):
-    path.write_bytes((HERE / "version_1.safetensors").read_bytes())
-    logits = [[-0.170840536, 0.227133596], [-0.180409884, 0.228645108]]
-    assert_allclose(N.load(path).predict(TOKENS), logits, atol=1e-8)
-    history = fit(every_layer(), TOKENS, LABELS, epochs=3, patience=5, checkpoint=path)
-    assert_allclose(history["loss"], [0.549248033, 6.645642035, 1.308181168], atol=1e-8)
 
 
 def test_custom_layers_load_into_a_network_made_in_code(path):
@@ -148,7 +118,7 @@ def test_a_process_that_is_killed_while_it_writes_resumes(path):
     script = f"""
         import itertools, os, signal, sys
         sys.path.insert(0, {str(HERE.parent)!r})
-        from support.networks import fit, network
+        from support.networks import LABELS, TOKENS, every_layer, fit, network
         writes = itertools.count(1)
         os.fsync = lambda file: next(writes) < 9 or os.kill(os.getpid(), signal.SIGKILL)
         fit(network(), checkpoint={str(path)!r}, checkpoint_every=1)

@@ -1,8 +1,9 @@
-"""A small training problem, for tests that run it in several processes."""
+"""Small networks and their data, for tests that share them with other processes or files."""
 
 import numpy as np
 
-from owl import neural, optimise
+from owl import neural as N
+from owl import optimise
 
 
 def problem(count=23):
@@ -12,9 +13,32 @@ def problem(count=23):
 
 
 def network(seed=0, dropout=0.3, dtype=np.float64):
-    layers = [neural.Conv1d(3, 3, bias=False), neural.BatchNorm(), neural.Tanh(), neural.Flatten()]
-    layers += [neural.Dropout(dropout), neural.Dense(3)]
-    return neural.Sequential(layers, (6, 2), seed=seed, dtype=dtype)
+    layers = [N.Conv1d(3, 3, bias=False), N.BatchNorm(), N.Tanh(), N.Flatten()]
+    layers += [N.Dropout(dropout), N.Dense(3)]
+    return N.Sequential(layers, (6, 2), seed=seed, dtype=dtype)
+
+
+def every_layer(seed=0, dtype=np.float64):
+    """The network of a saved file. It never changes, so a new layer needs another."""
+    activations = [N.ReLU(), N.LeakyReLU(0.2), N.ELU(2), N.GELU(), N.SiLU(), N.Sigmoid(), N.Tanh()]
+    layers = {
+        "tokens": [N.Embedding(5, 2), N.LayerNorm(epsilon=0.1), N.Dropout(0.1)],
+        "signal": [N.Conv1d(2, 2, dilation=2), N.TransposeConv1d(2, 2, stride=2, groups=2)],
+        "pooled": [N.MaxPool1d(2, 1, padding="same"), N.AvgPool1d(2), N.Reshape((2, -1, 2))],
+        "image": [
+            N.Conv2d(2, (1, 2), padding=[(0, 0), (1, 0)]),
+            N.TransposeConv2d(2, 2, stride=2),
+        ],
+        "block": N.Residual([N.MaxPool2d(2), N.BatchNorm(momentum=0.5)], shortcut=N.AvgPool2d(2)),
+        "volume": [N.Reshape((2, 2, 1, 2)), N.Upsample((1, 1, 2)), N.Conv3d(2, 1, bias=False)],
+        "larger": [N.TransposeConv3d(2, 2, stride=2), N.MaxPool3d(2, 1), N.AvgPool3d(2, padding=1)],
+        "summary": N.Concatenate([N.GlobalAvgPool(), N.GlobalMaxPool(), N.Flatten()]),
+        "head": [N.Concatenate([*activations, N.Softplus(), N.Softmax()]), N.Dense(2)],
+    }
+    return N.Sequential(layers, 4, seed=seed, dtype=dtype)
+
+
+TOKENS, LABELS = np.array([[0, 1, 2, 3], [4, 4, 0, 1]]), np.array([0, 1])
 
 
 def fit(net, *data, **options):
