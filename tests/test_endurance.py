@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.arrays import assert_close
-from support.processes import output_of
+from support.processes import HUNG_AFTER, output_of
 
 import owl
 from owl import maths as M
@@ -33,7 +33,7 @@ def test_eight_threads_differentiate_and_call_one_compiled_function(rng):
     batches = [[rng.normal(size=(2, n, 6, 4)) for n in (6, 8) * 5] for _ in range(8)]
 
     def work(batch):
-        start.wait(60)
+        start.wait(HUNG_AFTER)
         return [
             (fast(x), fast_gradient(x), owl.grad(fast)(x), owl.jacobianv(fast)(x, x)) for x in batch
         ]

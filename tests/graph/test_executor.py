@@ -171,21 +171,32 @@ def test_concurrent_calls_get_an_arena_each(rng):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
 def test_a_long_call_answers_a_signal(capsys):
+    begun = []
+
     def f(x):
+        x = owl.custom_op(lambda x: begun.append(True) or x)(x)
         for _ in range(300):
             x = M.dot(x, x)
         return M.print(x[0, 0])  # the end, which an interrupted call must not reach
 
-    fast, x = owl.compile(f), np.eye(400)
-    g = fast.graph(x)
+    def interrupt(number, frame):
+        """Wait until the executor itself is running, however slow the machine is to get there."""
+        if begun and frame.f_code is type(g).__call__.__code__:
+            begun.clear()
+            raise KeyboardInterrupt
+
+    x = np.eye(400)
+    g = owl.compile(f).graph(x)
     g.plan()
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    begun.clear()
+    previous = signal.signal(signal.SIGALRM, interrupt)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         with pytest.raises(KeyboardInterrupt) as caught:
             g(x)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert caught.traceback[-1].name.endswith("Program.run")
+    assert caught.traceback[-2].name.endswith("Program.run")
     assert capsys.readouterr().out == ""
     assert g(x) == [1]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import fit, network, problem, weights
+from support.processes import HUNG_AFTER
 
 PREAMBLE = f"""
 import pickle, sys
@@ -31,7 +32,7 @@ def on_two_ranks(script, folder):
         env=os.environ | {"OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=HUNG_AFTER,
     )
 
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+HUNG_AFTER = 1800  # seconds. Only a hang takes that long, even on a loaded machine.
+
 
 def run_python(script, **variables):
     """Return the finished process. It inherits no setting for OpenMP or owl."""
@@ -14,7 +16,7 @@ def run_python(script, **variables):
         env=inherited | variables,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=HUNG_AFTER,
     )
 
 
