@@ -1,14 +1,13 @@
-import json
 import os
 import pickle
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import windows
 from support.arrays import assert_close, assert_same
+from support.mutants import joined, split
 
 from owl import graph
 from owl import maths as M
@@ -94,16 +93,9 @@ def loaded(tmp_path, content):
 
 def with_header(change):
     """Change the header of the version 1 file, and mend the preamble to match."""
-    content = VERSION_1.read_bytes()
-    (size,) = struct.unpack_from("<Q", content, 16)
-    header, data = json.loads(content[32 : 32 + size]), content[32 + size :]
+    header = split(VERSION_1.read_bytes())
     change(header)
-    text = json.dumps(header).encode()
-    return (
-        struct.pack("<8sIIQQ", b"OWLGRAPH", 1, zlib.crc32(text + data), len(text), len(data))
-        + text
-        + data
-    )
+    return joined(header)
 
 
 def test_every_truncation_is_refused(tmp_path):

@@ -75,18 +75,20 @@ def test_layers_take_in_their_neighbours(dtype, rng):
     assert operations_of(layer, image, kernel, bias) == ["conv_layer"]
 
 
-@pytest.mark.parametrize("stride", [1, 2, 3])
-def test_the_adjoint_of_a_pooled_relu_is_masked_and_summed_while_it_is_small(stride, rng):
-    def loss(x, bias):
-        return M.sum(M.sin(M.max_pool2d(M.relu(x + bias), 3, stride)))
-
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 1), (3, 2), (3, 3)])
+def test_the_adjoint_of_a_pooled_relu_is_masked_and_summed_while_it_is_small(window, stride, rng):
     x, bias = rng.integers(-9, 3, (2, 7, 8, 3)).astype(float), np.array([0.0, -1, 1])
-    gradients = owl.grad(loss, argnums=(0, 1))
-    optimised = owl.compile(gradients).graph(x, bias).optimise()
-    for actual, expected in zip(optimised(x, bias), gradients(x, bias), strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-13)
+    dy = rng.integers(1, 7, M.max_pool2d(x, window, stride).shape).astype(float)
+    x[0, 1, 1, 0] = np.nan
+    f = owl.grad(lambda x, bias: M.sum(M.max_pool2d(M.relu(x + bias), window, stride) * dy), (0, 1))
+    optimised = owl.compile(f).graph(x, bias).optimise()
+    for actual, expected in zip(optimised(x, bias), f(x, bias), strict=True):
+        assert_same(actual, expected)
     assert optimised.outputs[0].op == "max_pool_spread"
     assert all(node.inputs[0].op != "max_pool_spread" for node in optimised.nodes if node.inputs)
+    if stride > 1:  # or the pooled arrays have the shape of x too
+        readers = [n.op for n in optimised.nodes if any(a.shape == x.shape for a in n.inputs)]
+        assert readers == ["add", "relu", "max_pool", "max_pool_spread"]
 
 
 def test_a_sum_within_the_windows_waits_for_the_spreading(rng):
@@ -119,20 +121,6 @@ def test_a_layer_that_is_used_twice_stays_apart(rng):
 
     operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
     assert operations[:3] == ["matmul", "add", "relu"]
-
-
-@pytest.mark.parametrize("window", [2, 3])
-def test_the_adjoint_of_pooled_relu_is_masked_and_summed_while_small(window, rng):
-    x, bias, dy = (
-        rng.integers(-3, 3, shape).astype(float) for shape in [(2, 8, 8, 3), 3, (2, 4, 4, 3)]
-    )
-    x[0, 1, 1, 0] = np.nan
-    f = owl.grad(lambda x, bias: M.sum(M.max_pool2d(M.relu(x + bias), window, 2) * dy), (0, 1))
-    optimised = owl.compile(f).graph(x, bias).optimise()
-    for actual, expected in zip(optimised(x, bias), f(x, bias), strict=True):
-        assert_same(actual, expected)
-    readers = [n.op for n in optimised.nodes if any(a.shape == x.shape for a in n.inputs)]
-    assert readers == ["add", "relu", "max_pool", "max_pool_spread"]
 
 
 def test_a_whole_constant_beyond_int64():
