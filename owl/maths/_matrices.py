@@ -110,6 +110,8 @@ def row(x: Operand, i: int) -> Operand:
     >>> maths.row(np.eye(3), 1)
     array([[0., 1., 0.]])
     """
+    if isinstance(i, bool | slice) or np.ndim(i):
+        raise TypeError("i must be one row number; for several, use rows or get_slice")
     return get_slice(as_matrix(x), (None, i))
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from owl.maths._boundary import Operand, named, operation
 from owl.primitives import elementwise as ew
 from owl.primitives import layout, reductions
@@ -42,6 +44,8 @@ def _over_axes(
     name: str, reduction: Callable[[Value, Axes, bool], Value], summary: str
 ) -> Callable[..., Operand]:
     def reduce(x: Operand, axis: Axes = None, keepdims: bool = False) -> Operand:
+        if not isinstance(keepdims, int | np.bool_):  # NumPy has a dtype or weights in this place
+            raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
         return reduction(as_inexact(x), axis, keepdims)
 
     return named(name, _OVER_AXES_DOC.format(summary), reduce)
@@ -147,7 +151,9 @@ def clip_by_l2norm(x: Operand, limit: Operand) -> Operand:
     array([0.6, 0.8])
     """
     x, limit = as_inexact(x), as_inexact(limit)
-    if isinstance(limit, float) and not limit >= 0:
+    if shape_of(limit):
+        raise ValueError("the limit must be one number; the array comes first")
+    if isinstance(limit, float | np.floating | np.ndarray) and not limit >= 0:
         raise ValueError(f"the limit is {limit}, but a norm can't be less than 0")
     length = reductions.norm.over(_real_parts(x))
     limit = layout.cast(limit, ew.less.operand_dtypes((limit, length))[0])
