@@ -107,6 +107,8 @@ class Feeder:
                 )
             x, y, validation = x[:cut], y[:cut], (x[cut:], y[cut:])
         held_x, held_y = validation if _is_pair(validation) else (validation, None)
+        if held_y is None and hasattr(held_x, "shape"):
+            raise TypeError("validation has no targets; pass a pair, as in validation=(x, y)")
         return self.source(x, y, epochs), self.source(held_x, held_y, epochs)
 
     def pair(self, x: Any, y: Any) -> tuple[Any, Any]:

@@ -129,7 +129,8 @@ class BatchNorm(Layer):
     """Standardise each channel, the last axis, and then apply a learnt ``scale`` and ``bias``.
 
     Training uses the statistics of the batch, and predictions their moving averages, the state
-    ``mean`` and ``variance``. As in PyTorch, the latter averages unbiased estimates.
+    ``mean`` and ``variance``. As in PyTorch, the latter averages unbiased estimates. A batch with
+    only one number for each channel has no variance, so it uses the averages and leaves them alone.
 
     Parameters
     ----------

@@ -90,9 +90,16 @@ def _classes(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
             f"{name}: there must be an output for each class; for a single one, use "
             "binary_cross_entropy"
         )
-    if targets.shape == shape:
-        return _probabilities(name, targets, shape, dtype)
-    return _labels(name, targets, shape)
+    if targets.shape != shape:
+        return _labels(name, targets, shape)
+    targets = _probabilities(name, targets, shape, dtype)
+    # A lower sum is how a sample is weighted or masked, and a little more may be rounding.
+    if not isinstance(targets, Traced) and np.any(targets.sum(-1) > 1.1):
+        raise ValueError(
+            f"{name}: a sample's probabilities add up to more than 1; if it can be in several "
+            "classes, use binary_cross_entropy"
+        )
+    return targets
 
 
 def _sides(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:

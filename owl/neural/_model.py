@@ -100,11 +100,16 @@ class Model:
         made: dict[str, Arrays] = {PARAMETERS: {}, STATE: {}}
         for (kind, name), initialiser in self._initialisers.items():
             shape = self.shapes[kind][name]
-            value = (
-                initialiser(shape, rng) if callable(initialiser) else np.full(shape, initialiser)
-            )
-            made[kind][name] = np.array(value, self.dtype)
-        return self.conforming(Weights(made[PARAMETERS], made[STATE], seed))
+            try:
+                made[kind][name] = (
+                    initialiser(shape, rng)
+                    if callable(initialiser)
+                    else np.full(shape, initialiser)
+                )
+            except TypeError as error:
+                error.add_note(f"In the initialiser of {name}, which is called with (shape, rng).")
+                raise
+        return self.conforming(Weights(made[PARAMETERS], made[STATE], seed), copy=True)
 
     def check(self, kind: str, arrays: Any) -> None:
         """Refuse parameters or state with other names or shapes than the layers need."""

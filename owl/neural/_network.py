@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -26,7 +26,7 @@ from owl.neural._scope import PARAMETERS, STATE
 from owl.neural._training import Trainer
 from owl.optimise import Adam, Optimiser
 from owl.optimise._dtypes import cast
-from owl.optimise._settings import COUNT, WHOLE
+from owl.optimise._settings import COUNT, WHOLE, read_flag
 from owl.primitives.handle import wrap
 from owl.primitives.operands import as_shape, as_value
 from owl.primitives.random import Seed, draw_key, next_key
@@ -72,8 +72,9 @@ class Sequential:
         seed: Seed = None,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        if np.dtype(dtype) not in (np.float32, np.float64):
-            raise TypeError(f"Sequential: dtype must be float32 or float64, not {np.dtype(dtype)}")
+        named = None if dtype is None else np.dtype(dtype).name  # to NumPy, None is float64
+        if named not in ("float32", "float64"):
+            raise TypeError(f"Sequential: dtype must be float32 or float64, not {named}")
         try:
             shape = as_shape(input_shape)
         except (TypeError, ValueError):
@@ -85,7 +86,7 @@ class Sequential:
         else:
             chosen = number = WHOLE.read("Sequential", "seed", seed)
         root = as_layer(layers)
-        model = Model(root if isinstance(root, Chain) else as_layer([root]), shape, np.dtype(dtype))
+        model = Model(root if isinstance(root, Chain) else as_layer([root]), shape, np.dtype(named))
         self._adopt(model, model.initial_weights(number), chosen)
 
     def _adopt(self, model: Model, weights: Weights, chosen_seed: int | None) -> None:
@@ -175,8 +176,8 @@ class Sequential:
             return self._model.train(parameters, state, x, len(x))
 
     def _operands(self, parameters: Arrays, state: Arrays | None, x: Any) -> tuple[Any, Any, Any]:
-        state, x = self.state if state is None else state, wrap(as_value(x))
         self._model.check(PARAMETERS, parameters)
+        state, x = self.state if state is None else state, wrap(as_value(x))
         self._model.check(STATE, state)
         parameters, state = (
             {name: wrap(as_value(array)) for name, array in arrays.items()}
@@ -310,7 +311,7 @@ class Sequential:
         """
         ranks = Ranks(comm)
         with ranks.failing_together():
-            callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+            callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
             if not all(map(callable, callbacks)):
                 raise TypeError("fit: each callback must be a function of (network, history)")
             epochs = WHOLE.read("fit", "epochs", epochs)
@@ -324,7 +325,7 @@ class Sequential:
                 data=data,
                 validation=held_out,
                 epochs=epochs,
-                shuffle=shuffle,
+                shuffle=read_flag("fit", "shuffle", shuffle),
                 patience=patience,
                 path=checkpoint,
                 save_every=checkpoint_every,

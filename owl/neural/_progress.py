@@ -5,12 +5,13 @@ import sys
 from typing import Any
 
 from owl.neural._extras import extra
+from owl.optimise._settings import read_flag
 
 
 def is_wanted(progress: bool | None) -> bool:
     """By default, show a bar where somebody is watching and tqdm is installed."""
     if progress is not None:
-        return progress
+        return read_flag("fit", "progress", progress)
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return is_watched and importlib.util.find_spec("tqdm") is not None
 

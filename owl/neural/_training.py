@@ -60,7 +60,7 @@ class Trainer:
         setup = {
             "data": is_compared and self.data.identity,
             "validation": is_compared and self.validation and self.validation.identity,
-            "shuffling": bool(self.shuffle),
+            "shuffling": self.shuffle,
             "loss": self.objective.loss.name,
             "list of measures": self.objective.names,
             "optimiser": [type(self.optimiser).__name__, *run.moments],

@@ -18,6 +18,10 @@ def rate_at(rate: Rate, step: Any) -> Any:
 
 def settle_rate(owner: Any) -> None:
     """Check a field ``rate`` that holds a number or a schedule."""
+    if isinstance(owner.rate, type):
+        raise TypeError(
+            f"{type(owner).__name__}: the rate is a class; write {owner.rate.__name__}(...)"
+        )
     if not callable(owner.rate):
         NON_NEGATIVE.settle(owner, "rate")
 

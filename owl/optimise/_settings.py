@@ -31,12 +31,16 @@ class Range(NamedTuple):
             object.__setattr__(owner, name, value)
 
 
-def settle_flag(owner: object, name: str) -> None:
-    """Read a field that is True or False. ``bias=0.1`` must not pass for a first value."""
-    value = getattr(owner, name)
+def read_flag(caller: str, name: str, value: Any) -> bool:
+    """Read True or False. Neither ``bias=0.1`` nor ``shuffle="no"`` may pass for True."""
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{type(owner).__name__}: {name} is {value!r}, but must be True or False")
-    object.__setattr__(owner, name, bool(value))
+        raise TypeError(f"{caller}: {name} is {value!r}, but must be True or False")
+    return bool(value)
+
+
+def settle_flag(owner: object, name: str) -> None:
+    """Read a field of a frozen dataclass that is True or False, in place."""
+    object.__setattr__(owner, name, read_flag(type(owner).__name__, name, getattr(owner, name)))
 
 
 FINITE = Range("a finite number", math.isfinite)

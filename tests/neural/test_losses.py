@@ -15,6 +15,7 @@ SOFT = np.array([[0.25, 0.75, 0], [0.5, 0.1, 0.4]])
     [
         (N.cross_entropy, [2, 0], -log_softmax(Y, 1)[[0, 1], [2, 0]].mean()),
         (N.cross_entropy, [[2.0], [0.0]], -log_softmax(Y, 1)[[0, 1], [2, 0]].mean()),
+        (N.cross_entropy, [[0, 0, 0], [1, 0, 0]], -log_softmax(Y, 1)[1, 0] / 2),
         (N.cross_entropy, SOFT, -(SOFT * log_softmax(Y, 1)).sum() / 2),
         (
             N.binary_cross_entropy,
@@ -71,6 +72,7 @@ def test_gradients_for_each_sample():
         (owl.compile(N.cross_entropy), Y, [0, 3], "label 3"),
         (N.cross_entropy, Y, [0, 1, 2], r"labels must have \(2,\)"),
         (N.cross_entropy, Y, Y, "between 0 and 1"),
+        (N.cross_entropy, Y, [[1, 0, 1], [0, 1, 0]], "several classes, use binary"),
         (N.cross_entropy, Y[:, :1], [0, 0], "use binary_cross_entropy"),
         (N.binary_cross_entropy, Y[:, :1], [-1, 1], "between 0 and 1"),
         (N.hinge, Y[:, :1], [0, 1], "-1 or 1"),

@@ -137,6 +137,7 @@ def test_schedules(schedule, formula):
     [
         (lambda: Adam(-1), ValueError, "Adam: rate is -1"),
         (lambda: Adam([np.ones(2)]), TypeError, "rate is"),
+        (lambda: Adam(optimise.CosineDecay), TypeError, r"write CosineDecay\(\.\.\.\)"),
         (lambda: Adam(beta2=1), ValueError, "beta2 is 1, but must be at least 0 and less than 1"),
         (lambda: SGD(clip_norm=0), ValueError, "clip_norm"),
         (lambda: SGD(l2=math.nan), ValueError, "l2"),
