@@ -60,7 +60,7 @@ def test_imports_point_down():
 
 
 def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
-    shutil.copytree(ROOT / "owl", tmp_path / "owl")
+    shutil.copytree(ROOT / "owl", tmp_path / "owl", ignore=shutil.ignore_patterns("*.so"))
     script = f"""
         import sys
         sys.meta_path[:] = [f for f in sys.meta_path if "Mesonpy" not in type(f).__name__]
