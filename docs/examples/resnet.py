@@ -44,7 +44,7 @@ THEIR_NAMES = {
 
 def convolution(filters, size, stride=1):
     """Pad as PyTorch does, equally on both sides. The weights are to be loaded, so start at 0."""
-    return Conv2d(filters, size, stride, padding=size // 2, bias=False, initialiser=0)
+    return Conv2d(filters, size, stride=stride, padding=size // 2, bias=False, initialiser=0)
 
 
 def block(filters, stride=1):
@@ -57,7 +57,7 @@ def block(filters, stride=1):
         "bn2": BatchNorm(),
     }
     shortcut = [convolution(filters, 1, stride), BatchNorm()] if stride > 1 else None
-    return {"block": Residual(body, shortcut), "relu": ReLU()}
+    return {"block": Residual(body, shortcut=shortcut), "relu": ReLU()}
 
 
 def resnet18():

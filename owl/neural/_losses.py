@@ -90,9 +90,16 @@ def _classes(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
             f"{name}: there must be an output for each class; for a single one, use "
             "binary_cross_entropy"
         )
-    if targets.shape == shape:
-        return _probabilities(name, targets, shape, dtype)
-    return _labels(name, targets, shape)
+    if targets.shape != shape:
+        return _labels(name, targets, shape)
+    targets = _probabilities(name, targets, shape, dtype)
+    # A lower sum is how a sample is weighted or masked, and a little more may be rounding.
+    if not isinstance(targets, Traced) and np.any(targets.sum(-1) > 1.1):
+        raise ValueError(
+            f"{name}: a sample's probabilities add up to more than 1; if it can be in several "
+            "classes, use binary_cross_entropy"
+        )
+    return targets
 
 
 def _sides(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
@@ -191,15 +198,16 @@ def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
     return np.count_nonzero(right) / right.size
 
 
-def cross_entropy(logits: Any, labels: Any) -> Any:
+def cross_entropy(logits: Any, targets: Any) -> Any:
     """Average the negative log-probability of the right class.
 
     Parameters
     ----------
     logits : array_like
         Scores before softmax, with the classes along the last axis.
-    labels : array_like
-        The number of the right class, without that axis. Or probabilities, shaped like the logits.
+    targets : array_like
+        Labels, which number the right class and lack that axis. Or probabilities, shaped like the
+        logits.
 
     Returns
     -------
@@ -210,7 +218,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     >>> owl.neural.cross_entropy([[0.0, 0.0]], [1]).round(3)
     np.float64(0.693)
     """
-    return LOSSES["cross_entropy"](logits, labels)
+    return LOSSES["cross_entropy"](logits, targets)
 
 
 def binary_cross_entropy(logits: Any, targets: Any) -> Any:

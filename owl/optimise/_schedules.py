@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from owl import maths
@@ -18,6 +18,10 @@ def rate_at(rate: Rate, step: Any) -> Any:
 
 def settle_rate(owner: Any) -> None:
     """Check a field ``rate`` that holds a number or a schedule."""
+    if isinstance(owner.rate, type):
+        raise TypeError(
+            f"{type(owner).__name__}: the rate is a class; write {owner.rate.__name__}(...)"
+        )
     if not callable(owner.rate):
         NON_NEGATIVE.settle(owner, "rate")
 
@@ -26,6 +30,7 @@ def settle_rate(owner: Any) -> None:
 class _Geometric:
     rate: float
     every: int
+    _: KW_ONLY
     factor: float = 0.1
 
     def __post_init__(self) -> None:
@@ -83,6 +88,7 @@ class ExponentialDecay(_Geometric):
 class _Descent:
     rate: float
     steps: int
+    _: KW_ONLY
     final: float = 0.0
 
     def __post_init__(self) -> None:
