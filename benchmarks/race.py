@@ -105,14 +105,12 @@ def agrees(results: list[np.ndarray], expected: list[np.ndarray], tolerance: flo
 def race(name: str, runners: dict[str, Runner], group: Group) -> dict[str, float]:
     """Print one case's row, and return the seconds of each runner whose result is right."""
     results = {library: runner.ask(name) for library, runner in runners.items()}
-    answers = [results[peer] for peer in group.peers if not isinstance(results[peer], str)]
-    if not answers:
-        sys.exit(f"no peer could run {name}: {results[group.peers[0]]}")
-    faults = {
-        library: result if isinstance(result, str) else "wrong result"
-        for library, result in results.items()
-        if isinstance(result, str) or not agrees(result, answers[0], group.tolerance)
-    }
+    faults = {library: result for library, result in results.items() if isinstance(result, str)}
+    for library in results.keys() - faults if group.peers[0] not in faults else ():
+        if not agrees(results[library], results[group.peers[0]], group.tolerance):
+            faults[library] = "wrong result"
+    if unfair := faults.keys() & set(group.peers):  # going on without a peer would flatter owl
+        sys.exit(f"{min(unfair)} failed on {name}: {faults[min(unfair)]}")
     samples: dict[str, list[float]] = {lib: [] for lib in runners if lib not in faults}
     for _ in range(ROUNDS):
         for library, times in samples.items():
