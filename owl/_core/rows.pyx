@@ -50,32 +50,67 @@ cdef class Gather(ByIndex):
 
 
 cdef class ScatterAdd(ByIndex):
-    """Set each row of the table to the sum of the rows of floats whose index names it."""
+    """Set each row of the table to the sum of the rows of floats whose index names it.
+
+    float32 is summed in double precision, as one row may receive millions of terms. If the
+    indices are few, each sum is kept at the position of its first term.
+    """
+
+    cdef bint is_sparse
 
     def __init__(self, cnp.ndarray table not None, indices, cnp.ndarray rows not None):
         super().__init__(table, indices, rows)
         if self.itemsize == 1:
             raise ValueError("only floats can be added")
-        # float32 is summed in double precision, as one row may receive millions of terms.
-        self.shared_bytes = 8 * self.size * self.width * (self.itemsize == 4)
+        cdef Py_ssize_t dense = self.size * self.width
+        cdef Py_ssize_t sparse = self.size + self.count * (1 + self.width)
+        self.is_sparse = 2 * sparse < dense
+        self.shared_bytes = 8 * (sparse if self.is_sparse else dense) * (self.itemsize == 4)
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
-        cdef Py_ssize_t i
+        cdef const int64_t* indices = <const int64_t*>data[1]
         if self.itemsize == 8:
-            add_rows(self, <double*>data[0], <const int64_t*>data[1], <const double*>data[2])
-            return False
-        add_rows(self, <double*>scratch, <const int64_t*>data[1], <const float*>data[2])
-        for i in range(self.size * self.width):
-            (<float*>data[0])[i] = <float>(<double*>scratch)[i]
+            add_rows(self, <double*>data[0], self.size, indices, <const double*>data[2])
+        elif self.is_sparse:
+            add_few_rows(self, <float*>data[0], indices, <const float*>data[2], <int64_t*>scratch)
+        else:
+            add_rows(self, <double*>scratch, self.size, indices, <const float*>data[2])
+            narrow(<float*>data[0], <double*>scratch, self.size * self.width)
         return False
 
 
 cdef void add_rows(
-    ByIndex job, double* table, const int64_t* indices, const floating* rows
+    ByIndex job, double* table, Py_ssize_t size, const int64_t* indices, const floating* rows
 ) noexcept nogil:
-    cdef Py_ssize_t size = job.size, width = job.width, i, j
+    cdef Py_ssize_t width = job.width, i, j
     memset(table, 0, size * width * sizeof(double))
     for i in range(job.count):
         if 0 <= indices[i] < size:
             for j in range(width):
                 table[indices[i] * width + j] += rows[i * width + j]
+
+
+cdef void add_few_rows(
+    ByIndex job, float* table, const int64_t* indices, const float* rows, int64_t* scratch
+) noexcept nogil:
+    cdef int64_t* first_terms = scratch  # of each row of the table, or -1
+    cdef int64_t* positions = first_terms + job.size
+    cdef double* sums = <double*>(positions + job.count)
+    cdef Py_ssize_t i
+    memset(scratch, -1, (job.size + job.count) * sizeof(int64_t))
+    for i in range(job.count):
+        if 0 <= indices[i] < job.size:
+            if first_terms[indices[i]] < 0:
+                first_terms[indices[i]] = i
+            positions[i] = first_terms[indices[i]]
+    add_rows(job, sums, job.count, positions, rows)
+    memset(table, 0, job.size * job.width * sizeof(float))
+    for i in range(job.count):
+        if positions[i] == i:
+            narrow(table + indices[i] * job.width, sums + i * job.width, job.width)
+
+
+cdef inline void narrow(float* to, const double* sums, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        to[i] = <float>sums[i]

@@ -68,12 +68,13 @@ def _scatter_add(values: Array, indices: Array, *, size: int) -> Array:
         parts = _scatter_add(np.stack([values.real, values.imag], -1), indices, size=size)
         return parts.view(values.dtype)[..., 0]
     row = values.shape[indices.ndim :]
-    total = zeros((size, *row), values.dtype)
-    if values.dtype.kind != "f":
+    if values.dtype.kind != "f" or not values.size:
+        total = zeros((size, *row), values.dtype)
         np.add.at(total, indices, values)
-    elif values.size:
-        rows = np.ascontiguousarray(values).reshape(indices.size, -1)
-        ScatterAdd(total.reshape(size, -1), indices.astype(np.int64).ravel(), rows)()
+        return total
+    total = empty((size, *row), values.dtype)
+    rows = np.ascontiguousarray(values).reshape(indices.size, -1)
+    ScatterAdd(total.reshape(size, -1), indices.astype(np.int64).ravel(), rows)()
     return total
 
 
