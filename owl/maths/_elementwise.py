@@ -59,9 +59,13 @@ def _with_scalars(name: str, formula: Formula, summary: str) -> tuple[Binary, Bi
 
 def _comparisons(name: str, test: Formula, symbol: str) -> tuple[Binary, Binary]:
     def indicator(a: Value, b: Value) -> Value:
-        if type(a) in PYTHON_NUMBERS and type(b) in PYTHON_NUMBERS:
-            return float(test(a, b))
-        return cast(test(a, b), np.finfo(ew.add.operand_dtypes((a, b))[0]).dtype)
+        mask = test(a, b)
+        if type(a) is type(mask) is np.ndarray and a.dtype.kind == "f":
+            if type(b) is float or getattr(b, "dtype", None) is a.dtype:  # the usual call
+                return mask.astype(a.dtype)
+        elif type(a) in PYTHON_NUMBERS and type(b) in PYTHON_NUMBERS:
+            return float(mask)
+        return cast(mask, np.finfo(ew.add.operand_dtypes((a, b))[0]).dtype)
 
     return _with_scalar(name, indicator, f"Give 1 where ``{{}} {symbol} {{}}``, and 0 elsewhere.")
 

@@ -9,8 +9,9 @@ from owl.backends._selection import backend_for
 from owl.maths._boundary import Operand, operation
 from owl.primitives import layout
 from owl.primitives.handle import TracedArray, overwrite
+from owl.primitives.indexing import take_slice
 from owl.primitives.operands import as_inexact, as_key, as_value
-from owl.primitives.subscript import Subscript, assignable
+from owl.primitives.subscript import Subscript, assignable, simple_index
 from owl.primitives.values import Tracer, dtype_of, shape_of
 
 
@@ -83,6 +84,8 @@ def get_slice(x: Operand, index: Any) -> Operand:
     array([5., 4., 3.])
     """
     x = as_value(x)
+    if simple := simple_index(index, shape_of(x)):
+        return layout.detached(take_slice.call((x,), {"index": simple}))
     return layout.detached(Subscript(as_key(index), shape_of(x)).get(x))
 
 

@@ -32,6 +32,7 @@ CALLS = [
     ("cast", [ROWS > 0], {"dtype": np.dtype(np.float32)}),
     ("check_index", [ROWS], {"size": 3}),
     ("concatenate", [(2, 3), (2, 1)], {"axis": 1}),
+    ("flip", [(2, 3)], {"axes": (0, 1)}),
     ("gather", [(3, 4), ROWS], {}),
     ("logical_not", [ROWS > 0], {}),
     *[(f"logical_{name}", [ROWS > 0, ROWS > 1], {}) for name in ("and", "or", "xor")],

@@ -37,6 +37,11 @@ def _transpose(x: Any, *, axes: Shape) -> Any:
     return x.T if type(x) is np.ndarray and x.ndim == 2 and axes == (1, 0) else NotImplemented
 
 
+def _flip(x: Any, *, axes: Shape) -> Any:
+    is_whole = type(x) is np.ndarray and axes == tuple(range(x.ndim))
+    return x[(slice(None, None, -1),) * x.ndim] if is_whole and axes else NotImplemented
+
+
 def _cast(x: Any, *, dtype: DType) -> Any:
     if type(x) is np.ndarray and x.dtype is _BOOL:
         return x.astype(dtype, order="C")
@@ -75,7 +80,8 @@ def _gather(x: Any, indices: Any) -> Any:
 
 
 def _scatter_add(values: Any, indices: Any, *, size: int) -> Any:
-    if type(values) is type(indices) is np.ndarray and values.flags.aligned:
+    are_arrays = type(values) is type(indices) is np.ndarray
+    if are_arrays and values.flags.aligned and values.dtype.isnative:
         return layout.KERNELS["scatter_add"](values, indices, size=size)
     return NotImplemented
 
@@ -89,6 +95,7 @@ SHORTCUTS: dict[str, Kernel] = {
     "cast": _cast,
     "check_index": _check_index,
     "concatenate": concatenate,
+    "flip": _flip,
     "gather": _gather,
     "matmul": _matmul,
     "matvec": reduce.matvec,
