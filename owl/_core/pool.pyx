@@ -160,6 +160,7 @@ cdef Pool planned(
         raise ValueError("pool: the images must have the same channels, and at least one")
     cdef Py_ssize_t pitch = plan.channels * sizeof(floating)
     cdef double work = pieces(plan.channels, plan.routines.lanes)
+    work /= max(1, plan.routines.lanes // plan.channels // plan.axes[3].stride)  # side by side
     for i in reversed(range(4)):
         axis = &plan.axes[i]
         if (

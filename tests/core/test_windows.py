@@ -110,6 +110,25 @@ def test_float32_kernel_gradients_stay_accurate():
     np.testing.assert_allclose(gradient, x.sum(dtype=np.float64), rtol=5e-6)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[::-1, ::-1, ::-1],
+        lambda x: x[:, ::2, 1:],
+        lambda x: x.transpose(0, 2, 1, 3),
+        lambda x: np.broadcast_to(x[:1, :, :1], x.shape),
+    ],
+    ids=["flipped", "cropped", "transposed", "repeated"],
+)
+def test_an_unpadded_image_is_read_in_place_at_any_strides(view, size, rng):
+    def make(shape):
+        return rng.integers(-3, 4, shape).astype(np.float32)
+
+    x, kernel = view(make((2, 12, 13, 20))), make((size, size, 20, 24))
+    check_convolution(x, kernel, (1, 2), (1, 1), "valid", 1, make)
+
+
 @given(st.data(), geometries(False), FILTERS, st.sampled_from(FLOATS), st.booleans())
 def test_pooling(data, geometry, channels, dtype, non_finite):
     extent, size, stride, _, padding = geometry
@@ -140,6 +159,10 @@ def test_pooling(data, geometry, channels, dtype, non_finite):
         ((1, 103, 60, 18), (3, 3), (5, 4)),
         ((1, 20, 500, 18), (6, 1), (1, 2)),
         ((1, 30_001, 3), (4,), (3,)),
+        ((1, 90_001, 1), (2,), (2,)),
+        ((1, 90_001, 1), (2,), (3,)),
+        ((1, 301, 203, 1), (3, 3), (2, 1)),
+        ((1, 300, 201, 2), (3, 3), (3, 3)),
         ((1, 11, 30, 30, 9), (3, 2, 2), (2, 2, 2)),
     ],
 )
@@ -150,6 +173,23 @@ def test_pooling_across_stretches(kind, image, size, stride, padding, rng):
     M.create(image, np.nan)  # the next array is likely to get this memory
     dx = getattr(M, f"{name}_backward")(x, size, stride, y, padding=padding)
     assert_close(dx, reference.pool(kind, x, size, stride, padding, y))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize("stride", [1, 2, 3, 4, 7, 8, 15, 16])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 8, 9])
+def test_windows_that_share_a_vector_stay_apart(channels, stride, kind, dtype, rng):
+    x = rng.integers(-3, 4, (1, 3, 70, channels)).astype(dtype)
+    x[0, 1, 17, 0], x[0, 0, 49, -1] = np.nan, np.inf
+    for size in ((2, 2), (1, stride)):
+        settings = size, (1, stride)
+        y = getattr(M, f"{kind}_pool2d")(x, *settings, padding="valid")
+        dx = getattr(M, f"{kind}_pool2d_backward")(x, *settings, y, padding="valid")
+        np.testing.assert_allclose(y, reference.pool(kind, x, *settings, "valid"), 0, 1e-6)
+        with np.errstate(invalid="ignore"):
+            expected = reference.pool(kind, x, *settings, "valid", y)
+        np.testing.assert_allclose(dx, expected, 0, 1e-6)
 
 
 def test_float32_averages_of_large_windows_stay_accurate():
