@@ -115,21 +115,37 @@ def test_a_wild_element_spoils_only_what_it_is_part_of(size, operand, value, rng
             scale = scale.max((2, 3), keepdims=True)
         else:
             scale = scale.max(-1, keepdims=True)
-        with np.errstate(invalid="ignore"):  # the manual's bound: 5e-6 of a pixel 32 times larger
+        with np.errstate(invalid="ignore"):  # 5e-6 of the terms of a pixel 32 times larger
             assert not (np.abs(actual - exact) > 32 * 5e-6 * scale)[finite].any()
         assert np.isfinite(actual[finite]).all()
 
 
 @pytest.mark.usefixtures("machine")
-def test_large_filters_hide_no_hot_pixel_from_small_ones(layer):
-    x, kernel, _ = layer
+@pytest.mark.parametrize(
+    "hot",
+    [[(5, 5)], [(32, 27)], [(4, 5), (6, 5), (4, 7), (5, 8)]],
+    ids=["inside", "in a partial square", "leaving one clean pixel"],
+)
+def test_large_filters_hide_no_hot_pixel_from_small_ones(hot, rng):
+    x, kernel = normal(rng, (1, 33, 33, 48), (3, 3, 48, 64))
     kernel[:, :, 0, ::2] = 0
     kernel[..., 1::2] *= 1e-6
     expected = M.conv2d(x, kernel)
-    x[0, 5, 5, 0] = 1e7
+    x[0, *zip(*hot, strict=True), 0] = 1e7
     actual = M.conv2d(x, kernel)
-    actual[0, 4:7, 4:7] = expected[0, 4:7, 4:7]
+    for i, j in hot:
+        actual[0, i - 1 : i + 2, j - 1 : j + 2] = expected[0, i - 1 : i + 2, j - 1 : j + 2]
     assert_close(actual[..., 1::2], expected[..., 1::2], 1e-5)
+
+
+def test_a_strided_input_gradient_is_accurate_and_can_be_exact(rng):
+    """Its phases have a stride of 1, and a 6 by 6 kernel gives each of them 3 by 3 taps."""
+    shapes = (2, 64, 64, 48), (6, 6, 48, 64), (2, 32, 32, 64)
+    x, kernel, dy = (rng.integers(-3, 4, shape).astype(np.float32) for shape in shapes)
+    expected = M.conv2d_backward_input(x.astype(float), kernel.astype(float), 2, dy.astype(float))
+    assert_close(M.conv2d_backward_input(x, kernel, 2, dy), expected, 5e-6)
+    with owl.precision("exact"):
+        assert_same(M.conv2d_backward_input(x, kernel, 2, dy), expected, np.float32)
 
 
 @pytest.mark.usefixtures("machine")

@@ -16,9 +16,12 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
  * network's squares computed twice. */
 enum { WIDEST_RANGE = 32, USUAL_TERM = 4 };
 
-/* Large filters would vouch for small ones in that way. So nor is a square of outputs trusted if
- * several of one filter's are this many times smaller than its terms, which chance seldom does. */
+/* That test looks across the filters, so a large filter can hide a small one's error. A result is
+ * *drowned* if it is this many times smaller than its own filter's terms, as about one in a
+ * thousand is by chance. A square is not trusted with several such in one filter, or many in all. */
 enum { DROWNING = 4096 };
+
+INLINE lane_flag most_drowned(const owl_squares *job) { return 2 + job->channels / 16; }
 
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
 INLINE void interpolate_transposed(vec *to, const vec *d, const int step) {
@@ -136,7 +139,7 @@ INLINE lane_flag highest(mask levels) {
 /* The largest magnitudes seen so far, in each lane. */
 typedef struct {
     mask terms, cells[POINTS - 1][POINTS - 1];
-    mask drowned; /* not a magnitude: whether any filter was */
+    mask drowned; /* not a magnitude, but a count of results */
 } magnitudes;
 
 INLINE void vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
@@ -169,7 +172,7 @@ INLINE void vector_from_points(const owl_squares *job, char *cells, const char *
         }
     }
     /* Not for a kernel's gradient, in which sparse data leaves many exact zeros. */
-    if (side % 2 == 0) seen->drowned |= lost > side / 2;
+    if (side % 2 == 0) seen->drowned += lost + ((lost > side / 2) & most_drowned(job));
 }
 
 INLINE int squares_from_points(const owl_squares job, const int side) {
@@ -195,7 +198,7 @@ INLINE int squares_from_points(const owl_squares job, const int side) {
 
     /* Each cell needs one lane that is not far below the largest, and sets its bit then. */
     const mask least = (mask)((vec)((mask){0} + largest) / (real)WIDEST_RANGE);
-    lane_flag wanted = 0, found = 0;
+    lane_flag wanted = 0, found = 0, drowned = 0;
     UNROLLED for (int i = 0; i < side; i++)
         UNROLLED for (int j = 0; j < side; j++) {
             const lane_flag bit = 1 << (i * side + j);
@@ -203,8 +206,10 @@ INLINE int squares_from_points(const owl_squares job, const int side) {
             sound |= (seen.cells[i][j] >= least) & bit;
         }
     _Pragma("omp simd reduction(| : found)") for (int i = 0; i < LANES; i++) found |= sound[i];
+    _Pragma("omp simd reduction(+ : drowned)") for (int i = 0; i < LANES; i++)
+        drowned += seen.drowned[i];
     return (found & wanted) == wanted && largest < ((mask)splat(INFINITY))[0] &&
-           !any_lane(seen.drowned);
+           drowned <= most_drowned(&job);
 }
 
 /* Return whether every result is finite, and not drowned in the rounding of its neighbours. The
