@@ -5,7 +5,7 @@ from owl._core.reduce cimport Tree
 cdef class Sliding(Job):
     cdef Plan plan
 
-    cdef char* prepare(self, Plan* plan, char** data, char* scratch, int threads) noexcept nogil
+    cdef char* prepare(self, Plan* plan, char** data, char* scratch) noexcept nogil
 
 cdef class Convolve(Sliding):
     cdef bint biased

@@ -11,10 +11,10 @@ from owl._core.direct cimport convolve_box, list_taps, pack_kernel, sum_part
 from owl._core.job cimport Job, in_lines
 from owl._core.layer cimport (
     CHANNELS, FILTERS, GROUPS, PIXELS, Lanes, Plan, packed_row_bytes, share_bands, table_bytes,
-    tasks_for, tasks_per_box, window_cells,
+    tasks_per_box, window_cells,
 )
 from owl._core.memory cimport aligned_bytes
-from owl._core.parallel cimport pieces, run_tasks, threads_for, threads_within
+from owl._core.parallel cimport pieces, run_tasks, tasks_for, threads_for, threads_within
 from owl._core.reduce cimport Tree, partial_bytes, reduce_tree
 from owl._core.simd cimport (
     OWL_SUM, PANEL_BYTES, PANEL_DEPTH, Routines, product_nanoseconds, routines_for
@@ -38,11 +38,10 @@ cdef enum:
 cdef class Sliding(Job):
     """What the two jobs share. Their arrays start with x, the kernel and y."""
 
-    cdef char* prepare(self, Plan* plan, char** data, char* scratch, int threads) noexcept nogil:
+    cdef char* prepare(self, Plan* plan, char** data, char* scratch) noexcept nogil:
         """Give a plan with a planned slab its memory, and return what is left of the shared."""
         plan.slab.image, plan.kernel, plan.y = data[0], data[1], data[2]
         plan.scratch, plan.scratch_pitch = scratch + self.shared_bytes, self.bytes_per_thread
-        plan.threads = threads
         list_taps(plan, <Py_ssize_t*>scratch)
         return scratch + table_bytes(plan)
 
@@ -63,14 +62,14 @@ cdef class Convolve(Sliding):
             data = [NULL, (<cnp.ndarray?>self.arrays[1]).data, NULL]
             scratch = aligned_bytes(self.scratch_bytes(threads))
             self.cut(&plan, threads)
-            self.prepare(&plan, data, scratch.data, threads)
+            self.prepare(&plan, data, scratch.data)
             self.pack(&plan, threads)
             copies[layout] = self.packed_kernel
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         self.cut(&plan, threads)
-        plan.packed = self.prepare(&plan, data, scratch, threads)
+        plan.packed = self.prepare(&plan, data, scratch)
         plan.bias = data[3] if self.biased else NULL
         if self.packed == NULL:
             self.pack(&plan, threads_within(0.2 * self.packed_bytes, threads))
@@ -114,7 +113,7 @@ cdef class KernelGradient(Sliding):
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
-        cdef char* parts = self.prepare(&plan, data, scratch, threads)
+        cdef char* parts = self.prepare(&plan, data, scratch)
         if plan.parts > 1:
             plan.kernel = parts
         if not self.sum_parts(&plan, threads):
@@ -217,8 +216,8 @@ cdef int describe(
         plan.y_strides[i], plan.slab.strides[i] = y.strides[i], x.strides[i]
     for i in range(4):
         plan.kernel_strides[i] = kernel.strides[i]
-    plan.y_is_even = y.base.flags.c_contiguous and y.shape[3] > 1
     job.nanoseconds = plan.pixels * choose_lanes(plan)
+    plan.y_is_even = y.base.flags.c_contiguous and y.shape[3] > 1 and not plan.slab.planar
     # The other tiles read whole vectors, which could run past the image's end.
     plan.slab.in_place = (
         plan.lanes == FILTERS and x.strides[4] == sizeof(floating) and is_unpadded(&plan.slab)

@@ -10,10 +10,10 @@ channels instead, and strips take the place of the pixels or of the taps in the 
 """
 
 from owl._core.layer cimport (
-    CHANNELS, FILTERS, GROUPS, PIXELS, Lanes, Plan, filters_of, first_filter, in_even_blocks,
+    CHANNELS, FILTERS, GROUPS, PIXELS, Lanes, Plan, filters_of, first_filter,
     packed_row_bytes, packed_rows, padded_bytes, panel_columns, tasks_per_box,
 )
-from owl._core.parallel cimport pieces
+from owl._core.parallel cimport in_even_blocks, pieces
 from owl._core.simd cimport (
     PANEL_BYTES, PANEL_DEPTH, STREAMS, Product, Stream, finish_with, is_read_in_place
 )
@@ -80,7 +80,8 @@ cdef const char* load_band(
 cdef void foresee(
     Piece* piece, const Plan* plan, Py_ssize_t box, Py_ssize_t bands, double rows
 ) noexcept nogil:
-    """Have the box that will probably come next fetched during so many rows of products."""
+    """Have the box that will probably come next fetched during so many rows of each band."""
+    rows *= bands
     cdef Box coming = box_at(&plan.slab, box)
     cdef Py_ssize_t pixel = min(bands * panel_columns(plan, 0), plan.groups * plan.filters)
     piece.streams[0] = input_stream(&plan.slab, &coming, rows)
@@ -132,10 +133,7 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t block = in_even_blocks(plan.taps, PANEL_DEPTH), band, at, tap
     cdef Piece piece
     load_piece(&piece, plan, task // across, thread)
-    foresee(
-        &piece, plan, (task + plan.threads) // across, bands,
-        piece.pixels * bands * pieces(plan.taps, block),
-    )
+    foresee(&piece, plan, (task + 1) // across, bands, piece.pixels * pieces(plan.taps, block))
 
     cdef Product product
     product.a_rows, product.c_rows, product.rows = piece.slab_pixels, piece.y_pixels, piece.pixels
@@ -177,7 +175,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t bands = min(plan.bands_per_task, plan.groups * plan.panels - first)
     cdef Py_ssize_t part = task // across, boxes = plan.slab.boxes, box, band, pixel, block
     cdef Py_ssize_t start = part * boxes // plan.parts, end = (part + 1) * boxes // plan.parts
-    cdef Py_ssize_t later = (task + plan.threads) // across * boxes // plan.parts
+    cdef Py_ssize_t later = (task + 1) // across * boxes // plan.parts
     cdef Py_ssize_t deepest = PANEL_DEPTH
     if plan.slab.planar:
         deepest = min(deepest, PANEL_BYTES // (plan.filters * padded_bytes(plan, 1)))
@@ -195,7 +193,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
         block = in_even_blocks(piece.pixels, deepest)
         foresee(
             &piece, plan, box + 1 if box + 1 < end else later, bands,
-            plan.taps * bands * pieces(piece.pixels, block),
+            plan.taps * pieces(piece.pixels, block),
         )
         for band in range(first, first + bands):
             product.a = load_band(&piece, plan, band, band == first)

@@ -8,8 +8,8 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 
 from owl._core.memory cimport allocate
-from owl._core.parallel cimport pieces, run_tasks, threads_for
-from owl._core.simd cimport Operation, routines_for, routines_for_work
+from owl._core.parallel cimport pieces, run_tasks, tasks_for, threads_for
+from owl._core.simd cimport CACHED_BYTES, Operation, routines_for, routines_for_work
 from owl._core.walk cimport MOST_AXES, Walk, add_outer_axis, begin_walk, fetch
 
 import numpy as np
@@ -31,9 +31,8 @@ cdef enum:
     MOST_STEPS = 8
     BLOCK = 1024  # elements: one operation's operands and its result fit in 32 kB
     ROOM = MOST_OPERANDS * BLOCK  # a longer formula shares this out in shorter blocks
-    TASK = 16 * BLOCK
+    MOST_TASK_BLOCKS = 16
     STREAMING_COST = 700  # picoseconds to move a float32 element in and out of the caches
-    CACHED_BYTES = 512 << 10  # of one operand; a larger one is prefetched
 
 cdef union Number:
     double float64
@@ -55,7 +54,7 @@ cdef struct Call:
     Walk walks[MOST_INPUTS]
     const char* data[MOST_INPUTS]
     char* out
-    Py_ssize_t size, out_itemsize
+    Py_ssize_t size, task, out_itemsize
     bint streams, singular
 
 cdef type Float32 = np.float32, Float64 = np.float64, Bool = np.bool_, Array = np.ndarray
@@ -67,11 +66,13 @@ cdef inline void run_step(
 ) noexcept nogil:
     cdef const Step* step = &call.formula.steps[index]
     cdef const char* sources[MOST_OPERANDS]
+    cdef bint touches_arrays = index == call.formula.length - 1
     cdef int i
     for i in range(step.arity):
         sources[i] = slots[step.sources[i]]
+        touches_arrays |= step.sources[i] < call.formula.inputs
     cdef const Operation* operation = &call.operations[step.position]
-    if call.streams and operation.from_memory != NULL:
+    if call.streams and touches_arrays and operation.from_memory != NULL:
         operation.from_memory(count, sources, out)
     elif operation.loop(count, sources, out):
         call.singular = True
@@ -93,7 +94,8 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef double room[ROOM]
     cdef const char* slots[MOST_INPUTS + MOST_STEPS]
     cdef Py_ssize_t block = min(<int>BLOCK, ROOM // (inputs + last) // 64 * 64)
-    cdef Py_ssize_t first = task * TASK, end = min(first + TASK, call.size), start = first, count
+    cdef Py_ssize_t first = task * call.task, end = min(first + call.task, call.size)
+    cdef Py_ssize_t start = first, count
     cdef Walk* walk
     while start < end:
         count = min(block, end - start)
@@ -290,13 +292,15 @@ cdef class Kernel:
         else:
             result = out = allocate(ndim, shape, cnp.NPY_BOOL if self.compares else dtype.type_num)
             call.out, call.out_itemsize, call.size = out.data, out.itemsize, cnp.PyArray_SIZE(out)
+            call.task = BLOCK
             if call.size <= BLOCK:  # too brief to be worth handing the GIL over
                 run_blocks(&call, 0, 0)
             else:
                 cost = max(self.cost, <int>STREAMING_COST) * itemsize / 4
                 threads = threads_for(1e-3 * call.size * cost)
+                call.task *= min(pieces(call.size, BLOCK * tasks_for(threads)), MOST_TASK_BLOCKS)
                 with nogil:
-                    run_tasks(run_blocks, &call, pieces(call.size, TASK), threads)
+                    run_tasks(run_blocks, &call, pieces(call.size, call.task), threads)
         if call.singular:
             self.on_singular()
         return result

@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 from owl._core.fence cimport FENCED, allow, forbid
 from owl._core.job cimport Job
 from owl._core.memory cimport aligned_bytes, allocate
-from owl._core.parallel cimport threads_for, threads_within
+from owl._core.parallel cimport threads_allowed, threads_within
 
 import math
 
@@ -152,7 +152,7 @@ cdef class Program:
         for i in range(len(regions)):
             starts[i] = (<cnp.ndarray>regions[i]).data
 
-        cdef int threads = threads_for(self.longest)
+        cdef int threads = threads_allowed(self.longest)
         if threads > frame.threads:
             frame.space, frame.threads = aligned_bytes(self.scratch_bytes(threads)), threads
             forbid(frame.space.data, frame.space.shape[0])

@@ -15,7 +15,7 @@ cdef class Job:
     """Work on `arrays`, planned from their shapes and strides alone.
 
     Calling a job runs it on those arrays. A `Program` runs it on others that are laid out
-    alike, so a job holds no address and `run` changes nothing in it.
+    alike, so a job holds none of their addresses, and `run` changes nothing in it.
     """
 
     def __call__(self):

@@ -1,7 +1,7 @@
 # The plan of a convolution or of its kernel gradient, which every algorithm shares.
 
 from owl._core.job cimport in_lines
-from owl._core.parallel cimport pieces
+from owl._core.parallel cimport pieces, tasks_for
 from owl._core.simd cimport Routines, panel_pitch
 from owl._core.slab cimport Slab
 
@@ -30,7 +30,6 @@ cdef struct Plan:
     bint y_is_even  # whether its pixels are evenly spaced, so that those of a box are too
     char* scratch  # for each thread
     Py_ssize_t scratch_pitch
-    int threads
     Py_ssize_t bands_per_task  # a band is one panel of one group
 
     char* packed  # convolution: the kernel's panels
@@ -85,11 +84,6 @@ cdef inline char* packed_rows(
     return plan.packed + earlier * rows + first * packed_row_bytes(plan, panel_columns(plan, band))
 
 
-cdef inline Py_ssize_t tasks_for(int threads) noexcept nogil:
-    """Enough tasks to even out threads that run at different speeds."""
-    return 1 if threads == 1 else 4 * threads
-
-
 cdef inline void share_bands(Plan* plan, Py_ssize_t boxes, int threads) noexcept nogil:
     """Give each box several tasks only if the boxes are too few, as each task fills a slab."""
     plan.bands_per_task = pieces(plan.groups * plan.panels, pieces(tasks_for(threads), boxes))
@@ -97,8 +91,3 @@ cdef inline void share_bands(Plan* plan, Py_ssize_t boxes, int threads) noexcept
 
 cdef inline Py_ssize_t tasks_per_box(const Plan* plan) noexcept nogil:
     return pieces(plan.groups * plan.panels, plan.bands_per_task)
-
-
-cdef inline Py_ssize_t in_even_blocks(Py_ssize_t total, Py_ssize_t most) noexcept nogil:
-    """The size of blocks that are as few as can be, and then as small."""
-    return pieces(total, pieces(total, most))

@@ -6,11 +6,11 @@ from libc.stdlib cimport llabs
 
 from owl._core.job cimport Job, in_lines
 from owl._core.memory cimport allocate
-from owl._core.parallel cimport pieces, run_tasks
+from owl._core.parallel cimport in_even_blocks, pieces, run_tasks
 from owl._core.reduce cimport can_multiply
 from owl._core.simd cimport (
-    CACHE_LINE, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with, is_read_in_place,
-    panel_pitch, product_nanoseconds, routines_for_work,
+    CACHE_LINE, CACHED_BYTES, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with,
+    is_read_in_place, panel_pitch, product_nanoseconds, routines_for_work,
 )
 
 cnp.import_array()
@@ -20,6 +20,7 @@ cdef enum:
     # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
     MOST_ROWS = 11 * ROW_UNIT
     THREAD_BYTES = PANEL_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
+    SHALLOW = 32
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
 
 cdef struct Stack:
@@ -61,11 +62,11 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
     cdef Product product
     product.a_rows, product.a_steps, product.c_rows = a_rows, a_steps, c_rows
     product.rows = min(plan.rows_per_task, plan.rows - top)
-    product.next_panel, product.streams = 0, NULL
+    product.streams = NULL
 
     # Each column of a large transposed `a` would cost a tile a cache line, and perhaps a page.
     cdef bint copy_a = plan.a.row == routines.itemsize and llabs(plan.a.column) > CACHE_LINE
-    cdef Py_ssize_t block = pieces(plan.depth, pieces(plan.depth, PANEL_DEPTH))
+    cdef Py_ssize_t block = in_even_blocks(plan.depth, PANEL_DEPTH)
     cdef Py_ssize_t copy_pitch = in_lines(block * routines.itemsize) | CACHE_LINE
     multiples(a_rows, product.rows, copy_pitch if copy_a else plan.a.row)
     multiples(a_steps, block, routines.itemsize if copy_a else plan.a.column)
@@ -89,11 +90,12 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
                 product.c = entry(&plan.c, matrix, top, column)
                 product.panel = entry(&plan.b, matrix, start, column)
                 product.panel_pitch = plan.b.row
+                product.next_panel = product.columns * routines.itemsize
                 if not is_read_in_place(routines, &product, plan.b.column):
                     routines.pack(
                         panel, product.panel, b_rows, product.depth, product.columns, plan.b.column
                     )
-                    product.panel = panel
+                    product.panel, product.next_panel = panel, 0
                     product.panel_pitch = panel_pitch(routines, product.columns)
                 finish_with(
                     &product, start + block >= plan.depth,
@@ -116,7 +118,12 @@ cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noex
     cdef Py_ssize_t panels = pieces(plan.columns, width)
     plan.count_per_task = 1 + <Py_ssize_t>(TASK_NANOSECONDS / nanoseconds_each)
     cdef Py_ssize_t lots = pieces(plan.count, plan.count_per_task)
-    cdef Py_ssize_t down = max(pieces(plan.rows, MOST_ROWS), pieces(threads, lots * panels))
+    # A shallow product waits for its large result's memory, which is quicker a few rows at a time.
+    cdef bint is_shallow = (
+        plan.depth <= SHALLOW and panels > 2 and plan.rows * plan.c.row > CACHED_BYTES
+    )
+    cdef Py_ssize_t most_rows = ROW_UNIT if is_shallow else MOST_ROWS
+    cdef Py_ssize_t down = max(pieces(plan.rows, most_rows), pieces(threads, lots * panels))
     if plan.rows >= 2 * plan.columns:  # so that a, the larger factor, is read by fewer tasks
         down = max(down, min(pieces(wanted, lots), plan.rows // (4 * ROW_UNIT)))
     plan.rows_per_task = pieces(pieces(plan.rows, down), ROW_UNIT) * ROW_UNIT

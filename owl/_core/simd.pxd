@@ -93,6 +93,7 @@ cdef extern from "vector/routines.h" nogil:
 
 cdef enum:
     CACHE_LINE = 64
+    CACHED_BYTES = 512 << 10  # a larger array is not expected to be in L2
     # Rows of a panel. This also bounds the terms that are added one after another, which
     # keeps float32 accurate.
     PANEL_DEPTH = 256

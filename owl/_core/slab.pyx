@@ -18,7 +18,7 @@ from owl._core.simd cimport CACHE_LINE, Stream, routines_for
 from owl._core.walk cimport copy_run
 
 cdef enum:
-    SLAB_BYTES = 192 << 10  # exceeded only by a single window
+    SLAB_BYTES = 192 << 10  # exceeded only by a single window, and by Winograd's boxes
     NARROWEST_PLANE = 32  # pixels: whole vectors on every CPU
 
 

@@ -9,7 +9,7 @@ cdef enum:
     MOST_SQUARES = 96  # in a box
     MOST_DEPTH = 2048  # channels times taps along the depth
 
-cdef struct Tiling:
+cdef struct Layout:
     Plan* plan
     int size, side  # of the kernel, and of a square of outputs
     Py_ssize_t height, width  # of the output, in pixels
@@ -33,17 +33,17 @@ cdef struct Piece:
     Stream streams[STREAMS]
 
 cdef bint is_suited(const Plan* plan) noexcept
-cdef double take_over(Sliding job, Tiling* tiling, Sliding direct) noexcept
-cdef void plan_boxes(Tiling* tiling, double squares) noexcept
+cdef double take_over(Sliding job, Layout* layout, Sliding direct) noexcept
+cdef void plan_boxes(Layout* layout, double squares) noexcept
 cdef void load_piece(
-    Piece* piece, const Tiling* tiling, Py_ssize_t box,
+    Piece* piece, const Layout* layout, Py_ssize_t box,
     Py_ssize_t first_channel, Py_ssize_t channels, int thread,
 ) noexcept nogil
 cdef void foresee(
-    Piece* piece, const Tiling* tiling, Py_ssize_t x_box, Py_ssize_t y_box, double rows
+    Piece* piece, const Layout* layout, Py_ssize_t x_box, Py_ssize_t y_box, double rows
 ) noexcept nogil
 cdef void clip(
-    Squares* square, const Tiling* tiling, const Box* box, Py_ssize_t index
+    Squares* square, const Layout* layout, const Box* box, Py_ssize_t index
 ) noexcept nogil
 
 

@@ -5,10 +5,8 @@ The slab is planned as for a window of 6 by 6 that moves by a square, so its "pi
 
 from owl._core.conv cimport Sliding
 from owl._core.job cimport in_lines
-from owl._core.layer cimport (
-    FILTERS, Plan, in_even_blocks, padded_bytes, panel_columns, window_cells
-)
-from owl._core.parallel cimport pieces
+from owl._core.layer cimport FILTERS, Plan, padded_bytes, panel_columns, window_cells
+from owl._core.parallel cimport in_even_blocks, pieces
 from owl._core.simd cimport CACHE_LINE, POINTS, Squares
 from owl._core.slab cimport (
     Box, Slab, box_at, cells, fill_slab, grid_offsets, input_stream, lay_out_slab, stream_of
@@ -33,27 +31,27 @@ cdef bint is_suited(const Plan* plan) noexcept:
     )
 
 
-cdef double take_over(Sliding job, Tiling* tiling, Sliding direct) noexcept:
+cdef double take_over(Sliding job, Layout* layout, Sliding direct) noexcept:
     """Give a job another's layer, with squares for pixels. Return their number."""
     cdef Plan* plan = &job.plan
     cdef Axis* axes = plan.slab.axes
     job.plan, job.arrays = direct.plan, direct.arrays
     plan.lanes, plan.taps = FILTERS, window_cells(plan) * plan.channels
     plan.slab.planar, plan.slab.in_place, plan.slab.channels = False, False, plan.channels
-    tiling.plan, tiling.size, tiling.side = plan, axes[2].size, POINTS + 1 - axes[2].size
-    tiling.height, tiling.width = axes[2].output, axes[3].output
-    tiling.depth = axes[1].size * plan.channels
+    layout.plan, layout.size, layout.side = plan, axes[2].size, POINTS + 1 - axes[2].size
+    layout.height, layout.width = axes[2].output, axes[3].output
+    layout.depth = axes[1].size * plan.channels
     for i in range(2, 4):
-        axes[i].size, axes[i].stride = POINTS, tiling.side
-        axes[i].output = pieces(axes[i].output, tiling.side)
+        axes[i].size, axes[i].stride = POINTS, layout.side
+        axes[i].output = pieces(axes[i].output, layout.side)
     return <double>axes[0].output * axes[1].output * axes[2].output * axes[3].output
 
 
-cdef void plan_boxes(Tiling* tiling, double squares) noexcept:
+cdef void plan_boxes(Layout* layout, double squares) noexcept:
     """Choose a box of at most so many squares, and lay out a thread's scratch."""
-    cdef Slab* slab = &tiling.plan.slab
-    cdef Py_ssize_t x_bytes = padded_bytes(tiling.plan, slab.channels), least, others
-    cdef Py_ssize_t y_bytes = padded_bytes(tiling.plan, panel_columns(tiling.plan, 0))
+    cdef Slab* slab = &layout.plan.slab
+    cdef Py_ssize_t x_bytes = padded_bytes(layout.plan, slab.channels), least, others
+    cdef Py_ssize_t y_bytes = padded_bytes(layout.plan, panel_columns(layout.plan, 0))
     cdef Py_ssize_t most = max(FEWEST_SQUARES, POINT_BYTES // (ALL_POINTS * (x_bytes + y_bytes)))
     most = <Py_ssize_t>min(min(most, MOST_SQUARES), squares)
     cdef int i, j
@@ -68,33 +66,33 @@ cdef void plan_boxes(Tiling* tiling, double squares) noexcept:
 
     cdef Py_ssize_t size = x_bytes
     for i in reversed(range(4)):
-        tiling.x_steps[i] = size
+        layout.x_steps[i] = size
         size *= cells(slab, 1, slab.box[1]) if i == 1 else slab.box[i]
         y_bytes *= slab.box[i]
-    tiling.x_point, tiling.y_point = point_step(size), point_step(y_bytes)
-    tiling.x_at = in_lines(slab.size) + CACHE_LINE
-    tiling.y_at = tiling.x_at + ALL_POINTS * tiling.x_point
-    tiling.rest_at = tiling.y_at + ALL_POINTS * tiling.y_point
+    layout.x_point, layout.y_point = point_step(size), point_step(y_bytes)
+    layout.x_at = in_lines(slab.size) + CACHE_LINE
+    layout.y_at = layout.x_at + ALL_POINTS * layout.x_point
+    layout.rest_at = layout.y_at + ALL_POINTS * layout.y_point
 
 
 cdef void load_piece(
-    Piece* piece, const Tiling* tiling, Py_ssize_t box,
+    Piece* piece, const Layout* layout, Py_ssize_t box,
     Py_ssize_t first_channel, Py_ssize_t channels, int thread,
 ) noexcept nogil:
     """Gather and transform a box's input, and list its offsets."""
-    cdef const Plan* plan = tiling.plan
+    cdef const Plan* plan = layout.plan
     cdef const Slab* slab = &plan.slab
     piece.box = box_at(slab, box)
     piece.slab = plan.scratch + thread * plan.scratch_pitch
-    piece.x, piece.y = piece.slab + tiling.x_at, piece.slab + tiling.y_at
-    piece.rest = piece.slab + tiling.rest_at
+    piece.x, piece.y = piece.slab + layout.x_at, piece.slab + layout.y_at
+    piece.rest = piece.slab + layout.rest_at
     fill_slab(slab, &piece.box, first_channel, channels, piece.slab)
 
     cdef Squares row
     row.side, row.channels, row.count = POINTS, channels, piece.box.count[3]
-    row.row_step, row.column_step, row.point_step = slab.pitch[2], slab.pitch[3], tiling.x_point
-    row.cells_pitch, row.points_pitch = slab.pixel_steps[3], tiling.x_steps[3]
-    cdef const Py_ssize_t* to = &tiling.x_steps[0]
+    row.row_step, row.column_step, row.point_step = slab.pitch[2], slab.pitch[3], layout.x_point
+    row.cells_pitch, row.points_pitch = slab.pixel_steps[3], layout.x_steps[3]
+    cdef const Py_ssize_t* to = &layout.x_steps[0]
     cdef Py_ssize_t n, plane, i
     for n in range(piece.box.count[0]):
         for plane in range(cells(slab, 1, piece.box.count[1])):
@@ -114,22 +112,22 @@ cdef void load_piece(
     grid_offsets(piece.x_taps, 0, counts, steps)
     cdef Py_ssize_t origin = 0
     for i in range(4):
-        steps[i] = plan.y_strides[i] * (tiling.side if i > 1 else 1)
+        steps[i] = plan.y_strides[i] * (layout.side if i > 1 else 1)
         origin += piece.box.start[i] * steps[i]
     grid_offsets(piece.y_squares, origin, piece.box.count, steps)
 
 
 cdef void foresee(
-    Piece* piece, const Tiling* tiling, Py_ssize_t x_box, Py_ssize_t y_box, double rows
+    Piece* piece, const Layout* layout, Py_ssize_t x_box, Py_ssize_t y_box, double rows
 ) noexcept nogil:
     """Have one box of x and one of y fetched during so many rows of products."""
-    cdef const Plan* plan = tiling.plan
+    cdef const Plan* plan = layout.plan
     cdef Box box = box_at(&plan.slab, x_box)
     piece.streams[0] = input_stream(&plan.slab, &box, rows)
     box = box_at(&plan.slab, y_box)
-    box.start[2], box.start[3] = box.start[2] * tiling.side, box.start[3] * tiling.side
-    box.count[2] = min(box.count[2] * tiling.side, tiling.height - box.start[2])
-    box.count[3] = min(box.count[3] * tiling.side, tiling.width - box.start[3])
+    box.start[2], box.start[3] = box.start[2] * layout.side, box.start[3] * layout.side
+    box.count[2] = min(box.count[2] * layout.side, layout.height - box.start[2])
+    box.count[3] = min(box.count[3] * layout.side, layout.width - box.start[3])
     box.pixels = box.count[0] * box.count[1] * box.count[2] * box.count[3]
     piece.streams[1] = stream_of(
         &box, plan.y, plan.y_strides, panel_columns(plan, 0) * sizeof(float), rows
@@ -137,11 +135,11 @@ cdef void foresee(
 
 
 cdef void clip(
-    Squares* square, const Tiling* tiling, const Box* box, Py_ssize_t index
+    Squares* square, const Layout* layout, const Box* box, Py_ssize_t index
 ) noexcept nogil:
     """Count the rows and columns of a box's square that lie inside the output."""
     cdef unsigned int across = box.count[3], down = box.count[2]  # narrow, to divide quickly
-    cdef Py_ssize_t top = (box.start[2] + <unsigned int>index // across % down) * tiling.side
-    cdef Py_ssize_t left = (box.start[3] + <unsigned int>index % across) * tiling.side
-    square.rows = min(tiling.side, tiling.height - top)
-    square.columns = min(tiling.side, tiling.width - left)
+    cdef Py_ssize_t top = (box.start[2] + <unsigned int>index // across % down) * layout.side
+    cdef Py_ssize_t left = (box.start[3] + <unsigned int>index % across) * layout.side
+    square.rows = min(layout.side, layout.height - top)
+    square.columns = min(layout.side, layout.width - left)

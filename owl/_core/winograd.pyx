@@ -13,16 +13,16 @@ from libc.string cimport memset
 from owl._core.conv cimport Convolve, KernelGradient
 from owl._core.job cimport in_lines
 from owl._core.layer cimport (
-    Plan, filters_of, first_filter, in_even_blocks, packed_rows, padded_bytes, panel_columns,
+    Plan, filters_of, first_filter, packed_rows, padded_bytes, panel_columns,
     share_bands, table_bytes, tasks_per_box,
 )
-from owl._core.parallel cimport pieces, run_tasks
+from owl._core.parallel cimport in_even_blocks, pieces, run_tasks
 from owl._core.simd cimport (
     PANEL_BYTES, PANEL_DEPTH, POINTS, Product, Squares, finish_with, product_nanoseconds
 )
 from owl._core.slab cimport Slab, grid_offsets
 from owl._core.squares cimport (
-    ALL_POINTS, MOST_DEPTH, MOST_SQUARES, Piece, Tiling, clip, foresee, is_suited, load_piece,
+    ALL_POINTS, MOST_DEPTH, MOST_SQUARES, Piece, Layout, clip, foresee, is_suited, load_piece,
     plan_boxes, point_step, take_over,
 )
 
@@ -40,20 +40,20 @@ cdef inline Py_ssize_t kernel_block(int size) noexcept nogil:
 
 cdef void transform_kernel(void* data, Py_ssize_t task, int thread) noexcept nogil:
     """Transform a few channels of one panel, whose rows become [point, depth]."""
-    cdef const Tiling* tiling = <Tiling*>data
-    cdef const Plan* plan = tiling.plan
-    cdef Py_ssize_t area = tiling.size * tiling.size, block = kernel_block(tiling.size)
+    cdef const Layout* layout = <Layout*>data
+    cdef const Plan* plan = layout.plan
+    cdef Py_ssize_t area = layout.size * layout.size, block = kernel_block(layout.size)
     cdef Py_ssize_t blocks = pieces(plan.channels, block), planes = plan.kernel_size[0]
     cdef Py_ssize_t channel = task % blocks * block, plane = task // blocks % planes
     cdef Py_ssize_t band = task // blocks // planes
 
     cdef Squares squares
-    squares.side, squares.count = tiling.size, min(block, plan.channels - channel)
+    squares.side, squares.count = layout.size, min(block, plan.channels - channel)
     squares.channels = panel_columns(plan, band)
-    squares.cells = plan.scratch + thread * plan.scratch_pitch + tiling.rest_at
+    squares.cells = plan.scratch + thread * plan.scratch_pitch + layout.rest_at
     cdef Py_ssize_t taps[PANEL_DEPTH]
     cdef Py_ssize_t counts[4]
-    counts = [1, tiling.size, tiling.size, squares.count]
+    counts = [1, layout.size, layout.size, squares.count]
     cdef Py_ssize_t origin = plane * plan.kernel_strides[0] + channel * plan.kernel_strides[3]
     grid_offsets(taps, origin, counts, plan.kernel_strides)
     plan.routines.pack(
@@ -62,40 +62,37 @@ cdef void transform_kernel(void* data, Py_ssize_t task, int thread) noexcept nog
     )
     squares.cells_pitch = squares.points_pitch = padded_bytes(plan, squares.channels)
     squares.column_step = squares.count * squares.cells_pitch
-    squares.row_step = tiling.size * squares.column_step
-    squares.point_step = rows_per_point(tiling) * squares.points_pitch
+    squares.row_step = layout.size * squares.column_step
+    squares.point_step = rows_per_point(layout) * squares.points_pitch
     squares.points = packed_rows(
-        plan, ALL_POINTS * rows_per_point(tiling), band, plane * plan.channels + channel
+        plan, ALL_POINTS * rows_per_point(layout), band, plane * plan.channels + channel
     )
     plan.routines.to_points(&squares)
 
 
-cdef inline Py_ssize_t rows_per_point(const Tiling* tiling) noexcept nogil:
-    return tiling.depth | 1  # as in `point_step`
+cdef inline Py_ssize_t rows_per_point(const Layout* layout) noexcept nogil:
+    return layout.depth | 1  # as in `point_step`
 
 
 cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
-    cdef const Tiling* tiling = <Tiling*>data
-    cdef const Plan* plan = tiling.plan
+    cdef const Layout* layout = <Layout*>data
+    cdef const Plan* plan = layout.plan
     cdef Py_ssize_t across = tasks_per_box(plan), first = task % across * plan.bands_per_task
     cdef Py_ssize_t bands = min(plan.bands_per_task, plan.groups * plan.panels - first)
     cdef Py_ssize_t box = task // across, channels = plan.channels, band
     cdef Piece piece
     for band in range(first, first + bands):
         if band == first or band % plan.panels == 0:
-            load_piece(&piece, tiling, box, band // plan.panels * channels, channels, thread)
-            foresee(
-                &piece, tiling, (task + plan.threads) // across, box,
-                ALL_POINTS * piece.box.pixels * bands,
-            )
-        multiply_at_points(tiling, &piece, band)
-        store_squares(tiling, &piece, band)
+            load_piece(&piece, layout, box, band // plan.panels * channels, channels, thread)
+            foresee(&piece, layout, (task + 1) // across, box, ALL_POINTS * piece.box.pixels * bands)
+        multiply_at_points(layout, &piece, band)
+        store_squares(layout, &piece, band)
 
 
-cdef void multiply_at_points(const Tiling* tiling, Piece* piece, Py_ssize_t band) noexcept nogil:
-    cdef const Plan* plan = tiling.plan
+cdef void multiply_at_points(const Layout* layout, Piece* piece, Py_ssize_t band) noexcept nogil:
+    cdef const Plan* plan = layout.plan
     cdef Py_ssize_t pitch = padded_bytes(plan, panel_columns(plan, band)), i, point, start
-    cdef Py_ssize_t block = in_even_blocks(tiling.depth, PANEL_DEPTH), rows = rows_per_point(tiling)
+    cdef Py_ssize_t block = in_even_blocks(layout.depth, PANEL_DEPTH), rows = rows_per_point(layout)
     cdef const char* kernel = packed_rows(plan, ALL_POINTS * rows, band, 0)
     cdef Py_ssize_t c_rows[MOST_SQUARES]
     for i in range(piece.box.pixels):
@@ -105,24 +102,24 @@ cdef void multiply_at_points(const Tiling* tiling, Piece* piece, Py_ssize_t band
     product.columns, product.bias, product.relu = pitch // sizeof(float), NULL, False
     product.panel_pitch, product.next_panel, product.streams = pitch, block * pitch, piece.streams
     for point in range(ALL_POINTS):
-        product.a, product.c = piece.x + point * tiling.x_point, piece.y + point * tiling.y_point
+        product.a, product.c = piece.x + point * layout.x_point, piece.y + point * layout.y_point
         start = 0
-        while start < tiling.depth:
-            product.a_steps, product.depth = piece.x_taps + start, min(block, tiling.depth - start)
+        while start < layout.depth:
+            product.a_steps, product.depth = piece.x_taps + start, min(block, layout.depth - start)
             product.panel, product.accumulate = kernel + (point * rows + start) * pitch, start > 0
             plan.routines.multiply(&product)
             start += block
 
 
-cdef void store_squares(const Tiling* tiling, Piece* piece, Py_ssize_t band) noexcept nogil:
+cdef void store_squares(const Layout* layout, Piece* piece, Py_ssize_t band) noexcept nogil:
     """Transform one panel of a box back, and convolve directly where that is not to be trusted."""
-    cdef const Plan* plan = tiling.plan
+    cdef const Plan* plan = layout.plan
     cdef const Slab* slab = &plan.slab
     cdef Py_ssize_t at = sizeof(float) * first_filter(plan, band)
     cdef Squares square
-    square.side, square.count, square.channels = tiling.side, 1, panel_columns(plan, band)
+    square.side, square.count, square.channels = layout.side, 1, panel_columns(plan, band)
     square.row_step, square.column_step = plan.y_strides[2], plan.y_strides[3]
-    square.point_step, square.cells_pitch, square.points_pitch = tiling.y_point, 0, 0
+    square.point_step, square.cells_pitch, square.points_pitch = layout.y_point, 0, 0
     square.bias, square.relu = NULL, plan.relu
     if plan.bias != NULL:
         square.bias = plan.bias + at
@@ -134,7 +131,7 @@ cdef void store_squares(const Tiling* tiling, Piece* piece, Py_ssize_t band) noe
     cdef Py_ssize_t pitch = padded_bytes(plan, square.channels), i, pixels = 0
     grid_offsets(corners, 0, piece.box.count, slab.pixel_steps)
     for i in range(piece.box.pixels):
-        clip(&square, tiling, &piece.box, i)
+        clip(&square, layout, &piece.box, i)
         square.cells, square.points = plan.y + piece.y_squares[i] + at, piece.y + i * pitch
         if not plan.routines.from_points(&square):
             counts = [1, 1, square.rows, square.columns]
@@ -161,38 +158,38 @@ cdef void store_squares(const Tiling* tiling, Piece* piece, Py_ssize_t band) noe
 
 
 cdef void transform_adjoint(
-    const Tiling* tiling, const Piece* piece, const char* dy, Py_ssize_t columns
+    const Layout* layout, const Piece* piece, const char* dy, Py_ssize_t columns
 ) noexcept nogil:
     """Transform one panel of a box of dy, which makes a packed panel at each point."""
-    cdef const Plan* plan = tiling.plan
+    cdef const Plan* plan = layout.plan
     cdef Py_ssize_t pitch = padded_bytes(plan, columns), i, j, row
     cdef bint has_whole_vectors = pitch == columns * sizeof(float) and plan.y_strides[4] == 4
     cdef Py_ssize_t offsets[POINTS]
-    for j in range(tiling.side):
+    for j in range(layout.side):
         offsets[j] = j * plan.y_strides[3]
     cdef Squares square
-    square.side, square.count, square.channels = tiling.side, 1, columns
-    square.point_step, square.cells_pitch, square.points_pitch = tiling.y_point, 0, 0
+    square.side, square.count, square.channels = layout.side, 1, columns
+    square.point_step, square.cells_pitch, square.points_pitch = layout.y_point, 0, 0
     for i in range(piece.box.pixels):
-        clip(&square, tiling, &piece.box, i)
+        clip(&square, layout, &piece.box, i)
         square.cells, square.points = <char*>dy + piece.y_squares[i], piece.y + i * pitch
         square.row_step, square.column_step = plan.y_strides[2], plan.y_strides[3]
-        if not (has_whole_vectors and square.rows == square.columns == tiling.side):
-            memset(piece.rest, 0, tiling.side * tiling.side * pitch)
+        if not (has_whole_vectors and square.rows == square.columns == layout.side):
+            memset(piece.rest, 0, layout.side * layout.side * pitch)
             for row in range(square.rows):
                 plan.routines.pack(
-                    piece.rest + row * tiling.side * pitch, square.cells + row * square.row_step,
+                    piece.rest + row * layout.side * pitch, square.cells + row * square.row_step,
                     offsets, square.columns, columns, plan.y_strides[4],
                 )
             square.cells = piece.rest
-            square.row_step, square.column_step = tiling.side * pitch, pitch
+            square.row_step, square.column_step = layout.side * pitch, pitch
         plan.routines.to_points(&square)
 
 
 cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     """Find one part's kernel gradient, for a block of channels and a panel of filters."""
-    cdef Tiling* tiling = <Tiling*>data
-    cdef const Plan* plan = tiling.plan
+    cdef Layout* layout = <Layout*>data
+    cdef const Plan* plan = layout.plan
     cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
     cdef Py_ssize_t channel = task % blocks * plan.slab.channels, bands = plan.groups * plan.panels
     cdef Py_ssize_t band = task // blocks % bands, part = task // blocks // bands
@@ -212,21 +209,21 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     product.panel_pitch, product.next_panel, product.streams = pitch, 0, piece.streams
     for i in range(product.rows):
         c_rows[i] = i * pitch
-    cdef char* sums = plan.scratch + thread * plan.scratch_pitch + tiling.rest_at + PANEL_BYTES
+    cdef char* sums = plan.scratch + thread * plan.scratch_pitch + layout.rest_at + PANEL_BYTES
     cdef Py_ssize_t sums_point = point_step(product.rows * pitch)
     for box in range(part * boxes // plan.parts, (part + 1) * boxes // plan.parts):
-        load_piece(&piece, tiling, box, group * plan.channels + channel, channels, thread)
-        transform_adjoint(tiling, &piece, dy, columns)
-        foresee(&piece, tiling, box + 1, box + 1, ALL_POINTS * product.rows)
+        load_piece(&piece, layout, box, group * plan.channels + channel, channels, thread)
+        transform_adjoint(layout, &piece, dy, columns)
+        foresee(&piece, layout, box + 1, box + 1, ALL_POINTS * product.rows)
         product.depth = piece.box.pixels
         for point in range(ALL_POINTS):
-            product.a, product.c = piece.x + point * tiling.x_point, sums + point * sums_point
-            product.panel = piece.y + point * tiling.y_point
+            product.a, product.c = piece.x + point * layout.x_point, sums + point * sums_point
+            product.panel = piece.y + point * layout.y_point
             plan.routines.multiply(&product)
         product.accumulate = True
 
     cdef Squares squares
-    squares.side = squares.rows = squares.columns = tiling.size
+    squares.side = squares.rows = squares.columns = layout.size
     squares.count, squares.channels, squares.bias, squares.relu = channels, columns, NULL, False
     squares.row_step, squares.column_step = plan.kernel_strides[1], plan.kernel_strides[2]
     squares.cells_pitch, squares.points_pitch = plan.kernel_strides[3], pitch
@@ -238,39 +235,39 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
             + i * plan.kernel_strides[0] + channel * plan.kernel_strides[3]
         )
         if not plan.routines.from_points(&squares):
-            tiling.is_sound = False
+            layout.is_sound = False
 
 
 cdef class WinogradConvolve(Convolve):
-    cdef Tiling tiling
+    cdef Layout layout
 
     cdef void cut(self, Plan* plan, int threads) noexcept nogil:
         share_bands(plan, 2 * plan.slab.boxes, threads)  # fewer, as a task also transforms its slab
 
     cdef void pack(self, Plan* plan, int threads) noexcept nogil:
-        cdef Tiling tiling = self.tiling
-        tiling.plan = plan
-        cdef Py_ssize_t blocks = pieces(plan.channels, kernel_block(tiling.size))
+        cdef Layout layout = self.layout
+        layout.plan = plan
+        cdef Py_ssize_t blocks = pieces(plan.channels, kernel_block(layout.size))
         run_tasks(
-            transform_kernel, &tiling, plan.groups * plan.panels * plan.kernel_size[0] * blocks,
+            transform_kernel, &layout, plan.groups * plan.panels * plan.kernel_size[0] * blocks,
             threads,
         )
 
     cdef void convolve(self, Plan* plan, int threads) noexcept nogil:
-        cdef Tiling tiling = self.tiling
-        tiling.plan = plan
-        run_tasks(convolve_box, &tiling, plan.slab.boxes * tasks_per_box(plan), threads)
+        cdef Layout layout = self.layout
+        layout.plan = plan
+        run_tasks(convolve_box, &layout, plan.slab.boxes * tasks_per_box(plan), threads)
 
 
 cdef class WinogradKernelGradient(KernelGradient):
-    cdef Tiling tiling
+    cdef Layout layout
 
     cdef bint sum_parts(self, Plan* plan, int threads) noexcept nogil:
-        cdef Tiling tiling = self.tiling
-        tiling.plan, tiling.is_sound = plan, True
+        cdef Layout layout = self.layout
+        layout.plan, layout.is_sound = plan, True
         cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
-        run_tasks(sum_part, &tiling, plan.parts * plan.groups * plan.panels * blocks, threads)
-        return tiling.is_sound
+        run_tasks(sum_part, &layout, plan.parts * plan.groups * plan.panels * blocks, threads)
+        return layout.is_sound
 
 
 cdef inline double transform_nanoseconds(const Plan* plan, Py_ssize_t channels) noexcept:
@@ -284,17 +281,17 @@ def cheapest_convolution(Convolve direct not None, bint kernel_is_constant):
         return direct
     cdef WinogradConvolve job = WinogradConvolve()
     cdef Plan* plan = &job.plan
-    cdef Tiling* tiling = &job.tiling
-    cdef double squares = take_over(job, tiling, direct)
+    cdef Layout* layout = &job.layout
+    cdef double squares = take_over(job, layout, direct)
     cdef Py_ssize_t row = padded_bytes(plan, plan.filters)
     job.biased = direct.biased
-    job.packed_bytes = in_lines(plan.groups * ALL_POINTS * rows_per_point(tiling) * row)
-    plan_boxes(tiling, max(12.0, squares * plan.panels / FEW_TASKS))
-    job.bytes_per_thread = tiling.rest_at + PANEL_BYTES
+    job.packed_bytes = in_lines(plan.groups * ALL_POINTS * rows_per_point(layout) * row)
+    plan_boxes(layout, max(12.0, squares * plan.panels / FEW_TASKS))
+    job.bytes_per_thread = layout.rest_at + PANEL_BYTES
     job.shared_bytes = table_bytes(plan) + job.packed_bytes
 
     job.nanoseconds = plan.groups * squares * (
-        product_nanoseconds(plan.routines, ALL_POINTS, tiling.depth + 4, plan.filters)
+        product_nanoseconds(plan.routines, ALL_POINTS, layout.depth + 4, plan.filters)
         + transform_nanoseconds(plan, plan.channels) + transform_nanoseconds(plan, plan.filters)
     )
     # A large kernel is read from beyond L2 and, unless it is a constant, written there first.
@@ -310,8 +307,8 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
         return direct
     cdef WinogradKernelGradient job = WinogradKernelGradient()
     cdef Plan* plan = &job.plan
-    cdef Tiling* tiling = &job.tiling
-    cdef double squares = take_over(job, tiling, direct)
+    cdef Layout* layout = &job.layout
+    cdef double squares = take_over(job, layout, direct)
     cdef Py_ssize_t lanes = plan.routines.lanes, planes = plan.kernel_size[0]
     cdef Py_ssize_t vectors = in_even_blocks(
         pieces(plan.channels, lanes), pieces(ROWS_OF_SUMS, planes * lanes)
@@ -321,18 +318,18 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
     cdef Py_ssize_t pitch = padded_bytes(plan, panel_columns(plan, 0))
     cdef Py_ssize_t tasks = plan.groups * plan.panels * blocks
     cdef double parts = squares / SQUARES_PER_PART
-    plan_boxes(tiling, squares)
+    plan_boxes(layout, squares)
     job.cut_into_parts(tasks, <Py_ssize_t>max(parts, min(3 * parts, FEW_TASKS // tasks)))
     job.careful = direct
     job.shared_bytes = max(job.shared_bytes, direct.shared_bytes)
     job.bytes_per_thread = max(
-        tiling.rest_at + PANEL_BYTES + ALL_POINTS * point_step(planes * plan.slab.channels * pitch),
+        layout.rest_at + PANEL_BYTES + ALL_POINTS * point_step(planes * plan.slab.channels * pitch),
         direct.bytes_per_thread,
     )
 
     job.nanoseconds = plan.groups * (
-        product_nanoseconds(plan.routines, ALL_POINTS * tiling.depth, 1.15 * squares, plan.filters)
+        product_nanoseconds(plan.routines, ALL_POINTS * layout.depth, 1.15 * squares, plan.filters)
         + squares * plan.panels * transform_nanoseconds(plan, plan.channels)
-        + (squares * blocks + plan.parts * tiling.depth) * transform_nanoseconds(plan, plan.filters)
+        + (squares * blocks + plan.parts * layout.depth) * transform_nanoseconds(plan, plan.filters)
     )
     return job if job.nanoseconds < direct.nanoseconds else direct

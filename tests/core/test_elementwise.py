@@ -1,4 +1,5 @@
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -104,6 +105,14 @@ def test_blocks_and_tasks_join_up(layout, width, rng):
     x = LAYOUTS[layout](rng.normal(size=(50_000 // width, width)))
     for other in (x[0], x[:, :1], x[::-1], 2.0):
         assert_same(M.sub(x, other), x - other, float)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", ["add", "sub", "mul"])
+def test_arithmetic_on_arrays_that_are_prefetched(name, dtype, rng):
+    a, b = rng.normal(size=(2, 301, 499)).astype(dtype)
+    for other in (b, b[0], 2.0):
+        assert_same(getattr(M, name)(a, other), getattr(operator, name)(a, other))
 
 
 @pytest.mark.parametrize("position", [0, 17, 39_999])

@@ -63,6 +63,13 @@ def test_stacks_and_vectors(data, dtype):
     assert_same(M.dot(a, b), a @ b, dtype)
 
 
+@pytest.mark.parametrize("depth", [1, 32, 33])
+def test_shallow_products_with_large_results(depth, rng):
+    a, b = (rng.integers(-4, 5, (n, depth)).astype(np.float32) for n in (501, 320))
+    assert_same(M.dot(a, b.T), a @ b.T)
+    assert_same(M.dot(np.asfortranarray(a), b.T.copy()), a @ b.T)
+
+
 def test_many_small_matrices(rng):
     a, b = rng.integers(-4, 5, (2, 5000, 3, 3)).astype(float)
     assert_same(M.dot(a, b), a @ b)

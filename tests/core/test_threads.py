@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from support.arrays import assert_same
-from support.processes import output_of, run_python
+from support.processes import HUNG_AFTER, output_of, run_python
 
 import owl
 from owl import maths as M
@@ -19,9 +19,9 @@ COUNT = "import owl; print(owl.get_num_threads())"
 
 
 def test_results_do_not_depend_on_the_thread_count(eager_threads, rng):
-    x, kernel, a = (
+    x, kernel, a, tall = (
         rng.standard_normal(shape, np.float32)
-        for shape in [(6, 30, 30, 24), (3, 3, 24, 24), (700, 600)]
+        for shape in [(6, 30, 30, 24), (3, 3, 24, 24), (700, 600), (1, 900, 100, 3)]
     )
 
     def results(threads):
@@ -31,6 +31,7 @@ def test_results_do_not_depend_on_the_thread_count(eager_threads, rng):
             M.conv2d_backward_input(x, kernel, 1, x),
             M.conv2d_backward_kernel(x, kernel, 1, x),
             M.avg_pool2d_backward(x, 3, 1, x),
+            M.avg_pool2d_backward(tall, 3, 1, tall),
         ]
 
     for threads in (2, 7):
@@ -95,15 +96,38 @@ def test_only_large_work_starts_threads():
 
 @needs_openmp
 @needs_linux
-def test_a_forked_child_can_use_threads():
+def test_smaller_work_ends_no_threads():
     script = """
+        import os, numpy as np, owl
+        owl.set_num_threads(12)
+        teams = set()
+        for size in (5_000_000, 300_000, 5_000_000):
+            owl.maths.exp(np.ones(size, np.float32))
+            teams.add(frozenset(os.listdir("/proc/self/task")))
+        print(len(teams))
+    """
+    assert output_of(script) == "1"
+
+
+@pytest.mark.parametrize("threads", [2, 5, 70])
+def test_every_task_runs_whatever_the_team(eager_threads, threads, rng):
+    owl.set_num_threads(threads)
+    for size in (1025, 3000, 70_000, 400_000):
+        x = rng.integers(-9, 9, size).astype(float)
+        assert_same(M.neg(x), -x)
+
+
+@needs_openmp
+@needs_linux
+def test_a_forked_child_can_use_threads():
+    script = f"""
         import os, signal, numpy as np, owl
         owl.set_num_threads(3)
         def work():
             return owl.maths.sum(owl.maths.exp(np.zeros(2_000_000))), owl.get_num_threads()
         work()
         if os.fork() == 0:
-            signal.alarm(30)
+            signal.alarm({HUNG_AFTER})
             os._exit(work() != (2_000_000, 3))
         print(os.wait()[1], *work())
     """
