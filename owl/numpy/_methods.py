@@ -1,14 +1,17 @@
-"""The methods and attributes of an ndarray, given to the handle."""
+"""The protocols, methods and attributes of an ndarray, given to the handle."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from owl.numpy._conversion import as_ndarray, on_conversion, ufunc_as_method
 from owl.numpy._selection import assign_flat
-from owl.numpy._table import dtype, fresh, operand
-from owl.numpy._ufunc_methods import positions
-from owl.primitives.handle import FUNCTIONS, Traced, TracedArray
+from owl.numpy._table import array_function, dtype, fresh, operand
+from owl.numpy._ufunc_methods import array_ufunc, positions
+from owl.primitives import layout
+from owl.primitives.cell import read
+from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray, TracedScalar, hold
 from owl.primitives.memory_order import numpy_layout
 from owl.primitives.object_arrays import plain
 
@@ -51,6 +54,11 @@ def _transpose(self: Traced, *axes: Any) -> Any:
     return _function("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
 
 
+def _conjugate(self: Traced) -> Any:
+    """As in NumPy, a real array answers with itself."""
+    return hold(layout.conj(read(self)), (self,)) if dtype(self).kind == "c" else self
+
+
 def _item(self: Traced, *index: Any) -> Any:
     """Return a number, which stays traced so as to keep its derivative."""
     if not index and self.size != 1:
@@ -91,7 +99,11 @@ def equip_handles() -> None:
     """Give the handles their members, once every function has been entered."""
     of_all: dict[str, Any] = {name: _function(name) for name in _AS_FUNCTIONS.split()} | {
         "T": property(_transpose),
+        "__array_function__": array_function,
+        "__array_ufunc__": array_ufunc,
         "compress": lambda self, condition, axis=None: _function("compress")(condition, self, axis),
+        "conj": _conjugate,
+        "conjugate": _conjugate,
         "copy": lambda self, order="C": _function("copy")(self, order),
         "flat": property(_Flat, lambda self, values: _Flat(self).__setitem__(..., values)),
         "flatten": lambda self, order="C": fresh(self.ravel(order)),
@@ -105,6 +117,7 @@ def equip_handles() -> None:
         "transpose": _transpose,
     }
     of_arrays: dict[str, Any] = {
+        "__array__": as_ndarray,
         "fill": _set_all,
         "flags": property(lambda self: numpy_layout(self).flags),
         "mT": property(_function("matrix_transpose")),
@@ -114,7 +127,10 @@ def equip_handles() -> None:
         "sort": _in_place("sort"),
         "view": _view,
     }
+    of_scalars: dict[str, Any] = {"__array_struct__": property(on_conversion)} | {
+        name: ufunc_as_method(name) for name in UFUNCS if name not in of_all
+    }
 
-    for owner, members in [(Traced, of_all), (TracedArray, of_arrays)]:
+    for owner, members in [(Traced, of_all), (TracedArray, of_arrays), (TracedScalar, of_scalars)]:
         for name, member in members.items():
             setattr(owner, name, member)

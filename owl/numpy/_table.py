@@ -4,6 +4,7 @@ Entries are written in ordinary NumPy wherever they can be, on handles and plain
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -188,4 +189,16 @@ def uncovered(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
     return on_data(function, data, args, kwargs)
 
 
-FUNCTIONS["numpy.uncovered"] = uncovered
+@cache
+def _dotted_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+def array_function(
+    self: Traced, function: Callable[..., Any], types: object, args: Any, kwargs: Any
+) -> Any:
+    """Implement ``__array_function__``."""
+    name = _dotted_name(function)
+    if name in FUNCTIONS:
+        return FUNCTIONS[name](*args, **kwargs)
+    return uncovered(name, function, args, kwargs)

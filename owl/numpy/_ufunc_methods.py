@@ -1,8 +1,8 @@
-"""What a ufunc does beyond a plain call: ``out=``, ``where=``, ``reduce``, ``at`` and the rest."""
+"""A ufunc on handles: a plain call, ``out=``, ``where=``, ``reduce``, ``at`` and the rest."""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,14 @@ from owl.numpy._table import (
     stored,
     uncovered,
 )
-from owl.primitives import reductions, sequences
+from owl.primitives import layout, reductions, sequences
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray, hold, ufunc_result
+from owl.primitives.handle import UFUNCS, Traced, TracedArray, hold
 from owl.primitives.indexing import scatter_add
 from owl.primitives.memory_order import order_like, ordered
 from owl.primitives.operands import as_value
 from owl.primitives.reductions import normal_axes, normal_axis
+from owl.primitives.values import Tracer, Value
 
 _PRIMITIVE_REDUCTIONS = {
     "add": reductions.sum,
@@ -36,6 +37,13 @@ _ASSOCIATIVE = frozenset(
     """add multiply maximum minimum fmax fmin hypot logaddexp logaddexp2 logical_and logical_or
     logical_xor bitwise_and bitwise_or bitwise_xor gcd lcm""".split()
 )
+
+
+def _held(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:
+    """Hold what a ufunc gave. As in NumPy, that is never a Python number."""
+    if isinstance(value, Tracer) and value.weak:
+        value = layout.cast(value, value.dtype)
+    return hold(value, () if ufunc.signature else inputs)
 
 
 def _call(
@@ -59,7 +67,7 @@ def _call(
     for value, target in zip(
         values if ufunc.nout > 1 else [values], out or [None] * ufunc.nout, strict=True
     ):
-        result = ufunc_result(ufunc, value, xs)
+        result = _held(ufunc, value, xs)
         if where is not True:
             rest = np.zeros((), _dtype(result)) if target is None else operand(target)
             result = np.where(where, result, rest)
@@ -219,4 +227,9 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         ) from None
 
 
-FUNCTIONS["numpy.ufunc"] = apply_ufunc
+def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """Implement ``__array_ufunc__``, with a short way for a plain call."""
+    function = UFUNCS.get(ufunc.__name__)
+    if function is not None and method == "__call__" and not options and ufunc.nout == 1:
+        return _held(ufunc, function(*map(as_value, inputs)), inputs)
+    return apply_ufunc(ufunc, method, *inputs, **options)

@@ -4,3 +4,5 @@ A primitive is declared once, with its shape rule, derivative and batching rule 
 Everything else interprets primitives. Code in this package works on *values*, which never
 change, and calls primitives rather than operators, so that it runs on every backend.
 """
+
+from owl.primitives import handle_arithmetic, handle_indexing  # noqa: F401

@@ -98,7 +98,7 @@ def assert_near(actual, expected, tolerance):
 
 
 def test_every_entry_has_a_case():
-    hooks = {"numpy.ufunc", "numpy.uncovered", "scipy.sparse.operator"}
+    hooks = {"scipy.sparse.operator"}
     assert (FUNCTIONS.keys() | UFUNCS.keys()) - hooks - {case.entry for case in CASES} == set()
 
 

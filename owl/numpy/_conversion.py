@@ -1,0 +1,91 @@
+"""What NumPy gets when it converts a handle, as in ``np.asarray(x)`` and ``np.array([a, b])``.
+
+Traced numbers go into an object array, *boxed*. That reports every imaginary part as 0, so nothing
+in one may be or become complex.
+"""
+
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from owl.primitives import callers
+from owl.primitives.cell import read, read_slice
+from owl.primitives.handle import UFUNCS, Element, TracedArray, TracedScalar, hold
+from owl.primitives.object_arrays import lent, plain, warn_if_large
+from owl.primitives.operands import as_value
+from owl.primitives.operators import Method
+from owl.primitives.values import Tracer, dtype_of, to_numpy
+
+_LOSES_IMAGINARY_PARTS = (
+    "NumPy keeps traced numbers in an object array, where the imaginary part of a complex one is "
+    "lost. Build the array with owl.numpy.array or np.stack in place of np.array or np.asarray"
+)
+
+
+def as_ndarray(
+    self: TracedArray, dtype: Any = None, copy: bool | None = None
+) -> np.ndarray[Any, Any]:
+    """Implement an array's ``__array__``."""
+    if callers.is_sparse_operator():
+        return np.empty((), object)  # which makes it defer to our reflected operator
+    convert = partial(_converted, self, dtype)
+    return convert() if copy else lent(self, convert)
+
+
+def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
+    value = read(self)
+    if self.dtype.kind not in "fc":
+        return np.array(to_numpy(value), dtype)
+    if not isinstance(value, Tracer) or (dtype is not None and np.dtype(dtype) != object):
+        what = "np.asarray(x, dtype), np.array(x, dtype) and storing x in a plain array"
+        return np.array(plain(self, what), dtype)
+    if self.dtype.kind == "c":
+        raise TypeError(_LOSES_IMAGINARY_PARTS)
+    warn_if_large(self.size)
+    elements = np.empty(self.shape, object)
+    for index in np.ndindex(self.shape):
+        elements[index] = _boxed(hold(read_slice(self, index)))
+    return elements
+
+
+def on_conversion(self: TracedScalar) -> NoReturn:
+    """Stand for ``__array_struct__``, which NumPy looks for as it puts a number in an array."""
+    _boxed(self)
+    raise AttributeError("a traced scalar has no attribute '__array_struct__'")
+
+
+def ufunc_as_method(name: str) -> Method:
+    """Make the method that a ufunc calls on each item of an object array."""
+    return lambda *operands: _boxed(hold(UFUNCS[name](*map(as_value, operands))))
+
+
+def _staying_real(name: str) -> Method:
+    method = getattr(TracedScalar, name)
+    return lambda self, *others: _boxed(method(self, *others))
+
+
+class _Boxed(TracedScalar):
+    """A number that may be in an object array, as may its results. So none may turn complex."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _staying_real("__add__"), _staying_real("__radd__")
+    __sub__, __rsub__ = _staying_real("__sub__"), _staying_real("__rsub__")
+    __mul__, __rmul__ = _staying_real("__mul__"), _staying_real("__rmul__")
+    __truediv__, __rtruediv__ = _staying_real("__truediv__"), _staying_real("__rtruediv__")
+    __pow__, __rpow__ = _staying_real("__pow__"), _staying_real("__rpow__")
+    __neg__, __abs__ = _staying_real("__neg__"), _staying_real("__abs__")
+    __mod__ = _staying_real("__mod__")
+
+
+def _boxed(number: Any) -> Any:
+    if not isinstance(number, TracedScalar):
+        return number
+    if dtype_of(number._value).kind == "c":
+        raise TypeError(_LOSES_IMAGINARY_PARTS)
+    if type(number) is Element:  # NumPy would copy the element, but it keeps this very object
+        number._value, number._link = read(number), None
+    if type(number) in (TracedScalar, Element):
+        number.__class__ = _Boxed
+    return number

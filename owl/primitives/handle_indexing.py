@@ -1,0 +1,98 @@
+"""A handle's square brackets: which keys give views, and how writes reach the cell."""
+
+from typing import Any
+
+import numpy as np
+
+from owl.backends._protocol import Index
+from owl.primitives import callers
+from owl.primitives.cell import (
+    is_drafted,
+    is_slice_of,
+    is_stale_view_of,
+    make_view,
+    read,
+    read_slice,
+    write,
+    write_slice,
+)
+from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.handle import Element, TracedArray, can_be_buffered, hold, view_of
+from owl.primitives.indexing import check_index, gather, sliced_shape, take_slice
+from owl.primitives.memory_order import ordered
+from owl.primitives.operands import as_key, as_value
+from owl.primitives.subscript import (
+    Subscript,
+    assignable,
+    has_ellipsis,
+    simple_index,
+    with_new_axes,
+)
+from owl.primitives.values import INT64, Spec, Tracer, shape_of
+from owl.primitives.views import Reshaped, Sliced
+
+
+def _get(self: TracedArray, key: Any) -> Any:
+    try:
+        shape = shape_of(self._value)
+        index = simple_index(key, shape)
+        if index is None:
+            if type(key) is np.ndarray and key.dtype is INT64 and shape:  # the usual array
+                return hold(gather(read(self), check_index(key, shape[0])))
+            if (spaced := with_new_axes(key, shape)) is not None:
+                return view_of(self, Reshaped(spaced))
+            subscript = Subscript(as_key(key), shape)
+            if not subscript.is_view:
+                return ordered(hold(subscript.get(read(self))), subscript.memory_order)
+            if (index := subscript.as_slice) is None:
+                return view_of(self, subscript)
+            if not subscript.shape and has_ellipsis(key) and not callers.is_owl():
+                return _element(self, index)
+        return _sliced(self, index)
+    except EXPLAINABLE as error:
+        raise explained(error, "indexing", [self]) from None
+
+
+def _sliced(self: TracedArray, index: Index) -> Any:
+    if not is_drafted(self):
+        part = hold(take_slice.call((read(self),), {"index": index}))
+    elif shape := sliced_shape(self.shape, index):
+        # With writes pending, a view is read only when used: a[i][j] then skips the row.
+        part = TracedArray(Spec(shape, self.dtype))
+    else:
+        return hold(read_slice(self, index))
+    if isinstance(part, TracedArray):
+        make_view(part, self, Sliced(index))
+    return part
+
+
+def _element(self: TracedArray, index: Index) -> Any:
+    """Make the view without axes that ``a[..., i]`` is."""
+    value = read_slice(self, index)
+    if not can_be_buffered(value):
+        return hold(value)
+    is_real_tracer = isinstance(value, Tracer) and value.dtype.kind == "f"
+    view = (Element if is_real_tracer else TracedArray)(value)
+    make_view(view, self, Sliced(index))
+    return view
+
+
+def _set(self: TracedArray, key: Any, values: Any) -> None:
+    try:
+        index = simple_index(key, self.shape)
+        if index is None:
+            subscript = Subscript(as_key(key), self.shape)
+            if (index := subscript.as_slice) is None:
+                write(self, subscript.put(read(self), as_value(values)))
+                return
+        if not is_slice_of(values, self, index):  # as it is at the end of a[i:j] += x
+            if is_stale_view_of(values, self) and callers.is_shuffle():
+                raise TypeError("shuffle would duplicate rows; take x[rng.permutation(len(x))]")
+            shape = sliced_shape(self.shape, index)
+            write_slice(self, index, assignable(as_value(values), shape, self._value))
+    except EXPLAINABLE as error:
+        raise explained(error, "assignment", [self, values]) from None
+
+
+TracedArray.__getitem__ = _get
+TracedArray.__setitem__ = Element.__setitem__ = _set
