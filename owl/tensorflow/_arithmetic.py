@@ -14,15 +14,12 @@ from owl.maths import get_slice
 from owl.primitives import elementwise as ew
 from owl.primitives.cell import Cell, read
 from owl.primitives.handle import Traced, TracedArray, TracedScalar, wrap
-from owl.primitives.linalg import matmul
 from owl.primitives.operands import NotNumericError, as_value
-from owl.primitives.special import bitwise_and, bitwise_or, bitwise_xor, invert
+from owl.primitives.operators import BinaryOperators, Method, Operator, UnaryOperators, implement
 from owl.primitives.values import Value, shape_of, tracing
 from owl.tensorflow._operations import Output
 from owl.tensorflow._running import value_of
 from owl.tensorflow._tensors import Array
-
-Method = Callable[..., Any]
 
 
 def _applied(function: Callable[..., Value], *operands: Any) -> Any:
@@ -34,12 +31,10 @@ def _applied(function: Callable[..., Value], *operands: Any) -> Any:
         return NotImplemented
 
 
-def _operator(function: Callable[..., Value]) -> Method:
-    return lambda *operands: _applied(function, *operands)
-
-
-def _operators(function: Callable[..., Value]) -> tuple[Method, Method]:
-    return _operator(function), lambda self, other: _applied(function, other, self)
+def _method(entry: Operator) -> Method:
+    if entry.reflected:
+        return lambda self, other: _applied(entry.function, other, self)
+    return lambda *operands: _applied(entry.function, *operands)
 
 
 def _is_numeric(x: object) -> bool:
@@ -75,30 +70,12 @@ class _Sameness:
         )
 
 
-class Arithmetic:
+class Arithmetic(UnaryOperators, BinaryOperators):
     """An output whose operators are owl's primitives, which find its graph's backend."""
 
     __slots__ = ("_output",)
 
     _output: Output
-
-    __add__, __radd__ = _operators(ew.add)
-    __sub__, __rsub__ = _operators(ew.sub)
-    __mul__, __rmul__ = _operators(ew.mul)
-    __truediv__, __rtruediv__ = _operators(ew.div)
-    __floordiv__, __rfloordiv__ = _operators(ew.floor_divide)
-    __mod__, __rmod__ = _operators(ew.remainder)
-    __pow__, __rpow__ = _operators(ew.power)
-    __matmul__, __rmatmul__ = _operators(matmul)
-    __and__, __rand__ = _operators(bitwise_and)
-    __or__, __ror__ = _operators(bitwise_or)
-    __xor__, __rxor__ = _operators(bitwise_xor)
-    __lt__, __gt__ = _operators(ew.less)
-    __le__, __ge__ = _operators(ew.less_equal)
-    __neg__ = _operator(ew.neg)
-    __abs__ = _operator(ew.magnitude)
-    __invert__ = _operator(invert)
-    __pos__ = _operator(lambda x: x)
 
     def __eq__(self, other: object) -> Any:
         return self._compared(ew.equal, operator.eq, other)
@@ -159,6 +136,10 @@ class Arithmetic:
 
     def __complex__(self) -> complex:
         return complex(value_of(self._output))
+
+
+implement(Arithmetic, UnaryOperators, _method)
+implement(Arithmetic, BinaryOperators, _method)
 
 
 def _through_handles(function: Method, args: Any, kwargs: Any) -> Any:
