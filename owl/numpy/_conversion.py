@@ -11,7 +11,15 @@ import numpy as np
 
 from owl.primitives import callers
 from owl.primitives.cell import read, read_slice
-from owl.primitives.handle import UFUNCS, Element, TracedArray, TracedScalar, hold
+from owl.primitives.handle import (
+    UFUNCS,
+    Element,
+    IndexableElement,
+    IndexableScalar,
+    TracedArray,
+    TracedScalar,
+    hold,
+)
 from owl.primitives.object_arrays import lent, plain, warn_if_large
 from owl.primitives.operands import as_value
 from owl.primitives.operators import Method
@@ -79,13 +87,19 @@ class _Boxed(TracedScalar):
     __mod__ = _staying_real("__mod__")
 
 
+class _IndexableBoxed(_Boxed, IndexableScalar):
+    __slots__ = ()
+
+
 def _boxed(number: Any) -> Any:
     if not isinstance(number, TracedScalar):
         return number
     if dtype_of(number._value).kind == "c":
         raise TypeError(_LOSES_IMAGINARY_PARTS)
-    if type(number) is Element:  # NumPy would copy the element, but it keeps this very object
+    if isinstance(number, Element):  # NumPy would copy the element, but it keeps this very object
         number._value, number._link = read(number), None
-    if type(number) in (TracedScalar, Element):
+    if type(number) in (IndexableScalar, IndexableElement):
+        number.__class__ = _IndexableBoxed
+    elif type(number) in (TracedScalar, Element):
         number.__class__ = _Boxed
     return number

@@ -87,6 +87,10 @@ def _refuse_new_shape(*_: Any, **__: Any) -> None:
     raise TypeError("a traced array can't change shape in place; write `a = a.reshape(shape)`")
 
 
+def _refuse_dtype(self: TracedScalar) -> None:
+    raise AttributeError("a traced scalar has no dtype; write np.result_type(x) for x.dtype")
+
+
 def _in_place(name: str) -> Callable[..., None]:
     return lambda self, *args, **kwargs: _set_all(self, _function(name)(self, *args, **kwargs))
 
@@ -127,8 +131,10 @@ def equip_handles() -> None:
         "sort": _in_place("sort"),
         "view": _view,
     }
-    of_scalars: dict[str, Any] = {"__array_struct__": property(on_conversion)} | {
-        name: ufunc_as_method(name) for name in UFUNCS if name not in of_all
+    of_scalars: dict[str, Any] = {
+        **{name: ufunc_as_method(name) for name in UFUNCS if name not in of_all},
+        "__array_struct__": property(on_conversion),
+        "dtype": property(_refuse_dtype),
     }
 
     for owner, members in [(Traced, of_all), (TracedArray, of_arrays), (TracedScalar, of_scalars)]:

@@ -125,8 +125,7 @@ class TracedArray(Traced, InPlaceOperators):
 class TracedScalar(Traced):
     """A traced number, which NumPy may keep in an object array, as in ``np.array([a, b])``.
 
-    With ``__getitem__``, NumPy would hide our errors behind its own, and with ``dtype`` it would
-    try to convert means to floats.
+    It has no ``dtype``, or NumPy would try to convert the mean of such an array to a float.
     """
 
     __slots__ = ()
@@ -150,12 +149,51 @@ class TracedScalar(Traced):
 numbers.Number.register(TracedScalar)  # for np.isscalar
 
 
+def _unmasked(convert: Method) -> Method:
+    """Make a conversion whose errors NumPy passes on.
+
+    Where it fails to convert an object that has ``__getitem__``, it raises a ValueError about
+    sequences instead. So a number that can't be converted first gives up its square brackets.
+    """
+
+    def method(self: IndexableScalar) -> Any:
+        try:
+            return convert(self)
+        except (TypeError, RuntimeError):
+            self.__class__ = type(self).__bases__[0]
+            raise
+
+    return method
+
+
+class IndexableScalar(TracedScalar):
+    """A traced number that takes keys such as ``[..., None]``, as NumPy's do.
+
+    The first base of each subclass is the same kind of number without them, for `_unmasked`.
+    """
+
+    __slots__ = ()
+
+    __getitem__: ClassVar[Method]
+    __iter__ = None  # or Python would iterate by indexing
+
+    __bool__ = _unmasked(TracedScalar.__bool__)
+    __int__ = _unmasked(TracedScalar.__int__)
+    __float__ = _unmasked(TracedScalar.__float__)
+
+
 class Element(TracedScalar, InPlaceOperators):
     """A view of one real element. It is a scalar too, so that object arrays can hold it."""
 
     __slots__ = ()
 
     __setitem__: ClassVar[Method]
+
+
+class IndexableElement(Element, IndexableScalar):
+    """An `Element` that takes keys."""
+
+    __slots__ = ()
 
 
 def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
@@ -168,7 +206,7 @@ def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
             return value.make_handle()
         shape = value.shape
         if not shape:
-            return TracedScalar(value)
+            return IndexableScalar(value)
     else:
         shape, dtype, _ = describe(value)
         if not shape or dtype.kind not in "fc":

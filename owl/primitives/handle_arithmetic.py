@@ -11,9 +11,9 @@ from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import (
     FUNCTIONS,
     Element,
+    IndexableScalar,
     Traced,
     TracedArray,
-    TracedScalar,
     hold,
     overwrite,
 )
@@ -46,7 +46,7 @@ def _binary(operator: Operator) -> Method:
     call = function.call if isinstance(function, Primitive) else lambda pair, _: function(*pair)
 
     def method(self: Traced, given: Any) -> Any:
-        if type(given) is TracedScalar:
+        if type(given) is IndexableScalar:
             other = given._value
         elif type(given) is float or type(given) is int:
             other = given
@@ -59,7 +59,7 @@ def _binary(operator: Operator) -> Method:
                 if is_sparse(given):
                     return FUNCTIONS["scipy.sparse.operator"](function, self, given, reflected)
                 return NotImplemented
-        own = self._value if type(self) is TracedScalar else read(self)
+        own = self._value if type(self) is IndexableScalar else read(self)
         result = call((other, own) if reflected else (own, other), NO_SETTINGS)
         return hold(result, () if function is matmul else (self, given))
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from owl.backends._protocol import Index
-from owl.primitives import callers
+from owl.primitives import callers, layout
 from owl.primitives.cell import (
     is_drafted,
     is_slice_of,
@@ -17,7 +17,15 @@ from owl.primitives.cell import (
     write_slice,
 )
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import Element, TracedArray, can_be_buffered, hold, view_of
+from owl.primitives.handle import (
+    Element,
+    IndexableElement,
+    IndexableScalar,
+    TracedArray,
+    can_be_buffered,
+    hold,
+    view_of,
+)
 from owl.primitives.indexing import check_index, gather, sliced_shape, take_slice
 from owl.primitives.memory_order import ordered
 from owl.primitives.operands import as_key, as_value
@@ -28,7 +36,7 @@ from owl.primitives.subscript import (
     simple_index,
     with_new_axes,
 )
-from owl.primitives.values import INT64, Spec, Tracer, shape_of
+from owl.primitives.values import INT64, Spec, Tracer, dtype_of, shape_of
 from owl.primitives.views import Reshaped, Sliced
 
 
@@ -72,9 +80,17 @@ def _element(self: TracedArray, index: Index) -> Any:
     if not can_be_buffered(value):
         return hold(value)
     is_real_tracer = isinstance(value, Tracer) and value.dtype.kind == "f"
-    view = (Element if is_real_tracer else TracedArray)(value)
+    view = (IndexableElement if is_real_tracer else TracedArray)(value)
     make_view(view, self, Sliced(index))
     return view
+
+
+def _get_of_scalar(self: IndexableScalar, key: Any) -> Any:
+    value = read(self)
+    array = TracedArray(layout.cast(value, dtype_of(value)))  # which is no longer weak
+    if isinstance(self, Element):
+        make_view(array, self, Reshaped(()))
+    return array[key]
 
 
 def _set(self: TracedArray, key: Any, values: Any) -> None:
@@ -95,4 +111,5 @@ def _set(self: TracedArray, key: Any, values: Any) -> None:
 
 
 TracedArray.__getitem__ = _get
+IndexableScalar.__getitem__ = _get_of_scalar
 TracedArray.__setitem__ = Element.__setitem__ = _set

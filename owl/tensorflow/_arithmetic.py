@@ -13,7 +13,7 @@ from owl.algodiff._containers import map_leaves
 from owl.maths import get_slice
 from owl.primitives import elementwise as ew
 from owl.primitives.cell import Cell, read
-from owl.primitives.handle import Traced, TracedArray, TracedScalar, wrap
+from owl.primitives.handle import IndexableScalar, Traced, TracedArray, wrap
 from owl.primitives.operands import NotNumericError, as_value
 from owl.primitives.operators import BinaryOperators, Method, Operator, UnaryOperators, implement
 from owl.primitives.values import Value, shape_of, tracing
@@ -149,7 +149,7 @@ def _through_handles(function: Method, args: Any, kwargs: Any) -> Any:
     def held(x: Any) -> Any:
         if not isinstance(x, Arithmetic):
             return x
-        handles.append(((TracedArray if shape_of(as_value(x)) else TracedScalar)(x), x))
+        handles.append(((TracedArray if shape_of(as_value(x)) else IndexableScalar)(x), x))
         return handles[-1][0]
 
     args, kwargs = map_leaves(held, (args, kwargs))

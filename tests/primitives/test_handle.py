@@ -68,6 +68,24 @@ def scalars_and_copies_are_no_views(x):
     return y * element + picked
 
 
+def an_indexed_scalar_is_copied(x):
+    total = x.sum()
+    row = total[None]
+    row *= x[0, 0]
+    return row + total
+
+
+def an_indexed_element_is_a_view(x):
+    y = x.copy()
+    y[0][..., 1][None][0] *= x[1, 1]
+    return y
+
+
+def a_boxed_scalar_can_be_indexed(x):
+    a = x[0, 0] ** 2
+    return np.array([a, 1]) * a[None]
+
+
 def out_argument(x):
     y = np.ones_like(x)
     np.multiply(x, x, out=y)
@@ -82,7 +100,12 @@ PROGRAMS = [
     a_constant_becomes_traced_under_its_view,
     masked_and_repeated_writes,
     scalars_and_copies_are_no_views,
+    an_indexed_scalar_is_copied,
+    an_indexed_element_is_a_view,
+    a_boxed_scalar_can_be_indexed,
     out_argument,
+    lambda x: x[0] / np.linalg.norm(x[0], axis=-1)[..., None] + x.max()[()] * x.min()[...],
+    lambda x: np.concatenate([x[0], (x[1, 1] * 1j)[None].imag, x[1, 2][True]]),
     lambda x: (2 - x) / (x * x + 1) - -x + abs(+x) ** 1.5 + 2**x + 1 / (x + 5),
     lambda x: x % 0.25 + x // 0.25,
     lambda x: X.T @ x @ x.T + [1, 2],
@@ -101,6 +124,36 @@ def test_programs_mean_what_they_mean_in_numpy(f):
     assert_close(owl.vjp(f, X)[0], f(X.copy()))
     check_derivatives(f, X)
     check_batching(f, X + 0.02)
+
+
+def test_a_scalar_is_indexed_under_every_transformation():
+    def f(t):
+        return np.sum(np.sin(t[..., None] * np.arange(3)))
+
+    times = np.array([0.1, 0.2])
+    assert_close(owl.vmap(f)(times), [f(t) for t in times])
+    assert_close(owl.compile(owl.grad(f))(0.1), np.cos(0.1) + 2 * np.cos(0.2))
+
+
+def test_a_scalar_is_no_sequence():
+    def f(x):
+        assert not np.iterable(x)
+        with pytest.raises(IndexError, match="the array has 0"):
+            x[0]
+        with pytest.raises(AttributeError, match="result_type"):
+            _ = x.dtype
+        return x
+
+    owl.grad(f)(1.0)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, complex, int, bool])
+@pytest.mark.parametrize(
+    "number", [lambda x: x[0], lambda x: x[..., 0], lambda x: np.array([x[0]])[0]]
+)
+def test_numpy_does_not_hide_why_a_scalar_cannot_be_stored(number, dtype):
+    with pytest.raises(TypeError, match=r"traced value|vmap"):
+        owl.vmap(lambda x: np.zeros(2, dtype).__setitem__(0, number(x)))(X)
 
 
 def test_python_control_flow_sees_the_value():
