@@ -155,8 +155,18 @@ def _atan2_slope(a: Value, b: Value, numerator: Value) -> Value:
     return div(div(numerator, length), length)
 
 
-def _asinh_slope(x: Value) -> Value:
-    return div(1, sqrt(add(sqr(x), 1)) if dtype_of(x).kind == "c" else hypot(x, 1))
+# On a branch cut, such as asin(2 + 0j), a square root may take the other side than the function
+# did. So these three, which are the reciprocals of slopes, go through the function if x is complex.
+def _cos_of_asin(x: Value) -> Value:
+    return sin(acos(x)) if dtype_of(x).kind == "c" else sqrt(mul(sub(1, x), add(1, x)))
+
+
+def _cosh_of_asinh(x: Value) -> Value:
+    return cosh(asinh(x)) if dtype_of(x).kind == "c" else hypot(x, 1)
+
+
+def _sinh_of_acosh(x: Value) -> Value:
+    return sinh(acosh(x)) if dtype_of(x).kind == "c" else mul(sqrt(sub(x, 1)), sqrt(add(x, 1)))
 
 
 def _share_of_maximum(a: Value, b: Value) -> Value:
@@ -223,8 +233,8 @@ xlogy = Elementwise(
 sin = Elementwise("sin", lambda x: cos(x))
 cos: Elementwise = Elementwise("cos", lambda x: neg(sin(x)))
 tan = Elementwise("tan", lambda x: sqr(div(1, cos(x))))
-asin = Elementwise("asin", lambda x: div(1, sqrt(mul(sub(1, x), add(1, x)))))
-acos = Elementwise("acos", lambda x: div(-1, sqrt(mul(sub(1, x), add(1, x)))))
+asin = Elementwise("asin", lambda x: div(1, _cos_of_asin(x)))
+acos = Elementwise("acos", lambda x: div(-1, _cos_of_asin(x)))
 atan = Elementwise("atan", lambda x: div(1, add(sqr(x), 1)))
 atan2 = Elementwise(
     "atan2",
@@ -242,8 +252,8 @@ sech_squared: Elementwise = Elementwise(
     lambda x, y: mul(mul(y, -2), tanh(x)),
     formula=lambda x: sqr(div(1, cosh(x))),
 )
-asinh = Elementwise("asinh", _asinh_slope)
-acosh = Elementwise("acosh", lambda x: div(1, mul(sqrt(sub(x, 1)), sqrt(add(x, 1)))))
+asinh = Elementwise("asinh", lambda x: div(1, _cosh_of_asinh(x)))
+acosh = Elementwise("acosh", lambda x: div(1, _sinh_of_acosh(x)))
 atanh = Elementwise("atanh", lambda x: div(1, mul(sub(1, x), add(1, x))))
 
 relu = Elementwise("relu", lambda y: sign(y), domain=_REAL, formula=lambda x: maximum(x, 0))

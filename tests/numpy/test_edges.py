@@ -279,3 +279,29 @@ def test_the_rest_of_scipy_fails_with_advice(f):
 def test_late_arguments_given_by_position(f):
     a = np.array([[1.0, 5.0], [2.0, 3.0]])
     assert_close(owl.value_and_grad(f)(a)[0], f(a.copy()))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.arcsin,
+        np.arccos,
+        np.arctan,
+        np.arcsinh,
+        np.arccosh,
+        np.arctanh,
+        np.sqrt,
+        np.log,
+        np.log1p,
+    ],
+)
+@pytest.mark.parametrize("axis", [1 + 0j, 1j])
+@pytest.mark.parametrize("side", [np.positive, np.conj, np.negative])
+def test_a_slope_along_a_branch_cut_is_on_the_side_of_the_value(f, axis, side):
+    def along(x):
+        y = f(side(x * axis))
+        return y.real + 2 * y.imag
+
+    x = np.array([-3.0, -0.5, 0.4, 1.5])
+    check_derivatives(along, x)
+    assert_close(owl.compile(owl.jacobian(along))(x), owl.jacobian(along)(x))
