@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from owl.numpy._polynomials import warn_of_dropped_zeros
 from owl.primitives import callers
 from owl.primitives.cell import read, read_slice
 from owl.primitives.handle import (
@@ -85,6 +86,12 @@ class _Boxed(TracedScalar):
     __pow__, __rpow__ = _staying_real("__pow__"), _staying_real("__rpow__")
     __neg__, __abs__ = _staying_real("__neg__"), _staying_real("__abs__")
     __mod__ = _staying_real("__mod__")
+
+    def __ne__(self, other: object) -> Any:
+        differs = super().__ne__(other)
+        if callers.is_trimming() and not differs:
+            warn_of_dropped_zeros()
+        return differs
 
 
 class _IndexableBoxed(_Boxed, IndexableScalar):

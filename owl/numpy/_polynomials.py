@@ -10,7 +10,7 @@ from owl.backends._native.warn import warn_user
 from owl.numpy._calculus import horner
 from owl.numpy._table import Array, covers, dtype, fresh, inexact, is_traced
 from owl.primitives.operands import as_value
-from owl.primitives.values import to_numpy
+from owl.primitives.values import data_if_known, to_numpy
 
 
 @covers("polyval")
@@ -38,22 +38,33 @@ covers("polysub")(partial(_termwise, np.subtract))
 
 def _zeros_at_ends(p: Any) -> tuple[int, int]:
     """Count the leading and the trailing zeros, which is none where p has no one value."""
-    value = as_value(p)
-    try:
-        (places,) = np.nonzero(to_numpy(value))
-    except TypeError:
+    if (data := data_if_known(as_value(p))) is None:
         return 0, 0
+    (places,) = np.nonzero(data)
     return (int(places[0]), len(p) - 1 - int(places[-1])) if places.size else (len(p), 0)
+
+
+def warn_of_dropped_zeros() -> None:
+    """Say that traced coefficients were dropped for being zero, as a fit's first guess may be."""
+    warn_user(
+        "a polynomial's zero coefficients are dropped, as NumPy drops them, and so is the "
+        "derivative in those. np.polyval and np.convolve drop none",
+        SingularityWarning,
+    )
 
 
 def _trimmed(p: Any, leading: int, trailing: int = 0) -> Any:
     if (leading or trailing) and is_traced(p):
-        warn_user(
-            "a polynomial's zero coefficients are dropped, as NumPy drops them, and so is the "
-            "derivative in those. np.convolve multiplies without dropping any",
-            SingularityWarning,
-        )
+        warn_of_dropped_zeros()
     return p[leading : len(p) - trailing]
+
+
+@covers("trim_zeros")  # which np.poly1d calls
+def _trim_zeros(filt: Array, trim: str = "fb") -> Any:
+    leading, trailing = _zeros_at_ends(to_numpy(as_value(filt)))
+    if leading == len(filt):
+        return _trimmed(filt, leading)
+    return _trimmed(filt, leading * ("f" in trim.lower()), trailing * ("b" in trim.lower()))
 
 
 @covers("polymul")

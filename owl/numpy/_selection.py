@@ -305,13 +305,3 @@ def _unique(
     )
     results = [_take(ar, first, axis), *[first] * return_index, *others]
     return results[0] if len(results) == 1 else tuple(results)
-
-
-@covers("trim_zeros")
-def _trim_zeros(filt: Array, trim: str = "fb") -> Any:
-    kept = np.flatnonzero(filt)
-    if not kept.size:
-        return filt[:0]
-    return filt[
-        kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None
-    ]

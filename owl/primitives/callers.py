@@ -19,6 +19,14 @@ def is_shuffle() -> bool:
     return "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]
 
 
+def is_trimming() -> bool:
+    """Tell whether ``numpy.polynomial`` is looking for zero coefficients to drop."""
+    caller = sys._getframe(2)
+    return caller.f_code.co_name == "trimseq" and (
+        caller.f_globals.get("__name__") == "numpy.polynomial.polyutils"
+    )
+
+
 def is_owl() -> bool:
     """Tell whether one of owl's own compositions called the method that asks.
 

@@ -150,6 +150,14 @@ def to_numpy(value: Value) -> np.ndarray[Any, Any]:
     return np.asarray(concrete(value))
 
 
+def data_if_known(value: Value) -> np.ndarray[Any, Any] | None:
+    """Like `to_numpy`, but give None where there is no one value, as in a batch or a graph."""
+    try:
+        return to_numpy(value)
+    except TypeError:
+        return None
+
+
 _DESCRIBED_BY_NUMPY = (np.ndarray, np.generic)
 
 

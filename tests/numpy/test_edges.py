@@ -216,6 +216,22 @@ def test_zero_coefficients_are_dropped_with_a_warning(p):
             assert_close(traced_value(f, p), f(p))
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: np.poly1d(p)(2.0),
+        lambda p: np.trim_zeros(p, "b"),
+        lambda p: np.polynomial.polynomial.polymul(p, [1.0, 2]),
+        lambda p: np.polynomial.legendre.leg2poly(p),
+    ],
+)
+def test_numpys_own_trimming_warns_too(f):
+    p = np.array([0.0, 1, 2, 0])
+    with pytest.warns(owl.SingularityWarning, match="zero coefficients"):
+        assert_close(owl.vjp(f, p)[0], f(p))
+    check_derivatives(f, p + 1)
+
+
 def test_constant_zero_coefficients_are_dropped_without_one():
     assert_close(owl.jacobian(np.polymul)(np.ones(2), [0.0, 0, 3]), 3 * np.eye(2))
 
