@@ -29,6 +29,7 @@ from owl.primitives.handle import hold
 from owl.primitives.indexing import check_index, scatter_add
 from owl.primitives.operands import as_value
 from owl.primitives.reductions import normal_axes
+from owl.primitives.values import data_if_known
 
 
 def _total(ufunc: np.ufunc, a: Array, axis: Axes = None, dtype: Any = None, **options: Any) -> Any:
@@ -279,11 +280,17 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
 
 @covers("bincount")
 def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Any:
+    if weights is not None and np.shape(weights) != np.shape(x):
+        raise ValueError("there must be one weight for each index")
+    if minlength and np.ndim(x) == 1 and data_if_known(as_value(x)) is None:
+        # The length can't wait for the data. A negative index mustn't count from the end.
+        if dtype(x).kind not in "biu":
+            raise TypeError(f"the indices must be integers, not {dtype(x)}")
+        terms = np.ones(len(x), np.int64) if weights is None else converted(weights, np.float64)
+        return _binned(terms, np.where(x < 0, minlength, converted(x, np.int64)), minlength)
     counts = from_value(np.bincount)(x, minlength=minlength)
     if weights is None:
         return counts
-    if np.shape(weights) != np.shape(x):
-        raise ValueError("there must be one weight for each index")
     return _binned(converted(weights, np.float64), x, len(counts))
 
 

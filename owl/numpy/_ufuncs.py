@@ -100,6 +100,7 @@ UFUNCS |= {
     "arctan": ew.atan,
     "arctan2": ew.atan2,
     "arctanh": ew.atanh,
+    "clip": lambda x, low, high: ew.minimum(ew.maximum(x, low), high),  # a plain array's .clip
     "conjugate": layout.conj,
     "copysign": _copysign,
     "deg2rad": lambda x: ew.mul(x, math.pi / 180),

@@ -134,7 +134,10 @@ class TracedScalar(Traced):
         return operator.index(to_numpy(read(self)))
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(to_numpy(read(self)).item(), digits)
+        value = read(self)
+        if digits is None or describe(value)[2]:  # Python's floats round otherwise than NumPy's
+            return round(to_numpy(value).item(), digits)
+        return self.round(digits)
 
     def __floor__(self) -> int:
         return math.floor(float(to_numpy(read(self))))

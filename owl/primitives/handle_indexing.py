@@ -32,7 +32,9 @@ from owl.primitives.operands import as_key, as_value
 from owl.primitives.subscript import (
     Subscript,
     assignable,
+    filled_by_mask,
     has_ellipsis,
+    has_one_unknown_mask,
     simple_index,
     with_new_axes,
 )
@@ -97,7 +99,11 @@ def _set(self: TracedArray, key: Any, values: Any) -> None:
     try:
         index = simple_index(key, self.shape)
         if index is None:
-            subscript = Subscript(as_key(key), self.shape)
+            key = as_key(key)
+            if has_one_unknown_mask(key) and not shape_of(number := as_value(values)):
+                write(self, filled_by_mask(read(self), key, number))
+                return
+            subscript = Subscript(key, self.shape)
             if (index := subscript.as_slice) is None:
                 write(self, subscript.put(read(self), as_value(values)))
                 return

@@ -10,7 +10,7 @@ from owl.backends._protocol import Index, Shape
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
 from owl.primitives.indexing import check_index, gather, scatter, take_slice, update_slice
-from owl.primitives.values import BOOL, INT64, Value, dtype_of, shape_of, to_numpy
+from owl.primitives.values import BOOL, INT64, Value, data_if_known, dtype_of, shape_of, to_numpy
 
 
 class Subscript:
@@ -103,9 +103,8 @@ class Subscript:
             picks = [check_index(array, sizes[0])]
         elif dtype != BOOL:
             raise IndexError(f"an array of indices must hold integers or booleans, not {dtype}")
-        elif shape != sizes[: len(shape)]:
-            raise IndexError(f"a mask of shape {shape} doesn't fit axes of {sizes[: len(shape)]}")
         elif shape:
+            _require_fit(shape, sizes)
             picks = list(to_numpy(array).nonzero())
         else:  # a lone boolean makes a new axis, of length 1 or 0
             self._picks[len(self._region)] = np.zeros(int(to_numpy(array)), INT64)
@@ -139,6 +138,29 @@ class Subscript:
         for axis, pick in self._picks.items():
             rows = pick if rows is None else ew.add(ew.mul(rows, self._region[axis]), pick)
         return rows
+
+
+def filled_by_mask(x: Value, key: Sequence[Any], number: Value) -> Value:
+    """Return x after ``x[key] = number``, for a key that `has_one_unknown_mask`."""
+    shape = shape_of(x)
+    items = _expanded(key, len(shape))
+    place = next(i for i, item in enumerate(items) if _is_array(item))
+    mask, start = items[place], sum(map(_axes_used, items[:place]))
+    _require_fit(shape_of(mask), shape[start:])
+    items[place : place + 1] = [layout.WHOLE] * _axes_used(mask)
+    spread = layout.reshape(mask, shape_of(mask) + (1,) * (len(shape) - start - _axes_used(mask)))
+    return ew.where(spread, Subscript(items, shape).put(x, number), x)
+
+
+def has_one_unknown_mask(key: Sequence[Any]) -> bool:
+    """Tell whether a key's only array is a mask that can't be counted, as in a batch or a graph."""
+    arrays = list(filter(_is_array, key))
+    return len(arrays) == 1 and dtype_of(arrays[0]) == BOOL and data_if_known(arrays[0]) is None
+
+
+def _require_fit(mask: Shape, sizes: Shape) -> None:
+    if mask != sizes[: len(mask)]:
+        raise IndexError(f"a mask of shape {mask} doesn't fit axes of {sizes[: len(mask)]}")
 
 
 def simple_index(key: Any, shape: Shape) -> Index | None:

@@ -232,6 +232,49 @@ def test_numpys_own_trimming_warns_too(f):
     check_derivatives(f, p + 1)
 
 
+def filled(key):
+    def f(x):
+        y = x * 1
+        y[key(x)] = x[0, 0, 0] ** 2
+        return y
+
+    return f
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        filled(lambda x: x > 0),
+        filled(lambda x: x[:, 0, 0] > 0),
+        filled(lambda x: (x[..., 0] > 0, 1)),
+        filled(lambda x: (..., x[0, 0] > 0)),
+        filled(lambda x: (1, None, x[0, :, 0] > 0, slice(None, None, -2))),
+        filled(lambda x: x[0, 0, 0] > 0),
+        lambda x: np.bincount((abs(x[0, 0]) * 2).astype(int), x[1, 1], minlength=9),
+        lambda x: np.bincount(x[0, 0] > 0, minlength=2) * x[0, 0, 0],
+        lambda x: round(x[0, 0, 0], 1) * x,
+    ],
+)
+def test_idioms_whose_shapes_need_no_data(f):
+    xs = np.random.default_rng(0).normal(size=(4, 2, 3, 4))
+    for g in (f, owl.jacobian(f)):
+        expected = [g(x) for x in xs]
+        assert_close(owl.vmap(g)(xs), np.array(expected))
+        assert_close(np.array(list(map(owl.compile(g), xs))), np.array(expected))
+
+
+@pytest.mark.parametrize("transform", [owl.vmap, lambda f: owl.compile(owl.vmap(f))])
+@pytest.mark.parametrize("index", [-1, 3])
+def test_an_index_outside_a_traced_bincount_raises(transform, index):
+    with pytest.raises(IndexError):
+        transform(lambda x: np.bincount(x, minlength=3))(np.array([[0, index]]))
+
+
+@pytest.mark.parametrize("x", [2.675, np.float64(2.675)])
+def test_round_follows_the_kind_of_number(x):
+    assert owl.vjp(lambda x: round(x, 2), x)[0] == round(x, 2)
+
+
 def test_constant_zero_coefficients_are_dropped_without_one():
     assert_close(owl.jacobian(np.polymul)(np.ones(2), [0.0, 0, 3]), 3 * np.eye(2))
 

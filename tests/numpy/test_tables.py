@@ -65,7 +65,8 @@ def function_cases(table, module, alias, **flags):
 
 
 CASES = [
-    *(case for name in UFUNCS for case in ufunc_cases(name)),
+    *(case for name in UFUNCS if name != "clip" for case in ufunc_cases(name)),
+    Case("clip", "None", "np.linspace(-1, 2, 7).clip(x.min(), x.max())"),  # it has no public name
     *function_cases(covered.NUMPY, "numpy", "np"),
     *function_cases(covered.EAGER, "numpy", "np", is_static=False),
     *function_cases(covered.CREATION, "numpy", "np", needs_drop_ins=True),
