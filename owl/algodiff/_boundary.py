@@ -1,7 +1,6 @@
 """How values pass between the user and a transformation. Neither can change the other's."""
 
 import operator
-import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -24,23 +23,6 @@ ArgNums = int | Sequence[int]
 
 _NOTHING = Structure(None)
 _AS_IT_IS = nullcontext()
-
-# NumPy and SciPy raise these themselves, so all that owl can do is add the fix.
-_OBJECT_ARRAY_SIGNS = re.compile(
-    r"dtype\('O'\)|object arrays|loop of ufunc|not supported for the input types|is read-only"
-)
-_OBJECT_ARRAY_ADVICE = (
-    "If plain NumPy or SciPy converted a traced value here, import owl.numpy, owl.scipy.special "
-    "or owl.scipy.linalg in its place, and write X @ x for X.dot(x). For a function that those "
-    "lack, give owl.custom_op its derivative."
-)
-
-
-def _passed_through_scipy(error: Exception) -> bool:
-    frame = error.__traceback__
-    while frame and not frame.tb_frame.f_globals.get("__name__", "").startswith("scipy."):
-        frame = frame.tb_next
-    return frame is not None
 
 
 def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
@@ -148,13 +130,7 @@ class Call:
         else:
             for position, x in zip(self._positions, chosen, strict=True):
                 self._args[position] = x
-        try:
-            result = self._f(*self._args, **self._kwargs)
-        except (TypeError, ValueError, RuntimeError) as error:
-            is_foreign = _OBJECT_ARRAY_SIGNS.search(str(error)) or _passed_through_scipy(error)
-            if is_foreign and not hasattr(error, "__notes__"):
-                error.add_note(_OBJECT_ARRAY_ADVICE)
-            raise
+        result = self._f(*self._args, **self._kwargs)
         if self._has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"{self.caller}: with has_aux=True, f must return a pair (y, aux)")

@@ -11,6 +11,7 @@ import numpy as np
 
 from owl.numpy._polynomials import warn_of_dropped_zeros
 from owl.primitives import callers
+from owl.primitives.advice import INDEX_ADVICE, OBJECT_ARRAY_ADVICE
 from owl.primitives.cell import read, read_slice
 from owl.primitives.handle import (
     UFUNCS,
@@ -45,7 +46,12 @@ def as_ndarray(
 def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
     value = read(self)
     if self.dtype.kind not in "fc":
-        return np.array(to_numpy(value), dtype)
+        try:
+            return np.array(to_numpy(value), dtype)
+        except TypeError as error:
+            if self.dtype.kind != "b":
+                error.add_note(INDEX_ADVICE)
+            raise
     if not isinstance(value, Tracer) or (dtype is not None and np.dtype(dtype) != object):
         what = "np.asarray(x, dtype), np.array(x, dtype) and storing x in a plain array"
         return np.array(plain(self, what), dtype)
@@ -86,6 +92,15 @@ class _Boxed(TracedScalar):
     __pow__, __rpow__ = _staying_real("__pow__"), _staying_real("__rpow__")
     __neg__, __abs__ = _staying_real("__neg__"), _staying_real("__abs__")
     __mod__ = _staying_real("__mod__")
+    __lt__, __gt__ = _staying_real("__lt__"), _staying_real("__gt__")
+    __le__, __ge__ = _staying_real("__le__"), _staying_real("__ge__")
+
+    def __bool__(self) -> bool:
+        try:
+            return super().__bool__()
+        except TypeError as error:  # on object arrays, even np.maximum branches
+            error.add_note(OBJECT_ARRAY_ADVICE)
+            raise
 
     def __ne__(self, other: object) -> Any:
         differs = super().__ne__(other)

@@ -67,9 +67,17 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 result = in_numpy_order(name, result, taken, kwargs)
             return result if out is None else stored(out, result)
         except EXPLAINABLE as error:
-            raise explained(error, name, args) from None
+            raise explained(_unsupported(error, inner) or error, name, args) from None
 
     return entry
+
+
+def _unsupported(error: Exception, function: Callable[..., Any]) -> TypeError | None:
+    """Restate Python's refusal of a keyword, which names our function rather than the user's."""
+    refusal = f"{function.__qualname__}() got an unexpected keyword argument "
+    if not str(error).startswith(refusal):
+        return None
+    return TypeError(f"owl can't trace it with the argument {str(error).removeprefix(refusal)}")
 
 
 def stored(out: Any, result: Any) -> Any:

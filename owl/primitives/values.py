@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 
 from owl.backends._protocol import DType, Shape
+from owl.primitives.advice import advise
 
 if TYPE_CHECKING:
     from owl.primitives.dispatch import Primitive
@@ -67,6 +68,8 @@ class Level:
     def __exit__(self, *exception: object) -> None:
         self.finished = True
         tracing.reset(self._was_tracing)
+        if exception[0] and isinstance(error := exception[1], Exception):
+            advise(error)
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""
