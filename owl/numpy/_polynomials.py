@@ -9,6 +9,7 @@ from owl.backends._native.elementwise import SingularityWarning
 from owl.backends._native.warn import warn_user
 from owl.numpy._calculus import horner
 from owl.numpy._table import Array, covers, dtype, fresh, inexact, is_traced
+from owl.primitives import callers
 from owl.primitives.operands import as_value
 from owl.primitives.values import data_if_known, to_numpy
 
@@ -59,12 +60,14 @@ def _trimmed(p: Any, leading: int, trailing: int = 0) -> Any:
     return p[leading : len(p) - trailing]
 
 
-@covers("trim_zeros")  # which np.poly1d calls
+@covers("trim_zeros")
 def _trim_zeros(filt: Array, trim: str = "fb") -> Any:
     leading, trailing = _zeros_at_ends(to_numpy(as_value(filt)))
-    if leading == len(filt):
-        return _trimmed(filt, leading)
-    return _trimmed(filt, leading * ("f" in trim.lower()), trailing * ("b" in trim.lower()))
+    if leading < len(filt):
+        leading, trailing = leading * ("f" in trim.lower()), trailing * ("b" in trim.lower())
+    if callers.is_trimming():  # the user didn't ask for it
+        return _trimmed(filt, leading, trailing)
+    return filt[leading : len(filt) - trailing]
 
 
 @covers("polymul")

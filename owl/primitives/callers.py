@@ -20,11 +20,11 @@ def is_shuffle() -> bool:
 
 
 def is_trimming() -> bool:
-    """Tell whether ``numpy.polynomial`` is looking for zero coefficients to drop."""
+    """Tell whether the call into owl came from NumPy's search for a polynomial's zero terms."""
     caller = sys._getframe(2)
-    return caller.f_code.co_name == "trimseq" and (
-        caller.f_globals.get("__name__") == "numpy.polynomial.polyutils"
-    )
+    while caller.f_back and caller.f_globals.get("__name__", "").startswith("owl."):
+        caller = caller.f_back
+    return caller.f_code.co_qualname in ("trimseq", "poly1d.__init__")
 
 
 def is_owl() -> bool:

@@ -220,7 +220,6 @@ def test_zero_coefficients_are_dropped_with_a_warning(p):
     "f",
     [
         lambda p: np.poly1d(p)(2.0),
-        lambda p: np.trim_zeros(p, "b"),
         lambda p: np.polynomial.polynomial.polymul(p, [1.0, 2]),
         lambda p: np.polynomial.legendre.leg2poly(p),
     ],
