@@ -24,6 +24,8 @@ from owl.tensorflow._types import compatible, is_known
 
 _SHAPES_KEPT = 16
 
+_Source = tuple[bytes, list[str], list[str], dict[str, Sequence[int]]]  # import_graph's arguments
+
 
 def import_graph(
     data: bytes,
@@ -42,7 +44,7 @@ def import_graph(
         The names of nodes, anywhere in the graph. Only what lies between them is read.
     shapes : dict, optional
         Shapes for inputs, by name. Sizes that remain unknown are taken from each call; for
-        everything but a call, an unknown batch size is 1.
+        everything but a call or a pickle, an unknown batch size is 1.
 
     Returns
     -------
@@ -69,7 +71,15 @@ def import_graph(
         raise ValueError(f"import_graph: shapes are given for {strays}, which are not inputs")
     model = _Model(data, inputs, outputs)
     model.narrow_to([as_shape(shapes[name]) if name in shapes else None for name in inputs])
-    return model.translated(*model.shapes) if all(map(is_known, model.shapes)) else _AnySize(model)
+    if all(map(is_known, model.shapes)):
+        return model.translated(*model.shapes)
+    return _AnySize(model, (bytes(data), inputs, list(outputs), shapes))
+
+
+def _imported_again(source: _Source, exact: bool) -> lazy.Graph:
+    data, inputs, outputs, shapes = source
+    with precision("exact" if exact else "fast"):
+        return import_graph(data, inputs, outputs, shapes=shapes)
 
 
 class _Values(dict[Output, Value]):
@@ -140,7 +150,7 @@ class _Model:
             self.names = [str(x) for x in sources]
             self.shapes: list[Any] = [x.shape() for x in sources]
         # The precision at import holds for the translations that later calls ask for.
-        self._is_exact = is_exact()
+        self.is_exact = is_exact()
 
     def check(self, shapes: Sequence[Shape | None]) -> None:
         """Refuse shapes for the inputs that contradict what is known of them."""
@@ -159,7 +169,7 @@ class _Model:
         """Build the graph for inputs of these shapes. What needs no input is computed now."""
         self.check(shapes)
         variables = list(map(lazy.var, self.names, shapes, self._dtypes))
-        with using(native, FLOAT64), precision("exact" if self._is_exact else "fast"):
+        with using(native, FLOAT64), precision("exact" if self.is_exact else "fast"):
             results = self._excerpt.evaluate(map(vertex_of, variables))
         return lazy.Graph(variables, results)
 
@@ -185,7 +195,8 @@ def _require_support(untranslated: Iterable[tuple[str, str]]) -> None:
 class _AnySize(lazy.Graph):
     """A model with unknown sizes, which is translated again for the shapes of each call."""
 
-    def __init__(self, model: _Model) -> None:
+    def __init__(self, model: _Model, source: _Source) -> None:
+        self._source = source
         self._model, self._for_shapes = model, lru_cache(_SHAPES_KEPT)(model.translated)
         guesses = [(1, *x[1:]) if x and x[0] is None else x for x in model.shapes]
         if all(map(is_known, guesses)):
@@ -195,6 +206,9 @@ class _AnySize(lazy.Graph):
     def __repr__(self) -> str:
         pairs = zip(self._model.names, self._model.shapes, strict=True)
         return f"<Graph of ({', '.join(f'{name}: {shape}' for name, shape in pairs)})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _imported_again, (self._source, self._model.is_exact)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_listing" in vars(self):

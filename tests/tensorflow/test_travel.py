@@ -1,5 +1,7 @@
 """Export and import, checked against TensorFlow's runs of the same graphs."""
 
+import pickle
+
 import numpy as np
 import pytest
 from support.arrays import assert_close, assert_same
@@ -271,6 +273,8 @@ def test_unknown_sizes(tf_graph):
         assert_close(model(value)[0], np.sum(value**2, 0), 1e-6)
         assert_same(owl.compile(owl.grad(lambda x: M.sum(model(x)[0])))(value), 2 * value)
         assert_same(loose(value)[0], -value)
+        for original in (model, loose):
+            assert_same(pickle.loads(pickle.dumps(original))(value)[0], original(value)[0])
     assert model.inputs[0].shape == (1, 2)
     assert tf.import_graph(data, ["x"], ["sum"], shapes={"x": (7, 2)}).inputs[0].shape == (7, 2)
     with pytest.raises(ValueError, match=r"has shape \(None, 2\), not \(3,\)"):
