@@ -5,15 +5,14 @@ from functools import cached_property
 
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._types import Type
-from owl.tensorflow._wire import Message, encoded
+from owl.tensorflow._wire import LIBRARY, NAME, NODE, VERSIONS, Message, encoded
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
-_NODE, _LIBRARY, _VERSIONS = 1, 2, 4  # in a GraphDef
 _FUNCTION = 1  # in a FunctionDefLibrary
 _SIGNATURE, _BODY, _RETURNS = 1, 3, 4  # in a FunctionDef
 _ARGUMENTS, _RESULTS = 2, 3  # in an OpDef
-_NAME, _OP, _INPUT, _ATTRIBUTE = 1, 2, 3, 5  # in a NodeDef; the first in an OpDef and ArgDef too
+_OP, _INPUT, _ATTRIBUTE = 2, 3, 5  # in a NodeDef
 _KEY, _VALUE = 1, 2  # in an entry of a map
 _TYPE = 6  # in an AttrValue
 
@@ -27,9 +26,9 @@ class Library:
     @cached_property
     def _contents(self) -> tuple[dict[str, Message], bytes]:
         fields = Message(self._graph_def).fields
-        functions = Message(b"".join(fields[_LIBRARY])).messages(_FUNCTION)
-        named = {x.text(_NAME): f for f in functions for x in f.messages(_SIGNATURE)}
-        return named, encoded(_VERSIONS, b"".join(fields[_VERSIONS]))
+        functions = Message(b"".join(fields[LIBRARY])).messages(_FUNCTION)
+        named = {x.text(NAME): f for f in functions for x in f.messages(_SIGNATURE)}
+        return named, encoded(VERSIONS, b"".join(fields[VERSIONS]))
 
     def body(self, name: str, types: Sequence[Type]) -> tuple[Graph, list[str], list[str]]:
         """Return a function's graph for these types, and the names of its inputs and outputs."""
@@ -37,7 +36,7 @@ class Library:
         if name not in functions:
             raise ValueError(f"import_graph: the graph calls {name!r}, which its library lacks")
         signature, nodes = functions[name].messages(_SIGNATURE)[0], functions[name].messages(_BODY)
-        op_names, graph = {node.text(_NAME): node.text(_OP) for node in nodes}, Graph()
+        op_names, graph = {node.text(NAME): node.text(_OP) for node in nodes}, Graph()
 
         def renamed(source: str) -> str:
             """Turn ``node:result:index`` into ``node:position``."""
@@ -48,14 +47,14 @@ class Library:
             results = [output.name for output in graph._signature(op_names[node]).outputs]
             return f"{node}:{results.index(result) + int(index)}"
 
-        inputs = [argument.text(_NAME) for argument in signature.messages(_ARGUMENTS)]
+        inputs = [argument.text(NAME) for argument in signature.messages(_ARGUMENTS)]
         parts = [versions, *map(_placeholder, inputs, types)]
         for node in nodes:
             sources = [renamed(source.decode()) for source in node.fields[_INPUT]]
-            parts.append(_node(node.text(_NAME), node.text(_OP), sources, node.fields[_ATTRIBUTE]))
+            parts.append(_node(node.text(NAME), node.text(_OP), sources, node.fields[_ATTRIBUTE]))
         graph._import(b"".join(parts))
         returns = {x.text(_KEY): x.text(_VALUE) for x in functions[name].messages(_RETURNS)}
-        outputs = [renamed(returns[result.text(_NAME)]) for result in signature.messages(_RESULTS)]
+        outputs = [renamed(returns[result.text(NAME)]) for result in signature.messages(_RESULTS)]
         return graph, inputs, outputs
 
 
@@ -65,7 +64,7 @@ def _placeholder(name: str, element: Type) -> bytes:
 
 
 def _node(name: str, op_name: str, inputs: Sequence[str], attributes: Sequence[bytes]) -> bytes:
-    fields = [encoded(_NAME, name.encode()), encoded(_OP, op_name.encode())]
+    fields = [encoded(NAME, name.encode()), encoded(_OP, op_name.encode())]
     fields += [encoded(_INPUT, source.encode()) for source in inputs]
     fields += [encoded(_ATTRIBUTE, attribute) for attribute in attributes]
-    return encoded(_NODE, b"".join(fields))
+    return encoded(NODE, b"".join(fields))

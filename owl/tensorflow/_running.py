@@ -14,15 +14,13 @@ from owl.tensorflow._operations import (
     prerequisites,
 )
 from owl.tensorflow._tensors import Array, to_array, to_tensor
-from owl.tensorflow._wire import encoded
+from owl.tensorflow._wire import NODE, VERSIONS, encoded
 
 # Parts of a ConfigProto. Without the first, one operation that has no kernel fails every run.
 _PLACE_PRUNED_GRAPH = encoded(10, encoded(6, 1))
 _ON_THE_CALLING_THREAD = encoded(5, -1)  # inter_op_parallelism_threads
 _NO_META_OPTIMISER = encoded(10, encoded(10, encoded(19, 1)))
 _NO_FOLDING = encoded(10, encoded(3, encoded(3, -1)))  # opt_level L0
-
-_NODE, _VERSIONS = 1, 4  # in a GraphDef
 
 
 class RawSession:
@@ -94,9 +92,9 @@ def peek(output: Output) -> Array:
         return value
     # A session first copies its whole graph, so it gets one with only what is needed.
     graph = operation.graph._pointer()
-    parts = [encoded(_VERSIONS, written_by(capi.TF_GraphVersions, graph))]
+    parts = [encoded(VERSIONS, written_by(capi.TF_GraphVersions, graph))]
     for needed in in_order([operation], prerequisites):
-        parts.append(encoded(_NODE, written_by(capi.TF_OperationToNodeDef, needed.address)))
+        parts.append(encoded(NODE, written_by(capi.TF_OperationToNodeDef, needed.address)))
     excerpt = RawGraph()
     try:
         excerpt._import(b"".join(parts))

@@ -1,14 +1,15 @@
 """Sessions, and the variables that they hold."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
+from owl.tensorflow._feeds import may_decide_shapes, require_same_shapes, require_unread
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._node import Node, listed, output_in, require_graph
-from owl.tensorflow._operations import Output
+from owl.tensorflow._operations import Operation, Output
 from owl.tensorflow._running import RawSession
 from owl.tensorflow._tensors import Array, as_array
 from owl.tensorflow._types import Type, compatible
@@ -47,6 +48,7 @@ class Session:
         self._graph = graph
         self._raw: RawSession | None = RawSession(graph, bytes(config or b""), target)
         self._initialised, self._initialising = 0, threading.Lock()
+        self._checked: set[Hashable] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -67,8 +69,9 @@ class Session:
         fetches : sequence of Node
             The nodes whose values are wanted.
         feeds : dict, optional
-            Values for placeholders, or for other nodes whose values Python has not read. An array
-            must have the node's dtype, and Python's numbers and strings are converted to it.
+            Values for placeholders, or for other nodes whose values neither Python nor shape
+            inference has read. An array must have the node's dtype, and Python's numbers and
+            strings are converted to it.
         targets : sequence of Node
             Operations to run for their effects.
 
@@ -86,11 +89,8 @@ class Session:
         if not isinstance(feeds, Mapping | None):
             raise TypeError(f"feeds must map nodes to values, not be a {type(feeds).__name__}")
         given = {self._with_a_value(x): _fitted(value, x) for x, value in (feeds or {}).items()}
-        if evaluated := [str(x) for x in given if x.operation.was_evaluated]:
-            raise ValueError(
-                f"{evaluated} can't be fed, since their constant values have been used in Python, "
-                "as an index or in a branch for example; use placeholders"
-            )
+        require_unread(given)
+        self._check_shapes(given, [*(x.operation for x in wanted), *effects])
         if self._initialised < len(graph._initialisers):
             self._initialise(raw)
         # TensorFlow refuses to fetch what was fed, and to run nothing.
@@ -112,6 +112,12 @@ class Session:
         except TypeError as error:
             raise TypeError(f"{node.unique_name!r} can't be fetched or fed: {error}") from None
         return output
+
+    def _check_shapes(self, given: Iterable[Output], last: list[Operation]) -> None:
+        fed = tuple(filter(may_decide_shapes, given))
+        if fed and (run := (fed, *last)) not in self._checked:  # since the check copies the graph
+            require_same_shapes(fed, last)
+            self._checked.add(run)
 
     def _initialise(self, raw: RawSession) -> None:
         with self._initialising:

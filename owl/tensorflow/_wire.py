@@ -6,6 +6,9 @@ The generated classes can't be had without ``import tensorflow``.
 from collections import defaultdict
 from typing import Any
 
+NODE, LIBRARY, VERSIONS = 1, 2, 4  # fields of a GraphDef
+NAME = 1  # of a NodeDef, an OpDef and an ArgDef
+
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 

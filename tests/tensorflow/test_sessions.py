@@ -214,3 +214,14 @@ def test_forked_children():
         print(session.run([y])[0])
     """
     assert output_of(script).split() == ["7", "True", "True", "True", "None", "7"]
+
+
+def test_a_constant_that_decided_a_shape_cannot_be_fed(tf_graph):
+    x, shape = tf_graph.constant(np.arange(6.0)), tf_graph.constant([2, 3])
+    same = node("Identity", shape, output_type=shape.output_type)
+    mean = node("Reshape", x, same, output_type=x.output_type).mean(0)
+    for fed in (shape, same):
+        with pytest.raises(ValueError, match="the shape of 'reshape' was inferred"):
+            run(mean, {fed: [3, 2]})
+    assert_same(run(shape * 2, {shape: [3, 2]}), [6, 4])
+    assert_same(run(mean, {x: np.ones(6)}), np.ones(3))
