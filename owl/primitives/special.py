@@ -197,8 +197,10 @@ _in_last("betaincinv", lambda a, b, y: div(1, _beta_density(a, b, y)), parameter
 _in_last("stdtr", _student_density)
 _in_last("stdtrit", lambda a, y: div(1, _student_density(a, y)))
 
-jv, yv = _bessel("jv", 0.5, -0.5), _bessel("yv", 0.5, -0.5)
-iv, kv = _bessel("iv", 0.5, 0.5), _bessel("kv", -0.5, -0.5)
+_bessel("jv", 0.5, -0.5)
+_bessel("yv", 0.5, -0.5)
+iv = _bessel("iv", 0.5, 0.5)
+_bessel("kv", -0.5, -0.5)
 _bessel("hankel1", 0.5, -0.5)
 _bessel("hankel2", 0.5, -0.5)
 _bessel("ive", 0.5, 0.5, lambda x: neg(ew.sign(x)))
