@@ -4,6 +4,7 @@ Entries are written in ordinary NumPy wherever they can be, on handles and plain
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -66,9 +67,17 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 result = in_numpy_order(name, result, taken, kwargs)
             return result if out is None else stored(out, result)
         except EXPLAINABLE as error:
-            raise explained(error, name, args) from None
+            raise explained(_unsupported(error, inner) or error, name, args) from None
 
     return entry
+
+
+def _unsupported(error: Exception, function: Callable[..., Any]) -> TypeError | None:
+    """Restate Python's refusal of a keyword, which names our function rather than the user's."""
+    refusal = f"{function.__qualname__}() got an unexpected keyword argument "
+    if not str(error).startswith(refusal):
+        return None
+    return TypeError(f"owl can't trace it with the argument {str(error).removeprefix(refusal)}")
 
 
 def stored(out: Any, result: Any) -> Any:
@@ -188,4 +197,16 @@ def uncovered(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
     return on_data(function, data, args, kwargs)
 
 
-FUNCTIONS["numpy.uncovered"] = uncovered
+@cache
+def _dotted_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+def array_function(
+    self: Traced, function: Callable[..., Any], types: object, args: Any, kwargs: Any
+) -> Any:
+    """Implement ``__array_function__``."""
+    name = _dotted_name(function)
+    if name in FUNCTIONS:
+        return FUNCTIONS[name](*args, **kwargs)
+    return uncovered(name, function, args, kwargs)

@@ -19,6 +19,14 @@ def is_shuffle() -> bool:
     return "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]
 
 
+def is_trimming() -> bool:
+    """Tell whether the call into owl came from NumPy's search for a polynomial's zero terms."""
+    caller = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__", "").startswith("owl."):
+        caller = caller.f_back
+    return caller.f_code.co_qualname in ("trimseq", "poly1d.__init__")
+
+
 def is_owl() -> bool:
     """Tell whether one of owl's own compositions called the method that asks.
 

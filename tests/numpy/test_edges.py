@@ -216,6 +216,64 @@ def test_zero_coefficients_are_dropped_with_a_warning(p):
             assert_close(traced_value(f, p), f(p))
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: np.poly1d(p)(2.0),
+        lambda p: np.polynomial.polynomial.polymul(p, [1.0, 2]),
+        lambda p: np.polynomial.legendre.leg2poly(p),
+    ],
+)
+def test_numpys_own_trimming_warns_too(f):
+    p = np.array([0.0, 1, 2, 0])
+    with pytest.warns(owl.SingularityWarning, match="zero coefficients"):
+        assert_close(owl.vjp(f, p)[0], f(p))
+    check_derivatives(f, p + 1)
+
+
+def filled(key):
+    def f(x):
+        y = x * 1
+        y[key(x)] = x[0, 0, 0] ** 2
+        return y
+
+    return f
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        filled(lambda x: x > 0),
+        filled(lambda x: x[:, 0, 0] > 0),
+        filled(lambda x: (x[..., 0] > 0, 1)),
+        filled(lambda x: (..., x[0, 0] > 0)),
+        filled(lambda x: (1, None, x[0, :, 0] > 0, slice(None, None, -2))),
+        filled(lambda x: x[0, 0, 0] > 0),
+        lambda x: np.bincount((abs(x[0, 0]) * 2).astype(int), x[1, 1], minlength=9),
+        lambda x: np.bincount(x[0, 0] > 0, minlength=2) * x[0, 0, 0],
+        lambda x: round(x[0, 0, 0], 1) * x,
+    ],
+)
+def test_idioms_whose_shapes_need_no_data(f):
+    xs = np.random.default_rng(0).normal(size=(4, 2, 3, 4))
+    for g in (f, owl.jacobian(f)):
+        expected = [g(x) for x in xs]
+        assert_close(owl.vmap(g)(xs), np.array(expected))
+        assert_close(np.array(list(map(owl.compile(g), xs))), np.array(expected))
+
+
+@pytest.mark.parametrize("transform", [owl.vmap, lambda f: owl.compile(owl.vmap(f))])
+@pytest.mark.parametrize("index", [-1, 3])
+def test_an_index_outside_a_traced_bincount_raises(transform, index):
+    with pytest.raises(IndexError):
+        transform(lambda x: np.bincount(x, minlength=3))(np.array([[0, index]]))
+
+
+@pytest.mark.parametrize("x", [2.675, np.float64(2.675)])
+def test_round_follows_the_kind_of_number(x):
+    assert owl.vjp(lambda x: round(x, 2), x)[0] == round(x, 2)
+
+
 def test_constant_zero_coefficients_are_dropped_without_one():
     assert_close(owl.jacobian(np.polymul)(np.ones(2), [0.0, 0, 3]), 3 * np.eye(2))
 
@@ -279,3 +337,29 @@ def test_the_rest_of_scipy_fails_with_advice(f):
 def test_late_arguments_given_by_position(f):
     a = np.array([[1.0, 5.0], [2.0, 3.0]])
     assert_close(owl.value_and_grad(f)(a)[0], f(a.copy()))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.arcsin,
+        np.arccos,
+        np.arctan,
+        np.arcsinh,
+        np.arccosh,
+        np.arctanh,
+        np.sqrt,
+        np.log,
+        np.log1p,
+    ],
+)
+@pytest.mark.parametrize("axis", [1 + 0j, 1j])
+@pytest.mark.parametrize("side", [np.positive, np.conj, np.negative])
+def test_a_slope_along_a_branch_cut_is_on_the_side_of_the_value(f, axis, side):
+    def along(x):
+        y = f(side(x * axis))
+        return y.real + 2 * y.imag
+
+    x = np.array([-3.0, -0.5, 0.4, 1.5])
+    check_derivatives(along, x)
+    assert_close(owl.compile(owl.jacobian(along))(x), owl.jacobian(along)(x))
