@@ -1,7 +1,6 @@
 /* Every elementwise kernel: its name, its types, its cost and its formula in a and b. */
 #include "elementary.h"
 #include "map.h"
-#include "power.h"
 #include "routines.h"
 
 enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };

@@ -4,7 +4,7 @@
 #ifndef OWL_POWER_H
 #define OWL_POWER_H
 
-#include "elementary.h"
+#include "exponential.h"
 
 /* The sum of two parts, of which the second is below a thousandth of the first. */
 typedef struct {
