@@ -27,7 +27,7 @@ def worst_of_all_sets(name: str, dtype: type) -> float:
 
 if __name__ == "__main__":
     rows = [["Function", "float32", "float64"]]
-    for name in ULPS["FORMULAS"]:
+    for name in sorted(ULPS["FORMULAS"]):
         errors = (worst_of_all_sets(name, dtype) for dtype in (np.float32, np.float64))
         rows.append([f"``{name}``", *(f"{error:.2f}" for error in errors)])
     FIGURES.mkdir(exist_ok=True)

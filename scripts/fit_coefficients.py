@@ -111,6 +111,8 @@ def arrays(digits: int) -> Iterator[tuple[str, str, list[mpf]]]:
         by_type(3, 7),
     )
     yield "ATANH_SERIES", "(2 atanh(s) - 2s) / s^3 in s^2, for |s| up to 1/5", series
+    parts = in_parts(mp.log10(2), [by_type(16, 42), digits])
+    yield "LOG10_2", "log10(2) in parts, the first with exact products with exponents", parts
     inverses = [short_inverse(j) for j in sorted(range(15, 31), key=lambda j: j % 16)]
     grain = mpf(2) ** -by_type(16, 42)  # so that adding a multiple of LOG_2_HEAD is exact
     heads = [mp.nint(-mp.log(inverse) / grain) * grain for inverse in inverses]
@@ -126,14 +128,35 @@ def arrays(digits: int) -> Iterator[tuple[str, str, list[mpf]]]:
     )
     yield "LOG_SERIES", "(log(1 + r) - r + r^2 / 2) / r^3, for r from -0.032 to 0.041", series
 
+    # The quadrant is found only roughly.
+    eighth_turn = (0, (by_type(1.006, 1.001) * mp.pi / 4) ** 2)
     for name, formula, f in (("SINE", "sin(r) / r", mp.sinc), ("COSINE", "cos(r)", mp.cos)):
         series = fitted(
             lambda z, f=f: (f(mp.sqrt(z)) - 1) / z,
             lambda z, f=f: z / f(mp.sqrt(z)),
-            (0, (by_type(1.006, 1.001) * mp.pi / 4) ** 2),  # the quadrant is found only roughly
+            eighth_turn,
             by_type(3, 6),
         )
         yield f"{name}_SERIES", f"({formula} - 1) / r^2 in r^2, for |r| up to pi / 4", series
+    series = fitted(
+        lambda z: (mp.sqrt(z) * mp.cot(mp.sqrt(z)) - 1) / z,
+        lambda z: z * mp.tan(mp.sqrt(z)) / mp.sqrt(z),
+        eighth_turn,
+        by_type(4, 9),
+    )
+    yield "COTANGENT_SERIES", "(r cot(r) - 1) / r^2 in r^2, for |r| up to pi / 4", series
+    for name, f, reach, terms in (
+        ("asin", mp.asin, 0.5, by_type(5, 12)),
+        ("atan", mp.atan, 1, by_type(8, 20)),
+    ):
+        series = fitted(
+            lambda z, f=f: (f(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+            lambda z, f=f: z * mp.sqrt(z) / f(mp.sqrt(z)),
+            (0, reach**2),
+            terms,
+        )
+        meaning = f"({name}(s) - s) / s^3 in s^2, for |s| up to {reach}"
+        yield f"{name.upper()}_SERIES", meaning, series
     yield "HALF_PI", "pi / 2 in parts", in_parts(mp.pi / 2, [digits] * 3)
     widths = [by_type(12, 33)] * by_type(4, 3) + [digits]
     yield (

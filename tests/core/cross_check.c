@@ -29,8 +29,16 @@ static void check_functions(void) {
     static const struct {
         const char *name;
         long double (*exact)(long double);
-    } functions[] = {{"exp", expl}, {"expm1", expm1l}, {"log", logl},  {"log1p", log1pl},
-                     {"sin", sinl}, {"cos", cosl},     {"tanh", tanhl}};
+    } functions[] = {
+        {"sqrt", sqrtl},   {"exp", expl},     {"expm1", expm1l}, {"log", logl},     {"log2", log2l},
+        {"log10", log10l}, {"log1p", log1pl}, {"sin", sinl},     {"cos", cosl},     {"tan", tanl},
+        {"asin", asinl},   {"acos", acosl},   {"atan", atanl},   {"sinh", sinhl},   {"cosh", coshl},
+        {"tanh", tanhl},   {"asinh", asinhl}, {"acosh", acoshl}, {"atanh", atanhl},
+    };
+    static const struct {
+        const char *name;
+        long double (*exact)(long double, long double);
+    } binary[] = {{"pow", powl}, {"atan2", atan2l}, {"hypot", hypotl}};
     for (int i = 0; i < SIZE; i++) x[i] = exp(i / 100. - 3) * (i > 500 && i % 2 ? -1 : 1);
     for (int i = 0; i < SIZE; i++) y[i] = i % 23 / 2. - 5;
     memcpy(x + 900, special, sizeof special);
@@ -38,8 +46,10 @@ static void check_functions(void) {
         run(functions[f].name);
         for (int i = 0; i < SIZE; i++) expect(functions[f].name, out[i], functions[f].exact(x[i]));
     }
-    run("pow");
-    for (int i = 0; i < SIZE; i++) expect("pow", out[i], powl(x[i], y[i]));
+    for (int f = 0; f < COUNT(binary); f++) {
+        run(binary[f].name);
+        for (int i = 0; i < SIZE; i++) expect(binary[f].name, out[i], binary[f].exact(x[i], y[i]));
+    }
 }
 
 static void check_sum(void) {

@@ -3,15 +3,23 @@
 import mpmath
 import numpy as np
 
+# These have the same names in NumPy and mpmath.
+STANDARD = """acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 hypot log log10 log1p sin
+sinh sqrt tan tanh""".split()
+BINARY = ("atan2", "hypot", "pow")
+# Open intervals, for the functions that don't take every number.
+DOMAINS = {
+    **dict.fromkeys(["sqrt", "log", "log2", "log10"], (0, np.inf)),
+    **dict.fromkeys(["asin", "acos", "atanh"], (-1, 1)),
+    "log1p": (-1, np.inf),
+    "acosh": (1, np.inf),
+}
+
 # Each formula takes its functions from NumPy or from mpmath.
 FORMULAS = {
-    "exp": lambda lib, x: lib.exp(x),
-    "expm1": lambda lib, x: lib.expm1(x),
-    "log": lambda lib, x: lib.log(x),
-    "log1p": lambda lib, x: lib.log1p(x),
-    "sin": lambda lib, x: lib.sin(x),
-    "cos": lambda lib, x: lib.cos(x),
-    "tanh": lambda lib, x: lib.tanh(x),
+    name: lambda lib, *operands, name=name: getattr(lib, name)(*operands) for name in STANDARD
+} | {
+    "log2": lambda lib, x: np.log2(x) if lib is np else lib.log(x, 2),
     "sech_squared": lambda lib, x: lib.cosh(x) ** -2,
     "sigmoid": lambda lib, x: lib.exp((x - abs(x)) / 2) / (1 + lib.exp(-abs(x))),
     "softplus": lambda lib, x: x / 2 + abs(x) / 2 + lib.log1p(lib.exp(-abs(x))),
@@ -41,14 +49,20 @@ def operands_for(name, dtype, count, rng):
         x = np.concatenate([x, 4 + up_to(3.9), up_to(20)])
         y = np.concatenate([y, up_to(5), np.round(up_to(20))])
         return x.astype(dtype), y.astype(dtype)
+    if name in BINARY:
+        x = np.concatenate([either_sign(any_size), either_sign(any_size), up_to(10), up_to(1)])
+        y = np.concatenate([rng.permutation(any_size), any_size * up_to(1), up_to(10), small])
+        pairs = rng.permuted([x, y], axis=0).astype(dtype)
+        return tuple(pairs[:, pairs.all(axis=0)])  # mpmath has no signed zeros
     kinds = [either_sign(any_size), small, up_to(1), up_to(10), up_to(reach)]
-    if name in ("sin", "cos"):
+    if name in ("sin", "cos", "tan"):
         angles = either_sign(10 ** rng.uniform(0, 13 if dtype == np.float64 else 6, count))
         kinds += [angles, np.round(angles) * np.pi / 2]
-    if name in ("log", "log1p"):
-        kinds += [1 + small, small - 1]
+    if name in DOMAINS:
+        kinds += [1 + small, small - 1, 1 + up_to(1)]
     x = np.concatenate(kinds).astype(dtype)
-    return (x[x > {"log": 0, "log1p": -1}.get(name, -np.inf)],)
+    low, high = DOMAINS.get(name, (-np.inf, np.inf))
+    return (x[(low < x) & (x < high)],)
 
 
 def worst_error(name, operands, results, confirmed=50):

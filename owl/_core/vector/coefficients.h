@@ -26,6 +26,9 @@ static const real POWER_TAILS[] = {
 /* (2 atanh(s) - 2s) / s^3 in s^2, for |s| up to 1/5 */
 static const real ATANH_SERIES[] = {
     0x1.5555b4p-1, 0x1.992aa8p-2, 0x1.36eccp-2};
+/* log10(2) in parts, the first with exact products with exponents */
+static const real LOG10_2[] = {
+    0x1.344p-2, 0x1.3509f6p-18};
 /* at j mod 16 for j from 15 to 30, a short number near 20 / j */
 static const real INVERSES[] = {
     0x1.4p+0, 0x1.3p+0, 0x1.2p+0, 0x1.1p+0, 0x1p+0, 0x1.e8p-1, 0x1.dp-1, 0x1.cp-1, 0x1.a8p-1,
@@ -49,6 +52,16 @@ static const real SINE_SERIES[] = {
 /* (cos(r) - 1) / r^2 in r^2, for |r| up to pi / 4 */
 static const real COSINE_SERIES[] = {
     -0x1.ffffbp-2, 0x1.553df8p-5, -0x1.64365cp-10};
+/* (r cot(r) - 1) / r^2 in r^2, for |r| up to pi / 4 */
+static const real COTANGENT_SERIES[] = {
+    -0x1.555542p-2, -0x1.6c28eap-6, -0x1.12c1p-9, -0x1.045772p-12};
+/* (asin(s) - s) / s^3 in s^2, for |s| up to 0.5 */
+static const real ASIN_SERIES[] = {
+    0x1.5555c8p-3, 0x1.330204p-4, 0x1.747bb8p-5, 0x1.8c3e4cp-6, 0x1.595c6ap-5};
+/* (atan(s) - s) / s^3 in s^2, for |s| up to 1 */
+static const real ATAN_SERIES[] = {
+    -0x1.5554dcp-2, 0x1.9978ecp-3, -0x1.230a96p-3, 0x1.b4dee4p-4, -0x1.3551bep-4, 0x1.61f22ep-5,
+    -0x1.0c1e1ep-6, 0x1.7eb786p-9};
 /* pi / 2 in parts */
 static const real HALF_PI[] = {
     0x1.921fb4p+0, 0x1.4442dp-24, 0x1.846988p-48};
@@ -81,6 +94,9 @@ static const real POWER_TAILS[] = {
 static const real ATANH_SERIES[] = {
     0x1.5555555555776p-1, 0x1.99999998f0b5fp-2, 0x1.249249b22aaf1p-2, 0x1.c71c015f668cep-3,
     0x1.7474e3772ffb7p-3, 0x1.3852c967e573p-3, 0x1.3abe89cb583a7p-3};
+/* log10(2) in parts, the first with exact products with exponents */
+static const real LOG10_2[] = {
+    0x1.34413509f78p-2, 0x1.fef311f12b358p-46};
 /* at j mod 16 for j from 15 to 30, a short number near 20 / j */
 static const real INVERSES[] = {
     0x1.4p+0, 0x1.3p+0, 0x1.2p+0, 0x1.1p+0, 0x1p+0, 0x1.e8p-1, 0x1.dp-1, 0x1.cp-1, 0x1.a8p-1,
@@ -110,6 +126,23 @@ static const real SINE_SERIES[] = {
 static const real COSINE_SERIES[] = {
     -0x1.fffffffffff95p-2, 0x1.555555554ef8dp-5, -0x1.6c16c163f87dbp-10, 0x1.a019f80ca985dp-16,
     -0x1.27df3fa4cbb5ap-22, 0x1.1b89b689ec0c7p-29};
+/* (r cot(r) - 1) / r^2 in r^2, for |r| up to pi / 4 */
+static const real COTANGENT_SERIES[] = {
+    -0x1.555555555556bp-2, -0x1.6c16c16c1164bp-6, -0x1.1566abc3bb347p-9, -0x1.bbd776be694b6p-13,
+    -0x1.66a969ff28c03p-16, -0x1.2272bc19e656dp-19, -0x1.d8c437d274b23p-23, -0x1.6938157444d8p-26,
+    -0x1.aa87423260d4cp-29};
+/* (asin(s) - s) / s^3 in s^2, for |s| up to 0.5 */
+static const real ASIN_SERIES[] = {
+    0x1.555555555539p-3, 0x1.333333336e83cp-4, 0x1.6db6db4277c8fp-5, 0x1.f1c72c39eb611p-6,
+    0x1.6e89f42774092p-6, 0x1.1c6be33649e55p-6, 0x1.c6fda0c7bd053p-7, 0x1.8ec3e17b6bf4p-7,
+    0x1.abc73563ed179p-8, 0x1.3ffa850ec7478p-6, -0x1.09dcc4b8e26cbp-6, 0x1.0570db0cee46bp-5};
+/* (atan(s) - s) / s^3 in s^2, for |s| up to 1 */
+static const real ATAN_SERIES[] = {
+    -0x1.5555555555526p-2, 0x1.99999999955b3p-3, -0x1.249249237f52ap-3, 0x1.c71c717fce268p-4,
+    -0x1.745d11ae5e38cp-4, 0x1.3b1366993b5f5p-4, -0x1.110e51205e504p-4, 0x1.e1bba629ad8fbp-5,
+    -0x1.ae5e71ce3ba8ep-5, 0x1.82dad50d9ac31p-5, -0x1.59a3fa0b8d332p-5, 0x1.2c2e5558b672cp-5,
+    -0x1.e9f9fe9a0303bp-6, 0x1.683cc0bf1a39ap-6, -0x1.c78fcda65231fp-7, 0x1.d7b93e37c6563p-8,
+    -0x1.7a39c701ebf8cp-9, 0x1.b3fb25dcc40f7p-11, -0x1.3f36b1b4355efp-13, 0x1.bbee61fb15a3p-17};
 /* pi / 2 in parts */
 static const real HALF_PI[] = {
     0x1.921fb54442d18p+0, 0x1.1a62633145c06p-54, 0x1.c1cd129024e08p-107};

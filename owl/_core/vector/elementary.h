@@ -8,6 +8,7 @@
 #include "exponential.h"
 #include "hyperbolic.h"
 #include "power.h"
+#include "roots.h"
 #include "trigonometry.h"
 
 #endif

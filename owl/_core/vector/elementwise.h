@@ -14,24 +14,10 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
     UNARY(ceil, PLAIN, LIBM(ceil)(a))                                           \
     UNARY(round, PLAIN, LIBM(rint)(a))                                          \
     UNARY(sqr, PLAIN, a * a)                                                    \
-    UNARY(sqrt, DIVIDING, LIBM(sqrt)(a))                                        \
-    UNARY(log2, LIBRARY, LIBM(log2)(a))                                         \
-    UNARY(log10, LIBRARY, LIBM(log10)(a))                                       \
-    UNARY(tan, LIBRARY, LIBM(tan)(a))                                           \
-    UNARY(asin, LIBRARY, LIBM(asin)(a))                                         \
-    UNARY(acos, LIBRARY, LIBM(acos)(a))                                         \
-    UNARY(atan, LIBRARY, LIBM(atan)(a))                                         \
-    UNARY(sinh, LIBRARY, LIBM(sinh)(a))                                         \
-    UNARY(cosh, LIBRARY, LIBM(cosh)(a))                                         \
-    UNARY(asinh, LIBRARY, LIBM(asinh)(a))                                       \
-    UNARY(acosh, LIBRARY, LIBM(acosh)(a))                                       \
-    UNARY(atanh, LIBRARY, LIBM(atanh)(a))                                       \
     UNARY(relu, PLAIN, a <= 0 ? 0 : a)                                          \
     UNARY(softsign, DIVIDING, isinf(a) ? LIBM(copysign)(1, a) : a / (1 + LIBM(fabs)(a))) \
     BINARY(div, DIVIDING, a / b)                                                \
     BINARY(ratio, DIVIDING, (a == 0) & (b == 0) ? 0 : a / b)                    \
-    BINARY(atan2, LIBRARY, LIBM(atan2)(a, b))                                   \
-    BINARY(hypot, LIBRARY, LIBM(hypot)(a, b))                                   \
     BINARY(maximum, PLAIN, (a > b) | (a != a) ? a : b)                          \
     BINARY(minimum, PLAIN, (a < b) | (a != a) ? a : b)                          \
     COMPARISON(equal, PLAIN, a == b)                                            \
@@ -62,20 +48,33 @@ OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
     UNARY(exp, SERIES, vec_exp(a, doubts))                                      \
     UNARY(expm1, SERIES, vec_expm1(a, doubts))                                  \
     UNARY(log, SERIES, vec_log(a, doubts))                                      \
+    UNARY(log2, SERIES, vec_log2(a, doubts))                                    \
+    UNARY(log10, SERIES, vec_log10(a, doubts))                                  \
     UNARY(log1p, SERIES, vec_log1p(a, doubts))                                  \
     UNARY(sin, SERIES, turned_sine(a, 0, doubts))                               \
     UNARY(cos, SERIES, turned_sine(a, 1, doubts))                               \
+    UNARY(tan, SERIES, vec_tan(a, doubts))                                      \
+    UNARY(asin, SERIES, vec_asin(a))                                            \
+    UNARY(acos, SERIES, vec_acos(a))                                            \
+    UNARY(atan, SERIES, vec_atan(a))                                            \
+    UNARY(sinh, SERIES, vec_sinh(a, doubts))                                    \
+    UNARY(cosh, SERIES, vec_cosh(a, doubts))                                    \
     UNARY(tanh, SERIES, vec_tanh(a))                                            \
+    UNARY(asinh, SERIES, vec_asinh(a, doubts))                                  \
+    UNARY(acosh, SERIES, vec_acosh(a, doubts))                                  \
+    UNARY(atanh, SERIES, vec_atanh(a, doubts))                                  \
     UNARY(sech_squared, SERIES, vec_sech_squared(a, doubts))                    \
     UNARY(sigmoid, SERIES, vec_sigmoid(a, doubts))                              \
     UNARY(softplus, SERIES, vec_softplus(a, doubts))                            \
+    BINARY(atan2, SERIES, vec_atan2(a, b, doubts))                              \
+    BINARY(hypot, SERIES, vec_hypot(a, b, doubts))                              \
     BINARY(xlogy, SERIES, vec_xlogy(a, b, doubts))                              \
     BINARY(pow, FUSES ? 2 * SERIES : LIBRARY, vec_pow(a, b, doubts))
 
 #define DEFINE_MAP(name, arity, formula)                                                      \
     INLINE vec name##_formula(vec a, vec b, mask *doubts) { return formula; }                 \
     INTERLEAVED static int name##_loop(ptrdiff_t n, const char *const *operands, char *out) { \
-        return map_vectors(name##_formula, arity, n, operands, out);                          \
+        return map_vectors(name##_formula, name##_formula, arity, n, operands, out);          \
     }
 #define UNARY_MAP(name, cost, formula) DEFINE_MAP(name, 1, formula)
 #define BINARY_MAP(name, cost, formula) DEFINE_MAP(name, 2, formula)
@@ -87,6 +86,13 @@ VECTOR_OPERATIONS(UNARY_MAP, BINARY_MAP)
 #define BOTH_LOOPS(name, cost, formula) \
     BINARY_LOOP(name, cost, formula) DEFINE_MAP(name##_from_memory, 2, formula)
 ARITHMETIC(BOTH_LOOPS)
+
+/* Taking turns keeps both the divider and the multipliers busy. */
+INLINE vec divider_formula(vec a, vec b, mask *doubts) { return vec_sqrt(a); }
+INLINE vec newton_formula(vec a, vec b, mask *doubts) { return newton_sqrt(a, doubts); }
+INTERLEAVED static int sqrt_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    return map_vectors(divider_formula, newton_formula, 1, n, operands, out);
+}
 
 static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const uint8_t *chosen = (const uint8_t *)operands[0];
@@ -133,6 +139,7 @@ static const owl_operation operations[] = {
     OPERATIONS(UNARY_ENTRY, BINARY_ENTRY, COMPARISON_ENTRY)
     VECTOR_OPERATIONS(UNARY_ENTRY, BINARY_ENTRY)
     ARITHMETIC(BOTH_ENTRY)
+    {"sqrt", "ff", DIVIDING, sqrt_loop},
     {"where", "bfff", PLAIN, where_loop},
     {"chain", "fff", PLAIN, chain_loop},
     {0},

@@ -5,7 +5,8 @@
 #include "floats.h"
 #include "polynomial.h"
 
-static const real LOG2_E = 1.4426950408889634;
+static const real LOG_2 = 0.6931471805599453;
+static const real LOG2_E = 1.4426950408889634, LOG10_E = 0.4342944819032518;
 
 /* log 2 in two parts. The first is short enough for its product with an exponent to be exact. */
 static const real LOG_2_HEAD = BY_TYPE(0x1.62e4p-1f, 0x1.62e42fee00000p-1);
@@ -55,18 +56,32 @@ INLINE vec vec_sigmoid(vec x, mask *doubts) {
     return blend((mask)(x > 0), splat(1), decay) / (1 + decay);
 }
 
+INLINE vec log_of_mantissa(factors parts) {
+    vec f = parts.mantissa - 1, s = f / (2 + f); /* log(1 + f) = 2 atanh(s), and 2s = f - sf */
+    return f - s * (f - s * s * POLYNOMIAL(s * s, ATANH_SERIES));
+}
+
 INLINE vec vec_log(vec x, mask *doubts) {
     factors parts = factorise(x, doubts);
-    vec f = parts.mantissa - 1, s = f / (2 + f); /* log(1 + f) = 2 atanh(s), and 2s = f - sf */
-    vec rest = f - s * (f - s * s * POLYNOMIAL(s * s, ATANH_SERIES));
-    return parts.exponent * (real)0.6931471805599453 + rest;
+    return parts.exponent * LOG_2 + log_of_mantissa(parts);
+}
+
+INLINE vec vec_log2(vec x, mask *doubts) {
+    factors parts = factorise(x, doubts);
+    return parts.exponent + log_of_mantissa(parts) * LOG2_E;
+}
+
+/* Only the last sum's rounding is felt at a power of ten, so that the result is whole. */
+INLINE vec vec_log10(vec x, mask *doubts) {
+    factors parts = factorise(x, doubts);
+    vec rest = multiply_add(log_of_mantissa(parts), splat(LOG10_E), parts.exponent * LOG10_2[1]);
+    return parts.exponent * LOG10_2[0] + rest;
 }
 
 INLINE vec vec_log1p(vec x, mask *doubts) {
     vec sum = 1 + x, modest = at_most(x, 0x1p60), near = 1 + modest;
     vec lost = modest - (near - 1); /* what the sum rounds away */
-    vec inverse = (vec)(2 * bits_of(1) - (words)near); /* within an eighth, and exact at 1 */
-    return with_sign_of(x, vec_log(sum, doubts) + lost * inverse);
+    return with_sign_of(x, vec_log(sum, doubts) + lost * rough_inverse(near));
 }
 
 INLINE vec vec_softplus(vec x, mask *doubts) {

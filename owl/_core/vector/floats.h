@@ -40,6 +40,9 @@ INLINE vec without_sign(vec x) { return (vec)((words)x & ~SIGN_BIT); }
 /* For a y that is positive or already has x's sign. */
 INLINE vec with_sign_of(vec x, vec y) { return (vec)((words)y | ((words)x & SIGN_BIT)); }
 
+/* y, negated where x has a minus sign. */
+INLINE vec times_sign_of(vec x, vec y) { return (vec)((words)y ^ ((words)x & SIGN_BIT)); }
+
 INLINE int any_lane(mask chosen) {
 #if X86_BITS == 512
     return _mm512_test_epi32_mask((__m512i)chosen, (__m512i)chosen) != 0;
@@ -61,22 +64,25 @@ INLINE int rarely(mask special, mask *doubts) {
     return 0;
 }
 
-/* These two keep a NaN. */
-INLINE vec at_most(vec x, real limit) {
+/* These four give x if either operand is NaN. */
+INLINE vec lesser(vec x, vec y) {
 #if X86_BITS
-    return X86(min)(splat(limit), x);
+    return X86(min)(y, x);
 #else
-    return blend((mask)(x > limit), splat(limit), x);
+    return blend((mask)(x > y), y, x);
 #endif
 }
 
-INLINE vec at_least(vec x, real limit) {
+INLINE vec greater(vec x, vec y) {
 #if X86_BITS
-    return X86(max)(splat(limit), x);
+    return X86(max)(y, x);
 #else
-    return blend((mask)(x < limit), splat(limit), x);
+    return blend((mask)(x < y), y, x);
 #endif
 }
+
+INLINE vec at_most(vec x, real limit) { return lesser(x, splat(limit)); }
+INLINE vec at_least(vec x, real limit) { return greater(x, splat(limit)); }
 
 /* a * b + c, rounded once. */
 INLINE vec fused(vec a, vec b, vec c) {
@@ -87,6 +93,9 @@ INLINE vec fused(vec a, vec b, vec c) {
     return c;
 #endif
 }
+
+/* For a c that is itself a product, where compilers would choose which of the two to fuse. */
+INLINE vec multiply_add(vec a, vec b, vec c) { return FUSES ? fused(a, b, c) : a * b + c; }
 
 /* table[index mod 16] */
 INLINE vec look_up(const real table[16], words index) {
@@ -114,6 +123,9 @@ INLINE vec by_parity(words n, real even, real odd) {
     return blend(-(mask)(n & 1), splat(odd), splat(even));
 #endif
 }
+
+/* 1 / x within an eighth, and exactly at a power of two. Both must be normal numbers. */
+INLINE vec rough_inverse(vec x) { return (vec)(2 * bits_of(1) - (words)x); }
 
 /* Adding this rounds to a whole number, and leaves it in the low bits of the sum. */
 static const real ROUNDER = BY_TYPE(0x1.8p23f, 0x1.8p52);

@@ -17,15 +17,16 @@ enum { WAYS = 4 };
 
 typedef vec (*vec_function)(vec a, vec b, mask *doubts);
 
-/* Spare lanes hold 1, which no function finds special. */
+/* Spare lanes hold 1, which is in every function's domain. */
 INLINE vec load_padded(const real *from, ptrdiff_t n) {
     if (n >= LANES) return load(from);
     return n == 1 ? splat(*from) : blend(first_lanes(n), load_first(from, n), splat(1));
 }
 
-/* The result may replace an operand. A function of one operand is given it twice. */
-INLINE int map_vectors(vec_function f, int arity, ptrdiff_t n, const char *const *operands,
-                       char *result) {
+/* The result may replace an operand. A function of one operand is given it twice. Every other
+ * vector in flight goes to `twin`, which must give the same bits as f. */
+INLINE int map_vectors(vec_function f, vec_function twin, int arity, ptrdiff_t n,
+                       const char *const *operands, char *result) {
     const real *a = (const real *)operands[0], *b = (const real *)operands[arity - 1];
     real *out = (real *)result;
     ptrdiff_t i = 0;
@@ -39,7 +40,8 @@ INLINE int map_vectors(vec_function f, int arity, ptrdiff_t n, const char *const
                 if (arity == 2) fetch_ahead(b + at);
                 fetch_ahead(out + at);
             }
-            results[way] = f(load(a + at), load(b + at), &doubts);
+            vec x = load(a + at), y = load(b + at);
+            results[way] = way % 2 ? twin(x, y, &doubts) : f(x, y, &doubts);
         }
         if (any_lane(doubts)) break;
         UNROLLED for (int way = 0; way < WAYS; way++) store(out + i + way * LANES, results[way]);
