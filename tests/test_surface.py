@@ -86,7 +86,7 @@ def surface():
     """Map each public name to its parameters, or to nothing."""
     entries = dict([*module_entries(owl), *functor_entries()])
     entries["compile().graph"] = signature(owl.compile(abs).graph)
-    hooks = {"numpy.ufunc", "numpy.uncovered", "scipy.sparse.operator"}
+    hooks = {"scipy.sparse.operator"}
     covered = [*(FUNCTIONS.keys() - hooks), *(f"ufunc {name}" for name in UFUNCS)]
     covered += [f"ndarray.{name}" for name in dir(TracedArray) if name[0] != "_"]
     return entries | {f"traced {name}": "" for name in covered}

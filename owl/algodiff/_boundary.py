@@ -164,6 +164,8 @@ def chosen_positions(caller: str, argnums: ArgNums, count: int) -> list[int]:
     """Check ``argnums`` against the number of positional arguments."""
     if type(argnums) is int and 0 <= argnums < count:
         return [argnums]
+    if isinstance(argnums, bool):
+        raise TypeError(f"{caller}: argnums is {argnums}, not a position; pass has_aux by keyword")
     numbers = map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums])
     positions = [number + count * (number < 0) for number in numbers]
     if not all(0 <= position < count for position in positions):

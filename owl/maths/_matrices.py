@@ -11,7 +11,7 @@ from owl.maths._indexing import get_slice, set_slice
 from owl.primitives import layout, linalg, reductions
 from owl.primitives.indexing import gather
 from owl.primitives.operands import as_inexact, as_value
-from owl.primitives.values import Value, shape_of
+from owl.primitives.values import Value, dtype_of, shape_of
 
 
 @operation
@@ -110,7 +110,8 @@ def row(x: Operand, i: int) -> Operand:
     >>> maths.row(np.eye(3), 1)
     array([[0., 1., 0.]])
     """
-    if isinstance(i, bool | slice) or np.ndim(i):
+    is_key = i is None or i is Ellipsis or isinstance(i, slice)
+    if is_key or np.ndim(i) or dtype_of(as_value(i)).kind == "b":
         raise TypeError("i must be one row number; for several, use rows or get_slice")
     return get_slice(as_matrix(x), (None, i))
 

@@ -225,7 +225,7 @@ def log_softmax(x: Operand, axis: Axes = -1) -> Operand:
 
 
 @operation
-def logsumexp(x: Operand, axis: Axes = -1, keepdims: bool = False) -> Operand:
+def logsumexp(x: Operand, axis: Axes = -1, *, keepdims: bool = False) -> Operand:
     """Compute ``log(sum(exp(x)))`` without overflow.
 
     Parameters

@@ -119,16 +119,22 @@ def _is_labelled(outputs: Any, labels: Any) -> Any:
     return maths.reshape(labels, (*labels.shape, 1)) == np.arange(outputs.shape[-1])
 
 
+def _weighted(shares: Any, costs: Any) -> Any:
+    """Multiply, but leave out the infinite cost of an impossible answer that has no share."""
+    return shares * maths.where((shares == 0) & (costs == math.inf), 0, costs)
+
+
 def _cross_entropy(logits: Any, targets: Any) -> Any:
     logs = maths.log_softmax(logits)
-    # `where` keeps the logit of an impossible class, -inf, out of the sum.
     if targets.shape == logits.shape:
-        return -maths.sum(targets * maths.where((targets == 0) & (logs == -math.inf), 0, logs), -1)
+        return maths.sum(_weighted(targets, -logs), -1)
+    # `where` keeps the logit of an impossible class, -inf, out of the sum.
     return -maths.sum(maths.where(_is_labelled(logits, targets), logs, 0), -1)
 
 
 def _binary_cross_entropy(logits: Any, targets: Any) -> Any:
-    return targets * maths.softplus(-logits) + (1 - targets) * maths.softplus(logits)
+    if_yes, if_no = maths.softplus(-logits), maths.softplus(logits)
+    return _weighted(targets, if_yes) + _weighted(1 - targets, if_no)
 
 
 def _hinge(scores: Any, targets: Any) -> Any:

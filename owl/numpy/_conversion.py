@@ -24,7 +24,7 @@ from owl.primitives.handle import (
 )
 from owl.primitives.object_arrays import lent, plain, warn_if_large
 from owl.primitives.operands import as_value
-from owl.primitives.operators import Method
+from owl.primitives.operators import BinaryOperators, Method, UnaryOperators, names_in
 from owl.primitives.values import Tracer, dtype_of, to_numpy
 
 _LOSES_IMAGINARY_PARTS = (
@@ -85,16 +85,6 @@ class _Boxed(TracedScalar):
 
     __slots__ = ()
 
-    __add__, __radd__ = _staying_real("__add__"), _staying_real("__radd__")
-    __sub__, __rsub__ = _staying_real("__sub__"), _staying_real("__rsub__")
-    __mul__, __rmul__ = _staying_real("__mul__"), _staying_real("__rmul__")
-    __truediv__, __rtruediv__ = _staying_real("__truediv__"), _staying_real("__rtruediv__")
-    __pow__, __rpow__ = _staying_real("__pow__"), _staying_real("__rpow__")
-    __neg__, __abs__ = _staying_real("__neg__"), _staying_real("__abs__")
-    __mod__ = _staying_real("__mod__")
-    __lt__, __gt__ = _staying_real("__lt__"), _staying_real("__gt__")
-    __le__, __ge__ = _staying_real("__le__"), _staying_real("__ge__")
-
     def __bool__(self) -> bool:
         try:
             return super().__bool__()
@@ -103,10 +93,14 @@ class _Boxed(TracedScalar):
             raise
 
     def __ne__(self, other: object) -> Any:
-        differs = super().__ne__(other)
+        differs = _boxed(super().__ne__(other))
         if callers.is_trimming() and not differs:
             warn_of_dropped_zeros()
         return differs
+
+
+for _name in {*names_in(UnaryOperators), *names_in(BinaryOperators)} - vars(_Boxed).keys():
+    setattr(_Boxed, _name, _staying_real(_name))
 
 
 class _IndexableBoxed(_Boxed, IndexableScalar):

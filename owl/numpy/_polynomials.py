@@ -62,6 +62,8 @@ def _trimmed(p: Any, leading: int, trailing: int = 0) -> Any:
 
 @covers("trim_zeros")
 def _trim_zeros(filt: Array, trim: str = "fb") -> Any:
+    if np.ndim(filt) != 1:
+        raise ValueError("owl can trace it only on a vector; slice the array instead")
     leading, trailing = _zeros_at_ends(to_numpy(as_value(filt)))
     if leading < len(filt):
         leading, trailing = leading * ("f" in trim.lower()), trailing * ("b" in trim.lower())

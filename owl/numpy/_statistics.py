@@ -282,6 +282,10 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
 def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Any:
     if weights is not None and np.shape(weights) != np.shape(x):
         raise ValueError("there must be one weight for each index")
+    if weights is not None and dtype(weights).kind == "c":
+        raise TypeError("the weights must be real; bin their real and imaginary parts apart")
+    if minlength < 0:
+        raise ValueError(f"minlength is {minlength}, but can't be negative")
     if minlength and np.ndim(x) == 1 and data_if_known(as_value(x)) is None:
         # The length can't wait for the data. A negative index mustn't count from the end.
         if dtype(x).kind not in "biu":

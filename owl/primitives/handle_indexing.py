@@ -92,7 +92,9 @@ def _get_of_scalar(self: IndexableScalar, key: Any) -> Any:
     array = TracedArray(layout.cast(value, dtype_of(value)))  # which is no longer weak
     if isinstance(self, Element):
         make_view(array, self, Reshaped(()))
-    return array[key]
+    part = array[key]
+    is_whole = has_ellipsis(key) and not part.shape
+    return _element(array, ()) if is_whole and not callers.is_owl() else part
 
 
 def _set(self: TracedArray, key: Any, values: Any) -> None:

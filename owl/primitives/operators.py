@@ -82,8 +82,13 @@ class InPlaceOperators:
     __ixor__ = _entry(bitwise_xor, symbol="^=")
 
 
+def names_in(table: type) -> list[str]:
+    """List the methods that a table has entries for."""
+    return [name for name, entry in vars(table).items() if isinstance(entry, Operator)]
+
+
 def implement(owner: type, table: type, method_for: Callable[[Operator], Method]) -> None:
     """Give a class a method for each entry of a table that it has not overridden."""
-    for name, entry in vars(table).items():
-        if isinstance(entry, Operator) and name not in vars(owner):
-            setattr(owner, name, method_for(entry))
+    for name in names_in(table):
+        if name not in vars(owner):
+            setattr(owner, name, method_for(vars(table)[name]))

@@ -195,7 +195,7 @@ def _logsumexp(
     a: Array, axis: Axes = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     if b is None and not return_sign and not is_complex(a):
-        return applied(lambda x: as_value(maths.logsumexp(x, axis, keepdims)), a)
+        return applied(lambda x: as_value(maths.logsumexp(x, axis, keepdims=keepdims)), a)
     a, b = np.broadcast_arrays(inexact(a), True if b is None else b)
     largest = np.max(np.where(b == 0, -np.inf, constant(np.real(a))), axis, keepdims=True)
     shift = np.where(np.isfinite(largest), largest, 0)

@@ -10,10 +10,11 @@ from owl.tensorflow._operations import (
     RawGraph,
     checked_attributes,
     in_order,
-    prerequisites,
 )
 from owl.tensorflow._types import Sizes
-from owl.tensorflow._wire import NAME, NODE, Message, encoded
+from owl.tensorflow._wire import INPUT, NODE, Message, encoded
+
+_MEASURES = ("Rank", "Shape", "ShapeN", "Size")  # which need none of their inputs' elements
 
 
 def require_unread(fed: Iterable[Output]) -> None:
@@ -25,25 +26,34 @@ def require_unread(fed: Iterable[Output]) -> None:
         )
 
 
-def may_decide_shapes(output: Output) -> bool:
+def _waits_for_a_run(operation: Operation) -> bool:
+    return operation.op_name.startswith("Placeholder") or operation.signature.is_stateful
+
+
+def _may_decide_shapes(output: Output) -> bool:
     """Tell whether shape inference may have read a value, as it does a Reshape's second input."""
-    operation = output.operation
-    if operation.op_name.startswith("Placeholder") or len(operation.type_codes) != 1:
+    if _waits_for_a_run(output.operation) or output.is_reference:
         return False
-    if operation.signature.is_stateful or output.is_reference:
-        return False
-    return output.type.dtype.kind in "iu" or output.shape() == ()  # Range takes any numbers
+    if output.type.dtype.kind in "iu":  # of which it reads the elements that are known
+        return True
+    sources = in_order(
+        [output.operation],
+        lambda x: [] if x.op_name in _MEASURES else [source.operation for source in x.inputs],
+    )
+    return not any(map(_waits_for_a_run, sources))
 
 
-def require_same_shapes(fed: Collection[Output], last: Iterable[Operation]) -> None:
+def require_same_shapes(given: Collection[Output], last: Iterable[Operation]) -> None:
     """Refuse feeds from whose values the shapes on the way to some operations were inferred.
 
     TensorFlow doesn't record that, so it infers them again, with and without placeholders.
     """
-    cut = {x.operation for x in fed}
-    needed = in_order(last, lambda x: [] if x in cut else prerequisites(x))
-    graph = next(iter(fed)).operation.graph
-    graph_def = written_by(capi.TF_GraphToGraphDef, graph._pointer())
+    if not (fed := list(filter(_may_decide_shapes, given))):
+        return
+    needed = in_order(
+        last, lambda x: [*(y.operation for y in x.inputs if y not in given), *x.control_inputs]
+    )
+    graph_def = written_by(capi.TF_GraphToGraphDef, fed[0].operation.graph._pointer())
     before, after = _shapes(graph_def, needed), _shapes(_with_placeholders(graph_def, fed), needed)
     for name, shape in before.items():
         if shape != after[name]:
@@ -64,12 +74,21 @@ def _shapes(graph_def: bytes, operations: Iterable[Operation]) -> dict[str, Size
 
 
 def _with_placeholders(graph_def: bytes, fed: Iterable[Output]) -> bytes:
-    fields, scratch = Message(graph_def).fields, RawGraph()
-    nodes = {Message(node).text(NAME): node for node in fields[NODE]}
+    """Give the readers of each output a placeholder. Its operation may have other outputs."""
+    graph, scratch, stand_ins = Message(graph_def), RawGraph(), {}
     for x in fed:
         given = {"dtype": x.type, "shape": x.shape()}
         attributes = checked_attributes(scratch._signature("Placeholder"), given)
-        added = scratch._add(x.operation.name, "Placeholder", [], [], attributes)
-        nodes[added.name] = written_by(capi.TF_OperationToNodeDef, added.address)
-    fields[NODE] = list(nodes.values())
-    return b"".join(encoded(key, item) for key, items in fields.items() for item in items)
+        name = x.operation.graph._unused("fed")
+        added = scratch._add(name, "Placeholder", [], [], attributes)
+        graph.fields[NODE].append(written_by(capi.TF_OperationToNodeDef, added.address))
+        stand_ins[str(x).encode()] = added.name.encode()
+    nodes = graph.messages(NODE)
+    for node in nodes:
+        node.fields[INPUT] = [stand_ins.get(source, source) for source in node.fields[INPUT]]
+    graph.fields[NODE] = list(map(_serialised, nodes))
+    return _serialised(graph)
+
+
+def _serialised(message: Message) -> bytes:
+    return b"".join(encoded(key, item) for key, items in message.fields.items() for item in items)

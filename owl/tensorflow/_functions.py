@@ -5,14 +5,14 @@ from functools import cached_property
 
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._types import Type
-from owl.tensorflow._wire import LIBRARY, NAME, NODE, VERSIONS, Message, encoded
+from owl.tensorflow._wire import INPUT, LIBRARY, NAME, NODE, VERSIONS, Message, encoded
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 _FUNCTION = 1  # in a FunctionDefLibrary
 _SIGNATURE, _BODY, _RETURNS = 1, 3, 4  # in a FunctionDef
 _ARGUMENTS, _RESULTS = 2, 3  # in an OpDef
-_OP, _INPUT, _ATTRIBUTE = 2, 3, 5  # in a NodeDef
+_OP, _ATTRIBUTE = 2, 5  # in a NodeDef
 _KEY, _VALUE = 1, 2  # in an entry of a map
 _TYPE = 6  # in an AttrValue
 
@@ -50,7 +50,7 @@ class Library:
         inputs = [argument.text(NAME) for argument in signature.messages(_ARGUMENTS)]
         parts = [versions, *map(_placeholder, inputs, types)]
         for node in nodes:
-            sources = [renamed(source.decode()) for source in node.fields[_INPUT]]
+            sources = [renamed(source.decode()) for source in node.fields[INPUT]]
             parts.append(_node(node.text(NAME), node.text(_OP), sources, node.fields[_ATTRIBUTE]))
         graph._import(b"".join(parts))
         returns = {x.text(_KEY): x.text(_VALUE) for x in functions[name].messages(_RETURNS)}
@@ -65,6 +65,6 @@ def _placeholder(name: str, element: Type) -> bytes:
 
 def _node(name: str, op_name: str, inputs: Sequence[str], attributes: Sequence[bytes]) -> bytes:
     fields = [encoded(NAME, name.encode()), encoded(_OP, op_name.encode())]
-    fields += [encoded(_INPUT, source.encode()) for source in inputs]
+    fields += [encoded(INPUT, source.encode()) for source in inputs]
     fields += [encoded(_ATTRIBUTE, attribute) for attribute in attributes]
     return encoded(NODE, b"".join(fields))

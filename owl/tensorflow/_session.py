@@ -1,12 +1,12 @@
 """Sessions, and the variables that they hold."""
 
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from owl.tensorflow._feeds import may_decide_shapes, require_same_shapes, require_unread
+from owl.tensorflow._feeds import require_same_shapes, require_unread
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._node import Node, listed, output_in, require_graph
 from owl.tensorflow._operations import Operation, Output
@@ -41,7 +41,7 @@ class Session:
 
     __module__ = "owl.tensorflow"
 
-    def __init__(self, graph: Graph, config: bytes | None = None, target: str = "") -> None:
+    def __init__(self, graph: Graph, *, config: bytes | None = None, target: str = "") -> None:
         require_graph(graph)
         if not isinstance(config, bytes | bytearray | None):
             raise TypeError(f"config must be a serialised ConfigProto, not {type(config).__name__}")
@@ -90,11 +90,11 @@ class Session:
             raise TypeError(f"feeds must map nodes to values, not be a {type(feeds).__name__}")
         given = {self._with_a_value(x): _fitted(value, x) for x, value in (feeds or {}).items()}
         require_unread(given)
-        self._check_shapes(given, [*(x.operation for x in wanted), *effects])
-        if self._initialised < len(graph._initialisers):
-            self._initialise(raw)
         # TensorFlow refuses to fetch what was fed, and to run nothing.
         unfed = [x for x in wanted if x not in given]
+        self._check_shapes(given, [*(x.operation for x in unfed), *effects])
+        if self._initialised < len(graph._initialisers):
+            self._initialise(raw)
         computed = iter(raw.run(unfed, given, effects) if unfed or effects else ())
         return [np.array(given[x], x.type.dtype) if x in given else next(computed) for x in wanted]
 
@@ -113,10 +113,9 @@ class Session:
             raise TypeError(f"{node.unique_name!r} can't be fetched or fed: {error}") from None
         return output
 
-    def _check_shapes(self, given: Iterable[Output], last: list[Operation]) -> None:
-        fed = tuple(filter(may_decide_shapes, given))
-        if fed and (run := (fed, *last)) not in self._checked:  # since the check copies the graph
-            require_same_shapes(fed, last)
+    def _check_shapes(self, given: Collection[Output], last: list[Operation]) -> None:
+        if (run := (*given, *last)) not in self._checked:  # since the check may copy the graph
+            require_same_shapes(given, last)
             self._checked.add(run)
 
     def _initialise(self, raw: RawSession) -> None:

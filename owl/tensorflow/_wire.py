@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any
 
 NODE, LIBRARY, VERSIONS = 1, 2, 4  # fields of a GraphDef
-NAME = 1  # of a NodeDef, an OpDef and an ArgDef
+NAME, INPUT = 1, 3  # of a NodeDef; the first of an OpDef and an ArgDef too
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}

@@ -229,6 +229,7 @@ def test_a_derivative_can_be_pickled():
         (lambda: owl.grad(lambda x: None)(1.0), "returned None"),
         (lambda: owl.grad(np.sin)("one"), "grad: expected numbers"),
         (lambda: owl.grad(np.sin, 1)(1.0), "argnums is 1"),
+        (lambda: owl.grad(np.add, True)(1.0, 2.0), "pass has_aux by keyword"),
         (lambda: owl.grad(np.add, (0, -2))(1.0, 2.0), "twice"),
         (lambda: owl.grad(np.sin, has_aux=True)(1.0), "must return a pair"),
         (lambda: owl.grad(3), "expected a function"),

@@ -57,7 +57,7 @@ HUGE = np.broadcast_to(1.0, (10**7, 1))
         ("split", (MATRIX, [1, 2]), {}, "add up to 2"),
         ("row", (MATRIX, 2), {}, "out of range"),
         ("row", (MATRIX, [0, 1]), {}, "one row number"),
-        ("row", (MATRIX, slice(2)), {}, "one row number"),
+        *(("row", (MATRIX, i), {}, "one row number") for i in (slice(2), None, ..., np.True_)),
         ("clip_by_l2norm", (1.0, MATRIX), {}, "the array comes first"),
         ("clip_by_l2norm", (MATRIX, -1), {}, "less than 0"),
         ("clip_by_l2norm", (MATRIX, np.float32(-1)), {}, "less than 0"),

@@ -43,6 +43,21 @@ def test_extreme_logits():
     assert owl.grad(N.binary_cross_entropy)(np.zeros(1), [1]) == -0.5
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("logit", [-np.inf, np.inf])
+@pytest.mark.parametrize("target", [0, 0.25, 1])
+def test_infinite_logits_give_the_limit(dtype, logit, target):
+    logits, targets = np.array([logit, 0], dtype), np.array([target, 1], dtype)
+    value = np.log(2) / 2 if target == expit(logit) else np.inf
+    gradient = (expit(logits) - targets) / 2
+    for driver in (owl.value_and_grad, lambda f: owl.compile(owl.value_and_grad(f))):
+        found = driver(N.binary_cross_entropy)(logits, targets)
+        assert_allclose(found[0], value, rtol=1e-6)
+        assert found[1].tolist() == gradient.tolist()
+    assert owl.jacobianv(N.binary_cross_entropy)(logits, np.ones(2), targets) == gradient.sum()
+    assert owl.hessian(N.binary_cross_entropy)(logits, targets).tolist() == [[0, 0], [0, 0.125]]
+
+
 def test_a_column_is_not_broadcast_against_a_vector():
     assert N.squared_error([[1.0], [2.0]], [1, 2]) == 0
 

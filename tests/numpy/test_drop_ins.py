@@ -1,5 +1,6 @@
 """The drop-in modules, and the calls that NumPy doesn't pass on."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -144,3 +145,9 @@ def test_an_object_array_cannot_turn_complex(f):
 def test_errors_name_the_fix(f, message):
     with pytest.raises((TypeError, ValueError), match=message):
         owl.jacobian(f)(X)
+
+
+@pytest.mark.parametrize("f", [np.positive, copy.deepcopy, lambda a: 5 % a, lambda a: a // 1])
+def test_no_operator_lets_an_object_array_turn_complex(f):
+    with pytest.raises(TypeError, match="imaginary part"):
+        owl.compile(lambda x: (f(np.array([x[0], x[1]])) * 1j).imag)(np.ones(2))

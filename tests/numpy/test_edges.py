@@ -269,6 +269,21 @@ def test_an_index_outside_a_traced_bincount_raises(transform, index):
         transform(lambda x: np.bincount(x, minlength=3))(np.array([[0, index]]))
 
 
+@pytest.mark.parametrize("transform", [owl.jacobian, owl.compile])
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: np.bincount([0, 1], x * 1j), "weights must be real"),
+        (lambda x: np.bincount(np.argsort(x), x * 1j, minlength=2), "weights must be real"),
+        (lambda x: np.bincount(np.argsort(x), x, minlength=-1), "can't be negative"),
+        (lambda x: np.trim_zeros(np.outer(x, x)), "only on a vector"),
+    ],
+)
+def test_what_cannot_be_binned_or_trimmed(transform, f, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        transform(f)(np.ones(2))
+
+
 @pytest.mark.parametrize("x", [2.675, np.float64(2.675)])
 def test_round_follows_the_kind_of_number(x):
     assert owl.vjp(lambda x: round(x, 2), x)[0] == round(x, 2)

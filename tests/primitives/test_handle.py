@@ -81,6 +81,20 @@ def an_indexed_element_is_a_view(x):
     return y
 
 
+def an_ellipsis_keeps_an_element_a_view(x):
+    y = x.copy()
+    element = y[0][..., 1][...]
+    element *= x[1, 1]
+    return y
+
+
+def an_ellipsis_makes_a_buffer_of_a_scalar(x):
+    total = x.sum()
+    buffer = total[...]
+    buffer[...] = buffer * x[0, 0]
+    return buffer + total
+
+
 def a_boxed_scalar_can_be_indexed(x):
     a = x[0, 0] ** 2
     return np.array([a, 1]) * a[None]
@@ -102,6 +116,8 @@ PROGRAMS = [
     scalars_and_copies_are_no_views,
     an_indexed_scalar_is_copied,
     an_indexed_element_is_a_view,
+    an_ellipsis_keeps_an_element_a_view,
+    an_ellipsis_makes_a_buffer_of_a_scalar,
     a_boxed_scalar_can_be_indexed,
     out_argument,
     lambda x: x[0] / np.linalg.norm(x[0], axis=-1)[..., None] + x.max()[()] * x.min()[...],

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.arrays import LAYOUTS, assert_close, assert_same
-from support.processes import output_of
+from support.processes import HUNG_AFTER, output_of
 from support.tf_nodes import node, run
 
 from owl import tensorflow as tf
@@ -104,7 +104,7 @@ def test_control_inputs_run_first(tf_graph):
 
 def test_config_and_target(tf_graph):
     one_thread = b"\x10\x01\x28\x01"
-    assert tf.Session(tf_graph, one_thread, target="").run([tf_graph.constant(1)]) == [1]
+    assert tf.Session(tf_graph, config=one_thread, target="").run([tf_graph.constant(1)]) == [1]
     with pytest.raises(tf.TensorFlowError, match="ConfigProto"):
         tf.Session(tf_graph, config=b"junk")
     with pytest.raises(tf.TensorFlowError, match="No session factory"):
@@ -189,14 +189,14 @@ def test_threads_build_run_and_close_at_once(tf_graph):
 
 
 def test_forked_children():
-    script = """
+    script = f"""
         import os, signal, warnings
         from owl import tensorflow as tf
         warnings.simplefilter("ignore", DeprecationWarning)
 
         def in_a_child(*calls):
             if os.fork() == 0:
-                signal.alarm(100)
+                signal.alarm({HUNG_AFTER})
                 for call in calls:
                     try:
                         print(call(), flush=True)
@@ -225,3 +225,30 @@ def test_a_constant_that_decided_a_shape_cannot_be_fed(tf_graph):
             run(mean, {fed: [3, 2]})
     assert_same(run(shape * 2, {shape: [3, 2]}), [6, 4])
     assert_same(run(mean, {x: np.ones(6)}), np.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("source", "as_shape", "value"),
+    [
+        (lambda g: g.constant([2.0, 3]), lambda x: x.astype(np.int64), [3.0, 2]),
+        (lambda g: g.constant([True, False]), lambda x: np.where(x, 2, 3), [False, True]),
+        (
+            lambda g: node("Shape", g.placeholder("p", [2, 3], float), output_type=np.int32) * 1.0,
+            lambda x: x.astype(np.int64),
+            [3.0, 2],
+        ),
+        (
+            lambda g: Node.create(
+                g, "rows", "Unpack", np.int64, [g.constant([[1, 6], [2, 3]])], (), {"num": 2}, 1
+            ),
+            lambda x: x,
+            [3, 2],
+        ),
+    ],
+)
+def test_whatever_decided_a_shape_cannot_be_fed(tf_graph, source, as_shape, value):
+    x, fed = tf_graph.constant(np.arange(6.0)), source(tf_graph)
+    matrix = node("Reshape", x, as_shape(fed), output_type=x.output_type)
+    with pytest.raises(ValueError, match="the shape of 'reshape' was inferred"):
+        run(matrix.mean(0), {fed: value})
+    assert_same(run(matrix.mean(0), {fed: value, matrix: np.ones((2, 3))}), np.ones(3))
