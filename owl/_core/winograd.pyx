@@ -22,7 +22,7 @@ from owl._core.simd cimport (
 )
 from owl._core.slab cimport Slab, grid_offsets
 from owl._core.squares cimport (
-    ALL_POINTS, MOST_DEPTH, MOST_SQUARES, Piece, Layout, clip, foresee, is_suited, load_piece,
+    ALL_POINTS, MOST_DEPTH, MOST_SQUARES, Layout, Piece, clip, foresee, is_suited, load_piece,
     plan_boxes, point_step, take_over,
 )
 
@@ -84,7 +84,9 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
     for band in range(first, first + bands):
         if band == first or band % plan.panels == 0:
             load_piece(&piece, layout, box, band // plan.panels * channels, channels, thread)
-            foresee(&piece, layout, (task + 1) // across, box, ALL_POINTS * piece.box.pixels * bands)
+            foresee(
+                &piece, layout, (task + 1) // across, box, ALL_POINTS * piece.box.pixels * bands
+            )
         multiply_at_points(layout, &piece, band)
         store_squares(layout, &piece, band)
 

@@ -46,6 +46,8 @@ class ArrayApi:
 
     def __init__(self, xp: Any, *, device: Any = None) -> None:
         self._xp, self._device = xp, device
+        # As an array reports it: PyTorch's "cuda" comes back as the first GPU.
+        self._place = None if device is None else xp.asarray(0.0, device=device).device
         # NumPy's functions turn an array without axes into a scalar of another type.
         self._types = (np.ndarray, np.generic) if xp is np else type(xp.asarray(0.0))
         kernels: dict[str, Kernel] = {
@@ -67,14 +69,16 @@ class ArrayApi:
     def asarray(self, value: Any, dtype: DType, /) -> Any:
         """Convert a number or an array to the namespace's array type."""
         dtype = np.dtype(dtype)
-        if not self.owns(value):
+        if not isinstance(value, self._types):
             with np.errstate(over="ignore"):
                 value = self._xp.asarray(np.array(value, dtype, order="C"), device=self._device)
         return self._xp.astype(value, getattr(self._xp, dtype.name), copy=False)
 
     def owns(self, value: Any, /) -> bool:
-        """Tell whether `value` is an array of the namespace."""
-        return isinstance(value, self._types)
+        """Tell whether `value` is an array of the namespace, and on the device if one was given."""
+        if not isinstance(value, self._types):
+            return False
+        return self._place is None or bool(getattr(value, "device", self._place) == self._place)
 
     def kernel(self, name: str, /) -> Kernel | None:
         """Look up the namespace's function for a primitive."""

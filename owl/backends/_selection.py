@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Iterable
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ dtype_in_force = _dtype.get
 # The backends that are in use, by their user's id, so that an operator outside any driver can
 # still find the backend of its operand.
 _known: dict[int, Backend] = {}
+_array_apis: dict[tuple[Any, str], Backend] = {}
 
 
 class using:
@@ -54,7 +54,7 @@ def owner_of(value: Any) -> Backend | None:
     if named is not None:
         return named
     if hasattr(value, "__array_namespace__"):
-        return _array_api(value.__array_namespace__())
+        return _array_api(value)
     return None
 
 
@@ -66,4 +66,10 @@ def backend_for(values: Iterable[Any]) -> Backend:
     return backend_in_force()
 
 
-_array_api = cache(ArrayApi)
+def _array_api(array: Any) -> Backend:
+    """Make a backend for an array's namespace and device, once."""
+    namespace, device = array.__array_namespace__(), getattr(array, "device", None)
+    key = namespace, repr(device)  # a device need not be hashable
+    if key not in _array_apis:
+        _array_apis[key] = ArrayApi(namespace, device=device)
+    return _array_apis[key]

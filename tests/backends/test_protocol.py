@@ -68,6 +68,16 @@ def test_the_backend_is_taken_from_the_arguments():
         assert_close(result, expected)
 
 
+@pytest.mark.parametrize("name", ["CPU_DEVICE", "device1", "device2"])
+def test_the_device_is_taken_from_the_arguments(name):
+    elsewhere = owl.Algodiff(owl.backends.ArrayApi(xp, device=xp.Device("device1")))
+    x = xp.asarray(X, device=xp.Device(name))
+    gradient = owl.grad(lambda x: M.sum(x * x * M.ones(2)))(x)
+    assert gradient.device == x.device
+    assert_close(gradient.to_device(xp.Device("CPU_DEVICE")), 2 * X)
+    assert elsewhere.pack_flt(0).device == xp.Device("device1")
+
+
 def test_a_backends_array_may_be_overwritten_before_the_reverse_pass():
     x, weights = xp.ones(2), xp.ones(2)
     _, pullback = owl.vjp(lambda x: M.sum(x * x * weights), x)
