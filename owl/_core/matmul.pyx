@@ -19,7 +19,8 @@ cdef enum:
     ROW_UNIT = 24  # a multiple of every tile's height
     # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
     MOST_ROWS = 11 * ROW_UNIT
-    THREAD_BYTES = PANEL_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
+    SHEAF_BYTES = 4 * (PANEL_BYTES + CACHE_LINE)  # of panels that are packed together, for L2
+    THREAD_BYTES = SHEAF_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
     SHALLOW = 32
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
 
@@ -58,7 +59,7 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
     cdef Py_ssize_t a_steps[PANEL_DEPTH]
     cdef Py_ssize_t b_rows[PANEL_DEPTH]
     cdef char* panel = plan.scratch + thread * THREAD_BYTES
-    cdef char* copy = panel + PANEL_BYTES
+    cdef char* copy = panel + SHEAF_BYTES
     cdef Product product
     product.a_rows, product.a_steps, product.c_rows = a_rows, a_steps, c_rows
     product.rows = min(plan.rows_per_task, plan.rows - top)
@@ -86,24 +87,40 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
                 product.a = copy
             column = left
             while column < right:
-                product.columns = min(routines.panel_columns, right - column)
                 product.c = entry(&plan.c, matrix, top, column)
                 product.panel = entry(&plan.b, matrix, start, column)
-                product.panel_pitch = plan.b.row
-                product.next_panel = product.columns * routines.itemsize
-                if not is_read_in_place(routines, &product, plan.b.column):
-                    routines.pack(
-                        panel, product.panel, b_rows, product.depth, product.columns, plan.b.column
-                    )
-                    product.panel, product.next_panel = panel, 0
-                    product.panel_pitch = panel_pitch(routines, product.columns)
                 finish_with(
                     &product, start + block >= plan.depth,
                     plan.bias, column * routines.itemsize, plan.relu,
                 )
-                routines.multiply(&product)
+                multiply_some(plan, &product, right - column, b_rows, panel)
                 column += product.columns
             start += block
+
+
+cdef inline void multiply_some(
+    const Plan* plan, Product* product, Py_ssize_t columns, const Py_ssize_t* b_rows, char* room
+) noexcept nogil:
+    """Multiply by one panel of b or by a sheaf, and leave its width in the product."""
+    cdef const Routines* routines = plan.routines
+    cdef const char* b = product.panel
+    cdef Py_ssize_t width = routines.panel_columns
+    product.columns = min(width, columns)
+    if is_read_in_place(routines, product, plan.b.column):
+        product.panel_pitch, product.next_panel = plan.b.row, product.columns * routines.itemsize
+        routines.multiply(product)
+        return
+    product.panel, product.panel_pitch = room, panel_pitch(routines, product.columns)
+    if columns < 2 * width:
+        product.next_panel = 0
+        routines.pack(room, b, b_rows, product.depth, product.columns, plan.b.column)
+        routines.multiply(product)
+        return
+    # The spare line keeps the panels' rows apart in the cache's sets.
+    product.next_panel = product.depth * product.panel_pitch + CACHE_LINE
+    product.columns = width * in_even_blocks(columns // width, SHEAF_BYTES // product.next_panel)
+    routines.pack_sheaf(product, b, b_rows, plan.b.column)
+    routines.multiply_sheaf(product)
 
 
 cdef inline char* entry(

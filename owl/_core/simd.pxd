@@ -77,6 +77,10 @@ cdef extern from "vector/routines.h" nogil:
             Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,
         ) noexcept nogil
         void (*multiply)(const Product*) noexcept nogil
+        void (*pack_sheaf)(
+            const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
+        ) noexcept nogil
+        void (*multiply_sheaf)(const Product*) noexcept nogil
         void (*multiply_lanewise)(const Product*) noexcept nogil
         void (*to_points)(const Squares*) noexcept nogil
         bint (*from_points)(const Squares*) noexcept nogil

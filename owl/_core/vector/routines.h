@@ -46,7 +46,7 @@ typedef struct {
     const ptrdiff_t *a_rows, *a_steps;
     const char *panel;    /* rows of whole vectors, as `pack` makes them */
     ptrdiff_t panel_pitch;
-    ptrdiff_t next_panel; /* how far on the next product's lies, to prefetch it, or 0 */
+    ptrdiff_t next_panel; /* how far on a sheaf's next lies, or the next product's, or 0 */
     owl_stream *streams;  /* OWL_STREAMS of them, or null */
     char *c;
     const ptrdiff_t *c_rows;
@@ -98,6 +98,9 @@ typedef struct {
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step);
     void (*multiply)(const owl_product *);
+    void (*pack_sheaf)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
+                       ptrdiff_t column_step);
+    void (*multiply_sheaf)(const owl_product *);
     void (*multiply_lanewise)(const owl_product *);
     void (*to_points)(const owl_squares *);
     int (*from_points)(const owl_squares *);

@@ -13,7 +13,7 @@
 #else
 #define PANEL_VECTORS 2
 #endif
-enum { WIDE_ROWS = 6, NARROW_ROWS = 8, SHORT_ROWS = 4 };
+enum { PANEL_COLUMNS = PANEL_VECTORS * LANES, WIDE_ROWS = 6, NARROW_ROWS = 8, SHORT_ROWS = 4 };
 
 /* Copy `depth` rows of b into consecutive rows that are padded with zeros to whole vectors. */
 static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
@@ -34,6 +34,26 @@ static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t 
             if (b_rows[k + run] != b_rows[k] + run * (ptrdiff_t)sizeof(real)) break;
         transpose((char *)(to + k * width), width * sizeof(real), b + b_rows[k], column_step,
                   columns, run);
+    }
+}
+
+/* Pack the job's whole panels together. Reading b along its rows is quicker than down a panel. */
+static void pack_sheaf(const owl_product *job, const char *b, const ptrdiff_t *b_rows,
+                       ptrdiff_t column_step) {
+    char *const first = (char *)job->panel;
+    const ptrdiff_t panels = job->columns / PANEL_COLUMNS, pitch = job->next_panel;
+    if (column_step != sizeof(real)) {
+        for (ptrdiff_t p = 0; p < panels; p++)
+            pack(first + p * pitch, b + p * PANEL_COLUMNS * column_step, b_rows, job->depth,
+                 PANEL_COLUMNS, column_step);
+        return;
+    }
+    for (ptrdiff_t k = 0; k < job->depth; k++) {
+        const real *from = (const real *)(b + b_rows[k]);
+        for (ptrdiff_t p = 0; p < panels; p++, from += PANEL_COLUMNS) {
+            real *to = (real *)(first + p * pitch) + k * PANEL_COLUMNS;
+            UNROLLED for (int j = 0; j < PANEL_COLUMNS; j += LANES) store(to + j, load(from + j));
+        }
     }
 }
 
@@ -131,6 +151,27 @@ INLINE void multiply_in_tiles(const owl_product *job, const int lanewise) {
 }
 
 static void multiply(const owl_product *job) { multiply_in_tiles(job, 0); }
+
+/* A product with several whole panels. One tile's rows of a stay in L1 while the panels pass, and
+ * c is written along its rows. */
+static void multiply_sheaf(const owl_product *job) {
+    owl_product part = *job;
+    part.columns = PANEL_COLUMNS;
+    part.next_panel = 0;
+    for (ptrdiff_t first = 0; first < job->rows; first += part.rows) {
+        const ptrdiff_t left = job->rows - first;
+        part.rows = left == 2 * SHORT_ROWS ? left : fewer(left, WIDE_ROWS);
+        part.a_rows = job->a_rows + first;
+        part.c_rows = job->c_rows + first;
+        for (ptrdiff_t p = 0; p < job->columns / PANEL_COLUMNS; p++) {
+            const ptrdiff_t offset = p * PANEL_VECTORS * VECTOR_BYTES;
+            part.panel = job->panel + p * job->next_panel;
+            part.c = job->c + offset;
+            part.bias = job->bias ? job->bias + offset : NULL;
+            multiply(&part);
+        }
+    }
+}
 
 /* For depthwise layers: each column has its own element of a, next to the previous column's.
  * It reads whole vectors of a, and ignores what lies past the last column. */
