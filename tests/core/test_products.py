@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes, valid_tuple_axes
 from support.arrays import FLOATS, assert_same, whole_numbers
 
+import owl
 from owl import maths as M
 
 pytestmark = pytest.mark.usefixtures("machine")
@@ -68,6 +69,16 @@ def test_shallow_products_with_large_results(depth, rng):
     a, b = (rng.integers(-4, 5, (n, depth)).astype(np.float32) for n in (501, 320))
     assert_same(M.dot(a, b.T), a @ b.T)
     assert_same(M.dot(np.asfortranarray(a), b.T.copy()), a @ b.T)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("rows", [32, 33, 34, 38, 41])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_wide_dense_layer(rows, order, dtype, rng):
+    shapes = (rows, 300), (300, 1100), (1100,)
+    x, w, bias = (rng.integers(-4, 5, shape).astype(dtype, order=order) for shape in shapes)
+    layer = owl.compile(lambda x, bias: M.relu(M.dot(x, w) + bias))
+    assert_same(layer(x, bias), np.maximum(x @ w + bias, 0), dtype)
 
 
 def test_many_small_matrices(rng):

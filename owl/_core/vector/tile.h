@@ -1,61 +1,12 @@
-/* The register tile behind matrix products and convolutions, and the panels that it reads. */
+/* The register tile behind matrix products and convolutions. */
 #ifndef OWL_TILE_H
 #define OWL_TILE_H
 
-#include "routines.h"
-#include "transpose.h"
-#include "vector.h"
+#include "panels.h"
 
 /* The widest tile has 6 rows: 24 totals in 32 registers, or 12 in 16. Narrower ones have 8, as
  * more row pointers would not fit in x86's integer registers. A short one finishes the rows. */
-#if VECTOR_BYTES == 64 || defined(__aarch64__)
-#define PANEL_VECTORS 4
-#else
-#define PANEL_VECTORS 2
-#endif
-enum { PANEL_COLUMNS = PANEL_VECTORS * LANES, WIDE_ROWS = 6, NARROW_ROWS = 8, SHORT_ROWS = 4 };
-
-/* Copy `depth` rows of b into consecutive rows that are padded with zeros to whole vectors. */
-static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
-                 ptrdiff_t columns, ptrdiff_t column_step) {
-    const ptrdiff_t width = (columns + LANES - 1) / LANES * LANES;
-    real *to = (real *)panel;
-    if (column_step == sizeof(real)) {
-        for (ptrdiff_t k = 0; k < depth; k++)
-            for (ptrdiff_t j = 0; j < width; j += LANES)
-                store(to + k * width + j,
-                      load_first((const real *)(b + b_rows[k]) + j, columns - j));
-        return;
-    }
-    if (width > columns) memset(to, 0, depth * width * sizeof(real));
-    /* Each run of rows that lie side by side is a piece of a transposed matrix. */
-    for (ptrdiff_t k = 0, run; k < depth; k += run) {
-        for (run = 1; k + run < depth; run++)
-            if (b_rows[k + run] != b_rows[k] + run * (ptrdiff_t)sizeof(real)) break;
-        transpose((char *)(to + k * width), width * sizeof(real), b + b_rows[k], column_step,
-                  columns, run);
-    }
-}
-
-/* Pack the job's whole panels together. Reading b along its rows is quicker than down a panel. */
-static void pack_sheaf(const owl_product *job, const char *b, const ptrdiff_t *b_rows,
-                       ptrdiff_t column_step) {
-    char *const first = (char *)job->panel;
-    const ptrdiff_t panels = job->columns / PANEL_COLUMNS, pitch = job->next_panel;
-    if (column_step != sizeof(real)) {
-        for (ptrdiff_t p = 0; p < panels; p++)
-            pack(first + p * pitch, b + p * PANEL_COLUMNS * column_step, b_rows, job->depth,
-                 PANEL_COLUMNS, column_step);
-        return;
-    }
-    for (ptrdiff_t k = 0; k < job->depth; k++) {
-        const real *from = (const real *)(b + b_rows[k]);
-        for (ptrdiff_t p = 0; p < panels; p++, from += PANEL_COLUMNS) {
-            real *to = (real *)(first + p * pitch) + k * PANEL_COLUMNS;
-            UNROLLED for (int j = 0; j < PANEL_COLUMNS; j += LANES) store(to + j, load(from + j));
-        }
-    }
-}
+enum { WIDE_ROWS = 6, NARROW_ROWS = 8, SHORT_ROWS = 4 };
 
 /* Point at a tile's rows. Those past the end repeat the last one, and so does their result. */
 INLINE void locate_rows(char **to, const int rows, const char *origin, const ptrdiff_t *offsets,
@@ -83,7 +34,8 @@ INLINE void store_totals(const owl_product *job, ptrdiff_t first, const int rows
 #undef LANES_OF
 }
 
-INLINE void tile(const owl_product *job, ptrdiff_t first, ptrdiff_t ahead, const int rows,
+/* Unless `ahead` is null, each row of the panel prefetches what lies that many bytes on. */
+INLINE void tile(const owl_product *job, ptrdiff_t first, const ptrdiff_t *ahead, const int rows,
                  const int vectors, const int lanewise) {
     char *a[NARROW_ROWS];
     vec totals[NARROW_ROWS][PANEL_VECTORS];
@@ -95,7 +47,7 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, ptrdiff_t ahead, const
     _Pragma("GCC unroll 2") for (; step < end; step++, panel += job->panel_pitch) {
         vec b[PANEL_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) b[j] = load(panel + j * VECTOR_BYTES);
-        if (vectors > 1) __builtin_prefetch(panel + ahead, 0, 2);
+        if (vectors > 1 && ahead) __builtin_prefetch(panel + *ahead, 0, 2);
         UNROLLED for (int i = 0; i < rows; i++) {
             const real *factor = (const real *)(a[i] + *step);
             UNROLLED for (int j = 0; j < vectors; j++)
@@ -119,21 +71,24 @@ INLINE void fetch_streams(owl_stream *streams, const int rows) {
     }
 }
 
+INLINE int ends_in_short_tiles(ptrdiff_t rows_left) {
+    return rows_left <= SHORT_ROWS || rows_left == 2 * SHORT_ROWS;
+}
+
 INLINE void tiles(const owl_product *job, const int vectors, const int lanewise) {
     const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
     /* Each of the first tiles fetches one cache line from every row of the next panel. */
     ptrdiff_t line = 0;
     const int needs_more_tiles = job->next_panel && job->rows <= vectors * SHORT_ROWS;
     for (ptrdiff_t first = 0; first < job->rows; line += LINE_BYTES) {
-        const ptrdiff_t left = job->rows - first;
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
         fetch_streams(job->streams, rows);
-        const int is_short = needs_more_tiles || left <= SHORT_ROWS || left == 2 * SHORT_ROWS;
+        const int is_short = needs_more_tiles || ends_in_short_tiles(job->rows - first);
         if (!lanewise && vectors > 1 && is_short) {
-            tile(job, first, ahead, SHORT_ROWS, vectors, lanewise);
+            tile(job, first, &ahead, SHORT_ROWS, vectors, lanewise);
             first += SHORT_ROWS;
         } else {
-            tile(job, first, ahead, rows, vectors, lanewise);
+            tile(job, first, &ahead, rows, vectors, lanewise);
             first += rows;
         }
     }
@@ -152,25 +107,25 @@ INLINE void multiply_in_tiles(const owl_product *job, const int lanewise) {
 
 static void multiply(const owl_product *job) { multiply_in_tiles(job, 0); }
 
-/* A product with several whole panels. One tile's rows of a stay in L1 while the panels pass, and
- * c is written along its rows. */
-static void multiply_sheaf(const owl_product *job) {
+INLINE ptrdiff_t tiles_across(const owl_product *job, ptrdiff_t first, const int rows) {
     owl_product part = *job;
     part.columns = PANEL_COLUMNS;
-    part.next_panel = 0;
-    for (ptrdiff_t first = 0; first < job->rows; first += part.rows) {
-        const ptrdiff_t left = job->rows - first;
-        part.rows = left == 2 * SHORT_ROWS ? left : fewer(left, WIDE_ROWS);
-        part.a_rows = job->a_rows + first;
-        part.c_rows = job->c_rows + first;
-        for (ptrdiff_t p = 0; p < job->columns / PANEL_COLUMNS; p++) {
-            const ptrdiff_t offset = p * PANEL_VECTORS * VECTOR_BYTES;
-            part.panel = job->panel + p * job->next_panel;
-            part.c = job->c + offset;
-            part.bias = job->bias ? job->bias + offset : NULL;
-            multiply(&part);
-        }
+    part.panel_pitch = PANEL_VECTORS * VECTOR_BYTES;
+    for (ptrdiff_t column = 0; column < job->columns; column += PANEL_COLUMNS) {
+        part.c = job->c + column * sizeof(real);
+        part.bias = job->bias ? job->bias + column * sizeof(real) : NULL;
+        tile(&part, first, NULL, rows, PANEL_VECTORS, 0);
+        part.panel += job->next_panel;
     }
+    return rows;
+}
+
+/* A product with a sheaf of whole panels. One tile's rows of a stay in L1 while the panels pass,
+ * and c is written along its rows. */
+static void multiply_sheaf(const owl_product *job) {
+    for (ptrdiff_t first = 0; first < job->rows;)
+        first += ends_in_short_tiles(job->rows - first) ? tiles_across(job, first, SHORT_ROWS)
+                                                        : tiles_across(job, first, WIDE_ROWS);
 }
 
 /* For depthwise layers: each column has its own element of a, next to the previous column's.
