@@ -17,6 +17,7 @@ from pathlib import Path
 
 import limits
 import report
+import sizes
 from cases import GROUPS
 from peak_memory import peak_bytes
 from race import fastest_peer, race_group
@@ -56,6 +57,7 @@ def write_figures(folder: Path, machine: str, groups: dict[str, dict[str, report
     groups = {name: groups[name] for name in GROUPS if name in groups}
     texts = {n: report.group_table(found, owl.get_num_threads()) for n, found in groups.items()}
     texts["summary"] = report.summary_table(groups)
+    texts["small"], texts["growth"] = sizes.small_table(), sizes.growth_table()
     texts["machine"] = (
         f"{machine}\nThe measured peak is {limits.peak_flops() / 1e9:.0f} GFLOP/s in float32, and "
         f"main memory moves {limits.bandwidth(1 << 29) / 1e9:.0f} GB/s.\n"

@@ -76,7 +76,3 @@ def growth_table() -> str:
         times = [least_seconds(partial(f, x))[0] for x in arrays]
         rows.append([name, "x".join(map(str, shape)), *(f"{1e3 * t:.3g}" for t in times)])
     return report.table(rows)
-
-
-if __name__ == "__main__":
-    print(small_table(), growth_table(), sep="\n")
