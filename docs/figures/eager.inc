@@ -1,13 +1,13 @@
-=========================== ===== ======== ===== =========== ==== =========
-Case                        ms    Peer     Ratio 1→2 threads MB   Peer's MB
-=========================== ===== ======== ===== =========== ==== =========
-grad rosenbrock 10          0.575 torch    1.26  0.93        0.1  0.0
-grad rosenbrock 100000      3.17  torch    1.62  0.99        8.1  15.3
-grad predator_prey 4        42.9  torch    1.51  0.97        0.7  1.8
-grad morse_cluster 192      1.18  torch    1.47  0.89        0.5  1.1
-grad logistic_regression 20 0.545 autograd 1.84  1.14        0.3  0.1
-grad wave_packet 1000000    29.7  torch    1.63  1.89        80.1 160.1
-hessian rosenbrock 100      2.96  torch    3.44  0.98        0.9  1.3
-hessian morse_cluster 39    5.11  torch    2.16  1.02        1.1  1.6
-**Geometric mean**                         1.78
-=========================== ===== ======== ===== =========== ==== =========
+=========================== ===== ===== ===== =========== ==== =========
+Case                        ms    Peer  Ratio 1→2 threads MB   Peer's MB
+=========================== ===== ===== ===== =========== ==== =========
+grad rosenbrock 10          0.415 torch 1.32  0.89        0.1  0.0
+grad rosenbrock 100000      2.75  torch 1.66  1.26        8.1  14.4
+grad predator_prey 4        25.3  torch 2.07  1.16        0.8  2.0
+grad morse_cluster 192      0.699 torch 1.74  0.90        0.5  1.1
+grad logistic_regression 20 0.507 torch 1.40  0.98        0.3  0.1
+grad wave_packet 1000000    31.4  torch 1.96  1.84        80.1 152.1
+hessian rosenbrock 100      2.30  torch 4.04  0.96        0.9  1.6
+hessian morse_cluster 39    4.39  torch 2.19  0.95        1.1  1.8
+**Geometric mean**                      1.93
+=========================== ===== ===== ===== =========== ==== =========

@@ -1,9 +1,9 @@
 ====================== ==== ========== ===== ========== =========== === =========
 Case                   ms   Peer       Ratio Of limit   1→2 threads MB  Peer's MB
 ====================== ==== ========== ===== ========== =========== === =========
-max 8x201x199x3 w2 s2  2.93 torch-nchw 2.05  14% memory 1.91        4.9 7.6
-max 1x113x113x40 w3 s2 1.18 torch-nhwc 1.14  18% memory 1.09        2.7 3.6
-avg 5x37x53x40 w3 s1   1.09 torch-nhwc 1.56  16% memory 1.19        3.1 3.0
-avg 1x511x513x1 w2 s2  2.79 torch-nchw 1.82  2% memory  1.23        1.5 1.3
-**Geometric mean**                     1.61
+max 8x201x199x3 w2 s2  5.63 torch-nhwc 2.74  9% memory  1.08        4.9 8.6
+max 1x113x113x40 w3 s2 2.34 torch-nhwc 1.40  11% memory 0.80        2.7 3.6
+avg 5x37x53x40 w3 s1   2.59 torch-nhwc 1.58  9% memory  0.89        3.1 3.0
+avg 1x511x513x1 w2 s2  1.71 torch-nchw 6.38  4% memory  0.84        1.5 2.4
+**Geometric mean**                     2.49
 ====================== ==== ========== ===== ========== =========== === =========
