@@ -29,6 +29,8 @@ _covers = partial(covers, within="numpy.linalg")
 # Up to this multiple of the default cutoff, the singular values that pinv drops are as good as 0.
 _NEGLIGIBLE = 1e3
 
+_EIG_IS_ALWAYS_COMPLEX = np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0"
+
 
 class EigResult(NamedTuple):
     """As in NumPy."""
@@ -128,12 +130,17 @@ def _is_known(condition: Any) -> bool:
     return isinstance(condition, bool | np.bool_) and bool(condition)
 
 
-@_covers("eig")
-def _eig(a: Array) -> EigResult:
+def eigenpairs(a: Any, *, may_be_real: bool) -> EigResult:
+    """Decompose a general matrix. If they may be, results that are known to be real are so."""
     packed = applied(factor.eig, a)
-    if not is_complex(a) and _is_known(np.all(packed[..., 0, :].imag == 0)):
+    if may_be_real and not is_complex(a) and _is_known(np.all(packed[..., 0, :].imag == 0)):
         packed = packed.real
     return EigResult(*map(fresh, factor.eigenpairs(packed)))
+
+
+@_covers("eig")
+def _eig(a: Array) -> EigResult:
+    return eigenpairs(a, may_be_real=not _EIG_IS_ALWAYS_COMPLEX)
 
 
 @_covers("eigvals")

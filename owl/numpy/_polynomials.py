@@ -8,6 +8,7 @@ import numpy as np
 from owl.backends._native.elementwise import SingularityWarning
 from owl.backends._native.warn import warn_user
 from owl.numpy._calculus import horner
+from owl.numpy._linalg import eigenpairs
 from owl.numpy._table import Array, covers, dtype, fresh, inexact, is_traced
 from owl.primitives import callers
 from owl.primitives.operands import as_value
@@ -108,7 +109,8 @@ def _roots(p: Array) -> Any:
     if len(p) < 2:
         return np.zeros(trailing)
     below = np.eye(len(p) - 2, len(p) - 1, dtype=dtype(p))
-    return np.pad(np.linalg.eigvals(np.vstack([-p[1:] / p[0], below])), (0, trailing))
+    companion = np.vstack([-p[1:] / p[0], below])
+    return np.pad(eigenpairs(companion, may_be_real=True).eigenvalues, (0, trailing))
 
 
 @covers("polyfit")
