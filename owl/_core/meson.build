@@ -18,7 +18,9 @@ if get_option('emulate512')
 endif
 
 # The last two let loops with a square root or a choice be vectorised. They change no result.
-vector_args = ['-fopenmp-simd', '-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math']
+vector_args = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
+# Given a free hand, Clang fuses a formula differently in each loop, and the last bits differ.
+vector_args += cc.get_id() == 'gcc' ? '-ffp-contract=fast' : '-ffp-contract=on'
 routines = []
 foreach target, flags : targets
   foreach bits : ['32', '64']

@@ -155,10 +155,19 @@ cdef void run_tasks(Task task, void* job, Py_ssize_t count, int threads) noexcep
         team.spell = -PENALTY_GRAINS * grain
 
 
-def _release_threads():
+cdef int count_at_fork
+
+
+def _before_fork():
+    """End the threads, or the child would wait for ever on those that it did not inherit."""
+    global count_at_fork
+    count_at_fork = omp_get_max_threads()
     owl_release_threads()
 
 
-# A forked child would wait for ever on threads that it did not inherit.
+def _in_child():
+    omp_set_num_threads(count_at_fork)  # LLVM's runtime starts afresh
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_release_threads)
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
