@@ -128,7 +128,7 @@ def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Any:
 
 @covers("unravel_index")
 def _unravel_index(indices: Array, shape: Any) -> tuple[Any, ...]:
-    flat = np.take_along_axis(np.arange(math.prod(shape)), np.ravel(indices))
+    flat = np.take_along_axis(np.arange(math.prod(shape)), np.ravel(indices), 0)
     return tuple(
         np.reshape(flat // math.prod(shape[i + 1 :]) % size, np.shape(indices))
         for i, size in enumerate(shape)

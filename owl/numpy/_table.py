@@ -199,7 +199,8 @@ def uncovered(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
 
 @cache
 def _dotted_name(function: Callable[..., Any]) -> str:
-    return f"{function.__module__}.{function.__name__}"
+    module = function.__module__.replace("_scimath_impl", "scimath")  # as NumPy 2.1 calls it
+    return f"{module}.{function.__name__}"
 
 
 def array_function(
