@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
+from types import EllipsisType, NoneType
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def row(x: Operand, i: int) -> Operand:
     >>> maths.row(np.eye(3), 1)
     array([[0., 1., 0.]])
     """
-    is_key = i is None or i is Ellipsis or isinstance(i, slice)
+    is_key = isinstance(i, NoneType | EllipsisType | slice)
     if is_key or np.ndim(i) or dtype_of(as_value(i)).kind == "b":
         raise TypeError("i must be one row number; for several, use rows or get_slice")
     return get_slice(as_matrix(x), (None, i))
