@@ -1,10 +1,10 @@
 ======================= ==== ========== ===== ========== =========== ==== =========
 Case                    ms   Peer       Ratio Of limit   1→2 threads MB   Peer's MB
 ======================= ==== ========== ===== ========== =========== ==== =========
-max 64x28x28x32 w2 s2   4.06 torch-nhwc 2.29  24% memory 0.91        8.2  14.5
-max 8x112x112x64 w3 s2  18.9 torch-nhwc 1.29  35% memory 1.06        32.0 70.0
-avg 32x32x32x64 w2 s2   3.74 torch-nhwc 1.81  39% memory 1.01        11.0 10.5
-max 2x32x32x32x16 w2 s2 3.09 torch-nhwc 1.68  18% memory 0.98        4.9  10.0
-avg 2x32x32x32x16 w3 s2 4.73 torch-nchw 4.71  8% memory  0.78        4.8  4.6
-**Geometric mean**                      2.12
+max 64x28x28x32 w2 s2   1.85 torch-nhwc 2.23  47% memory 2.05        8.2  14.5
+max 8x112x112x64 w3 s2  9.67 torch-nhwc 1.57  57% memory 2.15        32.0 56.7
+avg 32x32x32x64 w2 s2   1.86 torch-nhwc 1.69  56% memory 1.84        11.8 10.5
+max 2x32x32x32x16 w2 s2 1.85 torch-nhwc 1.78  26% memory 1.56        4.9  6.8
+avg 2x32x32x32x16 w3 s2 1.94 torch-nchw 6.62  16% memory 1.74        4.8  4.6
+**Geometric mean**                      2.34
 ======================= ==== ========== ===== ========== =========== ==== =========
