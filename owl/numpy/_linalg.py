@@ -130,7 +130,7 @@ def _is_known(condition: Any) -> bool:
     return isinstance(condition, bool | np.bool_) and bool(condition)
 
 
-def eigenpairs(a: Any, *, may_be_real: bool) -> EigResult:
+def general_eig(a: Any, *, may_be_real: bool) -> EigResult:
     """Decompose a general matrix. If they may be, results that are known to be real are so."""
     packed = applied(factor.eig, a)
     if may_be_real and not is_complex(a) and _is_known(np.all(packed[..., 0, :].imag == 0)):
@@ -140,7 +140,7 @@ def eigenpairs(a: Any, *, may_be_real: bool) -> EigResult:
 
 @_covers("eig")
 def _eig(a: Array) -> EigResult:
-    return eigenpairs(a, may_be_real=not _EIG_IS_ALWAYS_COMPLEX)
+    return general_eig(a, may_be_real=not _EIG_IS_ALWAYS_COMPLEX)
 
 
 @_covers("eigvals")

@@ -8,7 +8,7 @@ import numpy as np
 from owl.backends._native.elementwise import SingularityWarning
 from owl.backends._native.warn import warn_user
 from owl.numpy._calculus import horner
-from owl.numpy._linalg import eigenpairs
+from owl.numpy._linalg import general_eig
 from owl.numpy._table import Array, covers, dtype, fresh, inexact, is_traced
 from owl.primitives import callers
 from owl.primitives.operands import as_value
@@ -110,7 +110,7 @@ def _roots(p: Array) -> Any:
         return np.zeros(trailing)
     below = np.eye(len(p) - 2, len(p) - 1, dtype=dtype(p))
     companion = np.vstack([-p[1:] / p[0], below])
-    return np.pad(eigenpairs(companion, may_be_real=True).eigenvalues, (0, trailing))
+    return np.pad(general_eig(companion, may_be_real=True).eigenvalues, (0, trailing))
 
 
 @covers("polyfit")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._factorisations import dagger
-from owl.numpy._linalg import eigenpairs, from_triangle, solved
+from owl.numpy._linalg import from_triangle, general_eig, solved
 from owl.numpy._selection import moved_among_zeros, numbered
 from owl.numpy._table import Array, applied, converted, covers, from_value, operand
 from owl.primitives import solvers
@@ -206,7 +206,7 @@ def _eigh_tridiagonal(d: Array, e: Array, eigvals_only: bool = False) -> Any:
 
 @_covers("eig")
 def _eig(a: Array) -> Any:
-    values, vectors = eigenpairs(a, may_be_real=True)
+    values, vectors = general_eig(a, may_be_real=True)
     return values + 0j, vectors
 
 
