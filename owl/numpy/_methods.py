@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._conversion import as_ndarray, on_conversion, ufunc_as_method
+from owl.numpy._protocols import array_function, array_ufunc
 from owl.numpy._selection import assign_flat
-from owl.numpy._table import array_function, dtype, fresh, operand
-from owl.numpy._ufunc_methods import array_ufunc, positions
+from owl.numpy._table import dtype, fresh, operand
+from owl.numpy._ufunc_methods import positions
 from owl.primitives import layout
 from owl.primitives.cell import read
 from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray, TracedScalar, hold

@@ -4,7 +4,6 @@ Entries are written in ordinary NumPy wherever they can be, on handles and plain
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -195,19 +194,3 @@ def uncovered(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
         return plain(handle, name)
 
     return on_data(function, data, args, kwargs)
-
-
-@cache
-def _dotted_name(function: Callable[..., Any]) -> str:
-    module = function.__module__.replace("_scimath_impl", "scimath")  # as NumPy 2.1 calls it
-    return f"{module}.{function.__name__}"
-
-
-def array_function(
-    self: Traced, function: Callable[..., Any], types: object, args: Any, kwargs: Any
-) -> Any:
-    """Implement ``__array_function__``."""
-    name = _dotted_name(function)
-    if name in FUNCTIONS:
-        return FUNCTIONS[name](*args, **kwargs)
-    return uncovered(name, function, args, kwargs)

@@ -20,7 +20,7 @@ from owl.numpy._table import (
 )
 from owl.primitives import layout, reductions, sequences
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import UFUNCS, Traced, TracedArray, hold
+from owl.primitives.handle import UFUNCS, TracedArray, hold
 from owl.primitives.indexing import scatter_add
 from owl.primitives.memory_order import order_like, ordered
 from owl.primitives.operands import as_value
@@ -39,7 +39,7 @@ _ASSOCIATIVE = frozenset(
 )
 
 
-def _held(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:
+def held(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:
     """Hold what a ufunc gave. As in NumPy, that is never a Python number."""
     if isinstance(value, Tracer) and value.weak:
         value = layout.cast(value, value.dtype)
@@ -67,7 +67,7 @@ def _call(
     for value, target in zip(
         values if ufunc.nout > 1 else [values], out or [None] * ufunc.nout, strict=True
     ):
-        result = _held(ufunc, value, xs)
+        result = held(ufunc, value, xs)
         if where is not True:
             rest = np.zeros((), _dtype(result)) if target is None else operand(target)
             result = np.where(where, result, rest)
@@ -225,11 +225,3 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         raise explained(
             error, name if method == "__call__" else f"{name}.{method}", inputs
         ) from None
-
-
-def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    """Implement ``__array_ufunc__``, with a short way for a plain call."""
-    function = UFUNCS.get(ufunc.__name__)
-    if function is not None and method == "__call__" and not options and ufunc.nout == 1:
-        return _held(ufunc, function(*map(as_value, inputs)), inputs)
-    return apply_ufunc(ufunc, method, *inputs, **options)
