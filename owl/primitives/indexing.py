@@ -221,3 +221,10 @@ def scatter(x: Value, indices: Value, values: Value) -> Value:
     last = _last_occurrence(reshape(indices, (count,)), size=rows)
     sources = ew.where(ew.less(last, 0), np.arange(rows, dtype=INT64), ew.add(last, rows))
     return gather(concatenate([x, reshape(values, (count, *row))], 0), sources)
+
+
+def with_pieces(whole: Value, pieces: Sequence[Piece], shape: Shape) -> Value:
+    """Add pieces to an adjoint of some shape, which is None if there is none yet."""
+    values, places = zip(*pieces, strict=True)
+    total = assemble.call(values, {"indices": places, "shape": shape})
+    return total if whole is None else ew.add(whole, total)
