@@ -61,13 +61,25 @@ def _copy(a: Array, order: str = "K", subok: bool = False) -> Any:
     return _as_array(copy) if isinstance(a, TracedArray) else copy
 
 
-@covers("astype")
-def _astype(x: Array, dtype: Any, *, copy: bool = True, **how: Any) -> Any:
+def astype_method(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Any:
+    """Compute ``x.astype``, which takes more than ``np.astype``."""
     result = x if dtype is object else converted(x, dtype)
     return fresh(result) if copy else result
 
 
-@covers("array")
+@covers("astype", hints="device")
+def _astype(x: Array, dtype: Any, *, copy: bool = True) -> Any:
+    return astype_method(x, dtype, copy=copy)
+
+
+@covers("array", hints="like")
 def _array(
     object: Array,
     dtype: Any = None,
@@ -92,23 +104,23 @@ def _asarray(
     return _array(a, dtype, copy=copy, order=order)
 
 
-@covers("ascontiguousarray")
+@covers("ascontiguousarray", hints="like")
 def _ascontiguousarray(a: Array, dtype: Any = None) -> Any:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 
-@covers("asfortranarray")
+@covers("asfortranarray", hints="like")
 def _asfortranarray(a: Array, dtype: Any = None) -> Any:
     return _array(a, dtype, copy=None, order="F", ndmin=1)
 
 
-@covers("fromiter")
+@covers("fromiter", hints="like")
 def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(iter)
     return _array(operand(items if count < 0 else items[:count]), dtype)
 
 
-@covers("arange")
+@covers("arange", hints="device like")
 def _arange(start: Array, stop: Array = None, step: Array = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     count = max(0, int(np.ceil((stop - start) / step)))

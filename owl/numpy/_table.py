@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from owl.numpy._binding import Binding
 from owl.numpy._orders import in_numpy_order
 from owl.primitives import layout
 from owl.primitives.cell import read
@@ -31,17 +32,22 @@ def operand(x: Any) -> Any:
     return x if x is None or isinstance(x, Traced) else wrap(as_value(x))
 
 
-def covers(*names: str, within: str = "numpy") -> Callable[[F], F]:
-    """Enter a function, or a partial one. It gains ``out=``, and errors that name the call."""
+def covers(*names: str, within: str = "numpy", hints: str = "") -> Callable[[F], F]:
+    """Enter a function, or a partial one, as owl's version of the originals with these names.
+
+    It gains their signatures, as `_binding` describes, with ``out=``, and errors that name the
+    call. `hints` lists the parameters that can't change the result, which it doesn't get.
+    """
 
     def enter(function: F) -> F:
-        FUNCTIONS.update({f"{within}.{n}": _entry(f"{within}.{n}", function) for n in names})
+        for path in (f"{within}.{name}" for name in names):
+            FUNCTIONS[path] = _entry(path, function, frozenset(hints.split()))
         return function
 
     return enter
 
 
-def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _entry(name: str, function: Callable[..., Any], hints: frozenset[str]) -> Callable[..., Any]:
     inner, bound = getattr(function, "func", function), len(getattr(function, "args", ()))
     readers: dict[str, Callable[[Any], Any]] = {
         parameter: operand if kind is Array else lambda xs: [operand(x) for x in xs]
@@ -51,32 +57,39 @@ def _entry(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     code = inner.__code__
     parameters = enumerate(code.co_varnames[bound : code.co_argcount])
     positional = [(i, readers[p]) for i, p in parameters if p in readers]
+    binding = None  # made on the first call, so that SciPy loads late
 
-    def entry(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        nonlocal binding
+        binding = binding or Binding(name, function, hints)
         try:
-            taken = list(args)
+            taken, named = binding.restated(args, kwargs)
+            out = named.pop("out", None) if named and binding.leaves_out else None
             for position, reader in positional:
-                if position < len(args):
-                    taken[position] = reader(args[position])
-            for key in kwargs:
+                if position < len(taken):
+                    taken[position] = reader(taken[position])
+            for key in named:
                 if key in readers:
-                    kwargs[key] = readers[key](kwargs[key])
-            result = function(*taken, **kwargs)
+                    named[key] = readers[key](named[key])
+            result = function(*taken, **named)
             if type(result) is TracedArray and result.ndim > 1:
-                result = in_numpy_order(name, result, taken, kwargs)
+                result = in_numpy_order(name, result, taken, named)
             return result if out is None else stored(out, result)
         except EXPLAINABLE as error:
-            raise explained(_unsupported(error, inner) or error, name, args) from None
+            raise explained(_unsupported(error) or error, name, args) from None
 
     return entry
 
 
-def _unsupported(error: Exception, function: Callable[..., Any]) -> TypeError | None:
-    """Restate Python's refusal of a keyword, which names our function rather than the user's."""
-    refusal = f"{function.__qualname__}() got an unexpected keyword argument "
-    if not str(error).startswith(refusal):
+def _unsupported(error: Exception) -> TypeError | None:
+    """Restate Python's refusal of a keyword that was passed on to a function of ours."""
+    _, found, keyword = str(error).partition("() got an unexpected keyword argument ")
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if not (found and trace and trace.tb_frame.f_globals["__name__"].startswith("owl.")):
         return None
-    return TypeError(f"owl can't trace it with the argument {str(error).removeprefix(refusal)}")
+    return TypeError(f"owl can't trace it with the argument {keyword}")
 
 
 def stored(out: Any, result: Any) -> Any:
