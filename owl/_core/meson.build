@@ -42,6 +42,7 @@ endif
 modules = {
   'conv': {},
   'direct': {},
+  'disguise': {},
   'elementwise': {},
   'executor': {},
   'fused': {},
@@ -75,6 +76,7 @@ endforeach
 py.install_sources(
   '__init__.py',
   'conv.pyi',
+  'disguise.pyi',
   'elementwise.pyi',
   'executor.pyi',
   'fused.pyi',
