@@ -1,20 +1,24 @@
 """Apply a function to every item of a batch at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from owl.algodiff._batching import Batched, BatchLevel
-from owl.algodiff._boundary import backend_of, given_out, read_leaves, taken_in
-from owl.algodiff._containers import flatten, is_table, spread
+from owl.algodiff._boundary import backend_of, given_out, read_leaves, shown, taken_in
+from owl.algodiff._containers import Structure, flatten, is_table, spread
+from owl.algodiff._draws import own_draws
 from owl.algodiff._dual import belongs
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import hold
+from owl.primitives.random import LoopNeeded, note_plain_draw
 from owl.primitives.reductions import normal_axis
-from owl.primitives.values import Value, shape_of
+from owl.primitives.values import Value, concrete, shape_of, to_numpy
+
+_NOT_SHARED = "vmap: out_axes is None for a result that differs from item to item"
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -23,7 +27,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     Parameters
     ----------
     f : callable
-        A function of one item. It can't branch on the item, and all items share its random draws.
+        A function of one item, which can't branch on it. Each item has its own random draws, as
+        in a loop. Those of `owl.maths` are made for the whole batch at once. If f draws from a
+        NumPy or Python generator, it is called for each item in turn, which is much slower.
     in_axes : int, None or a tuple of them, optional
         The batch axis of each positional argument, or None for one that all items share. An
         entry may be nested like its argument, and a list of numbers counts as one array. Keyword
@@ -56,14 +62,28 @@ def _batched(
     values = read_leaves("vmap", (leaves[i] for i in mapped))
     with backend_of(values):
         stacks = [_moved(taken_in(x), axes[i], 0) for i, x in zip(mapped, values, strict=True)]
-        with BatchLevel(_common_size(stacks)) as level:
-            for i, stack in zip(mapped, stacks, strict=True):
-                leaves[i] = hold(Batched(level, stack))
+        size = _common_size(stacks)
+
+        def call(items: Iterable[Any]) -> tuple[Structure, list[Value], list[int | None]]:
+            for i, item in zip(mapped, items, strict=True):
+                leaves[i] = item
             result = f(*inputs.fill(leaves), **kwargs)
             results, outputs = flatten(result)
-            ys = read_leaves("vmap", results)
-        pairs = zip(ys, spread(out_axes, result, "vmap: out_axes"), strict=True)
-        return outputs.fill(given_out(_unbatched(level, y, axis)) for y, axis in pairs)
+            return outputs, read_leaves("vmap", results), spread(out_axes, result, "vmap: out_axes")
+
+        try:
+            with BatchLevel(size) as level, own_draws(level, f, [*leaves, *kwargs.values()]):
+                outputs, ys, axes = call(hold(Batched(level, stack)) for stack in stacks)
+            ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
+        except LoopNeeded:
+            note_plain_draw()  # an outer vmap needs one too
+            with BatchLevel(size):  # so that f may store traced values in new arrays
+                runs = [
+                    call(shown(layout.slice_along(x, 0, i)) for x in stacks) for i in range(size)
+                ]
+            (outputs, _, axes), columns = runs[0], zip(*(ys for _, ys, _ in runs), strict=True)
+            ys = [_stacked(column, axis) for column, axis in zip(columns, axes, strict=True)]
+        return outputs.fill(map(given_out, ys))
 
 
 def _moved(x: Value, source: int, destination: int) -> Value:
@@ -89,5 +109,14 @@ def _unbatched(level: BatchLevel, y: Value, axis: int | None) -> Value:
     if axis is not None:
         return _moved(level.items_of(y), 0, axis)
     if belongs(y, level):
-        raise ValueError("vmap: out_axes is None for a result that differs from item to item")
+        raise ValueError(_NOT_SHARED)
     return y
+
+
+def _stacked(ys: Sequence[Value], axis: int | None) -> Value:
+    if axis is not None:
+        return _moved(layout.stack(ys), 0, axis)
+    first, *others = (to_numpy(concrete(y)) for y in ys)
+    if not all(np.array_equal(first, y, equal_nan=True) for y in others):
+        raise ValueError(_NOT_SHARED)
+    return ys[0]

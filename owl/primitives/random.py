@@ -11,6 +11,7 @@ import numpy as np
 from owl.backends._protocol import DType, Shape
 from owl.backends._selection import backend_in_force
 from owl.primitives.dispatch import EVERY_OPERAND, Primitive
+from owl.primitives.layout import slice_along
 from owl.primitives.values import Settings, Spec, Value, innermost, to_numpy
 
 # Quoted, because numpy.random is slow to import.
@@ -21,7 +22,20 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 KeySource: TypeAlias = Callable[["Generator | None", Sequence[Value]], Value]
 
 _default: "Generator | None" = None
-_seeded = False
+_seed: int | None = None
+
+# Whether `vmap` is running a function on a whole batch, where one plain draw would serve all items.
+batching: ContextVar[bool] = ContextVar("owl_batching", default=False)
+
+
+class LoopNeeded(BaseException):
+    """Tells `vmap` to call its function on each item. The function itself must not catch it."""
+
+
+def note_plain_draw() -> None:
+    """Announce a use of a generator that `vmap` can't do for all its items at once."""
+    if batching.get():
+        raise LoopNeeded
 
 
 def seed(n: int | None) -> None:
@@ -38,13 +52,19 @@ def seed(n: int | None) -> None:
     >>> owl.seed(1); np.array_equal(maths.uniform(3), first)
     True
     """
-    global _default, _seeded
-    _default, _seeded = np.random.default_rng(n), n is not None
+    global _default, _seed
+    note_plain_draw()
+    _default, _seed = np.random.default_rng(n), n
+
+
+def default_seed() -> int | None:
+    """Return what `seed` was last given."""
+    return _seed
 
 
 def _forget_unseeded() -> None:
     global _default
-    if not _seeded:
+    if _seed is None:
         _default = None
 
 
@@ -53,12 +73,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_unseeded)
 
 
+def default_generator() -> Generator:
+    """Return the generator that `seed` seeds."""
+    global _default
+    _default = _default or np.random.default_rng()
+    return _default
+
+
 def draw_key(generator: "Generator | None") -> Value:
     """Take 126 random bits from a generator, or from the default one."""
-    global _default
-    if generator is None:
-        generator = _default = _default or np.random.default_rng()
-    return generator.integers(2**63, size=2)
+    return (generator or default_generator()).integers(2**63, size=2)
 
 
 def _makes_keys(place: object) -> bool:
@@ -112,6 +136,12 @@ class _Random(Primitive):
 
     def infer(self, key: Spec, *, shape: Shape, dtype: DType) -> Spec:
         return Spec(shape, dtype)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, keys: Value, *, shape: Shape, dtype: DType
+    ) -> Value:
+        # A key is batched only to ask for a draw for each item, so the first one serves for all.
+        return self(slice_along(keys, 0, 0), shape=(size, *shape), dtype=dtype)
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
         generator = np.random.default_rng(to_numpy(operands[0]))

@@ -58,8 +58,3 @@ def test_draw_returns_its_indices():
 def test_derivatives_in_the_parameters():
     slopes = owl.diff(lambda sigma: M.gaussian(4, 1, sigma, seed=0))(2.0)
     assert_same(slopes, M.gaussian(4, seed=0))
-
-
-def test_a_batch_shares_a_draw():
-    first, second = owl.vmap(M.dropout)(np.ones((2, 100)))
-    assert_same(first, second)
