@@ -1,12 +1,9 @@
 """Each covered function, against the original's value and finite differences."""
 
-import re
-from typing import NamedTuple
-
 import numpy as np
 import pytest
-from scipy import special
 from support import covered
+from support.cases import CASES, flat
 from support.covered import X
 
 import owl
@@ -15,70 +12,6 @@ from owl.primitives.handle import FUNCTIONS, UFUNCS
 from owl.primitives.operands import as_value
 from owl.primitives.values import describe
 
-
-class Case(NamedTuple):
-    entry: str  # its name in one of owl's tables
-    function: str  # what f stands for
-    source: str
-    needs_drop_ins: bool = False
-    is_static: bool = True
-
-    def run(self, x, modules):
-        names = covered.CONSTANTS | modules | {"x": x}
-        for word in set(re.findall(r"\w+", self.source)) & covered.SHORTHAND.keys():
-            names[word] = eval(covered.SHORTHAND[word], names)
-        names["f"] = eval(self.function, names)
-        return leaves(eval(self.source, names))
-
-    def reference(self, x):
-        return flat(self.run(x.copy(), covered.ORIGINALS))
-
-    def traced(self, x):
-        return flat(self.run(x, covered.DROP_INS if self.needs_drop_ins else covered.ORIGINALS))
-
-
-def leaves(result):
-    if isinstance(result, tuple | list):
-        return [leaf for part in result for leaf in leaves(part)]
-    return [result]
-
-
-def flat(results):
-    """Join all the real numbers in some results."""
-    parts = [np.ravel(part(y)) * 1.0 for y in results for part in (np.real, np.imag)]
-    return np.concatenate(parts)
-
-
-def ufunc_cases(name):
-    home = "np" if isinstance(getattr(np, name, None), np.ufunc) else "special"
-    arity = getattr(np if home == "np" else special, name).nin
-    sources = covered.UFUNC_CASES.get(name, ["f(x)" if arity == 1 else "f(x, x[::-1, ::-1] + 1)"])
-    return [Case(name, f"{home}.{name}", source) for source in sources]
-
-
-def function_cases(table, module, alias, **flags):
-    return [
-        Case(f"{module}.{name}", f"{alias}.{name}", source, **flags)
-        for name, sources in table.items()
-        for source in sources
-    ]
-
-
-CASES = [
-    *(case for name in UFUNCS if name != "clip" for case in ufunc_cases(name)),
-    Case("clip", "None", "np.linspace(-1, 2, 7).clip(x.min(), x.max())"),  # it has no public name
-    *function_cases(covered.NUMPY, "numpy", "np"),
-    *function_cases(covered.EAGER, "numpy", "np", is_static=False),
-    *function_cases(covered.CREATION, "numpy", "np", needs_drop_ins=True),
-    *function_cases(covered.EAGER_CREATION, "numpy", "np", needs_drop_ins=True, is_static=False),
-    *function_cases(covered.SPECIAL, "scipy.special", "special", needs_drop_ins=True),
-    *function_cases(covered.LINALG, "scipy.linalg", "linalg", needs_drop_ins=True),
-    *function_cases(
-        covered.EAGER_LINALG, "scipy.linalg", "linalg", needs_drop_ins=True, is_static=False
-    ),
-    *function_cases(covered.INTEGRATE, "scipy.integrate", "integrate", needs_drop_ins=True),
-    *(Case(name, "None", source) for name, sources in covered.OTHERS.items() for source in sources),
-]
 DIRECTION = np.random.default_rng(1).uniform(-1, 1, X.shape)
 STEP = 2e-4
 

@@ -38,7 +38,7 @@ SHORTHAND = {
     "v": "x[0]",
     "w": "x[1]",
     "s": "x[0, 0]",
-    "cube": "np.stack([x, x**2])",
+    "cube": "np.stack([x, x * x])",
     "z": "x + 1j * x[::-1, ::-1] ** 2",
     "A": "x[:, :3] + np.diag([1, -1, 2])",
     "As": "np.stack([x[:, :3] + np.eye(3), x[:, 1:] - 2 * np.eye(3)])",
@@ -144,7 +144,7 @@ take_along_axis: f(x, np.argsort(C, 0), 0); f(C, np.argsort(x, 1), 1)
 compress: f([True, False, True], x, 0)
 extract: f(M, x)
 where: f(x > 0.5, x, 0); f(M, v, s); f(x, 1, w)
-select: f([x < 0.3, x < 0.6], [x, v**2], s)
+select: f([x < 0.3, x < 0.6], [x, v * v], s)
 choose: f([0, 1, 1, 0], [v, w]); f(np.argmax(x, 0), x)
 piecewise: f(x, [x < 0.3, x > 0.6], [np.sin, 2, lambda t: t**2])
 put: after(f, x, [0, 5, 0], v[:2]); after(f, x, 14, s, mode="wrap")
