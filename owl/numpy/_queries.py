@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._table import Array, Axes, applied, constant, covers, dtype, from_value, on_data
+from owl.numpy._table import (
+    Array,
+    Axes,
+    applied,
+    constant,
+    covers,
+    dtype,
+    from_value,
+    on_data,
+    require,
+)
 from owl.primitives import sequences
 from owl.primitives.cell import view_path
 from owl.primitives.dispatch import Primitive
@@ -74,8 +84,14 @@ def _arg_extremum(
     return np.reshape(found, (1,) * np.ndim(a)) if axis is None else np.expand_dims(found, axis)
 
 
-def _ignoring_nan(primitive: Primitive, worst: float, a: Array, *args: Any, **kwargs: Any) -> Any:
-    return _arg_extremum(primitive, np.where(np.isnan(a), worst, a), *args, **kwargs)
+def _ignoring_nan(
+    primitive: Primitive, worst: float, a: Array, axis: int | None = None, **options: Any
+) -> Any:
+    if dtype(a).kind in "fc":
+        missing = np.isnan(a)
+        has_number = ~np.all(missing, axis) | (np.size(a) == 0)
+        a = require(np.where(missing, worst, a), has_number, "a slice holds nothing but NaN")
+    return _arg_extremum(primitive, a, axis, **options)
 
 
 covers("argmax")(partial(_arg_extremum, sequences.argmax))

@@ -10,7 +10,7 @@ import numpy as np
 
 from owl.numpy._binding import Binding
 from owl.numpy._orders import in_numpy_order
-from owl.primitives import layout
+from owl.primitives import checks, layout
 from owl.primitives.cell import read
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, wrap
@@ -157,6 +157,13 @@ def inexact(x: Any) -> Any:
 def applied(function: Callable[..., Value], *operands: Any, **settings: Any) -> Any:
     """Call a function of values on operands."""
     return hold(function(*map(as_value, operands), **settings))
+
+
+def require(x: Any, holds: Any, reason: str, error: type[Exception] = ValueError) -> Any:
+    """Return x, to be used from then on, or raise an error unless a mask is all true."""
+    value = as_value(x)
+    checked = checks.require(value, as_value(holds), error, reason)
+    return x if checked is value else hold(checked)
 
 
 def fresh(x: Any) -> Any:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from support import covered
 
 from owl.primitives.handle import UFUNCS
-from support import covered
 
 
 class Case(NamedTuple):

@@ -21,9 +21,10 @@ C = np.random.default_rng(5).uniform(0.2, 0.9, (3, 4))
 
 def is_core(primitive):
     """Tell whether a primitive serves owl.maths, rather than only the functions here."""
-    home = type(primitive).__module__.rpartition(".")[2]
-    later = "_checkpoint _custom _factorisations sequences solvers special".split()
-    return home not in later and primitive.name != "numpy_signbit"
+    folder, _, home = type(primitive).__module__.rpartition(".")
+    later = "_checkpoint _custom checks sequences solvers special".split()
+    is_later = home in later or folder in ("owl.numpy", "owl.scipy")
+    return not is_later and primitive.name != "numpy_signbit"
 
 
 def after(statement, target, *args, **kwargs):

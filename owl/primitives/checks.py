@@ -1,0 +1,55 @@
+"""Refusals that depend on the data, and so may have to wait until a graph runs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from owl.primitives import elementwise as ew
+from owl.primitives import reductions
+from owl.primitives.dispatch import EVERY_OPERAND, Primitive
+from owl.primitives.values import Spec, Value, data_if_known, shape_of
+
+_ERRORS = {
+    error.__name__: error
+    for error in (IndexError, TypeError, ValueError, ZeroDivisionError, np.linalg.LinAlgError)
+}
+
+
+class _Check(Primitive):
+    """Pass a mask on, or raise the named error unless it is all true."""
+
+    flat_in = EVERY_OPERAND
+
+    def infer(self, holds: Spec, *, error: str, reason: str) -> Spec:
+        if error not in _ERRORS:
+            raise ValueError(f"a check can't raise {error!r}")
+        return holds
+
+    def decompose(self, holds: Value, *, error: str, reason: str) -> Value:
+        if (data := data_if_known(holds)) is not None and not data.all():
+            raise _ERRORS[error](reason)
+        return holds
+
+    def batch(self, size: int, batched: Sequence[bool], holds: Value, **settings: str) -> Value:
+        return self(holds, **settings)
+
+
+_check = _Check("check")
+
+
+def require(
+    x: Value, holds: Value, error: type[Exception] = ValueError, reason: str = "a check failed"
+) -> Value:
+    """Return x, but raise an error unless a mask is all true.
+
+    In a graph the check runs only if the result is used, so use it in the place of x.
+    """
+    if (data := data_if_known(holds)) is not None:
+        if not data.all():
+            raise error(reason)
+        return x
+    if 0 in shape_of(holds):
+        return x
+    return ew.where(
+        _check(reductions.min.over(holds), error=error.__name__, reason=reason), x, False
+    )
