@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 from owl.algodiff._dual import FlatFunction, primal_at
 from owl.algodiff._reverse import DR, ReverseLevel, Step
 from owl.primitives.elementwise import add
-from owl.primitives.indexing import Piece, assemble
+from owl.primitives.indexing import Piece, with_pieces
 from owl.primitives.layout import zeros_like
 from owl.primitives.values import NO_SETTINGS, Value, shape_of
 
@@ -34,9 +34,8 @@ class _Patchwork:
 
     def total(self) -> Value:
         if self._pieces:
-            values, places = zip(*self._pieces, strict=True)
+            self._whole = with_pieces(self._whole, self._pieces, self._shape)
             self._pieces, self._room = [], self._most
-            self.include(assemble.call(values, {"indices": places, "shape": self._shape}))
         return self._whole
 
 
