@@ -1,4 +1,4 @@
-"""Pick rows by index, and add rows by index. An index out of range is passed over."""
+"""Pick, replace and add rows by index. An index out of range is passed over."""
 
 cimport numpy as cnp
 from cython cimport floating
@@ -44,6 +44,25 @@ cdef class Gather(ByIndex):
             else:
                 copy_run(
                     data[2] + i * row, data[0] + indices[i] * row,
+                    self.width, self.itemsize, self.itemsize,
+                )
+        return False
+
+
+cdef class Scatter(ByIndex):
+    """Set ``table[indices] = rows``, in order."""
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef const int64_t* indices = <const int64_t*>data[1]
+        cdef Py_ssize_t row = self.width * self.itemsize, i
+        for i in range(self.count):
+            if not 0 <= indices[i] < self.size:
+                continue
+            if row == 8:
+                (<int64_t*>data[0])[indices[i]] = (<const int64_t*>data[2])[i]
+            else:
+                copy_run(
+                    data[0] + indices[i] * row, data[2] + i * row,
                     self.width, self.itemsize, self.itemsize,
                 )
         return False

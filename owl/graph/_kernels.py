@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.rows import Gather, ScatterAdd
+from owl._core.rows import Gather, Scatter, ScatterAdd
 from owl._core.simd import operation_names
 from owl.backends._native import PLANNED_KERNELS
 from owl.backends._native.layout import Array
@@ -62,6 +62,12 @@ def _gather(shop: Workshop, x: Array, indices: Array) -> Array:
     table, flat = shop.contiguous(x).reshape(len(x), width), shop.contiguous(indices).reshape(-1)
     shop.run(Gather(table, flat, out.reshape(flat.size, width)))
     return out
+
+
+def scatter_into(shop: Workshop, out: Array, indices: Array, values: Array) -> None:
+    """Replace rows of a C-ordered array."""
+    rows = shop.contiguous(values).reshape(len(values), -1)
+    shop.run(Scatter(out.reshape(len(out), -1), shop.contiguous(indices), rows))
 
 
 def _scatter_add(shop: Workshop, values: Array, indices: Array, *, size: int) -> Array:

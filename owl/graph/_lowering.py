@@ -18,11 +18,12 @@ from owl.backends._native import native
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Index
 from owl.graph._fusion import Group, Member
-from owl.graph._kernels import ALIASES, JOBS, VIEWS, loop_for
+from owl.graph._kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
 from owl.graph._recorder import MOVABLE_SIZES, Callback, Recorder
 from owl.graph._vertex import CONSTANT, Listing, Vertex
-from owl.primitives.indexing import take_slice, update_slice
+from owl.primitives.indexing import take_slice
 
+_UPDATES = ("scatter", "update_slice")
 _MOST_WAITING_GROUPS = 6
 _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
 
@@ -79,6 +80,8 @@ class Lowering:
             self._view(vertex)
         elif name == "update_slice":
             self._update_slice(vertex)
+        elif name == "scatter" and vertex.dtype.itemsize in MOVABLE_SIZES:
+            self._scatter(vertex)
         elif name == "concatenate":
             self._concatenate(vertex)
         elif name == "assemble" and vertex.dtype.kind == "f":
@@ -274,6 +277,19 @@ class Lowering:
 
     def _update_slice(self, vertex: Vertex) -> None:
         x, values = vertex.inputs
+        out = self._overwritable(x)
+        self._place(values, out[*vertex.settings["index"], ...])
+        self._own(vertex, out)
+
+    def _scatter(self, vertex: Vertex) -> None:
+        x, indices, values = vertex.inputs
+        out = self._overwritable(x)
+        if values.size:
+            scatter_into(self.recorder, out, self._array(indices), self._array(values))
+        self._own(vertex, out)
+
+    def _overwritable(self, x: Vertex) -> Array:
+        """Return x's own buffer if this is its last use, and else a copy."""
         while self._copied_slices.get(x):  # slices that come later must be read first
             reader = self._copied_slices[x].pop()
             if reader not in self._registers and reader not in self._arrays:
@@ -283,10 +299,8 @@ class Lowering:
             for member in self._fused_readers.pop(x, ()):
                 if member.group.members:
                     self._record(member.group)
-        else:
-            out = self.recorder.copy(out)
-        self._place(values, out[*vertex.settings["index"], ...])
-        self._own(vertex, out)
+            return out
+        return self.recorder.copy(out)
 
     def _concatenate(self, vertex: Vertex) -> None:
         out = self.recorder.empty(vertex.shape, vertex.dtype)
@@ -323,9 +337,9 @@ def _slices_to_copy(listing: Listing) -> dict[Vertex, list[Vertex]]:
 
     Copying the slices lets the update happen in place, so that filling n elements costs O(n).
     """
-    slices: dict[Vertex, list[Vertex]] = {
-        vertex.inputs[0]: [] for vertex in listing.body if vertex.primitive is update_slice
-    }
+    updated = [v.inputs[0] for v in listing.body if v.primitive.name in _UPDATES]
+    updated += [x.inputs[0] for x in updated if x.primitive.name == "reshape"]
+    slices: dict[Vertex, list[Vertex]] = {x: [] for x in updated}
     for vertex in listing.body if slices else ():
         if vertex.primitive is take_slice and vertex.inputs[0] in slices:
             slices[vertex.inputs[0]].append(vertex)

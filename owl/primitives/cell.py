@@ -6,6 +6,7 @@ next read, so they behave as NumPy's do while every value stays immutable.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import cast
 
@@ -13,11 +14,27 @@ import numpy as np
 
 from owl.backends._protocol import Index, Shape
 from owl.primitives import layout
-from owl.primitives.draft import Draft, is_small_part
-from owl.primitives.indexing import take_slice, update_slice
-from owl.primitives.subscript import within
-from owl.primitives.values import Spec, Value, shape_of
-from owl.primitives.views import ReadOnly, Reshaped, Sliced, Transposed, View
+from owl.primitives.draft import Draft, Integers
+from owl.primitives.indexing import (
+    is_small_part,
+    pick,
+    scatter,
+    sliced_shape,
+    take_slice,
+    update_slice,
+)
+from owl.primitives.positions import (
+    Picked,
+    are_known,
+    coordinates_of,
+    grid_of,
+    reached,
+    strides_of,
+    walk_of,
+)
+from owl.primitives.subscript import Subscript, is_very_small_part, within
+from owl.primitives.values import Spec, Value, dtype_of, shape_of
+from owl.primitives.views import Component, ReadOnly, Reshaped, Sliced, Transposed, View
 
 _REORDERING = (Transposed, ReadOnly)
 
@@ -81,6 +98,9 @@ def write(cell: Cell, value: Value) -> None:
             if _is_deferred(parent, index, value):
                 return
             cell, value = parent, update_slice(read(parent), value, index=index)
+        elif _is_small_view(cell, Subscript, Picked):
+            write_at(cell, _positions_of(cell, _all_of(cell)), value)
+            return
         else:
             cell, value = link.parent, link.view.put(read(link.parent), value)
     cell._value = value
@@ -91,9 +111,12 @@ def read_slice(cell: Cell, index: Index) -> Value:
     """Return ``read(cell)[index]``, and leave the writes elsewhere in the array pending."""
     if is_drafted(cell):
         cell, index = _unsliced(cell, index)
-        draft = cell._value
-        if type(draft) is Draft and is_small_part(index, draft.shape):
-            return draft.get(index)
+        shape = sliced_shape(shape_of(cell._value), index)
+        if is_small_part(math.prod(shape), _root_shape(cell)):
+            if cell._link is not None:
+                return read_at(cell, _positions_of(cell, index))
+            if 0 not in shape:
+                return cell._value.get(index)
     return take_slice.call((read(cell),), {"index": index})
 
 
@@ -102,6 +125,57 @@ def write_slice(cell: Cell, index: Index, values: Value) -> None:
     cell, index = _unsliced(cell, index)
     if not _is_deferred(cell, index, values):
         write(cell, update_slice(read(cell), values, index=index))
+
+
+def goes_by_position(cell: Cell, count: int, *, writing: bool) -> bool:
+    """Tell whether `read_at` or `write_at` is the quickest way to so many of a cell's elements."""
+    if writing or is_drafted(cell):
+        return is_small_part(count, _root_shape(cell))
+    return cell._link is not None and is_very_small_part(count, _root_shape(cell))
+
+
+def read_at(cell: Cell, positions: Value) -> Value:
+    """Return the elements at some flat positions, and leave the writes elsewhere pending."""
+    if is_small_part(math.prod(shape_of(positions)), _root_shape(cell)):
+        cell, positions = _located(cell, positions)
+        if (link := cell._link) is not None and type(link.view) is Component:
+            return link.view.get(read_at(link.parent, positions))
+        if type(cell._value) is Draft and are_known(positions):
+            return cell._value.get_at(np.array(positions))
+    return pick(read(cell), positions)
+
+
+def write_at(cell: Cell, positions: Value, values: Value) -> None:
+    """Replace the elements at some flat positions by values of their shape and the cell's dtype."""
+    if is_small_part(math.prod(shape_of(positions)), _root_shape(cell)):
+        cell, positions = _located(cell, positions)
+        if (link := cell._link) is not None and type(link.view) is Component:
+            numbers = link.view.put(read_at(link.parent, positions), values)
+            write_at(link.parent, positions, numbers)
+            return
+        if link is None and are_known(positions) and _can_be_drafted(cell):
+            _defer(cell, np.array(positions), values)
+            return
+    write(cell, scatter(read(cell), positions, values))
+
+
+def unread_view(cell: Cell, view: View) -> Spec | None:
+    """Describe a view of an array whose pending writes it need not see until it is used."""
+    if not is_drafted(cell):
+        return None
+    shape, dtype = shape_of(cell._value), dtype_of(cell._value)
+    match view:
+        case Subscript():
+            shape = view.shape
+        case Reshaped() if math.prod(view.shape) == math.prod(shape):
+            shape = view.shape
+        case Transposed(axes) if sorted(axes) == list(range(len(shape))):
+            shape = tuple(shape[axis] for axis in axes)
+        case Component():
+            dtype = dtype.type(0).real.dtype
+        case _:
+            return None
+    return Spec(shape, dtype) if shape and dtype.kind in "fc" else None
 
 
 def is_slice_of(part: object, cell: Cell, index: Index) -> bool:
@@ -164,16 +238,59 @@ def _unsliced(cell: Cell, index: Index) -> tuple[Cell, Index]:
     return cell, index
 
 
+def _root_shape(cell: Cell) -> Shape:
+    return shape_of((cell if cell._link is None else cell._link.root)._value)
+
+
+def _positions_of(cell: Cell, index: Index) -> Value:
+    shape = shape_of(cell._value)
+    return reached(*walk_of(index, shape), grid_of(sliced_shape(shape, index)))
+
+
+def _located(cell: Cell, positions: Value) -> tuple[Cell, Value]:
+    """Restate flat positions in a view as those in its array, or as near to that as can be."""
+    while (link := cell._link) is not None:
+        view, own, shape = link.view, shape_of(cell._value), shape_of(link.parent._value)
+        if type(view) is Sliced:
+            positions = reached(*walk_of(view.index, shape), coordinates_of(positions, own))
+        elif type(view) is Transposed:
+            strides = map(strides_of(shape).__getitem__, view.axes)
+            positions = reached(0, strides, coordinates_of(positions, own))
+        elif type(view) is Subscript:
+            positions = view.locate(positions)
+        elif type(view) is Picked:
+            positions = pick(view.positions, positions)
+        elif type(view) is not Reshaped:
+            break
+        cell = link.parent
+    return cell, positions
+
+
 def _is_deferred(cell: Cell, index: Index, values: Value) -> bool:
-    """Note a small write in a root's draft, if that pays."""
-    base = cell._value
-    if cell._link or not is_small_part(index, shape_of(base)) or getattr(base, "make_handle", None):
+    """Note a small write to a slice in its array's draft, if that pays."""
+    count = math.prod(shape_of(values))
+    if not is_small_part(count, _root_shape(cell)):
         return False
-    if type(base) is not Draft:
-        cell._value = Draft(base)
-    cell._value.put(index, layout.detached(values))
-    _note_change(cell)
+    if cell._link is not None:
+        write_at(cell, _positions_of(cell, index), values)
+    elif _can_be_drafted(cell):
+        _defer(cell, index, values)
+    else:
+        return False
     return True
+
+
+def _can_be_drafted(root: Cell) -> bool:
+    return not getattr(root._value, "make_handle", None)
+
+
+def _defer(root: Cell, place: Index | Integers, values: Value) -> None:
+    if 0 in shape_of(values):
+        return
+    if type(root._value) is not Draft:
+        root._value = Draft(root._value)
+    root._value.put(place, layout.detached(values))
+    _note_change(root)
 
 
 def _note_change(root: Cell) -> None:
@@ -184,13 +301,28 @@ def _note_change(root: Cell) -> None:
 
 
 def _refresh(cell: Cell) -> None:
-    stale = []
+    """Read a view anew, and only those of its parents that it can't be read without."""
+    stale, drafted = [], is_drafted(cell)
     while (link := cell._link) is not None and link.version != link.root._version:
-        stale.append((cell, link))
-        cell = link.parent
-    for cell, link in reversed(stale):
-        if type(link.view) is Sliced:
-            cell._value = read_slice(link.parent, link.view.index)
+        if drafted and _is_small_view(cell, Sliced):
+            cell._value = read_slice(link.parent, cast(Sliced, link.view).index)
+        elif drafted and _is_small_view(cell, Subscript, Picked):
+            cell._value = read_at(cell, _positions_of(cell, _all_of(cell)))
         else:
-            cell._value = link.view.get(read(link.parent))
+            stale.append((cell, link))
+            cell = link.parent
+            continue
         link.version = link.root._version
+    for cell, link in reversed(stale):
+        cell._value = link.view.get(read(link.parent))
+        link.version = link.root._version
+
+
+def _all_of(cell: Cell) -> Index:
+    return (layout.WHOLE,) * len(shape_of(cell._value))
+
+
+def _is_small_view(cell: Cell, *kinds: type) -> bool:
+    """Tell whether a cell is a view of one of some kinds, and shows little of its array."""
+    is_of_kind = cell._link is not None and type(cell._link.view) in kinds
+    return is_of_kind and is_small_part(math.prod(shape_of(cell._value)), _root_shape(cell))

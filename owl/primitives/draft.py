@@ -6,91 +6,126 @@ each element now comes from, so that filling n elements one by one, and reading 
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from owl.backends._protocol import Index, Shape
+from owl.backends._protocol import Index
 from owl.primitives import layout
-from owl.primitives.indexing import gather, sliced_shape, take_slice, update_slice
-from owl.primitives.values import Spec, Value, dtype_of, shape_of
+from owl.primitives.indexing import (
+    gather,
+    is_small_part,
+    joined,
+    pick,
+    scatter,
+    take_slice,
+    update_slice,
+)
+from owl.primitives.positions import grid_of, reached, walk_of
+from owl.primitives.values import INT64, Spec, Value, dtype_of, shape_of
 
-_SMALLEST_ARRAY = 1024  # elements; a smaller array is quicker to copy than to keep notes on
-_SMALL_SHARE = 16  # a part is small if the array holds this many like it
-_FEW_PATCHES = 6  # applying these one by one is quicker than a gather
+Integers: TypeAlias = np.ndarray[Any, Any]
 
-
-def is_small_part(index: Index, shape: Shape) -> bool:
-    """Tell whether a slice is worth handling apart from the rest of its array."""
-    size = math.prod(shape)
-    return (
-        size >= _SMALLEST_ARRAY and 0 < math.prod(sliced_shape(shape, index)) * _SMALL_SHARE <= size
-    )
+_FEW_PATCHES = 6  # applying these one by one is quicker than collecting them
+_OFFSET_BITS = 36  # of a note; its other bits hold the number of a patch
 
 
 class Draft(Spec):
-    """A base value under patches, of which the later ones win."""
+    """A base value under patches, of which the later ones win.
+
+    A patch's place is a slice, or an array of flat positions.
+    """
 
     def __init__(self, base: Value) -> None:
         super().__init__(shape_of(base), dtype_of(base))
-        self._base = base
-        self._patches: list[tuple[Index, Value]] = []
-        self._noted = 0
+        self._sources = [base]  # and then each patch
+        self._places: list[Any] = [None]
+        self._noted = 1
 
-    def put(self, index: Index, values: Value) -> None:
-        """Replace a slice by values of its shape, which nobody else can change."""
-        self._patches.append((index, values))
+    def put(self, place: Index | Integers, values: Value) -> None:
+        """Replace some elements by values of their shape. Nobody else may change either."""
+        self._sources.append(values)
+        self._places.append(place)
 
     def get(self, index: Index) -> Value:
         """Return a slice, in time that depends on its size alone."""
-        self._take_notes()
-        owners, offsets = (notes[index] for notes in self._notes)
-        latest = int(owners.max() if owners.ndim else owners)
-        if latest < 0:
-            return take_slice(self._base, index=index)
-        place, patch = self._patches[latest]
-        if place == index:
-            return patch
-        if not owners.ndim:
-            within = np.unravel_index(offsets, shape_of(patch))
-            return take_slice(patch, index=tuple(map(int, within)))
-        part = self._collected(index, owners, offsets)
+        notes = self._current_notes()[index]
+        number, offset = divmod(int(notes.max() if notes.ndim else notes), 1 << _OFFSET_BITS)
+        source, place = self._sources[number], self._places[number]
+        if number == 0:
+            return take_slice(source, index=index)
+        if type(place) is tuple and place == index:
+            return source
+        if not notes.ndim:
+            within = np.unravel_index(offset, shape_of(source))
+            return take_slice(source, index=tuple(map(int, within)))
+        part, _ = self._collected(reached(*walk_of(index, self.shape), grid_of(notes.shape)))
         self.put(index, part)  # the next read here then meets one patch
+        return part
+
+    def get_at(self, positions: Integers) -> Value:
+        """Return the elements at flat positions, in time that depends on their number alone."""
+        part, patches = self._collected(positions)
+        if patches > _FEW_PATCHES:
+            self.put(positions, part)
         return part
 
     def finished(self) -> Value:
         """Apply every patch."""
-        if len(self._patches) > _FEW_PATCHES:
-            self._take_notes()
-            return self._collected((layout.WHOLE,) * len(self.shape), *self._notes)
-        value = self._base
-        for index, patch in self._patches:
-            value = update_slice(value, patch, index=index)
+        value, *patches = self._sources
+        if len(patches) > _FEW_PATCHES:
+            notes = self._current_notes()
+            written = np.flatnonzero(notes)
+            part, _ = self._collected(written)
+            is_whole = written.size == notes.size
+            return layout.reshape(part, self.shape) if is_whole else scatter(value, written, part)
+        for place, patch in zip(self._places[1:], patches, strict=True):
+            if type(place) is tuple:
+                value = update_slice(value, patch, index=place)
+            else:
+                value = scatter(value, place, patch)
         return value
 
     @cached_property
-    def _notes(self) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
-        """For each element, its patch or else -1, and its flat position in that patch."""
-        return np.full(self.shape, -1), np.zeros(self.shape, np.int64)
+    def _notes(self) -> Integers:
+        """For each element, its patch and its flat position in that, or 0 if it has no patch."""
+        return np.zeros(self.shape, INT64)
 
-    def _take_notes(self) -> None:
-        owners, offsets = self._notes
-        for number, (index, patch) in enumerate(self._patches[self._noted :], self._noted):
-            shape = shape_of(patch)
-            owners[index] = number
-            offsets[index] = np.arange(math.prod(shape)).reshape(shape) if shape else 0
-        self._noted = len(self._patches)
+    def _current_notes(self) -> Integers:
+        notes = self._notes
+        for number in range(self._noted, len(self._sources)):
+            place, shape = self._places[number], shape_of(self._sources[number])
+            first, count = number << _OFFSET_BITS, math.prod(shape)
+            if type(place) is not tuple:
+                notes.put(place, np.arange(first, first + count))
+            else:
+                notes[place] = np.arange(first, first + count).reshape(shape) if shape else first
+        self._noted = len(self._sources)
+        return notes
 
-    def _collected(self, index: Index, owners: Any, offsets: Any) -> Value:
-        """Join the patches that show in a slice, and pick its elements from them."""
-        shape, owners = owners.shape, owners.ravel()
-        offsets = np.where(owners < 0, np.arange(owners.size), offsets.ravel())
-        numbers, ranks = np.unique(owners, return_inverse=True)
-        sources = [
-            take_slice(self._base, index=index) if number < 0 else self._patches[number][1]
-            for number in numbers.tolist()
-        ]
-        sizes = [math.prod(shape_of(source)) for source in sources]
-        flat = [layout.reshape(source, (n,)) for source, n in zip(sources, sizes, strict=True)]
-        picks = np.cumsum([0, *sizes])[ranks] + offsets
-        return gather(layout.concatenate(flat, 0), picks.reshape(shape))
+    def _collected(self, positions: Integers) -> tuple[Value, int]:
+        """Pick elements from the sources that they come from, and count those."""
+        flat = positions.ravel()
+        numbers, offsets = np.divmod(self._current_notes().take(flat), 1 << _OFFSET_BITS)
+        offsets = np.where(numbers, offsets, flat)
+        order = numbers.argsort(kind="stable")
+        numbers = numbers[order]
+        starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
+        if len(starts) == 1:
+            source = self._sources[numbers[0] if flat.size else 0]
+            return pick(source, offsets.reshape(positions.shape)), 1
+
+        parts, firsts, length = [], [], 0
+        for start, stop in zip(starts, [*starts[1:], flat.size], strict=True):
+            source = self._sources[numbers[start]]
+            shape = shape_of(source)
+            if is_small_part(stop - start, shape):
+                wanted = order[start:stop]
+                parts.append(pick(source, offsets[wanted]))
+                offsets[wanted] = np.arange(stop - start)
+            else:
+                parts.append(layout.reshape(source, (math.prod(shape),)))
+            firsts.append(length)
+            length += shape_of(parts[-1])[0]
+        offsets[order] += np.repeat(firsts, np.diff([*starts, flat.size]))
+        return gather(joined(parts), offsets.reshape(positions.shape)), len(parts)

@@ -1,5 +1,6 @@
 """A handle's square brackets: which keys give views, and how writes reach the cell."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 from owl.backends._protocol import Index
 from owl.primitives import callers, layout
 from owl.primitives.cell import (
+    goes_by_position,
     is_drafted,
     is_slice_of,
     is_stale_view_of,
     make_view,
     read,
+    read_at,
     read_slice,
     write,
+    write_at,
     write_slice,
 )
 from owl.primitives.errors import EXPLAINABLE, explained
@@ -38,7 +42,7 @@ from owl.primitives.subscript import (
     simple_index,
     with_new_axes,
 )
-from owl.primitives.values import INT64, Spec, Tracer, dtype_of, shape_of
+from owl.primitives.values import INT64, Spec, Tracer, Value, dtype_of, shape_of
 from owl.primitives.views import Reshaped, Sliced
 
 
@@ -47,13 +51,14 @@ def _get(self: TracedArray, key: Any) -> Any:
         shape = shape_of(self._value)
         index = simple_index(key, shape)
         if index is None:
-            if type(key) is np.ndarray and key.dtype is INT64 and shape:  # the usual array
+            is_usual = type(key) is np.ndarray and key.dtype is INT64 and shape
+            if is_usual and self._link is None and not is_drafted(self):
                 return hold(gather(read(self), check_index(key, shape[0])))
             if (spaced := with_new_axes(key, shape)) is not None:
                 return view_of(self, Reshaped(spaced))
             subscript = Subscript(as_key(key), shape)
             if not subscript.is_view:
-                return ordered(hold(subscript.get(read(self))), subscript.memory_order)
+                return ordered(hold(_picked(self, subscript)), subscript.memory_order)
             if (index := subscript.as_slice) is None:
                 return view_of(self, subscript)
             if not subscript.shape and has_ellipsis(key) and not callers.is_owl():
@@ -61,6 +66,12 @@ def _get(self: TracedArray, key: Any) -> Any:
         return _sliced(self, index)
     except EXPLAINABLE as error:
         raise explained(error, "indexing", [self]) from None
+
+
+def _picked(self: TracedArray, subscript: Subscript) -> Value:
+    if goes_by_position(self, math.prod(subscript.shape), writing=False):
+        return read_at(self, subscript.positions())
+    return subscript.get(read(self))
 
 
 def _sliced(self: TracedArray, index: Index) -> Any:
@@ -107,7 +118,7 @@ def _set(self: TracedArray, key: Any, values: Any) -> None:
                 return
             subscript = Subscript(key, self.shape)
             if (index := subscript.as_slice) is None:
-                write(self, subscript.put(read(self), as_value(values)))
+                _put(self, subscript, as_value(values))
                 return
         if not is_slice_of(values, self, index):  # as it is at the end of a[i:j] += x
             if is_stale_view_of(values, self) and callers.is_shuffle():
@@ -116,6 +127,13 @@ def _set(self: TracedArray, key: Any, values: Any) -> None:
             write_slice(self, index, assignable(as_value(values), shape, self._value))
     except EXPLAINABLE as error:
         raise explained(error, "assignment", [self, values]) from None
+
+
+def _put(self: TracedArray, subscript: Subscript, values: Value) -> None:
+    if goes_by_position(self, math.prod(subscript.shape), writing=True):
+        write_at(self, subscript.positions(), assignable(values, subscript.shape, self._value))
+    else:
+        write(self, subscript.put(read(self), values))
 
 
 TracedArray.__getitem__ = _get

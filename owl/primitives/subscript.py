@@ -9,8 +9,18 @@ import numpy as np
 from owl.backends._protocol import Index, Shape
 from owl.primitives import elementwise as ew
 from owl.primitives import layout
-from owl.primitives.indexing import check_index, gather, scatter, take_slice, update_slice
+from owl.primitives.indexing import (
+    check_index,
+    is_small_part,
+    pick,
+    scatter,
+    take_slice,
+    update_slice,
+)
+from owl.primitives.positions import coordinates_of, grid_of, reached, strides_of, walk_of
 from owl.primitives.values import BOOL, INT64, Value, data_if_known, dtype_of, shape_of, to_numpy
+
+_POSITION_COST = 8  # of finding an element by its position, beside moving it with its row
 
 
 class Subscript:
@@ -21,6 +31,7 @@ class Subscript:
     """
 
     def __init__(self, key: Sequence[Any], shape: Shape) -> None:
+        self._whole = shape
         self._index: list[int | slice] = []
         self._sliced: list[int] = []  # the shape that the index gives
         self._reversed: list[int] = []  # ... and its axes that a negative step flips
@@ -47,7 +58,7 @@ class Subscript:
         try:
             self._picked = np.broadcast_shapes(*map(shape_of, self._picks.values()))
         except ValueError:
-            shapes = " and ".join(str(shape_of(pick)) for pick in self._picks.values())
+            shapes = " and ".join(str(shape_of(indices)) for indices in self._picks.values())
             raise IndexError(f"indices of shapes {shapes} can't be broadcast together") from None
         self._rest = layout.without(tuple(self._region), *self._picks)
         self._place = min(self._picks, default=0) if self._adjacent else 0
@@ -69,23 +80,47 @@ class Subscript:
         """The result's axes as NumPy lays them out, with the picked ones outermost, or None."""
         return tuple(layout.inverse_permutation(self._result_order())) if self._place else None
 
+    def positions(self) -> Value:
+        """Return the flat position in x of each element of ``x[key]``."""
+        front, back = self._rest[: self._place], self._rest[self._place :]
+        grid = grid_of(front + (1,) * len(self._picked) + back)
+        rest = iter([*grid[: len(front)], *grid[len(grid) - len(back) :]])
+        after = (1,) * len(back)
+        coordinates = [
+            layout.reshape(self._picks[axis], shape_of(self._picks[axis]) + after)
+            if axis in self._picks
+            else next(rest)
+            for axis in range(len(self._region))
+        ]
+        return reached(*self._walk(), coordinates)
+
+    def locate(self, positions: Value) -> Value:
+        """Turn flat positions in ``x[key]``, which must be a view, into those in x."""
+        return reached(*self._walk(), coordinates_of(positions, self.shape))
+
     def get(self, x: Value) -> Value:
         """Return ``x[key]``."""
-        region = self._get_region(x)
         if self.is_view:
-            return region
-        return layout.transpose(gather(self._as_rows(region), self._rows()), self._result_order())
+            return self._get_region(x)
+        if self._goes_by_position():
+            return pick(x, self.positions())
+        region = layout.transpose(self._get_region(x), self._region_order())
+        return layout.transpose(pick(region, self._rows(), len(self._picks)), self._result_order())
 
     def put(self, x: Value, values: Value) -> Value:
         """Return what x would be after ``x[key] = values``."""
         values = assignable(values, self.shape, x)
         if not self.is_view:
+            if self._goes_by_position():
+                return scatter(x, self.positions(), values)
             values = layout.transpose(values, layout.inverse_permutation(self._result_order()))
-            rows = scatter(self._as_rows(self._get_region(x)), self._rows(), values)
             order = self._region_order()
-            moved = layout.reshape(rows, [self._region[axis] for axis in order])
+            region = layout.transpose(self._get_region(x), order)
+            moved = scatter(region, self._rows(), values, len(self._picks))
             values = layout.transpose(moved, layout.inverse_permutation(order))
         values = layout.flip(layout.reshape(values, self._sliced), self._reversed)
+        if not self.is_view and tuple(self._sliced) == self._whole:
+            return values
         return update_slice(x, values, index=tuple(self._index))
 
     def _add_slice(self, part: slice, size: int) -> None:
@@ -110,8 +145,8 @@ class Subscript:
             self._picks[len(self._region)] = np.zeros(int(to_numpy(array)), INT64)
             self._region.append(1)
             return
-        for pick, size in zip(picks, sizes, strict=False):
-            self._picks[len(self._region)] = pick
+        for indices, size in zip(picks, sizes, strict=False):
+            self._picks[len(self._region)] = indices
             self._add_slice(layout.WHOLE, size)
 
     def _get_region(self, x: Value) -> Value:
@@ -128,16 +163,30 @@ class Subscript:
         rest = range(picked, picked + len(self._rest))
         return [*rest[: self._place], *range(picked), *rest[self._place :]]
 
-    def _as_rows(self, region: Value) -> Value:
-        """Merge the axes that are picked from into one, at the front."""
-        rows = math.prod(self._region[axis] for axis in self._picks)
-        return layout.reshape(layout.transpose(region, self._region_order()), (rows, *self._rest))
-
     def _rows(self) -> Value:
-        rows = None
-        for axis, pick in self._picks.items():
-            rows = pick if rows is None else ew.add(ew.mul(rows, self._region[axis]), pick)
-        return rows
+        """Number what is picked, as if the axes that it is picked from were one."""
+        sizes = tuple(self._region[axis] for axis in self._picks)
+        return reached(0, strides_of(sizes), self._picks.values())
+
+    def _goes_by_position(self) -> bool:
+        """Tell whether so little is picked that arranging x in rows would be most of the work."""
+        has_rows = tuple(self._region) == self._whole and not self._reversed
+        has_rows = has_rows and max(self._picks) < len(self._picks)
+        return not has_rows and is_very_small_part(math.prod(self.shape), self._whole)
+
+    def _walk(self) -> tuple[int, list[int]]:
+        """Return the position in x at which the region starts, and its strides there."""
+        start, strides = walk_of(tuple(self._index), self._whole)
+        for axis in self._reversed:
+            start += (self._sliced[axis] - 1) * strides[axis]
+            strides[axis] *= -1
+        long = (stride for stride, size in zip(strides, self._sliced, strict=True) if size != 1)
+        return start, [0 if size == 1 else next(long) for size in self._region]
+
+
+def is_very_small_part(count: int, shape: Shape) -> bool:
+    """Tell whether it pays to find so many elements one by one, rather than move them all."""
+    return is_small_part(_POSITION_COST * count, shape)
 
 
 def filled_by_mask(x: Value, key: Sequence[Any], number: Value) -> Value:

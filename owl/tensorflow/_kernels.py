@@ -185,8 +185,7 @@ def _update_slice(x: Value, values: Value, *, index: Index) -> Value:
     if 0 in values.shape or values.shape == x.shape:
         return x if 0 in values.shape else values
     if len(x.shape) > _SLICED_AXES:
-        updated = indexing.scatter(_flat(x), np.ravel(_cells(x.shape)[index]), _flat(values))
-        return layout.reshape(updated, x.shape)
+        return indexing.scatter(x, np.asarray(_cells(x.shape)[index]), values)
     return op("TensorStridedSliceUpdate", x, *_bounds(x.shape, index), values, **_dropped(index))
 
 

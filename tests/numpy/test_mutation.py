@@ -10,7 +10,7 @@ from support.differences import check_batching, check_derivatives
 
 import owl
 import owl.numpy as onp
-from owl.primitives import draft
+from owl.primitives import indexing
 from owl.primitives.dispatch import Primitive
 from owl.primitives.values import shape_of
 
@@ -162,8 +162,8 @@ def random_edits(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_pending_writes_are_seen(seed, monkeypatch):
-    monkeypatch.setattr(draft, "_SMALLEST_ARRAY", 0)
-    monkeypatch.setattr(draft, "_SMALL_SHARE", 6)
+    monkeypatch.setattr(indexing, "_SMALLEST_ARRAY", 0)
+    monkeypatch.setattr(indexing, "_SMALL_SHARE", 6)
     f = random_edits(seed)
     by_complex_step = f(X + 1e-30j * X**2).imag / 1e-30
     assert_close(owl.vjp(f, X)[0], f(X))

@@ -1,5 +1,6 @@
 """Kernels that move data: NumPy's views and assignments, into pooled memory."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,10 @@ from owl.backends._protocol import DType, Index, Kernel, Shape
 Array: TypeAlias = NDArray[Any]
 
 _copy_floats = ELEMENTWISE["copy"]
+
+# For each index, in units of the time that it takes to fill or copy one element.
+_SORTING_COST = 128
+_UNRAVELLING_COST = 8
 
 
 def fresh_copy(x: Array) -> Array:
@@ -84,14 +89,37 @@ def _last_occurrence(indices: Array, *, size: int) -> Array:
     return last
 
 
+def _last_equal(indices: Array, *, size: int) -> Array:
+    if size <= _SORTING_COST * indices.size:
+        return _last_occurrence(indices, size=size)[indices]
+    order = indices.argsort(kind="stable")
+    return order[indices[order].searchsorted(indices, "right") - 1]
+
+
+def _pick(x: Array, indices: Array, *, merged: int) -> Any:
+    shape, row = x.shape[:merged], x.shape[merged:]
+    if x.flags.c_contiguous or math.prod(shape) <= _UNRAVELLING_COST * indices.size:
+        return reshape(x, shape=(math.prod(shape), *row)).take(indices, axis=0)
+    return x[np.unravel_index(indices, shape)]  # as merging the axes would copy it all
+
+
+def _scatter(x: Array, indices: Array, values: Array) -> Array:
+    updated = fresh_copy(x)
+    updated[np.ascontiguousarray(indices)] = values
+    return updated
+
+
 KERNELS: dict[str, Kernel] = {
     "assemble": _assemble,
     "broadcast_to": lambda x, *, shape: np.broadcast_to(x, shape),
     "cast": _cast,
     "concatenate": _concatenate,
     "gather": lambda x, indices: x.take(indices, axis=0),
+    "last_equal": _last_equal,
     "last_occurrence": _last_occurrence,
+    "pick": _pick,
     "reshape": reshape,
+    "scatter": _scatter,
     "scatter_add": _scatter_add,
     "slice": lambda x, *, index: x[index],
     "transpose": lambda x, *, axes: x.transpose(axes),
