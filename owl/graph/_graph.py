@@ -125,6 +125,10 @@ class Graph:
                 assign(variable, value)
         return results[: self._output_count]
 
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        """List the attributes that a call reads, for the guards of `owl.compile`."""
+        return [(x, "value") for x in self._listing.arguments[len(self._inputs) :]]
+
     def _arguments(self, values: tuple[Any, ...]) -> list[Any]:
         try:
             if len(values) != len(self._inputs):

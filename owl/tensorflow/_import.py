@@ -215,5 +215,8 @@ class _AnySize(lazy.Graph):
             raise AttributeError(name)
         raise AttributeError(f"{self!r} can only be called; give import_graph shapes= for more")
 
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        return []
+
     def __call__(self, *values: Any) -> list[Any]:
         return self._for_shapes(*(shape_of(as_value(x)) for x in values))(*values)
