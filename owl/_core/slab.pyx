@@ -18,7 +18,7 @@ from owl._core.simd cimport CACHE_LINE, Stream, routines_for
 from owl._core.walk cimport copy_run
 
 cdef enum:
-    SLAB_BYTES = 192 << 10  # exceeded only by a single window, and by Winograd's boxes
+    SLAB_BYTES = 192 << 10  # exceeded only by large windows, and by Winograd's boxes
     NARROWEST_PLANE = 32  # pixels: whole vectors on every CPU
 
 
@@ -41,10 +41,15 @@ cdef inline Py_ssize_t pixel_bytes(const Slab* slab) noexcept nogil:
     return size + CACHE_LINE * (not slab.planar and crowds_the_cache(size))
 
 
+cdef inline Py_ssize_t most_bytes(const Slab* slab) noexcept nogil:
+    """A large window gets room for its neighbours, or each output would copy a whole one."""
+    cdef Py_ssize_t window = slab.axes[1].size * slab.axes[2].size * slab.axes[3].size
+    return max(<Py_ssize_t>SLAB_BYTES, 2 * window * pixel_bytes(slab))
+
+
 cdef Py_ssize_t largest_slab(const Slab* slab) noexcept nogil:
     """The most bytes that any box's slab takes, with room for a vector to run over its end."""
-    cdef Py_ssize_t window = slab.axes[1].size * slab.axes[2].size * slab.axes[3].size
-    return max(<Py_ssize_t>SLAB_BYTES, window * pixel_bytes(slab)) + CACHE_LINE
+    return most_bytes(slab) + CACHE_LINE
 
 
 cdef bint is_unpadded(const Slab* slab) noexcept nogil:
@@ -113,7 +118,7 @@ cdef bint fits(const Slab* slab, Py_ssize_t most_pixels) noexcept nogil:
             return False
         size *= cells(slab, i, slab.box[i])
     cdef double strips = pixels / slab.box[3] * pieces(slab.box[3], slab.strip)
-    return strips <= MOST_PIXELS and size <= SLAB_BYTES
+    return strips <= MOST_PIXELS and size <= most_bytes(slab)
 
 
 cdef Box box_at(const Slab* slab, Py_ssize_t index) noexcept nogil:
