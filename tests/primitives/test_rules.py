@@ -168,7 +168,7 @@ CASES |= {
     ),
     "slice": (lambda x: M.get_slice(x, np.s_[1, None, ::-2]), lambda x: x[1, None, ::-2], [X]),
     "gather": (lambda x: M.get_slice(x, PICKS), lambda x: x[PICKS], [X]),
-    "pick": (lambda x: M.get_slice(x, (PICKS, [2])), lambda x: x[PICKS, [2]], [X]),
+    "pick": (lambda x: M.get_slice(x, ([1, 0, 1], [2])), lambda x: x[[1, 0, 1], [2]], [X]),
     "update_slice": (
         lambda x, v: M.set_slice(x, np.s_[:, :0:-1], v),
         assigned(np.s_[:, :0:-1]),
