@@ -3,7 +3,6 @@
 import itertools
 import math
 import numbers
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -13,13 +12,21 @@ import numpy as np
 from owl.neural._losses import Loss
 from owl.neural._model import Model
 from owl.neural._ranks import Ranks
+from owl.neural._rows import (
+    HELD_BYTES,
+    Stored,
+    as_plain,
+    as_rows,
+    checksums,
+    pieces,
+    take,
+    take_each,
+)
 from owl.optimise._settings import COUNT
 from owl.primitives.handle import Traced
-from owl.primitives.operands import as_value
 
 PREDICTED_AT_ONCE = 64  # samples, by default
-_READ_AT_ONCE = 1 << 16  # elements, where rows are checked or summed
-_SAMPLED = 1 << 24  # elements of an array that tell it from another; they take 0.1 s
+_READ_AT_ONCE = 1 << 16  # elements of the targets
 
 
 class Batch(NamedTuple):
@@ -46,26 +53,21 @@ class Source(Protocol):
         """Yield an epoch's batches, from number `start` on. A generator may shuffle them."""
 
 
-def _as_array(x: Any) -> Any:
-    """Convert to an array. A memory map stays on disk."""
-    if np.ma.isMaskedArray(x) or hasattr(x, "toarray"):
-        as_value(x)  # refuses what the conversion would misread
-    return np.asarray(x)
-
-
 def predict_in_batches(
     model: Model, infer: Callable[[Any], Any], x: Any, *, batch_size: int = PREDICTED_AT_ONCE
 ) -> np.ndarray[Any, Any]:
     """Apply a function of one batch to any number of samples."""
     if isinstance(x, Traced):
         raise TypeError("predict takes plain arrays; to differentiate or compile, use apply")
-    x, size = _as_array(x), COUNT.read("predict", "batch_size", batch_size)
+    x, size = as_rows(x), COUNT.read("predict", "batch_size", batch_size)
     model.check_input(x)
     outputs = np.empty((len(x), *model.output_shape), model.output_dtype)
-    for start in range(0, len(x), size):
-        outputs[start : start + size] = infer(
-            x[start : start + size].astype(model.dtype, copy=False)
-        )
+    done = 0
+    for piece in pieces(x, size):
+        for start in range(0, len(piece), size):
+            batch = piece[start : start + size].astype(model.dtype, copy=False)
+            outputs[done : done + len(batch)] = infer(batch)
+            done += len(batch)
     return outputs
 
 
@@ -113,7 +115,7 @@ class Feeder:
 
     def pair(self, x: Any, y: Any) -> tuple[Any, Any]:
         """Check the shapes of some samples and their targets."""
-        x, y = _as_array(x), _as_array(y)
+        x, y = as_rows(x), as_rows(y)
         self.model.check_input(x)
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"x has {len(x)} samples, but y has shape {y.shape}")
@@ -136,12 +138,6 @@ def _is_pair(data: Any) -> bool:
     return isinstance(data, tuple) or hasattr(data[0], "shape")
 
 
-def _pieces(array: Any) -> Iterator[Any]:
-    """Go through the rows of an array, several at a time."""
-    rows = 1 + _READ_AT_ONCE // max(array[0].size, 1)
-    return (array[start : start + rows] for start in range(0, len(array), rows))
-
-
 class _Arrays:
     """Reads only a batch at a time. Every rank has all the samples, and takes its part of each."""
 
@@ -149,32 +145,42 @@ class _Arrays:
         if not len(x):
             raise ValueError("x has no samples")
         self._feeder, self._x, self._y = feeder, x, y
-        for rows in _pieces(y):  # so that a bad label shows before an hour's work
+        for rows in pieces(y):  # so that a bad label shows before an hour's work
             feeder.targets(rows)
         self.length = math.ceil(len(x) / feeder.batch_size)
 
     @property
     def identity(self) -> str:
-        checksum = 0
-        for array in (self._x, self._y):
-            for rows in _pieces(array[:: 1 + array.size // _SAMPLED]):
-                checksum = zlib.crc32(np.asarray(rows, "<f8").tobytes(), checksum)
-        return f"{len(self._x)} samples ({checksum:08x}) in batches of {self._feeder.batch_size}"
+        sampled, _ = checksums([self._x, self._y])
+        return f"{len(self._x)} samples ({sampled}) in batches of {self._feeder.batch_size}"
 
     def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
         count, size = len(self._x), self._feeder.batch_size
-        order = np.arange(count) if shuffler is None else shuffler.permutation(count)
+        order = None if shuffler is None else shuffler.permutation(count)
+        if order is not None:
+            self._x, self._y = (
+                array.unchunked() if isinstance(array, Stored) else array
+                for array in (self._x, self._y)
+            )
         # Targets are converted for many batches at once, as that costs a tenth of a small step.
-        stretch = size * (1 + _READ_AT_ONCE // max(size * self._y[0].size, 1))
+        held = _READ_AT_ONCE // max(math.prod(self._y.shape[1:]), 1)
+        if isinstance(self._x, Stored):
+            held = min(held, HELD_BYTES // self._x.row_bytes)
+        stretch = size * (1 + held // size)
         for begin in range(start * size, count, stretch):
-            rows = order[begin : begin + stretch]
-            targets = self._feeder.targets(self._y[rows])
-            for first in range(0, len(rows), size):
-                joint = min(size, len(rows) - first)
-                offset, own = self._feeder.ranks.own_part(joint)
-                part = slice(first + offset, first + offset + max(own, 1))
-                x = self._x[rows[part]].astype(self._feeder.model.dtype, copy=False)
-                yield Batch(x, targets[part], own, joint)
+            end = min(begin + stretch, count)
+            yield from self._among(np.arange(begin, end) if order is None else order[begin:end])
+
+    def _among(self, rows: Any) -> Iterator[Batch]:
+        size, dtype = self._feeder.batch_size, self._feeder.model.dtype
+        targets, parts = self._feeder.targets(take(self._y, rows)), []
+        for first in range(0, len(rows), size):
+            joint = min(size, len(rows) - first)
+            offset, own = self._feeder.ranks.own_part(joint)
+            parts.append((slice(first + offset, first + offset + max(own, 1)), own, joint))
+        samples = take_each(self._x, [rows[part] for part, _, _ in parts])
+        for x, (part, own, joint) in zip(samples, parts, strict=True):
+            yield Batch(x.astype(dtype, copy=False), targets[part], own, joint)
 
 
 class _Stream:
@@ -212,4 +218,4 @@ class _Stream:
             raise TypeError(
                 f"without y, x must yield pairs (x, y), but it gave a {type(item).__name__}"
             )
-        return self._feeder.pair(*item)
+        return self._feeder.pair(*map(as_plain, item))

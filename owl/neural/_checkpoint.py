@@ -7,9 +7,10 @@ from typing import Any
 from owl.backends._native.warn import warn_user
 from owl.neural import _files
 from owl.neural._description import describe
-from owl.neural._files import Contents, Path
+from owl.neural._files import MEASURED, Contents, Path
 from owl.neural._history import VALIDATION, History
 from owl.neural._model import Arrays, Model, Weights
+from owl.neural._objective import Tally
 from owl.neural._scope import PARAMETERS, STATE
 from owl.optimise._settings import WHOLE
 
@@ -24,7 +25,7 @@ class Run:
     moments: Arrays
     history: History = field(default_factory=History)
     batches: int = 0  # those done in the epoch that is under way
-    sums: list[float] = field(default_factory=list)  # of their measures
+    tally: Tally = field(default_factory=Tally)  # of those
     best: Weights | None = None
     stopped: bool = False  # by a callback
 
@@ -72,10 +73,14 @@ class Checkpoint:
             "step": int(run.moments["step"]),
             "history": run.history,
             "batches": run.batches,
-            "sums": run.sums,
+            "sums": run.tally.sums,
+            "masked": run.tally.masked,
             "stopped": run.stopped,
         }
         groups |= {_MOMENTS + name: run.moments[name] for name in run.moments if name != "step"}
+        if run.tally.kept:
+            outputs, targets = run.tally.joined()
+            groups[MEASURED] = {"outputs": outputs, "targets": targets}
         if run.best is not None:
             header["training"]["best_steps"] = run.best.steps
             groups |= {_BEST + PARAMETERS: run.best.parameters, _BEST + STATE: run.best.state}
@@ -97,9 +102,14 @@ class Checkpoint:
                 for name, zero in fresh.moments.items()
             }
             run = Run(contents.weights(model), moments, History(training["history"]))
-            run.batches, run.sums, run.stopped = (
-                training[k] for k in ("batches", "sums", "stopped")
-            )
+            run.batches, run.stopped = training["batches"], training["stopped"]
+            run.tally = Tally(training["sums"], float(training.get("masked", 0)))
+            if MEASURED in contents.groups:
+                outputs, targets = (contents.groups[MEASURED][k] for k in ("outputs", "targets"))
+                shape = (len(targets), *model.output_shape)
+                if outputs.shape != shape or len(outputs) > run.tally.sums[0]:
+                    raise ValueError("the file is damaged: its outputs don't fit its samples")
+                run.tally.kept = [(outputs, targets)]
             if "best_steps" in training:
                 run.best = contents.weights(model, _BEST)._replace(steps=training["best_steps"])
         if training["optimiser"] != self._optimiser:

@@ -19,6 +19,7 @@ from owl.optimise._settings import WHOLE
 Path = str | os.PathLike[str]
 
 FORMAT, VERSION = "owl.neural", 1
+MEASURED = "measured"  # a checkpoint's outputs and targets: the only group that isn't weights
 
 
 class Contents(NamedTuple):
@@ -85,9 +86,9 @@ def read(path: Path) -> Contents:
         raise ValueError("the file is damaged: its checksum doesn't match its content")
     groups: dict[str, Arrays] = {}
     for key, tensor in tensors.items():
-        if tensor.dtype.kind != "f":
-            raise ValueError(f"the file is damaged: {key!r} holds {tensor.dtype}, and not floats")
         group, _, name = key.partition("/")
+        if tensor.dtype.kind != "f" and group != MEASURED:
+            raise ValueError(f"the file is damaged: {key!r} holds {tensor.dtype}, and not floats")
         groups.setdefault(group, {})[name] = np.require(
             tensor, requirements=["ALIGNED", "WRITEABLE"]
         )

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from owl import maths
+from owl.algodiff import stop_gradient
 from owl.neural._indices import as_indices
 from owl.neural._initialisers import glorot_uniform, standard_normal
 from owl.neural._scope import Initialiser, Layer, Scope
-from owl.optimise._dtypes import cast
+from owl.optimise._dtypes import cast, dtype_of
 from owl.optimise._settings import COUNT, FRACTION, POSITIVE, SHARE, settle_flag
 from owl.primitives.handle import wrap
 from owl.primitives.indexing import gather
@@ -161,15 +162,34 @@ class BatchNorm(Layer):
         count = scope.batch_size * math.prod(x.shape[1:-1])
         if not scope.training or count < 2:  # one number, in a short last batch, has no variance
             gain = scale / maths.sqrt(variance + self.epsilon)
-            return x * gain + (bias - mean * gain)  # the form that folds into a frozen kernel
+            if _is_known_to_be_near_zero(mean, variance + self.epsilon):
+                return x * gain + (bias - mean * gain)  # the form that folds into a frozen kernel
+            return (x - mean) * gain + bias
 
-        batch_mean = scope.average(x)
-        centred = x - batch_mean
-        batch_variance = scope.average(maths.sqr(centred))
+        # One float32 holds a mean of a million only to 0.03, so it is found in two parts.
+        shift = scope.average(stop_gradient(x))  # which cancels, in derivatives too
+        shifted = x - shift
+        rest = scope.average(shifted)
+        batch_variance = scope.average(maths.sqr(shifted)) - maths.sqr(rest)
+        batch_variance = batch_variance - maths.min2(stop_gradient(batch_variance), 0)
         unbiased = batch_variance * (count / (count - 1))
-        scope.update("mean", mean + self.momentum * (batch_mean - mean))
+        scope.update("mean", _moved(mean, (shift - mean) + rest, self.momentum))
         scope.update("variance", variance + self.momentum * (unbiased - variance))
-        return centred * (scale / maths.sqrt(batch_variance + self.epsilon)) + bias
+        gain = scale / maths.sqrt(batch_variance + self.epsilon)
+        return shifted * gain + (bias - rest * gain)
+
+
+def _is_known_to_be_near_zero(mean: Any, variance: Any) -> bool:
+    """Tell whether x can be scaled before it is centred, at the cost of at most five bits."""
+    is_plain = isinstance(mean, np.ndarray) and isinstance(variance, np.ndarray)
+    return is_plain and bool(np.all(np.abs(mean) <= 32 * np.sqrt(variance)))
+
+
+def _moved(mean: Any, gap: Any, momentum: float) -> Any:
+    """Move a mean some of the way across a gap, and never by so little that rounding undoes it."""
+    last_bit = maths.abs(mean) * (0.6 * float(np.finfo(dtype_of(mean)).eps))
+    least = maths.max2(maths.min2(gap, last_bit), -last_bit)
+    return mean + (momentum * (gap - least) + least)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -196,7 +216,10 @@ class LayerNorm(Layer):
     def forward(self, x: Any, scope: Scope) -> Any:
         channels = channels_of(x)
         scale, bias = scope.parameter("scale", channels, 1), scope.parameter("bias", channels, 0)
-        centred = x - maths.average(x, -1, keepdims=True)
+        shifted = x - stop_gradient(
+            x[..., :1]
+        )  # a large mean would be rounded by much of the spread
+        centred = shifted - maths.average(shifted, -1, keepdims=True)
         variance = maths.average(maths.sqr(centred), -1, keepdims=True)
         return centred * (1 / maths.sqrt(variance + self.epsilon)) * scale + bias
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from owl import maths
 from owl.backends._protocol import DType, Shape
+from owl.neural._extent import Extent
 from owl.neural._indices import as_indices
-from owl.neural._pairing import check_loss, checked_metric
+from owl.neural._pairing import checked_metric, examine_loss
+from owl.neural._rows import is_frame
 from owl.optimise._dtypes import cast, dtype_of
 from owl.primitives.handle import Traced, wrap
 from owl.primitives.operands import as_inexact, as_value
@@ -27,6 +29,8 @@ class Loss:
     prepare: Callable[[str, Any, Shape, DType], Any]  # given the outputs' shape and dtype
     compute: Measure  # of outputs and prepared targets; its result is averaged
     classifies: bool = False
+    # Given a batch of prepared targets, and the outputs' shape and dtype.
+    extent: Callable[[Any, Shape, DType], Extent] = lambda *_: Extent.SAMPLE
 
     def targets(self, given: Any, shape: Shape, dtype: DType) -> Any:
         """Check the targets for outputs of some shape and dtype, and convert them."""
@@ -45,6 +49,7 @@ class Loss:
         return maths.average(losses)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
+        outputs, targets = (np.asarray(x) if is_frame(x) else x for x in (outputs, targets))
         outputs = _with_shape(as_inexact(outputs))
         targets = _with_shape(as_value(targets))
         if "c" in (dtype_of(outputs).kind, dtype_of(targets).kind):
@@ -142,7 +147,7 @@ def _hinge(scores: Any, targets: Any) -> Any:
         return maths.relu(1 - targets * scores)
     is_right = _is_labelled(scores, targets)
     rival = maths.max(maths.where(is_right, -math.inf, scores), -1)
-    return maths.relu(1 + rival - maths.sum(maths.where(is_right, scores, 0), -1))
+    return maths.relu(1 + (rival - maths.sum(maths.where(is_right, scores, 0), -1)))
 
 
 LOSSES = {
@@ -175,16 +180,26 @@ def _own(name: str, function: Measure) -> Loss:
     """Make a loss of the user's function."""
 
     def compute(outputs: Any, targets: Any) -> Any:
-        return function(maths.copy(outputs), targets)  # it may write to what metrics then read
+        return function(maths.copy(outputs), maths.copy(targets))  # it may write to them
 
-    check = functools.cache(functools.partial(check_loss, name, compute))
+    examine = functools.cache(functools.partial(examine_loss, name, compute))
+
+    def extent(targets: Any, shape: Shape, dtype: DType) -> Extent:
+        return examine(((shape[1:], dtype), (targets.shape[1:], targets.dtype)))
 
     def prepare(name: str, given: Any, shape: Shape, dtype: DType) -> Any:
         targets = _as_they_are(name, given, shape, dtype)
-        check(((shape[1:], dtype), (targets.shape[1:], targets.dtype)))
+        extent(targets, shape, dtype)  # which refuses mismatched shapes
         return targets
 
-    return Loss(name, prepare, compute)
+    return Loss(name, prepare, compute, extent=extent)
+
+
+def masked_share(loss: Loss, outputs: Any, targets: Any) -> float:
+    """Find the share of a batch's decisions that have no right class, and so don't count."""
+    if loss.name != "cross_entropy" or targets.shape != outputs.shape:
+        return 0.0
+    return float(np.mean(~targets.any(-1)))
 
 
 def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
@@ -201,6 +216,7 @@ def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
     else:
         labels = targets.argmax(-1) if is_alike else targets.reshape(outputs.shape[:-1])
         right = outputs.argmax(-1) == labels
+        right = right & targets.any(-1) if is_alike else right
     return np.count_nonzero(right) / right.size
 
 

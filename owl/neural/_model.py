@@ -14,6 +14,7 @@ from owl import graph, maths
 from owl.backends._protocol import DType, Shape
 from owl.neural._blocks import Chain, Concatenate, Residual
 from owl.neural._scope import PARAMETERS, STATE, Initialiser, Layer, Pass
+from owl.optimise._dtypes import dtype_of
 from owl.primitives.operands import as_value
 from owl.primitives.random import key_source_in_force, keys_from
 
@@ -43,7 +44,6 @@ class _Survey(Pass):
     """A pass on lazy nodes, which computes nothing and notes the shapes."""
 
     is_survey: bool = True
-    dtype: Any = None
     initialisers: dict[tuple[str, str], Initialiser] = field(default_factory=dict)
     rows: list[_Row] = field(default_factory=list)
 
@@ -73,13 +73,18 @@ def _require_possible(shape: Shape, owner: str) -> None:
         raise ValueError(f"a sample of {owner} has over {_MOST_AXES} axes or 2**48 elements")
 
 
+def _widest(parameters: Arrays, x: Any) -> DType:
+    """Find the dtype to compute in. It is the network's, unless `apply` was given wider arrays."""
+    return np.result_type(np.float32, *{dtype_of(array) for array in (x, *parameters.values())})
+
+
 class Model:
     """Layers, with the shapes and the dtype that they work on."""
 
     def __init__(self, root: Layer, input_shape: Shape, dtype: DType) -> None:
         self.root, self.input_shape, self.dtype = root, input_shape, dtype
         _require_possible(input_shape, "the input")
-        survey = _Survey({PARAMETERS: {}, STATE: {}}, _TRIAL_BATCH, dtype=dtype)
+        survey = _Survey({PARAMETERS: {}, STATE: {}}, _TRIAL_BATCH, dtype)
         y = survey.run("", root, graph.var("x", (_TRIAL_BATCH, *input_shape), dtype))
         if y.shape[:1] != (_TRIAL_BATCH,):
             raise ValueError(
@@ -156,13 +161,17 @@ class Model:
 
     def infer(self, parameters: Arrays, state: Arrays, x: Any) -> Any:
         """Compute the outputs as predictions do."""
-        return self._outputs(Pass({PARAMETERS: parameters, STATE: state}, len(x)), x)
+        return self._outputs(
+            Pass({PARAMETERS: parameters, STATE: state}, len(x), _widest(parameters, x)), x
+        )
 
     def train(
         self, parameters: Arrays, state: Arrays, x: Any, size: int, combine: Any = maths.noop
     ) -> tuple[Any, Arrays]:
         """Compute the outputs as training does, and the next state. `size` counts all ranks."""
-        current = Pass({PARAMETERS: parameters, STATE: state}, size, True, combine)
+        current = Pass(
+            {PARAMETERS: parameters, STATE: state}, size, _widest(parameters, x), True, combine
+        )
         return self._outputs(current, x), {**state, **current.new_state}
 
     def _outputs(self, current: Pass, x: Any) -> Any:

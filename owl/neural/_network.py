@@ -22,6 +22,7 @@ from owl.neural._losses import Measure
 from owl.neural._model import Arrays, Model, Weights, drawing_from
 from owl.neural._objective import Metrics, Objective
 from owl.neural._ranks import Ranks
+from owl.neural._rows import is_frame
 from owl.neural._scope import PARAMETERS, STATE
 from owl.neural._training import Trainer
 from owl.optimise import Adam, Optimiser
@@ -177,7 +178,8 @@ class Sequential:
 
     def _operands(self, parameters: Arrays, state: Arrays | None, x: Any) -> tuple[Any, Any, Any]:
         self._model.check(PARAMETERS, parameters)
-        state, x = self.state if state is None else state, wrap(as_value(x))
+        state = self.state if state is None else state
+        x = wrap(as_value(np.asarray(x) if is_frame(x) else x))
         self._model.check(STATE, state)
         parameters, state = (
             {name: wrap(as_value(array)) for name, array in arrays.items()}

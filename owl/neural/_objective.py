@@ -1,7 +1,9 @@
 """What a run measures: its loss, and its metrics."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,9 @@ from owl.graph._compile import compile
 from owl.neural._activations import Sigmoid, Softmax
 from owl.neural._batches import Batch
 from owl.neural._blocks import Function, last_of
+from owl.neural._extent import Extent
 from owl.neural._history import VALIDATION
-from owl.neural._losses import Loss, Measure, accuracy, as_loss
+from owl.neural._losses import LOSSES, Measure, accuracy, as_loss, masked_share
 from owl.neural._model import Arrays, Model, Weights, drawing_from
 from owl.neural._ranks import Ranks
 
@@ -24,8 +27,40 @@ _INCLUDED = {
 }
 
 
+@dataclass
+class Tally:
+    """What has been measured of some batches."""
+
+    # The number of samples, and then each measure's total over them. All ranks have the same.
+    sums: list[float] = field(default_factory=list)
+    masked: float = 0.0  # how many of the samples accuracy leaves out
+    # Outputs and targets, for measures that need them all. Each batch's stay on their own rank...
+    recent: list[tuple[Any, Any]] = field(default_factory=list)
+    kept: list[tuple[Any, Any]] = field(default_factory=list)  # ...until the first takes them
+
+    def gather(self, ranks: Ranks) -> None:
+        """Move the recent outputs and targets to the first rank, in the order of the samples."""
+        batches = zip(*ranks.to_first(self.recent), strict=True)
+        self.kept += [part for parts in batches for part in parts if len(part[0])]
+        self.recent = []
+
+    def joined(self) -> tuple[Any, Any]:
+        """Make new arrays of all the outputs and targets that are kept."""
+        outputs, targets = zip(*self.kept, strict=True)
+        if len({part.shape[1:] for part in targets}) > 1:
+            raise ValueError(
+                "a metric, or a loss that is no mean, is measured on all the samples together, so "
+                "their targets must have one shape; pad them"
+            )
+        return np.concatenate(outputs), np.concatenate(targets)
+
+
 class Objective:
-    """A loss and some metrics on a model. Their *sums* list the samples' count, and then each."""
+    """A loss and some metrics on a model.
+
+    Built-in measures are means, which are added up batch by batch. The user's metrics may be
+    anything, such as R², so they get all the samples at once.
+    """
 
     def __init__(self, model: Model, loss: str | Measure, metrics: Metrics, ranks: Ranks) -> None:
         self.model, self.loss, self.ranks = model, as_loss(loss), ranks
@@ -36,7 +71,9 @@ class Objective:
         elif isinstance(metrics, str) or callable(metrics):
             metrics = [metrics]
         self.names = ["loss"]
-        self._metrics: list[Measure] = []
+        self._means: dict[str, Measure] = {}
+        self._pooled: dict[str, Measure] = {}
+        self._accuracies: list[str] = []
         named = metrics.items() if isinstance(metrics, Mapping) else [(None, m) for m in metrics]
         for given, metric in named:
             measure = None if metric == "accuracy" else as_loss(metric, "metric")
@@ -51,26 +88,108 @@ class Objective:
                     f"two measures are called {name!r}; pass a dict to name the metrics"
                 )
             self.names.append(name)
-            self._metrics.append(measure or functools.partial(accuracy, self.loss))
-        self._judge = compile(functools.partial(_judged, model, self.loss))
+            if measure is None:
+                self._means[name] = functools.partial(accuracy, self.loss)
+                self._accuracies.append(name)
+            elif measure is LOSSES.get(measure.name):
+                self._means[name] = measure
+                if measure.classifies:
+                    _require_logits(model, measure.name)
+            else:
+                self._pooled[name] = measure
+        self._judge = compile(self._judged)
+
+    def _extent(self, batch: Batch) -> Extent:
+        return self.loss.extent(batch.targets, (0, *self.model.output_shape), self.model.dtype)
+
+    def targets_for_loss(self, batch: Batch) -> tuple[Any, slice | None]:
+        """Give a loss that is no mean all ranks' targets, and say which of them are this rank's."""
+        if self.ranks.size == 1 or self._extent(batch) is Extent.SAMPLE:
+            return batch.targets, None
+        parts = self.ranks.from_each(batch.targets[: batch.own])
+        start = sum(map(len, parts[: self.ranks.rank]))
+        return np.concatenate(parts), slice(start, start + batch.own)
+
+    def loss_of(self, outputs: Any, targets: Any, own: slice | None) -> Any:
+        """Compute the loss of a batch, given what `targets_for_loss` returned."""
+        if own is not None:
+            # A rank without samples has a spare one, so that it takes part in the reverse pass.
+            counted = outputs * (own.stop > own.start)
+            before, after = (
+                np.zeros((count, *outputs.shape[1:]), outputs.dtype)
+                for count in (own.start, len(targets) - own.stop)
+            )
+            placed = maths.concatenate([before, counted, after])[: len(targets)]
+            outputs = self.ranks.traced_total(placed)
+        return self.loss.mean(outputs, targets)
 
     def sums(self, batch: Batch, value: Any, outputs: Any) -> list[float]:
-        """Measure a batch on all ranks, given its loss and outputs on this one."""
-        figures = [1, value, *(metric(outputs, batch.targets) for metric in self._metrics)]
+        """Measure a batch on all ranks, given its loss and outputs on this one, for `count`."""
+        means, targets = self._means, batch.targets
+        figures = [1, value]
+        figures += [means[k](outputs, targets) if k in means else 0 for k in self.names[1:]]
+        figures.append(masked_share(self.loss, outputs, targets) if self._accuracies else 0)
         return self.ranks.total([batch.own and batch.own * float(figure) for figure in figures])
 
-    def averages(self, sums: Sequence[float]) -> dict[str, float]:
-        """Name the measures, and divide them by the number of samples."""
-        return {name: total / sums[0] for name, total in zip(self.names, sums[1:], strict=True)}
+    def count(self, tally: Tally, batch: Batch, sums: list[float], outputs: Any) -> None:
+        """Add a batch to a tally."""
+        *sums, masked = sums
+        tally.sums = [a + b for a, b in zip(sums, tally.sums, strict=True)] if tally.sums else sums
+        tally.masked += masked
+        if self._pooled:
+            _keep(tally, batch, outputs)
+
+    def means(self, tally: Tally) -> dict[str, float]:
+        """Find the measures that need only the tally's sums."""
+        count, *totals = tally.sums
+        means = {}
+        for name, total in zip(self.names, totals, strict=True):
+            counted = count - tally.masked if name in self._accuracies else count
+            if name not in self._pooled:
+                means[name] = total / counted if counted else math.nan
+        return means
+
+    def measures(self, tally: Tally, pooled: Mapping[str, Measure] = {}) -> dict[str, float]:
+        """Find all the measures. `pooled` names further ones to take on all the samples."""
+        found, (count, *totals) = {}, tally.sums
+        if pooled or self._pooled:
+            tally.gather(self.ranks)
+            if self.ranks.rank == 0:
+                found = {name: float(f(*tally.joined())) for name, f in pooled.items()}
+                # A checkpoint may have only the total of a metric over its epoch's first batches.
+                share = sum(len(outputs) for outputs, _ in tally.kept) / count
+                for name, metric in self._pooled.items():
+                    found[name] = totals[self.names.index(name)] / count
+                    found[name] += share and share * float(metric(*tally.joined()))
+            found = self.ranks.from_first(found)
+        found = self.means(tally) | found
+        return {name: found[name] for name in self.names}
 
     def evaluate(self, weights: Weights, batches: Iterable[Batch]) -> dict[str, float]:
         """Measure the network's predictions."""
-        totals = np.zeros(1 + len(self.names))
+        tally, is_loss_pooled, seed = Tally(), False, weights.seed % 2**62
         for number, batch in enumerate(batches):
-            key = np.array([weights.seed % 2**62, number])
-            value, outputs = self._judge(*weights[:2], batch.x, batch.targets, key)
-            totals += self.sums(batch, value, outputs)
-        return self.averages(totals.tolist())
+            key = np.array([seed, number])
+            value, outputs = self._judge(*weights[:2], batch.x, *self.targets_for_loss(batch), key)
+            self.count(tally, batch, self.sums(batch, value, outputs), outputs)
+            is_loss_pooled = is_loss_pooled if number else self._extent(batch) is Extent.ALL
+            if is_loss_pooled and not self._pooled:
+                _keep(tally, batch, outputs)
+        with drawing_from(np.array([seed, 2**62])):
+            is_loss_pooled = is_loss_pooled and number > 0
+            return self.measures(tally, {"loss": self.loss.mean} if is_loss_pooled else {})
+
+    def _judged(
+        self, parameters: Arrays, state: Arrays, x: Any, targets: Any, own: slice | None, key: Any
+    ) -> Any:
+        with drawing_from(key):
+            outputs = self.model.infer(parameters, state, x)
+            return self.loss_of(outputs, targets, own), outputs
+
+
+def _keep(tally: Tally, batch: Batch, outputs: Any) -> None:
+    """Copy a batch's outputs and targets, since an iterable may use its arrays again."""
+    tally.recent.append((np.array(outputs[: batch.own]), np.array(batch.targets[: batch.own])))
 
 
 def _require_logits(model: Model, loss: str) -> None:
@@ -82,11 +201,3 @@ def _require_logits(model: Model, loss: str) -> None:
         )
     if loss == "cross_entropy" and not model.output_shape:  # the samples would pass for classes
         raise ValueError(f"{loss} needs an output for each class; for one, use binary_{loss}")
-
-
-def _judged(
-    model: Model, loss: Loss, parameters: Arrays, state: Arrays, x: Any, targets: Any, key: Any
-) -> Any:
-    with drawing_from(key):
-        outputs = model.infer(parameters, state, x)
-        return loss.mean(outputs, targets), outputs

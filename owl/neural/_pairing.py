@@ -5,6 +5,8 @@ a constant.
 """
 
 import functools
+import itertools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +17,7 @@ import numpy as np
 from owl.algodiff._containers import map_leaves
 from owl.backends._protocol import DType, Shape
 from owl.graph._compile import compile
+from owl.neural._extent import Extent, extent_of
 from owl.primitives.cell import read
 
 _OUTPUTS, _TARGETS = 1, 2  # bits: what an array depends on
@@ -40,29 +43,33 @@ def _refusal(name: str) -> ValueError:
     )
 
 
-def check_loss(
+def examine_loss(
     name: str, loss: Callable[..., Any], samples: tuple[tuple[Shape, DType], ...]
-) -> None:
+) -> Extent:
     """Search a loss's graph, given the shape and dtype of one output and of one target."""
-    sizes = {size for shape, _ in samples for size in shape}
-    n = min(set(range(7, 8 + len(sizes))) - sizes)  # so only the batch's axis has this size
+    sizes = math.prod(size for shape, _ in samples for size in shape if size)
+    # Only the batch's axis has a size that is a multiple of this prime.
+    n = next(n for n in itertools.count(13) if math.gcd(n, sizes * math.factorial(n - 1)) == 1)
     try:
         graph = compile(loss).graph(*(np.empty((n, *shape), dtype) for shape, dtype in samples))
     except Exception:  # it may need its own batch size, and any real fault shows in the first step
-        return
-    sources = Counter(dict(zip(map(read, graph.inputs), (_OUTPUTS, _TARGETS), strict=True)))
-    for vertex in map(read, graph.nodes):
+        return Extent.BATCH
+    inputs, nodes, results = (
+        list(map(read, x)) for x in (graph.inputs, graph.nodes, graph.outputs)
+    )
+    sources = Counter(dict(zip(inputs, (_OUTPUTS, _TARGETS), strict=True)))
+    for vertex in nodes:
         operands = {(x.shape, sources[x]) for x in vertex.inputs}
         if vertex.shape == (n, n) and _is_mispaired(operands, n):
             raise _refusal(f"the loss {name}")
         sources[vertex] |= _joined(operands)
+    return extent_of(nodes, inputs, results[0], n) if results else Extent.SAMPLE
 
 
 def checked_metric(metric: Callable[..., Any]) -> Callable[..., Any]:
-    """Watch a metric as it runs, since it need not be traceable. It gets copies to write to."""
+    """Watch a metric as it runs, since it need not be traceable."""
 
     def measure(outputs: Any, targets: Any) -> Any:
-        outputs, targets = outputs.copy(), targets.copy()
         if outputs.size == len(outputs) > 1:  # with more for each sample, sizes may coincide
             return metric(_watched(outputs, _OUTPUTS), _watched(targets, _TARGETS))
         return metric(outputs, targets)

@@ -42,10 +42,17 @@ class Ranks:
         """Return the first rank's value."""
         return value if self.size == 1 else self._comm.bcast(value)
 
+    def from_each(self, value: Any) -> list[Any]:
+        """Return every rank's value."""
+        return [value] if self.size == 1 else list(self._comm.allgather(value))
+
+    def to_first(self, value: Any) -> list[Any]:
+        """Return every rank's value on the first rank, and none on the others."""
+        return [value] if self.size == 1 else self._comm.gather(value) or []
+
     def from_any(self, value: Any) -> Any:
         """Return a value that isn't None, if any rank has one."""
-        values = [value] if self.size == 1 else self._comm.allgather(value)
-        return next((found for found in values if found is not None), None)
+        return next((found for found in self.from_each(value) if found is not None), None)
 
     def require_same(self, settings: dict[str, Any]) -> None:
         """Refuse settings that differ from the first rank's."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from owl import maths
-from owl.backends._protocol import Shape
+from owl.backends._protocol import DType, Shape
 from owl.optimise._dtypes import cast, dtype_of
 from owl.primitives.operands import as_shape
 
@@ -69,6 +69,7 @@ class Pass:
 
     weights: dict[str, dict[str, Any]]  # by kind, and then by name
     batch_size: int
+    dtype: DType  # of the floats that pass from layer to layer
     training: bool = False
     combine: Callable[[Any], Any] = maths.noop  # turns a rank's average into that of all ranks
     is_survey: bool = False  # on shapes alone
@@ -91,12 +92,16 @@ class Pass:
         is_ours = str(type(layer).forward.__module__).startswith("owl.neural.")
         lend: Callable[[Any], Any] = (lambda array: array) if is_ours else maths.copy
         try:
-            return layer.forward(lend(x), Scope(self, f"{name}." if name else "", lend))
+            y = layer.forward(lend(x), Scope(self, f"{name}." if name else "", lend))
         except Exception as error:
             notes = getattr(error, "__notes__", ())
             if name and not any(note.startswith("In layer") for note in notes):
                 error.add_note(f"In layer {name}, {layer!r}.")
             raise
+        # A float64 constant, such as np.sqrt(8), would widen all the layers that follow.
+        dtype = getattr(y, "dtype", None)
+        is_other_float = isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype != self.dtype
+        return cast(y, self.dtype) if is_other_float else y
 
 
 class Scope:

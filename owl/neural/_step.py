@@ -14,7 +14,7 @@ from owl.backends._native.elementwise import SingularityWarning
 from owl.graph._compile import MOST_SIGNATURES, compile
 from owl.neural._batches import Batch
 from owl.neural._model import Arrays, Weights, drawing_from
-from owl.neural._objective import Objective
+from owl.neural._objective import Objective, Tally
 from owl.neural._ranks import Ranks
 from owl.optimise import Optimiser
 from owl.optimise._settings import NON_NEGATIVE
@@ -60,16 +60,17 @@ class Stepper:
         parameters, state, moments = self._structure.fill(self._arrays)
         return Weights(parameters, state, self._seed, self.steps), moments
 
-    def step(self, batch: Batch) -> list[float]:
-        """Learn from a batch, and return its sums of measures."""
+    def step(self, batch: Batch, tally: Tally) -> None:
+        """Learn from a batch, and add it to a tally."""
         rate = self._optimiser.rate
         if callable(rate):  # outside the graph, so that it may be any Python function
             rate = float(rate(self.steps - self._first_step))
             NON_NEGATIVE.read("fit", "the schedule's rate", rate)
         key = np.array([self._stream, self.steps])
+        targets, own = self._objective.targets_for_loss(batch)
         try:
-            value, outputs, *arrays = self._compiled(batch.own, batch.joint)(
-                batch.x, batch.targets, np.array(rate), key, *self._arrays
+            value, outputs, *arrays = self._compiled(batch.own, batch.joint, own and own.start)(
+                batch.x, targets, np.array(rate), key, *self._arrays
             )
         except SingularityWarning as warning:  # the user has made it an error
             raise diverged("the gradient met NaN or inf", self.steps) from warning
@@ -77,13 +78,22 @@ class Stepper:
         if not math.isfinite(sums[1]):
             raise diverged(f"the loss is {str(sums[1]).replace('nan', 'NaN')}", self.steps)
         self._arrays, self.steps = list(map(np.asarray, arrays)), self.steps + 1
-        return sums
+        self._objective.count(tally, batch, sums, outputs)
 
 
 def _compiled_step(
-    objective: Objective, optimiser: Optimiser, structure: Structure, own: int, joint: int
+    objective: Objective,
+    optimiser: Optimiser,
+    structure: Structure,
+    own: int,
+    joint: int,
+    start: int | None,
 ) -> Callable[..., list[Any]]:
-    """Make the step for a rank that has `own` of the `joint` samples in a batch."""
+    """Make the step for a rank that has `own` of the `joint` samples in a batch.
+
+    If the loss must see them all, then this rank's are those from `start` on.
+    """
+    rows = None if start is None else slice(start, start + own)
     ranks, share = objective.ranks, own / joint
 
     def combine(average: Any) -> Any:
@@ -91,7 +101,7 @@ def _compiled_step(
 
     def own_share_of_loss(parameters: Arrays, state: Arrays, x: Any, targets: Any) -> Any:
         outputs, state = objective.model.train(parameters, state, x, joint, combine)
-        value = objective.loss.mean(outputs, targets)
+        value = objective.loss_of(outputs, targets, rows)
         return value * share, (value, outputs, state)
 
     def step(x: Any, targets: Any, rate: Any, key: Any, *arrays: Any) -> list[Any]:

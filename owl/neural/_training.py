@@ -14,7 +14,7 @@ from owl.neural._description import describe
 from owl.neural._files import Path
 from owl.neural._history import VALIDATION, History
 from owl.neural._model import Weights
-from owl.neural._objective import Objective
+from owl.neural._objective import Objective, Tally
 from owl.neural._progress import Bar
 from owl.neural._scope import PARAMETERS
 from owl.neural._step import Stepper, all_finite, diverged
@@ -79,6 +79,8 @@ class Trainer:
                 "more epochs, or remove it"
             )
         self.run: Run = ranks.from_first(run)
+        if ranks.rank:
+            self.run.tally.kept = []
         self._stepper = Stepper(self.objective, self.optimiser, run.weights, run.moments)
 
     def finish(self) -> None:
@@ -91,11 +93,11 @@ class Trainer:
                 self._learn(bar)
                 if self.review is not None:  # the user's code may fail, and cost the whole epoch
                     self._save()
-                measures = self.objective.averages(run.sums) | self._validated()
+                measures = self.objective.measures(run.tally) | self._validated()
                 bar.show(measures, batches=0)
             for name, value in measures.items():
                 run.history.setdefault(name, []).append(value)
-            run.batches, run.sums = 0, []
+            run.batches, run.tally = 0, Tally()
             if self.patience is not None and self._epochs_since_best() == 0:
                 run.best = self.objective.model.conforming(run.weights, copy=True)
             weights, stop = run.weights, False
@@ -118,13 +120,10 @@ class Trainer:
         )
         try:
             for batch in self.data.batches(run.history.epochs, run.batches, shuffler):
-                sums = stepper.step(batch)
-                run.sums = (
-                    [a + b for a, b in zip(sums, run.sums, strict=True)] if run.sums else sums
-                )
+                stepper.step(batch, run.tally)
                 run.batches += 1
                 if bar.is_shown:
-                    bar.show(self.objective.averages(run.sums))
+                    bar.show(self.objective.means(run.tally))
                 if self.save_every and stepper.steps % self.save_every == 0:
                     run.weights, run.moments = stepper.unload()
                     self._save()
@@ -152,5 +151,7 @@ class Trainer:
         return self.patience is not None and self._epochs_since_best() >= self.patience
 
     def _save(self) -> None:
+        if self.path is not None:
+            self.run.tally.gather(self.objective.ranks)
         if self._checkpoint is not None:
             self._checkpoint.save(self.run)

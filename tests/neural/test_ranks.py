@@ -75,6 +75,34 @@ def test_two_ranks_match_one_process_on_the_joint_batch(tmp_path):
     assert stopped[0].epochs == 1
 
 
+MEASURES = """
+import numpy as np
+def loss(y, t):
+    return np.sqrt(np.mean((y[:, 0] - t) ** 2)) + np.var(y[:, 1])
+def trend(y, t):
+    return np.corrcoef(np.cumsum(y[:, 0]), t)[0, 1]
+options = {"loss": loss, "metrics": [trend], "validation": (x[:11], y[:11])}
+"""
+
+
+def test_measures_that_are_no_means_see_the_samples_of_all_ranks(tmp_path):
+    script = """
+        net = network(dropout=0)
+        history = fit(net, x, y, comm=comm, checkpoint="run", checkpoint_every=2, **options)
+        with open(str(rank), "wb") as file:
+            pickle.dump((history, weights(net)), file)
+    """
+    process = on_two_ranks(MEASURES + textwrap.dedent(script), tmp_path)
+    assert process.returncode == 0, process.stderr
+    names = dict(zip("xy", problem(21), strict=True))
+    exec(MEASURES, names)
+    expected = fit(net := network(dropout=0), *problem(21), **names["options"])
+    for rank in "01":
+        history, result = pickle.loads((tmp_path / rank).read_bytes())
+        assert_allclose(list(history.values()), list(expected.values()), rtol=1e-9)
+        assert_allclose(result, weights(net), atol=1e-8)
+
+
 @pytest.mark.parametrize(
     ("script", "message"),
     [
