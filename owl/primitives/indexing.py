@@ -153,6 +153,8 @@ class _Gather(_ByIndices):
         return Spec(indices.shape + x.shape[1:], x.dtype)
 
     def pull(self, position: int, dy: Value, y: Spec, x: Spec, indices: Value) -> Value:
+        if is_small_part(math.prod(y.shape), x.shape):
+            return Piece(dy, indices)
         return scatter_add(dy, indices, size=x.shape[0])
 
     def batch(self, size: int, batched: Sequence[bool], x: Value, indices: Value) -> Value:
@@ -177,6 +179,8 @@ class _Pick(_ByIndices):
     def pull(
         self, position: int, dy: Value, y: Spec, x: Spec, indices: Value, *, merged: int
     ) -> Value:
+        if is_small_part(math.prod(y.shape), x.shape):
+            return Piece(dy, indices)
         return reshape(scatter_add(dy, indices, size=math.prod(x.shape[:merged])), x.shape)
 
 
