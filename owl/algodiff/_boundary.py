@@ -15,8 +15,9 @@ from owl.backends._selection import backend_for, backend_in_force, dtype_in_forc
 from owl.primitives import layout
 from owl.primitives.cell import Cell
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import hold, wrap
-from owl.primitives.operands import as_value
+from owl.primitives.foreign import is_xarray
+from owl.primitives.handle import hold, hold_argument, wrap
+from owl.primitives.operands import as_data, as_value
 from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
 
 ArgNums = int | Sequence[int]
@@ -35,16 +36,23 @@ def backend_of(values: Iterable[Value]) -> AbstractContextManager[None]:
     return _AS_IT_IS
 
 
-def read_leaves(caller: str, leaves: Iterable[Any]) -> list[Value]:
-    """Turn the leaves of an argument or of a result into values."""
+def read_leaves(
+    caller: str, leaves: Iterable[Any], read: Callable[[Any], Value] = as_data
+) -> list[Value]:
+    """Turn the leaves of a result or of a vector into values."""
     try:
-        values = list(map(as_value, leaves))
+        values = list(map(read, leaves))
     except EXPLAINABLE as error:
         raise explained(error, caller, ()) from None
     for value in values:
         if isinstance(value, Tracer):
             value.level.require_running()
     return values
+
+
+def read_arguments(caller: str, leaves: Iterable[Any]) -> list[Value]:
+    """Read leaves that f will get as traced arrays, and that must therefore mean plain ones."""
+    return read_leaves(caller, leaves, as_value)
 
 
 def taken_in(value: Value) -> Value:
@@ -114,8 +122,9 @@ class Call:
         self._args, self._kwargs = list(args), kwargs
         self._positions = chosen_positions(caller, argnums, len(args))
         self._is_single = type(argnums) is int or not isinstance(argnums, Sequence)
-        leaves, self.inputs = flatten(self.grouped([*map(args.__getitem__, self._positions)]))
-        self.arguments = read_leaves(caller, leaves)
+        chosen = self.grouped([*map(args.__getitem__, self._positions)])
+        self._leaves, self.inputs = flatten(chosen)
+        self.arguments = read_arguments(caller, self._leaves)
         self.outputs = _NOTHING
         self._aux: tuple[list[Any], Structure] = ([], _NOTHING)
 
@@ -124,7 +133,7 @@ class Call:
         return items[0] if self._is_single else tuple(items)
 
     def __call__(self, xs: list[Value]) -> tuple[list[Value], list[Value]]:
-        chosen = self.inputs.fill(map(hold, xs, zip(self.arguments)))
+        chosen = self.inputs.fill(map(hold_argument, xs, self._leaves))
         if self._is_single:
             self._args[self._positions[0]] = chosen
         else:
@@ -140,14 +149,23 @@ class Call:
         leaves, self.outputs = flatten(result)
         if not self._has_aux:
             return read_leaves(self.caller, leaves), []
-        traced_aux = [leaf for leaf in self._aux[0] if isinstance(leaf, Cell)]
+        traced_aux = list(filter(_is_traced, self._aux[0]))
         return read_leaves(self.caller, leaves), read_leaves(self.caller, traced_aux)
 
     def aux(self, extras: Iterable[Value]) -> Any:
         """Rebuild f's aux, given what became of the traced values in it."""
         leaves, structure = self._aux
         remaining = map(given_out, extras)
-        return structure.fill(next(remaining) if isinstance(x, Cell) else x for x in leaves)
+        return structure.fill(_like(x, next(remaining)) if _is_traced(x) else x for x in leaves)
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf.data if is_xarray(leaf) else leaf, Cell)
+
+
+def _like(leaf: Any, result: Any) -> Any:
+    """Give a result the named axes of the leaf that it came from, if that had any."""
+    return leaf.copy(deep=False, data=result) if is_xarray(leaf) else result
 
 
 def _lifted(leaf: Any) -> Any:

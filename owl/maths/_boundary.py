@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeAlias
 
 from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.foreign import numbers_of
 from owl.primitives.handle import wrap
 from owl.primitives.operands import as_value
 from owl.primitives.values import Value, shape_of
@@ -24,6 +25,11 @@ def operation(function: Callable[P, Value]) -> Callable[P, Operand]:
         try:
             return wrap(function(*args, **kwargs))
         except EXPLAINABLE as error:
+            # These functions go by position, so a Series or an np.matrix means just its numbers.
+            given = (*args, *kwargs.values())
+            if isinstance(error, TypeError) and (plain := numbers_of(given)) is not given:
+                named = dict(zip(kwargs, plain[len(args) :], strict=True))
+                return public(*plain[: len(args)], **named)
             raise explained(error, public.__name__, [*args, *kwargs.values()]) from None
 
     public.__module__ = "owl.maths"

@@ -7,6 +7,8 @@ transformation it behaves as NumPy does.
 Its private modules hold NumPy's functions as compositions, entered in the handle's tables by name.
 """
 
+import sys as _sys
+
 from owl.numpy import (  # noqa: F401
     _calculus,
     _creation,
@@ -28,3 +30,4 @@ from owl.numpy._methods import equip_handles as _equip_handles
 _equip_handles()
 
 __getattr__ = _drop_in.stand_in_for("numpy", globals())
+_sys.meta_path.insert(0, _drop_in.Submodules(__name__))

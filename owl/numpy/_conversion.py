@@ -9,23 +9,31 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from owl.numpy._polynomials import warn_of_dropped_zeros
+from owl.numpy import _blind_spots
 from owl.primitives import callers
-from owl.primitives.advice import INDEX_ADVICE, OBJECT_ARRAY_ADVICE
-from owl.primitives.cell import read, read_slice
+from owl.primitives.advice import INDEX_ADVICE, OBJECT_ARRAY_ADVICE, is_search
+from owl.primitives.cell import make_view, read, read_slice, view_path, watch
+from owl.primitives.foreign import MASKED, refusal
 from owl.primitives.handle import (
     UFUNCS,
     Element,
-    IndexableElement,
     IndexableScalar,
     TracedArray,
     TracedScalar,
     hold,
 )
-from owl.primitives.object_arrays import lent, plain, warn_if_large
+from owl.primitives.object_arrays import is_object_array, lent, plain, warn_if_large
 from owl.primitives.operands import as_value
-from owl.primitives.operators import BinaryOperators, Method, UnaryOperators, names_in
-from owl.primitives.values import Tracer, dtype_of, to_numpy
+from owl.primitives.operators import (
+    BinaryOperators,
+    InPlaceOperators,
+    Method,
+    UnaryOperators,
+    implement,
+    names_in,
+)
+from owl.primitives.values import Tracer, Value, data_if_known, dtype_of, to_numpy
+from owl.primitives.views import ReadOnly
 
 _LOSES_IMAGINARY_PARTS = (
     "NumPy keeps traced numbers in an object array, where the imaginary part of a complex one is "
@@ -39,8 +47,38 @@ def as_ndarray(
     """Implement an array's ``__array__``."""
     if callers.is_sparse_operator():
         return np.empty((), object)  # which makes it defer to our reflected operator
+    if isinstance(self._value, Tracer):
+        _check_converter()
+        _blind_spots.note_conversion(self)
+        if not self.shape and not copy:
+            _keep_out_of_object_arrays(self)
     convert = partial(_converted, self, dtype)
     return convert() if copy else lent(self, convert)
+
+
+def _check_converter() -> None:
+    """Refuse a library that would make something wrong of an object array."""
+    if callers.is_masked_operator():
+        raise refusal(MASKED)
+    if is_search(frame := callers.client()):
+        callers.refuse_search(frame)
+
+
+def _keep_out_of_object_arrays(buffer: TracedArray) -> None:
+    """NumPy puts an array without axes in as itself. On a write, leave its old value there."""
+    value = read(buffer)
+
+    def leave_old_value() -> None:
+        nonlocal value
+        for array in filter(is_object_array, callers.variables()):
+            places = [i for i, item in enumerate(array.flat) if item is buffer]
+            if places:
+                array.flat[places] = _boxed(hold(value))
+        value = read(buffer)
+
+    if isinstance(value, Tracer) and not value.make_handle:
+        stop = watch(buffer, leave_old_value)
+        value.level.at_end(lambda _: stop())
 
 
 def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
@@ -57,6 +95,11 @@ def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
         return np.array(plain(self, what), dtype)
     if self.dtype.kind == "c":
         raise TypeError(_LOSES_IMAGINARY_PARTS)
+    if callers.module_of(callers.client()).startswith("pandas.") and _holds_nan(value):
+        raise TypeError(
+            "pandas would keep these traced numbers as objects, and not skip the NaN among them. "
+            "Work on the array itself, with np.nansum and the like"
+        )
     warn_if_large(self.size)
     elements = np.empty(self.shape, object)
     for index in np.ndindex(self.shape):
@@ -64,9 +107,18 @@ def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
     return elements
 
 
+def _holds_nan(value: Value) -> bool:
+    data = data_if_known(value)
+    return data is not None and bool(np.isnan(data).any())
+
+
 def on_conversion(self: TracedScalar) -> NoReturn:
     """Stand for ``__array_struct__``, which NumPy looks for as it puts a number in an array."""
+    _check_converter()
     _boxed(self)
+    if type(self) is _Root:  # the user has put it here, beside whatever else
+        self.__class__ = _Boxed
+    _blind_spots.note_conversion(self)
     raise AttributeError("a traced scalar has no attribute '__array_struct__'")
 
 
@@ -77,25 +129,36 @@ def ufunc_as_method(name: str) -> Method:
 
 def _staying_real(name: str) -> Method:
     method = getattr(TracedScalar, name)
-    return lambda self, *others: _boxed(method(self, *others))
+
+    def staying_real(self: _Boxed, *others: Any) -> Any:
+        result = _boxed(method(self, *others))
+        is_root = name == "__pow__" and type(others[0]) is float and others[0] % 1
+        if (is_root or type(self) is _Root) and type(result) is _Boxed:
+            result.__class__ = _Root
+        return result
+
+    return staying_real
 
 
-class _Boxed(TracedScalar):
+class _Boxed(IndexableScalar):
     """A number that may be in an object array, as may its results. So none may turn complex."""
 
     __slots__ = ()
 
     def __bool__(self) -> bool:
         try:
-            return super().__bool__()
+            is_nonzero = super().__bool__()
         except TypeError as error:  # on object arrays, even np.maximum branches
             error.add_note(OBJECT_ARRAY_ADVICE)
             raise
+        if not is_nonzero:
+            callers.refuse_hidden_trimming(self)
+        return is_nonzero
 
     def __ne__(self, other: object) -> Any:
         differs = _boxed(super().__ne__(other))
-        if callers.is_trimming() and not differs:
-            warn_of_dropped_zeros()
+        if differs is np.False_ or differs is False:
+            callers.refuse_hidden_trimming(self)
         return differs
 
 
@@ -103,8 +166,42 @@ for _name in {*names_in(UnaryOperators), *names_in(BinaryOperators)} - vars(_Box
     setattr(_Boxed, _name, _staying_real(_name))
 
 
-class _IndexableBoxed(_Boxed, IndexableScalar):
+class _Root(_Boxed):
+    """The result of a fractional power, which makes a negative plain number beside it complex."""
+
     __slots__ = ()
+
+    is_root = True
+
+
+class _BoxedView(_Boxed):
+    """A view without axes that NumPy has put in an object array, where it should have a copy.
+
+    One object can't be both, so it is the copy. It raises where it may be meant as the view.
+    """
+
+    __slots__ = ()
+
+
+def _refuse_if_named(identity: int) -> None:
+    if any(id(x) == identity for x in callers.variables()):
+        raise TypeError(
+            "np.array keeps a view without axes, such as a[..., i], in place of its number, so it "
+            "can't go on being a view. Put a[i] in the array, or use owl.numpy.array"
+        )
+
+
+def _unless_named(identity: int, value: Value, _: Value) -> Value:
+    _refuse_if_named(identity)
+    return value
+
+
+def _in_place_unless_named(self: _BoxedView, other: Any) -> Any:
+    _refuse_if_named(id(self))
+    return NotImplemented
+
+
+implement(_BoxedView, InPlaceOperators, lambda _: _in_place_unless_named)
 
 
 def _boxed(number: Any) -> Any:
@@ -112,10 +209,12 @@ def _boxed(number: Any) -> Any:
         return number
     if dtype_of(number._value).kind == "c":
         raise TypeError(_LOSES_IMAGINARY_PARTS)
-    if isinstance(number, Element):  # NumPy would copy the element, but it keeps this very object
-        number._value, number._link = read(number), None
-    if type(number) in (IndexableScalar, IndexableElement):
-        number.__class__ = _IndexableBoxed
-    elif type(number) in (TracedScalar, Element):
+    if type(number) is IndexableScalar:
         number.__class__ = _Boxed
+    elif isinstance(number, Element):
+        copy = ReadOnly("np.array", partial(_unless_named, id(number), read(number)))
+        make_view(number, view_path(number)[0], copy)
+        number.__class__ = _BoxedView
+    if _blind_spots.watches:
+        _blind_spots.note_number(number)
     return number

@@ -7,15 +7,19 @@ can be filled with traced values. At other times they call the original.
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from owl.numpy._joiners import Joiner
+from owl.numpy._protocols import array_ufunc, beside_foreign, holds_foreign, is_covered
 from owl.numpy._shapes import in_order
 from owl.numpy._table import holds_handles, operand
-from owl.numpy._ufunc_methods import apply_ufunc
-from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
+from owl.primitives.handle import FUNCTIONS, Traced, TracedArray
 from owl.primitives.values import tracing
 
 # They take no traced values, but what they make is often filled with some.
@@ -30,26 +34,63 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
     def attribute(name: str) -> Any:
         if name == "__all__":
             return importlib.import_module(module).__all__
-        if name.startswith("__") and name != "__version__":
+        if name.startswith("__") and name not in ("__version__", "__array_namespace_info__"):
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         found, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
         if isinstance(found, np.ufunc):
-            found = _Ufunc(found) if found.__name__ in UFUNCS else found
-        elif path in FUNCTIONS or path in _BUFFER_MAKERS:
-            found = _standing_in(found, FUNCTIONS.get(path, found))
+            found = _Ufunc(found) if is_covered(found) else found
+        elif path in FUNCTIONS:
+            found = _standing_in(found, functools.partial(_covered, path, found))
+        elif path in _BUFFER_MAKERS:
+            found = _standing_in(found, found)
         elif path == "numpy.concat":
             found = attribute("concatenate")
         elif path in ("numpy.r_", "numpy.c_"):
-            found = _Joiner(found)
+            found = Joiner(found, _fillable)
         elif path == "numpy.vectorize":
             found = _Vectorized
         elif path == "numpy.polynomial":
-            found = _Lifting(found)
+            found = _lifting(found)
         namespace[name] = found
         return found
 
     namespace["__dir__"] = lambda: dir(importlib.import_module(module))
+    namespace.setdefault("__path__", [])  # so that it may have submodules
     return attribute
+
+
+class Submodules:
+    """Lets each submodule of the original be imported from a drop-in that has none of that name."""
+
+    def __init__(self, package: str) -> None:
+        self._prefix = f"{package}."
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        """Offer to load ``owl.scipy.optimize`` if there is a ``scipy.optimize``, and so on."""
+        if not name.startswith(self._prefix) or name.removeprefix(self._prefix).startswith("_"):
+            return None
+        from importlib.util import find_spec  # slow to import, and seldom needed
+
+        return find_spec(name.removeprefix("owl.")) and ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leave it to Python."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Put the original in the module's place."""
+        original = importlib.import_module(module.__name__.removeprefix("owl."))
+        is_lifted = original.__name__.startswith("numpy.polynomial")
+        sys.modules[module.__name__] = _lifting(original) if is_lifted else original
+
+
+def _covered(name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return FUNCTIONS[name](*args, **kwargs)
+    except TypeError:
+        if not holds_foreign(args, kwargs):
+            raise
+    result = beside_foreign(name, original, args, kwargs)
+    return original(*args, **kwargs) if result is NotImplemented else result
 
 
 def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,43 +154,30 @@ class _Ufunc:
                 args = args[:1]
             if not isinstance(kwargs.get("out", ()), tuple):
                 kwargs["out"] = None if kwargs["out"] is None else (kwargs["out"],)
-            return apply_ufunc(self._ufunc, name, *args, **kwargs)
+            result = array_ufunc(None, self._ufunc, name, *args, **kwargs)
+            if result is NotImplemented:
+                return getattr(self._ufunc, name)(*args, **kwargs)
+            return result
 
         return _standing_in(getattr(self._ufunc, name), traced)
 
 
-class _Lifting:
-    """Stands in for a package of plain Python, whose functions work on object arrays."""
+@functools.cache
+def _lifting(original: ModuleType) -> ModuleType:
+    """Stand in for a module of plain Python, whose functions work on object arrays."""
 
-    def __init__(self, module: Any) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._module, name)
+    def attribute(name: str) -> Any:
+        found = getattr(original, name)
         if inspect.isfunction(found):
             return _standing_in(
                 found, lambda *args, **kwargs: _fillable(found(*args, **kwargs), ())
             )
-        return _Lifting(found) if inspect.ismodule(found) else found
+        return _lifting(found) if inspect.ismodule(found) else found
 
-
-class _Joiner:
-    """Stands in for ``r_`` and ``c_``."""
-
-    def __init__(self, original: Any) -> None:
-        self._original = original
-
-    def __getitem__(self, key: Any) -> Any:
-        items = key if isinstance(key, tuple) else (key,)
-        if not holds_handles(items):
-            joined = self._original[key]
-            return _fillable(joined, items) if tracing.get() else joined
-        if isinstance(items[0], str):
-            return operand(self._original[key])
-        parts = [np.r_[item] if isinstance(item, slice) else operand(item) for item in items]
-        if self._original is np.c_:
-            return FUNCTIONS["numpy.column_stack"](parts)
-        return np.concatenate([np.atleast_1d(part) for part in parts])
+    module = ModuleType(f"owl.{original.__name__}", original.__doc__)
+    module.__spec__ = ModuleSpec(module.__name__, None)
+    vars(module).update(__getattr__=attribute, __dir__=lambda: dir(original))
+    return module
 
 
 class _Vectorized(np.vectorize):

@@ -5,20 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.disguise import make_no_sequence
+from owl.numpy import _blind_spots
 from owl.numpy._conversion import as_ndarray, on_conversion, ufunc_as_method
+from owl.numpy._creation import astype_method
+from owl.numpy._flat import assign_flat, positions, read_flat
 from owl.numpy._protocols import array_function, array_ufunc
-from owl.numpy._selection import assign_flat
 from owl.numpy._table import dtype, fresh, operand
-from owl.numpy._ufunc_methods import positions
 from owl.primitives import layout
 from owl.primitives.cell import read
-from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray, TracedScalar, hold
-from owl.primitives.memory_order import numpy_layout
+from owl.primitives.handle import (
+    FUNCTIONS,
+    UFUNCS,
+    IndexableScalar,
+    Traced,
+    TracedArray,
+    TracedScalar,
+    hold,
+)
+from owl.primitives.memory_order import numpy_layout, order_of_copy, ordered
 from owl.primitives.object_arrays import plain
 
 # These are NumPy's functions of the same names.
 _AS_FUNCTIONS = """
-    all any argmax argmin argpartition argsort astype choose clip cumprod cumsum diagonal dot max
+    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max
     mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace
     var
 """
@@ -37,7 +47,7 @@ class _Flat:
         yield from self._array.ravel()
 
     def __getitem__(self, key: Any) -> Any:
-        return fresh(self._array.ravel()[key])
+        return read_flat(self._array, positions((len(self),), key))
 
     def __setitem__(self, key: Any, values: Any) -> None:
         assign_flat(self._array, positions((len(self),), key), operand(values))
@@ -53,6 +63,20 @@ def _reshape(self: Traced, *shape: Any, **options: Any) -> Any:
 
 def _transpose(self: Traced, *axes: Any) -> Any:
     return _function("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _astype(self: Traced, dtype: Any, order: str = "K", *more: Any, **options: Any) -> Any:
+    result = astype_method(self, dtype, order, *more, **options)
+    is_new = result is not self and np.ndim(result) > 1
+    return ordered(result, order_of_copy(self, order)) if is_new else result
+
+
+def _clip(self: Traced, min: Any = None, max: Any = None, *more: Any, **options: Any) -> Any:
+    return _function("clip")(self, min, max, *more, **options)
+
+
+def _compress(self: Traced, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+    return _function("compress")(condition, self, axis, out)
 
 
 def _conjugate(self: Traced) -> Any:
@@ -88,10 +112,6 @@ def _refuse_new_shape(*_: Any, **__: Any) -> None:
     raise TypeError("a traced array can't change shape in place; write `a = a.reshape(shape)`")
 
 
-def _refuse_dtype(self: TracedScalar) -> None:
-    raise AttributeError("a traced scalar has no dtype; write np.result_type(x) for x.dtype")
-
-
 def _in_place(name: str) -> Callable[..., None]:
     return lambda self, *args, **kwargs: _set_all(self, _function(name)(self, *args, **kwargs))
 
@@ -102,11 +122,14 @@ def _part(name: str) -> property:
 
 def equip_handles() -> None:
     """Give the handles their members, once every function has been entered."""
+    _blind_spots.note_answers()
     of_all: dict[str, Any] = {name: _function(name) for name in _AS_FUNCTIONS.split()} | {
         "T": property(_transpose),
         "__array_function__": array_function,
         "__array_ufunc__": array_ufunc,
-        "compress": lambda self, condition, axis=None: _function("compress")(condition, self, axis),
+        "astype": _astype,
+        "clip": _clip,
+        "compress": _compress,
         "conj": _conjugate,
         "conjugate": _conjugate,
         "copy": lambda self, order="C": _function("copy")(self, order),
@@ -135,9 +158,15 @@ def equip_handles() -> None:
     of_scalars: dict[str, Any] = {
         **{name: ufunc_as_method(name) for name in UFUNCS if name not in of_all},
         "__array_struct__": property(on_conversion),
-        "dtype": property(_refuse_dtype),
     }
 
     for owner, members in [(Traced, of_all), (TracedArray, of_arrays), (TracedScalar, of_scalars)]:
         for name, member in members.items():
             setattr(owner, name, member)
+    _keep_from_iterating(IndexableScalar)
+
+
+def _keep_from_iterating(kind: type) -> None:
+    make_no_sequence(kind)
+    for subclass in kind.__subclasses__():
+        _keep_from_iterating(subclass)

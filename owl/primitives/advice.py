@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
 
 import numpy as np
@@ -12,11 +13,19 @@ _OBJECT_ARRAY_SIGNS = re.compile(
 )
 _BAD_INDEX_SIGN = "only integers, slices"
 
+_SEARCHES = ("scipy.optimize.", "scipy.integrate.", "scipy.differentiate.", "scipy.sparse.linalg.")
+_FIXED_RULES = "scipy.integrate._quadrature"  # trapezoid, simpson and the like
+
 OBJECT_ARRAY_ADVICE = (
     "If plain NumPy converted a traced value here, `import owl.numpy as np` in its place, and "
     "write X @ x for X.dot(x)."
 )
 INDEX_ADVICE = "To index a plain array by traced integers, write owl.numpy.take(a, indices)."
+SEARCH_ADVICE = (
+    "To differentiate one of SciPy's searches, call it inside an owl.custom_op that is given the "
+    "implicit derivative, as the manual's page on derivatives shows for brentq. If its derivative "
+    "doesn't matter, pass it owl.stop_gradient(x)."
+)
 _SCIPY_ADVICE = (
     "If SciPy was given a traced value here, import its function from owl.scipy.special, "
     "owl.scipy.linalg or owl.scipy.integrate. For one that the manual doesn't list, write the "
@@ -24,14 +33,39 @@ _SCIPY_ADVICE = (
 )
 
 
-def advise(error: Exception) -> None:
-    """Add a note to an error that is leaving a transformation, if one may help."""
+_refusal: ContextVar[Exception | None] = ContextVar("owl_refusal", default=None)
+
+
+def is_search(frame: FrameType) -> bool:
+    """Tell whether a frame belongs to one of SciPy's searches or adaptive iterations."""
+    module = str(frame.f_globals.get("__name__"))
+    if not module.startswith(_SEARCHES):
+        return False
+    return module != _FIXED_RULES and not frame.f_code.co_name.startswith("rosen")
+
+
+def insisting(refusal: Exception) -> Exception:
+    """Note an error that library code may swallow, only to raise a vaguer one of its own."""
+    _refusal.set(refusal)
+    return refusal
+
+
+def conclude(error: object) -> None:
+    """End a transformation. If it failed, add a note or raise the error that was the cause."""
+    if (refusal := _refusal.get()) is not None:
+        _refusal.set(None)
+    if not isinstance(error, Exception) or error is refusal:
+        return
+    if refusal is not None:
+        raise refusal from None
     advice = _advice_for(error)
     if advice and advice not in getattr(error, "__notes__", ()):
         error.add_note(advice)
 
 
 def _advice_for(error: Exception) -> str | None:
+    if any(map(is_search, _frames_in("scipy", error))):
+        return SEARCH_ADVICE
     if any(_frames_in("scipy", error)):
         return _SCIPY_ADVICE
     if _OBJECT_ARRAY_SIGNS.search(str(error)) or any(

@@ -6,8 +6,14 @@ from typing import Any
 
 import numpy as np
 
+
+class _TooLargeError(ValueError, OverflowError):
+    """NumPy calls a size that is too large by the one name, and a number by the other."""
+
+
 # Narrowest first, as an explained error keeps the first of these types that it has.
 EXPLAINABLE = (
+    _TooLargeError,
     np.linalg.LinAlgError,
     np.exceptions.AxisError,
     IndexError,
@@ -24,8 +30,8 @@ def explained(error: Exception, call: str, arguments: Iterable[Any]) -> Exceptio
     """Restate an error as one from `call`. The outermost call to do so is the user's."""
     reason = getattr(error, "_owl_reason", None) or str(error) or "out of memory"
     kind = next(kind for kind in EXPLAINABLE if isinstance(error, kind))
-    if kind is OverflowError:
-        kind, reason = ValueError, f"a size or a number is too large ({reason})"
+    if isinstance(error, OverflowError) and not isinstance(error, _TooLargeError):
+        kind, reason = _TooLargeError, f"a size or a number is too large ({reason})"
     shapes = [str(shape) for x in arguments for shape in _shapes(x)]
     if len(shapes) > _MOST_SHAPES:
         shapes[_MOST_SHAPES:] = ["..."]

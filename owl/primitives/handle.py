@@ -1,7 +1,8 @@
 """What user code holds in place of an array or a number while it is being transformed.
 
 The handle alone owns Python's operators, NumPy's protocols and mutation. It subclasses neither
-``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently.
+``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently. Yet
+``isinstance`` takes it for one, so that code which branches on its type does as it does untraced.
 
 Here are its classes, with what they answer in plain Python, and `hold`, which chooses among them.
 Methods that give handles need `hold`, so modules above this one attach them: `handle_arithmetic`
@@ -18,13 +19,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from owl._core.disguise import ApparentClass
+from owl.backends._native import native
 from owl.backends._protocol import DType, Shape
-from owl.primitives.cell import Cell, make_view, read, write
-from owl.primitives.memory_order import order_like, ordered
+from owl.backends._selection import backend_in_force
+from owl.primitives import callers
+from owl.primitives.advice import is_search
+from owl.primitives.cell import Cell, make_view, read, unread_view, write
+from owl.primitives.memory_order import order_like, order_of_argument, ordered
 from owl.primitives.object_arrays import plain
 from owl.primitives.operators import BinaryOperators, InPlaceOperators, Method, UnaryOperators
 from owl.primitives.subscript import assignable
-from owl.primitives.values import Tracer, Value, describe, dtype_of, shape_of, to_numpy
+from owl.primitives.values import BOOL, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 from owl.primitives.views import View
 
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
@@ -34,13 +40,38 @@ UFUNCS: dict[str, Callable[..., Value]] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
+# These know other arrays than NumPy's, and their ways for an ndarray would lead into compiled code.
+_TOLD_THE_TRUTH = frozenset(
+    """astropy dask h5py jax matplotlib numba numpy owl pandas pint polars scipy sklearn tensorflow
+    torch xarray""".split()
+)
+
+
+def _apparent_class(handle: Traced) -> type:
+    """Give ``isinstance`` the class of the plain value that a handle stands for."""
+    value = handle._value
+    is_numpys = backend_in_force() is native and not getattr(value, "make_handle", None)
+    if not is_numpys or callers.package() in _TOLD_THE_TRUTH:
+        return type(handle)
+    if isinstance(handle, TracedArray | Element):
+        return np.ndarray
+    _, dtype, weak = describe(value)
+    return type(dtype.type(0).item()) if weak or handle._is_pythons else dtype.type
+
+
 class Traced(Cell, UnaryOperators, BinaryOperators):
     """A value under a transformation."""
 
     __slots__ = ()
 
+    __class__ = ApparentClass(_apparent_class)  # type: ignore[assignment]
+    _is_pythons = False  # whether it stands for a bool or an int, whose values are never weak
+
     __array_ufunc__: ClassVar[Method]
     __array_function__: ClassVar[Method]
+
+    # So that libraries which would convert the other operand leave an operator to this class.
+    __array_priority__ = __pandas_priority__ = 1_000_000
 
     if TYPE_CHECKING:
 
@@ -123,12 +154,17 @@ class TracedArray(Traced, InPlaceOperators):
 
 
 class TracedScalar(Traced):
-    """A traced number, which NumPy may keep in an object array, as in ``np.array([a, b])``.
-
-    It has no ``dtype``, or NumPy would try to convert the mean of such an array to a float.
-    """
+    """A traced number, which NumPy may keep in an object array, as in ``np.array([a, b])``."""
 
     __slots__ = ()
+
+    @property
+    def dtype(self) -> DType:
+        """The number's type. NumPy would use it to convert the mean of an object array."""
+        _, dtype, weak = describe(self._value)
+        if weak or self._is_pythons or callers.package() in ("numpy", "scipy", "pandas"):
+            raise AttributeError("this traced number has no dtype; write np.result_type(x)")
+        return dtype
 
     def __index__(self) -> int:
         return operator.index(to_numpy(read(self)))
@@ -152,37 +188,12 @@ class TracedScalar(Traced):
 numbers.Number.register(TracedScalar)  # for np.isscalar
 
 
-def _unmasked(convert: Method) -> Method:
-    """Make a conversion whose errors NumPy passes on.
-
-    Where it fails to convert an object that has ``__getitem__``, it raises a ValueError about
-    sequences instead. So a number that can't be converted first gives up its square brackets.
-    """
-
-    def method(self: IndexableScalar) -> Any:
-        try:
-            return convert(self)
-        except (TypeError, RuntimeError):
-            self.__class__ = type(self).__bases__[0]
-            raise
-
-    return method
-
-
 class IndexableScalar(TracedScalar):
-    """A traced number that takes keys such as ``[..., None]``, as NumPy's do.
-
-    The first base of each subclass is the same kind of number without them, for `_unmasked`.
-    """
+    """A traced number that takes keys such as ``[..., None]``, as NumPy's do."""
 
     __slots__ = ()
 
     __getitem__: ClassVar[Method]
-    __iter__ = None  # or Python would iterate by indexing
-
-    __bool__ = _unmasked(TracedScalar.__bool__)
-    __int__ = _unmasked(TracedScalar.__int__)
-    __float__ = _unmasked(TracedScalar.__float__)
 
 
 class Element(TracedScalar, InPlaceOperators):
@@ -210,14 +221,40 @@ def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
         shape = value.shape
         if not shape:
             return IndexableScalar(value)
+    elif type(value) is np.bool_ or (
+        type(value) is np.ndarray and value.dtype is BOOL and value.ndim == 1
+    ):
+        _check_who_decides(sources)
+        return value
     else:
         shape, dtype, _ = describe(value)
+        if dtype.kind == "b":
+            _check_who_decides(sources)
         if not shape or dtype.kind not in "fc":
             return ordered(wrap(value), order_like(sources, shape) if len(shape) > 1 else None)
     handle = TracedArray(value)
     if len(shape) > 1 and sources:
         handle._order = order_like(sources, shape)
     return handle
+
+
+def hold_argument(value: Value, argument: Any, batch_axis: int | None = None) -> Any:
+    """Wrap the value that f gets for an argument, or for each item along one of its axes.
+
+    The handle lies in memory as the argument does, so reshaping it copies just where NumPy would.
+    """
+    handle = hold(value)
+    if type(handle) is TracedArray:
+        handle._order = order_of_argument(argument, batch_axis)
+    return handle
+
+
+def _check_who_decides(compared: Sequence[Any]) -> None:
+    """Refuse a comparison that would steer one of SciPy's searches."""
+    if not compared or not is_search(frame := callers.client()):
+        return
+    if any(isinstance(x, Cell) and isinstance(x._value, Tracer) for x in compared):
+        callers.refuse_search(frame)
 
 
 def can_be_buffered(value: Value) -> bool:
@@ -234,9 +271,15 @@ def wrap(value: Value) -> Any:
 
 def view_of(handle: Traced, view: View) -> Any:
     """Return a handle that shares the elements that a view shows."""
-    result = hold(view.get(read(handle)))
-    if isinstance(result, TracedArray) and isinstance(handle, TracedArray):
-        make_view(result, handle, view)
+    spec = unread_view(handle, view) if isinstance(handle, TracedArray) else None
+    value = view.get(read(handle)) if spec is None else spec
+    result = hold(value) if spec is None else TracedArray(spec)
+    if isinstance(handle, (TracedArray, Element)):
+        if not shape_of(value) and can_be_buffered(value) and callers.is_users_reshape():
+            is_real_tracer = isinstance(value, Tracer) and value.dtype.kind == "f"
+            result = (IndexableElement if is_real_tracer else TracedArray)(value)
+        if isinstance(result, (TracedArray, Element)):
+            make_view(result, handle, view)
     return result
 
 

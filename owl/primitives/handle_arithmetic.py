@@ -1,13 +1,16 @@
 """A handle's operators."""
 
-from typing import Any
+import operator as python_operators
+from typing import Any, cast
 
 import numpy as np
 
+from owl.primitives import callers, python_integers
 from owl.primitives import elementwise as ew
 from owl.primitives.cell import read
 from owl.primitives.dispatch import Primitive
 from owl.primitives.errors import EXPLAINABLE, explained
+from owl.primitives.foreign import ForeignArrayError, wraps
 from owl.primitives.handle import (
     FUNCTIONS,
     Element,
@@ -16,24 +19,21 @@ from owl.primitives.handle import (
     TracedArray,
     hold,
     overwrite,
+    wrap,
 )
 from owl.primitives.linalg import matmul
 from owl.primitives.operands import NotNumericError, as_value, is_sparse
 from owl.primitives.operators import (
     BinaryOperators,
+    Comparisons,
     InPlaceOperators,
     Method,
     Operator,
     UnaryOperators,
     implement,
 )
-from owl.primitives.values import NO_SETTINGS, Value, shape_of, to_numpy
-
-
-def _as_operand(x: Any) -> Value:
-    if isinstance(x, np.matrix):
-        raise TypeError("np.matrix gives * and ** other meanings; use np.asarray(A) and @")
-    return as_value(x)
+from owl.primitives.python_integers import PythonInteger
+from owl.primitives.values import NO_SETTINGS, Tracer, shape_of, to_numpy
 
 
 def _unary(operator: Operator) -> Method:
@@ -52,18 +52,59 @@ def _binary(operator: Operator) -> Method:
             other = given
         elif type(given) is TracedArray:
             other = read(given)
+        elif type(given) is PythonInteger:
+            other = given.beside(self._value)
         else:
             try:
-                other = _as_operand(given)
+                other = as_value(given)
             except NotNumericError:
                 if is_sparse(given):
                     return FUNCTIONS["scipy.sparse.operator"](function, self, given, reflected)
                 return NotImplemented
+            except ForeignArrayError:
+                if not isinstance(read(self), Tracer):
+                    return _on_plain_data(operator, self, given)
+                if wraps(given):
+                    return NotImplemented
+                raise
         own = self._value if type(self) is IndexableScalar else read(self)
         result = call((other, own) if reflected else (own, other), NO_SETTINGS)
         return hold(result, () if function is matmul else (self, given))
 
     return method
+
+
+def _comparison(operator: Operator) -> Method:
+    """Make a comparison of numbers, which gives a Python bool for two Python floats."""
+    general, reflected = _binary(operator), operator.reflected
+    call = cast(Primitive, operator.function).call
+
+    def method(self: IndexableScalar, given: Any) -> Any:
+        own = self._value
+        if type(self) is not IndexableScalar:
+            return general(self, given)
+        if type(given) is IndexableScalar:
+            other, is_weak = given._value, own.weak and given._value.weak
+        elif type(given) is float or type(given) is int:
+            other, is_weak = given, own.weak
+        else:
+            return general(self, given)
+        result = call((other, own) if reflected else (own, other), NO_SETTINGS)
+        if callers.is_library():
+            return hold(result, (self,))
+        if isinstance(result, Tracer):
+            return PythonInteger(result) if is_weak and not result.make_handle else hold(result)
+        return bool(result) if is_weak and type(result) is np.bool_ else wrap(result)
+
+    return method
+
+
+def _on_plain_data(operator: Operator, handle: Traced, other: Any) -> Any:
+    """Leave an operator to NumPy, for a handle with nothing traced in it."""
+    data = np.array(to_numpy(read(handle)))
+    if operator.name.startswith("__r"):
+        return getattr(python_operators, operator.name.replace("__r", "__"))(other, data)
+    return getattr(python_operators, operator.name)(data, other)
 
 
 def _in_place(operator: Operator) -> Method:
@@ -72,7 +113,7 @@ def _in_place(operator: Operator) -> Method:
     def method(self: TracedArray, other: Any) -> TracedArray:
         dense = other.toarray() if is_sparse(other) else other
         try:
-            result = function(read(self), _as_operand(dense))
+            result = function(read(self), as_value(dense))
             if shape_of(result) != self.shape:
                 raise ValueError(f"a result of shape {shape_of(result)} doesn't fit {self.shape}")
             overwrite(self, result)
@@ -89,6 +130,9 @@ def _contains(self: TracedArray, item: Any) -> bool:
 
 implement(Traced, UnaryOperators, _unary)
 implement(Traced, BinaryOperators, _binary)
+implement(IndexableScalar, Comparisons, _comparison)
+implement(PythonInteger, UnaryOperators, python_integers.unary)
+implement(PythonInteger, BinaryOperators, python_integers.binary)
 implement(TracedArray, InPlaceOperators, _in_place)
 implement(Element, InPlaceOperators, _in_place)
 TracedArray.__contains__ = _contains

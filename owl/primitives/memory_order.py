@@ -4,8 +4,9 @@ Values have no such order. But it decides whether NumPy's ``reshape`` gives a vi
 so whether a write to the result reaches the original.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,14 +19,54 @@ from owl.primitives.values import FLOAT64, shape_of
 from owl.primitives.views import Component
 
 
+class Strided(NamedTuple):
+    """Stands for the order of an argument that has gaps, repeats or a reversed axis in memory."""
+
+    steps: Shape  # along each axis, in elements
+
+    def stand_in(self, shape: Shape) -> np.ndarray[Any, Any]:
+        """Make an array with these steps. Its data is unset."""
+        reaches = [step * (size - 1) for step, size in zip(self.steps, shape, strict=True)]
+        memory = np.empty(sum(map(abs, reaches)) + 1, np.bool_)
+        return np.ndarray(shape, np.bool_, memory, -sum(min(0, x) for x in reaches), self.steps)
+
+
+def order_of_argument(argument: Any, batch_axis: int | None = None) -> Any:
+    """Describe how an argument lies in memory, or each item along one of its axes.
+
+    The answer can be hashed, and is None for C order. Two arguments of one shape with equal answers
+    give views and copies alike.
+    """
+    if isinstance(argument, Cell):
+        if argument._order is None and argument._link is None and batch_axis is None:
+            return None
+        array = numpy_layout(argument)
+    elif isinstance(argument, np.ndarray):
+        array = argument
+    else:
+        return None
+    if batch_axis is not None and array.size:
+        array = np.moveaxis(array, batch_axis, 0)[0, ...]
+    if array.flags.c_contiguous:
+        return None
+    if (order := order_of(array)) and array.transpose(order).flags.c_contiguous:
+        return order
+    unit = math.gcd(array.itemsize, *array.strides)
+    return Strided(tuple(stride // unit for stride in array.strides))
+
+
 def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     """Make an array with the strides that a handle would have in NumPy. Its data is unset."""
     if not isinstance(a, Cell):
         return a if type(a) is np.ndarray else np.empty(shape_of(a), np.bool_)
     root, views = view_path(a)
     shape = shape_of(root)
-    order = root._order or range(len(shape))
-    stand_in = np.empty([shape[i] for i in order], np.bool_).transpose(inverse_permutation(order))
+    order: Any = root._order or range(len(shape))
+    if type(order) is Strided:
+        stand_in = order.stand_in(shape)
+    else:
+        stand_in = np.empty([shape[i] for i in order], np.bool_)
+        stand_in = stand_in.transpose(inverse_permutation(order))
     with using(native, FLOAT64):
         for view in views:
             if not isinstance(view, Component):
@@ -50,7 +91,8 @@ def order_like(sources: Sequence[Any], shape: Shape) -> Shape | None:
             return None
         if 1 < len(own) <= len(shape):
             arrays.append(x)
-            orders.add(order if own == shape or order is None else ())
+            is_known = order is None or (own == shape and type(order) is not Strided)
+            orders.add(order if is_known else ())
     if len(orders) <= 1 and () not in orders:
         return orders.pop() if orders else None
     return _order_chosen_by_numpy([x for x in map(numpy_layout, arrays) if x.size], len(shape))

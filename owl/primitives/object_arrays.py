@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from owl.backends._native.warn import warn_user
+from owl.primitives import callers
 from owl.primitives.cell import Cell, read, watch
 from owl.primitives.values import Tracer
 
@@ -23,6 +24,21 @@ class ObjectArrayWarning(RuntimeWarning):
     """
 
     __module__ = "owl"
+
+
+def is_object_array(x: Any) -> bool:
+    """Tell whether x is a plain array of objects."""
+    return type(x) is np.ndarray and x.dtype.kind == "O"
+
+
+def check_roots(array: np.ndarray[Any, Any]) -> None:
+    """Refuse an object array in which Python's ``**`` has made a negative number complex."""
+    kinds = set(map(type, array.flat))
+    if complex in kinds and any(getattr(kind, "is_root", False) for kind in kinds):
+        raise TypeError(
+            "in an object array, a fractional power of a negative plain number is complex, where "
+            "NumPy's is NaN. Build the array with owl.numpy.array or np.stack in place of np.array"
+        )
 
 
 def warn_if_large(size: int) -> None:
@@ -62,6 +78,7 @@ def plain(handle: Cell, what: str) -> np.ndarray[Any, Any]:
     value = read(handle)
     if isinstance(value, Tracer):
         value.level.require_running()
+        callers.refuse_search(callers.client())
         raise TypeError(
             f"{what} can't carry a traced value. Use NumPy's functions on x itself; make arrays "
             "with `import owl.numpy as np`, np.zeros_like(x) or np.stack; or take "

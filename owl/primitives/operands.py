@@ -12,7 +12,8 @@ from owl.backends._protocol import DType, Shape
 from owl.backends._selection import owner_of
 from owl.primitives import layout
 from owl.primitives.cell import Cell, read
-from owl.primitives.object_arrays import warn_if_large
+from owl.primitives.foreign import ForeignArrayError, foreign, numbers_of, refusal
+from owl.primitives.object_arrays import check_roots, warn_if_large
 from owl.primitives.values import (
     BOOL,
     FLOAT32,
@@ -32,7 +33,7 @@ class NotNumericError(TypeError):
 
 
 def as_value(x: Any) -> Value:
-    """Read a handle, pass on a number or a backend's array, and convert anything array-like."""
+    """Read a handle, pass on a number or a backend's array, and convert what is plainly one."""
     if isinstance(x, Cell):
         return read(x)
     kind = type(x)
@@ -44,23 +45,31 @@ def as_value(x: Any) -> Value:
         return x
     if isinstance(x, list | tuple):
         return _from_sequence(x)
-    if isinstance(x, np.ndarray | np.generic):
-        if hasattr(x, "mask") and np.ma.is_masked(x):
-            raise TypeError("a masked array would lose its mask; pass x.filled(...) instead")
-    elif isinstance(x, numbers.Real):
+    if isinstance(x, np.generic):
+        return _standard(np.asarray(x))[()]
+    if isinstance(x, numbers.Real):
         return int(x) if isinstance(x, numbers.Integral) else float(x)
-    elif owner_of(x) is not None:
+    if not isinstance(x, np.ndarray) and owner_of(x) is not None:
         return x
-    elif is_sparse(x):
+    if is_sparse(x):
         raise NotNumericError(
             "a sparse matrix can only multiply a traced array, as in A @ x; write c * (A @ x) for "
             "(c * A) @ x, or use A.toarray()"
         )
+    if (meaning := foreign(x)) is not None:
+        raise refusal(meaning)
     array = np.asarray(x)
     if array.dtype == object and array.ndim == 0 and array.item() is x:
         raise NotNumericError(f"expected a number or an array, but got a {kind.__name__}")
-    array = _standard(array)
-    return array[()] if isinstance(x, np.generic) else array
+    return _standard(array)
+
+
+def as_data(x: Any) -> Value:
+    """Like `as_value`, for a use that goes by position alone, so that labels can't matter."""
+    try:
+        return as_value(x)
+    except ForeignArrayError:
+        return as_value(numbers_of(x))
 
 
 def is_sparse(x: Any) -> bool:
@@ -120,6 +129,7 @@ def _standard(array: np.ndarray[Any, Any]) -> Value:
     if array.dtype is INT64 or array.dtype is BOOL:
         return array
     if array.dtype == object:
+        check_roots(array)
         items = [as_value(item) for item in array.flat]
         warn_if_large(sum(isinstance(item, Tracer) for item in items))
         flat = layout.stack(items) if items else np.zeros(0)
@@ -132,7 +142,10 @@ def _standard(array: np.ndarray[Any, Any]) -> Value:
 def _from_sequence(items: list[Any] | tuple[Any, ...]) -> Value:
     if all(type(item) in PYTHON_NUMBERS for item in items):
         return _standard(np.array(items))
-    return layout.stack([as_value(item) for item in items])
+    values = list(map(as_value, items))
+    if len(set(map(dtype_of, values))) > 1:  # in a list, Python's numbers do widen what they meet
+        values = [layout.cast(x, dtype_of(x)) for x in values]
+    return layout.stack(values)
 
 
 def _as_key_item(item: Any) -> Any:
@@ -140,6 +153,6 @@ def _as_key_item(item: Any) -> Any:
         return item
     if isinstance(item, list | tuple) and not item:
         return np.zeros(0, np.int64)
-    value = as_value(item)
+    value = as_data(item)
     is_integer = dtype_of(value).kind in "iu" and not shape_of(value)
     return operator.index(value) if is_integer and not isinstance(value, Tracer) else value

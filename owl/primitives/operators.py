@@ -21,6 +21,7 @@ class Operator(NamedTuple):
     function: Callable[..., Value]
     reflected: bool = False
     symbol: str = ""  # for the errors of an in-place operator
+    name: str = ""  # the method's, which `implement` fills in
 
 
 def _entry(function: Callable[..., Value], **details: Any) -> Method:
@@ -42,7 +43,18 @@ class UnaryOperators:
     __invert__ = _entry(invert)
 
 
-class BinaryOperators:
+class Comparisons:
+    """The operators that compare."""
+
+    __slots__ = ()
+
+    __lt__, __gt__ = _entries(ew.less)
+    __le__, __ge__ = _entries(ew.less_equal)
+    __eq__ = _entry(ew.equal)
+    __ne__ = _entry(ew.not_equal)
+
+
+class BinaryOperators(Comparisons):
     """The operators of two operands."""
 
     __slots__ = ()
@@ -58,10 +70,6 @@ class BinaryOperators:
     __and__, __rand__ = _entries(bitwise_and)
     __or__, __ror__ = _entries(bitwise_or)
     __xor__, __rxor__ = _entries(bitwise_xor)
-    __lt__, __gt__ = _entries(ew.less)
-    __le__, __ge__ = _entries(ew.less_equal)
-    __eq__ = _entry(ew.equal)
-    __ne__ = _entry(ew.not_equal)
 
 
 class InPlaceOperators:
@@ -84,11 +92,11 @@ class InPlaceOperators:
 
 def names_in(table: type) -> list[str]:
     """List the methods that a table has entries for."""
-    return [name for name, entry in vars(table).items() if isinstance(entry, Operator)]
+    return [name for name in dir(table) if isinstance(getattr(table, name), Operator)]
 
 
 def implement(owner: type, table: type, method_for: Callable[[Operator], Method]) -> None:
     """Give a class a method for each entry of a table that it has not overridden."""
     for name in names_in(table):
         if name not in vars(owner):
-            setattr(owner, name, method_for(vars(table)[name]))
+            setattr(owner, name, method_for(getattr(table, name)._replace(name=name)))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 
 from owl.backends._protocol import DType, Shape
-from owl.primitives.advice import advise
+from owl.primitives.advice import conclude
 
 if TYPE_CHECKING:
     from owl.primitives.dispatch import Primitive
@@ -57,6 +57,9 @@ class Level:
     level is finished on exit.
     """
 
+    # What to call when f has returned or raised, with whether it returned. Made on first use.
+    _endings: list[Callable[[bool], None]] | None = None
+
     def __init__(self, tag: int | None = None) -> None:
         self.tag = next_tag() if tag is None else tag
         self.finished = False
@@ -68,8 +71,22 @@ class Level:
     def __exit__(self, *exception: object) -> None:
         self.finished = True
         tracing.reset(self._was_tracing)
-        if exception[0] and isinstance(error := exception[1], Exception):
-            advise(error)
+        try:
+            conclude(exception[1])
+        finally:
+            endings, self._endings = self._endings, None
+            for ending in endings or ():
+                ending(exception[0] is None)
+
+    @property
+    def is_entered(self) -> bool:
+        """Whether the level runs as a context manager, and so will have an end."""
+        return hasattr(self, "_was_tracing") and not self.finished
+
+    def at_end(self, ending: Callable[[bool], None]) -> None:
+        """Have a function called when the level finishes. It is told whether all went well."""
+        self._endings = self._endings or []
+        self._endings.append(ending)
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""

@@ -1,9 +1,13 @@
 """A drop-in for ``scipy``, with ``special``, ``linalg`` and ``integrate`` of its own.
 
-SciPy itself loads on first use.
+Its other submodules are SciPy's. SciPy itself loads on first use.
 """
 
+import sys as _sys
+
+from owl.numpy._drop_in import Submodules as _Submodules
 from owl.numpy._drop_in import stand_in_for as _stand_in_for
 from owl.scipy import _integrate, _linalg, _sparse, _special, integrate, linalg, special  # noqa: F401
 
 __getattr__ = _stand_in_for("scipy", globals())
+_sys.meta_path.insert(0, _Submodules(__name__))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import linalg, optimize, stats
+from scipy import linalg, stats
 from support.arrays import assert_same
 
 import owl
@@ -27,7 +27,6 @@ def notes_of(run, f):
         (lambda x: np.linalg.inv(np.array([[x[0], 0], [0, x[1]]])), "owl.numpy"),
         (lambda x: np.angle(np.array([x[0], x[1]])), "owl.numpy"),
         (lambda x: linalg.expm(np.diag(x)), "owl.scipy.linalg"),
-        (lambda x: optimize.brentq(lambda t: t**3 - x[0], 0, 3), "custom_op"),
         (stats.norm.pdf, "custom_op"),
     ],
 )

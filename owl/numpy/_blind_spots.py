@@ -1,0 +1,207 @@
+"""Catch what NumPy does to an object array without asking its items.
+
+``.imag`` of an object array is 0, ``.real`` is the array itself, and ``nan_to_num`` leaves it
+alone. That is wrong if it holds a complex number or a NaN, and no traced number is asked.
+
+So each conversion to an object array is looked into, once for each place in the user's code. The
+call is refused at its end if all of these held:
+
+- a statement names one of those operations, and gets the conversion's result or a variable that
+  was computed from it;
+- no traced array answered the operation there;
+- the array held a number for which the operation matters.
+"""
+
+import dis
+import gc
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from numbers import Number
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl.primitives import callers
+from owl.primitives.cell import Cell
+from owl.primitives.handle import FUNCTIONS
+from owl.primitives.object_arrays import is_object_array
+from owl.primitives.values import Level, Tracer, data_if_known, next_tag
+
+_COMPLEX, _NOT_FINITE = "a complex number", "a NaN or an infinity"
+_MISSED_BY = {
+    **dict.fromkeys(("imag", "real", "iscomplex", "iscomplexobj", "isreal"), _COMPLEX),
+    "nan_to_num": _NOT_FINITE,
+}
+_CONTAINERS = (list, tuple)
+
+# Bounds on the search for the list that is being converted.
+_YOUNG, _LONGEST_ROW, _MOST_AXES = 1000, 10_000, 3
+
+# When a traced array last answered an operation, by its name, file and line. Tags tell the time.
+_answered: dict[tuple[str, str, int], int] = {}
+
+# One for each running level whose numbers have been converted.
+watches: dict[Level, "_Watch"] = {}
+
+
+class _Statement(NamedTuple):
+    code: CodeType
+    lines: range
+    loads: set[str]
+    stores: set[str]
+
+
+class _Watch:
+    """What is known of the object arrays that were made under one level."""
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+        self.places: set[tuple[int, int]] = set()  # of the conversions so far
+        self.lines: dict[FrameType, set[int]] = {}  # that led to those, where that may matter
+        self.hazards: set[str] = set()
+
+    def end(self, succeeded: bool) -> None:
+        del watches[self.level]
+        for frame, lines in self.lines.items() if succeeded else ():
+            arrays = filter(is_object_array, frame.f_locals.values())  # perhaps written to since
+            self.hazards.update(*(_hazards(array.flat) for array in arrays))
+            for statement in _reached(frame, lines) if self.hazards else ():
+                for name in statement.loads & _MISSED_BY.keys():
+                    if _MISSED_BY[name] in self.hazards and not self._answered(name, statement):
+                        raise _refusal(name, statement)
+
+    def _answered(self, name: str, statement: _Statement) -> bool:
+        places = ((name, statement.code.co_filename, line) for line in statement.lines)
+        return any(_answered.get(place, 0) > self.level.tag for place in places)
+
+
+def _refusal(name: str, statement: _Statement) -> TypeError:
+    return TypeError(
+        f"NumPy keeps traced numbers in an object array, where its {name} overlooks "
+        f"{_MISSED_BY[name]} ({statement.code.co_filename}, line {statement.lines[0]}). Build the "
+        "array with owl.numpy.array or np.stack in place of np.array or np.asarray"
+    )
+
+
+def note_answers() -> None:
+    """Have the operations' entries note where they are called from."""
+
+    def noting(name: str, entry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        frame = callers.client()
+        _answered[name, frame.f_code.co_filename, frame.f_lineno] = next_tag()
+        return entry(*args, **kwargs)
+
+    for name in _MISSED_BY:
+        FUNCTIONS[f"numpy.{name}"] = partial(noting, name, FUNCTIONS[f"numpy.{name}"])
+
+
+def note_conversion(handle: Cell) -> None:
+    """Look into the object array that NumPy is making, if the code around it gives a reason."""
+    value = handle._value
+    if not isinstance(value, Tracer) or value.make_handle or not value.level.is_entered:
+        return
+    watch = watches.get(value.level)
+    if watch is None:
+        watch = watches[value.level] = _Watch(value.level)
+        value.level.at_end(watch.end)
+    caller = callers.client()
+    if (place := (id(caller.f_code), caller.f_lasti)) in watch.places:
+        return
+    watch.places.add(place)
+    suspects = [frame for frame in callers.users_frames() if _may_overlook(frame)]
+    for frame in suspects:
+        watch.lines.setdefault(frame, set()).add(frame.f_lineno)
+    if suspects:
+        watch.hazards |= _hazards(_neighbours(handle))
+        note_number(handle)
+
+
+def note_number(handle: Cell) -> None:
+    """Note whether a traced number in an object array is finite."""
+    value = handle._value
+    watch = watches.get(value.level) if isinstance(value, Tracer) else None
+    if watch and watch.lines and (data := data_if_known(value)) is not None:
+        watch.hazards |= set() if np.isfinite(data).all() else {_NOT_FINITE}
+
+
+def _hazards(items: Iterable[Any]) -> set[str]:
+    numbers = [x for x in items if isinstance(x, float | complex | np.inexact)]
+    found = {_COMPLEX for x in numbers if isinstance(x, complex | np.complexfloating)}
+    return found if np.isfinite(numbers).all() else found | {_NOT_FINITE}
+
+
+def _neighbours(handle: Cell) -> Iterator[Any]:
+    """Find what stands beside a handle in the nested list that NumPy is converting.
+
+    Unless that list has a name, only the garbage collector knows it, as one of its young objects.
+    """
+    young = (*gc.get_objects(0)[-_YOUNG:], *gc.get_objects(1)[-_YOUNG:], *callers.variables())
+    lists = [x for x in young if type(x) in _CONTAINERS and len(x) <= _LONGEST_ROW]
+    inner = {id(handle)}
+    for _ in range(_MOST_AXES):
+        rows = [x for x in lists if not inner.isdisjoint(map(id, x)) and _is_row(x)]
+        yield from _numbers_in(rows)
+        inner = set(map(id, rows))
+
+
+def _is_row(items: Iterable[Any]) -> bool:
+    return all(isinstance(x, (Cell, Number, np.ndarray, *_CONTAINERS)) for x in items)
+
+
+def _numbers_in(items: Iterable[Any]) -> Iterator[Any]:
+    for x in items:
+        if type(x) in _CONTAINERS:
+            yield from _numbers_in(x)
+        elif type(x) is np.ndarray and x.dtype.kind in "fcO":
+            yield from x.flat
+        else:
+            yield x
+
+
+def _may_overlook(frame: FrameType) -> bool:
+    own = frame.f_code
+    codes = [own, *_helpers(frame, own.co_names + own.co_freevars)]
+    return any(not _MISSED_BY.keys().isdisjoint(code.co_names) for code in codes)
+
+
+def _helpers(frame: FrameType, names: Iterable[str]) -> list[CodeType]:
+    """Find the functions of the same module that a frame knows by these names."""
+    known = ChainMap(frame.f_locals, frame.f_globals)
+    functions = [f for f in map(known.get, names) if type(f) is FunctionType]
+    return [f.__code__ for f in functions if f.__globals__ is frame.f_globals]
+
+
+def _reached(frame: FrameType, lines: set[int]) -> Iterator[_Statement]:
+    """Yield the statements that an object array may have reached, from the lines that made it."""
+    variables = frame.f_locals
+    holders: set[str] = set()
+    for statement in _statements(frame.f_code):
+        if statement.loads & holders or not lines.isdisjoint(statement.lines):
+            holders |= {x for x in statement.stores if not isinstance(variables.get(x), Cell)}
+            yield statement
+            for helper in _helpers(frame, statement.loads):
+                yield from _statements(helper)
+
+
+@lru_cache(256)
+def _statements(code: CodeType) -> list[_Statement]:
+    """Group a function's instructions by line. A call that spans several lines joins them."""
+    spans = [
+        (at.lineno, at.end_lineno if "CALL" in step.opname else at.lineno, step)
+        for step in dis.get_instructions(code)
+        if (at := step.positions) and at.lineno and at.end_lineno
+    ]
+    statements: list[_Statement] = []
+    for first, last, step in sorted(spans, key=lambda span: span[0]):
+        if not statements or first not in statements[-1].lines:
+            statements.append(_Statement(code, range(first, last + 1), set(), set()))
+        elif last not in statements[-1].lines:
+            lines = range(statements[-1].lines.start, last + 1)
+            statements[-1] = statements[-1]._replace(lines=lines)
+        if step.opcode not in dis.hasconst:
+            names = step.argval if type(step.argval) is tuple else (step.argval,)
+            into = statements[-1].stores if "STORE" in step.opname else statements[-1].loads
+            into.update(name for name in names if type(name) is str)
+    return statements

@@ -1,0 +1,63 @@
+"""Reshaping gives a view just where NumPy's does, wherever the array came from."""
+
+import numpy as np
+import pytest
+from support.arrays import assert_same
+from support.differences import check_derivatives
+
+import owl
+
+LAYOUTS = [
+    lambda a: a,
+    lambda a: a.T,
+    lambda a: a[::2],
+    lambda a: a[:, ::2],
+    lambda a: a[..., ::2],
+    lambda a: a[..., :2],
+    lambda a: a[::-1],
+    lambda a: a[::-1, ::-1, ::-1],
+    lambda a: a.swapaxes(0, 1)[1:],
+    lambda a: a[0, :, ::3],
+    lambda a: a[:, 0, 0],
+    lambda a: np.rec.fromarrays([a, a.astype(np.int8)])["f0"],
+]
+FLATTENINGS = [np.ravel, lambda y: y.reshape(-1), lambda y: y.T.ravel(), lambda y: (y * 1).ravel()]
+
+
+def cube():
+    return np.arange(64.0).reshape(4, 4, 4)
+
+
+def written_through(flatten):
+    def f(x):
+        flatten(x)[0] = 100
+        return x
+
+    return f
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("flatten", FLATTENINGS)
+def test_an_argument_lies_in_memory_as_it_did(layout, flatten):
+    f = written_through(flatten)
+    expected = f(layout(cube()))
+    assert_same(owl.vjp(f, layout(cube()))[0], expected)
+    if "rec" not in layout.__code__.co_names:
+        assert_same(owl.vjp(lambda x: owl.vjp(f, layout(x))[0], cube())[0], expected)
+
+
+@pytest.mark.parametrize(
+    "number", [np.squeeze, lambda y: y.reshape(()), lambda y: np.reshape(y.T, ())[...].T]
+)
+def test_a_reshape_to_no_axes_is_a_view(number):
+    def f(x):
+        y = x * 2
+        view = number(y[1:])
+        view += x[0] ** 2
+        y *= 3
+        return y * view
+
+    x = np.array([0.5, 1.5])
+    assert_same(owl.vjp(f, x)[0], f(x))
+    assert_same(owl.compile(f)(x), f(x))
+    check_derivatives(f, x)
