@@ -270,10 +270,10 @@ logsumexp softmax log_softmax: f(x); f(900 + x, 1)
 logsumexp: f(x, 0, v, True); f(x, b=v - 0.6, return_sign=True); f([s, 1.0]); f(z);
     f(x, 1, [0, 1, 2, 1])
 softplus sinc factorial: f(3 * x)
-zeta: f(2.5, x + 1)
+zeta: f(2.5, x + 1); x * f(np.floor(9 * x) / 4 + 0.1)
 lambertw: f(x); f(z)
 multigammaln: f(x + 2, 3)
-comb: f(5 + x, 2)
+comb: f(5 + x, 2); f(x + 1, [0, 1, 2, 3], repetition=True)
 """)
 
 LINALG = _table("""

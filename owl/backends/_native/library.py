@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from owl.backends._native import special
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Kernel
 
@@ -88,6 +89,7 @@ def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
 
 
 KERNELS: dict[str, Kernel] = {
+    **special.KERNELS,
     "adjugate": _adjugate,
     "argmax": lambda x: x.argmax(-1),
     "argmin": lambda x: x.argmin(-1),

@@ -1,0 +1,136 @@
+"""How a special function is declared: SciPy computes its value, and its slopes are formulas.
+
+A formula is written in NumPy, on handles and plain arrays alike, so it has derivatives itself. One
+that would cancel in part of its range is split into `cases`, each stable to differentiate.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from owl.algodiff._forward import push_forward
+from owl.primitives import layout
+from owl.primitives.dispatch import Domain
+from owl.primitives.handle import wrap
+from owl.primitives.operands import as_value
+from owl.primitives.slopes import Branching, Formula, Slope
+from owl.primitives.special import Borrowed
+from owl.primitives.values import (
+    COMPLEX128,
+    FLOAT64,
+    PYTHON_NUMBERS,
+    Value,
+    data_if_known,
+    dtype_of,
+)
+
+# Maps the operands, and then the result, to the slope in one operand.
+Rule = Callable[..., Any]
+
+# By the name of the function that computes each.
+SCIPY: dict[str, Borrowed] = {}
+
+
+def on_operands(primitive: Borrowed) -> Rule:
+    """Make a primitive callable from a formula."""
+    return lambda *operands: wrap(primitive(*map(as_value, operands)))
+
+
+def declare(name: str, *rules: Rule | Slope | None, domain: Domain = Domain.REAL) -> Rule:
+    """Declare ``scipy.special``'s function of this name, and return it for formulas to call.
+
+    Each operand has a rule. Leading ones, such as an order, may have None: no known slope.
+    """
+    slopes = [
+        rule if isinstance(rule, Slope) else as_slope(rule, len(rules)) if rule else _refusal(name)
+        for rule in rules
+    ]
+    SCIPY[name] = Borrowed(f"scipy_{name}", *slopes, domain=domain)
+    SCIPY[name].passive = range(min(rules.count(None), len(rules) - 1))
+    return on_operands(SCIPY[name])
+
+
+def _refusal(name: str) -> Formula:
+    def refuse(a: Value) -> Value:
+        raise TypeError(
+            f"{name} is differentiable only in its last argument; pass the others through "
+            "owl.stop_gradient, or give the derivative with owl.custom_op"
+        )
+
+    return refuse
+
+
+def as_slope(rule: Rule, arity: int) -> Slope:
+    """Make the slope that a rule computes in double precision. It is NaN wherever the result is."""
+
+    @np.errstate(all="ignore")
+    def formula(*values: Value) -> Value:
+        *operands, y = map(_in_double, values)
+        slope = rule(*operands, y)
+        if anywhere(undefined := y != y):
+            slope = slope * np.where(undefined, np.nan, 1)
+        return layout.cast(as_value(slope), dtype_of(values[-1]))
+
+    kind = inspect.Parameter.POSITIONAL_ONLY
+    reads = [inspect.Parameter(name, kind) for name in (*"abcd"[:arity], "y")]
+    vars(formula)["__signature__"] = inspect.Signature(reads)
+    return Branching(formula)
+
+
+def _in_double(x: Value) -> Any:
+    dtype = COMPLEX128 if dtype_of(x).kind == "c" else FLOAT64
+    return dtype.type(x) if type(x) in PYTHON_NUMBERS else wrap(layout.cast(x, dtype))
+
+
+def slope_of(model: Rule, position: int) -> Rule:
+    """Make the rule that differentiates a formula for the function itself."""
+
+    def rule(*values: Any) -> Any:
+        def along(moved: Any) -> tuple[list[Value], list[Value]]:
+            operands = [*values[:position], wrap(moved[0]), *values[position + 1 : -1]]
+            return [as_value(model(*operands))], []
+
+        x = as_value(values[position])
+        return wrap(push_forward(along, [x], [as_value(np.ones(np.shape(x), dtype_of(x)))])[1][0])
+
+    return rule
+
+
+def anywhere(mask: Any) -> bool:
+    """Tell whether a mask may hold somewhere. In a batch or a graph it always may."""
+    known = data_if_known(as_value(mask))
+    return known is None or bool(known.any())
+
+
+def cases(mask: Any, chosen: Rule, otherwise: Rule, *operands: Any, spare: Any) -> Any:
+    """Compute one formula where a mask holds, and another elsewhere.
+
+    In the elements that a formula doesn't serve, it gets `spare`: one harmless number for all the
+    operands, or a tuple of them.
+    """
+    if not anywhere(mask):
+        return otherwise(*operands)
+    if not anywhere(~mask):
+        return chosen(*operands)
+    spares = spare if isinstance(spare, tuple) else (spare,) * len(operands)
+    pairs = list(zip(operands, spares, strict=True))
+    return np.where(
+        mask,
+        chosen(*(np.where(mask, x, harmless) for x, harmless in pairs)),
+        otherwise(*(np.where(mask, harmless, x) for x, harmless in pairs)),
+    )
+
+
+def series(coefficients: Any, x: Any) -> Any:
+    """Sum a power series, whose constant term comes first."""
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def bounded(x: Any) -> Any:
+    """Bring +inf down to a finite number, at which a formula has reached its limit."""
+    return np.where(x == np.inf, 1e306, x)
