@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from owl.algodiff._batching import Batched, BatchLevel
-from owl.algodiff._boundary import backend_of, given_out, read_leaves, shown, taken_in
+from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
 from owl.algodiff._containers import Structure, flatten, is_table, spread
 from owl.algodiff._draws import own_draws
 from owl.algodiff._dual import belongs
 from owl.primitives import layout
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import hold
+from owl.primitives.handle import hold_argument
 from owl.primitives.random import LoopNeeded, note_plain_draw
 from owl.primitives.reductions import normal_axis
 from owl.primitives.values import Value, concrete, shape_of, to_numpy
@@ -59,28 +59,27 @@ def _batched(
     leaves, inputs = flatten(args)
     axes = spread(in_axes, args, "vmap: in_axes")
     mapped = [i for i, axis in enumerate(axes) if axis is not None]
-    values = read_leaves("vmap", (leaves[i] for i in mapped))
+    given = [(leaves[i], axes[i]) for i in mapped]
+    values = read_arguments("vmap", (leaf for leaf, _ in given))
     with backend_of(values):
         stacks = [_moved(taken_in(x), axes[i], 0) for i, x in zip(mapped, values, strict=True)]
         size = _common_size(stacks)
 
-        def call(items: Iterable[Any]) -> tuple[Structure, list[Value], list[int | None]]:
-            for i, item in zip(mapped, items, strict=True):
-                leaves[i] = item
+        def call(items: Iterable[Value]) -> tuple[Structure, list[Value], list[int | None]]:
+            for i, item, like in zip(mapped, items, given, strict=True):
+                leaves[i] = hold_argument(item, *like)
             result = f(*inputs.fill(leaves), **kwargs)
             results, outputs = flatten(result)
             return outputs, read_leaves("vmap", results), spread(out_axes, result, "vmap: out_axes")
 
         try:
             with BatchLevel(size) as level, own_draws(level, f, [*leaves, *kwargs.values()]):
-                outputs, ys, axes = call(hold(Batched(level, stack)) for stack in stacks)
+                outputs, ys, axes = call(Batched(level, stack) for stack in stacks)
             ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
         except LoopNeeded:
             note_plain_draw()  # an outer vmap needs one too
             with BatchLevel(size):  # so that f may store traced values in new arrays
-                runs = [
-                    call(shown(layout.slice_along(x, 0, i)) for x in stacks) for i in range(size)
-                ]
+                runs = [call(layout.slice_along(x, 0, i) for x in stacks) for i in range(size)]
             (outputs, _, axes), columns = runs[0], zip(*(ys for _, ys, _ in runs), strict=True)
             ys = [_stacked(column, axis) for column, axis in zip(columns, axes, strict=True)]
         return outputs.fill(map(given_out, ys))

@@ -13,10 +13,9 @@ from owl.backends._protocol import DType, Shape
 from owl.neural._extent import Extent
 from owl.neural._indices import as_indices
 from owl.neural._pairing import checked_metric, examine_loss
-from owl.neural._rows import is_frame
 from owl.optimise._dtypes import cast, dtype_of
 from owl.primitives.handle import Traced, wrap
-from owl.primitives.operands import as_inexact, as_value
+from owl.primitives.operands import as_data, as_inexact
 
 Measure = Callable[[Any, Any], Any]
 
@@ -49,9 +48,8 @@ class Loss:
         return maths.average(losses)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
-        outputs, targets = (np.asarray(x) if is_frame(x) else x for x in (outputs, targets))
-        outputs = _with_shape(as_inexact(outputs))
-        targets = _with_shape(as_value(targets))
+        outputs = _with_shape(as_inexact(as_data(outputs)))
+        targets = _with_shape(as_data(targets))
         if "c" in (dtype_of(outputs).kind, dtype_of(targets).kind):
             raise TypeError(f"{self.name}: the outputs and the targets must be real")
         return self.mean(outputs, self.targets(targets, outputs.shape, dtype_of(outputs)))

@@ -22,14 +22,13 @@ from owl.neural._losses import Measure
 from owl.neural._model import Arrays, Model, Weights, drawing_from
 from owl.neural._objective import Metrics, Objective
 from owl.neural._ranks import Ranks
-from owl.neural._rows import is_frame
 from owl.neural._scope import PARAMETERS, STATE
 from owl.neural._training import Trainer
 from owl.optimise import Adam, Optimiser
 from owl.optimise._dtypes import cast
 from owl.optimise._settings import COUNT, WHOLE, read_flag
 from owl.primitives.handle import wrap
-from owl.primitives.operands import as_shape, as_value
+from owl.primitives.operands import as_data, as_shape, as_value
 from owl.primitives.random import Seed, draw_key, next_key
 
 
@@ -178,11 +177,10 @@ class Sequential:
 
     def _operands(self, parameters: Arrays, state: Arrays | None, x: Any) -> tuple[Any, Any, Any]:
         self._model.check(PARAMETERS, parameters)
-        state = self.state if state is None else state
-        x = wrap(as_value(np.asarray(x) if is_frame(x) else x))
+        state, x = self.state if state is None else state, wrap(as_data(x))
         self._model.check(STATE, state)
         parameters, state = (
-            {name: wrap(as_value(array)) for name, array in arrays.items()}
+            {name: wrap(as_data(array)) for name, array in arrays.items()}
             for arrays in (parameters, state)
         )
         self._model.check_input(x if hasattr(x, "dtype") else np.asarray(x))

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from owl.backends._protocol import DType, Shape
+from owl.primitives.foreign import foreign
 from owl.primitives.handle import Traced
-from owl.primitives.operands import as_value
+from owl.primitives.operands import as_value, is_sparse
 
 HELD_BYTES = 2 << 20  # of stored samples that are read ahead
 
@@ -22,21 +23,13 @@ _WIDEST_GAP = 32 << 10  # bytes; it is quicker to read through those than to ask
 _SAMPLED = 1 << 24  # elements, in the checksum that every checkpoint has
 
 
-def is_frame(x: Any) -> bool:
-    """Tell whether x is a data frame or a series, whose rows a network takes by position."""
-    return hasattr(type(x), "iloc")
-
-
 def as_plain(x: Any) -> Any:
     """Convert to an ndarray. A memory map stays on disk."""
     if type(x) is np.ndarray:
         return x
-    if np.ma.isMaskedArray(x):
-        is_misread = np.ma.is_masked(x)
-    else:
-        is_misread = any(hasattr(type(x), name) for name in ("toarray", "to_value", "magnitude"))
-    if is_misread and not is_frame(x):
-        as_value(x)  # refuses masks, sparse matrices and units by name
+    kind = foreign(x)
+    if is_sparse(x) or np.ma.is_masked(x) or (kind and not kind.positional):
+        as_value(x)  # refuses sparse matrices, masked entries and units by name
     return np.asarray(x)
 
 
@@ -45,7 +38,8 @@ def as_rows(x: Any) -> Any:
     if type(x) is np.ndarray or isinstance(x, Stored):
         return x
     is_array = isinstance(getattr(x, "dtype", None), np.dtype) and hasattr(x, "__getitem__")
-    if not is_array or isinstance(x, np.ndarray | Traced) or is_frame(x) or hasattr(x, "toarray"):
+    is_frame = hasattr(type(x), "iloc")  # whose slices may go by label
+    if not is_array or isinstance(x, np.ndarray | Traced) or is_frame or is_sparse(x):
         return as_plain(x)
     shape = tuple(getattr(x, "shape", ()))
     if not shape or not all(isinstance(size, int | np.integer) and size for size in shape):

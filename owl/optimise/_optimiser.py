@@ -11,7 +11,8 @@ from owl.algodiff._containers import Structure, flatten
 from owl.optimise._dtypes import cast, dtype_of
 from owl.optimise._schedules import Rate, rate_at, settle_rate
 from owl.optimise._settings import NON_NEGATIVE, POSITIVE
-from owl.primitives.operands import as_inexact
+from owl.primitives.handle import wrap
+from owl.primitives.operands import as_data, as_inexact
 from owl.primitives.values import FLOAT64
 
 
@@ -146,7 +147,7 @@ class Optimiser:
 
 def _weights(caller: str, parameters: Any) -> tuple[list[Any], Structure]:
     leaves, structure = flatten(parameters)
-    values = list(map(as_inexact, leaves))
+    values = [as_inexact(as_data(leaf)) for leaf in leaves]
     if any(dtype_of(value).kind == "c" for value in values):
         raise TypeError(f"{caller}: a parameter is complex; keep its two parts in real arrays")
     return [cast(value, dtype_of(value)) for value in values], structure
@@ -154,7 +155,9 @@ def _weights(caller: str, parameters: Any) -> tuple[list[Any], Structure]:
 
 def _matching(weights: list[Any], structure: Structure, tree: Any, name: str) -> list[Any]:
     """List the leaves of something that is nested and shaped like the parameters."""
-    leaves = structure.leaves_of(tree, f"update: {name}")
+    leaves = [
+        x if x is None else wrap(as_data(x)) for x in structure.leaves_of(tree, f"update: {name}")
+    ]
     for w, leaf in zip(weights, leaves, strict=True):
         if leaf is None or dtype_of(leaf).kind == "c":
             raise TypeError(f"update: {name} must hold real numbers for every parameter")

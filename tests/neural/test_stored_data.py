@@ -61,3 +61,10 @@ def test_frames_and_labelled_arrays_count_by_position(rng):
     assert results(*(labelled := (xr.DataArray(x), xr.DataArray(y))), [labelled])[0] == expected
     assert_array_equal(net.apply(net.parameters, frame), net.apply(net.parameters, frame.values))
     assert N.squared_error(x[:, 0], series) == N.squared_error(x[:, 0], y)
+
+
+def test_units_are_not_dropped():
+    from astropy import units
+
+    with pytest.raises(TypeError, match="its unit"):
+        N.Sequential([N.Dense(1)], 2).predict(np.ones((3, 2)) * units.km)
