@@ -67,10 +67,24 @@ cpdef Py_ssize_t offset_in(cnp.ndarray view, cnp.ndarray owner) except -1:
 
 
 cdef class Frame:
-    """The memory of one call at a time."""
+    """The memory of one call at a time. All programs share the frames, which grow to fit."""
 
     cdef cnp.ndarray arena, space, pointers
-    cdef int threads  # that `space` has room for
+    # Programs by their serial numbers: the last to run here, and the last to need more room.
+    cdef unsigned long long tenant, largest
+
+    cdef cnp.ndarray grown(self, cnp.ndarray buffer, Py_ssize_t size):
+        """Return a buffer with room for `size` bytes. It grows by halves, and so seldom."""
+        cdef Py_ssize_t room = 0 if buffer is None else buffer.shape[0]
+        if buffer is None or size > room:
+            self.largest = self.tenant
+            buffer = aligned_bytes(max(size, room + room // 2))
+            forbid(buffer.data, buffer.shape[0])
+        return buffer
+
+
+cdef list idle_frames = []
+cdef unsigned long long program_count = 0
 
 
 cdef class Program:
@@ -81,10 +95,13 @@ cdef class Program:
     callback is given the list of regions.
     """
 
-    cdef list tasks, inputs, outputs, constants, idle
+    cdef list tasks, inputs, outputs, constants
     cdef cnp.ndarray entries, addresses, registers
     cdef cnp.ndarray extents  # of each address's owner, under AddressSanitizer only
     cdef Py_ssize_t arena_bytes, region_count, most_arrays
+    cdef Py_ssize_t space_bytes  # for `space_threads` threads
+    cdef int space_threads
+    cdef unsigned long long serial
     cdef double longest
     cdef bint calls_back
     cdef object on_singular
@@ -95,7 +112,9 @@ cdef class Program:
     ):
         self.tasks, self.constants, self.on_singular = tasks, constants, on_singular
         self.inputs, self.outputs = described(inputs), described(outputs)
-        self.arena_bytes, self.registers, self.idle = arena_bytes, registers, []
+        global program_count
+        self.serial = program_count = program_count + 1
+        self.arena_bytes, self.registers = arena_bytes, registers
         sizes = [arena_bytes]
         sizes += [dtype.itemsize * math.prod(shape) for shape, dtype in inputs + outputs]
         sizes += [constant.nbytes for constant in constants]
@@ -125,10 +144,18 @@ cdef class Program:
             entry += 1
         self.addresses, self.extents = np.array(addresses, np.intp), np.array(extents, np.intp)
 
-    def fits(self, tuple arguments):
-        """Tell whether the arguments are arrays with just the inputs' shapes and dtypes."""
+    def __dealloc__(self):
+        """Free the frames that are only so large for this program's sake."""
         cdef Py_ssize_t i
-        if len(arguments) != len(self.inputs):
+        if idle_frames is not None:
+            for i in reversed(range(len(idle_frames))):
+                if (<Frame>idle_frames[i]).largest == self.serial:
+                    del idle_frames[i]
+
+    def fits(self, tuple arguments, Py_ssize_t count):
+        """Tell whether there are `count` arguments, all C-ordered arrays like the first inputs."""
+        cdef Py_ssize_t i
+        if len(arguments) != count or count > len(self.inputs):
             return False
         for i in range(len(arguments)):
             if type(arguments[i]) is not Array or not (<Form>self.inputs[i]).fits(arguments[i]):
@@ -139,7 +166,8 @@ cdef class Program:
         """Return a list of new arrays, or of scalars where there are no axes."""
         if len(arguments) != len(self.inputs):
             raise TypeError(f"the program takes {len(self.inputs)} inputs")
-        cdef Frame frame = self.idle.pop() if self.idle else self.new_frame()
+        cdef int threads = threads_allowed(self.longest)
+        cdef Frame frame = self.frame(threads)
         cdef list regions = [frame.arena]
         cdef Form form
         cdef cnp.ndarray array
@@ -152,18 +180,14 @@ cdef class Program:
         for i in range(len(regions)):
             starts[i] = (<cnp.ndarray>regions[i]).data
 
-        cdef int threads = threads_allowed(self.longest)
-        if threads > frame.threads:
-            frame.space, frame.threads = aligned_bytes(self.scratch_bytes(threads)), threads
-            forbid(frame.space.data, frame.space.shape[0])
         cdef list results = regions[1 + len(arguments):]
         if self.calls_back:
             regions += self.constants
         cdef bint singular
         with nogil:
             singular = self.run(regions, starts, frame.space.data, threads)
-        if len(self.idle) < MOST_IDLE_FRAMES:
-            self.idle.append(frame)
+        if len(idle_frames) < MOST_IDLE_FRAMES:
+            idle_frames.append(frame)
         if singular:
             self.on_singular()
 
@@ -218,15 +242,26 @@ cdef class Program:
             if address[i].region == 0:
                 allow(arena + extent[i].offset, extent[i].size)
 
-    cdef Frame new_frame(self):
-        cdef Frame frame = Frame()
+    cdef Frame frame(self, int threads):
+        """Take an idle frame, and make it this program's if it isn't still."""
+        cdef Frame frame = idle_frames.pop() if idle_frames else Frame()
         cdef Py_ssize_t first_constant = 1 + len(self.inputs) + len(self.outputs), i
-        frame.arena = aligned_bytes(self.arena_bytes)
-        memcpy(frame.arena.data, self.registers.data, cnp.PyArray_NBYTES(self.registers))
-        frame.pointers = np.zeros(self.region_count + self.most_arrays, np.uintp)
-        cdef char** starts = <char**>frame.pointers.data
-        for i in range(len(self.constants)):
-            starts[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
+        cdef char** starts
+        if threads > self.space_threads:
+            self.space_bytes, self.space_threads = self.scratch_bytes(threads), threads
+        if frame.tenant != self.serial:
+            frame.tenant = self.serial
+            frame.arena = frame.grown(frame.arena, self.arena_bytes)
+            forbid(frame.arena.data, frame.arena.shape[0])
+            allow(frame.arena.data, self.arena_bytes)
+            memcpy(frame.arena.data, self.registers.data, cnp.PyArray_NBYTES(self.registers))
+            i = (self.region_count + self.most_arrays) * sizeof(char*)
+            frame.pointers = frame.grown(frame.pointers, i)
+            allow(frame.pointers.data, i)
+            starts = <char**>frame.pointers.data
+            for i in range(len(self.constants)):
+                starts[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
+        frame.space = frame.grown(frame.space, self.space_bytes)
         return frame
 
     cdef Py_ssize_t scratch_bytes(self, int threads) except -1:
@@ -249,7 +284,10 @@ cdef class Form:
         return array.ndim == self.ndim and cnp.PyArray_CompareLists(array.shape, shape, self.ndim)
 
     cdef bint fits(self, cnp.ndarray array) noexcept:
-        return cnp.PyArray_TYPE(array) == self.dtype.type_num and self.has_shape_of(array)
+        return (
+            cnp.PyArray_TYPE(array) == self.dtype.type_num
+            and self.has_shape_of(array) and cnp.PyArray_IS_C_CONTIGUOUS(array)
+        )
 
     cdef cnp.ndarray conforming(self, argument):
         """The argument as an aligned, C-ordered array, copied only if it is not one."""
