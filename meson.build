@@ -33,8 +33,8 @@ subdir('owl/_core')
 
 py.install_sources('owl/__init__.py', 'owl/_settings.py', 'owl/py.typed', subdir: 'owl')
 packages = [
-  'algodiff', 'backends', 'graph', 'maths', 'neural', 'numpy', 'optimise', 'primitives', 'scipy',
-  'tensorflow',
+  '_jit', '_reach', 'algodiff', 'backends', 'graph', 'maths', 'neural', 'numpy', 'optimise',
+  'primitives', 'scipy', 'tensorflow',
 ]
 foreach package : packages
   install_subdir(

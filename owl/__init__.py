@@ -40,10 +40,11 @@ from owl.primitives.random import seed
 
 if _typing.TYPE_CHECKING:
     from owl import graph, neural, optimise, tensorflow
-    from owl.graph._compile import compile
+    from owl._jit import CompileWarning, compile
 
 __all__ = [
     "Algodiff",
+    "CompileWarning",
     "ObjectArrayWarning",
     "SingularityWarning",
     "algodiff",
@@ -95,8 +96,8 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name in ("graph", "neural", "optimise", "tensorflow"):  # loaded on first use
         return _importlib.import_module(f"owl.{name}")
-    if name == "compile":
-        return _importlib.import_module("owl.graph._compile").compile
+    if name in ("compile", "CompileWarning"):
+        return getattr(_importlib.import_module("owl._jit"), name)
     if name == "__version__":
         return _settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")

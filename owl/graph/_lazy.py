@@ -190,6 +190,10 @@ class Node(Traced):
         with using(native, FLOAT64):
             return wrap(layout.copy(native.asarray(_evaluated(vertex_of(self)), self.dtype)))
 
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        variables = (x for x in ancestry([vertex_of(self)]) if x.primitive is VARIABLE)
+        return [(self, "_version"), *((x, "value") for x in variables)]
+
     def __repr__(self) -> str:
         vertex = read(self)
         if not isinstance(vertex, Vertex):

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owl.algodiff._snapshots import snapshot
 from owl.backends._native import native
 from owl.backends._protocol import DType, Shape
 from owl.primitives.dispatch import Primitive
 from owl.primitives.elementwise import Elementwise
+from owl.primitives.snapshots import snapshot
 from owl.primitives.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
@@ -79,7 +79,7 @@ class Vertex(Tracer):
         return math.prod(self.shape)
 
     def concrete(self) -> Value:
-        raise TypeError(self.level.why_there_is_no_value())
+        raise TypeError(self.level.why_there_is_no_value(self))
 
     def _owl_lazy_key(self, generator: object) -> Vertex:
         """Make a random key that is drawn when the graph runs."""
@@ -91,7 +91,7 @@ class GraphLevel(Level):
 
     vertex: Callable[..., Vertex] = Vertex
 
-    def why_there_is_no_value(self) -> str:
+    def why_there_is_no_value(self, vertex: Vertex) -> str:
         """Tell the user why Python can't branch on a vertex."""
         return "a graph node has no value yet; call its eval(), or choose with owl.maths.where"
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from owl._jit import compile
 from owl.backends._protocol import DType, Shape
-from owl.graph._compile import compile
 from owl.neural import _files, _progress
 from owl.neural._batches import PREDICTED_AT_ONCE, Feeder, predict_in_batches
 from owl.neural._blocks import Chain, Layers, as_layer

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.graph._compile import compile
+from owl._jit import compile
 from owl.neural._activations import Sigmoid, Softmax
 from owl.neural._batches import Batch
 from owl.neural._blocks import Function, last_of

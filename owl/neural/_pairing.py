@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from owl._jit import compile
 from owl.algodiff._containers import map_leaves
 from owl.backends._protocol import DType, Shape
-from owl.graph._compile import compile
 from owl.neural._extent import Extent, extent_of
 from owl.primitives.cell import read
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from owl import maths
+from owl._jit import MOST_SIGNATURES, compile
 from owl.algodiff import grad
 from owl.algodiff._containers import Structure, flatten
 from owl.backends._native.elementwise import SingularityWarning
-from owl.graph._compile import MOST_SIGNATURES, compile
 from owl.neural._batches import Batch
 from owl.neural._model import Arrays, Weights, drawing_from
 from owl.neural._objective import Objective, Tally

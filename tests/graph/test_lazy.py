@@ -87,8 +87,10 @@ def test_updates_cannot_be_frozen_by_tracing():
     w = variable("w", 1)
     g = graph.Graph([], [w], {w: w + 1})
     with pytest.raises(TypeError, match="updates can't be traced"):
-        owl.compile(lambda x: x + g()[0])(1.0)
-    assert g() == [1]
+        owl.compile(lambda x: x + g()[0], frozen=True)(1.0)
+    fast = owl.compile(lambda x: x + g()[0])
+    with pytest.warns(owl.CompileWarning, match="updates can't be traced"):
+        assert [fast(1.0), fast(1.0)] == [2, 3]
 
 
 def test_the_functor_builds_graphs_of_derivatives():

@@ -9,8 +9,8 @@ from support.arrays import LAYOUTS, assert_close, assert_same
 
 import owl
 from owl import maths as M
+from owl._jit import MOST_SIGNATURES
 from owl.algodiff._containers import flatten
-from owl.graph import _compile
 
 X, V = np.array([0.5, -1.0, 2.0]), np.array([1.0, 2.0, -1.0])
 
@@ -22,15 +22,6 @@ def energy(x):
 @owl.compile
 def decorated(x):
     return x * 2
-
-
-def counted(f):
-    def counting(*args, **kwargs):
-        counting.calls += 1
-        return f(*args, **kwargs)
-
-    counting.calls = 0
-    return counting
 
 
 @pytest.mark.parametrize(
@@ -78,23 +69,21 @@ def test_each_print_happens_on_each_call(capsys):
     assert capsys.readouterr().out.split() == ["1.0", "1.0", "2.0", "2.0"]
 
 
-def test_traced_once_for_each_signature():
-    f = counted(lambda x, a: x * a)
-    fast, single = owl.compile(f), X.astype(np.float32)
+def test_traced_once_for_each_signature(traces):
+    fast, single = owl.compile(lambda x, a: x * a), X.astype(np.float32)
     calls = [(X, 2.0), (V, 3.0), (single, 2.0), (X[:2], 2.0), (X, 1), (X, True), (X, 2), (X, V)]
     for args in [*calls, (single, np.float64(2)), *calls]:
         assert_same(fast(*args), args[0] * args[1])
-    assert f.calls == 8
+    assert len(traces) == 8
 
 
-def test_the_cache_is_bounded_and_keeps_what_is_in_use():
-    f = counted(lambda x, n: x * n)
-    fast = owl.compile(f)
-    for n in range(2 * _compile.MOST_SIGNATURES):
+def test_the_cache_is_bounded_and_keeps_what_is_in_use(traces):
+    fast = owl.compile(lambda x, n: x * n)
+    for n in range(2 * MOST_SIGNATURES):
         fast(X, n)
         fast(X, 0)
-    assert f.calls == 2 * _compile.MOST_SIGNATURES
-    assert len(fast._traces) == _compile.MOST_SIGNATURES
+    assert len(traces) == 2 * MOST_SIGNATURES
+    assert len(fast._sites) == MOST_SIGNATURES
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -114,9 +103,11 @@ def test_empty_arrays():
 
 
 @pytest.mark.parametrize("size", [2, 5000])
-def test_captured_arrays_are_frozen_whole(size):
+def test_frozen_arrays_are_frozen_whole(size):
     weights = np.ones(size)
-    fast = owl.compile(lambda x: (x * weights + weights.sum() * x + weights[::-1], weights))
+    fast = owl.compile(
+        lambda x: (x * weights + weights.sum() * x + weights[::-1], weights), frozen=True
+    )
     x = np.ones(size)
     owl.vjp(fast, x)  # traces it, but builds no program yet
     weights[:] = 100
@@ -124,17 +115,6 @@ def test_captured_arrays_are_frozen_whole(size):
         assert_same(y, np.full(size, size + 2.0))
         assert_same(same, x)
         same[:] = -1
-
-
-def test_arguments_are_never_changed():
-    def f(x):
-        x[0] = 9
-        x *= 2
-        return x
-
-    x = X.copy()
-    assert_same(owl.compile(f)(x), [18.0, -2, 4])
-    assert_same(x, X)
 
 
 def test_a_captured_traced_value_is_a_hidden_input():
@@ -146,7 +126,7 @@ def test_a_captured_traced_value_is_a_hidden_input():
         return sum(fast(X))
 
     assert [owl.grad(f)(w) for w in (1.0, 3.0)] == [4, 10]
-    assert owl.compile(f)(2.0) == 8
+    assert owl.compile(f, frozen=True)(2.0) == 8
     assert_same(owl.vmap(f)(V), 1.5 * V**2 + V)
 
 
@@ -172,23 +152,28 @@ def test_one_derivative_sees_one_draw():
     assert value == gradient.sum()
 
 
-def test_a_branch_is_refused_at_its_line():
+def test_a_branch_is_reported_at_its_line():
     def f(x):
         if x.sum() > 0:
             return x
         return -x
 
-    with pytest.raises(TypeError, match=r"test_compile.py, line \d+: if x.sum\(\) > 0:.*where"):
-        owl.compile(owl.grad(f))(X)
+    line = r"test_compile.py, line \d+: if x.sum\(\) > 0:.*where"
+    with pytest.warns(owl.CompileWarning, match=line):
+        assert_same(owl.compile(f)(-X), X)
+    with pytest.raises(TypeError, match=line):
+        owl.compile(f, frozen=True)(X)
+    with pytest.raises(TypeError, match=line):
+        owl.compile(f).graph(X)
 
 
 def test_misuse():
-    with pytest.raises(TypeError, match="compile: arguments must be arrays"):
-        owl.compile(lambda x: x)(object())
-    with pytest.raises(TypeError, match="compile: f's results must be arrays"):
-        owl.compile(lambda x: {x.shape})(X)
+    with pytest.raises(TypeError, match="expected a function"):
+        owl.compile(X)
+    with pytest.raises(TypeError, match="returns a set, but results must be arrays"):
+        owl.compile(lambda x: {x.shape}, frozen=True)(X)
     kept = []
-    owl.compile(kept.append)(X)
+    owl.compile(kept.append, frozen=True)(X)
     with pytest.raises(RuntimeError, match="after the owl call"):
         kept[0] + 1
 

@@ -1,0 +1,85 @@
+"""Stand-ins for random generators, whose draws become inputs of a graph.
+
+The real generator repeats each draw before every run, so the stream is the uncompiled function's.
+"""
+
+import copy
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from owl._jit.call import is_traceable
+from owl._jit.level import Draw, TraceLevel
+from owl.algodiff._containers import flatten
+from owl.primitives.cell import Cell
+from owl.primitives.handle import hold
+from owl.primitives.operands import as_value
+from owl.primitives.random import note_plain_draw
+from owl.primitives.values import describe, tracing
+
+# They change an argument, give something other than numbers, or don't always give the same kind.
+_NOT_DRAWS = frozenset({"shuffle", "spawn", "bytes", "get_state", "getstate", "bit_generator"})
+_NOT_DRAWS_OF_PYTHON = frozenset({"choice", "choices", "sample", "getrandbits", "randbytes"})
+
+
+class StandIn:
+    """The base of a subclass of each generator's class."""
+
+    _real: Any
+    _level: TraceLevel
+    _rehearsal: Any  # a copy of the generator, which shows what a draw's shape is
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        if name in own or name in ("__class__", "__dict__"):
+            return object.__getattribute__(self, name)
+        if own["_level"].finished or not tracing.get():  # in another thread, or in a custom_op
+            return getattr(own["_real"], name)
+        getattr(own["_real"], name)
+        of_python = type(own["_real"]).__module__ == "random"
+        if name[0] == "_" or name in _NOT_DRAWS or (of_python and name in _NOT_DRAWS_OF_PYTHON):
+            raise TypeError(f"a graph can't repeat a generator's {name}")
+        return partial(_drawn, self, name)
+
+
+def stand_in_for(generator: Any, level: TraceLevel) -> Any:
+    """Make an object that passes for a generator, and records its draws."""
+    kind = _subclass(type(generator))
+    stand_in = kind.__new__(kind)
+    if hasattr(generator, "_bit_generator"):  # so that compiled code which gets round it is seen
+        type(generator).__init__(stand_in, generator._bit_generator)
+    state = {"_real": generator, "_level": level, "_rehearsal": copy.deepcopy(generator)}
+    object.__getattribute__(stand_in, "__dict__").update(state)
+    return stand_in
+
+
+def real_generator(generator: Any) -> Any:
+    """Return the generator behind a stand-in, or else the one given."""
+    return generator._real if isinstance(generator, StandIn) else generator
+
+
+@cache
+def _subclass(kind: type) -> Any:
+    return type(kind.__name__, (StandIn, kind), {"__module__": __name__})
+
+
+def _drawn(stand_in: StandIn, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    note_plain_draw()
+    if "out" in kwargs or any(isinstance(x, Cell) for x in flatten((args, kwargs))[0]):
+        raise TypeError(
+            f"a generator's {method} can't take a traced value or out=. Draw plain numbers and "
+            "scale them, as in mean + width * rng.normal()"
+        )
+    level, (args, kwargs) = stand_in._level, copy.deepcopy((args, kwargs))
+    example = getattr(stand_in._rehearsal, method)(*args, **kwargs)
+    draw = Draw(level.position_of(stand_in._real), method, args, kwargs)
+    if example is None:  # as from seed
+        level.draws.append((draw, None))
+        return None
+    is_output = isinstance(example, np.ndarray) and any(example is x for x in args)
+    if is_output or not (is_traceable(example) or type(example) is int):
+        raise TypeError(f"a graph can't repeat this use of a generator's {method}")
+    vertex = level.variable("draw", *describe(as_value(example)))
+    level.draws.append((draw, vertex))
+    return hold(vertex)

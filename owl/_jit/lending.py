@@ -1,0 +1,111 @@
+"""Put placeholders in the places that f reads, for as long as it is traced.
+
+So a captured value becomes an input of the graph. Other threads must not come across them.
+"""
+
+import sys
+import sysconfig
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from owl._jit.call import is_traceable
+from owl._jit.draws import stand_in_for
+from owl._jit.level import FrugalLevel, TraceLevel, Unrepeatable
+from owl._jit.trace import placeholder
+from owl._reach import Survey
+from owl._reach.places import Place, Receiver
+from owl.graph._vertex import Vertex
+from owl.primitives.cell import read
+from owl.primitives.object_arrays import ObjectArrayWarning
+from owl.primitives.operands import as_value
+from owl.primitives.values import describe
+
+# The places of one array, or the one place of a number.
+Input = tuple[Place, ...]
+
+
+def is_alone(survey: Survey) -> bool:
+    """Tell whether all other threads are in installed code, which is not what was surveyed."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    if not frames:
+        return True
+    installed = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
+    for frame in frames.values():
+        caller: Any = frame
+        while caller is not None:
+            file = caller.f_code.co_filename
+            is_installed = file.startswith(installed) or "site-packages" in file
+            if id(caller.f_globals) in survey.modules or not is_installed:
+                return False
+            caller = caller.f_back
+    return True
+
+
+def possible_inputs(survey: Survey) -> list[Input]:
+    """List the captured floats and arrays for which a placeholder can stand everywhere."""
+    arrays = defaultdict(list)
+    for place in survey.arrays:
+        arrays[id(place.value)].append(place)
+    numbers = [(x,) for x in survey.places if isinstance(x.value, float | complex | np.inexact)]
+    return [
+        tuple(places)
+        for places in (*numbers, *arrays.values())
+        if is_traceable(places[0].value)
+        and all(x.anchor and not isinstance(x, Receiver) for x in places)
+        and _is_computed_in_its_own_type(places[0].value)
+    ]
+
+
+def _is_computed_in_its_own_type(value: Any) -> bool:
+    return type(value) in (float, complex) or (value.dtype.isnative and value.dtype.char != "e")
+
+
+@contextmanager
+def lent(
+    survey: Survey,
+    level: TraceLevel,
+    inputs: Iterable[Input],
+    by_reference: Collection[Input],
+    generators: Iterable[Place],
+) -> Iterator[list[Vertex]]:
+    """Replace the inputs and the generators, and give the inputs' vertices."""
+    handles, vertices, replacements = [], [], []
+    for places in inputs:
+        value = places[0].value
+        vertices.append(level.variable(places[0].name, *describe(as_value(value))))
+        handles.append((places[0], placeholder(vertices[-1], value)))
+        replacements += [(place, handles[-1][1]) for place in places]
+        if isinstance(level, FrugalLevel) and places in by_reference:
+            level.by_reference[vertices[-1]] = places
+    stand_ins: dict[int, Any] = {}
+    for place in generators:
+        if id(place.value) not in stand_ins:
+            stand_ins[id(place.value)] = stand_in_for(place.value, level)
+        replacements.append((place, stand_ins[id(place.value)]))
+
+    # An object array would turn one read of a captured array into thousands.
+    strictness = warnings.catch_warnings(action="error", category=ObjectArrayWarning)
+    anchors: dict[Place, Any] = {}
+    try:
+        for place, replacement in replacements:
+            assert place.anchor is not None
+            place.write(replacement)
+            anchors[place.anchor] = place.anchor.read()
+        with strictness if vertices else nullcontext():
+            yield vertices
+    finally:
+        assigned = [x for x, replacement in anchors.items() if x.read() is not replacement]
+        for anchor in anchors:
+            if anchor not in assigned:
+                anchor.write(anchor.value)
+    pairs = zip(handles, vertices, strict=True)
+    assigned += [place for (place, handle), vertex in pairs if read(handle) is not vertex]
+    if assigned:
+        raise Unrepeatable(f"changes `{assigned[0].name}`")

@@ -1,0 +1,149 @@
+"""The level that records a function for `compile`."""
+
+import sys
+from collections.abc import Collection, Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from owl._reach.libraries import is_library
+from owl._reach.places import Place
+from owl.graph._kernels import ALIASES, VIEWS
+from owl.graph._vertex import COMPILING, GraphLevel, Vertex
+from owl.primitives.dispatch import Primitive
+from owl.primitives.values import Settings, Tracer, Value, describe
+
+
+class Interruption(BaseException):
+    """Ends a trace. It is no Exception, so that f's own handlers let it pass."""
+
+
+class Unrepeatable(Interruption):
+    """f does what a graph can't. The message follows f's name."""
+
+
+class ValuesNeeded(Interruption):
+    """f computes with some captured arrays alone, so they had better be constants."""
+
+    def __init__(self, places: Collection[Place]) -> None:
+        self.places = places
+
+
+class Draw(NamedTuple):
+    """One call of a generator's method, to be made before each run."""
+
+    source: int  # among the trace's generators
+    method: str | None = None  # None asks for a key for owl's own random functions
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = {}  # noqa: RUF012
+
+
+class TraceLevel(GraphLevel):
+    """Records a function. Draws, and traced values that it captures, become hidden arguments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.captured: dict[Tracer, Vertex] = {}
+        self.generators: list[Any] = []
+        # Unused ones too, so that later numbers are the uncompiled function's.
+        self.draws: list[tuple[Draw, Vertex | None]] = []
+        self.interruption: Interruption | None = None  # kept, as a bare `except` swallows it
+        self._numbers: dict[tuple[Any, ...], Vertex] = {}
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._token = COMPILING.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        COMPILING.reset(self._token)
+        super().__exit__(*exception)
+
+    def interrupted(self, interruption: Interruption) -> Interruption:
+        """Note an interruption, and return it to be raised."""
+        self.interruption = self.interruption or interruption
+        return interruption
+
+    def position_of(self, generator: object) -> int:
+        """Number a generator."""
+        if not any(known is generator for known in self.generators):
+            self.generators.append(generator)
+        return next(i for i, known in enumerate(self.generators) if known is generator)
+
+    def key(self, generator: object) -> Vertex:
+        vertex = super().key(generator)
+        self.draws.append((Draw(self.position_of(generator)), vertex))
+        return vertex
+
+    def forget(self) -> None:
+        """Let go of the vertices, which point back here, so that they are freed by count."""
+        for book in (self.captured, self.draws, self._numbers):
+            book.clear()
+
+    def why_there_is_no_value(self, vertex: Vertex) -> str:
+        return (
+            "inside owl.compile a value is not known until the graph runs, so Python can't branch "
+            f"on it, convert it or select by it ({users_line(_callers())}). Use owl.maths.where or "
+            "np.where, or make it an int, bool or str argument"
+        )
+
+    def lift(self, value: Value, dtype: Any) -> Vertex:
+        if type(value) is int or (type(value) is float and value):  # not 0.0, which equals -0.0
+            key = (value, dtype)
+            if key not in self._numbers:
+                self._numbers[key] = self.constant(value, dtype)
+            return self._numbers[key]
+        if not isinstance(value, Tracer):
+            return self.constant(value, dtype)
+        if isinstance(value, Vertex) and value.level is self:
+            return value
+        value.level.require_running()
+        if value not in self.captured:
+            self.captured[value] = self.variable("captured", *describe(value))
+        return self.captured[value]
+
+
+class FrugalLevel(TraceLevel):
+    """Also takes captured arrays by reference, as long as no work would be repeated for that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.by_reference: dict[Vertex, Collection[Place]] = {}  # with their views
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        places: list[Place] = []
+        for x in operands:
+            if isinstance(x, Tracer):
+                if x not in self.by_reference:
+                    return super().apply(primitive, operands, settings)
+                places += self.by_reference[x]
+        result = super().apply(primitive, operands, settings)
+        if not result.shape or (primitive.name not in VIEWS and primitive.name not in ALIASES):
+            raise self.interrupted(ValuesNeeded(places))
+        self.by_reference[result] = places
+        return result
+
+    def why_there_is_no_value(self, vertex: Vertex) -> str:
+        if vertex in self.by_reference:
+            raise self.interrupted(ValuesNeeded(self.by_reference[vertex]))
+        return super().why_there_is_no_value(vertex)
+
+    def forget(self) -> None:
+        super().forget()
+        self.by_reference.clear()
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """Quote the first line that is not a library's, among some frames and their line numbers."""
+    import linecache
+
+    for frame, number in frames:
+        if not is_library(frame.f_globals.get("__name__")):
+            file = frame.f_code.co_filename
+            text = linecache.getline(file, number).strip()
+            return f"{file}, line {number}" + (text and f": {text}")
+    return "in a library"
+
+
+def _callers() -> Iterable[tuple[FrameType, int]]:
+    import traceback  # slow to import, and seldom needed
+
+    return traceback.walk_stack(sys._getframe())

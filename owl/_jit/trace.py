@@ -1,0 +1,173 @@
+"""One run of a function on placeholders, and what it takes to repeat that."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from owl._core.executor import Program
+from owl._jit.call import Call, is_object, is_traceable
+from owl._jit.draws import real_generator
+from owl._jit.level import TraceLevel, Unrepeatable
+from owl._reach import kinds
+from owl.algodiff._containers import flatten
+from owl.backends._native import native
+from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
+from owl.graph._executable import build
+from owl.graph._vertex import Listing, Vertex
+from owl.primitives import layout
+from owl.primitives.cell import Cell, read
+from owl.primitives.handle import TracedArray, hold, wrap
+from owl.primitives.operands import as_value
+from owl.primitives.random import draw_key, keys_from, next_key
+from owl.primitives.values import Value, describe, dtype_of
+
+
+def placeholder(vertex: Vertex, like: Any) -> Any:
+    """Make the handle that f gets in place of an array or a number."""
+    if isinstance(like, np.ndarray) and not like.ndim:
+        return TracedArray(vertex)
+    return hold(vertex, (like,))
+
+
+class Trace:
+    """A listing, whose arguments are f's, then `hidden` ones, the draws, and captured tracers.
+
+    `objects` replace those among the call's arguments. `outlives` tells whether an object was there
+    before f ran, and so may be among its results, or be a generator to draw from again.
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        call: Call,
+        objects: Sequence[Any],
+        level: TraceLevel,
+        hidden: Sequence[Vertex],
+        outlives: Callable[[Any], bool],
+    ) -> None:
+        def key(generator: Any, _: object) -> Value:
+            generator = real_generator(generator)
+            is_lasting = generator is None or outlives(generator)
+            return level.key(generator) if is_lasting else draw_key(generator)
+
+        leaves, structure = flatten((call.args, call.kwargs))
+        positions = [i for i, leaf in enumerate(leaves) if is_traceable(leaf)]
+        inputs = [level.variable(f"x{i}", *describe(x)) for i, x in enumerate(call.values)]
+        remaining = iter(objects)
+        given = [next(remaining) if is_object(leaf) else leaf for leaf in leaves]
+        for i, vertex in zip(positions, inputs, strict=True):
+            given[i] = placeholder(vertex, leaves[i])
+
+        args, kwargs = arguments = structure.fill(given)
+        contents = _contents(arguments)
+        with using(native, dtype_in_force()), keys_from(key):
+            results, self._structure = flatten(f(*args, **kwargs))
+            if _contents(arguments) != contents:
+                raise Unrepeatable("changes a list or a dict that it is given")
+            # An argument that f wrote to is one more result, and is copied back.
+            pairs = zip(positions, inputs, strict=True)
+            self.written = [i for i, vertex in pairs if read(given[i]) is not vertex]
+            self._returned = {
+                position: i
+                for position, y in enumerate(results)
+                for i in self.written
+                if y is given[i]
+            }
+            self._fixed = {i: y for i, y in enumerate(results) if not _is_computed(y, outlives)}
+            ys = [y for i, y in enumerate(results) if i not in self._fixed]
+            values = map(as_value, [*ys, *(given[i] for i in self.written)])
+            outputs = [level.lift(y, dtype_of(y)) for y in values]
+
+        self.draws = [(draw, vertex is not None) for draw, vertex in level.draws]
+        self.generators, self.captured = level.generators, list(level.captured)
+        drawn = [vertex for _, vertex in level.draws if vertex is not None]
+        self.listing = Listing.of([*inputs, *hidden, *drawn, *level.captured.values()], outputs)
+        self.is_single = self._structure.is_leaf and not self._fixed
+        level.forget()
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The listing, optimised and linked."""
+        return build(self.listing)[0]
+
+    @functools.cached_property
+    def holds_objects(self) -> bool:
+        """Whether it keeps some of the very objects that f reached, to return or to call."""
+        return not all(map(kinds.is_atom, self._fixed.values())) or any(
+            vertex.primitive.name in ("custom", "checkpoint") for vertex in self.listing.body
+        )
+
+    def run(
+        self, call: Call, hidden: Sequence[Value], generators: Sequence[Any], once: bool
+    ) -> Any:
+        """Do what f does. To run only `once`, building a program doesn't pay."""
+        values = [*call.values, *hidden]
+        for (source, method, args, kwargs), is_used in self.draws:
+            if method is None:
+                values.append(next_key(generators[source], *call.values, *self.captured))
+            else:
+                drawn = getattr(generators[source], method)(*args, **kwargs)
+                values += [drawn] * is_used
+        values += self.captured
+
+        if not once and backend_in_force() is native and _are_on_host(values):
+            ys = self.program(*values)
+        else:  # a transformation or another backend must see each primitive
+            ys = [wrap(layout.detached(y)) for y in self.listing.replay(values)]
+        if not self.written:
+            return self.packed(ys)
+
+        leaves = flatten((call.args, call.kwargs))[0]
+        for i in reversed(self.written):
+            leaves[i][...] = ys.pop()
+        results = flatten(self.packed(ys))[0]
+        for position, i in self._returned.items():
+            results[position] = leaves[i]
+        return self._structure.fill(results)
+
+    def packed(self, ys: list[Any]) -> Any:
+        """Nest the results as f did."""
+        for position, leaf in self._fixed.items():
+            ys.insert(position, leaf)
+        return self._structure.fill(ys)
+
+    def can_write(self, call: Call, others: Sequence[Any]) -> bool:
+        """Tell whether the arguments that f writes to are writable, and overlap no other array."""
+        leaves = flatten((call.args, call.kwargs))[0]
+        arrays = {i: x for i, x in enumerate((*leaves, *others)) if isinstance(x, np.ndarray)}
+        return all(
+            arrays[i].flags.writeable
+            and not any(np.shares_memory(arrays[i], x) for j, x in arrays.items() if j != i)
+            for i in self.written
+            if i in arrays
+        )
+
+
+def _are_on_host(values: list[Value]) -> bool:
+    for value in values:  # noqa: SIM110 (a generator would take twice as long)
+        if not isinstance(value, HOST_TYPES):
+            return False
+    return True
+
+
+def _is_computed(result: Any, outlives: Callable[[Any], bool]) -> bool:
+    """Tell a result that the graph gives from one that is the same in every call."""
+    if is_traceable(result):
+        return True
+    if type(result) is np.ndarray and any(isinstance(x, Cell) for x in result.flat):
+        return True
+    if kinds.is_atom(result) or outlives(result):
+        return False
+    raise Unrepeatable(
+        f"returns a {type(result).__name__}, but results must be arrays, numbers, strings or None, "
+        "in lists, tuples and dicts"
+    )
+
+
+def _contents(tree: Any) -> Any:
+    """Describe nested containers so that any change to one shows."""
+    if isinstance(tree, dict):
+        return [(key, _contents(item)) for key, item in tree.items()]
+    return [*map(_contents, tree)] if isinstance(tree, list | tuple) else kinds.Identity(tree)
