@@ -162,6 +162,25 @@ class _Boxed(IndexableScalar):
         return differs
 
 
+def _choosing(name: str) -> Method:
+    """Make the comparison by which np.maximum or np.minimum chooses, and so would drop a NaN."""
+    method = _staying_real(name)
+
+    def choosing(self: _Boxed, other: Any) -> Any:
+        result = method(self, other)
+        is_doubtful = result is np.False_ and not callers.is_comparing()
+        if is_doubtful and any(_holds_nan(as_value(x)) for x in (self, other)):
+            raise TypeError(
+                "the maximum or minimum of an object array overlooks a NaN. Build the array with "
+                "owl.numpy.array or np.stack in place of np.array or np.asarray"
+            )
+        return result
+
+    return choosing
+
+
+for _name in ("__ge__", "__le__"):
+    setattr(_Boxed, _name, _choosing(_name))
 for _name in {*names_in(UnaryOperators), *names_in(BinaryOperators)} - vars(_Boxed).keys():
     setattr(_Boxed, _name, _staying_real(_name))
 

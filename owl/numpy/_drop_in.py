@@ -9,7 +9,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 
 from owl.numpy._joiners import Joiner
 from owl.numpy._protocols import array_ufunc, beside_foreign, holds_foreign, is_covered
+from owl.numpy._rehearsals import entry_for
 from owl.numpy._shapes import in_order
 from owl.numpy._table import holds_handles, operand
 from owl.primitives.handle import FUNCTIONS, Traced, TracedArray
@@ -65,9 +66,11 @@ class Submodules:
     def __init__(self, package: str) -> None:
         self._prefix = f"{package}."
 
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
         """Offer to load ``owl.scipy.optimize`` if there is a ``scipy.optimize``, and so on."""
         if not name.startswith(self._prefix) or name.removeprefix(self._prefix).startswith("_"):
+            return None
+        if "." not in name.removeprefix(self._prefix) and PathFinder.find_spec(name, path):
             return None
         from importlib.util import find_spec  # slow to import, and seldom needed
 
@@ -85,7 +88,7 @@ class Submodules:
 
 def _covered(name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
-        return FUNCTIONS[name](*args, **kwargs)
+        return entry_for(name, original)(*args, **kwargs)
     except TypeError:
         if not holds_foreign(args, kwargs):
             raise

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from owl.numpy._rehearsals import entry_for
 from owl.numpy._table import is_traced, uncovered
 from owl.numpy._ufunc_methods import apply_ufunc, held
 from owl.primitives.foreign import ForeignArrayError, foreign, is_labelled, numbers_of, wraps
@@ -48,7 +49,7 @@ def array_function(
         home = sys.modules.get(function.__module__)
         if name not in FUNCTIONS or getattr(home, function.__name__, None) is not function:
             return uncovered(name, function, args, kwargs)
-        entry = _entries[function] = FUNCTIONS[name]
+        entry = _entries[function] = entry_for(name, function)
     try:
         return entry(*args, **kwargs)
     except TypeError:

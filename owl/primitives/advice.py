@@ -26,6 +26,7 @@ SEARCH_ADVICE = (
     "implicit derivative, as the manual's page on derivatives shows for brentq. If its derivative "
     "doesn't matter, pass it owl.stop_gradient(x)."
 )
+_PANDAS_ADVICE = "If pandas was given a traced value here, compute on its .to_numpy() instead."
 _SCIPY_ADVICE = (
     "If SciPy was given a traced value here, import its function from owl.scipy.special, "
     "owl.scipy.linalg or owl.scipy.integrate. For one that the manual doesn't list, write the "
@@ -57,7 +58,7 @@ def conclude(error: object) -> None:
     if not isinstance(error, Exception) or error is refusal:
         return
     if refusal is not None:
-        raise refusal from None
+        raise refusal
     advice = _advice_for(error)
     if advice and advice not in getattr(error, "__notes__", ()):
         error.add_note(advice)
@@ -66,6 +67,8 @@ def conclude(error: object) -> None:
 def _advice_for(error: Exception) -> str | None:
     if any(map(is_search, _frames_in("scipy", error))):
         return SEARCH_ADVICE
+    if any(_frames_in("pandas", error)):
+        return _PANDAS_ADVICE
     if any(_frames_in("scipy", error)):
         return _SCIPY_ADVICE
     if _OBJECT_ARRAY_SIGNS.search(str(error)) or any(

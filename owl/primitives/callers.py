@@ -92,15 +92,23 @@ def is_masked_operator() -> bool:
     return module_of(caller) == "numpy.ma.core" and caller.f_code.co_name == "getdata"
 
 
+def is_comparing() -> bool:
+    """Tell whether the caller is at a comparison of its own, and not in a compiled function."""
+    return _instruction(sys._getframe(2)).startswith("COMPARE_OP")
+
+
+def _instruction(frame: FrameType) -> str:
+    return opname[frame.f_code.co_code[frame.f_lasti]]
+
+
 def is_shuffle() -> bool:
     """Tell whether compiled code is assigning, as NumPy's shuffle does to swap two rows.
 
     It has no frame of its own. So the sign is a caller that is not at an assignment itself.
     """
     caller = sys._getframe(2)
-    code = caller.f_code
-    is_assigning = opname[code.co_code[caller.f_lasti]].startswith("STORE_")
-    return not is_assigning and not {"__setitem__", "setitem"}.intersection(code.co_names)
+    names_it = {"__setitem__", "setitem"}.intersection(caller.f_code.co_names)
+    return not names_it and not _instruction(caller).startswith("STORE_")
 
 
 def refuse_search(frame: FrameType) -> None:

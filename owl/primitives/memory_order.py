@@ -15,7 +15,7 @@ from owl.backends._protocol import Shape
 from owl.backends._selection import using
 from owl.primitives.cell import Cell, view_path
 from owl.primitives.layout import inverse_permutation
-from owl.primitives.values import FLOAT64, shape_of
+from owl.primitives.values import FLOAT64, Tracer, shape_of, to_numpy
 from owl.primitives.views import Component
 
 
@@ -67,6 +67,8 @@ def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     else:
         stand_in = np.empty([shape[i] for i in order], np.bool_)
         stand_in = stand_in.transpose(inverse_permutation(order))
+    if Component in map(type, views) and stand_in.size:  # the other parts lie in between
+        stand_in = Strided(tuple(2 * step for step in stand_in.strides)).stand_in(shape)
     with using(native, FLOAT64):
         for view in views:
             if not isinstance(view, Component):
@@ -113,6 +115,17 @@ def order_of(x: np.ndarray[Any, Any]) -> Shape | None:
     """List a new array's axes, outermost first, or give None for C order."""
     order = tuple(sorted(range(x.ndim), key=lambda axis: -x.strides[axis]))
     return None if order == tuple(range(x.ndim)) else order
+
+
+def order_of_pick(a: Cell, key: Sequence[Any]) -> Shape | None:
+    """Find the order of ``a[key]``, for a key that `as_key` has read and that holds arrays."""
+
+    def plain(item: Any) -> Any:
+        if not isinstance(item, Tracer):
+            return item
+        return to_numpy(item) if item.dtype == np.bool_ else np.zeros(item.shape, np.intp)
+
+    return order_of(numpy_layout(a)[tuple(map(plain, key))])
 
 
 def order_of_copy(a: Any, order: str) -> Shape | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -57,8 +58,7 @@ class Level:
     level is finished on exit.
     """
 
-    # What to call when f has returned or raised, with whether it returned. Made on first use.
-    _endings: list[Callable[[bool], None]] | None = None
+    _endings: ExitStack | None = None  # made on first use
 
     def __init__(self, tag: int | None = None) -> None:
         self.tag = next_tag() if tag is None else tag
@@ -68,15 +68,12 @@ class Level:
         self._was_tracing = tracing.set(True)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
         self.finished = True
         tracing.reset(self._was_tracing)
-        try:
-            conclude(exception[1])
-        finally:
-            endings, self._endings = self._endings, None
-            for ending in endings or ():
-                ending(exception[0] is None)
+        if self._endings is not None:
+            self._endings.__exit__(*exception)
+        conclude(exception[1])
 
     @property
     def is_entered(self) -> bool:
@@ -85,8 +82,8 @@ class Level:
 
     def at_end(self, ending: Callable[[bool], None]) -> None:
         """Have a function called when the level finishes. It is told whether all went well."""
-        self._endings = self._endings or []
-        self._endings.append(ending)
+        self._endings = self._endings or ExitStack()
+        self._endings.push(lambda failure, *_: ending(failure is None))
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""

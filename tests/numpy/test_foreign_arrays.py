@@ -77,7 +77,7 @@ def test_it_is_refused_in_place_and_in_a_list(message, use):
 
 
 @pytest.mark.parametrize("message", [*REFUSED, "xarray DataArray.*data"])
-@pytest.mark.parametrize("driver", [owl.grad, owl.jacobian])
+@pytest.mark.parametrize("driver", [owl.grad, owl.jacobian, owl.vmap])
 def test_it_is_refused_as_an_argument(message, driver):
     with pytest.raises(TypeError, match=message):
         driver(lambda x: x.sum())(REFUSED.get(message, GRID))
@@ -189,6 +189,14 @@ def test_xarray_wraps_traced_arrays(f):
 def test_xarray_comes_back_as_aux():
     _, aux = owl.grad(lambda x: (x.sum(), x * GRID), has_aux=True)(X)
     xr.testing.assert_allclose(aux, X * GRID)
+
+
+def test_methods_have_the_names_by_which_wrappers_know_them():
+    def f(x):
+        assert [x.sum.__name__, x.clip.__name__, x.copy.__name__] == ["sum", "clip", "copy"]
+        return x
+
+    owl.jacobian(f)(X)
 
 
 def test_a_users_wrapper_is_left_to_do_the_work():

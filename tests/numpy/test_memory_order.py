@@ -6,6 +6,7 @@ from support.arrays import assert_same
 from support.differences import check_derivatives
 
 import owl
+from owl.scipy import linalg, special
 
 LAYOUTS = [
     lambda a: a,
@@ -44,6 +45,40 @@ def test_an_argument_lies_in_memory_as_it_did(layout, flatten):
     assert_same(owl.vjp(f, layout(cube()))[0], expected)
     if "rec" not in layout.__code__.co_names:
         assert_same(owl.vjp(lambda x: owl.vjp(f, layout(x))[0], cube())[0], expected)
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("layout", LAYOUTS[:8])
+def test_an_item_of_a_batch_lies_in_memory_as_it_did(layout, axis):
+    for f in map(written_through, FLATTENINGS):
+        expected = [f(item) for item in np.moveaxis(layout(cube()), axis, 0)]
+        assert_same(owl.vmap(f, axis)(layout(cube())), expected)
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: np.einsum("ij,jk->ki", x, x),
+        lambda x: np.einsum("ij,kj", x.T, x.T),
+        lambda x: np.einsum("ij->ji", x),
+        lambda x: np.cross(x[:3], x[3:6], axis=0),
+        lambda x: np.delete(x, [0, 2], 1),
+        lambda x: np.block([[x.T, x.T]]),
+        lambda x: np.nanquantile(x, [0.3, 1], 1),
+        lambda x: (x * 1j).imag,
+        lambda x: linalg.cholesky(x @ x.T),
+        lambda x: linalg.cho_solve(linalg.cho_factor(x @ x.T), x[:, :5]),
+        lambda x: linalg.qr(x[:, :10], mode="economic")[0],
+        lambda x: special.polygamma(1, x.T),
+    ],
+)
+@pytest.mark.parametrize("flatten", FLATTENINGS)
+def test_a_result_lies_in_memory_as_the_originals_does(compute, flatten, rng):
+    def f(x):
+        return written_through(flatten)(compute(x)) == 100
+
+    x = rng.uniform(1, 2, (12, 12))
+    assert_same(owl.vjp(lambda x: f(x) * 1.0, x)[0], f(x.copy()) * 1.0)
 
 
 @pytest.mark.parametrize(
