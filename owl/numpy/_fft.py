@@ -1,5 +1,6 @@
 """``numpy.fft``, from one complex transform."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from owl.numpy._table import (
     fresh,
     inexact,
     is_complex,
+    is_known_finite,
 )
 from owl.primitives import sequences
 from owl.primitives.reductions import normal_axes, normal_axis
@@ -35,15 +37,22 @@ def _with_length(a: Any, n: int, axis: int) -> Any:
     return np.pad(a, [(0, n - size if i == axis else 0) for i, size in enumerate(a.shape)])
 
 
-def _fft(inverse: bool, a: Array, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
+def _scaled(x: Any, n: int, inverse: bool, norm: Any) -> Any:
     if norm not in _SCALINGS:
         raise ValueError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
-    axis = normal_axis(axis, np.ndim(a))
-    n = a.shape[axis] if n is None else int(n)
-    a = converted(_with_length(a, n, axis), np.result_type(dtype(inexact(a)), np.complex64))
-    spectrum = applied(sequences.fft, a, axis=axis, inverse=inverse)
     power = 1 - _SCALINGS[norm] if inverse else _SCALINGS[norm]
-    return spectrum * (1 / n**power) if power else spectrum
+    return x * (1 / n**power) if power else x
+
+
+def _as_complex(a: Any) -> Any:
+    return converted(a, np.result_type(dtype(inexact(a)), np.complex64))
+
+
+def _fft(inverse: bool, a: Array, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
+    axis = normal_axis(axis, np.ndim(a))
+    n = a.shape[axis] if n is None else operator.index(n)
+    a = _as_complex(_with_length(a, n, axis))
+    return _scaled(applied(sequences.fft, a, axis=axis, inverse=inverse), n, inverse, norm)
 
 
 def _of_real(
@@ -59,10 +68,14 @@ def _to_real(
     inverse: bool, a: Array, n: int | None = None, axis: int = -1, norm: Any = None
 ) -> Any:
     axis = normal_axis(axis, np.ndim(a))
-    n = 2 * (a.shape[axis] - 1) if n is None else n
-    half = _with_length(a, n // 2 + 1, axis)
-    mirror = np.conj(half[along(axis, slice((n - 1) // 2, 0, -1))])
-    return fresh(_fft(inverse, np.concatenate([half, mirror], axis), n, axis, norm).real)
+    n = 2 * (a.shape[axis] - 1) if n is None else operator.index(n)
+    half = np.moveaxis(_as_complex(_with_length(a, n and n // 2 + 1, axis)), axis, -1)
+    half = half if inverse else np.conj(half)
+    whole = np.concatenate([half, np.conj(half[..., (n - 1) // 2 : 0 : -1])], -1)
+    y = applied(sequences.fft, whole, axis=whole.ndim - 1, inverse=True).real
+    if not is_known_finite(y):
+        y = applied(sequences.mend_irfft, y, half)
+    return fresh(np.moveaxis(_scaled(y, n, inverse, norm), -1, axis))
 
 
 def _over_axes(
@@ -80,9 +93,15 @@ def _over_axes(
         for i, n in zip(axes, [None] * len(axes) if s is None else s, strict=True)
     ]
     steps = list(zip([_fft] * (len(axes) - 1) + [last], sizes, axes, strict=True))
-    for transform, n, axis in steps if last is _to_real else reversed(steps):
-        a = transform(inverse, a, n, axis, norm)
-    return a
+    if last is not _to_real:
+        for transform, n, axis in reversed(steps):
+            a = transform(inverse, a, n, axis, norm)
+        return a
+    count = 1
+    for transform, n, axis in steps:  # scaled once it is real, since (inf + 0j) / n has a NaN
+        a = transform(inverse, a, n, axis, "forward")
+        count *= a.shape[axis]
+    return _scaled(a, count, inverse, norm)
 
 
 def _over_two(

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 import string
 from collections import Counter
 from collections.abc import Sequence
@@ -10,42 +11,66 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._selection import Picked, numbered
+from owl.numpy._selection import numbered
 from owl.numpy._shapes import viewed
-from owl.numpy._table import Array, Arrays, converted, covers, operand
-from owl.primitives.reductions import normal_axes
+from owl.numpy._table import (
+    Array,
+    Arrays,
+    castable,
+    converted,
+    covers,
+    dtype,
+    firm,
+    is_complex,
+    operand,
+    stored,
+)
+from owl.primitives.positions import Picked
+from owl.primitives.reductions import normal_axes, normal_axis
 
 # An operand of einsum, with a letter for each axis.
 Term = tuple[Any, str]
 
 
 @covers("dot")
-def _dot(a: Array, b: Array) -> Any:
-    if not np.ndim(a) or not np.ndim(b):
-        return a * b
+def _dot(a: Array, b: Array, out: Any = None) -> Any:
+    if out is not None:
+        product = _dot(a, b)
+        if (np.shape(product), dtype(product)) != (out.shape, dtype(out)):
+            raise ValueError("out must have the very shape and dtype of the result")
+        return stored(out, product)
+    if not getattr(a, "shape", ()) or not getattr(b, "shape", ()):
+        return firm(a) * firm(b)
     return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
 @covers("inner")
 def _inner(a: Array, b: Array) -> Any:
-    return _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b
+    return _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else _dot(a, b)
 
 
 @covers("vdot")
 def _vdot(a: Array, b: Array) -> Any:
-    return np.conj(np.ravel(a)) @ np.ravel(b)
+    return np.ravel(np.conj(a) if is_complex(a) else a) @ np.ravel(b)
 
 
-@covers("outer", "linalg.outer")
+@covers("outer")
 def _outer(a: Array, b: Array) -> Any:
-    return np.reshape(a, (-1, 1)) * np.ravel(b)
+    return np.reshape(a, (np.size(a), 1)) * np.ravel(b)
+
+
+@covers("linalg.outer")
+def _outer_of_vectors(x1: Array, x2: Array) -> Any:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("both operands must be vectors")
+    return _outer(x1, x2)
 
 
 @covers("tensordot", "linalg.tensordot")
 def _tensordot(a: Array, b: Array, axes: Any = 2) -> Any:
     if isinstance(axes, int | np.integer):
         axes = range(-axes, 0), range(axes)
-    ours, theirs = normal_axes(axes[0], np.ndim(a)), normal_axes(axes[1], np.ndim(b))
+    ours, theirs = (normal_axes(i, np.ndim(x)) for i, x in zip(axes, (a, b), strict=True))
     a = np.moveaxis(a, ours, range(-len(ours), 0))
     b = np.moveaxis(b, theirs, range(len(theirs)))
     split = np.ndim(a) - len(ours)
@@ -64,22 +89,37 @@ def _kron(a: Array, b: Array) -> Any:
     return np.reshape(a * b, [m * n for m, n in pairs])
 
 
-@covers("cross", "linalg.cross")
+@covers("cross")
 def _cross(
     a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
+    u, v = (
+        list(np.moveaxis(x, normal_axis(i, np.ndim(x)), 0)) for x, i in [(a, axisa), (b, axisb)]
+    )
     if not {len(u), len(v)} <= {2, 3}:
         raise ValueError("the vectors must have 2 or 3 components")
+
+    def minor(i: int, j: int) -> Any:
+        """Leave out a term with a missing component, which as a zero might meet an infinity."""
+        if i >= len(u) or j >= len(v):
+            return -(u[j] * v[i])
+        return u[i] * v[j] if j >= len(u) or i >= len(v) else u[i] * v[j] - u[j] * v[i]
+
     if len(u) == len(v) == 2:
-        return u[0] * v[1] - u[1] * v[0]
-    u, v = [*u, 0], [*v, 0]
-    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in [(1, 2), (2, 0), (0, 1)]], axisc)
+        return minor(0, 1)
+    return np.stack([minor(1, 2), minor(2, 0), minor(0, 1)], axisc)
 
 
-@covers("trace")
+@covers("linalg.cross")
+def _cross_in_space(x1: Array, x2: Array, *, axis: int = -1) -> Any:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("the vectors must have 3 components")
+    return _cross(x1, x2, axis=axis)
+
+
+@covers("trace", casting="unsafe")
 def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     return np.sum(np.diagonal(a, offset, axis1, axis2), -1, dtype)
 
@@ -90,18 +130,40 @@ covers("linalg.matmul")(lambda x1, x2: operand(x1) @ operand(x2))
 
 @covers("linalg.vecdot")
 def _vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Any:
-    return np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
+    return np.vecdot(x1, x2, axis=operator.index(axis))
 
 
 @covers("linalg.multi_dot")
-def _multi_dot(arrays: Arrays) -> Any:
-    return functools.reduce(_dot, arrays)
+def _multi_dot(arrays: Arrays, *, out: Any = None) -> Any:
+    """Multiply first the neighbours whose product is smallest."""
+    factors = list(arrays)
+    if len(factors) < 2:
+        raise ValueError("there must be at least two arrays")
+    if len(factors) > 2 and any(
+        np.ndim(x) not in ((2,) if 0 < i < len(factors) - 1 else (1, 2))
+        for i, x in enumerate(factors)
+    ):
+        raise np.linalg.LinAlgError("they must be matrices, or vectors at the ends")
+    while len(factors) > 2:
+        sizes = [math.prod(a.shape[:-1] + b.shape[1:]) for a, b in itertools.pairwise(factors)]
+        i = sizes.index(min(sizes))
+        factors[i : i + 2] = [factors[i] @ factors[i + 1]]
+    return _dot(*factors, out)
 
 
-@covers("einsum")
-def _einsum(*args: Any, dtype: Any = None, optimize: Any = False, **layout: Any) -> Any:
+@covers("einsum", hints="optimize order")
+def _einsum(*args: Any, out: Any = None, dtype: Any = None, casting: str = "safe") -> Any:
     subscripts, arrays = (args[0], args[1:]) if isinstance(args[0], str) else _from_sublists(args)
-    terms, output = _parsed(subscripts, [converted(operand(x), dtype) for x in arrays])
+    arrays = [firm(operand(x)) for x in arrays]
+    if dtype is None:
+        dtype = np.result_type(*arrays, *[] if out is None else [out])
+    result = _summed(*_parsed(subscripts, [castable(x, dtype, casting) for x in arrays]))
+    return (
+        converted(result, dtype) if out is None else stored(out, converted(result, dtype), casting)
+    )
+
+
+def _summed(terms: list[Term], output: str) -> Any:
     if len(terms) == 1 and set(terms[0][1]) == set(output):  # NumPy gives a writable view
         x, letters = _without_repeats(*terms[0])
         return np.transpose(x, [letters.index(letter) for letter in output])

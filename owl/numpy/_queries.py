@@ -6,23 +6,33 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from owl.numpy._table import (
     Array,
     Axes,
     applied,
+    as_order,
+    castable,
     constant,
     covers,
     dtype,
+    example,
+    firm,
     from_value,
+    inexact,
+    is_complex,
     on_data,
     require,
+    stored,
 )
 from owl.primitives import sequences
 from owl.primitives.cell import view_path
 from owl.primitives.dispatch import Primitive
 from owl.primitives.handle import Traced
-from owl.primitives.values import describe
+from owl.primitives.memory_order import numpy_layout
+from owl.primitives.operands import as_shape
+from owl.primitives.reductions import normal_axes, normal_axis
 
 # The shapes of their answers depend on the data, or they are for people to read.
 _FROM_THE_VALUE = """
@@ -57,27 +67,49 @@ def _ndim(a: Array) -> int:
 
 
 @covers("size")
-def _size(a: Array, axis: int | None = None) -> int:
-    return int(getattr(a, "size", 1) if axis is None else a.shape[axis])
+def _size(a: Array, axis: Axes = None) -> int:
+    shape = _shape(a)
+    return math.prod(shape if axis is None else [shape[i] for i in normal_axes(axis, len(shape))])
 
 
 @covers("result_type")
 def _result_type(*arrays_and_dtypes: Any) -> Any:
-    def example(x: Traced) -> Any:
-        _, own, weak = describe(x._value)
-        return own.type(0).item() if weak else own
-
     return np.result_type(*(example(x) if isinstance(x, Traced) else x for x in arrays_and_dtypes))
 
 
 @covers("may_share_memory")
 def _may_share_memory(a: Any, b: Any, max_work: Any = None) -> bool:
-    return isinstance(a, Traced) and isinstance(b, Traced) and view_path(a)[0] is view_path(b)[0]
+    if not isinstance(a, Traced) or not isinstance(b, Traced):
+        other = b if isinstance(a, Traced) else a  # np.asarray(x) is such an array, and follows x
+        return type(other) is np.ndarray and other.dtype == object and not other.flags.writeable
+    if view_path(a)[0] is not view_path(b)[0]:
+        return False
+    first, second = numpy_layout(a), numpy_layout(b)
+    if first.flags.owndata or second.flags.owndata:  # a view that owl makes by copying
+        return bool(a.size and b.size)
+    (low, high), (start, stop) = map(_bytes_within_base, (first, second))
+    return max(low, start) < min(high, stop)
+
+
+def _bytes_within_base(view: Any) -> list[int]:
+    return [end - byte_bounds(view.base)[0] for end in byte_bounds(view)] if view.size else [0, 0]
 
 
 def _arg_extremum(
-    primitive: Primitive, a: Array, axis: int | None = None, *, keepdims: bool = False
+    primitive: Primitive,
+    a: Array,
+    axis: int | None = None,
+    out: Any = None,
+    *,
+    keepdims: bool = False,
 ) -> Any:
+    if out is not None:
+        if dtype(out).kind not in "biu":
+            raise TypeError("out must hold integers")
+        return stored(out, _arg_extremum(primitive, a, axis, keepdims=keepdims), "unsafe")
+    if axis is not None:
+        axis = normal_axis(axis, max(np.ndim(a), 1))
+        axis = axis if np.ndim(a) else None
     found = applied(primitive, np.ravel(a) if axis is None else np.moveaxis(a, axis, -1))
     if not keepdims:
         return found
@@ -85,13 +117,18 @@ def _arg_extremum(
 
 
 def _ignoring_nan(
-    primitive: Primitive, worst: float, a: Array, axis: int | None = None, **options: Any
+    primitive: Primitive,
+    worst: float,
+    a: Array,
+    axis: int | None = None,
+    out: Any = None,
+    **options: Any,
 ) -> Any:
     if dtype(a).kind in "fc":
         missing = np.isnan(a)
         has_number = ~np.all(missing, axis) | (np.size(a) == 0)
         a = require(np.where(missing, worst, a), has_number, "a slice holds nothing but NaN")
-    return _arg_extremum(primitive, a, axis, **options)
+    return _arg_extremum(primitive, a, axis, out, **options)
 
 
 covers("argmax")(partial(_arg_extremum, sequences.argmax))
@@ -103,14 +140,20 @@ covers("nanargmin")(partial(_ignoring_nan, sequences.argmin, np.inf))
 @covers("searchsorted")
 def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Any:
     """Compute ``np.searchsorted``."""
-    return applied(sequences.searchsorted, a if sorter is None else a[sorter], v, side=side)
+    edges = a if sorter is None else np.take(a, sorter)
+    return applied(sequences.searchsorted, edges, firm(v), side=side)
 
 
 @covers("digitize")
 def _digitize(x: Array, bins: Array, right: bool = False) -> Any:
     side = "left" if right else "right"
+    if is_complex(x):
+        raise TypeError("the numbers must be real")
+    earlier, later = bins[:-1], bins[1:]
+    is_rising = ~np.any(earlier > later)
+    x = require(x, is_rising | ~np.any(earlier < later), "the bins must rise or fall throughout")
     falling = len(bins) - searchsorted(bins[::-1], x, side)
-    return np.where(bins[0] <= bins[-1], searchsorted(bins, x, side), falling)
+    return np.where(is_rising, searchsorted(bins, x, side), falling)
 
 
 @covers("count_nonzero")
@@ -122,7 +165,7 @@ def _count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> An
 def _isclose(
     a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
 ) -> Any:
-    a, b = constant(a), constant(b)
+    a, b = constant(a), inexact(constant(b))
     with np.errstate(invalid="ignore"):
         close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -139,19 +182,31 @@ def _allclose(a: Array, b: Array, *args: Any, **kwargs: Any) -> Any:
 
 @covers("array_equal")
 def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Any:
-    return np.shape(a1) == np.shape(a2) and _allclose(a1, a2, 0, 0, equal_nan)
+    if np.shape(a1) != np.shape(a2):
+        return False
+    same = firm(a1) == firm(a2)
+    return _truth(np.all(same | (np.isnan(a1) & np.isnan(a2)) if equal_nan else same))
 
 
 @covers("unravel_index")
-def _unravel_index(indices: Array, shape: Any) -> tuple[Any, ...]:
-    flat = np.take_along_axis(np.arange(math.prod(shape)), np.ravel(indices), 0)
-    return tuple(
-        np.reshape(flat // math.prod(shape[i + 1 :]) % size, np.shape(indices))
-        for i, size in enumerate(shape)
-    )
+def _unravel_index(indices: Array, shape: Any, order: Any = "C") -> tuple[Any, ...]:
+    shape, order = as_shape(shape), as_order(order, "C")
+    if order != "C":
+        if order != "F":
+            raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+        return _unravel_index(indices, shape[::-1])[::-1]
+    flat = castable(firm(indices), np.int64, "same_kind")
+    flat = require(flat, (flat >= 0) & (flat < math.prod(shape)), "an index is out of range")
+    return tuple(flat // math.prod(shape[i + 1 :]) % size for i, size in enumerate(shape))
 
 
-covers("isposinf")(lambda x: np.equal(x, np.inf))
-covers("isneginf")(lambda x: np.equal(x, -np.inf))
+def _equals_infinity(infinity: float, x: Array) -> Any:
+    if is_complex(x):
+        raise TypeError("a complex infinity has no sign")
+    return np.equal(x, infinity)
+
+
+covers("isposinf")(partial(_equals_infinity, np.inf))
+covers("isneginf")(partial(_equals_infinity, -np.inf))
 covers("iscomplex")(lambda x: np.imag(x) != 0)
 covers("isreal")(lambda x: np.imag(x) == 0)

@@ -1,6 +1,5 @@
 """Functions that pick, place, repeat and order elements."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,27 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from owl.numpy._flat import assign_flat, assign_where, diagonal_places
 from owl.numpy._shapes import along, viewed
 from owl.numpy._table import (
     Array,
     Arrays,
     applied,
+    castable,
     converted,
     covers,
     dtype,
+    example,
+    firm,
     fresh,
     from_value,
-    is_traced,
     operand,
+    require,
     require_writable,
 )
 from owl.primitives import elementwise as ew
-from owl.primitives import layout, sequences
+from owl.primitives import sequences
 from owl.primitives.handle import TracedArray, hold
-from owl.primitives.indexing import gather, scatter
 from owl.primitives.operands import as_value
+from owl.primitives.positions import Picked
 from owl.primitives.reductions import normal_axis
-from owl.primitives.values import Value, shape_of
 from owl.primitives.views import ReadOnly
 
 
@@ -39,24 +41,10 @@ def numbered(a: Any, start: int = 0) -> np.ndarray[Any, Any]:
 
 def indexed(a: Any, key: Any) -> Any:
     """Return a copy of ``a[key]``, where a may be plain while the key is traced."""
-    return fresh(TracedArray(as_value(a))[key])
+    return fresh((a if isinstance(a, TracedArray) else TracedArray(as_value(a)))[key])
 
 
-class Picked:
-    """A view of the elements at some flat positions."""
-
-    def __init__(self, positions: np.ndarray[Any, Any]) -> None:
-        self._positions = positions
-
-    def get(self, x: Value) -> Value:
-        return gather(layout.reshape(x, (math.prod(shape_of(x)),)), self._positions)
-
-    def put(self, x: Value, values: Value) -> Value:
-        flat = layout.reshape(x, (math.prod(shape_of(x)),))
-        return layout.reshape(scatter(flat, self._positions, values), shape_of(x))
-
-
-def _moved(function: Callable[..., Any], a: Array, *args: Any, **kwargs: Any) -> Any:
+def moved(function: Callable[..., Any], a: Array, *args: Any, **kwargs: Any) -> Any:
     """Apply a NumPy function that only moves elements about."""
     return applied(Picked(from_value(function)(numbered(a), *args, **kwargs)).get, a)
 
@@ -73,15 +61,15 @@ def moved_among_zeros(function: Callable[..., Any], a: Array, *args: Any, **kwar
     return indexed(with_zero, function(numbered(a, 1), *args, **kwargs))
 
 
-covers("repeat")(partial(_moved, np.repeat))
-covers("delete")(partial(_moved, np.delete))
+covers("repeat")(partial(moved, np.repeat))
+covers("delete")(partial(moved, np.delete))
 covers("resize")(partial(moved_among_zeros, np.resize))
 covers("diagflat")(partial(moved_among_zeros, np.diagflat))
 covers("diagonal")(partial(_moved_view, np.diagonal))
 covers("linalg.diagonal")(partial(_moved_view, np.linalg.diagonal))
 covers("lib.stride_tricks.sliding_window_view")(partial(_moved_view, sliding_window_view))
-covers("compress")(
-    lambda condition, a, axis=None: _moved(
+covers("compress", casting="unsafe")(
+    lambda condition, a, axis=None: moved(
         lambda x, mask: np.compress(mask, x, axis), operand(a), condition
     )
 )
@@ -107,66 +95,25 @@ def _insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Any
     return indexed(np.append(arr, converted(values, dtype(arr))), places)
 
 
-@covers("pad")
-def _pad(array: Array, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
-    if mode in ("edge", "wrap", "reflect", "symmetric") and options.get("reflect_type") != "odd":
-        return _moved(np.pad, array, pad_width, mode, **options)
-    if mode not in _BORDERS:
-        raise ValueError(f"mode {mode!r} can't be traced")
-    keyword, default, border = _BORDERS[mode]
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    setting = options.pop(keyword, default)
-    setting = setting if isinstance(setting, str) else operand(setting)
-    settings = np.broadcast_to(setting, (array.ndim, 2))
-    if options:
-        raise TypeError(f"mode {mode!r} takes no {', '.join(options)}")
-    for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings, strict=True)):
-        rows = np.moveaxis(array, axis, 0)
-        head, tail = (
-            np.broadcast_to(border(side, width, given), (width, *rows.shape[1:]))
-            for side, width, given in [(rows, before, first), (rows[::-1], after, last)]
-        )
-        parts = [np.moveaxis(part, 0, axis) for part in (head, rows, tail[::-1])]
-        array = np.concatenate([converted(part, array.dtype) for part in parts], axis)
-    return array
-
-
-def _ramp(rows: Any, width: int, end: Any) -> Any:
-    return np.linspace(end, rows[0], width, endpoint=False)
-
-
-def _odd_reflection(skipped: int, rows: Any, width: int, kind: str) -> Any:
-    if width + skipped > len(rows):
-        raise ValueError("an odd reflection can't be traced further than the array is long")
-    return 2 * rows[0] - rows[skipped : skipped + width][::-1]
-
-
-# mode: (its keyword, the default, what goes in front of some rows)
-_BORDERS: dict[str, tuple[str, Any, Callable[[Any, int, Any], Any]]] = {
-    "constant": ("constant_values", 0, lambda rows, width, value: value),
-    "empty": ("constant_values", 0, lambda rows, width, value: value),
-    "linear_ramp": ("end_values", 0, _ramp),
-    "reflect": ("reflect_type", "odd", partial(_odd_reflection, 1)),
-    "symmetric": ("reflect_type", "odd", partial(_odd_reflection, 0)),
-    "maximum": ("stat_length", None, lambda rows, width, n: np.max(rows[:n], 0)),
-    "minimum": ("stat_length", None, lambda rows, width, n: np.min(rows[:n], 0)),
-    "mean": ("stat_length", None, lambda rows, width, n: np.mean(rows[:n], 0)),
-    "median": ("stat_length", None, lambda rows, width, n: np.median(rows[:n], 0)),
-}
+def _with_axis(a: Any, axis: int | None) -> tuple[Any, int]:
+    """Check an axis, for which None stands for all of them in a row."""
+    if axis is None or not np.ndim(a):
+        a, axis = np.ravel(a), 0 if axis is None else axis
+    return a, normal_axis(axis, a.ndim)
 
 
 def _bounded(indices: Any, size: int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    indices = converted(indices, np.int64) if dtype(indices).kind == "b" else indices
-    if mode == "raise":
+    indices = castable(indices, np.int64, "same_kind" if np.size(indices) else "unsafe")
+    if mode == "raise" or not size:
         return indices
     return indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
 
 
-@covers("take")
+@covers("take", casting="unsafe")
 def _take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Any:
-    a, axis = (np.ravel(a), 0) if axis is None else (a, normal_axis(axis, a.ndim))
+    a, axis = _with_axis(a, axis)
     return indexed(a, along(axis, _bounded(indices, a.shape[axis], mode)))
 
 
@@ -174,7 +121,9 @@ def _key_along(shape: Sequence[int], indices: Any, axis: int) -> tuple[Any, ...]
     key: list[Any] = list(np.indices(shape, sparse=True))
     if np.ndim(indices) != len(shape):
         raise ValueError("the indices must have as many axes as the array")
-    key[axis] = indices
+    if dtype(indices).kind not in "iu":
+        raise IndexError("the indices must be integers")
+    key[normal_axis(axis, len(shape))] = indices
     return tuple(key)
 
 
@@ -189,37 +138,31 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Any:
 def _where(condition: Array, *choices: Any) -> Any:
     if not choices:
         return np.nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("give both x and y, or neither")
     x, y = choices
     return hold(ew.where(ew.as_mask(as_value(condition)), as_value(x), as_value(y)))
 
 
 @covers("select")
 def _select(condlist: Arrays, choicelist: Arrays, default: Array = 0) -> Any:
+    if not condlist:
+        raise ValueError("there must be at least one condition")
+    if any(dtype(condition).kind != "b" for condition in condlist):
+        raise TypeError("the conditions must be boolean")
+    default = converted(firm(default), np.result_type(*choicelist, default))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = _where(condition, choice, default)
     return default
 
 
-@covers("choose")
+@covers("choose", casting="unsafe")
 def _choose(a: Array, choices: Arrays, *, mode: str = "raise") -> Any:
-    a, *options = np.broadcast_arrays(_bounded(a, len(choices), mode), *choices)
+    a, to = _bounded(a, len(choices), mode), np.result_type(*choices)
+    if mode == "raise":
+        a = require(a, (a >= 0) & (a < len(choices)), "an index is not that of any choice")
+    a, *options = np.broadcast_arrays(a, *(converted(firm(x), to) for x in choices))
     return take_along_axis(np.stack(options), np.expand_dims(a, 0), 0)[0]
-
-
-@covers("piecewise")
-def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
-    is_single = not isinstance(condlist, list | tuple) and np.ndim(condlist) <= np.ndim(x)
-    conditions = [operand(c) for c in ([condlist] if is_single else condlist)]
-    if len(funclist) == len(conditions) + 1:
-        conditions.append(~np.any(np.stack(conditions), 0))
-    result: Any = np.zeros(np.shape(x), dtype(x))
-    for condition, piece in zip(conditions, funclist, strict=True):
-        if callable(piece) and np.ndim(x) and not is_traced(condition):  # it sees its part only
-            result = TracedArray(as_value(result))
-            result[condition] = converted(piece(x[condition], *args, **kw), dtype(x))
-        else:
-            result = _where(condition, piece(x, *args, **kw) if callable(piece) else piece, result)
-    return converted(result, dtype(x))
 
 
 def assign(target: Any, key: Any, values: Any) -> None:
@@ -228,67 +171,95 @@ def assign(target: Any, key: Any, values: Any) -> None:
     target[key] = values
 
 
-def assign_flat(target: Any, places: Any, values: Any) -> None:
-    """Write to flat positions, and repeat the values as often as it takes."""
-    require_writable(target, values)
-    flat = TracedArray(as_value(fresh(np.ravel(operand(target)))))
-    flat[np.ravel(places)] = np.resize(values, np.size(places))
-    target[...] = np.reshape(flat, target.shape)
+def _values_for(target: Any, values: Any) -> Any:
+    """Convert as NumPy's C functions do: an array only if nothing is lost, but a list always."""
+    is_array = isinstance(values, TracedArray | np.ndarray)
+    return castable(firm(operand(values)), dtype(target), "safe" if is_array else "unsafe")
+
+
+def _mask_for(target: Any, mask: Any) -> Any:
+    if np.size(mask) != target.size:
+        raise ValueError("the mask must have the size of the array")
+    return np.reshape(converted(firm(mask), bool), target.shape)
 
 
 @covers("put")
 def _put(a: Any, ind: Array, v: Array, mode: str = "raise") -> None:
-    assign_flat(a, _bounded(ind, a.size, mode), v)
+    assign_flat(a, _bounded(ind, a.size, mode), converted(v, dtype(a)))
 
 
 @covers("place")
-def _place(arr: Any, mask: Array, vals: Array) -> None:
-    assign_flat(arr, np.flatnonzero(mask), vals)
+def _place(arr: Any, mask: Array, vals: Any) -> None:
+    places, vals = np.flatnonzero(_mask_for(arr, mask)), _values_for(arr, vals)
+    if places.size and not np.size(vals):
+        raise ValueError("there are no values to place")
+    assign_flat(arr, places, vals)
 
 
 @covers("putmask")
-def _putmask(a: Any, mask: Array, values: Array) -> None:
-    assign(a, ..., _where(np.reshape(mask, a.shape), np.resize(values, a.shape), a))
+def _putmask(a: Any, mask: Array, values: Any) -> None:
+    mask, values = _mask_for(a, mask), _values_for(a, values)
+    if np.size(values):
+        assign_where(
+            a, mask, np.ravel(values)[0] if np.size(values) == 1 else np.resize(values, a.shape)
+        )
 
 
 @covers("put_along_axis")
-def _put_along_axis(arr: Any, indices: Array, values: Array, axis: int) -> None:
-    assign(arr, _key_along(arr.shape, indices, axis), values)
+def _put_along_axis(arr: Any, indices: Array, values: Array, axis: int | None) -> None:
+    if axis is None:
+        key = _key_along((arr.size,), indices, 0)
+        assign_flat(arr, key[0], np.broadcast_to(values, np.shape(indices)))
+    else:
+        assign(arr, _key_along(arr.shape, indices, axis), values)
 
 
 @covers("copyto")
-def _copyto(dst: Any, src: Array, casting: str = "same_kind", where: Array = True) -> None:
-    assign(dst, ..., src if where is True else _where(where, src, dst))
+def _copyto(dst: Any, src: Array, casting: Any = "same_kind", where: Array = True) -> None:
+    if dtype(dst).kind != "O":
+        np.copyto(np.empty((), dtype(dst)), example(src), casting)  # for its refusals
+        src = converted(src, dtype(dst))
+    if where is True:
+        assign(dst, ..., src)
+    else:
+        assign_where(dst, where, src)
 
 
 @covers("fill_diagonal")
 def _fill_diagonal(a: Any, val: Array, wrap: bool = False) -> None:
-    diagonal = np.zeros(a.shape, bool)
-    np.fill_diagonal(diagonal, True, wrap)
-    if np.ndim(val):
-        assign_flat(a, np.flatnonzero(diagonal), val)
-    else:
-        assign(a, ..., _where(diagonal, val, a))
+    assign_flat(a, diagonal_places(a.shape, wrap), val)
 
 
 @covers("argsort")
 def _argsort(
-    a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
+    a: Array, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    a, axis = (np.ravel(a), 0) if axis is None else (a, axis)
-    return np.moveaxis(applied(sequences.argsort, np.moveaxis(a, axis, -1)), -1, axis)
+    np.sort(np.empty(0), kind=kind, order=order, stable=stable)  # for its refusals
+    a, axis = _with_axis(a, axis)
+    is_quick = not stable and (kind is None or kind[0] in "qQhH")
+    primitive = sequences.unstable_argsort if is_quick else sequences.argsort
+    return np.moveaxis(applied(primitive, np.moveaxis(a, axis, -1)), -1, axis)
 
 
 @covers("sort")
-def _sort(
-    a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
+def _sort(a: Array, axis: int | None = -1, **how: Any) -> Any:
+    np.sort(np.empty(0), **how)
+    return take_along_axis(a, _argsort(a, axis, stable=True), axis)
+
+
+def _partitioned(
+    by: Callable[..., Any], a: Array, kth: Any, axis: int | None = -1, **how: Any
 ) -> Any:
-    return take_along_axis(a, _argsort(a, axis), axis)
+    """Sort, which partitions at every position."""
+    flat, along = _with_axis(a, axis)
+    np.partition(
+        np.empty((min(flat.size, 1), flat.shape[along]), bool), kth, **how
+    )  # for its refusals
+    return by(a, axis)
 
 
-# A sorted array is partitioned at every position.
-covers("partition")(lambda a, kth, axis=-1, kind=None: _sort(operand(a), axis))
-covers("argpartition")(lambda a, kth, axis=-1, kind=None: _argsort(operand(a), axis))
+covers("partition")(partial(_partitioned, _sort))
+covers("argpartition")(partial(_partitioned, _argsort))
 
 
 @covers("unique")

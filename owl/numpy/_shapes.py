@@ -8,13 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._table import Array, Arrays, Axes, applied, converted, covers, dtype, fresh, operand
+from owl.numpy._table import (
+    Array,
+    Arrays,
+    Axes,
+    applied,
+    as_order,
+    castable,
+    converted,
+    covers,
+    dtype,
+    firm,
+    fresh,
+    is_weak,
+    operand,
+    stored,
+)
 from owl.primitives import layout
 from owl.primitives.handle import Traced, TracedArray, hold, view_of
 from owl.primitives.memory_order import numpy_layout
 from owl.primitives.operands import as_ints, as_shape, as_value
 from owl.primitives.reductions import normal_axes, normal_axis
-from owl.primitives.values import shape_of
+from owl.primitives.values import Value, shape_of
 from owl.primitives.views import Component, ReadOnly, Reshaped, Transposed, View
 
 
@@ -32,17 +47,18 @@ def in_order(a: Any, *, is_fortran: bool) -> Any:
     return viewed(hold(Transposed(backwards).get(value)), Transposed(backwards))
 
 
-def _is_fortran(a: Any, order: str) -> bool:
-    if order in ("C", "F"):
-        return order == "F"
-    flags = numpy_layout(a).flags
-    if order not in ("A", "K") or (order == "K" and np.ndim(a) > 1):
-        raise ValueError(f"order must be 'C', 'F' or 'A' for a traced array, not {order!r}")
-    return flags.f_contiguous and not flags.c_contiguous
+def _is_fortran(a: Any, order: Any) -> bool:
+    order = order if order == "C" else as_order(order, "C")
+    if order == "K":
+        raise ValueError("order must be 'C', 'F' or 'A', not 'K'")
+    return numpy_layout(a).flags.fnc if order == "A" else order == "F"
 
 
 @covers("reshape")
-def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+def _reshape(
+    a: Array, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Any:
+    shape = newshape if shape is None else shape  # its name until NumPy 2.4
     view = Reshaped(as_shape(shape, size=math.prod(shape_of(a))))
     if _is_fortran(a, order):
         return _transpose(_reshape(_transpose(a), view.shape[::-1], copy=copy))
@@ -58,7 +74,10 @@ def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
 
 @covers("ravel")
 def _ravel(a: Array, order: str = "C") -> Any:
-    if _is_fortran(a, order):
+    if order in ("K", "k"):
+        strides = numpy_layout(a).strides
+        a = _transpose(a, sorted(range(len(strides)), key=lambda i: -abs(strides[i])))
+    elif _is_fortran(a, order):
         a = _transpose(a)
     return _reshape(a if numpy_layout(a).flags.c_contiguous else fresh(a), -1)
 
@@ -149,32 +168,51 @@ covers("fliplr")(partial(_flip, axis=1))
 
 @covers("rot90")
 def _rot90(m: Array, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
-    first, second = normal_axes(axes, m.ndim)
+    first, second = normal_axes(tuple(axes), np.ndim(m))
     for _ in range(k % 4):
         m = _swapaxes(_flip(m, second), first, second)
     return m
 
 
+def _of_one_dtype(arrays: Sequence[Any], to: Any, casting: str) -> list[Value]:
+    if not arrays:
+        raise ValueError("there must be at least one array")
+    if to is not None or casting != "same_kind":
+        to = np.result_type(*arrays) if to is None else to
+        arrays = [castable(x, to, casting) for x in arrays]
+    return [as_value(x) for x in arrays]
+
+
 @covers("concatenate")
 def _concatenate(
-    arrays: Arrays, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+    arrays: Arrays,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: str = "same_kind",
 ) -> Any:
-    if axis is None:
-        arrays, axis = [np.ravel(x) for x in arrays], 0
-    xs = [as_value(converted(x, dtype)) for x in arrays]
-    return hold(layout.concatenate(xs, normal_axis(axis, np.ndim(arrays[0]))))
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("give out or dtype, not both")
+        return stored(out, _concatenate(arrays, axis, dtype=out.dtype, casting=casting))
+    if axis is None:  # here alone, Python's numbers widen nothing
+        to = np.result_type(*arrays)
+        arrays, axis = [np.ravel(converted(x, to) if is_weak(x) else x) for x in arrays], 0
+    xs = _of_one_dtype(arrays, dtype, casting)
+    return hold(layout.concatenate(xs, normal_axis(axis, len(shape_of(xs[0])))))
 
 
 @covers("stack")
 def _stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
-    xs = [as_value(converted(x, dtype)) for x in arrays]
-    return hold(layout.stack(xs, normal_axis(axis, np.ndim(arrays[0]) + 1)))
+    xs = _of_one_dtype([firm(x) for x in arrays], dtype, casting)
+    return hold(layout.stack(xs, normal_axis(axis, len(shape_of(xs[0])) + 1)))
 
 
 @covers("hstack")
 def _hstack(tup: Arrays, **options: Any) -> Any:
     arrays = [np.atleast_1d(x) for x in tup]
-    return _concatenate(arrays, int(arrays[0].ndim > 1), **options)
+    return _concatenate(arrays, int(bool(arrays) and arrays[0].ndim > 1), **options)
 
 
 @covers("vstack")
@@ -194,7 +232,7 @@ def _column_stack(tup: Arrays) -> Any:
 
 @covers("append")
 def _append(arr: Array, values: Array, axis: int | None = None) -> Any:
-    return _concatenate([arr, values], axis)
+    return _concatenate([firm(arr), firm(values)], axis)
 
 
 @covers("block")
@@ -217,19 +255,23 @@ def _block(arrays: Any) -> Any:
 
 
 def _split(function: Any, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    runs = function(np.arange(ary.shape[axis]), indices_or_sections)
+    runs = function(np.arange(np.shape(ary)[axis]), indices_or_sections)
     return [ary[along(axis, slice(run[0], run[-1] + 1) if run.size else slice(0))] for run in runs]
 
 
 covers("split")(partial(_split, np.split))
 covers("array_split")(partial(_split, np.array_split))
-covers("vsplit")(partial(_split, np.split, axis=0))
-covers("dsplit")(partial(_split, np.split, axis=2))
 
 
-@covers("hsplit")
-def _hsplit(ary: Array, indices_or_sections: Any) -> list[Any]:
-    return _split(np.split, ary, indices_or_sections, int(ary.ndim > 1))
+def _split_along(axis: int, fewest_axes: int, ary: Array, indices_or_sections: Any) -> list[Any]:
+    if np.ndim(ary) < fewest_axes:
+        raise ValueError(f"the array must have at least {fewest_axes} axes")
+    return _split(np.split, ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+covers("vsplit")(partial(_split_along, 0, 2))
+covers("hsplit")(partial(_split_along, 1, 1))
+covers("dsplit")(partial(_split_along, 2, 3))
 
 
 @covers("unstack")
@@ -249,7 +291,11 @@ def _tile(A: Array, reps: Any) -> Any:
 def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return np.reshape(_roll(np.ravel(a), shift, 0), np.shape(a))
-    for steps, i in np.broadcast(shift, axis):
+    pairs = np.broadcast(shift, [normal_axis(i, np.ndim(a)) for i in as_ints(axis)])
+    if pairs.ndim > 1:
+        raise ValueError("shift and axis must be numbers or vectors")
+    a = a if pairs.size else fresh(a)
+    for steps, i in pairs:
         cut = -int(steps) % max(a.shape[i], 1)
         a = _concatenate([a[along(i, slice(cut, None))], a[along(i, slice(cut))]], i)
     return a

@@ -10,13 +10,13 @@ import numpy as np
 
 from owl.numpy._binding import Binding
 from owl.numpy._orders import in_numpy_order
-from owl.primitives import checks, layout
+from owl.primitives import checks, layout, sequences
 from owl.primitives.cell import read
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import FUNCTIONS, Traced, TracedArray, hold, wrap
 from owl.primitives.object_arrays import plain
 from owl.primitives.operands import as_dtype, as_value
-from owl.primitives.values import Tracer, Value, dtype_of, to_numpy
+from owl.primitives.values import Tracer, Value, data_if_known, describe, dtype_of, to_numpy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,28 +26,35 @@ Arrays: TypeAlias = Annotated[Sequence[Any], "a list of them"]
 
 Axes: TypeAlias = Any  # one axis, several, or None for all
 
+NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
+
 
 def operand(x: Any) -> Any:
     """Make a handle of a list or an object array that holds any, and else an array or a number."""
     return x if x is None or isinstance(x, Traced) else wrap(as_value(x))
 
 
-def covers(*names: str, within: str = "numpy", hints: str = "") -> Callable[[F], F]:
+def covers(
+    *names: str, within: str = "numpy", hints: str = "", casting: Any = "same_kind"
+) -> Callable[[F], F]:
     """Enter a function, or a partial one, as owl's version of the originals with these names.
 
     It gains their signatures, as `_binding` describes, with ``out=``, and errors that name the
     call. `hints` lists the parameters that can't change the result, which it doesn't get.
+    `casting` is the rule by which the original stores its result in ``out``.
     """
 
     def enter(function: F) -> F:
         for path in (f"{within}.{name}" for name in names):
-            FUNCTIONS[path] = _entry(path, function, frozenset(hints.split()))
+            FUNCTIONS[path] = _entry(path, function, frozenset(hints.split()), casting)
         return function
 
     return enter
 
 
-def _entry(name: str, function: Callable[..., Any], hints: frozenset[str]) -> Callable[..., Any]:
+def _entry(
+    name: str, function: Callable[..., Any], hints: frozenset[str], casting: str
+) -> Callable[..., Any]:
     inner, bound = getattr(function, "func", function), len(getattr(function, "args", ()))
     readers: dict[str, Callable[[Any], Any]] = {
         parameter: operand if kind is Array else lambda xs: [operand(x) for x in xs]
@@ -57,6 +64,7 @@ def _entry(name: str, function: Callable[..., Any], hints: frozenset[str]) -> Ca
     code = inner.__code__
     parameters = enumerate(code.co_varnames[bound : code.co_argcount])
     positional = [(i, readers[p]) for i, p in parameters if p in readers]
+    by_ufunc = casting == "same_kind"  # which is how the original then writes to `out`
     binding = None  # made on the first call, so that SciPy loads late
 
     def entry(*args: Any, **kwargs: Any) -> Any:
@@ -74,14 +82,14 @@ def _entry(name: str, function: Callable[..., Any], hints: frozenset[str]) -> Ca
             result = function(*taken, **named)
             if type(result) is TracedArray and result.ndim > 1:
                 result = in_numpy_order(name, result, taken, named)
-            return result if out is None else stored(out, result)
+            return result if out is None else stored(out, result, casting, broadcasts=by_ufunc)
         except EXPLAINABLE as error:
-            raise explained(_unsupported(error) or error, name, args) from None
+            raise explained(unsupported(error) or error, name, args) from None
 
     return entry
 
 
-def _unsupported(error: Exception) -> TypeError | None:
+def unsupported(error: Exception) -> TypeError | None:
     """Restate Python's refusal of a keyword that was passed on to a function of ours."""
     _, found, keyword = str(error).partition("() got an unexpected keyword argument ")
     trace = error.__traceback__
@@ -92,12 +100,15 @@ def _unsupported(error: Exception) -> TypeError | None:
     return TypeError(f"owl can't trace it with the argument {keyword}")
 
 
-def stored(out: Any, result: Any) -> Any:
+def stored(out: Any, result: Any, casting: str = "same_kind", *, broadcasts: bool = False) -> Any:
     """Write a result to the array that ``out=`` names, and return that."""
-    if np.broadcast_shapes(np.shape(result), np.shape(out)) != np.shape(out):
-        raise ValueError(f"a result of shape {np.shape(result)} doesn't fit {np.shape(out)}")
-    if not np.can_cast(dtype(result), dtype(out), "same_kind"):
-        raise TypeError(f"a result of {dtype(result)} can't be stored in an array of {dtype(out)}")
+    if not isinstance(out, Traced | np.ndarray):
+        raise TypeError(f"out must be an array, not a {type(out).__name__}")
+    shape = np.shape(result)
+    if (np.broadcast_shapes(shape, out.shape) if broadcasts else shape) != out.shape:
+        raise ValueError(f"a result of shape {shape} doesn't fit {out.shape}")
+    if dtype(out).kind != "O":
+        result = castable(result, dtype(out), casting)
     require_writable(out, result)
     out[...] = result
     return out
@@ -111,6 +122,16 @@ def require_writable(target: Any, values: Any) -> None:
             "a plain array can't hold a traced result; write `a = a + x` in place of `a += x`, or "
             "make the array with `import owl.numpy as np` or np.zeros_like(x)"
         )
+
+
+def as_order(order: Any, default: str) -> str:
+    """Read the letter of a memory order."""
+    if order is not None and not isinstance(order, str):
+        raise TypeError(f"order must be a letter, not a {type(order).__name__}")
+    letter = default if order is None else order.upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    return letter
 
 
 def is_traced(x: Any) -> bool:
@@ -147,11 +168,48 @@ def converted(x: Any, to: Any) -> Any:
     return hold(layout.cast(as_value(x), as_dtype(to)))
 
 
+def castable(x: Any, to: Any, casting: Any) -> Any:
+    """Convert an operand to a dtype, if one of NumPy's casting rules allows that."""
+    to = dtype(x) if to is None else as_dtype(to)
+    if not np.can_cast(dtype(x), to, casting):
+        raise TypeError(f"{dtype(x)} can't be cast to {to} by the rule {casting!r}")
+    return converted(x, to)
+
+
 def inexact(x: Any) -> Any:
     """Convert integers and booleans to float64. A Python number stays one."""
     if type(x) is int or type(x) is bool:
         return float(x)
     return x if dtype(x).kind in "fc" else converted(x, np.float64)
+
+
+def is_weak(x: Any) -> bool:
+    """Tell whether an operand is a Python number, or stands for one."""
+    return describe(x._value if isinstance(x, Traced) else x)[2]
+
+
+def firm(x: Any) -> Any:
+    """Give a Python number a dtype of its own, as functions do that begin with ``np.asarray``."""
+    return applied(layout.cast, x, dtype=dtype(x)) if is_weak(x) else x
+
+
+def example(x: Any) -> Any:
+    """Make a plain zero that NumPy promotes as it would an operand."""
+    zero = dtype(x).type(0)
+    return zero.item() if is_weak(x) else zero
+
+
+def is_known_finite(x: Any) -> bool:
+    """Tell whether an operand has one value, which is finite throughout."""
+    data = data_if_known(as_value(x))
+    return data is not None and bool(np.isfinite(data).all())
+
+
+def by_parts(function: Callable[[Any], Any], z: Any) -> Any:
+    """Apply a function to real numbers, or to each part of complex ones."""
+    if not is_complex(z):
+        return function(z)
+    return applied(sequences.join_parts, function(np.real(z)), function(np.imag(z)))
 
 
 def applied(function: Callable[..., Value], *operands: Any, **settings: Any) -> Any:

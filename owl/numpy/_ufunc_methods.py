@@ -3,40 +3,51 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from owl.numpy._flat import apply_at
 from owl.numpy._table import (
+    NOT_GIVEN,
     Axes,
     applied,
+    as_order,
+    castable,
     converted,
     dtype,
+    example,
+    firm,
     fresh,
+    is_weak,
     operand,
-    require_writable,
     stored,
     uncovered,
+    unsupported,
 )
-from owl.primitives import layout, reductions, sequences
+from owl.primitives import layout, products, reductions, sequences
 from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import UFUNCS, TracedArray, hold
-from owl.primitives.indexing import scatter_add
+from owl.primitives.handle import UFUNCS, hold
 from owl.primitives.memory_order import order_like, ordered
-from owl.primitives.operands import as_value
+from owl.primitives.operands import as_dtype, as_value
 from owl.primitives.reductions import normal_axes, normal_axis
-from owl.primitives.values import Tracer, Value
+from owl.primitives.values import FLOAT64, Tracer, Value
 
 _PRIMITIVE_REDUCTIONS = {
     "add": reductions.sum,
+    "logical_and": reductions.min,
+    "logical_or": reductions.max,
     "maximum": reductions.max,
     "minimum": reductions.min,
 }
-# These may be regrouped, and so take log n steps on whole arrays.
+# Their order doesn't matter. All but multiply, which could overflow, are regrouped so as to take
+# log n steps on whole arrays.
 _ASSOCIATIVE = frozenset(
     """add multiply maximum minimum fmax fmin hypot logaddexp logaddexp2 logical_and logical_or
     logical_xor bitwise_and bitwise_or bitwise_xor gcd lcm""".split()
 )
+_FEW_FACTORS = 16  # so many are multiplied one by one, which a compiled graph does natively
 
 
 def held(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:
@@ -46,47 +57,92 @@ def held(ufunc: np.ufunc, value: Value, inputs: Sequence[Any]) -> Any:
     return hold(value, () if ufunc.signature else inputs)
 
 
+def _computable(own: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy takes a real function of masks or bytes in float16, which owl lacks."""
+    return FLOAT64 if own.char == "e" else own
+
+
 def _call(
     ufunc: np.ufunc,
     *inputs: Any,
     out: tuple[Any, ...] | None = None,
     where: Any = True,
-    dtype: Any = None,
     axis: int | None = None,
-    casting: str = "same_kind",
-    order: str = "K",
+    keepdims: bool = False,
+    dtype: Any = None,
+    signature: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
     subok: bool = True,
 ) -> Any:
-    xs = [converted(operand(x), dtype) for x in inputs]
+    xs, targets = [operand(x) for x in inputs], out or (None,) * ufunc.nout
+    if dtype is not None:  # it is the results', and decides the operands' only through the loop
+        signature = (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout
+    loop = _loop(ufunc, xs, targets, signature, casting)
+    if signature is not None:
+        xs = [converted(x, to) for x, to in zip(xs, loop, strict=False)]
+    if (axis is not None or keepdims) and ufunc is not np.vecdot:
+        raise TypeError("of the ufuncs, only vecdot takes axis and keepdims")
     if axis is not None:
-        xs = [np.moveaxis(x, axis, -1) for x in xs]
+        xs = [np.moveaxis(x, normal_axis(axis, np.ndim(x)), -1) for x in xs]
     if where is not True:  # what is left out mustn't reach a singularity, as in a / b where b != 0
+        where = _as_mask(where)
         xs = [np.where(where, x, np.ones((), _dtype(x))) if np.ndim(x) else x for x in xs]
     values = UFUNCS[ufunc.__name__](*map(as_value, xs))
     results = []
-    for value, target in zip(
-        values if ufunc.nout > 1 else [values], out or [None] * ufunc.nout, strict=True
+    for value, target, to in zip(
+        values if ufunc.nout > 1 else [values], targets, loop[ufunc.nin :], strict=True
     ):
-        result = held(ufunc, value, xs)
+        result = converted(held(ufunc, value, xs), None if signature is None else to)
+        if keepdims:
+            result = np.expand_dims(result, -1 if axis is None else axis)
         if where is not True:
             rest = np.zeros((), _dtype(result)) if target is None else operand(target)
-            result = np.where(where, result, rest)
-        if target is not None and casting == "unsafe":
-            result = converted(result, target.dtype)
-        results.append(result if target is None else stored(target, result))
+            result = np.where(where, converted(result, _dtype(rest)), rest)
+        if target is None and as_order(order, "K") in "CF" and np.ndim(result) > 1:
+            result = np.copy(result, order)
+        if target is not None:
+            result = stored(target, result, "unsafe", broadcasts=True)
+        results.append(result)
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
 _dtype = dtype  # for the functions that have a parameter of that name
 
 
-def _widened(ufunc: np.ufunc, x: Any, to: Any) -> Any:
-    """Convert to the dtype that NumPy reduces in."""
-    if ufunc.__name__.startswith("logical"):
-        return x if dtype(x).kind == "b" else x != 0
-    if to is None and ufunc.__name__ in ("add", "multiply") and dtype(x).kind in "biu":
-        to = np.uint64 if dtype(x).kind == "u" else np.int64
-    return converted(x, to)
+def _loop(
+    ufunc: np.ufunc, xs: list[Any], targets: tuple[Any, ...], signature: Any, casting: Any
+) -> list[np.dtype[Any]]:
+    """Ask NumPy for the dtypes of the loop that it would run. It refuses casts against the rule."""
+    given = [type(example(x)) if is_weak(x) and dtype(x).kind != "b" else dtype(x) for x in xs]
+    outs = [None if x is None or dtype(x).kind == "O" else dtype(x) for x in targets]
+    fixed = {} if signature is None else {"signature": signature}
+    loop = ufunc.resolve_dtypes((*given, *outs), casting=casting, **fixed)
+    return [_computable(own) for own in loop]
+
+
+def _as_mask(where: Any) -> Any:
+    return castable(operand(where), bool, "safe" if hasattr(where, "dtype") else "unsafe")
+
+
+@cache
+def _folded_in(
+    ufunc: np.ufunc, method: str, own: np.dtype[Any], asked: np.dtype[Any] | None, axes: int
+) -> np.dtype[Any]:
+    """Try a reduction on one number, for NumPy's choice of dtype or its refusal."""
+    one = np.ones((1,) * max(axes, 1), own)
+    return _computable(getattr(ufunc, method)(one, None, asked).dtype)
+
+
+def _for_folding(ufunc: np.ufunc, method: str, array: Any, to: Any, axes: int = 1) -> Any:
+    x = operand(array)
+    asked = None if to is None else as_dtype(to)
+    return converted(x, _folded_in(ufunc, method, dtype(x), asked, min(axes, 2)))
+
+
+def reduced_axes(axis: Axes, rank: int) -> tuple[int, ...]:
+    """Check the axes of a reduction, for which a number may pass as a vector."""
+    return () if not rank and axis in (0, -1) else tuple(sorted(normal_axes(axis, rank)))
 
 
 def reduce(
@@ -95,34 +151,39 @@ def reduce(
     axis: Axes = 0,
     dtype: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """Compute ``ufunc.reduce``."""
-    x, name = _widened(ufunc, operand(array), dtype), ufunc.__name__
-    shape = np.shape(x)
-    axes = normal_axes(axis, len(shape)) if shape else ()
+    x, name = operand(array), ufunc.__name__
+    shape = getattr(x, "shape", ())
+    axes = reduced_axes(axis, len(shape))
+    x = _for_folding(ufunc, "reduce", x, dtype, len(axes))
     count = math.prod(shape[i] for i in axes)
-    if where is not True or (count == 0 and name != "add"):
+    neutral = None if initial is None else ufunc.identity
+    if initial is NOT_GIVEN:  # the identity isn't neutral to hypot(0, -1)
+        initial = neutral if count == 1 and name in ("hypot", "gcd") else None
+    if initial is not None:
+        initial = converted(firm(operand(initial)), _dtype(x))
+    if where is not True or count == 0:
         if where is not True and name not in _ASSOCIATIVE:
-            raise ValueError(f"a traced {name}.reduce can't take where=; select the items first")
-        neutral = initial if ufunc.identity is None else ufunc.identity
-        if neutral is None:
+            raise TypeError("owl can't trace it with the argument 'where'; select the items first")
+        if neutral is None and initial is None:
             raise ValueError(f"{name} has no identity, so an empty or masked one needs initial=")
-        neutral = converted(operand(neutral), _dtype(x))
-        x = np.where(where, x, neutral)
+        neutral = initial if neutral is None else np.array(neutral).astype(_dtype(x))
+        x = np.where(np.broadcast_to(_as_mask(where), shape), x, neutral)
         if count == 0:
             x = np.broadcast_to(neutral, [1 if i in axes else n for i, n in enumerate(shape)])
-            count = 1
+            count, initial = 1, None if neutral is initial else initial
     if name in _PRIMITIVE_REDUCTIONS:
         total = hold(_PRIMITIVE_REDUCTIONS[name].over(as_value(x), axes, keepdims))
-    elif name in ("logical_and", "logical_or"):
-        extremum = reductions.min if name == "logical_and" else reductions.max
-        total = hold(extremum.over(as_value(x), axes, keepdims))
+        total = converted(total, _dtype(x))
     else:
         rest = [n for i, n in enumerate(shape) if i not in axes]
         rows = np.reshape(np.moveaxis(x, axes, range(len(axes))), (count, *rest))
-        if name in _ASSOCIATIVE:
+        if ufunc is np.multiply and count > _FEW_FACTORS:
+            total = applied(products.prod, np.moveaxis(rows, 0, -1))
+        elif name in _ASSOCIATIVE and ufunc is not np.multiply:
             total = _by_halves(ufunc, rows)
         else:
             start, initial = [] if initial is None else [initial], None
@@ -139,14 +200,25 @@ def _by_halves(ufunc: np.ufunc, rows: Any) -> Any:
     return rows[0]
 
 
-def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Any:
+def _only_axis(axis: Axes, x: Any) -> int:
+    if not np.ndim(x):
+        raise TypeError("it needs an array, not a number")
+    axes = normal_axes(axis, x.ndim)
+    if len(axes) != 1:
+        raise ValueError("it works along just one axis")
+    return axes[0]
+
+
+def accumulate(ufunc: np.ufunc, array: Any, axis: Axes = 0, dtype: Any = None) -> Any:
     """Compute ``ufunc.accumulate``."""
-    x = _widened(ufunc, operand(array), dtype)
-    axis = normal_axis(axis, np.ndim(x))
+    x = _for_folding(ufunc, "accumulate", array, dtype)
+    axis = _only_axis(axis, x)
     if ufunc is np.add:
         return hold(sequences.cumsum(as_value(x), axis=axis), (x,))
     rows = np.moveaxis(x, axis, 0)
-    if ufunc.__name__ in _ASSOCIATIVE:
+    if ufunc is np.multiply and len(rows) > _FEW_FACTORS:
+        rows = np.moveaxis(applied(products.cumprod, np.moveaxis(rows, 0, -1)), -1, 0)
+    elif ufunc.__name__ in _ASSOCIATIVE and ufunc is not np.multiply:
         for gap in (2**i for i in range(max(len(rows) - 1, 0).bit_length())):
             rows = np.concatenate([rows[:gap], ufunc(rows[:-gap], rows[gap:])])
     elif len(rows):
@@ -154,52 +226,28 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
     return ordered(fresh(np.moveaxis(rows, 0, axis)), order_like((x,), np.shape(x)))
 
 
-def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
-    rows = np.moveaxis(operand(array), axis, 0)
-    bounds = itertools.pairwise([*np.asarray(indices).tolist(), len(rows)])
-    totals = [reduce(ufunc, rows[a : max(b, a + 1)], dtype=dtype) for a, b in bounds]
-    return np.stack(totals, axis)
+def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Axes = 0, dtype: Any = None) -> Any:
+    x = _for_folding(ufunc, "accumulate", array, dtype)
+    axis = _only_axis(axis, x)
+    rows, starts = np.moveaxis(x, axis, 0), np.asarray(indices).tolist()
+    if not all(0 <= start < len(rows) for start in starts):
+        raise IndexError(f"an index is out of range for an axis of size {len(rows)}")
+    totals = [
+        reduce(ufunc, rows[a : max(b, a + 1)], dtype=_dtype(x), initial=None)
+        for a, b in itertools.pairwise([*starts, len(rows)])
+    ]
+    return np.stack(totals, axis) if totals else fresh(np.moveaxis(rows[:0], 0, axis))
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
-    a, b = operand(a), operand(b)
+    a, b = firm(operand(a)), firm(operand(b))
     return _call(ufunc, np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b, **options)
-
-
-def _at(ufunc: np.ufunc, a: Any, indices: Any, *others: Any) -> None:
-    others = tuple(map(operand, others))
-    for other in others:
-        require_writable(a, other)
-    x = np.ravel(operand(a))
-    places = positions(a.shape, indices)
-    others = tuple(np.ravel(np.broadcast_to(other, np.shape(places))) for other in others)
-    places = np.ravel(places)
-    if ufunc in (np.add, np.subtract):
-        x = ufunc(x, applied(scatter_add, _promoted(others[0], x), places, size=a.size))
-    else:
-        x, places = fresh(x), np.asarray(places)
-        waiting = np.arange(places.size)
-        while waiting.size:  # each round takes the first that is waiting for each place
-            _, first = np.unique(places[waiting], return_index=True)
-            now, waiting = waiting[first], np.delete(waiting, first)
-            x[places[now]] = ufunc(x[places[now]], *(other[now] for other in others))
-    a[...] = np.reshape(x, a.shape)
-
-
-def _promoted(x: Any, other: Any) -> Any:
-    """Convert x to the dtype that it and another operand have in common."""
-    return converted(x, np.result_type(dtype(x), dtype(other)))
-
-
-def positions(shape: tuple[int, ...], key: Any) -> Any:
-    """Return the flat position of each element that a key picks."""
-    return TracedArray(np.arange(math.prod(shape)).reshape(shape))[key]
 
 
 def _with_out(method: Callable[..., Any]) -> Callable[..., Any]:
     def storing(*args: Any, out: tuple[Any] | None = None, **options: Any) -> Any:
         result = method(*args, **options)
-        return result if out is None else stored(out[0], result)
+        return result if out is None else stored(out[0], result, "unsafe")
 
     return storing
 
@@ -210,7 +258,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "accumulate": _with_out(accumulate),
     "reduceat": _with_out(_reduceat),
     "outer": _outer,
-    "at": _at,
+    "at": apply_at,
 }
 
 
@@ -223,5 +271,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         return _METHODS[method](ufunc, *inputs, **options)
     except EXPLAINABLE as error:
         raise explained(
-            error, name if method == "__call__" else f"{name}.{method}", inputs
+            unsupported(error) or error,
+            name if method == "__call__" else f"{name}.{method}",
+            inputs,
         ) from None

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from owl.primitives import elementwise as ew
-from owl.primitives import layout, reductions, special
+from owl.primitives import layout, reductions, sequences, special
 from owl.primitives.handle import UFUNCS
 from owl.primitives.linalg import matmul
 from owl.primitives.values import FLOAT64, Value, dtype_of, shape_of
 
-INT32 = np.dtype(np.int32)
+INT8, INT32 = np.dtype(np.int8), np.dtype(np.int32)
 
 _SAME_NAME = """
     add ceil cos cosh equal exp expm1 floor floor_divide greater greater_equal hypot less less_equal
@@ -33,12 +34,49 @@ def _is_inf(x: Value) -> Value:
 def _sign(x: Value) -> Value:
     if dtype_of(x).kind != "c":
         return ew.sign(x)
-    return ew.div(x, ew.where(ew.equal(x, 0), 1, ew.magnitude(x)))
+    parts = layout.real(x), layout.imag(x)
+    is_far = _is_inf(x)  # then it points along the axis that it went off on
+    length = ew.where(ew.equal(x, 0), 1, ew.magnitude(x))
+    real, imag = (
+        ew.where(is_far, ew.where(_is_inf(part), ew.sign(part), 0), ew.div(part, length))
+        for part in parts
+    )
+    is_lost = ew.logical_and(*map(_is_inf, parts))
+    return sequences.join_parts(*(ew.where(is_lost, math.nan, part) for part in (real, imag)))
 
 
 def _copysign(x: Value, y: Value) -> Value:
     same = ew.equal(special.signbit(x), special.signbit(y))
-    return ew.where(same, _inexact(x), ew.neg(_inexact(x)))
+    x = layout.cast(x, ew.hypot.operand_dtypes([x, y])[0])
+    return ew.where(same, x, ew.neg(x))
+
+
+def _scaled(factor: float, x: Value) -> Value:
+    if dtype_of(x).kind == "c":
+        raise TypeError("an angle must be real")
+    return ew.mul(x, factor)
+
+
+def _numeric(x: Value) -> Value:
+    """Convert a mask to the narrowest integers, for the ufuncs that have no loop for masks."""
+    return layout.cast(x, INT8) if dtype_of(x).kind == "b" else x
+
+
+def _positive(x: Value) -> Value:
+    if dtype_of(x).kind == "b":
+        raise TypeError("a mask has no sign")
+    return layout.detached(x)
+
+
+def _reciprocal(x: Value) -> Value:
+    quotient = ew.div(1, x)
+    return quotient if dtype_of(x).kind in "fc" else layout.cast(quotient, dtype_of(_numeric(x)))
+
+
+def _rint(x: Value) -> Value:
+    if dtype_of(x).kind == "c":
+        return sequences.join_parts(ew.round(layout.real(x)), ew.round(layout.imag(x)))
+    return ew.round(_inexact(x))
 
 
 def _heaviside(x: Value, at_zero: Value) -> Value:
@@ -59,19 +97,29 @@ def _widened(x: Value) -> Value:
 
 
 def _ldexp(x: Value, exponent: Value) -> Value:
-    """Scale in two steps, since the whole power of two may overflow where the result doesn't."""
-    x = _inexact(x)
-    exponent = layout.cast(exponent, dtype_of(x))
-    half = ew.floor(ew.mul(exponent, 0.5))
-    return ew.mul(ew.mul(x, ew.pow(2.0, half)), ew.pow(2.0, ew.sub(exponent, half)))
+    if dtype_of(exponent).kind not in "biu" or dtype_of(x).kind == "c":
+        raise TypeError("ldexp takes a real number and an integer")
+    return _times_power_of_two(_inexact(x), exponent)
+
+
+def _times_power_of_two(x: Value, exponent: Value) -> Value:
+    """Scale in three steps, since the whole power may overflow where the result doesn't."""
+    most = np.finfo(dtype_of(x)).maxexp - 1
+    left = layout.cast(exponent, dtype_of(x))
+    for steps in (3, 2, 1):
+        step = ew.minimum(ew.maximum(ew.floor(ew.div(left, steps)), -most), most)
+        x, left = ew.mul(x, ew.pow(2.0, step)), ew.sub(left, step)
+    return x
 
 
 def _frexp(x: Value) -> tuple[Value, Value]:
     usable = ew.logical_and(ew.is_finite(x), ew.not_equal(x, 0))
     size = ew.where(usable, ew.abs(layout.stop_gradient(x)), 0.5)
     guess = ew.floor(ew.log2(size))  # rounding may have taken it up to the next whole number
-    exponent = ew.where(ew.less(_ldexp(size, ew.neg(guess)), 1), guess, ew.add(guess, 1))
-    return _ldexp(x, ew.neg(exponent)), layout.cast(exponent, INT32)
+    exponent = ew.where(
+        ew.less(_times_power_of_two(size, ew.neg(guess)), 1), guess, ew.add(guess, 1)
+    )
+    return _times_power_of_two(_inexact(x), ew.neg(exponent)), layout.cast(exponent, INT32)
 
 
 def _modf(x: Value) -> tuple[Value, Value]:
@@ -87,7 +135,8 @@ def _matvec(a: Value, x: Value) -> Value:
 def _vecdot(a: Value, b: Value) -> Value:
     if shape_of(a)[-1:] != shape_of(b)[-1:]:
         raise ValueError(f"vecdot: the last axes of {shape_of(a)} and {shape_of(b)} differ")
-    return reductions.sum.over(ew.mul(layout.conj(a), b), -1)
+    products = ew.mul(layout.conj(a), b)
+    return layout.cast(reductions.sum.over(products, -1), dtype_of(products))
 
 
 UFUNCS |= {name: getattr(ew, name) for name in _SAME_NAME.split()} | special.NUMPY
@@ -101,10 +150,10 @@ UFUNCS |= {
     "arctan2": ew.atan2,
     "arctanh": ew.atanh,
     "clip": lambda x, low, high: ew.minimum(ew.maximum(x, low), high),  # a plain array's .clip
-    "conjugate": layout.conj,
+    "conjugate": lambda x: layout.conj(_numeric(x)),
     "copysign": _copysign,
-    "deg2rad": lambda x: ew.mul(x, math.pi / 180),
-    "degrees": lambda x: ew.mul(x, 180 / math.pi),
+    "deg2rad": partial(_scaled, math.pi / 180),
+    "degrees": partial(_scaled, 180 / math.pi),
     "divide": ew.div,
     "divmod": lambda a, b: (ew.floor_divide(a, b), ew.remainder(a, b)),
     "fabs": lambda x: ew.abs(_inexact(x)),
@@ -122,13 +171,13 @@ UFUNCS |= {
     "modf": _modf,
     "multiply": ew.mul,
     "negative": ew.neg,
-    "positive": layout.detached,
-    "rad2deg": lambda x: ew.mul(x, 180 / math.pi),
-    "radians": lambda x: ew.mul(x, math.pi / 180),
-    "reciprocal": lambda x: ew.div(1, x),
-    "rint": lambda x: ew.round(_inexact(x)),
+    "positive": _positive,
+    "rad2deg": partial(_scaled, 180 / math.pi),
+    "radians": partial(_scaled, math.pi / 180),
+    "reciprocal": _reciprocal,
+    "rint": _rint,
     "sign": _sign,
-    "square": ew.sqr,
+    "square": lambda x: ew.sqr(_numeric(x)),
     "subtract": ew.sub,
     "trunc": _trunc,
     "vecdot": _vecdot,

@@ -1,6 +1,9 @@
 """Primitives that treat an axis as a sequence: running sums, order, and Fourier transforms."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from owl.primitives import elementwise as ew
 from owl.primitives import layout, reductions
@@ -47,6 +50,13 @@ class _Argsort(Primitive):
         return self(x)
 
 
+class _UnstableArgsort(_Argsort):
+    """It leaves ties as NumPy's default sort does."""
+
+    def decompose(self, x: Value) -> Value:
+        return argsort(x)
+
+
 class _ArgExtremum(_Argsort):
     def infer(self, x: Spec) -> Spec:
         if x.shape[-1] == 0:
@@ -75,9 +85,59 @@ class _Searchsorted(Primitive):
         return reductions.sum.over(ew.logical_or(before, ew.is_nan(x)), -1)
 
 
+class _Mend(Primitive):
+    """Pass on y, a composition that stands for one of NumPy's routines along the last axis.
+
+    Where infinities or NaN meet, the two may differ. So unless y is finite, the native kernel calls
+    that routine on the other operands. The derivative is the composition's.
+    """
+
+    passive = flat_in = range(1, 3)
+
+    def infer(self, y: Spec, *operands: Spec, **settings: Any) -> Spec:
+        return Spec(y.shape, y.dtype)
+
+    def decompose(self, y: Value, *operands: Value, **settings: Any) -> Value:
+        return y
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
+    ) -> Value:
+        return self(*layout.all_batched(size, batched, operands), **settings)
+
+    def push(self, position: int, change: Value, /, *values: Any, **settings: Any) -> Value:
+        return change
+
+    pull = push
+
+
+class _JoinParts(Linear):
+    """Make complex numbers of two arrays of one shape. ``a + 1j * b`` would spread b's NaN to a."""
+
+    domain = Domain.REAL
+
+    def infer(self, real: Spec, imag: Spec) -> Spec:
+        if real.shape != imag.shape:
+            raise ValueError("the parts must have one shape")
+        return Spec(real.shape, np.result_type(real.dtype, np.complex64))
+
+    def decompose(self, real: Value, imag: Value) -> Value:
+        return ew.add(real, ew.mul(imag, 1j))
+
+    def batch(self, size: int, batched: Sequence[bool], /, *parts: Value) -> Value:
+        return self(*layout.all_batched(size, batched, parts))
+
+    def pull(self, position: int, dy: Value, y: Spec, /, *parts: Spec) -> Value:
+        return ew.neg(layout.imag(dy)) if position else layout.real(dy)
+
+
 cumsum = _Cumsum("cumsum")
 fft = _Fourier("fft")
 argsort = _Argsort("argsort")
+unstable_argsort = _UnstableArgsort("unstable_argsort")
 argmax = _ArgExtremum("argmax")
 argmin = _ArgExtremum("argmin")
 searchsorted = _Searchsorted("searchsorted")
+mend_convolve = _Mend("mend_convolve")
+mend_irfft = _Mend("mend_irfft")
+join_parts = _JoinParts("join_parts")

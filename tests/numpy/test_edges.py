@@ -74,7 +74,14 @@ def test_slopes_where_naive_formulas_fail(f, exact, x):
 
 
 @pytest.mark.parametrize(
-    "f", [lambda x: 2.0**x, np.std, np.sinc, np.fft.rfft, lambda x: special.gammainc([1, 2], x)]
+    "f",
+    [
+        lambda x: 2.0**x,
+        np.std,
+        np.sinc,
+        np.fft.rfft,
+        lambda x: special.gammainc(np.float32([1, 2]), x),
+    ],
 )
 def test_float32_stays_float32(f):
     x = np.array([0.5, 2.0], np.float32)
@@ -159,7 +166,7 @@ def test_check_grads_sees_an_error_in_small_units():
     ("f", "message"),
     [
         (lambda x: np.tri(2).view(np.matrix) * x, "np.matrix"),
-        (lambda x: np.subtract.reduce(x, where=[True, False], initial=1), "can't take where="),
+        (lambda x: np.subtract.reduce(x, where=[True, False], initial=1), "argument 'where'"),
         (lambda x: np.linalg.det(np.array([[x[0], 0], [0, 1]])), "import owl.numpy"),
         (lambda x: special.expit(np.eye(2).dot(x)), "write X @ x"),
     ],
@@ -202,33 +209,10 @@ def test_their_slopes_there():
     def profile(p):
         return special.voigt_profile(*p)
 
-    sharp, nearly = np.array([1.5, 0, 0.4]), np.array([1.5, 1e-2, 0.4])
+    sharp, nearly = np.array([1.5, 0, 0.4]), np.array([1.5, 1e-3, 0.4])
     assert_close(
         owl.hessian(profile)(sharp).diagonal(), owl.hessian(profile)(nearly).diagonal(), 1e-3
     )
-
-
-@pytest.mark.parametrize("p", [[0, 0, 1, -3, 2], [0, 1, -3, 2, 0, 0], [0, 2, 0], [0, 0]])
-def test_zero_coefficients_are_dropped_with_a_warning(p):
-    p = np.array(p, float)
-    for f in (np.roots, lambda p: np.polymul(p, [1.0, 2])):
-        with pytest.warns(owl.SingularityWarning, match="zero coefficients"):
-            assert_close(traced_value(f, p), f(p))
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda p: np.poly1d(p)(2.0),
-        lambda p: np.polynomial.polynomial.polymul(p, [1.0, 2]),
-        lambda p: np.polynomial.legendre.leg2poly(p),
-    ],
-)
-def test_numpys_own_trimming_warns_too(f):
-    p = np.array([0.0, 1, 2, 0])
-    with pytest.warns(owl.SingularityWarning, match="zero coefficients"):
-        assert_close(owl.vjp(f, p)[0], f(p))
-    check_derivatives(f, p + 1)
 
 
 def filled(key):

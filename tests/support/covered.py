@@ -22,7 +22,7 @@ C = np.random.default_rng(5).uniform(0.2, 0.9, (3, 4))
 def is_core(primitive):
     """Tell whether a primitive serves owl.maths, rather than only the functions here."""
     folder, _, home = type(primitive).__module__.rpartition(".")
-    later = "_checkpoint _custom checks sequences solvers special".split()
+    later = "_checkpoint _custom checks products sequences solvers special".split()
     is_later = home in later or folder in ("owl.numpy", "owl.scipy")
     return not is_later and primitive.name != "numpy_signbit"
 
@@ -93,12 +93,12 @@ var std: f(x, 0, ddof=1); f(x, correction=2)
 nansum nanprod nanmean nanvar nanstd nanmax nanmin nanmedian nancumsum nancumprod nanargmax
     nanargmin: f(gaps); f(gaps, axis=1)
 cumsum cumprod sort argsort flip: f(cube, 1); f(x, None)
-cumprod prod: f(x * [1, 0, 1, 1], 1); f(x - 0.313)
+cumprod prod: f(x * [1, 0, 1, 1], 1); f(x - 0.313); f(cube + 0.5); f(np.tile(z, 5), 1)
 cumulative_sum cumulative_prod: f(v); f(x, axis=-1, include_initial=True)
 average: f(x, 1, v, True); f(x, weights=x**2); f(C, 0, x[:, 0], keepdims=True)
 quantile nanquantile: f(x, 0.3); f(cube, [0, 0.45, 1], (0, 2), keepdims=True); f(x, s, 0);
     [f(x, 0.4, method=m) for m in ("lower", "higher", "nearest", "midpoint", "hazen", "weibull")]
-percentile nanpercentile: f(x, [10, 62], axis=1)
+percentile nanpercentile: f(x, [10, 62], axis=1); f(x, 45, 1, method="inverted_cdf", weights=x)
 nanquantile: f(gaps, [0.3, 1], 1)
 cov: f(v, w); f(x, rowvar=False, bias=True); f(x, fweights=[1, 2, 1, 3], aweights=v); f(v)
 corrcoef: f(v, w); f(x, rowvar=False)
@@ -135,7 +135,7 @@ diag diagflat: f(v, -1); f(x, 1)
 diagonal trace: f(cube, 1, 1, 2)
 tril triu: f(cube, 1); f(v)
 pad: f(x, 1); f(x, ((1, 0), (2, 1)), constant_values=(s, 2));
-    f(v, 2, "reflect", reflect_type="odd");
+    [f(v, (2, 9), m, reflect_type="odd") for m in ("reflect", "symmetric")];
     [f(x, (2, 5), m) for m in ("edge", "wrap", "reflect", "symmetric")];
     [f(x, (2, 1), m) for m in ("linear_ramp", "maximum", "minimum", "mean", "median")];
     f(x, 2, "linear_ramp", end_values=1); f(v, 1, "mean", stat_length=2)
@@ -155,14 +155,14 @@ copyto: after(f, x, v); after(f, x, s, where=M)
 fill_diagonal: after(f, x, s); after(f, x.T, v[:2])
 partition: np.sort(f(v, 2)[:2]); f(x, 1)[:, 1]
 unravel_index: f(np.argmax(x), x.shape)
-argpartition: f(v, 2)[2]
+argpartition: np.take(v, f(v, 2))[2]
 searchsorted: f(np.sort(v), w); f([0.2, 0.6], x, "right"); f(v, 0.5, sorter=np.argsort(v))
 digitize: f(x, [0.2, 0.6]); f(x, [0.6, 0.2], True)
 isclose allclose array_equal: f(x, x); f(x, C)
 diag_indices_from tril_indices_from triu_indices_from: f(A)
 result_type common_type: f(x, z) == complex
 can_cast: f(x, np.float32)
-may_share_memory: [f(x, v), f(x, x * 1)]
+may_share_memory: [f(x, v), f(x, x * 1), f(v, w), f(v, x.T)]
 einsum_path: len(f("ij,kj", x, x)[0])
 empty_like: f(x).shape
 full_like: f(x, s); f(x, 2, shape=3, dtype=int)
@@ -184,6 +184,7 @@ interp: f(x, [0.2, 0.5, 0.9], v[:3]); f(C, np.sort(v), w, -1, s); f(s, [0, 1], [
 convolve correlate: [f(x.ravel(), v[:n], m) for m in ("full", "same", "valid") for n in (3, 4)];
     [f(v[:n], x.ravel(), m) for m in ("full", "same", "valid") for n in (3, 4)];
     f(z[0], z[1, :2], "same"); f(v, w, "same")
+convolve: f(s, 2)
 linspace: f(s, 2, 4); f(v, w, 3, False, True, axis=1); f(0, s, 1)
 logspace geomspace: f(s, 2, 4); f(v, w, 3, False, axis=1)
 logspace: f(0, 1, 3, base=s)
@@ -209,7 +210,7 @@ linalg.trace linalg.diagonal linalg.matrix_transpose: f(cube)
 einsum: f("ij,kj", x, C); f("ii", A); f("ii->i", A); f("ji", x); f("...j,j", cube, v);
     f("bij,bkj,k->ib", cube, cube, v[:3], optimize=True); f("ij,ij->i", x, x); f("i,j", v, w);
     f("ij->", x); f("...i,...i->...", cube, x[:1]); f(x, [0, 1], v, [1], [0]); f(",i", s, v);
-    f("iij,k->j", np.stack([x] * 3), v); f("ij,ij->ij", x, x[:, :1]); f("i,i", z[0], z[1])
+    f("iij,k->j", np.stack([x] * 3), C[0]); f("ij,ij->ij", x, x[:, :1]); f("i,i", z[0], z[1])
 linalg.inv linalg.det linalg.slogdet linalg.cond linalg.eigvalsh: f(A); f(As); f(Z); f(A4)
 linalg.det: f(x[:2, :2]); f(A4 + 1j * np.eye(4))
 linalg.solve: f(A, v[:3]); f(As, x); f(Z, z); f(C[:, :3], cube); f(As, v[:3])
@@ -321,6 +322,7 @@ log_ndtr: f(x - 40)
 copysign fmod remainder divmod heaviside: f(x - 0.5, C - 0.95); f(x - 0.5, v + 0.9)
 fmax fmin: f(gaps, v + 0.01); f(v + 0.01, gaps)
 ldexp: f(x, [-2, 0, 1, 5])
+copysign: f(2, x - 0.5)
 spacing: f(x / 4 + 1)
 matmul: f(x, x.T); f(z, v)
 matvec vecdot: f(z, z[0])

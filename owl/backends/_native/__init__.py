@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from owl.backends._array_api import ArrayApi
-from owl.backends._native import elementwise, layout, library, products, windows
+from owl.backends._native import elementwise, layout, library, products, sequences, windows
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import DType, Kernel
 
@@ -42,7 +42,7 @@ class Native:
             **{name: partial(kernel, Workshop()) for name, kernel in PLANNED_KERNELS.items()},
         }
         self._kernels = {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
-        self._kernels |= layout.KERNELS | library.KERNELS
+        self._kernels |= layout.KERNELS | library.KERNELS | sequences.KERNELS
 
     def __repr__(self) -> str:
         return "native"
