@@ -1,6 +1,7 @@
 """``numpy.linalg``, on stacks of matrices."""
 
 import math
+import operator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,9 +26,6 @@ from owl.primitives.dispatch import Primitive
 from owl.primitives.reductions import normal_axes
 
 _covers = partial(covers, within="numpy.linalg")
-
-# Up to this multiple of the default cutoff, the singular values that pinv drops are as good as 0.
-_NEGLIGIBLE = 1e3
 
 _EIG_IS_ALWAYS_COMPLEX = np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0"
 
@@ -61,6 +59,12 @@ class SVDResult(NamedTuple):
     Vh: Any
 
 
+def require_matrices(a: Any) -> None:
+    """Refuse anything but a stack of matrices."""
+    if len(getattr(a, "shape", ())) < 2:
+        raise np.linalg.LinAlgError("expected a matrix, or a stack of them")
+
+
 def from_triangle(a: Any, *, lower: bool) -> Any:
     """Make the Hermitian matrix that LAPACK sees, as it reads one triangle only."""
     solvers.require_square(a)
@@ -88,12 +92,6 @@ def _inv(a: Array) -> Any:
 
 @_covers("det")
 def _det(a: Array) -> Any:
-    solvers.require_square(a)
-    # These have derivatives of every order at a singular matrix too.
-    if a.shape[-1] == 2:
-        return inexact(a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0])
-    if a.shape[-1] == 3:
-        return inexact(np.sum(a[..., 0, :] * np.cross(a[..., 1, :], a[..., 2, :]), -1))
     return applied(solvers.det, a)
 
 
@@ -112,35 +110,41 @@ def _cholesky(a: Array, *, upper: bool = False) -> Any:
     return dagger(lower) if upper else lower
 
 
+def _triangle(UPLO: str) -> str:
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
+    return UPLO.upper()
+
+
 @_covers("eigh")
 def _eigh(a: Array, UPLO: str = "L") -> EigResult:
-    whole = from_triangle(a, lower=UPLO.upper() == "L")
-    packed = applied(factor.eigh, whole, triangle=UPLO)  # which decides the vectors' signs
+    whole = from_triangle(a, lower=_triangle(UPLO) == "L")
+    packed = applied(factor.eigh, whole, triangle=_triangle(UPLO))  # which decides the signs
     values, vectors = factor.eigenpairs(packed)
     return EigResult(fresh(values.real), fresh(vectors))
 
 
 @_covers("eigvalsh")
 def _eigvalsh(a: Array, UPLO: str = "L") -> Any:
-    return applied(factor.eigvalsh, from_triangle(a, lower=UPLO.upper() == "L"))
+    return applied(factor.eigvalsh, from_triangle(a, lower=_triangle(UPLO) == "L"))
 
 
-def _is_known(condition: Any) -> bool:
+def is_known(condition: Any) -> bool:
     """Tell whether a condition holds, and doesn't wait on a batch item or a graph's input."""
-    return isinstance(condition, bool | np.bool_) and bool(condition)
+    return type(condition) in (bool, np.bool_) and bool(condition)
 
 
-def general_eig(a: Any, *, may_be_real: bool) -> EigResult:
+def general_eig(a: Any, eig: Primitive, *, may_be_real: bool) -> EigResult:
     """Decompose a general matrix. If they may be, results that are known to be real are so."""
-    packed = applied(factor.eig, a)
-    if may_be_real and not is_complex(a) and _is_known(np.all(packed[..., 0, :].imag == 0)):
+    packed = applied(eig, a)
+    if may_be_real and not is_complex(a) and is_known(np.all(packed[..., 0, :].imag == 0)):
         packed = packed.real
     return EigResult(*map(fresh, factor.eigenpairs(packed)))
 
 
 @_covers("eig")
 def _eig(a: Array) -> EigResult:
-    return general_eig(a, may_be_real=not _EIG_IS_ALWAYS_COMPLEX)
+    return general_eig(a, factor.eig, may_be_real=not _EIG_IS_ALWAYS_COMPLEX)
 
 
 @_covers("eigvals")
@@ -152,6 +156,7 @@ def _eigvals(a: Array) -> Any:
 def _qr(a: Array, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    require_matrices(a)
     rows = a.shape[-2]
     packed = applied(factor.qr, a[..., :rows])
     q, r = fresh(packed[..., :rows, :]), fresh(packed[..., rows:, :])
@@ -168,72 +173,67 @@ def _svdvals(x: Array) -> Any:
     return applied(factor.svdvals, x)
 
 
+def _hermitian_svd(a: Any) -> SVDResult:
+    """Sort the eigenvectors, as NumPy does, so that the signs are the same."""
+    values, vectors = _eigh(a)
+    order = np.argsort(abs(values))[..., ::-1]
+    values = np.take_along_axis(values, order, -1)
+    u = np.take_along_axis(vectors, order[..., None, :], -1)
+    return SVDResult(u, abs(values), dagger(np.where(values[..., None, :] < 0, -u, u)))
+
+
+def unpacked_svd(packed: Any, a: Any, completion: str | None) -> SVDResult:
+    """Unpack a's SVD. For full matrices, `completion` names the routine to extend them as."""
+    u, s, v = factor.singular_triplets(packed, a.shape[-2])
+    if completion:
+        u, v = factor.completed(u, a, completion), factor.completed(v, a, completion)
+    return SVDResult(fresh(u), fresh(s), dagger(v))
+
+
 @_covers("svd")
 def _svd(
     a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    a = from_triangle(a, lower=True) if hermitian else a
     if not compute_uv:
-        return _svdvals(a)
-    u, s, v = factor.singular_triplets(applied(factor.svd, a), a.shape[-2])
-    if full_matrices:
-        u, v = factor.completed(u, a, "svd"), factor.completed(v, a, "svd")
-    return SVDResult(fresh(u), fresh(s), dagger(v))
+        return _svdvals(from_triangle(a, lower=True) if hermitian else a)
+    if hermitian:
+        return _hermitian_svd(a)
+    return unpacked_svd(applied(factor.svd, a), a, "svd" if full_matrices else None)
 
 
-def _epsilon(a: Any) -> float:
+def epsilon(a: Any) -> float:
+    """Return the precision that an operand is computed to."""
     return float(np.finfo(dtype(inexact(a))).eps)
-
-
-@_covers("pinv")
-def _pinv(
-    a: Array, rcond: float | None = None, hermitian: bool = False, *, rtol: float | None = 1e-15
-) -> Any:
-    a = from_triangle(a, lower=True) if hermitian else a
-    default = max(a.shape[-2:]) * _epsilon(a)
-    cutoff = float(next(x for x in (rcond, rtol, default) if x is not None))
-    if cutoff <= _NEGLIGIBLE * default:
-        return applied(factor.pinv, a, rtol=cutoff)
-    u, s, vh = _svd(a, full_matrices=False)
-    kept = s > cutoff * s[..., :1]
-    if _is_known(np.all(kept)):
-        return applied(factor.pinv, a, rtol=cutoff)
-    return dagger(vh) * np.where(kept, 1 / np.where(kept, s, 1), 0)[..., None, :] @ dagger(u)
-
-
-@_covers("lstsq")
-def _lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Any, Any, Any, Any]:
-    rows, columns = a.shape
-    cutoff = max(rows, columns) * _epsilon(a) if rcond is None else rcond
-    cutoff = _epsilon(a) if cutoff < 0 else cutoff
-    x, s = _pinv(a, cutoff) @ b, _svdvals(a)
-    rank = converted(np.sum(s > cutoff * s[0]), np.int32)
-    misfit = b - a @ x
-    residuals = np.atleast_1d(np.sum((misfit * np.conj(misfit)).real, 0))
-    return x, residuals[:0] if rows <= columns or _is_known(rank < columns) else residuals, rank, s
 
 
 @_covers("matrix_rank")
 def _matrix_rank(
     A: Array, tol: Array = None, hermitian: bool = False, *, rtol: Array = None
 ) -> Any:
-    s = _svd(np.atleast_2d(constant(A)), compute_uv=False, hermitian=hermitian)
+    if tol is not None and rtol is not None:
+        raise ValueError("only one of tol and rtol may be given")
+    if np.ndim(A) < 2:
+        return converted(np.any(A != 0), np.int64)
+    s = _svd(constant(A), compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = s[..., 0] * (max(A.shape[-2:]) * _epsilon(A) if rtol is None else rtol)
+        tol = np.max(s, -1, initial=0) * (max(A.shape[-2:]) * epsilon(A) if rtol is None else rtol)
     return np.sum(s > np.expand_dims(tol, -1), -1)
 
 
 @_covers("matrix_power")
 def _matrix_power(a: Array, n: int) -> Any:
     solvers.require_square(a)
+    if not hasattr(n, "__index__"):
+        raise TypeError(f"the exponent must be an integer, not {n!r}")
+    n = operator.index(n)
     if n == 0:
         return fresh(np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape))
-    if n < 0:
-        return _matrix_power(_inv(a), -n)
-    if n == 1:
-        return a
-    half = _matrix_power(a @ a, n // 2)
-    return half @ a if n % 2 else half
+    square, product = _inv(a) if n < 0 else a, None
+    for position, digit in enumerate(reversed(f"{abs(n):b}")):
+        square = square @ square if position else square
+        if digit == "1":
+            product = square if product is None else product @ square
+    return product
 
 
 @_covers("vector_norm")
@@ -245,13 +245,22 @@ def _vector_norm(x: Array, *, axis: Axes = None, keepdims: bool = False, ord: fl
             parts = _vector_norm(np.stack([x.real, x.imag], -1), axis=(*axes, -1))
             return np.expand_dims(parts, axes) if keepdims else parts
         return applied(reductions.norm.over, x, axes=axis, keepdims=keepdims)
+    if ord == np.inf and not np.size(x):
+        return np.sum(abs(x), axis, keepdims=keepdims)
     if ord in (np.inf, -np.inf):
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return np.sum(x != 0, axis, np.finfo(dtype(x)).dtype, keepdims=keepdims)
     if ord == 1:
         return np.sum(abs(x), axis, keepdims=keepdims)
-    return np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    if isinstance(ord, str):
+        raise ValueError(f"there is no norm of order {ord!r} for vectors")
+    # Dividing by the element that weighs most keeps the powers in range.
+    pick, initial = (np.max, 0) if ord > 0 else (np.min, np.inf)
+    scale = pick(abs(constant(x)), axis, keepdims=True, initial=initial)
+    scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
+    norm = np.sum((abs(x) / scale) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    return converted(norm * np.reshape(scale, np.shape(norm)), dtype(scale))
 
 
 @_covers("norm")
@@ -266,10 +275,9 @@ def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) 
     matrices = np.moveaxis(inexact(x), axes, (-2, -1))
     if ord in (2, -2, "nuc"):
         sizes = _svdvals(matrices)
-        sizes = np.where(sizes == 0, 0, sizes)  # a norm's gradient at its kink is 0
     else:
         sizes = np.sum(abs(matrices), -2 if abs(ord) == 1 else -1)
-    norm = (np.sum if ord == "nuc" else np.max if ord > 0 else np.min)(sizes, -1)
+    norm = _vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else math.copysign(np.inf, ord))
     return np.expand_dims(norm, axes) if keepdims else norm
 
 
@@ -280,18 +288,35 @@ def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 
 @_covers("cond")
 def _cond(x: Array, p: Any = None) -> Any:
+    require_matrices(x)
+    if 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("an empty matrix has no condition number")
     if p in (None, 2, -2):
         s = _svdvals(x)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    return _matrix_norm(x, ord=p) * _matrix_norm(_inv(x), ord=p)
+        cond = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        is_singular = applied(solvers.det_sign, x) == 0
+        identity = np.eye(x.shape[-1], dtype=x.dtype)
+        inverse = _inv(np.where(np.expand_dims(is_singular, (-2, -1)), identity, x))
+        cond = _matrix_norm(x, ord=p) * _matrix_norm(inverse, ord=p)
+        cond = cond * converted(np.where(is_singular, np.inf, 1), dtype(cond))
+    return np.where(np.isnan(cond) & ~np.any(np.isnan(x), (-2, -1)), np.inf, cond)
 
 
 @_covers("tensorinv")
 def _tensorinv(a: Array, ind: int = 2) -> Any:
-    inverse = _inv(np.reshape(a, (math.prod(a.shape[:ind]), -1)))
+    if ind <= 0:
+        raise ValueError(f"ind must be positive, not {ind}")
+    inverse = _inv(np.reshape(a, (math.prod(a.shape[ind:]), -1)))
     return np.reshape(inverse, a.shape[ind:] + a.shape[:ind])
 
 
 @_covers("tensorsolve")
-def _tensorsolve(a: Array, b: Array) -> Any:
-    return np.reshape(_solve(np.reshape(a, (b.size, -1)), np.ravel(b)), a.shape[b.ndim :])
+def _tensorsolve(a: Array, b: Array, axes: Axes = None) -> Any:
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[np.ndim(b) - a.ndim :]
+    size = math.prod(shape)
+    if a.size != size**2:
+        raise np.linalg.LinAlgError("a must have as many unknowns as it has equations")
+    return np.reshape(_solve(np.reshape(a, (size, size)), np.ravel(b)), shape)

@@ -1,6 +1,6 @@
 """Primitives on stacks of square matrices: linear systems, determinants and the exponential."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,9 @@ class OfMatrix(Primitive):
         return self(x, **settings)
 
 
-def require_square(x: Spec) -> None:
+def require_square(x: Value) -> None:
     """Refuse anything but a stack of square matrices."""
-    if len(x.shape) < 2 or x.shape[-1] != x.shape[-2]:
+    if len(shape_of(x)) < 2 or x.shape[-1] != x.shape[-2]:
         raise np.linalg.LinAlgError("expected a square matrix, or a stack of them")
 
 
@@ -44,6 +44,17 @@ def _trace_of_product(a: Value, b: Value) -> Value:
 
 def _scaled(matrices: Value, numbers: Value) -> Value:
     return ew.mul(matrices, layout.reshape(numbers, (*shape_of(numbers), 1, 1)))
+
+
+def batch_of_systems(
+    solver: Callable[[Value, Value], Value], size: int, batched: Sequence[bool], a: Value, b: Value
+) -> Value:
+    """Batch a solver that treats each column of b alike."""
+    if len(a.shape) == 2 and len(b.shape) == 3:  # one factorisation serves every item
+        _, rows, columns = b.shape
+        wide = solver(a, layout.reshape(layout.move_axis(b, 0, 1), (rows, size * columns)))
+        return layout.move_axis(layout.reshape(wide, (wide.shape[0], size, columns)), 1, 0)
+    return solver(*layout.with_equal_ranks(batched, (a, b)))
 
 
 class _Solve(Primitive):
@@ -96,11 +107,7 @@ class _Solve(Primitive):
         ]
 
     def batch(self, size: int, batched: Sequence[bool], a: Value, b: Value) -> Value:
-        if len(a.shape) == 2 and len(b.shape) == 3:  # one factorisation serves every item
-            _, rows, columns = b.shape
-            wide = self(a, layout.reshape(layout.move_axis(b, 0, 1), (rows, size * columns)))
-            return layout.move_axis(layout.reshape(wide, (rows, size, columns)), 1, 0)
-        return self(*layout.with_equal_ranks(batched, (a, b)))
+        return batch_of_systems(self, size, batched, a, b)
 
 
 class _Square(OfMatrix):
@@ -172,16 +179,46 @@ class _Adjugate(_Square):
         return self.push(position, dy, y, swap(x))
 
 
+def _window(x: Value, row: int, column: int, size: int) -> Value:
+    last = len(x.shape) - 1
+    rows = layout.slice_along(x, last - 1, slice(row, row + size, 1))
+    return layout.slice_along(rows, last, slice(column, column + size, 1))
+
+
+def _adjugate(x: Value) -> Value:
+    """Write out a small matrix's cofactors, whose derivatives exist where it is singular too."""
+    size, last, dtype = x.shape[-1], len(x.shape) - 1, dtype_of(x)
+    if size == 1:
+        return layout.full(x.shape, 1, dtype)
+    if size == 2:
+        return ew.mul(swap(layout.flip(x, (last - 1, last))), np.array([[1, -1], [-1, 1]], dtype))
+    if size != 3:
+        return _any_adjugate(x)
+    x = layout.cast(swap(x), np.promote_types(dtype, np.float64))  # float32's products are exact
+    for axis in (last - 1, last):
+        x = layout.concatenate([x, x], axis)
+    down, up = (ew.mul(_window(x, 1, i, 3), _window(x, 2, 3 - i, 3)) for i in (1, 2))
+    return layout.cast(ew.sub(down, up), dtype)
+
+
 class _Determinant(_Square):
     """A number whose gradient is the transpose of `slope` of the matrix."""
 
-    def __init__(self, name: str, slope: Primitive | None) -> None:
+    def __init__(self, name: str, slope: Callable[[Value], Value] | None) -> None:
         super().__init__(name)
         self._slope: Any = slope
         self.flat_in = () if slope else EVERY_OPERAND
 
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape[:-2], x.dtype)
+
+    def decompose(self, x: Value) -> Value:
+        if self._slope is not _adjugate or not 0 < x.shape[-1] <= 3:
+            return NotImplemented
+        wide = layout.cast(x, np.promote_types(dtype_of(x), np.float64))
+        return layout.cast(
+            ew.div(_trace_of_product(_adjugate(wide), wide), x.shape[-1]), dtype_of(x)
+        )
 
     def push(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
         return _trace_of_product(self._slope(x), tangent)
@@ -196,6 +233,7 @@ solve_upper: Primitive = _Solve("solve_upper", False)
 cholesky = _Cholesky("cholesky")
 expm = _Exponential("expm")
 _well_conditioned_inverse = _WellConditionedInverse("well_conditioned_inv")
-det = _Determinant("det", _Adjugate("adjugate"))
+_any_adjugate = _Adjugate("adjugate")
+det = _Determinant("det", _adjugate)
 log_det = _Determinant("log_det", inv)  # of the absolute value, for a real matrix
 det_sign = _Determinant("det_sign", None)

@@ -192,10 +192,12 @@ apply_along_axis: f(np.sum, 0, x); f(lambda t: np.outer(t, t), 1, cube)
 polyval: f(v, x); f([1, 2, 3], s); f(v, 2)
 vander: f(v); f(v, 2, True)
 polyadd polysub polymul: f(v, w[:2])
+polydiv: f(v, w[:2]); f(v[:2], w); f(x.ravel(), w)
 polyder polyint: f(v); f(v, 2)
+polyint: f(v, 2, w)
 poly: f(v); f(A)
 roots: np.sort(abs(f(v)))
-polyfit: f(v, w, 2); f(C[0], x.T, 1, w=w)
+polyfit: f(v, w, 2); f(v, w, 1, full=True); f(v, x.T, 1, cov=True); f(C[0], x.T, 1, w=w)
 dot inner kron: f(x, s); f(v, w); f(x, v); f(z, v)
 dot: f(cube, np.stack([x.T, C.T])); f(C, x.T)
 inner kron outer vdot: f(x, C); f(z, z)
@@ -222,8 +224,10 @@ linalg.svd: f(x); f(x.T); f(cube, False); f(z, compute_uv=False);
     (lambda U, s, V: U * s**2 @ V)(*f(z, False)); (lambda U, s, V: U * s**2 @ V)(*f(z.T, False))
 linalg.svdvals linalg.pinv linalg.matrix_rank: f(x); f(z.T); f(cube)
 linalg.pinv linalg.matrix_rank: f(np.outer(v, w[:3]))
+linalg.pinv linalg.svd: f(A, hermitian=True)
 linalg.pinv: f(x, 0.3)
-linalg.lstsq: f(x.T, w); f(x, A); f(z.T, x.T**2)
+linalg.lstsq: f(x.T, w); f(x, A); f(z.T, x.T**2); f(x, A, 0.4)[0];
+    f(np.outer(v, w[:3]), w)[0]
 linalg.matrix_power: [f(As, n) for n in (-2, 0, 1, 5)]
 linalg.norm: f(cube); f(z); f(z, axis=0, keepdims=True); f(s);
     [f(x - 0.5, p, 1) for p in (0, 1, 2, 3, -1.5, np.inf, -np.inf)];
@@ -231,7 +235,7 @@ linalg.norm: f(cube); f(z); f(z, axis=0, keepdims=True); f(s);
 linalg.vector_norm linalg.matrix_norm: f(cube); f(x, ord=1, keepdims=True)
 linalg.cond: f(A, 1)
 linalg.tensorinv: f(A4.reshape(2, 2, 4))
-linalg.tensorsolve: f(A4.reshape(4, 2, 2), v)
+linalg.tensorsolve: f(A4.reshape(4, 2, 2), v); f(A4.reshape(2, 4, 2), v, (0, 2))
 fft.fft fft.ifft fft.irfft fft.hfft: f(z); f(x, 5, 0, "ortho"); f(z, 3, norm="forward")
 fft.rfft fft.ihfft: f(x); f(x, 5, 0, "ortho"); f(x, 3, norm="forward")
 fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn: f(cube);
@@ -280,18 +284,21 @@ comb: f(5 + x, 2); f(x + 1, [0, 1, 2, 3], repetition=True)
 LINALG = _table("""
 inv det norm svd svdvals pinv qr eig eigvals eigvalsh cholesky: f(P, check_finite=False)
 expm: f(As); f(Z); f(np.zeros((2, 2)) + s - 0.313)
+inv: f(P, assume_a="pos"); f(P, assume_a="lower triangular")
+svd: f(x, lapack_driver="gesvd")
 solve: f(A, v[:3]); f(A, x, transposed=True); f(H.T @ H.conj(), x, assume_a="pos");
     [f(P, x, lower, assume_a=kind) for kind in ("sym", "pos", "her") for lower in (True, False)];
     [f(P, x, assume_a=kind) for kind in ("diagonal", "tridiagonal", "lower triangular")]
 solve_triangular: f(A, v[:3]); [f(Z, x, t, True) for t in (0, "T", 2)]; f(A, x, unit_diagonal=True)
 solve_banded: f((1, 1), x + [[0], [3], [0]], w); f((0, 2), x + 1, x.T)
 cholesky: f(H, lower=True)
-cho_factor: np.triu(f(P)[0]); np.tril(f(H, True)[0])
+cho_factor: f(P)[0]; f(H, True)[0]
 cho_solve: f(linalg.cho_factor(P), v[:3]); f(linalg.cho_factor(H, True), x); f((P, False), C)
-eigh: f(A, lower=False, subset_by_index=(0, 1))[0]; (lambda w, V: V * w @ V.T)(*f(A, P))
-eigh_tridiagonal: f(v, w[:3], True); f(v, w[:3])[1] ** 2
+eigh: f(A)[1] ** 2; f(A, lower=False, subset_by_index=(0, 1)); f(A, P);
+    f(A, P, lower=False, type=2); f(A, P, type=3, subset_by_index=(1, 2))
+eigh_tridiagonal: f(v, w[:3], True); f(v, w[:3]); f(v, w[:3], False, "i", (1, 2))
 qr: f(x.T, mode="economic"); f(x.T, mode="r")
-lstsq: f(x.T, w)
+lstsq: f(x.T, w); f(x, A, lapack_driver="gelsy")[:3]
 solve_sylvester: f(P, A4, x)
 solve_continuous_lyapunov solve_discrete_lyapunov: f(P, A); f(H, Z)
 block_diag: f(x, s, v)
@@ -300,7 +307,7 @@ hankel toeplitz: f(v, w[:3])
 """)
 
 EAGER_LINALG = _table("""
-lu_factor: f(A4); f(z[:, :3])
+lu_factor: f(A4); f(x); f(x.T); f(z[:, :3])
 lu_solve: [f(linalg.lu_factor(z[:, :3]), x, trans) for trans in (0, 1, 2)]
 """)
 

@@ -1,14 +1,15 @@
 """Kernels that are NumPy's and SciPy's own functions. SciPy loads when one is first called."""
 
 import importlib
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from owl.backends._native import special
 from owl.backends._native.layout import Array
-from owl.backends._protocol import Kernel
+from owl.backends._protocol import Kernel, Shape
 
 _HOMES = {"numpy": "numpy", "scipy": "scipy.special"}
 
@@ -34,11 +35,16 @@ def borrowed_ufunc(name: str) -> Kernel | None:
     return kernel
 
 
+def _scipy() -> Any:
+    return importlib.import_module("scipy.linalg")
+
+
 def _solve_triangular(a: Array, b: Array, *, lower: bool) -> Any:
     if a.ndim > 2 or b.ndim > 2 or b.size == 0:
-        return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
-    linalg = importlib.import_module("scipy.linalg")
-    return linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+        if lower:  # LU leaves an upper triangle as it is, but would pivot a lower one
+            return _solve_triangular(a[..., ::-1, ::-1], b[..., ::-1, :], lower=False)[..., ::-1, :]
+        return np.linalg.solve(np.triu(a), b)
+    return _scipy().solve_triangular(a, b, lower=lower, check_finite=False)
 
 
 @np.errstate(all="ignore")
@@ -51,7 +57,10 @@ def _log_det(x: Array) -> Any:
 def _adjugate(x: Array) -> Any:
     determinant = np.linalg.det(x)
     if np.all(determinant != 0):
-        return determinant[..., None, None] * np.linalg.inv(x)
+        product = determinant[..., None, None] * np.linalg.inv(x)
+        in_range = np.isfinite(product).all() and np.all(abs(determinant) >= np.finfo(x.dtype).tiny)
+        if in_range or not np.isfinite(x).all():
+            return product
     u, s, vh = np.linalg.svd(x)
     others = np.where(np.eye(x.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
     phase = np.linalg.det(u) * np.linalg.det(vh)
@@ -66,13 +75,78 @@ def _eigenpairs(values: Array, vectors: Array) -> Array:
     return _rows(values[..., None, :], vectors)
 
 
-def _svd(x: Array) -> Array:
-    u, s, vh = np.linalg.svd(x, full_matrices=False)
+def _each(function: Callable[..., Array], shape: Shape, *stacks: Array) -> Array:
+    """Apply a function of single matrices, whose result has this shape, to stacks of them."""
+    stack = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
+    stacks = tuple(np.broadcast_to(x, stack + x.shape[-2:]) for x in stacks)
+    results = np.empty(stack + shape, stacks[0].dtype)
+    for index in np.ndindex(stack):
+        results[index] = function(*(x[index] for x in stacks))
+    return results
+
+
+def _triplets(u: Array, s: Array, vh: Array) -> Array:
     return _rows(s[..., None, :], u, vh.conj().mT)
+
+
+def _lapack_svd(x: Array, *, driver: str) -> Array:
+    svd = partial(_scipy().svd, full_matrices=False, check_finite=False, lapack_driver=driver)
+    return _each(lambda a: _triplets(*svd(a)), (1 + sum(x.shape[-2:]), min(x.shape[-2:])), x)
+
+
+def _lapack_eigh(
+    x: Array, *, triangle: str, driver: str, subset: tuple[int, int] | None, tridiagonal: bool
+) -> Array:
+    def eigh(a: Array, subset: tuple[int, int] | None) -> Array:
+        if tridiagonal:
+            bands, select = (a.diagonal().real, a.diagonal(-1).real), "i" if subset else "a"
+            pairs = _scipy().eigh_tridiagonal(*bands, False, select, subset, False, 0.0, driver)
+        else:
+            how = {"lower": triangle == "L", "driver": driver, "subset_by_index": subset}
+            pairs = _scipy().eigh(a, check_finite=False, **how)
+        return _eigenpairs(*pairs)
+
+    def whole(a: Array) -> Array:
+        packed = eigh(a, None)
+        if subset:  # LAPACK finds a subset by another algorithm, which chooses other signs
+            packed[:, subset[0] : subset[1] + 1] = eigh(a, subset)
+        return packed
+
+    return _each(whole, (x.shape[-1] + 1, x.shape[-1]), x)
+
+
+def _lstsq(a: Array, b: Array, *, rcond: float, driver: str) -> Array:
+    def solve(a: Array, b: Array) -> Array:
+        if driver == "numpy":
+            x, _, rank, _ = np.linalg.lstsq(a, b, rcond)
+        else:
+            x, _, rank, _ = _scipy().lstsq(a, b, rcond, check_finite=False, lapack_driver=driver)
+        return np.vstack([x, np.full(b.shape[1], rank)])
+
+    return _each(solve, (a.shape[-1] + 1, b.shape[-1]), a, b)
+
+
+def _roots(p: Array, *, count: int) -> Array:
+    roots = np.empty((*p.shape[:-1], count), np.result_type(p, np.complex64))
+    for index in np.ndindex(p.shape[:-1]):
+        if len(found := np.roots(p[index])) != count:
+            raise ValueError(
+                "a leading coefficient of 0 changes the number of roots, which can't change under "
+                "compile or vmap; leave that coefficient out"
+            )
+        roots[index] = found
+    return roots
 
 
 def _eig(x: Array) -> Array:
     return _eigenpairs(*np.linalg.eig(x)).astype(np.result_type(x, np.complex64))
+
+
+def _lapack_eig(x: Array) -> Array:
+    def eig(a: Array) -> Array:
+        return _eigenpairs(*_scipy().eig(a.real if x.dtype.kind == "f" else a, check_finite=False))
+
+    return _each(eig, (x.shape[-1] + 1, x.shape[-1]), x.astype(np.result_type(x, np.complex64)))
 
 
 def _complement(x: Array, *, of: str) -> Array:
@@ -80,8 +154,13 @@ def _complement(x: Array, *, of: str) -> Array:
     rows, columns = x.shape[-2:]
     if of == "qr":
         return np.linalg.qr(x, "complete")[0][..., columns:]
-    u, _, vh = np.linalg.svd(x)
-    return u[..., columns:] if rows > columns else vh.conj().mT[..., rows:]
+    svd = np.linalg.svd if of == "svd" else partial(_scipy().svd, lapack_driver=of)
+
+    def rest(a: Array) -> Any:
+        u, _, vh = svd(a)
+        return u[..., columns:] if rows > columns else vh.conj().mT[..., rows:]
+
+    return rest(x) if of == "svd" else _each(rest, (max(rows, columns), abs(rows - columns)), x)
 
 
 def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
@@ -102,15 +181,20 @@ KERNELS: dict[str, Kernel] = {
     "eig": _eig,
     "eigh": lambda x, *, triangle: _eigenpairs(*np.linalg.eigh(x, triangle)),
     "eigvalsh": np.linalg.eigvalsh,
-    "expm": lambda x: importlib.import_module("scipy.linalg").expm(x).astype(x.dtype, copy=False),
+    "expm": lambda x: _scipy().expm(x).astype(x.dtype, copy=False),
     "fft": _fft,
+    "lapack_eig": _lapack_eig,
+    "lapack_eigh": _lapack_eigh,
+    "lapack_svd": _lapack_svd,
     "log_det": _log_det,
+    "lstsq": _lstsq,
     "pinv": lambda x, *, rtol: np.linalg.pinv(x, rtol),
     "qr": lambda x: _rows(*np.linalg.qr(x)),
     "searchsorted": lambda edges, x, *, side: np.searchsorted(edges, x, side),
+    "roots": _roots,
     "solve": np.linalg.solve,
     "solve_lower": lambda a, b: _solve_triangular(a, b, lower=True),
     "solve_upper": lambda a, b: _solve_triangular(a, b, lower=False),
-    "svd": _svd,
+    "svd": lambda x: _triplets(*np.linalg.svd(x, full_matrices=False)),
     "svdvals": np.linalg.svdvals,
 }

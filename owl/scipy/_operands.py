@@ -1,0 +1,40 @@
+"""What ``scipy.linalg``'s functions ask of their operands."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from owl.numpy._table import covers, require
+
+covers_linalg = partial(
+    covers, within="scipy.linalg", hints="lwork overwrite_a overwrite_ab overwrite_b"
+)
+
+
+def finite(a: Any, check_finite: bool = True) -> Any:
+    """Return a, but refuse an infinity or a NaN in it if asked to."""
+    if not check_finite:
+        return a
+    return require(a, np.isfinite(a), "array must not contain infs or NaNs")
+
+
+def matrices(a: Any, check_finite: bool = True) -> Any:
+    """Like `finite`, for a matrix or a stack of them."""
+    if np.ndim(a) < 2:
+        raise ValueError("expected a matrix, or a stack of them")
+    return finite(a, check_finite)
+
+
+def square(a: Any, check_finite: bool = True) -> Any:
+    """Like `matrices`, for square ones."""
+    if np.ndim(a) < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError("expected a square matrix, or a stack of them")
+    return finite(a, check_finite)
+
+
+def single(a: Any) -> Any:
+    """Return a, which must be one matrix."""
+    if np.ndim(a) != 2:
+        raise ValueError("expected one matrix; for a stack of them, write a loop")
+    return a
