@@ -16,7 +16,7 @@ from owl.primitives.linalg import matmul
 def _operate(function: Callable[..., Any], x: Traced, sparse: Any, sparse_first: bool) -> Any:
     is_old_style = isinstance(sparse, sys.modules["scipy.sparse"].spmatrix)  # its * is @
     if x.ndim and (function is matmul or (function is ew.mul and is_old_style)):
-        return _product(sparse, x) if sparse_first else _product(sparse.T, x.T).T.copy()
+        return _product(sparse, x) if sparse_first else _product(sparse.T, x.T).T
     if function in (ew.add, ew.sub) and not is_old_style:
         return applied(
             function, *((sparse.toarray(), x) if sparse_first else (x, sparse.toarray()))
