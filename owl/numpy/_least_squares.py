@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from owl.algodiff._batching import Batched
+from owl.algodiff._dual import Dual
 from owl.algodiff._forward import push_forward
 from owl.algodiff._tape import Tape
 from owl.numpy import _factorisations as factor
@@ -24,10 +26,6 @@ from owl.primitives.operands import as_value
 from owl.primitives.values import Settings, Spec, Tracer, Value, data_if_known, innermost
 
 _covers = partial(covers, within="numpy.linalg")
-
-# Two steps of subspace iteration follow the kept space to within the square of the ratio between
-# the first dropped singular value and the last kept one. Above this ratio, the SVD must follow it.
-_CLOSE = 1e-5
 
 _NO_RESIDUALS = (
     "lstsq's residuals are empty for a matrix without full rank, and a graph can't change a shape; "
@@ -45,21 +43,29 @@ def _qr(a: Any, dropped: Any = None) -> tuple[Any, Any]:
     return packed[..., :rows, :], packed[..., a.shape[-2] :, :]
 
 
+def _depth(x: Value) -> int:
+    """Count the derivatives that are being taken of a value."""
+    if isinstance(x, Batched):
+        return _depth(x.items)
+    return 1 + _depth(x.primal) if isinstance(x, Dual) else 0
+
+
 def _kept_space(a: Any, dropped: Any) -> Any:
     """Return a basis of a tall matrix's kept right singular vectors, which follows the matrix.
 
-    Unlike those vectors, it has derivatives where singular values are repeated.
+    The vectors have no derivatives where singular values repeat, but the space that they span has.
+    So hold them fixed, and tilt the kept ones towards the dropped ones until the Gram matrix
+    doesn't couple the two. The tilt is 0 here, and each correction makes one more derivative exact.
     """
-    rows, columns = a.shape[-2:]
-    _, s, v = factor.singular_triplets(applied(factor.svd, constant(a)), rows)
-    last_kept = np.min(np.where(dropped, np.inf, s[..., None, :]), -1, keepdims=True)
-    is_close = np.any(dropped & (s[..., None, :] > _CLOSE * last_kept), -1, keepdims=True)
-    if not is_known(np.all(~is_close)):
-        harmless = np.eye(rows, columns) * np.arange(1, columns + 1)
-        packed = applied(factor.svd, np.where(is_close, a, harmless))
-        v = np.where(is_close & ~dropped, factor.singular_triplets(packed, rows)[2], v)
-    v = _qr(dagger(a) @ _qr(a @ v, dropped)[0], dropped)[0]
-    return np.where(np.any(dropped, -1, keepdims=True), v, np.eye(columns))
+    _, s, v = factor.singular_triplets(applied(factor.svd, constant(a)), a.shape[-2])
+    scale = np.where(s[..., None, :1] > 0, s[..., None, :1], 1)
+    turned, squares = a @ v / scale, (s[..., None, :] / scale) ** 2
+    gram, couples = dagger(turned) @ turned, dropped.mT & ~dropped
+    gaps, identity = np.where(couples, squares - squares.mT, 1), np.eye(a.shape[-1])
+    tilt = np.where(couples, gram / gaps, 0)
+    for _ in range(_depth(as_value(a)) + 1):  # some to spare: a graph may be differentiated later
+        tilt = tilt + np.where(couples, (identity - tilt) @ gram @ (identity + tilt) / gaps, 0)
+    return np.where(np.any(dropped, -1, keepdims=True), v + v @ tilt, identity)
 
 
 def _solution(a: Any, b: Any, rank: Any) -> Any:

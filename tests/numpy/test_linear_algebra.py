@@ -59,7 +59,6 @@ def test_a_quadratic_in_calendar_years(fit, way):
     [([1.0, 1, 1], 0.1), ([2.0, 2, 0], 0.3), ([3.0, 2, 1], 0.5), ([3.0, 1e-7, 0], 0.2)],
     ids=["repeated", "deficient", "close", "far"],
 )
-@pytest.mark.filterwarnings("ignore::owl.SingularityWarning")
 def test_the_truncated_solution_has_true_derivatives(rng, shape, spectrum, rcond):
     u, v = (np.linalg.qr(rng.normal(size=(n, 3)))[0] for n in shape)
     a, b = u * spectrum @ v.T, rng.normal(size=(shape[0], 2))
@@ -79,6 +78,14 @@ def test_collinear_columns_that_stay_so(rng):
 
     t, y = rng.normal(size=(2, 8))
     check_derivatives(f, np.array([0.3, 1.2]))
+
+
+def test_a_fourth_derivative_without_full_rank():
+    def f(t):  # the pseudo-inverse of u u' is u u' / (u'u)**2
+        u = np.stack([1 + t, t * t, 2 - t])
+        return np.linalg.pinv(np.outer(u, u), 1e-9)[0, 2] - u[0] * u[2] / (u @ u) ** 2
+
+    assert abs(owl.diff(owl.grad(owl.diff(owl.grad(f))))(0.4)) < 1e-12
 
 
 def test_residuals_that_numpy_leaves_out_are_not_made_up():
