@@ -1,11 +1,19 @@
 """Random draws under `vmap`, where each item has its own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import dis
+import functools
+import itertools
+import pickle
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from operator import is_
+from types import CodeType
+from typing import Any, NamedTuple
 
+from owl._core.guard import Guard
+from owl._reach import Snapshot, Survey
+from owl._reach.generators import is_generator, set_state, state_of
 from owl.algodiff._batching import Batched, BatchLevel
-from owl.primitives.generators import generators_in, set_state, state_of
 from owl.primitives.random import (
     LoopNeeded,
     batching,
@@ -13,51 +21,104 @@ from owl.primitives.random import (
     key_source_in_force,
     keys_from,
 )
-from owl.primitives.reach import DATA, Reach
 from owl.primitives.values import Value, tracing
+
+_MAKERS = frozenset(
+    {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "PCG64"}
+)
+
+
+class _Found(NamedTuple):
+    roots: list[Any]
+    generators: list[Any] | None  # None if the code may make one that nothing can watch
+    guard: Guard | None
+
+
+class Generators:
+    """Finds the plain generators that a function can reach, and remembers them between calls."""
+
+    def __init__(self) -> None:
+        self._found: _Found | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generators, ()
+
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        return []
+
+    def reached_from(self, roots: list[Any]) -> list[Any] | None:
+        """List them, or return None if the code may make a new one in each call."""
+        found = self._found
+        is_repeat = found and len(roots) == len(found.roots) and all(map(is_, roots, found.roots))
+        if found and is_repeat and found.guard and found.guard.read() is not None:
+            return found.generators
+        survey = Survey(roots)
+        codes = (x.value for x in survey.places if type(x.value) is CodeType)
+        generators = None if any(map(_makes_one, codes)) else [x.value for x in survey.generators]
+        guard = None
+        if is_repeat:  # a function that is made for one call would not repay it
+            numbers = {*survey.arrays, *(x for x in survey.places if isinstance(x.value, float))}
+            guard = Snapshot(survey, numbers).guard()
+        self._found = _Found(roots, generators, guard)
+        return generators
+
+
+@functools.lru_cache(1024)
+def _makes_one(code: CodeType) -> bool:
+    """Tell whether code makes a generator, whose seed is not a constant."""
+    if _MAKERS.intersection(code.co_names) or "spawn" in code.co_names:
+        steps = (step for step in dis.get_instructions(code) if step.opname != "PUSH_NULL")
+        for step, then in itertools.pairwise(steps):
+            if step.opcode in dis.hasname and step.opname.startswith("LOAD"):
+                is_seeded = "CONST" in then.opname or "INT" in then.opname
+                is_seeded = is_seeded and then.argval is not None
+                if step.argval == "spawn" or (step.argval in _MAKERS and not is_seeded):
+                    return True
+    return any(_makes_one(x) for x in code.co_consts if type(x) is CodeType)
 
 
 @contextmanager
-def own_draws(level: BatchLevel, f: Any, arguments: Iterable[Any]) -> Iterator[None]:
+def own_draws(level: BatchLevel, generators: list[Any] | None) -> Iterator[None]:
     """Give owl's random functions batched keys, and raise `LoopNeeded` at any other draw.
 
     Nothing tells of a draw from a plain generator, so this watches the states of those that the
-    function and its arguments lead to. They are put back before the loop.
+    function can reach. They are put back before the loop.
     """
     if not level.size:
         yield
         return
-    reach = Reach(
-        {"f": f} | {str(i): x for i, x in enumerate(arguments) if not isinstance(x, DATA)}
-    )
-    if reach.makes_generator:
+    if generators is None:
         raise LoopNeeded
-    first = {generator: state_of(generator) for generator in generators_in(reach)}
+    first = {generator: _state(generator) for generator in generators}
     expected, outer = dict(first), key_source_in_force()
 
     def batched_key(generator: Any, operands: Sequence[Value]) -> Value:
         if not tracing.get():  # within a custom_op, which is called for each item
             return outer(generator, operands)
-        if generator is None:
-            if default_generator() not in first:
-                first[default_generator()] = state_of(default_generator())
-            return Batched(level, level.items_of(outer(None, operands)))
+        is_watched = is_generator(generator)  # and not compile's stand-in, which tells of draws
         # One that f has made itself would give every item of a loop the same numbers.
-        if generator not in expected or state_of(generator) != expected[generator]:
+        if is_watched and _state(generator) != expected.get(generator):
             raise LoopNeeded
+        if generator is None and default_generator() not in first:
+            first[default_generator()] = _state(default_generator())
         key = outer(generator, operands)
-        expected[generator] = state_of(generator)
+        if is_watched:
+            expected[generator] = _state(generator)
         return Batched(level, level.items_of(key))
 
     token = batching.set(True)
     try:
         with keys_from(batched_key):
             yield
-        if any(state_of(generator) != state for generator, state in expected.items()):
+        if any(_state(generator) != state for generator, state in expected.items()):
             raise LoopNeeded
     except LoopNeeded:
         for generator, state in first.items():
-            set_state(generator, state)
+            set_state(generator, pickle.loads(state))
         raise
     finally:
         batching.reset(token)
+
+
+def _state(generator: Any) -> bytes:
+    return pickle.dumps(state_of(generator))

@@ -9,15 +9,17 @@ import numpy as np
 from owl.algodiff._batching import Batched, BatchLevel
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
 from owl.algodiff._containers import Structure, flatten, is_table, spread
-from owl.algodiff._draws import own_draws
+from owl.algodiff._draws import Generators, own_draws
 from owl.algodiff._dual import belongs
 from owl.primitives import layout
+from owl.primitives.cell import Cell
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.handle import hold_argument
 from owl.primitives.random import LoopNeeded, note_plain_draw
 from owl.primitives.reductions import normal_axis
 from owl.primitives.values import Value, concrete, shape_of, to_numpy
 
+_DATA = (np.ndarray, np.generic, int, float, complex, str, Cell)
 _NOT_SHARED = "vmap: out_axes is None for a result that differs from item to item"
 
 
@@ -47,11 +49,17 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     >>> owl.vmap(owl.grad(lambda x, p: x**p), in_axes=(0, None))(np.array([1.0, 2.0]), 3)
     array([ 3., 12.])
     """
-    return partial(_batched, f, in_axes, out_axes)
+    return partial(_batched, f, in_axes, out_axes, Generators())
 
 
 def _batched(
-    f: Callable[..., Any], in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
+    f: Callable[..., Any],
+    in_axes: Any,
+    out_axes: Any,
+    generators: Generators,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     each = in_axes if isinstance(in_axes, list | tuple) else [in_axes] * len(args)
     tables = {i for i, axis in enumerate(each) if type(axis) is int}
@@ -72,8 +80,11 @@ def _batched(
             results, outputs = flatten(result)
             return outputs, read_leaves("vmap", results), spread(out_axes, result, "vmap: out_axes")
 
+        shared = (x for x, axis in zip(leaves, axes, strict=True) if axis is None)
+        objects = [x for x in (*shared, *flatten(kwargs)[0]) if not isinstance(x, _DATA)]
+        reached = generators.reached_from([f, *objects])
         try:
-            with BatchLevel(size) as level, own_draws(level, f, [*leaves, *kwargs.values()]):
+            with BatchLevel(size) as level, own_draws(level, reached):
                 outputs, ys, axes = call(Batched(level, stack) for stack in stacks)
             ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
         except LoopNeeded:

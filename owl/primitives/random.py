@@ -22,7 +22,7 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 KeySource: TypeAlias = Callable[["Generator | None", Sequence[Value]], Value]
 
 _default: "Generator | None" = None
-_seed: int | None = None
+_seeded = False
 
 # Whether `vmap` is running a function on a whole batch, where one plain draw would serve all items.
 batching: ContextVar[bool] = ContextVar("owl_batching", default=False)
@@ -52,19 +52,14 @@ def seed(n: int | None) -> None:
     >>> owl.seed(1); np.array_equal(maths.uniform(3), first)
     True
     """
-    global _default, _seed
+    global _default, _seeded
     note_plain_draw()
-    _default, _seed = np.random.default_rng(n), n
-
-
-def default_seed() -> int | None:
-    """Return what `seed` was last given."""
-    return _seed
+    _default, _seeded = np.random.default_rng(n), n is not None
 
 
 def _forget_unseeded() -> None:
     global _default
-    if _seed is None:
+    if not _seeded:
         _default = None
 
 

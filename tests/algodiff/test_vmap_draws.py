@@ -121,7 +121,7 @@ def plain_draws():
     frozen.random_state = np.random.default_rng(2)
     return [
         lambda x: x * rng.normal(size=60),
-        lambda x: M.dropout(x, seed=rng) * rng.uniform(),
+        lambda x: rng.uniform() * M.dropout(x, seed=rng),
         lambda x: x * legacy.randn(),
         lambda x: x * np.random.randn(),
         lambda x: x * normal(),
@@ -130,20 +130,40 @@ def plain_draws():
         lambda x: x * frozen.rvs(),
         lambda x, draw=rng.normal: x * draw(),
         lambda x: M.dropout(x, seed=np.random.default_rng(5)),
+        lambda x: x * rng.spawn(1)[0].normal(),
         Noise(),
         seeded_inside,
     ]
 
 
-@pytest.mark.parametrize("way", ["plain", "grad inside", "grad outside", "nested"])
+@pytest.mark.parametrize("way", [way for way in WAYS if "checkpoint" not in way])
+@pytest.mark.filterwarnings("ignore::owl.CompileWarning")
 @pytest.mark.parametrize("case", range(len(plain_draws())))
 def test_a_plain_generator_gives_the_stream_of_a_loop(case, way):
-    rows, f = WAYS[way](plain_draws()[case])(ONES), plain_draws()[case]
+    batched = WAYS[way](plain_draws()[case])
+    rows, f = np.concatenate([batched(ONES) for _ in range(3)]), plain_draws()[case]
     assert_allclose(rows, [f(ONES[0]) for _ in rows])
+
+
+def test_a_plain_draw_is_noticed_after_one_of_owls(rng):
+    def f(x, rng):
+        return M.dropout(x, seed=rng) * rng.uniform()
+
+    twin = np.random.default_rng(0)
+    assert_array_equal(owl.vmap(f, (0, None))(ONES, rng), [f(x, twin) for x in ONES])
+    assert distinct(owl.compile(owl.vmap(f, (0, None)))(ONES, rng).max(1)) == 3
 
 
 def test_an_unseeded_generator_that_f_makes_is_not_shared():
     assert distinct(owl.vmap(lambda x: x * np.random.default_rng().normal())(ONES)) == 3
+
+
+def test_a_generator_that_comes_later_is_found(rng):
+    source = None
+    batched = owl.vmap(lambda x: x if source is None else x * source.normal())
+    assert [distinct(batched(ONES)) for _ in range(3)] == [1, 1, 1]
+    source = rng
+    assert distinct(batched(ONES)) == 3
 
 
 def test_axes_and_shared_arguments_in_the_loop(rng):
