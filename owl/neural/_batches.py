@@ -1,11 +1,10 @@
 """Turn arrays or iterables into checked batches, and share those among the ranks."""
 
-import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from owl.neural._rows import (
     take,
     take_each,
 )
+from owl.neural._streams import Batch, Stream
 from owl.optimise._settings import COUNT
 from owl.primitives.handle import Traced
 
@@ -29,21 +29,12 @@ PREDICTED_AT_ONCE = 64  # samples, by default
 _READ_AT_ONCE = 1 << 16  # elements of the targets
 
 
-class Batch(NamedTuple):
-    """One rank's part of a batch. If it has none, it gets a sample that must count for nothing."""
-
-    x: Any
-    targets: Any
-    own: int
-    joint: int
-
-
 class Source(Protocol):
     """The data of every epoch."""
 
     @property
-    def identity(self) -> str:
-        """What must stay the same, between ranks and for resuming."""
+    def identity(self) -> tuple[str, str]:
+        """What must stay the same, between ranks and for resuming: in words, and a checksum."""
 
     @property
     def length(self) -> int | None:
@@ -91,7 +82,7 @@ class Feeder:
                 "an iterator gives its batches only once; for several epochs pass a list, or a "
                 "function that takes the epoch's number and returns its batches"
             )
-        return _Stream(self, x)
+        return Stream(x, self.ranks, self._item, self.targets)
 
     def split(self, x: Any, y: Any, validation: Any, epochs: int) -> tuple[Source, Source | None]:
         """Make the sources for training and for validation."""
@@ -126,6 +117,14 @@ class Feeder:
             )
         return x, y
 
+    def _item(self, item: Any) -> tuple[Any, Any]:
+        if not isinstance(item, list | tuple) or len(item) != 2:
+            raise TypeError(
+                f"without y, x must yield pairs (x, y), but it gave a {type(item).__name__}"
+            )
+        x, y = self.pair(*map(as_plain, item))
+        return x.astype(self.model.dtype, copy=False), y
+
     def targets(self, y: Any) -> Any:
         """Check and convert some targets."""
         return self.loss.targets(y, (len(y), *self.model.output_shape), self.model.dtype)
@@ -150,16 +149,16 @@ class _Arrays:
         self.length = math.ceil(len(x) / feeder.batch_size)
 
     @property
-    def identity(self) -> str:
-        sampled, _ = checksums([self._x, self._y])
-        return f"{len(self._x)} samples ({sampled}) in batches of {self._feeder.batch_size}"
+    def identity(self) -> tuple[str, str]:
+        sampled, rest = checksums([self._x, self._y])
+        return f"{len(self._x)} samples ({sampled}) in batches of {self._feeder.batch_size}", rest
 
     def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
         count, size = len(self._x), self._feeder.batch_size
         order = None if shuffler is None else shuffler.permutation(count)
         if order is not None:
             self._x, self._y = (
-                array.unchunked() if isinstance(array, Stored) else array
+                array.for_shuffling() if isinstance(array, Stored) else array
                 for array in (self._x, self._y)
             )
         # Targets are converted for many batches at once, as that costs a tenth of a small step.
@@ -181,41 +180,3 @@ class _Arrays:
         samples = take_each(self._x, [rows[part] for part, _, _ in parts])
         for x, (part, own, joint) in zip(samples, parts, strict=True):
             yield Batch(x.astype(dtype, copy=False), targets[part], own, joint)
-
-
-class _Stream:
-    """Each rank has batches of its own, and an epoch lasts until all have run out."""
-
-    def __init__(self, feeder: Feeder, batches: Any) -> None:
-        self._feeder, self._batches = feeder, batches
-        self.identity = f"an iterable of batches on {feeder.ranks.size} ranks"
-        try:
-            self.length: int | None = len(batches)
-        except TypeError:
-            self.length = None
-
-    def batches(self, epoch: int, start: int = 0, shuffler: Any = None) -> Iterator[Batch]:
-        return itertools.islice(self._joined(epoch), start, None)
-
-    def _joined(self, epoch: int) -> Iterator[Batch]:
-        items = self._batches if isinstance(self._batches, Iterable) else self._batches(epoch)
-        pairs = (pair for pair in map(self._pair, items) if len(pair[0]))
-        first = next(pairs, None)
-        spare = self._feeder.ranks.from_any(first and (first[0][:1].copy(), first[1][:1].copy()))
-        if spare is None:
-            raise ValueError(f"there are no batches for epoch {epoch}")
-        for pair in itertools.chain([first], pairs, itertools.repeat(None)):
-            own = len(pair[0]) if pair else 0
-            (joint,) = self._feeder.ranks.total([own])
-            if not joint:
-                return
-            x, y = pair or spare
-            x = x.astype(self._feeder.model.dtype, copy=False)
-            yield Batch(x, self._feeder.targets(y), own, int(joint))
-
-    def _pair(self, item: Any) -> tuple[Any, Any]:
-        if not isinstance(item, list | tuple) or len(item) != 2:
-            raise TypeError(
-                f"without y, x must yield pairs (x, y), but it gave a {type(item).__name__}"
-            )
-        return self._feeder.pair(*map(as_plain, item))

@@ -57,6 +57,25 @@ class Chain(Layer):
         return f"[{', '.join(map(repr, self.layers.values()))}]"
 
 
+def users_code_in(layer: Layer, name: str = "") -> dict[str, Any]:
+    """Find the user's own layers and functions, by what an error would call them."""
+    if isinstance(layer, Function):
+        return {f"the layer {name}": layer.function}
+    if not type(layer).__module__.startswith("owl.neural."):
+        return {f"the layer {name}": layer}
+    parts: dict[str, Any] = {}
+    if isinstance(layer, Chain):
+        parts = layer.layers
+    elif isinstance(layer, Residual):
+        parts = {"body": layer.body, "shortcut": layer.shortcut}
+    elif isinstance(layer, Concatenate):
+        parts = {str(i): branch for i, branch in enumerate(layer.branches)}
+    found = (
+        users_code_in(x, f"{name}.{k}" if name else k) for k, x in parts.items() if x is not None
+    )
+    return {way: code for part in found for way, code in part.items()}
+
+
 def last_of(layer: Layer) -> Layer:
     """Find the layer that a chain ends in."""
     while isinstance(layer, Chain) and layer.layers:

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from owl.backends._native.warn import warn_user
 from owl.neural import _files
 from owl.neural._description import describe
+from owl.neural._experiment import AnotherRunError, Origin, checksums_of
 from owl.neural._files import MEASURED, Contents, Path
 from owl.neural._history import VALIDATION, History
 from owl.neural._model import Arrays, Model, Weights
@@ -28,6 +28,9 @@ class Run:
     tally: Tally = field(default_factory=Tally)  # of those
     best: Weights | None = None
     stopped: bool = False  # by a callback
+    # If it comes from a file: its optimiser's settings, and each rank's note on the experiment.
+    optimiser: str | None = None
+    notes: list[dict[str, Any]] = field(default_factory=list)
 
 
 def _check_progress(training: dict[str, Any], steps: int, measures: list[str]) -> None:
@@ -57,14 +60,18 @@ class Checkpoint:
 
     def __init__(self, path: Path, model: Model, optimiser: str, setup: dict[str, Any]) -> None:
         self._path, self._model, self._optimiser, self._setup = path, model, optimiser, setup
+        self.start: dict[str, str] = {}  # checksums of the weights that the run started with
+        self._default_seed: str | None = None
         _files.safetensors()  # fail now, and not after the first epoch
         folder = os.path.dirname(os.path.realpath(path))
         if not os.path.isdir(folder):
             raise FileNotFoundError(f"fit: the checkpoint's folder {folder} doesn't exist")
+        if os.path.exists(path) and not os.path.isfile(path):  # reading a pipe would never end
+            raise ValueError(f"fit: the checkpoint {os.fspath(path)} must be an ordinary file")
         if not os.path.exists(path) and not os.access(folder, os.W_OK):
             raise PermissionError(f"fit: the checkpoint's folder {folder} can't be written to")
 
-    def save(self, run: Run) -> None:
+    def save(self, run: Run, notes: list[dict[str, Any]]) -> None:
         """Replace the file."""
         header, groups = Contents.of(self._model, run.weights)
         header["training"] = {
@@ -76,6 +83,9 @@ class Checkpoint:
             "sums": run.tally.sums,
             "masked": run.tally.masked,
             "stopped": run.stopped,
+            "start": self.start,
+            "default_seed": self._default_seed,
+            "notes": notes,
         }
         groups |= {_MOMENTS + name: run.moments[name] for name in run.moments if name != "step"}
         if run.tally.kept:
@@ -86,13 +96,14 @@ class Checkpoint:
             groups |= {_BEST + PARAMETERS: run.best.parameters, _BEST + STATE: run.best.state}
         _files.write(self._path, Contents(header, groups))
 
-    def resume(self, fresh: Run, seed: int | None) -> Run:
-        """Return the run in the file, or the fresh one if there is none. The user chose `seed`."""
+    def resume(self, fresh: Run, origin: Origin) -> Run:
+        """Return the run in the file, or the fresh one if there is none."""
+        self.start, self._default_seed = checksums_of(fresh.weights), origin.default_seed
         if not os.path.exists(self._path):
             return fresh
         with _files.reading("fit", self._path):
             contents = _files.read(self._path)
-            self._require_same_run(contents.header, seed)
+            self._require_same_run(contents.header, origin)
             training, model = contents.header["training"], self._model
             _check_progress(training, contents.header["steps"], self._setup["list of measures"])
             moments = {
@@ -112,24 +123,26 @@ class Checkpoint:
                 run.tally.kept = [(outputs, targets)]
             if "best_steps" in training:
                 run.best = contents.weights(model, _BEST)._replace(steps=training["best_steps"])
-        if training["optimiser"] != self._optimiser:
-            warn_user(
-                f"fit: resuming from {os.fspath(self._path)}, which was made with "
-                f"{training['optimiser']}; remove it to start afresh with the new settings",
-                UserWarning,
-            )
+            if "start" in training:
+                stored = [run.weights, *filter(None, [run.best])]
+                origin.require_same_start(model, fresh.weights, training["start"], stored)
+                self.start, self._default_seed = training["start"], training["default_seed"]
+            run.optimiser, run.notes = training["optimiser"], list(training.get("notes", []))
         return run
 
-    def _require_same_run(self, header: dict[str, Any], seed: int | None) -> None:
+    def _require_same_run(self, header: dict[str, Any], origin: Origin) -> None:
         advice = "; remove the file, or choose another checkpoint"
         if "training" not in header:
             raise ValueError(f"this is a saved network, and not a checkpoint{advice}")
         if header["network"] != describe(self._model):
             raise ValueError(f"this is the checkpoint of another network{advice}")
-        stored = header["training"]["setup"] | {"seed": header["seed"]}
-        for name, value in (self._setup | ({} if seed is None else {"seed": seed})).items():
-            if stored[name] != value:
-                raise ValueError(
-                    f"this is the checkpoint of another run: its {name} is {stored[name]!r}, and "
-                    f"not {value!r}{advice}"
-                )
+        training = header["training"]
+        pairs = {name: (training["setup"].get(name, x), x) for name, x in self._setup.items()}
+        seeds = {
+            "seed": (header["seed"], origin.seed),
+            "owl.seed": (training.get("default_seed"), origin.default_seed),
+        }
+        pairs |= {name: pair for name, pair in seeds.items() if None not in pair}
+        for name, (stored, value) in pairs.items():
+            if stored != value:
+                raise AnotherRunError(f"its {name} is {stored!r}, and not {value!r}")

@@ -106,12 +106,19 @@ def _checksum(header: str, tensors: Arrays) -> str:
 
 
 @contextmanager
-def reading(caller: str, path: Path) -> Iterator[None]:
-    """Turn whatever a file's content causes into a ValueError that names the file."""
-    where = f"{caller}: {os.fspath(path)}"
+def naming(caller: str, path: Path, kind: type[ValueError] = ValueError) -> Iterator[None]:
+    """Have errors of some kind name the file."""
     try:
         yield
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
-    except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise ValueError(f"{where}: the file is damaged, or needs a newer owl: {error!r}") from None
+    except kind as error:
+        raise ValueError(f"{caller}: {os.fspath(path)}: {error}") from None
+
+
+@contextmanager
+def reading(caller: str, path: Path) -> Iterator[None]:
+    """Turn whatever a file's content causes into a ValueError that names the file."""
+    with naming(caller, path):
+        try:
+            yield
+        except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+            raise ValueError(f"the file is damaged, or needs a newer owl: {error!r}") from None

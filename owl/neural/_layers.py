@@ -159,7 +159,8 @@ class BatchNorm(Layer):
         channels = channels_of(x)
         scale, bias = scope.parameter("scale", channels, 1), scope.parameter("bias", channels, 0)
         mean, variance = scope.state("mean", channels, 0), scope.state("variance", channels, 1)
-        count = scope.batch_size * math.prod(x.shape[1:-1])
+        # A layer around this one may have folded other axes into the first.
+        count = math.prod(x.shape[:-1]) * scope.batch_size / max(scope._pass.own_size, 1)
         if not scope.training or count < 2:  # one number, in a short last batch, has no variance
             gain = scale / maths.sqrt(variance + self.epsilon)
             if _is_known_to_be_near_zero(mean, variance + self.epsilon):

@@ -180,7 +180,7 @@ def _own(name: str, function: Measure) -> Loss:
     def compute(outputs: Any, targets: Any) -> Any:
         return function(maths.copy(outputs), maths.copy(targets))  # it may write to them
 
-    examine = functools.cache(functools.partial(examine_loss, name, compute))
+    examine = functools.cache(functools.partial(examine_loss, name, compute, function))
 
     def extent(targets: Any, shape: Shape, dtype: DType) -> Extent:
         return examine(((shape[1:], dtype), (targets.shape[1:], targets.dtype)))

@@ -1,9 +1,10 @@
 """A network as a pure function, and the weights that it is a function of."""
 
+import functools
 import itertools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl import graph, maths
+from owl._jit import Compiled
+from owl._reach import undone
 from owl.backends._protocol import DType, Shape
-from owl.neural._blocks import Chain, Concatenate, Residual
+from owl.neural._blocks import Chain, Concatenate, Residual, users_code_in
 from owl.neural._scope import PARAMETERS, STATE, Initialiser, Layer, Pass
 from owl.optimise._dtypes import dtype_of
 from owl.primitives.operands import as_value
@@ -41,11 +44,15 @@ class _Row(NamedTuple):
 
 @dataclass
 class _Survey(Pass):
-    """A pass on lazy nodes, which computes nothing and notes the shapes."""
+    """A pass that notes the shapes. On lazy nodes it computes nothing."""
 
     is_survey: bool = True
+    is_lazy: bool = True
     initialisers: dict[tuple[str, str], Initialiser] = field(default_factory=dict)
     rows: list[_Row] = field(default_factory=list)
+
+    def made_up(self, name: str, shape: Shape) -> Any:
+        return graph.var(name, shape, self.dtype) if self.is_lazy else np.ones(shape, self.dtype)
 
     def weight(self, kind: str, name: str, shape: Shape, initialiser: Initialiser) -> Any:
         if not callable(initialiser) and not isinstance(initialiser, numbers.Real):
@@ -54,7 +61,7 @@ class _Survey(Pass):
                 "neural.he_normal"
             )
         if name not in self.weights[kind]:
-            self.weights[kind][name] = graph.var(name, shape, self.dtype)
+            self.weights[kind][name] = self.made_up(name, shape)
             self.initialisers[kind, name] = initialiser
         return super().weight(kind, name, shape, initialiser)
 
@@ -83,9 +90,17 @@ class Model:
 
     def __init__(self, root: Layer, input_shape: Shape, dtype: DType) -> None:
         self.root, self.input_shape, self.dtype = root, input_shape, dtype
+        self.users_code = users_code_in(root)
         _require_possible(input_shape, "the input")
-        survey = _Survey({PARAMETERS: {}, STATE: {}}, _TRIAL_BATCH, dtype)
-        y = survey.run("", root, graph.var("x", (_TRIAL_BATCH, *input_shape), dtype))
+        try:
+            survey, y = self._surveyed(is_lazy=True)
+        except Exception:
+            if not self.users_code:
+                raise
+            survey = None
+        if survey is None:  # the user's code may need values, to branch on or to log
+            with np.errstate(all="ignore"):
+                survey, y = self._surveyed(is_lazy=False)
         if y.shape[:1] != (_TRIAL_BATCH,):
             raise ValueError(
                 f"the layers turn a batch of {_TRIAL_BATCH} samples into shape {y.shape}, but must "
@@ -98,6 +113,13 @@ class Model:
             for kind, nodes in survey.weights.items()
         }
         self._initialisers, self._rows = survey.initialisers, survey.rows
+
+    def _surveyed(self, is_lazy: bool) -> tuple[_Survey, Any]:
+        """Run the layers on a made-up batch, and take back whatever the user's code changes."""
+        size = _TRIAL_BATCH
+        survey = _Survey({PARAMETERS: {}, STATE: {}}, size, size, self.dtype, is_lazy=is_lazy)
+        with undone(list(self.users_code.values())):
+            return survey, survey.run("", self.root, survey.made_up("x", (size, *self.input_shape)))
 
     def initial_weights(self, seed: int) -> Weights:
         """Run the initialisers."""
@@ -162,7 +184,7 @@ class Model:
     def infer(self, parameters: Arrays, state: Arrays, x: Any) -> Any:
         """Compute the outputs as predictions do."""
         return self._outputs(
-            Pass({PARAMETERS: parameters, STATE: state}, len(x), _widest(parameters, x)), x
+            Pass({PARAMETERS: parameters, STATE: state}, len(x), len(x), _widest(parameters, x)), x
         )
 
     def train(
@@ -170,7 +192,12 @@ class Model:
     ) -> tuple[Any, Arrays]:
         """Compute the outputs as training does, and the next state. `size` counts all ranks."""
         current = Pass(
-            {PARAMETERS: parameters, STATE: state}, size, _widest(parameters, x), True, combine
+            {PARAMETERS: parameters, STATE: state},
+            len(x),
+            size,
+            _widest(parameters, x),
+            True,
+            combine,
         )
         return self._outputs(current, x), {**state, **current.new_state}
 
@@ -205,6 +232,13 @@ class Model:
         return "\n".join(
             line.format(*itertools.chain(*zip(row, widths, strict=True))).rstrip() for row in table
         )
+
+
+def compiled(f: Callable[..., Any], title: str, users_code: Iterable[Any]) -> Any:
+    """Compile a function that runs the user's code, which is then all that each call checks."""
+    named = functools.partial(f)
+    vars(named)["__qualname__"] = title  # for a CompileWarning
+    return Compiled(named, reads=list(users_code))
 
 
 @contextmanager

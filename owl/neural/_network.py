@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from owl._jit import compile
 from owl.backends._protocol import DType, Shape
 from owl.neural import _files, _progress
 from owl.neural._batches import PREDICTED_AT_ONCE, Feeder, predict_in_batches
 from owl.neural._blocks import Chain, Layers, as_layer
 from owl.neural._description import rebuild
+from owl.neural._experiment import Origin, first_seed
 from owl.neural._files import Contents, Path
 from owl.neural._history import History
 from owl.neural._losses import Measure
-from owl.neural._model import Arrays, Model, Weights, drawing_from
+from owl.neural._model import Arrays, Model, Weights, compiled, drawing_from
 from owl.neural._objective import Metrics, Objective
 from owl.neural._ranks import Ranks
 from owl.neural._scope import PARAMETERS, STATE
@@ -29,7 +29,7 @@ from owl.optimise._dtypes import cast
 from owl.optimise._settings import COUNT, WHOLE, read_flag
 from owl.primitives.handle import wrap
 from owl.primitives.operands import as_data, as_shape, as_value
-from owl.primitives.random import Seed, draw_key, next_key
+from owl.primitives.random import Seed, next_key
 
 
 class _Text(str):
@@ -81,17 +81,14 @@ class Sequential:
             raise ValueError(
                 f"Sequential: input_shape is {input_shape!r}, but must be the sizes of one sample"
             ) from None
-        if seed is None or isinstance(seed, np.random.Generator):
-            chosen, number = None, int(draw_key(seed)[0])
-        else:
-            chosen = number = WHOLE.read("Sequential", "seed", seed)
+        number, origin = first_seed(seed)
         root = as_layer(layers)
         model = Model(root if isinstance(root, Chain) else as_layer([root]), shape, np.dtype(named))
-        self._adopt(model, model.initial_weights(number), chosen)
+        self._adopt(model, model.initial_weights(number), origin)
 
-    def _adopt(self, model: Model, weights: Weights, chosen_seed: int | None) -> None:
-        self._model, self._weights, self._chosen_seed = model, weights, chosen_seed
-        self._infer = compile(model.infer)
+    def _adopt(self, model: Model, weights: Weights, origin: Origin) -> None:
+        self._model, self._weights, self._origin = model, weights, origin
+        self._infer = compiled(model.infer, "the prediction", model.users_code.values())
 
     def __repr__(self) -> str:
         return f"Sequential({self._model.root!r}, input_shape={self.input_shape})"
@@ -192,7 +189,7 @@ class Sequential:
         Parameters
         ----------
         x : array_like
-            The samples. A memory-mapped array is read a batch at a time.
+            The samples. An array on disk, such as an HDF5 dataset, is read a piece at a time.
         batch_size : int, optional
             How many go through the network at once.
 
@@ -211,7 +208,8 @@ class Sequential:
         convolution or the dense layer before it.
         """
         weights = self._model.conforming(self._weights, copy=True)
-        infer = compile(functools.partial(self._model.infer, weights.parameters, weights.state))
+        infer = functools.partial(self._model.infer, weights.parameters, weights.state)
+        infer = compiled(infer, "the prediction", self._model.users_code.values())
         return functools.partial(predict_in_batches, self._model, infer)
 
     def evaluate(
@@ -233,7 +231,7 @@ class Sequential:
         Returns
         -------
         dict
-            ``"loss"`` and each metric, averaged over the samples.
+            ``"loss"`` and each metric, measured on all the samples.
         """
         objective = Objective(self._model, loss, metrics, Ranks())
         batch_size = COUNT.read("evaluate", "batch_size", batch_size)
@@ -264,12 +262,12 @@ class Sequential:
         Parameters
         ----------
         x, y : array_like
-            The samples and their targets, which may be memory-mapped. Without y, x is an iterable
+            The samples and their targets, which may be on disk. Without y, x is an iterable
             of batches ``(x, y)``, or a function from an epoch's number, from 0, to such a one.
         loss : str or callable
             ``"cross_entropy"``, ``"binary_cross_entropy"``, ``"hinge"``, ``"squared_error"``,
             ``"absolute_error"``, or a function of a batch's outputs and targets that gives their
-            mean loss, or an array of losses. It is traced, as by `owl.compile`.
+            loss, or an array of losses to average. It is compiled, as by `owl.compile`.
         optimiser : owl.optimise.Optimiser, optional
             ``Adam()`` by default. Its schedule may be any Python function.
         epochs : int, optional
@@ -282,9 +280,9 @@ class Sequential:
             What to measure after each epoch: arrays ``(x, y)``, batches, or the fraction of the
             arrays to hold out at their end.
         metrics : list or dict, optional
-            Further measures: ``"accuracy"``, the names of losses, and functions of a batch's plain
-            outputs and targets. A dict names them. Each is averaged over the batches. With a loss
-            for classes, the default is accuracy.
+            Further measures: ``"accuracy"``, the names of losses, and functions of the plain
+            outputs and targets of all an epoch's samples. A dict names them. With a loss for
+            classes, the default is accuracy.
         patience : int, optional
             Stop when the validation loss, or else the training loss, has not fallen for this many
             epochs. The network ends with the weights of its best epoch.
@@ -293,6 +291,7 @@ class Sequential:
             to stop.
         checkpoint : path, optional
             A file to save the run in after each epoch. If it exists, the run resumes from it.
+            The checkpoint of another experiment is refused.
         checkpoint_every : int, optional
             Save after every so many steps too.
         progress : bool, optional
@@ -332,7 +331,7 @@ class Sequential:
                 shows_progress=_progress.is_wanted(progress),
                 review=functools.partial(self._reviewed, callbacks) if callbacks else None,
             )
-            trainer.begin(self._model.conforming(self._weights), self._chosen_seed)
+            trainer.begin(self._model.conforming(self._weights), self._origin)
             try:
                 trainer.finish()
             finally:
@@ -393,5 +392,5 @@ def load(path: Path) -> Sequential:
         contents = _files.read(path)
         model = rebuild(contents.header["network"])
         network = Sequential.__new__(Sequential)
-        network._adopt(model, contents.weights(model), None)
+        network._adopt(model, contents.weights(model), Origin())
     return network

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl._jit import compile
 from owl.neural._activations import Sigmoid, Softmax
-from owl.neural._batches import Batch
 from owl.neural._blocks import Function, last_of
 from owl.neural._extent import Extent
 from owl.neural._history import VALIDATION
 from owl.neural._losses import LOSSES, Measure, accuracy, as_loss, masked_share
-from owl.neural._model import Arrays, Model, Weights, drawing_from
+from owl.neural._model import Arrays, Model, Weights, compiled, drawing_from
 from owl.neural._ranks import Ranks
+from owl.neural._streams import Batch
 
 Metrics = Sequence[str | Measure] | Mapping[str, str | Measure] | None
 
@@ -64,6 +63,11 @@ class Objective:
 
     def __init__(self, model: Model, loss: str | Measure, metrics: Metrics, ranks: Ranks) -> None:
         self.model, self.loss, self.ranks = model, as_loss(loss), ranks
+        # The user's layers, loss and metrics, by what an error would call them.
+        self.users_code = dict(model.users_code)
+        if self.loss is not LOSSES.get(self.loss.name):
+            self.users_code["the loss"] = loss
+        self.traced_code = list(self.users_code.values())
         if self.loss.classifies:
             _require_logits(model, self.loss.name)
         if metrics is None:
@@ -97,7 +101,8 @@ class Objective:
                     _require_logits(model, measure.name)
             else:
                 self._pooled[name] = measure
-        self._judge = compile(self._judged)
+                self.users_code[f"the metric {name}"] = metric
+        self._judge = compiled(self._judged, "the evaluation", self.traced_code)
 
     def _extent(self, batch: Batch) -> Extent:
         return self.loss.extent(batch.targets, (0, *self.model.output_shape), self.model.dtype)

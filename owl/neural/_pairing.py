@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._jit import compile
+from owl._jit import Compiled
 from owl.algodiff._containers import map_leaves
 from owl.backends._protocol import DType, Shape
 from owl.neural._extent import Extent, extent_of
@@ -44,14 +44,16 @@ def _refusal(name: str) -> ValueError:
 
 
 def examine_loss(
-    name: str, loss: Callable[..., Any], samples: tuple[tuple[Shape, DType], ...]
+    name: str, loss: Callable[..., Any], reads: Any, samples: tuple[tuple[Shape, DType], ...]
 ) -> Extent:
     """Search a loss's graph, given the shape and dtype of one output and of one target."""
     sizes = math.prod(size for shape, _ in samples for size in shape if size)
     # Only the batch's axis has a size that is a multiple of this prime.
     n = next(n for n in itertools.count(13) if math.gcd(n, sizes * math.factorial(n - 1)) == 1)
     try:
-        graph = compile(loss).graph(*(np.empty((n, *shape), dtype) for shape, dtype in samples))
+        graph = Compiled(loss, reads=[reads]).graph(
+            *(np.empty((n, *shape), dtype) for shape, dtype in samples)
+        )
     except Exception:  # it may need its own batch size, and any real fault shows in the first step
         return Extent.BATCH
     inputs, nodes, results = (

@@ -83,13 +83,13 @@ class Stored:
                 taken[order[begin:end]] = span[wanted[begin:end] - numbers[begin]]
         return taken
 
-    def unchunked(self) -> "Stored":
-        """Copy a large chunked array to a temporary file, if there is room for it.
+    def for_shuffling(self) -> "Stored":
+        """Copy a large array to a temporary file, if there is room for it.
 
-        To reach one row in its own file takes a whole chunk, and up to a thousand times as long.
+        One row of an HDF5 dataset takes four times as long, or a thousand if it is compressed.
         """
         size = len(self) * self.row_bytes
-        if not getattr(self._source, "chunks", None) or size <= HELD_BYTES:
+        if isinstance(self._source, _TemporaryCopy) or size <= HELD_BYTES:
             return self
         if shutil.disk_usage(tempfile.gettempdir()).free < 2 * size:
             return self

@@ -37,7 +37,7 @@ class Layer:
     """
 
     def forward(self, x: Any, scope: Scope) -> Any:
-        """Compute the layer's output. It is traced, as by `owl.compile`.
+        """Compute the layer's output. It is compiled, as by `owl.compile`.
 
         Parameters
         ----------
@@ -68,6 +68,7 @@ class Pass:
     """One run of a network, from its input to its output."""
 
     weights: dict[str, dict[str, Any]]  # by kind, and then by name
+    own_size: int  # of this rank's part of the batch
     batch_size: int
     dtype: DType  # of the floats that pass from layer to layer
     training: bool = False

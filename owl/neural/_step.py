@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl._jit import MOST_SIGNATURES, compile
+from owl._jit import MOST_SIGNATURES
 from owl.algodiff import grad
 from owl.algodiff._containers import Structure, flatten
 from owl.backends._native.elementwise import SingularityWarning
-from owl.neural._batches import Batch
-from owl.neural._model import Arrays, Weights, drawing_from
+from owl.neural._model import Arrays, Weights, compiled, drawing_from
 from owl.neural._objective import Objective, Tally
 from owl.neural._ranks import Ranks
+from owl.neural._streams import Batch
 from owl.optimise import Optimiser
 from owl.optimise._settings import NON_NEGATIVE
 
@@ -114,7 +114,8 @@ def _compiled_step(
         parameters, moments = optimiser.update(parameters, gradients, moments, rate=rate)
         return [value, outputs, *flatten((parameters, state, moments))[0]]
 
-    return compile(step)
+    is_ours = type(optimiser).__module__.startswith("owl.")
+    return compiled(step, "the training step", objective.traced_code + [optimiser] * (not is_ours))
 
 
 def _summed(gradients: Arrays, ranks: Ranks) -> Arrays:

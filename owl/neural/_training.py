@@ -1,16 +1,21 @@
 """The loop over epochs and batches."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from owl.backends._native.warn import warn_user
+from owl.neural import _files
 from owl.neural._batches import Source
 from owl.neural._checkpoint import Checkpoint, Run
 from owl.neural._description import describe
+from owl.neural._experiment import OPTIMISER, AnotherRunError, Experiment, Origin, checksums_of
 from owl.neural._files import Path
 from owl.neural._history import VALIDATION, History
 from owl.neural._model import Weights
@@ -18,7 +23,8 @@ from owl.neural._objective import Objective, Tally
 from owl.neural._progress import Bar
 from owl.neural._scope import PARAMETERS
 from owl.neural._step import Stepper, all_finite, diverged
-from owl.optimise import Optimiser
+from owl.neural._streams import Stream
+from owl.optimise import Optimiser, Warmup
 from owl.optimise._settings import COUNT
 
 
@@ -52,14 +58,16 @@ class Trainer:
         if not self.objective.model.shapes[PARAMETERS]:
             raise ValueError("fit: the network has no parameters to train")
 
-    def begin(self, weights: Weights, chosen_seed: int | None) -> None:
+    def begin(self, weights: Weights, origin: Origin) -> None:
         """Start from the first rank's checkpoint, or else from its weights."""
         model, ranks = self.objective.model, self.objective.ranks
         run = Run(weights, self.optimiser.init(weights.parameters))
         is_compared = self.path is not None or ranks.size > 1  # identities take time to work out
+        sources = {"data": self.data, "validation": self.validation}
+        found = {role: x.identity for role, x in sources.items() if is_compared and x is not None}
         setup = {
-            "data": is_compared and self.data.identity,
-            "validation": is_compared and self.validation and self.validation.identity,
+            **{role: found[role][0] if role in found else None for role in sources},
+            "checksum of all the data": " ".join(checksum for _, checksum in found.values()),
             "shuffling": self.shuffle,
             "loss": self.objective.loss.name,
             "list of measures": self.objective.names,
@@ -69,10 +77,10 @@ class Trainer:
         settings = re.sub(r" at 0x\w+", "", repr(self.optimiser))  # a function's address varies
         limits = {"epochs": self.epochs, "patience": self.patience}
         ranks.require_same(setup | limits | {"network": describe(model), "optimiser": settings})
-        self._checkpoint = None
+        self._checkpoint, self._experiment, self._origin = None, None, origin
         if self.path is not None and ranks.rank == 0:
             self._checkpoint = Checkpoint(self.path, model, settings, setup)
-            run = self._checkpoint.resume(run, chosen_seed)
+            run = self._checkpoint.resume(run, origin)
         if run.history.epochs + bool(run.batches) > self.epochs:
             raise ValueError(
                 f"fit: the checkpoint {self.path} is already past epoch {self.epochs}; ask for "
@@ -81,12 +89,56 @@ class Trainer:
         self.run: Run = ranks.from_first(run)
         if ranks.rank:
             self.run.tally.kept = []
+        if self.path is not None:
+            streams = {role: x for role, x in sources.items() if isinstance(x, Stream)}
+            code = self.objective.users_code | {OPTIMISER: _users_part(self.optimiser)}
+            self._experiment = Experiment(code, streams)
+            if self.run.optimiser is not None:
+                self._resume(self.path, self._experiment, settings)
         self._stepper = Stepper(self.objective, self.optimiser, run.weights, run.moments)
+
+    def _resume(self, path: Path, experiment: Experiment, settings: str) -> None:
+        """Make sure that the run from a checkpoint is this one, and take over its variables."""
+        run, ranks = self.run, self.objective.ranks
+        is_own = len(run.notes) == ranks.size or ranks.rank == 0
+        note = run.notes[ranks.rank if is_own else 0] if run.notes else None
+        with _files.reading("fit", path):
+            is_optimiser_same = run.optimiser == settings
+            if note and is_own:
+                is_optimiser_same &= experiment.compare_code(note, self._origin.last_facts)
+            if not is_optimiser_same and self._has_ended():
+                raise AnotherRunError(
+                    f"it has ended, and was made with other settings or another schedule, "
+                    f"{run.optimiser}",
+                    "ask for more epochs, ",
+                )
+            if any(self._is_stale(epochs) for epochs in range(run.history.epochs)):
+                raise AnotherRunError("it had more patience")
+        if note:
+            with _files.naming("fit", path, AnotherRunError):
+                experiment.compare_batches(note)
+            with _files.reading("fit", path):
+                experiment.take_over(note, with_generators=is_own)
+        if not is_optimiser_same and ranks.rank == 0:
+            warn_user(
+                f"fit: resuming from {os.fspath(path)}, which was made with {run.optimiser}; "
+                "remove it to start afresh with the new settings or schedule",
+                UserWarning,
+            )
 
     def finish(self) -> None:
         """Run the remaining epochs."""
+        try:
+            self._run_epochs()
+        finally:
+            if self._experiment is not None:
+                self._origin.last_start = self._checkpoint.start if self._checkpoint else {}
+                self._origin.last_end = checksums_of(self.run.weights)
+                self._origin.last_facts = self._experiment.facts()
+
+    def _run_epochs(self) -> None:
         run, ranks = self.run, self.objective.ranks
-        while run.history.epochs < self.epochs and not run.stopped and not self._is_stale():
+        while not self._has_ended():
             title = f"epoch {run.history.epochs + 1}/{self.epochs}"
             shown = self.shows_progress and ranks.rank == 0
             with closing(Bar(shown, title, run.batches, self.data.length)) as bar:
@@ -98,7 +150,7 @@ class Trainer:
             for name, value in measures.items():
                 run.history.setdefault(name, []).append(value)
             run.batches, run.tally = 0, Tally()
-            if self.patience is not None and self._epochs_since_best() == 0:
+            if self.patience is not None and self._epochs_since_best(run.history.epochs) == 0:
                 run.best = self.objective.model.conforming(run.weights, copy=True)
             weights, stop = run.weights, False
             if self.review is not None:
@@ -142,16 +194,32 @@ class Trainer:
             raise diverged("the validation loss is NaN", self.run.weights.steps)
         return {VALIDATION + name: value for name, value in measures.items()}
 
-    def _epochs_since_best(self) -> int:
+    def _epochs_since_best(self, epochs: int) -> int:
         history = self.run.history
-        losses = history.get(VALIDATION + "loss") or history.get("loss")
+        losses = (history.get(VALIDATION + "loss") or history.get("loss", []))[:epochs]
         return len(losses) - 1 - losses.index(min(losses)) if losses else 0
 
-    def _is_stale(self) -> bool:
-        return self.patience is not None and self._epochs_since_best() >= self.patience
+    def _is_stale(self, epochs: int) -> bool:
+        return self.patience is not None and self._epochs_since_best(epochs) >= self.patience
+
+    def _has_ended(self) -> bool:
+        epochs = self.run.history.epochs
+        return epochs >= self.epochs or self.run.stopped or self._is_stale(epochs)
 
     def _save(self) -> None:
-        if self.path is not None:
-            self.run.tally.gather(self.objective.ranks)
-        if self._checkpoint is not None:
-            self._checkpoint.save(self.run)
+        if self._experiment is not None:
+            ranks = self.objective.ranks
+            self.run.tally.gather(ranks)
+            notes = ranks.to_first(self._experiment.note())
+            if self._checkpoint is not None:
+                self._checkpoint.save(self.run, notes)
+
+
+def _users_part(optimiser: Optimiser) -> Any:
+    """Find the user's code in an optimiser, which its text doesn't show."""
+    if not type(optimiser).__module__.startswith("owl."):
+        return optimiser
+    rate = optimiser.rate
+    while type(rate) is Warmup:
+        rate = rate.rate
+    return None if type(rate).__module__.startswith("owl.") or not callable(rate) else rate

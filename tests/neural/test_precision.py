@@ -78,3 +78,14 @@ def test_losses_far_from_zero():
     scores = np.float32([[1e8, 1e8, 0]])
     assert N.hinge(scores, [0]) == 1
     assert_allclose(N.cross_entropy(scores, [0]), np.log(2), rtol=1e-6)
+
+
+def test_batch_norm_counts_the_rows_that_a_layer_has_folded(rng):
+    class EachStep(N.Layer):
+        def forward(self, x, scope):
+            return scope.apply("norm", N.BatchNorm(momentum=1), x.reshape(-1, 2)).reshape(x.shape)
+
+    net, x = N.Sequential([EachStep()], (5, 2)), rng.normal(size=(1, 5, 2))
+    y, state = net.apply_training(net.parameters, x)
+    assert_allclose(y, standardised(x, 1), atol=1e-6)
+    assert_allclose(state["0.norm.variance"], x[0].var(0, ddof=1), rtol=1e-6)
