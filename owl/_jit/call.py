@@ -11,6 +11,7 @@ from owl._reach.libraries import is_library_class
 from owl._settings import is_exact
 from owl.backends._selection import dtype_in_force, owner_of
 from owl.primitives.cell import Cell
+from owl.primitives.memory_order import order_of_argument
 from owl.primitives.operands import as_value
 from owl.primitives.values import FLOAT32, FLOAT64, Tracer, Value, describe
 
@@ -86,7 +87,7 @@ class Call:
             self.values.append(as_value(tree))
             parts += describe(self.values[-1])
             if issubclass(kind, np.ndarray) and not _is_c_ordered(tree):
-                parts.append(tree.strides)  # which decide whether a reshape of it is a view
+                parts.append(order_of_argument(tree))  # which decides if a reshape is a view
         elif kinds.is_atom(tree):
             parts.append(kinds.token_of(tree))
             self._note_class(kind)

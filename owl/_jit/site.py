@@ -1,7 +1,7 @@
 """The traces for one signature: one for each state that f has been called in."""
 
 from collections.abc import Callable
-from operator import is_
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from owl._reach import Snapshot, Survey
 
 MOST_STATES = 16
 MOST_WASTED_TRACES = 16  # in a row, each for a single call
+
+_NUMERIC = (float, complex, np.inexact, np.ndarray)
 
 
 class Site:
@@ -37,10 +39,9 @@ class Site:
     def known(self, roots: list[Any]) -> Outcome | None:
         """Find a trace whose guard holds, given the objects among the arguments."""
         for ready in self.states:
-            if all(map(is_, roots, ready.roots)) and (hidden := ready.guard.read()) is not None:
+            if _are_same(roots, ready.roots) and (hidden := ready.guard.read()) is not None:
                 self._wasted = 0
-                if ready is not self.states[0]:
-                    self._put_first(ready)
+                self._put_first(ready)
                 return Outcome(ready, hidden)
         return None
 
@@ -75,23 +76,32 @@ class Site:
         except Unrepeatable as stop:
             self.refusal = str(stop)
             raise
-        self.refusal, self._latest = outcome.refusal, outcome.ready.origin
+        previous, self._latest = self._latest, outcome.ready.origin
+        self.refusal = outcome.refusal
         self._wasted += 1
         if outcome.ready.trace.captured:  # those belong to this call alone
             return outcome._replace(lasts=False)
         if outcome.lasts:
-            if changed and all(x.path in varying for x in changed):  # so the old one is of no use
-                self.states = self.states[1:]
+            # An array's old elements seldom return, and the trace holds a copy of them.
+            if changed and all(isinstance(x.value, np.ndarray) for x in changed):
+                self.states = [x for x in self.states if x.origin is not previous]
             self._put_first(outcome.ready)
         return outcome
 
     def _put_first(self, ready: Ready) -> None:
-        self.states = [ready, *(x for x in self.states if x is not ready)][:MOST_STATES]
+        states = self.states
+        if not states or states[0] is not ready:
+            self.states = [ready, *(x for x in states if x is not ready)][:MOST_STATES]
 
     def _has_settled(self, survey: Survey) -> bool:
         """Tell whether the state is that of the last call."""
         last, self._passed_over = self._passed_over, (Snapshot(survey).guard(), survey.roots)
-        return bool(last and all(map(is_, survey.roots, last[1])) and last[0].read() is not None)
+        return bool(last and _are_same(survey.roots, last[1]) and last[0].read() is not None)
 
 
-_NUMERIC = (float, complex, np.inexact, np.ndarray)
+def _are_same(roots: list[Any], others: list[Any]) -> bool:
+    """Compare objects as far as both lists go. Each use of a method makes a new, equal object."""
+    for x, y in zip(roots, others, strict=False):
+        if x is not y and not (type(x) is type(y) is MethodType and x == y):
+            return False
+    return True

@@ -18,7 +18,7 @@ from owl.graph._executable import build
 from owl.graph._vertex import Listing, Vertex
 from owl.primitives import layout
 from owl.primitives.cell import Cell, read
-from owl.primitives.handle import TracedArray, hold, wrap
+from owl.primitives.handle import TracedArray, hold_argument, wrap
 from owl.primitives.operands import as_value
 from owl.primitives.random import draw_key, keys_from, next_key
 from owl.primitives.values import Value, describe, dtype_of
@@ -28,7 +28,7 @@ def placeholder(vertex: Vertex, like: Any) -> Any:
     """Make the handle that f gets in place of an array or a number."""
     if isinstance(like, np.ndarray) and not like.ndim:
         return TracedArray(vertex)
-    return hold(vertex, (like,))
+    return hold_argument(vertex, like)
 
 
 class Trace:
@@ -158,6 +158,8 @@ def _is_computed(result: Any, outlives: Callable[[Any], bool]) -> bool:
         return True
     if type(result) is np.ndarray and any(isinstance(x, Cell) for x in result.flat):
         return True
+    if isinstance(result, str) and "Traced(" in result:
+        raise Unrepeatable("returns a string that is made from a traced value")
     if kinds.is_atom(result) or outlives(result):
         return False
     raise Unrepeatable(

@@ -16,6 +16,7 @@ _REFLECTIVE = _BY_NAME | {
 }
 # Through these, code can make an object of a class that it doesn't name.
 _CONSTRUCTING = frozenset({"type", "__class__", "replace"})
+_NUMERIC_TYPES = frozenset({"float", "complex", "ndarray", "float64", "float32"})
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
 
@@ -26,6 +27,7 @@ class Names(NamedTuple):
     attributes: tuple[str, ...]
     imports: tuple[str, ...]  # with a dot in front for each relative level
     handles_errors: bool  # whether it has an ``except`` clause
+    tests_types: bool  # as ``type(x) is float`` does, which no placeholder passes
 
 
 @lru_cache(4096)
@@ -60,13 +62,24 @@ def names_in(code: CodeType) -> Names:
         "CHECK_E" in step.opname or (before.opname, step.opname) == ("PUSH_EXC_INFO", "POP_TOP")
         for before, step in itertools.pairwise(steps)
     )
+    tests_types = "type" in variables and _tests_types(steps)
     for inner in (names_in(x) for x in code.co_consts if isinstance(x, CodeType)):
         variables += inner.variables
         attributes += inner.attributes
         imports += inner.imports
         handles_errors |= inner.handles_errors
+        tests_types |= inner.tests_types
     unique = (tuple(dict.fromkeys(names)) for names in (variables, attributes, imports))
-    return Names(next(unique), next(unique), next(unique), handles_errors)
+    return Names(next(unique), next(unique), next(unique), handles_errors, tests_types)
+
+
+def _tests_types(steps: list[dis.Instruction]) -> bool:
+    """Look for a line that names both ``type`` and a type of arrays or numbers."""
+    lines: dict[object, set[str]] = {}
+    for step in steps:
+        if step.opcode in dis.hasname:
+            lines.setdefault(step.positions and step.positions.lineno, set()).add(step.argval)
+    return any("type" in names and names & _NUMERIC_TYPES for names in lines.values())
 
 
 def _initialises(code: CodeType, previous: dis.Instruction, step: dis.Instruction) -> bool:

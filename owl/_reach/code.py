@@ -57,7 +57,13 @@ def visit_function(walk: Walk, place: Place) -> None:
             walk.block(
                 f"handles {name} in `{function.__qualname__}`, where a graph gives inf or NaN"
             )
+    if names.tests_types and not walk.is_in_callback:
+        walk.block(f"tests a type(...) in `{code.co_qualname}`; use isinstance")
     reads_any = not {"globals", "eval", "exec"}.isdisjoint(names.variables)
+    reads_any |= not {"eval", "query"}.isdisjoint(names.attributes) and any(
+        type(x) is str and "@" in x
+        for x in code.co_consts  # as pandas' expressions name a global
+    )
     for name in (*names.variables, *filter(kinds.is_state, variables if reads_any else ())):
         if name not in variables:
             walk.note_library("builtins", name)

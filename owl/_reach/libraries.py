@@ -5,12 +5,12 @@ Any other package is read like the user's own code, as it may well be that.
 
 import os
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from types import FunctionType
 from typing import Any
 
 _TRUSTED = frozenset(
-    """owl numpy scipy pandas xarray astropy sklearn statsmodels sympy mpmath h5py dateutil pytz
+    """owl numpy scipy pandas xarray astropy sklearn sympy mpmath h5py dateutil pytz
     tqdm pytest _pytest typing_extensions array_api_compat array_api_strict""".split()
 )
 
@@ -43,6 +43,7 @@ def _is_library(package: str) -> bool:
     return file is None or file.startswith(_STANDARD_FOLDER)
 
 
+@lru_cache(1024)
 def is_library_class(kind: type) -> bool:
     """Tell whether a class is a library's. One that is made at run time may only claim to be."""
     module = kind.__module__
@@ -64,7 +65,7 @@ def is_exported(function: FunctionType) -> bool:
     return found is function
 
 
-@cache
+@lru_cache(1024)
 def hides_state(kind: type) -> bool:
     """Tell whether a type is written in C, with fields that Python can't list."""
     slots = sum(

@@ -197,6 +197,7 @@ CASES = [
     ("(words == 'a').sum() * x", "words[1] = 'a'"),
     ("masked.sum() * x", "masked[0] = 5", "masked[1] = np.ma.masked"),
     ("frame['t'].to_numpy() * x", "frame.loc[0, 't'] = 5.0", "frame['t'] = 7.0"),
+    ("frame.query('t > @k')['t'].sum() * x", "k = 2.5"),
     ("sparse @ x", "sparse.data[0] = 2", "sparse *= 2"),
     ("spline(0.5) * x", "spline.c[...] *= 2"),
     ("prior.pdf(0.5) * x", "prior = scipy.stats.norm(0.0, 2.0)"),

@@ -145,6 +145,7 @@ def test_filling_a_cache_is_no_side_effect(body, traces):
         ("return x + scipy.stats.norm.rvs()", "draws from `np.random`"),
         ("owl.seed(1); return x + owl.maths.uniform(3)", "owl.seed"),
         ("calls += 1; rng.random(); return x[x > 0].sum()", "select"),
+        ("return x if type(x) is np.ndarray else -x", "use isinstance"),
         ("return x * float(x[0])", r"float\(x\)"),
         ("\n    ".join(["try: return x * float(x[0])", "except Exception: return x"]), "float"),
         ("\n    ".join(["try: return x if x[0] > 1 else -x", "except: return 0 * x"]), "branch"),
@@ -262,6 +263,13 @@ def test_threads_lose_no_side_effect():
     with pytest.warns(owl.CompileWarning), ThreadPoolExecutor(4) as pool:
         assert list(pool.map(fast, map(float, range(20)))) == list(range(20))
     assert sorted(history) == list(range(20))
+
+
+@pytest.mark.parametrize("f", [lambda x: f"{x}", lambda x: {x.sum() > 0}, lambda x: lambda: x])
+def test_other_results_come_from_the_plain_function(f):
+    with pytest.warns(owl.CompileWarning):
+        result = owl.compile(f)(X)
+    assert result() is X if callable(result) else result == f(X)
 
 
 def test_a_profiler_goes_on_afterwards():
