@@ -12,7 +12,7 @@ from owl._core.guard import Guard
 from owl._jit.call import Call
 from owl._jit.draws import stand_in_for
 from owl._jit.guarded import Outcome, Ready
-from owl._jit.level import TraceLevel, Unrepeatable
+from owl._jit.level import TraceLevel, UnreadCode, Unrepeatable
 from owl._jit.site import Site
 from owl._jit.trace import Trace
 from owl._reach import Survey, kinds, undone
@@ -52,6 +52,7 @@ class Compiled:
         self._f, self._frozen, self._reads = f, frozen, [f] if reads is None else list(reads)
         self._sites: OrderedDict[Hashable, Site] = OrderedDict()
         self._varying: set[int] = set()  # the paths of the captured values that have changed
+        self._packages: frozenset[str] = frozenset()  # the installed ones that f has entered
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         # A loop repeats one signature. If that is only arrays, a call need not describe it.
@@ -63,7 +64,9 @@ class Compiled:
 
     @property
     def _name(self) -> str:
-        return str(getattr(self._f, "__qualname__", self._f))
+        kind = type(self._f)
+        described = repr(self._f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
+        return str(getattr(self._f, "__qualname__", described))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
@@ -108,10 +111,8 @@ class Compiled:
         outcome = reason = None
         if not site.refusal:
             with self._lock:  # or two traces at once would each undo the other's changes
-                survey = Survey([*roots, *self._reads])
                 try:
-                    if not site.refusal and not _meets_a_transformation(survey):
-                        outcome = site.found(self._f, call, survey, self._varying)
+                    outcome = None if site.refusal else self._surveyed(call, site, roots)
                 except Unrepeatable as stop:
                     reason = str(stop)
         if outcome:
@@ -125,6 +126,16 @@ class Compiled:
         if reason:
             self._warn(reason)
         return result
+
+    def _surveyed(self, call: Call, site: Site, roots: list[Any]) -> Outcome | None:
+        while True:
+            survey = Survey([*roots, *self._reads], self._packages)
+            if _meets_a_transformation(survey):
+                return None
+            try:
+                return site.found(self._f, call, survey, self._varying)
+            except UnreadCode as stop:
+                self._packages = self._packages | {stop.package}
 
     def _site(self, signature: Hashable) -> Site:
         # Each of these steps is atomic.

@@ -184,7 +184,7 @@ def _attempt(
 
 def _after_changes(guarded: Guarded, before: Snapshot, once: Outcome, alone: bool) -> Outcome:
     """Decide on a trace during which some state has changed."""
-    after = Survey(before.survey.roots, before.survey.labels)
+    after = Survey(before.survey.roots, before.survey.packages)
     old_handles = {id(place.value) for place in before.survey.handles}
     for place in after.handles:
         if id(place.value) not in old_handles and isinstance(read(place.value), Tracer):

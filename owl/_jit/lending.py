@@ -4,7 +4,6 @@ So a captured value becomes an input of the graph. Other threads must not come a
 """
 
 import sys
-import sysconfig
 import threading
 import warnings
 from collections import defaultdict
@@ -19,6 +18,7 @@ from owl._jit.draws import stand_in_for
 from owl._jit.level import FrugalLevel, TraceLevel, Unrepeatable
 from owl._jit.trace import placeholder
 from owl._reach import Survey
+from owl._reach.libraries import is_installed
 from owl._reach.places import Place, Receiver
 from owl.graph._vertex import Vertex
 from owl.primitives.cell import read
@@ -34,15 +34,12 @@ def is_alone(survey: Survey) -> bool:
     """Tell whether all other threads are in installed code, which is not what was surveyed."""
     frames = sys._current_frames()
     del frames[threading.get_ident()]
-    if not frames:
-        return True
-    installed = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
     for frame in frames.values():
         caller: Any = frame
         while caller is not None:
-            file = caller.f_code.co_filename
-            is_installed = file.startswith(installed) or "site-packages" in file
-            if id(caller.f_globals) in survey.modules or not is_installed:
+            if id(caller.f_globals) in survey.modules or not is_installed(
+                caller.f_code.co_filename
+            ):
                 return False
             caller = caller.f_back
     return True

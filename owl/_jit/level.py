@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from owl._reach.libraries import is_library
+from owl._reach.libraries import is_installed, is_library
 from owl._reach.places import Place
 from owl.graph._kernels import ALIASES, VIEWS
 from owl.graph._vertex import COMPILING, GraphLevel, Vertex
@@ -26,6 +26,13 @@ class ValuesNeeded(Interruption):
 
     def __init__(self, places: Collection[Place]) -> None:
         self.places = places
+
+
+class UnreadCode(Interruption):
+    """f has entered an installed package that the survey left out."""
+
+    def __init__(self, package: str) -> None:
+        self.package = package
 
 
 class Draw(NamedTuple):
@@ -132,15 +139,19 @@ class FrugalLevel(TraceLevel):
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """Quote the first line that is not a library's, among some frames and their line numbers."""
+    """Quote the first line of the user's own, among some frames and their line numbers."""
     import linecache
 
-    for frame, number in frames:
-        if not is_library(frame.f_globals.get("__name__")):
-            file = frame.f_code.co_filename
-            text = linecache.getline(file, number).strip()
-            return f"{file}, line {number}" + (text and f": {text}")
-    return "in a library"
+    lines = [
+        (frame.f_code.co_filename, number)
+        for frame, number in frames
+        if not is_library(frame.f_globals.get("__name__"))
+    ]
+    if not lines:
+        return "in a library"
+    file, number = min(lines, key=lambda line: is_installed(line[0]))
+    text = linecache.getline(file, number).strip()
+    return f"{file}, line {number}" + (text and f": {text}")
 
 
 def _callers() -> Iterable[tuple[FrameType, int]]:

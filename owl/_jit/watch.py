@@ -11,18 +11,19 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
-from owl._jit.level import TraceLevel, Unrepeatable, users_line
+from owl._jit.level import TraceLevel, UnreadCode, Unrepeatable, users_line
 from owl._reach import Survey
 from owl._reach.bytecode import names_in
-from owl._reach.libraries import is_library
+from owl._reach.libraries import is_installed, is_library, package_of
 from owl.primitives.cell import Cell
 
 _OUTSIDE_MODULES = frozenset({"time", "posix", "nt", "io", "_io", "select", "_socket", "_sqlite3"})
 _OUTSIDE_FUNCTIONS = frozenset(
     "input fromfile ndarray.tofile datetime.now datetime.utcnow datetime.today date.today".split()
 )
+_HARMLESS = frozenset({"fspath", "getcwd", "getpid", "cpu_count", "sched_getaffinity"})
 # What is done for these changes no result.
-_EXCUSED = ("importlib", "_frozen_importlib", "logging", "warnings", "linecache", "traceback")
+_EXCUSED = ("importlib", "_frozen_importlib", "logging", "warnings", "traceback", "tqdm")
 
 # Plain arrays and numbers raise these too, in the ways that code asks what it has been given.
 _ORDINARY_ERRORS = (KeyError, StopIteration, ImportError, NameError)
@@ -34,36 +35,35 @@ def watched(survey: Survey, level: TraceLevel) -> Iterator[None]:
     """Watch a trace for whatever the survey has found to be possible."""
     with ExitStack() as stack:
         if survey.may_go_outside:
-            stack.enter_context(_calls_watched(level, survey.has_opaque_callbacks))
+            stack.enter_context(_calls_watched(level, survey))
         if survey.handles_errors:
             stack.enter_context(_errors_watched(level))
         yield
 
 
 @contextmanager
-def _calls_watched(level: TraceLevel, has_opaque_callbacks: bool) -> Iterator[None]:
+def _calls_watched(level: TraceLevel, survey: Survey) -> Iterator[None]:
+    cleared: set[str] = set()  # the files whose functions need no look
+
     def on_event(frame: FrameType, event: str, called: Any) -> None:
+        stop = None
         if event == "c_call":
             if called.__module__ in _OUTSIDE_MODULES or called.__qualname__ in _OUTSIDE_FUNCTIONS:
-                stop(frame, f"calls {called.__qualname__}")
+                stop = (
+                    None
+                    if called.__name__ in _HARMLESS
+                    else _deed(f"calls {called.__name__}", frame)
+                )
         elif event == "call" and frame.f_code.co_name in ("seed", "_evaluate"):
-            name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-            if name == "owl.primitives.random.seed":
-                stop(frame, "calls owl.seed")
-            elif name == "random.Random.seed" and frame.f_locals["a"] is None:
-                stop(frame, "makes a generator without a seed")
-            elif has_opaque_callbacks and name.endswith("._Custom._evaluate"):
-                stop(frame, "calls a custom_op, which may hide state, on constants")
-
-    def stop(frame: FrameType, deed: str) -> None:
-        callers = list(traceback.walk_stack(frame))
-        for caller, _ in callers:
-            module = str(caller.f_globals.get("__name__"))
-            if module == "owl._jit.trace":
-                raise level.interrupted(Unrepeatable(f"{deed} ({users_line(callers)})"))
-            # The graph calls a custom_op again, and this call is only for its shape.
-            if module.startswith(_EXCUSED) or caller.f_code.co_qualname == "_Custom.check":
-                return
+            stop = _deed_of_a_library(frame, survey)
+        elif event == "call" and (file := frame.f_code.co_filename) not in cleared:
+            package = package_of(frame.f_globals)
+            if is_library(package) or package in survey.packages or not is_installed(file):
+                cleared.add(file)
+            else:
+                stop = UnreadCode(package)
+        if stop and _matters(frame):
+            raise level.interrupted(stop)
 
     previous: Any = sys.getprofile()
     sys.setprofile(on_event)
@@ -74,6 +74,33 @@ def _calls_watched(level: TraceLevel, has_opaque_callbacks: bool) -> Iterator[No
             sys.setprofile(previous)
         else:  # cProfile's, before Python 3.12
             previous.enable()
+
+
+def _deed(what: str, frame: FrameType) -> Unrepeatable:
+    return Unrepeatable(f"{what} ({users_line(traceback.walk_stack(frame))})")
+
+
+def _deed_of_a_library(frame: FrameType, survey: Survey) -> Unrepeatable | None:
+    name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
+    if name == "owl.primitives.random.seed":
+        return _deed("calls owl.seed", frame)
+    if name == "random.Random.seed" and frame.f_locals["a"] is None:
+        return _deed("makes a generator without a seed", frame)
+    if name.endswith("._Custom._evaluate") and survey.has_opaque_callbacks:
+        return _deed("calls a custom_op, which may hide state, on constants", frame)
+    return None
+
+
+def _matters(frame: FrameType) -> bool:
+    """Tell whether a frame is doing f's own work, by its callers up to the trace."""
+    for caller, _ in traceback.walk_stack(frame):
+        module = str(caller.f_globals.get("__name__"))
+        if module == "owl._jit.trace":
+            return True
+        # The graph calls a custom_op again, and this call is only for its shape.
+        if module.startswith(_EXCUSED) or caller.f_code.co_qualname == "_Custom.check":
+            break
+    return False
 
 
 @contextmanager

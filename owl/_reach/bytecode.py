@@ -74,12 +74,15 @@ def names_in(code: CodeType) -> Names:
 
 
 def _tests_types(steps: list[dis.Instruction]) -> bool:
-    """Look for a line that names both ``type`` and a type of arrays or numbers."""
+    """Look for a line that compares, and names both ``type`` and a type of arrays or numbers."""
     lines: dict[object, set[str]] = {}
     for step in steps:
+        names = lines.setdefault(step.positions and step.positions.lineno, set())
         if step.opcode in dis.hasname:
-            lines.setdefault(step.positions and step.positions.lineno, set()).add(step.argval)
-    return any("type" in names and names & _NUMERIC_TYPES for names in lines.values())
+            names.add(step.argval)
+        elif step.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
+            names.add("==")
+    return any({"type", "=="} <= names and names & _NUMERIC_TYPES for names in lines.values())
 
 
 def _initialises(code: CodeType, previous: dis.Instruction, step: dis.Instruction) -> bool:

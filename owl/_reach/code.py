@@ -3,7 +3,7 @@
 import gc
 import importlib.util
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 import numpy as np
 
@@ -11,10 +11,18 @@ from owl._core.guard import MISSING, attribute_of
 from owl._reach import kinds
 from owl._reach.bytecode import ANY_ATTRIBUTE, CONSTRUCTORS, names_in
 from owl._reach.generators import generator_behind
-from owl._reach.libraries import hides_state, is_exported, is_library, is_library_class
+from owl._reach.libraries import (
+    hides_state,
+    is_exported,
+    is_installed,
+    is_library,
+    is_library_class,
+    package_of,
+)
 from owl._reach.places import ClassMember, Item, LibraryMember, Place
 from owl._reach.walk import Walk
 
+_MOST_INSTALLED_FUNCTIONS = 500  # reading one takes about a millisecond
 _ARITHMETIC_ERRORS = frozenset(
     "ArithmeticError FloatingPointError OverflowError RuntimeWarning ZeroDivisionError".split()
 )
@@ -27,7 +35,8 @@ def visit_function(walk: Walk, place: Place) -> None:
     code, variables = function.__code__, function.__globals__
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     place.is_sealed = False
-    if is_library(home := variables.get("__name__")):
+    home = str(variables.get("__name__"))
+    if is_library(home) or _is_unread(walk, function):
         place.token = kinds.Identity(function)
         walk.note_library(home, function.__name__)
         for name, cell in () if is_exported(function) else cells.items():
@@ -78,6 +87,19 @@ def visit_function(walk: Walk, place: Place) -> None:
     for name in _FINDING_CODE:
         if name in names.variables or name in names.attributes:
             walk.block(f"calls {name} in `{function.__qualname__}`, which could reach anything")
+
+
+def _is_unread(walk: Walk, function: FunctionType) -> bool:
+    """Tell whether a function is of an installed package, and need not be read, or can't be."""
+    if not is_installed(function.__code__.co_filename):
+        return False
+    if (package := package_of(function.__globals__)) not in walk.packages:
+        return True
+    walk.installed_functions += 1
+    if walk.installed_functions > _MOST_INSTALLED_FUNCTIONS:
+        walk.block(f"calls {package}, which has too much code to check")
+        return True
+    return False
 
 
 def _visit_import(walk: Walk, function: Place, name: str) -> None:

@@ -1,16 +1,18 @@
 """Which code a survey trusts to depend on its arguments alone, and so doesn't read.
 
-Any other package is read like the user's own code, as it may well be that.
+Any other installed package may well be the user's own. So it is read too, but only once its code
+is seen to run: a call of Matplotlib in a branch that is never taken must not cost seconds.
 """
 
 import os
 import sys
+import sysconfig
 from functools import cache, lru_cache
 from types import FunctionType
 from typing import Any
 
 _TRUSTED = frozenset(
-    """owl numpy scipy pandas xarray astropy sklearn sympy mpmath h5py dateutil pytz
+    """owl numpy scipy pandas xarray astropy sklearn sympy mpmath dateutil pytz
     tqdm pytest _pytest typing_extensions array_api_compat array_api_strict""".split()
 )
 
@@ -50,6 +52,18 @@ def is_library_class(kind: type) -> bool:
     if module in ("builtins", "types", "abc") and not kind.__flags__ & _IMMUTABLE_TYPE:
         return getattr(sys.modules[module], kind.__name__, None) is kind
     return is_library(module)
+
+
+@lru_cache(4096)
+def is_installed(file: str) -> bool:
+    """Tell whether a source file came with Python, or with a package."""
+    folders = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+    return file.startswith((*folders, "<frozen")) or f"-packages{os.sep}" in file
+
+
+def package_of(variables: dict[str, Any]) -> str:
+    """Name the top-level package of the module with these globals."""
+    return str(variables.get("__name__")).partition(".")[0]
 
 
 def is_arithmetic(module: str) -> bool:

@@ -6,7 +6,7 @@ whole.
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,7 +22,7 @@ MOST_PLACES = 200_000  # which take about a second to find, and milliseconds to 
 
 
 class Survey(Walk):
-    """The places that can be reached from some roots, which messages call by their `labels`.
+    """The places that can be reached from some roots. Installed `packages` are read as well.
 
     Attributes
     ----------
@@ -50,11 +50,11 @@ class Survey(Walk):
         The id of the globals of each function that was read.
     """
 
-    def __init__(self, roots: Sequence[Any], labels: Sequence[str] = ()) -> None:
-        super().__init__()
-        self.roots, self.labels = list(roots), labels
+    def __init__(self, roots: Sequence[Any], packages: Collection[str] = ()) -> None:
+        super().__init__(packages)
+        self.roots = list(roots)
         for i, root in enumerate(self.roots):
-            label = labels[i] if i < len(labels) else f"<{type(root).__name__}>"
+            label = f"<{type(root).__name__}>"
             self.add(Item(None, self.roots, i, label, root)).path += i
         self._visit_all()
         self.is_in_callback = True

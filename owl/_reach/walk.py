@@ -1,7 +1,7 @@
 """The books of a survey: what has been found, and what is still to be looked at."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from owl._core.guard import attribute_of
@@ -46,7 +46,8 @@ class Namespace:
 class Walk:
     """What the visits to code and to data write to. `Survey` describes the public attributes."""
 
-    def __init__(self) -> None:
+    def __init__(self, packages: Collection[str]) -> None:
+        self.packages, self.installed_functions = packages, 0
         self.places: list[Place] = []
         self.arrays: list[Place] = []
         self.generators: list[Place] = []

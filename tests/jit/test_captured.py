@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import importlib
 import logging
 import math
 import operator
@@ -19,6 +20,7 @@ import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib.figure
 import numpy as np
 import pandas as pd
 import pytest
@@ -393,6 +395,31 @@ def test_a_graph_is_a_snapshot_of_the_present(script):
     graph = fast.graph(X)
     script["k"] = 3.0
     assert_allclose(graph(X)[0], 2 * X)
+
+
+def test_an_installed_package_may_be_the_users_own(tmp_path, monkeypatch):
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "my_physics.py").write_text("G = 1.0\ndef force(x): return G * x\n")
+    monkeypatch.syspath_prepend(folder)
+    physics = importlib.import_module("my_physics")
+    monkeypatch.setitem(sys.modules, "my_physics", physics)
+    fast = owl.compile(lambda x: physics.force(x))
+    for physics.G in (1.0, 2.0, 3.0):
+        assert_allclose(fast(X), physics.G * X)
+
+
+def test_a_plot_costs_nothing_unless_it_is_drawn():
+    def f(x, plot):
+        if plot:
+            figure.gca().plot([0, 1])
+        return 2 * x
+
+    fast, figure = owl.compile(f), matplotlib.figure.Figure()
+    assert_allclose(fast(X, False), 2 * X)
+    with pytest.warns(owl.CompileWarning):
+        fast(X, True), fast(X, True)
+    assert len(figure.gca().lines) == 2
 
 
 def test_a_long_chain_of_objects_needs_no_recursion():
