@@ -3,8 +3,8 @@
 ``.imag`` of an object array is 0, ``.real`` is the array itself, and ``nan_to_num`` leaves it
 alone. That is wrong if it holds a complex number or a NaN, and no traced number is asked.
 
-So each conversion to an object array is looked into, once for each place in the user's code. The
-call is refused at its end if all of these held:
+So the first conversions at each place in the user's code are looked into. The call is refused at
+its end if all of these held:
 
 - a statement names one of those operations, and gets the conversion's result or a variable that
   was computed from it;
@@ -14,7 +14,7 @@ call is refused at its end if all of these held:
 
 import dis
 import gc
-from collections import ChainMap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from numbers import Number
@@ -34,13 +34,21 @@ _MISSED_BY = {
     **dict.fromkeys(("imag", "real", "iscomplex", "iscomplexobj", "isreal"), _COMPLEX),
     "nan_to_num": _NOT_FINITE,
 }
+_FUNCTIONS = {id(getattr(np, name)): name for name in _MISSED_BY}
 _CONTAINERS = (list, tuple)
 
 # Bounds on the search for the list that is being converted.
-_YOUNG, _LONGEST_ROW, _MOST_AXES = 1000, 10_000, 3
+_NEWEST, _LONGEST_ROW, _MOST_AXES = (2000, 2000, 10_000), 10_000, 3
+_MOST_VISITS = 4  # to one place in one call, so that a loop doesn't pay each time
 
 # When a traced array last answered an operation, by its name, file and line. Tags tell the time.
 _answered: dict[tuple[str, str, int], int] = {}
+
+# The calls that lead to a conversion. It is harmless once a whole run has shown that no operation
+# gets its result, and later runs then don't pay for a look.
+_Route = tuple[tuple[CodeType, int], ...]
+_harmless: set[_Route] = set()
+_MOST_ROUTES = 4096
 
 # One for each running level whose numbers have been converted.
 watches: dict[Level, "_Watch"] = {}
@@ -58,19 +66,33 @@ class _Watch:
 
     def __init__(self, level: Level) -> None:
         self.level = level
-        self.places: set[tuple[int, int]] = set()  # of the conversions so far
-        self.lines: dict[FrameType, set[int]] = {}  # that led to those, where that may matter
+        self.visits: Counter[tuple[int, int]] = Counter()  # to each place that converts
+        self.routes: set[_Route] = set()
+        self.lines: dict[FrameType, set[int]] = {}  # on those routes, where that may matter
         self.hazards: set[str] = set()
 
     def end(self, succeeded: bool) -> None:
         del watches[self.level]
-        for frame, lines in self.lines.items() if succeeded else ():
+        if not succeeded:
+            return
+        unanswered = [
+            (name, statement)
+            for frame, lines in self.lines.items()
+            for statement in _reached(frame, lines)
+            for name in _operations(frame, statement.loads)
+            if not self._answered(name, statement)
+        ]
+        if not unanswered:
+            if len(_harmless) > _MOST_ROUTES:
+                _harmless.clear()
+            _harmless.update(self.routes)
+            return
+        for frame in self.lines:
             arrays = filter(is_object_array, frame.f_locals.values())  # perhaps written to since
             self.hazards.update(*(_hazards(array.flat) for array in arrays))
-            for statement in _reached(frame, lines) if self.hazards else ():
-                for name in statement.loads & _MISSED_BY.keys():
-                    if _MISSED_BY[name] in self.hazards and not self._answered(name, statement):
-                        raise _refusal(name, statement)
+        for name, statement in unanswered:
+            if _MISSED_BY[name] in self.hazards:
+                raise _refusal(name, statement)
 
     def _answered(self, name: str, statement: _Statement) -> bool:
         places = ((name, statement.code.co_filename, line) for line in statement.lines)
@@ -89,7 +111,7 @@ def note_answers() -> None:
     """Have the operations' entries note where they are called from."""
 
     def noting(name: str, entry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        frame = callers.client()
+        frame = callers.direct_client()
         _answered[name, frame.f_code.co_filename, frame.f_lineno] = next_tag()
         return entry(*args, **kwargs)
 
@@ -97,7 +119,7 @@ def note_answers() -> None:
         FUNCTIONS[f"numpy.{name}"] = partial(noting, name, FUNCTIONS[f"numpy.{name}"])
 
 
-def note_conversion(handle: Cell) -> None:
+def note_conversion(handle: Cell, caller: FrameType) -> None:
     """Look into the object array that NumPy is making, if the code around it gives a reason."""
     value = handle._value
     if not isinstance(value, Tracer) or value.make_handle or not value.level.is_entered:
@@ -106,11 +128,14 @@ def note_conversion(handle: Cell) -> None:
     if watch is None:
         watch = watches[value.level] = _Watch(value.level)
         value.level.at_end(watch.end)
-    caller = callers.client()
-    if (place := (id(caller.f_code), caller.f_lasti)) in watch.places:
+    place = id(caller.f_code), caller.f_lasti
+    if watch.visits[place] >= _MOST_VISITS:
         return
-    watch.places.add(place)
-    suspects = [frame for frame in callers.users_frames() if _may_overlook(frame)]
+    frames = list(callers.users_frames())
+    route = tuple((frame.f_code, frame.f_lasti) for frame in frames)
+    suspects = [] if route in _harmless else list(filter(_may_overlook, frames))
+    watch.routes.add(route)
+    watch.visits[place] += 1 if suspects else _MOST_VISITS
     for frame in suspects:
         watch.lines.setdefault(frame, set()).add(frame.f_lineno)
     if suspects:
@@ -127,7 +152,7 @@ def note_number(handle: Cell) -> None:
 
 
 def _hazards(items: Iterable[Any]) -> set[str]:
-    numbers = [x for x in items if isinstance(x, float | complex | np.inexact)]
+    numbers: list[Any] = [x for x in items if isinstance(x, float | complex | np.inexact)]
     found = {_COMPLEX for x in numbers if isinstance(x, complex | np.complexfloating)}
     return found if np.isfinite(numbers).all() else found | {_NOT_FINITE}
 
@@ -135,10 +160,14 @@ def _hazards(items: Iterable[Any]) -> set[str]:
 def _neighbours(handle: Cell) -> Iterator[Any]:
     """Find what stands beside a handle in the nested list that NumPy is converting.
 
-    Unless that list has a name, only the garbage collector knows it, as one of its young objects.
+    Unless that list has a name, only the garbage collector knows it. It was made just now, so it is
+    among the last objects of a generation.
     """
-    young = (*gc.get_objects(0)[-_YOUNG:], *gc.get_objects(1)[-_YOUNG:], *callers.variables())
-    lists = [x for x in young if type(x) in _CONTAINERS and len(x) <= _LONGEST_ROW]
+    candidates = callers.variables()
+    for generation, count in enumerate(_NEWEST):
+        if generation < 2 or gc.get_count()[1] == 0:  # else nothing new has reached the oldest
+            candidates += gc.get_objects(generation)[-count:]
+    lists = [x for x in candidates if type(x) in _CONTAINERS and len(x) <= _LONGEST_ROW]
     inner = {id(handle)}
     for _ in range(_MOST_AXES):
         rows = [x for x in lists if not inner.isdisjoint(map(id, x)) and _is_row(x)]
@@ -160,17 +189,25 @@ def _numbers_in(items: Iterable[Any]) -> Iterator[Any]:
             yield x
 
 
+def _operations(frame: FrameType, names: Iterable[str]) -> set[str]:
+    """Pick the operations among some names, whatever they were imported as."""
+    known = (_FUNCTIONS.get(id(frame.f_globals.get(name)), name) for name in names)
+    return _MISSED_BY.keys() & known
+
+
 def _may_overlook(frame: FrameType) -> bool:
     own = frame.f_code
-    codes = [own, *_helpers(frame, own.co_names + own.co_freevars)]
-    return any(not _MISSED_BY.keys().isdisjoint(code.co_names) for code in codes)
+    codes = [own, *_helpers(frame, own.co_names + own.co_varnames + own.co_freevars)]
+    return any(_operations(frame, code.co_names) for code in codes)
 
 
 def _helpers(frame: FrameType, names: Iterable[str]) -> list[CodeType]:
-    """Find the functions of the same module that a frame knows by these names."""
-    known = ChainMap(frame.f_locals, frame.f_globals)
-    functions = [f for f in map(known.get, names) if type(f) is FunctionType]
-    return [f.__code__ for f in functions if f.__globals__ is frame.f_globals]
+    """Find the functions and methods of a frame's module that have these names."""
+    module = frame.f_globals
+    classes = [x for x in list(module.values()) if isinstance(x, type)]
+    own = [vars(x) for x in classes if x.__module__ == module.get("__name__")]
+    found = [scope.get(name) for scope in (frame.f_locals, module, *own) for name in names]
+    return [f.__code__ for f in found if type(f) is FunctionType and f.__globals__ is module]
 
 
 def _reached(frame: FrameType, lines: set[int]) -> Iterator[_Statement]:

@@ -18,6 +18,7 @@ from owl.primitives.handle import (
     UFUNCS,
     Element,
     IndexableScalar,
+    Traced,
     TracedArray,
     TracedScalar,
     hold,
@@ -48,20 +49,20 @@ def as_ndarray(
     if callers.is_sparse_operator():
         return np.empty((), object)  # which makes it defer to our reflected operator
     if isinstance(self._value, Tracer):
-        _check_converter()
-        _blind_spots.note_conversion(self)
+        _check_converter(self)
         if not self.shape and not copy:
             _keep_out_of_object_arrays(self)
     convert = partial(_converted, self, dtype)
     return convert() if copy else lent(self, convert)
 
 
-def _check_converter() -> None:
+def _check_converter(handle: Traced) -> None:
     """Refuse a library that would make something wrong of an object array."""
     if callers.is_masked_operator():
         raise refusal(MASKED)
     if is_search(frame := callers.client()):
         callers.refuse_search(frame)
+    _blind_spots.note_conversion(handle, frame)
 
 
 def _keep_out_of_object_arrays(buffer: TracedArray) -> None:
@@ -114,11 +115,10 @@ def _holds_nan(value: Value) -> bool:
 
 def on_conversion(self: TracedScalar) -> NoReturn:
     """Stand for ``__array_struct__``, which NumPy looks for as it puts a number in an array."""
-    _check_converter()
+    _check_converter(self)
     _boxed(self)
     if type(self) is _Root:  # the user has put it here, beside whatever else
         self.__class__ = _Boxed
-    _blind_spots.note_conversion(self)
     raise AttributeError("a traced scalar has no attribute '__array_struct__'")
 
 

@@ -54,5 +54,5 @@ def _part(item: Any) -> Any:
         return np.r_[item]
     start = 0 if item.start is None else item.start
     if isinstance(item.step, complex | np.complexfloating):
-        return FUNCTIONS["numpy.linspace"](start, item.stop, int(abs(item.step)))
+        return FUNCTIONS["numpy.linspace"](start, item.stop, int(abs(complex(item.step))))
     return FUNCTIONS["numpy.arange"](start, item.stop, 1 if item.step is None else item.step)

@@ -24,7 +24,7 @@ from owl.primitives.handle import (
     TracedScalar,
     hold,
 )
-from owl.primitives.memory_order import numpy_layout, order_of_copy, ordered
+from owl.primitives.memory_order import numpy_layout
 from owl.primitives.object_arrays import plain
 
 # These are NumPy's functions of the same names.
@@ -64,12 +64,6 @@ def _reshape(self: Traced, *shape: Any, **options: Any) -> Any:
 
 def _transpose(self: Traced, *axes: Any) -> Any:
     return _function("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
-
-
-def _astype(self: Traced, dtype: Any, order: str = "K", *more: Any, **options: Any) -> Any:
-    result = astype_method(self, dtype, order, *more, **options)
-    is_new = result is not self and np.ndim(result) > 1
-    return ordered(result, order_of_copy(self, order)) if is_new else result
 
 
 def _clip(self: Traced, min: Any = None, max: Any = None, *more: Any, **options: Any) -> Any:
@@ -128,7 +122,7 @@ def equip_handles() -> None:
         "T": property(_transpose),
         "__array_function__": array_function,
         "__array_ufunc__": array_ufunc,
-        "astype": _astype,
+        "astype": astype_method,
         "clip": _clip,
         "compress": _compress,
         "conj": _conjugate,
@@ -169,7 +163,7 @@ def equip_handles() -> None:
     _keep_from_iterating(IndexableScalar)
 
 
-def _keep_from_iterating(kind: type) -> None:
+def _keep_from_iterating(kind: type[Traced]) -> None:
     make_no_sequence(kind)
     for subclass in kind.__subclasses__():
         _keep_from_iterating(subclass)

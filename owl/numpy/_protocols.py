@@ -65,6 +65,8 @@ def holds_foreign(args: Any, kwargs: Any) -> bool:
 
 def beside_foreign(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a covered function that has another library's array among its arguments."""
+    if name == "numpy.polyval" and args and isinstance(args[0], np.poly1d):
+        args = (args[0].coeffs, *args[1:])
     items = list(_items([*args, *kwargs.values()]))
     goes_by_position = name in _BY_POSITION or name.startswith(("scipy.linalg", "scipy.integrate"))
     if goes_by_position and all(map(is_labelled, filter(foreign, items))):

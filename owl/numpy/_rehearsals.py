@@ -18,6 +18,7 @@ from owl.primitives.cell import Cell, read, view_path
 from owl.primitives.handle import FUNCTIONS, TracedArray
 from owl.primitives.layout import inverse_permutation
 from owl.primitives.memory_order import Strided, numpy_layout, order_of, order_of_argument
+from owl.primitives.values import shape_of
 
 _REHEARSED = (
     "numpy.lib.scimath.",
@@ -74,7 +75,7 @@ def _described(x: Any, roots: list[Cell]) -> Any:
             roots.append(view_path(x)[0])
         order = order_of_argument(x)
         order = order_of(numpy_layout(x)) if type(order) is Strided else order
-        return _Array(np.shape(x), dtype(x), order)
+        return _Array(shape_of(x), dtype(x), order)
     if isinstance(x, list | tuple) and len(x) <= _SMALL**2:
         return _Sequence(type(x), tuple(_described(item, roots) for item in x))
     if isinstance(x, list | tuple):
@@ -109,6 +110,7 @@ def _example(x: Any, smaller: dict[int, int]) -> Any:
     if type(x) is not _Array:
         return x
     shape = [smaller.get(size, size) for size in x.shape]
-    data = np.full(shape, 0.5) + (np.eye(*shape[-2:]) if len(shape) > 1 else 0)  # well conditioned
+    ridge = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 0  # makes it positive definite
+    data = np.full(shape, 0.5) + ridge
     order = x.order or range(len(shape))
     return data.transpose(order).astype(x.dtype, "C").transpose(inverse_permutation(order))

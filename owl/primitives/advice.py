@@ -13,7 +13,12 @@ _OBJECT_ARRAY_SIGNS = re.compile(
 )
 _BAD_INDEX_SIGN = "only integers, slices"
 
-_SEARCHES = ("scipy.optimize.", "scipy.integrate.", "scipy.differentiate.", "scipy.sparse.linalg.")
+_SEARCHES = (
+    "scipy.optimize.",
+    "scipy.integrate.",
+    "scipy.differentiate.",
+    "scipy.sparse.linalg._isolve.",
+)
 _FIXED_RULES = "scipy.integrate._quadrature"  # trapezoid, simpson and the like
 
 OBJECT_ARRAY_ADVICE = (

@@ -15,8 +15,9 @@ from owl.primitives.advice import SEARCH_ADVICE, insisting, is_search
 # What may stand between a handle's method and the code that wanted it.
 _GO_BETWEENS = ("owl.primitives.", "owl.numpy.", "numpy.")
 
-_WAY_TO_A_VIEW = frozenset(
-    f"owl.numpy._{name}" for name in ("drop_in", "methods", "protocols", "shapes", "table")
+_TRANSFORMATIONS = ("owl.algodiff.", "owl.graph.", "owl._jit.")
+_ENTRANCES = frozenset(
+    f"owl.numpy._{name}" for name in ("drop_in", "methods", "protocols", "table")
 )
 
 
@@ -28,7 +29,7 @@ def module_of(frame: FrameType) -> str:
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
     """Yield a frame and those that called it, as far as the transformation that they run under."""
-    while frame is not None and not module_of(frame).startswith(("owl.algodiff.", "owl.graph.")):
+    while frame is not None and not module_of(frame).startswith(_TRANSFORMATIONS):
         yield frame
         frame = frame.f_back
 
@@ -37,6 +38,14 @@ def client() -> FrameType:
     """Find the nearest caller that is neither a handle's own code nor NumPy's."""
     frame = sys._getframe(2)
     while str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def direct_client(*homes: str) -> FrameType:
+    """Find who called a covered function, whose own code is in the modules `homes`."""
+    frame = sys._getframe(2)
+    while ((name := module_of(frame)) in _ENTRANCES or name in homes) and frame.f_back:
         frame = frame.f_back
     return frame
 
@@ -74,9 +83,9 @@ def is_library() -> bool:
 
 def is_users_reshape() -> bool:
     """Tell whether the user asked for the view being made, and not one of owl's compositions."""
-    frames = map(module_of, outwards(sys._getframe(2)))
-    first = next((name for name in frames if name not in _WAY_TO_A_VIEW), "owl.")
-    return not first.startswith("owl.")
+    return not module_of(direct_client("owl.primitives.handle", "owl.numpy._shapes")).startswith(
+        "owl."
+    )
 
 
 def is_sparse_operator() -> bool:
@@ -117,20 +126,12 @@ def refuse_search(frame: FrameType) -> None:
     Its result would have the slope of its steps, which is often 0, and not that of the solution.
     """
     if searches := list(filter(is_search, outwards(frame))):
-        name = f"{'.'.join(module_of(searches[-1]).split('.')[:2])}.{searches[-1].f_code.co_name}"
+        name = f"{module_of(searches[-1]).partition('._')[0]}.{searches[-1].f_code.co_name}"
         refusal = TypeError(
             f"{name} iterates, and the derivative of its steps is not that of its answer. "
             + SEARCH_ADVICE
         )
         raise insisting(refusal)
-
-
-def is_trimming() -> bool:
-    """Tell whether the call into owl came from NumPy's search for a polynomial's zero terms."""
-    caller = sys._getframe(2)
-    while caller.f_back and caller.f_globals.get("__name__", "").startswith("owl."):
-        caller = caller.f_back
-    return caller.f_code.co_qualname in ("trimseq", "poly1d.__init__")
 
 
 def _is_zero(number: Any) -> bool:

@@ -4,9 +4,9 @@ Converting a pandas Series keeps its numbers, but not what it does with them: it
 skips NaN, and its ``var`` divides by n - 1. So only what has no such meaning is converted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -59,7 +59,7 @@ _PROTOCOLS = ("__array_ufunc__", "__array_function__", "__array_priority__")
 
 def foreign(x: Any) -> Foreign | None:
     """Tell what an object means beyond its numbers, unless it is a plain or a backend's array."""
-    kind = _classified(type(x))
+    kind = _classified(cast(Hashable, type(x)))
     return kind if kind is None or isinstance(x, np.ndarray) or owner_of(x) is None else None
 
 

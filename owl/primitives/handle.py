@@ -64,7 +64,6 @@ class Traced(Cell, UnaryOperators, BinaryOperators):
 
     __slots__ = ()
 
-    __class__ = ApparentClass(_apparent_class)  # type: ignore[assignment]
     _is_pythons = False  # whether it stands for a bool or an int, whose values are never weak
 
     __array_ufunc__: ClassVar[Method]
@@ -76,6 +75,9 @@ class Traced(Cell, UnaryOperators, BinaryOperators):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+    else:
+        __class__ = ApparentClass(_apparent_class)
 
     @property
     def shape(self) -> Shape:
@@ -202,6 +204,10 @@ class Element(TracedScalar, InPlaceOperators):
     __slots__ = ()
 
     __setitem__: ClassVar[Method]
+
+    # As on any array without axes, these exist but raise.
+    __len__ = TracedArray.__len__
+    __iter__ = TracedArray.__iter__
 
 
 class IndexableElement(Element, IndexableScalar):

@@ -82,6 +82,7 @@ def order_like(sources: Sequence[Any], shape: Shape) -> Shape | None:
     None stands for C order, which also wins where the operands disagree.
     """
     arrays, orders = [], set()
+    order: Any
     for x in sources:
         if isinstance(x, Cell):
             order, own = x._order, shape_of(x._value)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.random import shuffle as mix
 from scipy import integrate, optimize
+from scipy.sparse.linalg import aslinearoperator
 from support.arrays import assert_close, assert_same
 from support.differences import check_derivatives
 from support.processes import run_python
@@ -71,6 +72,10 @@ def test_a_python_float_stays_one(run, part):
     assert_same(run(lambda x: answers(part(x)), 0.5), answers(part(0.5)))
 
 
+def test_a_view_without_axes_is_an_array():
+    assert_same(by_vjp(lambda x: answers(x[..., 0]), X), answers(X[..., 0]))
+
+
 def test_a_node_is_no_array():
     assert not isinstance(owl.graph.var("x", 2), np.ndarray)
 
@@ -127,6 +132,7 @@ def test_a_shuffle_that_would_duplicate_rows_is_refused(shuffle):
         lambda x: random.Random(0).shuffle(y := x * 1) or y,
         lambda x: np.random.default_rng(0).shuffle(rows := list(x)) or np.stack(rows),
         lambda x: np.random.default_rng(0).permutation(x),
+        lambda x: np.random.default_rng(0).permutation(x[:, 0]),
         lambda x: np.random.default_rng(0).permuted(x, axis=0),
         lambda x: np.random.default_rng(0).choice(x, 3),
     ],
@@ -195,6 +201,7 @@ def test_they_are_refused_in_a_batch_too(search):
     "f",
     [
         optimize.rosen,
+        lambda x: aslinearoperator(np.diag(X)) @ x,
         lambda x: integrate.trapezoid(x**2),
         lambda x: integrate.fixed_quad(lambda t: np.exp(x[0] * t), 0, 1)[0],
         lambda x: x * optimize.golden(bowl, (2.0,)),
@@ -213,6 +220,7 @@ P = np.polynomial
 @pytest.mark.parametrize(
     "f",
     [
+        lambda p: np.poly1d(p)(2.0),
         lambda p: np.poly1d([p[0], p[1], p[2]])(2.0),
         lambda p: (P.Polynomial(p[::-1]) * P.Polynomial([1, 1]))(2.0),
         lambda p: (P.Chebyshev(p[::-1]) + 1)(2.0),
@@ -225,6 +233,11 @@ def test_a_polynomial_keeps_the_slopes_of_its_zeros_or_is_refused(f):
         check_derivatives(f, np.array(kept))
     with pytest.raises(TypeError, match=r"np\.polyval"):
         owl.grad(f)(np.array([0.0, 1, 2]))
+
+
+def test_a_constant_polynomial_takes_traced_points():
+    line = np.poly1d([3, 2])
+    assert_same(owl.grad(lambda x: np.sum(np.polyval(line, x) + line(x)))(X), [6.0, 6, 6])
 
 
 def test_a_polynomial_of_zeros_can_be_evaluated():

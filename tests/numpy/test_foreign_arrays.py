@@ -182,8 +182,17 @@ def test_xarray_wraps_traced_arrays(f):
         return y.data if isinstance(y, xr.DataArray) else y
 
     assert_close(owl.vjp(f, X)[0], plain(X))
-    assert_close(owl.compile(plain)(X), plain(X))
+    assert_close(owl.compile(plain, frozen=True)(X), plain(X))
     check_derivatives(plain, X)
+
+
+@pytest.mark.filterwarnings("ignore::owl.CompileWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("other", [*REFUSED.values(), GRID], ids=[*REFUSED, "xarray"])
+def test_compile_does_what_the_function_does(other):
+    def f(x, other):
+        return np.asarray((x * other * other).mean())
+
+    assert_close(owl.compile(f)(2.0, other), f(2.0, other))
 
 
 def test_xarray_comes_back_as_aux():

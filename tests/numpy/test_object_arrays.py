@@ -1,7 +1,10 @@
 """What NumPy does to an object array without asking its items is right, or refused."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from numpy import nan_to_num as cleaned
 from support.arrays import assert_close
 
 import owl
@@ -29,6 +32,29 @@ def named_and_rebound(x):
     h = h.T
     h = h.imag
     return h.sum() * x[0]
+
+
+class Atom:
+    def __init__(self, level):
+        self.matrix = hamiltonian(level)
+
+    def coupling(self):
+        return self.matrix.imag.sum()
+
+
+def in_a_method(x):
+    atom = Atom(x[0])
+    return atom.coupling() * x[0]
+
+
+def in_a_loop(x):
+    def part(z):
+        return z.imag
+
+    total = 0
+    for constant in (1.0, 2j):
+        total = total + part(np.array([x[0], constant])).sum() * x[0]
+    return total
 
 
 def assigned(x):
@@ -77,6 +103,9 @@ OVERLOOKED = [
     lambda x: np.nan_to_num(np.array([x[0], np.nan])).sum(),
     lambda x: np.nan_to_num(np.array([x, GAPPY])).sum(),
     lambda x: abs(np.array([x[0], -4.0]) ** 0.5 * x).sum(),
+    lambda x: cleaned(np.array([x[0], np.nan])).sum(),
+    in_a_method,
+    in_a_loop,
     named_and_rebound,
     assigned,
     assigned_later,
@@ -88,7 +117,8 @@ OVERLOOKED = [
 
 @pytest.mark.parametrize("f", OVERLOOKED)
 @pytest.mark.parametrize(
-    "run", [owl.jacobian, owl.compile, lambda f: lambda x: owl.vmap(f)(x[None])]
+    "run",
+    [owl.jacobian, partial(owl.compile, frozen=True), lambda f: lambda x: owl.vmap(f)(x[None])],
 )
 def test_what_numpy_would_overlook_is_refused(f, run):
     for _ in range(2):
