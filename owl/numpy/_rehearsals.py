@@ -95,7 +95,8 @@ def _orders(original: Callable[..., Any], call: _Sequence) -> list[Shape | None]
             result = original(*args, **dict(named))
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return []
-    return [order_of(np.asarray(x)) for x in (result if isinstance(result, tuple) else [result])]
+    parts = result if isinstance(result, tuple) else [result]
+    return [order_of(x) if isinstance(x, np.ndarray) else None for x in parts]
 
 
 def _arrays_in(x: Any) -> list[_Array]:

@@ -16,9 +16,7 @@ from owl.primitives.advice import SEARCH_ADVICE, insisting, is_search
 _GO_BETWEENS = ("owl.primitives.", "owl.numpy.", "numpy.")
 
 _TRANSFORMATIONS = ("owl.algodiff.", "owl.graph.", "owl._jit.")
-_ENTRANCES = frozenset(
-    f"owl.numpy._{name}" for name in ("drop_in", "methods", "protocols", "table")
-)
+_ENTRANCES = {f"owl.numpy._{name}" for name in ("drop_in", "methods", "protocols", "table")}
 
 
 def module_of(frame: FrameType) -> str:
@@ -83,9 +81,8 @@ def is_library() -> bool:
 
 def is_users_reshape() -> bool:
     """Tell whether the user asked for the view being made, and not one of owl's compositions."""
-    return not module_of(direct_client("owl.primitives.handle", "owl.numpy._shapes")).startswith(
-        "owl."
-    )
+    caller = direct_client("owl.primitives.handle", "owl.numpy._shapes")
+    return not module_of(caller).startswith("owl.")
 
 
 def is_sparse_operator() -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from owl.backends._protocol import Index, Shape
-from owl.primitives import elementwise as ew
 from owl.primitives import layout
+from owl.primitives.dispatch import PRIMITIVES
 from owl.primitives.indexing import take_slice, update_slice
-from owl.primitives.values import Value, dtype_of, shape_of
+from owl.primitives.values import Value, shape_of
 
 
 class View(Protocol):
@@ -69,7 +69,7 @@ class Component(NamedTuple):
 
     def put(self, z: Value, values: Value) -> Value:
         real, imag = (layout.real(z), values) if self.imaginary else (values, layout.imag(z))
-        return layout.cast(ew.add(real, ew.mul(imag, 1j)), dtype_of(z))
+        return PRIMITIVES["join_parts"](real, imag)
 
 
 class ReadOnly(NamedTuple):

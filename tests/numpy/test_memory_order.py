@@ -81,6 +81,15 @@ def test_a_result_lies_in_memory_as_the_originals_does(compute, flatten, rng):
     assert_same(owl.vjp(lambda x: f(x) * 1.0, x)[0], f(x.copy()) * 1.0)
 
 
+def test_a_write_to_one_part_of_a_complex_array_leaves_the_other():
+    def f(x):
+        z = x * (1 + 1j)
+        z.imag[0] = np.inf
+        return z.real
+
+    assert_same(owl.vjp(f, np.ones(2))[0], [1.0, 1])
+
+
 @pytest.mark.parametrize(
     "number", [np.squeeze, lambda y: y.reshape(()), lambda y: np.reshape(y.T, ())[...].T]
 )

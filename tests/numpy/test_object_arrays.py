@@ -1,5 +1,6 @@
 """What NumPy does to an object array without asking its items is right, or refused."""
 
+import gc
 from functools import partial
 
 import numpy as np
@@ -93,6 +94,10 @@ def a_view_is_read_later(x):
     return first * y + pair
 
 
+def batched(f):
+    return lambda x: owl.vmap(f)(x[None])
+
+
 OVERLOOKED = [
     lambda x: np.array([x[0], 2j]).imag.sum() * x[0],
     lambda x: abs(np.array([x[0], 2j]).real).sum(),
@@ -116,10 +121,7 @@ OVERLOOKED = [
 
 
 @pytest.mark.parametrize("f", OVERLOOKED)
-@pytest.mark.parametrize(
-    "run",
-    [owl.jacobian, partial(owl.compile, frozen=True), lambda f: lambda x: owl.vmap(f)(x[None])],
-)
+@pytest.mark.parametrize("run", [owl.jacobian, partial(owl.compile, frozen=True), batched])
 def test_what_numpy_would_overlook_is_refused(f, run):
     for _ in range(2):
         with pytest.raises(TypeError, match=r"owl\.numpy\.array"):
@@ -144,6 +146,20 @@ def test_an_extremum_does_not_drop_a_nan(extremum):
     with pytest.raises(TypeError, match="overlooks a NaN"):
         owl.jacobian(lambda x: extremum(np.array([x[0], x[1] * np.nan, 1.0])))(X)
     assert_close(owl.grad(lambda x: x @ (np.array([x[0], x[1] * np.nan]) >= 0))(X), [1.0, 0])
+
+
+def test_the_list_is_found_whenever_the_collector_runs():
+    def f(x):
+        return np.array([[x[0], 0], [2j, 1]]).imag.sum() * x[0]
+
+    before = gc.get_threshold()
+    try:
+        for period in range(1, 60, 3):
+            gc.set_threshold(period, 2, 10**6)
+            with pytest.raises(TypeError, match="overlooks"):
+                owl.grad(f)(X)
+    finally:
+        gc.set_threshold(*before)
 
 
 def evolved(x):

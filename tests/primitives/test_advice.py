@@ -57,5 +57,5 @@ def test_other_errors_are_left_alone(run):
 
 
 def test_an_argument_that_is_not_covered_is_named():
-    with pytest.raises(TypeError, match="polyfit: owl can't trace it with the argument 'cov'"):
-        owl.jacobian(lambda y: np.polyfit(TABLE, y, 1, cov=True))(TABLE)
+    with pytest.raises(TypeError, match="sort: owl can't trace it with the argument 'order'"):
+        owl.jacobian(lambda y: np.sort(y, order="field"))(TABLE)
