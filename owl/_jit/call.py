@@ -1,6 +1,5 @@
 """The arguments of one call, sorted into what is traced, what is fixed and what is surveyed."""
 
-from collections.abc import Hashable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -62,13 +61,13 @@ class Call:
         self.values: list[Value] = []
         self.objects: list[Any] = []
         self.extras: list[Any] = []
-        parts: list[Hashable] = [dtype_in_force().char, is_exact()]
+        parts: list[Any] = [dtype_in_force().char, is_exact()]
         self._describe(args, parts)
         if kwargs:
             self._describe(kwargs, parts)
         self.signature = tuple(parts)
 
-    def _describe(self, tree: Any, parts: list[Hashable]) -> None:
+    def _describe(self, tree: Any, parts: list[Any]) -> None:
         kind = type(tree)
         if kind is float:
             parts.append(kind)
@@ -96,7 +95,7 @@ class Call:
             function = tree.__func__ if kind is MethodType else tree
             parts.append(function.__code__ if type(function) is FunctionType else kind)
 
-    def _items_of(self, container: Any, parts: list[Hashable]) -> Any:
+    def _items_of(self, container: Any, parts: list[Any]) -> Any:
         if type(container) is not dict:
             self._note_class(type(container))
             self.extras += getattr(container, "__dict__", {}).values()

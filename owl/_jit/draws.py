@@ -45,7 +45,7 @@ class StandIn:
 
 def stand_in_for(generator: Any, level: TraceLevel) -> Any:
     """Make an object that passes for a generator, and records its draws."""
-    kind = _subclass(type(generator))
+    kind = _subclass(generator.__class__)
     stand_in = kind.__new__(kind)
     if hasattr(generator, "_bit_generator"):  # so that compiled code which gets round it is seen
         type(generator).__init__(stand_in, generator._bit_generator)

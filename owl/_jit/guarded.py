@@ -49,7 +49,7 @@ class Guarded:
         self._objects = _objects_in(survey)
 
     def _tokens_of(self, survey: Survey) -> list[tuple[int, Any]]:
-        tokens = [(place.path, place.token) for place in survey.places]
+        tokens: list[tuple[int, Any]] = [(place.path, place.token) for place in survey.places]
         for i, *_ in self._inputs:
             if i < len(tokens) and kinds.is_atom(number := survey.places[i].value):
                 tokens[i] = tokens[i][0], type(number)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
-from owl._jit.level import TraceLevel, UnreadCode, Unrepeatable, users_line
+from owl._jit.level import Interruption, TraceLevel, UnreadCode, Unrepeatable, users_line
 from owl._reach import Survey
 from owl._reach.bytecode import names_in
 from owl._reach.libraries import is_installed, is_library, package_of
@@ -46,7 +46,7 @@ def _calls_watched(level: TraceLevel, survey: Survey) -> Iterator[None]:
     cleared: set[str] = set()  # the files whose functions need no look
 
     def on_event(frame: FrameType, event: str, called: Any) -> None:
-        stop = None
+        stop: Interruption | None = None
         if event == "c_call":
             if called.__module__ in _OUTSIDE_MODULES or called.__qualname__ in _OUTSIDE_FUNCTIONS:
                 stop = (

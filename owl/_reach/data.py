@@ -13,7 +13,7 @@ from owl._core.guard import attribute_of
 from owl._reach import kinds
 from owl._reach.bytecode import ANY_ATTRIBUTE
 from owl._reach.code import add_class
-from owl._reach.libraries import hides_state, is_library, is_library_class
+from owl._reach.libraries import is_library, is_library_class
 from owl._reach.places import Attribute, Item, Place, TupleItem
 from owl._reach.walk import Container, Walk
 from owl.primitives.cell import Cell, view_path
@@ -70,7 +70,7 @@ def visit_object(walk: Walk, place: Place) -> None:
     One of owl's own may have a method ``_owl_reads``, which lists (object, attribute) pairs.
     """
     value = place.value
-    kind = type(value)
+    kind: type = type(value)
     if hasattr(kind, "_owl_reads"):
         place.token = kinds.Identity(value)
         for holder, key in value._owl_reads():
@@ -100,7 +100,7 @@ def visit_object(walk: Walk, place: Place) -> None:
         walk.add_parts(place, [value()])
     elif kind is kinds.CachedFunction:
         _visit_cache(walk, place)
-    elif not hides_state(kind) or kinds.is_bag(kind):
+    elif kinds.shows_its_state(kind):
         _visit_attributes(walk, place)
     else:
         _visit_extension(walk, place)
@@ -108,7 +108,7 @@ def visit_object(walk: Walk, place: Place) -> None:
 
 def _visit_attributes(walk: Walk, place: Place) -> None:
     value = place.value
-    kind = type(value)
+    kind: type = type(value)
     is_foreign = is_library_class(kind) and not kinds.is_bag(kind)
     seals = is_foreign and not kind.__module__.startswith("owl.")
     if is_foreign:
@@ -155,7 +155,7 @@ def _visit_cache(walk: Walk, place: Place) -> None:
 
 def _visit_extension(walk: Walk, place: Place) -> None:
     value = place.value
-    kind = type(value)
+    kind: type = type(value)
     if kinds.is_routine(value):
         place.token = kinds.Identity(value)
         if kind is np.ufunc:  # np.frompyfunc's holds a function

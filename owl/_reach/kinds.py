@@ -6,7 +6,6 @@ import re
 import sys
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Hashable
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -62,11 +61,11 @@ class Identity:
 
 def is_atom(value: object) -> bool:
     """Tell whether a value can't change, and holds nothing that can."""
-    kind = type(value)
+    kind: type = type(value)
     return kind in PLAIN or value is MISSING or issubclass(kind, _ATOMS)
 
 
-def token_of(atom: Any) -> Hashable:
+def token_of(atom: Any) -> Any:
     """Make something that is equal for atoms that act alike: not for 0.0 and -0.0, but for NaNs."""
     kind = type(atom)
     if issubclass(kind, np.generic):
@@ -76,7 +75,7 @@ def token_of(atom: Any) -> Hashable:
 
 def is_inert(value: object) -> bool:
     """Tell whether nothing in an object can change a result. Printing and logging don't count."""
-    kind = type(value)
+    kind: type = type(value)
     return (
         kind in (object, GetSetDescriptorType, MemberDescriptorType, *_LOCKS)
         or kind.__name__ in ("_tuplegetter", "_lru_list_elem", "GenericAlias", "UnionType")
@@ -88,7 +87,7 @@ def is_inert(value: object) -> bool:
 
 def is_routine(value: object) -> bool:
     """Tell whether a value is a function or a method, compiled or not."""
-    kind = type(value)
+    kind: type = type(value)
     if kind in (FunctionType, BuiltinFunctionType, MethodType, np.ufunc):
         return True
     return callable(value) and hides_state(kind) and hasattr(kind, "__get__")
@@ -120,9 +119,14 @@ def is_bag(kind: type) -> bool:
     return kind is SimpleNamespace or (kind.__module__, kind.__name__) == ("argparse", "Namespace")
 
 
+def shows_its_state(kind: type) -> bool:
+    """Tell whether all that a class's objects hold is in their attributes."""
+    return not hides_state(kind) or is_bag(kind)
+
+
 def is_library_object(value: object) -> bool:
     """Tell whether a value is an object with attributes, whose methods are a library's."""
-    kind = type(value)
+    kind: type = type(value)
     return is_library_class(kind) and not hides_state(kind) and not is_bag(kind)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -37,7 +36,7 @@ class Place:
         self.label, self.value = label, value
         self.path: int = hash((parent and parent.path, label))
         self.is_sealed: bool = parent is not None and parent.is_sealed
-        self.token: Hashable = None
+        self.token: Any = None
 
     @property
     def name(self) -> str:
