@@ -126,6 +126,7 @@ def _order(m: Any) -> int:
 
 @covers("polyder")
 def _polyder(p: Array, m: int = 1) -> Any:
+    p = _vector(p)
     for _ in range(_order(m)):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
     return p
@@ -133,7 +134,7 @@ def _polyder(p: Array, m: int = 1) -> Any:
 
 @covers("polyint")
 def _polyint(p: Array, m: int = 1, k: Array = None) -> Any:
-    m, constants = _order(m), np.atleast_1d(0.0 if k is None else k)
+    p, m, constants = _vector(p), _order(m), np.atleast_1d(0.0 if k is None else k)
     if len(constants) != 1 and len(constants) < m:
         raise ValueError(f"k must be one number, or at least {m}")
     for i in range(m):

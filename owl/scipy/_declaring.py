@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from owl.algodiff._forward import push_forward
 from owl.primitives import layout
 from owl.primitives.dispatch import Domain
 from owl.primitives.handle import wrap
@@ -26,7 +25,8 @@ from owl.primitives.values import (
     dtype_of,
 )
 
-# Maps the operands, and then the result, to the slope in one operand.
+# Maps the operands to the slope in one of them. It may take the result y too, and then the slope is
+# NaN wherever y is.
 Rule = Callable[..., Any]
 
 # By the name of the function that computes each.
@@ -63,18 +63,20 @@ def _refusal(name: str) -> Formula:
 
 
 def as_slope(rule: Rule, arity: int) -> Slope:
-    """Make the slope that a rule computes in double precision. It is NaN wherever the result is."""
+    """Make the slope that a rule computes, in double precision."""
+    count = len(inspect.signature(rule).parameters)
 
     @np.errstate(all="ignore")
     def formula(*values: Value) -> Value:
-        *operands, y = map(_in_double, values)
-        slope = rule(*operands, y)
-        if anywhere(undefined := y != y):
+        operands = list(map(_in_double, values))
+        slope = rule(*operands)
+        if count > arity and anywhere(undefined := operands[-1] != operands[-1]):
             slope = slope * np.where(undefined, np.nan, 1)
-        return layout.cast(as_value(slope), dtype_of(values[-1]))
+        last = next((x for x in values[::-1] if type(x) not in PYTHON_NUMBERS), 0.0)
+        return layout.cast(as_value(slope), dtype_of(last))
 
     kind = inspect.Parameter.POSITIONAL_ONLY
-    reads = [inspect.Parameter(name, kind) for name in (*"abcd"[:arity], "y")]
+    reads = [inspect.Parameter(name, kind) for name in (*"abcd"[:arity], "y")[:count]]
     vars(formula)["__signature__"] = inspect.Signature(reads)
     return Branching(formula)
 
@@ -82,20 +84,6 @@ def as_slope(rule: Rule, arity: int) -> Slope:
 def _in_double(x: Value) -> Any:
     dtype = COMPLEX128 if dtype_of(x).kind == "c" else FLOAT64
     return dtype.type(x) if type(x) in PYTHON_NUMBERS else wrap(layout.cast(x, dtype))
-
-
-def slope_of(model: Rule, position: int) -> Rule:
-    """Make the rule that differentiates a formula for the function itself."""
-
-    def rule(*values: Any) -> Any:
-        def along(moved: Any) -> tuple[list[Value], list[Value]]:
-            operands = [*values[:position], wrap(moved[0]), *values[position + 1 : -1]]
-            return [as_value(model(*operands))], []
-
-        x = as_value(values[position])
-        return wrap(push_forward(along, [x], [as_value(np.ones(np.shape(x), dtype_of(x)))])[1][0])
-
-    return rule
 
 
 def anywhere(mask: Any) -> bool:

@@ -9,7 +9,7 @@ from owl.primitives import elementwise as ew
 from owl.primitives.dispatch import Domain
 from owl.primitives.slopes import Slope
 from owl.primitives.values import Value
-from owl.scipy._declaring import bounded, cases, declare, series, slope_of
+from owl.scipy._declaring import anywhere, bounded, cases, declare, series
 
 _COMPLEX = Domain.COMPLEX
 _ROOT_2, _ROOT_PI, _ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -93,7 +93,7 @@ def _log_ndtr_slope(x: Any, y: Any) -> Any:
     return cases(x < -_ROOT_2 * _FAR, far, near, x, y, spare=(-_ROOT_2 * _FAR, 0.0))
 
 
-def _voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
+def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
     """Far out, and with no Gaussian width, use the series in sigma about Lorentz's profile."""
 
     def near(x: Any, sigma: Any, gamma: Any) -> Any:
@@ -104,12 +104,16 @@ def _voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
         lorentzian = -np.imag(inverse * series([1.0, *_ODD_FACTORIALS], (sigma * inverse) ** 2))
         # Only this close to the real axis does the Gaussian itself show.
         shows = (abs(gamma) < 1e-3 * sigma) & (abs(x) < 40 * sigma)
+        if not anywhere(shows):
+            return lorentzian / math.pi
         z, width = np.where(shows, x + 1j * gamma, 0), np.where(shows, sigma, 1)
         gaussian = np.real(np.exp(-((z / width) ** 2) / 2)) / (_ROOT_2PI * width)
         return lorentzian / math.pi + np.where(shows, gaussian, 0)
 
-    is_far = (np.hypot(x, gamma) > _ROOT_2 * _FAR * sigma) & (sigma >= 0) & (gamma >= 0)
-    return cases(is_far, far, near, x, sigma, gamma, spare=1.0)
+    is_spike = (x == 0) & (sigma == 0) & (gamma == 0)
+    is_far = (np.hypot(x, gamma) > _ROOT_2 * _FAR * sigma) & (sigma >= 0) & (gamma * sigma >= 0)
+    profile = cases(is_far, far, near, x, np.where(is_spike, 1, sigma), gamma, spare=1.0)
+    return profile * np.where(is_spike, np.inf, 1)
 
 
 def _fresnel_phase(x: Any) -> Any:
@@ -123,6 +127,5 @@ _wofz = declare("wofz", _wofz_slope, domain=_COMPLEX)
 declare("erfcx", _erfcx_slope, domain=_COMPLEX)
 declare("dawsn", _dawsn_slope, domain=_COMPLEX)
 declare("log_ndtr", _log_ndtr_slope)
-declare("voigt_profile", *(slope_of(_voigt_profile, i) for i in range(3)))
-declare("fresnel_0", lambda x, y: np.sin(_fresnel_phase(x)))
-declare("fresnel_1", lambda x, y: np.cos(_fresnel_phase(x)))
+declare("fresnel_0", lambda x: np.sin(_fresnel_phase(x)))
+declare("fresnel_1", lambda x: np.cos(_fresnel_phase(x)))

@@ -55,9 +55,9 @@ def _rgamma_slope(x: Any, y: Any) -> Any:
 _zeta = declare("zeta", None, lambda s, q, y: -s * _zeta(s + 1, q))
 # Riemann's function, unlike zeta(s, 1), goes on below s = 1.
 riemann_zeta = Borrowed("riemann_zeta", SCIPY["zeta"].slopes[0], domain=Domain.REAL)
-_polygamma = declare("polygamma", None, lambda n, x, y: _polygamma(n + 1, x))
-_psi = declare("psi", lambda x, y: _polygamma(1, x), domain=_COMPLEX)
-_gammaln = declare("gammaln", lambda x, y: _digamma(x))
+_polygamma = declare("polygamma", None, lambda n, x: _polygamma(n + 1, x))
+_psi = declare("psi", lambda x: _polygamma(1, x), domain=_COMPLEX)
+_gammaln = declare("gammaln", _digamma)
 _gamma = declare("gamma", lambda x, y: y * _digamma(x), domain=_COMPLEX)
 declare("loggamma", lambda x, y: _digamma(x), domain=_COMPLEX)
 declare("rgamma", _rgamma_slope, domain=_COMPLEX)
@@ -67,8 +67,8 @@ declare("gammasgn")
 _RISE = Borrowed(
     "polygamma_rise",
     lambda: 0,
-    as_slope(lambda n, x, h, y: _rise(n + 1, x, h), 3),
-    as_slope(lambda n, x, h, y: _polygamma(n + 1, x + h), 3),
+    as_slope(lambda n, x, h: _rise(n + 1, x, h), 3),
+    as_slope(lambda n, x, h: _polygamma(n + 1, x + h), 3),
     domain=Domain.REAL,
 )
 _RISE.passive = _RISE.flat_in = (0,)
@@ -114,7 +114,7 @@ _binom = declare(
     lambda n, k, y: _binom_slope(k, n - k, y) - _binom_slope(n - k, k, y),
 )
 _beta = declare("beta", lambda a, b, y: -y * _rise(0, a, b), lambda a, b, y: -y * _rise(0, b, a))
-declare("betaln", lambda a, b, y: -_rise(0, a, b), lambda a, b, y: -_rise(0, b, a))
+declare("betaln", lambda a, b: -_rise(0, a, b), lambda a, b: -_rise(0, b, a))
 
 
 def _gamma_density(a: Any, x: Any) -> Any:
@@ -173,8 +173,8 @@ declare("gammaincinv", None, lambda a, p, y: 1 / _gamma_density(a, y))
 declare("gammainccinv", None, lambda a, p, y: -1 / _gamma_density(a, y))
 declare("chdtr", None, lambda df, x, y: _chi_square_density(df, x))
 declare("chdtrc", None, lambda df, x, y: -_chi_square_density(df, x))
-declare("pdtr", lambda k, m, y: 0.0, lambda k, m, y: -_gamma_density(np.floor(k) + 1, m))
-declare("pdtrc", lambda k, m, y: 0.0, lambda k, m, y: _gamma_density(np.floor(k) + 1, m))
+declare("pdtr", lambda k, m: 0.0, lambda k, m, y: -_gamma_density(np.floor(k) + 1, m))
+declare("pdtrc", lambda k, m: 0.0, lambda k, m, y: _gamma_density(np.floor(k) + 1, m))
 declare("betainc", None, None, lambda a, b, x, y: _beta_density(a, b, x, 1 - x))
 declare("betaincc", None, None, lambda a, b, x, y: -_beta_density(a, b, x, 1 - x))
 _betaincinv = declare("betaincinv", None, None, _betaincinv_slope)

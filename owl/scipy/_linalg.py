@@ -181,7 +181,7 @@ def _row_order(pivots: Any, rows: int) -> list[int]:
 @_covers("lu_factor")
 def _lu_factor(a: Array, *, check_finite: bool = True) -> tuple[Any, Any]:
     def without_pivoting(a: Any) -> Any:
-        if len(a) <= 1 and a.shape[1] >= len(a):
+        if len(a) <= 1 or not a.size:
             return a
         half = max(min(a.shape) // 2, 1)
         top, bottom = slice(half), slice(half, None)

@@ -108,7 +108,8 @@ def _next_term(weight: Any, function: Rule, x: Any) -> Any:
 
 
 def _hyp1f1_slope(a: Any, b: Any, x: Any, y: Any) -> Any:
-    return _next_term(_over(a, b), lambda x: _hyp1f1(a + 1, b + 1, x), x)
+    lower = np.where(a == -1, 1, b + 1)  # the next term is then 1, but SciPy's has a pole in b
+    return _next_term(_over(a, b), lambda x: _hyp1f1(a + 1, lower, x), x)
 
 
 def _hyp2f1_slope(a: Any, b: Any, c: Any, x: Any, y: Any) -> Any:

@@ -9,14 +9,25 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.numpy._table import Array, Axes, applied, constant, covers, inexact, is_complex, require
+from owl.numpy._table import (
+    Array,
+    Axes,
+    applied,
+    constant,
+    covers,
+    dtype,
+    inexact,
+    is_complex,
+    require,
+)
 from owl.primitives import elementwise as ew
 from owl.primitives import layout, reductions
 from owl.primitives.handle import UFUNCS, hold
 from owl.primitives.operands import as_value
 from owl.primitives.values import COMPLEX128, FLOAT64, Value, describe, dtype_of
-from owl.scipy import _bessel, _error_functions, _other_functions  # noqa: F401
+from owl.scipy import _bessel, _other_functions  # noqa: F401
 from owl.scipy._declaring import SCIPY
+from owl.scipy._error_functions import voigt_profile
 from owl.scipy._gamma_functions import riemann_zeta
 
 _covers = partial(covers, within="scipy.special")
@@ -34,7 +45,7 @@ _SAFE_IN_SINGLE = """
 @cache
 def _result_dtype(name: str, *kinds: tuple[np.dtype[Any], bool]) -> np.dtype[Any]:
     """Ask SciPy's function, given each operand's dtype and whether it is a Python number."""
-    examples = [dtype.type(1).item() if weak else np.ones(1, dtype) for dtype, weak in kinds]
+    examples = [kind.type(1).item() if weak else np.ones(1, kind) for kind, weak in kinds]
     with np.errstate(all="ignore"):
         result = getattr(importlib.import_module("scipy.special"), name)(*examples)
     return np.asarray(result).dtype
@@ -42,16 +53,16 @@ def _result_dtype(name: str, *kinds: tuple[np.dtype[Any], bool]) -> np.dtype[Any
 
 def _typed(name: str, function: Callable[..., Value], *values: Value) -> Value:
     """Give the dtype that SciPy does. Like SciPy, compute in double precision and then round."""
-    dtype = _result_dtype(name, *[describe(x)[1:] for x in values])
-    if dtype == FLOAT64 and all(dtype_of(x) == FLOAT64 for x in values):
+    common = _result_dtype(name, *[describe(x)[1:] for x in values])
+    if common == FLOAT64 and all(dtype_of(x) == FLOAT64 for x in values):
         return function(*values)
-    real = np.finfo(dtype).dtype
+    real = np.finfo(common).dtype
     # The last operand is the one that is complex if the result is.
-    kinds = [dtype if dtype_of(x).kind == "c" else real for x in values[:-1]] + [dtype]
+    kinds = [common if dtype_of(x).kind == "c" else real for x in values[:-1]] + [common]
     operands = list(map(layout.cast, values, kinds))
     if name not in _SAFE_IN_SINGLE:
         operands = [layout.cast(x, COMPLEX128 if is_complex(x) else FLOAT64) for x in operands]
-    return layout.cast(function(*operands), dtype)
+    return layout.cast(function(*operands), common)
 
 
 def _in_numpy(function: Callable[..., Any]) -> Callable[..., Value]:
@@ -113,13 +124,14 @@ _RECURRENCES: dict[str, Callable[..., Any]] = {
     "laguerre": lambda k, p, q, x: ((2 * k + 1 - x) * p - k * q) / (k + 1),
     "legendre": lambda k, p, q, x: ((2 * k + 1) * x * p - k * q) / (k + 1),
 }
-# These are as accurate as SciPy's routines, and they fuse, and run on every backend.
+# These are as accurate as SciPy's routines, and quicker to differentiate.
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "cosm1": lambda x: -2 * np.sin(x / 2) ** 2,
     "exp10": lambda x: 10.0**x,
     "huber": _huber,
     "log_expit": lambda x: -applied(ew.softplus, -x),
     "pseudo_huber": _pseudo_huber,
+    "voigt_profile": voigt_profile,
     **{
         f"eval_{name}": partial(_orthogonal, step, -1 if name == "genlaguerre" else -math.inf)
         for name, step in _RECURRENCES.items()
@@ -188,14 +200,16 @@ def _logsumexp(
     a = inexact(a)
     if b is None and not return_sign and not is_complex(a) and np.ndim(a) and np.size(a):
         return applied(_log_sum_exp, a, axis=axis, keepdims=keepdims)
-    dtype = np.result_type(a, 1.0 if b is None else b)
-    a, b = (np.atleast_1d(applied(layout.cast, x, dtype=dtype)) for x in (a, 1 if b is None else b))
+    common = np.result_type(a, 1.0 if b is None else b)
+    a, b = (
+        np.atleast_1d(applied(layout.cast, x, dtype=common)) for x in (a, 1 if b is None else b)
+    )
     a, b = np.broadcast_arrays(a, b)
     heights = np.where(b == 0, -np.inf, constant(np.real(a)))
     largest = np.max(heights, axis, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(largest), largest, 0)
     # A term whose weight is 0 still has a slope in the weight, unless it would overflow.
-    ignored = (b == 0) & ~(np.real(a) - shift < math.log(np.finfo(dtype).max))
+    ignored = (b == 0) & ~(np.real(a) - shift < math.log(np.finfo(common).max))
     terms = b * np.exp(np.where(ignored, 0, a - shift))
     head = np.sum(np.where(heights == largest, terms, 0), axis, keepdims=keepdims)
     tail = np.sum(np.where(heights == largest, 0, terms), axis, keepdims=keepdims)
@@ -246,6 +260,7 @@ def _factorial(n: Array) -> Any:
 
 @_covers("comb")
 def _comb(N: Array, k: Array, *, repetition: bool = False) -> Any:
+    N, k = (applied(layout.cast, x, dtype=dtype(x)) for x in (N, k))  # SciPy makes arrays of them
     if repetition:
         return np.where((k == 0) & (N >= 0), 1, _special("binom", N + k - 1, k))
     return np.where((k <= N) & (k >= 0), _special("binom", N, k), 0)
