@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_close
 from support.differences import check_derivatives
+from support.processes import run_python
 
 import owl
 from owl.scipy import integrate, linalg
@@ -145,6 +146,17 @@ def test_a_norm_stays_in_range(order, scale):
     value, slope = owl.value_and_grad(np.linalg.norm)(scale * x, order)
     assert_close(value / scale, np.linalg.norm(x, order))
     assert_close(slope, owl.grad(np.linalg.norm)(x, order))
+
+
+def test_nothing_hangs_on_an_infinity():
+    script = """
+        import numpy as np, owl
+        a = np.random.default_rng(0).normal(size=(4, 4))
+        a[0, 0] = np.inf
+        for f in [np.linalg.svdvals, np.linalg.pinv, lambda a: np.linalg.svd(a[:, :3])[0]]:
+            assert np.isnan(owl.grad(lambda a: f(a).sum())(a)).any()
+    """
+    assert run_python(script).returncode == 0
 
 
 def test_a_stack_of_graded_triangles(rng):

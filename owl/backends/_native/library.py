@@ -59,7 +59,7 @@ def _adjugate(x: Array) -> Any:
     if np.all(determinant != 0):
         product = determinant[..., None, None] * np.linalg.inv(x)
         in_range = np.isfinite(product).all() and np.all(abs(determinant) >= np.finfo(x.dtype).tiny)
-        if in_range or not np.isfinite(x).all():
+        if in_range or np.isnan(x).any():
             return product
     u, s, vh = np.linalg.svd(x)
     others = np.where(np.eye(x.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
@@ -83,6 +83,18 @@ def _each(function: Callable[..., Array], shape: Shape, *stacks: Array) -> Array
     for index in np.ndindex(stack):
         results[index] = function(*(x[index] for x in stacks))
     return results
+
+
+def _bounded(kernel: Callable[..., Array], x: Array, **settings: Any) -> Array:
+    """Give NaN for each matrix that holds an infinity, on which LAPACK's SVD may never end."""
+    unbounded = np.isinf(x).any((-2, -1), keepdims=True)
+    if not unbounded.any():
+        return kernel(x, **settings)
+    return np.where(unbounded, np.nan, kernel(np.where(unbounded, 0, x), **settings))
+
+
+def _svd(x: Array) -> Array:
+    return _triplets(*np.linalg.svd(x, full_matrices=False))
 
 
 def _triplets(u: Array, s: Array, vh: Array) -> Array:
@@ -117,6 +129,8 @@ def _lapack_eigh(
 
 def _lstsq(a: Array, b: Array, *, rcond: float, driver: str) -> Array:
     def solve(a: Array, b: Array) -> Array:
+        if np.isinf(a).any():
+            raise np.linalg.LinAlgError("the SVD can't converge for a matrix that isn't finite")
         if driver == "numpy":
             x, _, rank, _ = np.linalg.lstsq(a, b, rcond)
         else:
@@ -169,12 +183,12 @@ def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
 
 KERNELS: dict[str, Kernel] = {
     **special.KERNELS,
-    "adjugate": _adjugate,
+    "adjugate": partial(_bounded, _adjugate),
     "argmax": lambda x: x.argmax(-1),
     "argmin": lambda x: x.argmin(-1),
     "argsort": lambda x: x.argsort(-1, kind="stable"),
     "cholesky": np.linalg.cholesky,
-    "complement": _complement,
+    "complement": partial(_bounded, _complement),
     "cumsum": np.errstate(all="ignore")(lambda x, *, axis: x.cumsum(axis, x.dtype)),
     "det": np.errstate(all="ignore")(np.linalg.det),
     "det_sign": lambda x: np.linalg.slogdet(x)[0],
@@ -185,16 +199,16 @@ KERNELS: dict[str, Kernel] = {
     "fft": _fft,
     "lapack_eig": _lapack_eig,
     "lapack_eigh": _lapack_eigh,
-    "lapack_svd": _lapack_svd,
+    "lapack_svd": partial(_bounded, _lapack_svd),
     "log_det": _log_det,
     "lstsq": _lstsq,
-    "pinv": lambda x, *, rtol: np.linalg.pinv(x, rtol),
+    "pinv": partial(_bounded, lambda x, *, rtol: np.linalg.pinv(x, rtol)),
     "qr": lambda x: _rows(*np.linalg.qr(x)),
     "searchsorted": lambda edges, x, *, side: np.searchsorted(edges, x, side),
     "roots": _roots,
     "solve": np.linalg.solve,
     "solve_lower": lambda a, b: _solve_triangular(a, b, lower=True),
     "solve_upper": lambda a, b: _solve_triangular(a, b, lower=False),
-    "svd": lambda x: _triplets(*np.linalg.svd(x, full_matrices=False)),
+    "svd": partial(_bounded, _svd),
     "svdvals": np.linalg.svdvals,
 }
