@@ -38,7 +38,7 @@ _FUNCTIONS = {id(getattr(np, name)): name for name in _MISSED_BY}
 _CONTAINERS = (list, tuple)
 
 # Bounds on the search for the list that is being converted.
-_NEWEST, _LONGEST_ROW, _MOST_AXES = (2000, 2000, 10_000), 10_000, 3
+_NEWEST, _LONGEST_ROW, _MOST_AXES = 10_000, 10_000, 3
 _MOST_VISITS = 4  # to one place in one call, so that a loop doesn't pay each time
 
 # When a traced array last answered an operation, by its name, file and line. Tags tell the time.
@@ -164,15 +164,19 @@ def _neighbours(handle: Cell) -> Iterator[Any]:
     among the last objects of a generation.
     """
     candidates = callers.variables()
-    for generation, count in enumerate(_NEWEST):
-        if generation < 2 or gc.get_count()[1] == 0:  # else nothing new has reached the oldest
-            candidates += gc.get_objects(generation)[-count:]
-    lists = [x for x in candidates if type(x) in _CONTAINERS and len(x) <= _LONGEST_ROW]
-    inner = {id(handle)}
+    for generation in range(3):
+        candidates += gc.get_objects(generation)[-_NEWEST:]
+        lists = [x for x in candidates if type(x) in _CONTAINERS and len(x) <= _LONGEST_ROW]
+        if rows := _rows_holding([handle], lists):
+            break
     for _ in range(_MOST_AXES):
-        rows = [x for x in lists if not inner.isdisjoint(map(id, x)) and _is_row(x)]
         yield from _numbers_in(rows)
-        inner = set(map(id, rows))
+        rows = _rows_holding(rows, lists)
+
+
+def _rows_holding(items: list[Any], lists: list[Any]) -> list[Any]:
+    wanted = set(map(id, items))
+    return [x for x in lists if not wanted.isdisjoint(map(id, x)) and x is not items and _is_row(x)]
 
 
 def _is_row(items: Iterable[Any]) -> bool:

@@ -57,5 +57,5 @@ def test_other_errors_are_left_alone(run):
 
 
 def test_an_argument_that_is_not_covered_is_named():
-    with pytest.raises(TypeError, match="sort: owl can't trace it with the argument 'order'"):
-        owl.jacobian(lambda y: np.sort(y, order="field"))(TABLE)
+    with pytest.raises(TypeError, match="qr: owl can't trace it with the argument 'pivoting'"):
+        owl.jacobian(lambda a: owl.scipy.linalg.qr(a, pivoting=True)[1])(X)
