@@ -54,9 +54,9 @@ def get_num_threads() -> int:
 def precision(mode: Literal["exact", "fast"]) -> AbstractContextManager[None]:
     """Choose, for a ``with`` block, whether float32 convolutions may use Winograd's algorithm.
 
-    That is up to three times as fast, but its rounding error is relative to the neighbouring
-    outputs. A convolution is exact if it is either called or computed inside an exact block, and
-    then so are its derivatives. Other Python threads are not affected.
+    That is up to three times as fast as the plain sums, and rounds more: see :doc:`/convolution`.
+    A convolution is exact if it is either called or computed inside an exact block, and then so
+    are its derivatives. Other Python threads are not affected.
 
     Parameters
     ----------

@@ -5,7 +5,7 @@ from owl._core.simd cimport CACHE_LINE, STREAMS, Squares, Stream
 from owl._core.slab cimport Box
 
 cdef enum:
-    ALL_POINTS = 36
+    ALL_POINTS = 37  # the last is for magnitudes, as vector/winograd.h explains
     MOST_SQUARES = 96  # in a box
     MOST_DEPTH = 2048  # channels times taps along the depth
 
@@ -18,6 +18,7 @@ cdef struct Layout:
     Py_ssize_t x_steps[4]
     Py_ssize_t x_point, y_point  # its step between points, and that of [point, square, filter]
     Py_ssize_t x_at, y_at, rest_at  # where these lie in a thread's scratch, after the slab
+    Py_ssize_t marks_at, marks_pitch, words  # for a kernel gradient: see doubts.pxd
     bint is_sound
 
 # A box's squares.
@@ -35,6 +36,10 @@ cdef struct Piece:
 cdef bint is_suited(const Plan* plan) noexcept
 cdef double take_over(Sliding job, Layout* layout, Sliding direct) noexcept
 cdef void plan_boxes(Layout* layout, double squares) noexcept
+cdef void gather_piece(
+    Piece* piece, const Layout* layout, Py_ssize_t box,
+    Py_ssize_t first_channel, Py_ssize_t channels, int thread,
+) noexcept nogil
 cdef void load_piece(
     Piece* piece, const Layout* layout, Py_ssize_t box,
     Py_ssize_t first_channel, Py_ssize_t channels, int thread,

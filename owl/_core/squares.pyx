@@ -75,11 +75,11 @@ cdef void plan_boxes(Layout* layout, double squares) noexcept:
     layout.rest_at = layout.y_at + ALL_POINTS * layout.y_point
 
 
-cdef void load_piece(
+cdef void gather_piece(
     Piece* piece, const Layout* layout, Py_ssize_t box,
     Py_ssize_t first_channel, Py_ssize_t channels, int thread,
 ) noexcept nogil:
-    """Gather and transform a box's input, and list its offsets."""
+    """Gather a box's input, and list where its squares lie in y."""
     cdef const Plan* plan = layout.plan
     cdef const Slab* slab = &plan.slab
     piece.box = box_at(slab, box)
@@ -87,6 +87,23 @@ cdef void load_piece(
     piece.x, piece.y = piece.slab + layout.x_at, piece.slab + layout.y_at
     piece.rest = piece.slab + layout.rest_at
     fill_slab(slab, &piece.box, first_channel, channels, piece.slab)
+
+    cdef Py_ssize_t steps[4]
+    cdef Py_ssize_t origin = 0, i
+    for i in range(4):
+        steps[i] = plan.y_strides[i] * (layout.side if i > 1 else 1)
+        origin += piece.box.start[i] * steps[i]
+    grid_offsets(piece.y_squares, origin, piece.box.count, steps)
+
+
+cdef void load_piece(
+    Piece* piece, const Layout* layout, Py_ssize_t box,
+    Py_ssize_t first_channel, Py_ssize_t channels, int thread,
+) noexcept nogil:
+    """Gather and transform a box's input, and list its offsets."""
+    cdef const Plan* plan = layout.plan
+    cdef const Slab* slab = &plan.slab
+    gather_piece(piece, layout, box, first_channel, channels, thread)
 
     cdef Squares row
     row.side, row.channels, row.count = POINTS, channels, piece.box.count[3]
@@ -110,11 +127,6 @@ cdef void load_piece(
     counts = [1, 1, slab.axes[1].size, channels]
     steps = [0, 0, slab.tap_steps[0] // slab.pitch[1] * to[1], sizeof(float)]
     grid_offsets(piece.x_taps, 0, counts, steps)
-    cdef Py_ssize_t origin = 0
-    for i in range(4):
-        steps[i] = plan.y_strides[i] * (layout.side if i > 1 else 1)
-        origin += piece.box.start[i] * steps[i]
-    grid_offsets(piece.y_squares, origin, piece.box.count, steps)
 
 
 cdef void foresee(

@@ -4,13 +4,17 @@ The outputs are cut into *squares* of side 4 or 2, each of which reads 6 by 6 ce
 36 points, the convolution is one matrix product at each point: squares by channels, times channels
 by filters. That is 36 products for what took 144 or 100. Taps along the depth join the channels.
 
-Rounding errors spread over a square, and so would an inf or a NaN. The last transform therefore
-checks its results, and those that it doesn't trust are computed again directly.
+Rounding errors spread over a square, and so would an inf or a NaN. So every result is checked, and
+those that can't be trusted are computed again directly (``doubts.pxd``).
 """
 
+from libc.stdint cimport uint32_t
 from libc.string cimport memset
 
 from owl._core.conv cimport Convolve, KernelGradient
+from owl._core.doubts cimport (
+    Part, Pixels, add_pixels, convolve_again, drowned_pixels, mark_squares, mend_taps
+)
 from owl._core.job cimport in_lines
 from owl._core.layer cimport (
     Plan, filters_of, first_filter, packed_rows, padded_bytes, panel_columns,
@@ -18,7 +22,7 @@ from owl._core.layer cimport (
 )
 from owl._core.parallel cimport in_even_blocks, pieces, run_tasks
 from owl._core.simd cimport (
-    PANEL_BYTES, PANEL_DEPTH, POINTS, Product, Squares, finish_with, product_nanoseconds
+    PANEL_BYTES, PANEL_DEPTH, POINTS, Product, Squares, product_nanoseconds
 )
 from owl._core.slab cimport Slab, grid_offsets
 from owl._core.squares cimport (
@@ -127,36 +131,21 @@ cdef void store_squares(const Layout* layout, Piece* piece, Py_ssize_t band) noe
         square.bias = plan.bias + at
 
     cdef Py_ssize_t corners[MOST_SQUARES]
-    cdef Py_ssize_t slab_pixels[16 * MOST_SQUARES]
-    cdef Py_ssize_t y_pixels[16 * MOST_SQUARES]
-    cdef Py_ssize_t counts[4]
-    cdef Py_ssize_t pitch = padded_bytes(plan, square.channels), i, pixels = 0
+    cdef Py_ssize_t pitch = padded_bytes(plan, square.channels), i
+    cdef uint32_t drowned
+    cdef Pixels pixels
+    pixels.count = 0
     grid_offsets(corners, 0, piece.box.count, slab.pixel_steps)
     for i in range(piece.box.pixels):
         clip(&square, layout, &piece.box, i)
         square.cells, square.points = plan.y + piece.y_squares[i] + at, piece.y + i * pitch
-        if not plan.routines.from_points(&square):
-            counts = [1, 1, square.rows, square.columns]
-            grid_offsets(slab_pixels + pixels, corners[i], counts, slab.pitch)
-            grid_offsets(y_pixels + pixels, piece.y_squares[i], counts, plan.y_strides)
-            pixels += square.rows * square.columns
-
-    cdef Product product
-    product.a, product.a_rows, product.rows = piece.slab, slab_pixels, pixels
-    product.c, product.c_rows, product.columns = plan.y + at, y_pixels, square.channels
-    product.panel, product.panel_pitch = piece.rest, pitch
-    product.next_panel, product.streams = 0, NULL
-    cdef Py_ssize_t block = in_even_blocks(plan.taps, PANEL_DEPTH), tap = 0
-    while pixels > 0 and tap < plan.taps:
-        product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
-        product.accumulate = tap > 0
-        plan.routines.pack(
-            piece.rest, filters_of(plan, band), plan.kernel_taps + tap,
-            product.depth, product.columns, plan.filter_step,
-        )
-        finish_with(&product, tap + block >= plan.taps, plan.bias, at, plan.relu)
-        plan.routines.multiply(&product)
-        tap += block
+        if plan.routines.from_points(&square):
+            continue
+        drowned = drowned_pixels(layout, &square, piece.slab + corners[i], filters_of(plan, band))
+        if drowned:
+            add_pixels(&pixels, layout, &square, drowned, corners[i], piece.y_squares[i])
+    if pixels.count:
+        convolve_again(layout, piece, &pixels, band)
 
 
 cdef void transform_adjoint(
@@ -194,50 +183,68 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Plan* plan = layout.plan
     cdef Py_ssize_t blocks = pieces(plan.channels, plan.slab.channels)
     cdef Py_ssize_t channel = task % blocks * plan.slab.channels, bands = plan.groups * plan.panels
-    cdef Py_ssize_t band = task // blocks % bands, part = task // blocks // bands
-    cdef Py_ssize_t group = band // plan.panels
-    cdef Py_ssize_t channels = min(plan.slab.channels, plan.channels - channel)
-    cdef Py_ssize_t columns = panel_columns(plan, band), pitch = padded_bytes(plan, columns)
-    cdef const char* dy = plan.y + first_filter(plan, band) * plan.y_strides[4]
+    cdef Py_ssize_t band = task // blocks % bands, number = task // blocks // bands
+    cdef Part part
+    part.first_box = number * plan.slab.boxes // plan.parts
+    part.end_box = (number + 1) * plan.slab.boxes // plan.parts
+    part.first_channel = band // plan.panels * plan.channels + channel
+    part.channels = min(plan.slab.channels, plan.channels - channel)
+    part.columns, part.thread = panel_columns(plan, band), thread
+    part.dy = plan.y + first_filter(plan, band) * plan.y_strides[4]
+    part.out = filters_of(plan, band) + number * plan.part_step + channel * plan.kernel_strides[3]
+    part.sums = plan.scratch + thread * plan.scratch_pitch + layout.rest_at + PANEL_BYTES
+    part.marks = <uint32_t*>(plan.scratch + thread * plan.scratch_pitch + layout.marks_at)
+    part.pitch = padded_bytes(plan, part.columns)
+    part.point_step = point_step(plan.kernel_size[0] * part.channels * part.pitch)
 
-    # The sums are [point, plane of the kernel, channel, filter].
     cdef Piece piece
+    sum_at_points(layout, &piece, &part)
+    if not store_taps(layout, &part) and not mend_taps(layout, &piece, &part):
+        layout.is_sound = False
+
+
+cdef void sum_at_points(const Layout* layout, Piece* piece, const Part* part) noexcept nogil:
+    cdef const Plan* plan = layout.plan
     cdef Product product
     cdef Py_ssize_t c_rows[MOST_DEPTH]
-    cdef Py_ssize_t boxes = plan.slab.boxes, box, point, i
-    product.rows, product.columns = plan.kernel_size[0] * channels, pitch // sizeof(float)
+    cdef Py_ssize_t box, point, i
+    product.rows, product.columns = plan.kernel_size[0] * part.channels, part.pitch // sizeof(float)
     product.a_rows, product.a_steps, product.c_rows = piece.x_taps, piece.x_squares, c_rows
     product.bias, product.relu, product.accumulate = NULL, False, False
-    product.panel_pitch, product.next_panel, product.streams = pitch, 0, piece.streams
+    product.panel_pitch, product.next_panel, product.streams = part.pitch, 0, piece.streams
     for i in range(product.rows):
-        c_rows[i] = i * pitch
-    cdef char* sums = plan.scratch + thread * plan.scratch_pitch + layout.rest_at + PANEL_BYTES
-    cdef Py_ssize_t sums_point = point_step(product.rows * pitch)
-    for box in range(part * boxes // plan.parts, (part + 1) * boxes // plan.parts):
-        load_piece(&piece, layout, box, group * plan.channels + channel, channels, thread)
-        transform_adjoint(layout, &piece, dy, columns)
-        foresee(&piece, layout, box + 1, box + 1, ALL_POINTS * product.rows)
+        c_rows[i] = i * part.pitch
+    for box in range(part.first_box, part.end_box):
+        load_piece(piece, layout, box, part.first_channel, part.channels, part.thread)
+        transform_adjoint(layout, piece, part.dy, part.columns)
+        mark_squares(layout, piece, part, box)
+        foresee(piece, layout, box + 1, box + 1, ALL_POINTS * product.rows)
         product.depth = piece.box.pixels
         for point in range(ALL_POINTS):
-            product.a, product.c = piece.x + point * layout.x_point, sums + point * sums_point
+            product.a = piece.x + point * layout.x_point
             product.panel = piece.y + point * layout.y_point
+            product.c = part.sums + point * part.point_step
             plan.routines.multiply(&product)
         product.accumulate = True
 
+
+cdef bint store_taps(const Layout* layout, const Part* part) noexcept nogil:
+    """Transform a part's sums back, and tell whether none of the results is doubtful."""
+    cdef const Plan* plan = layout.plan
+    cdef bint is_sound = True
+    cdef Py_ssize_t plane
     cdef Squares squares
     squares.side = squares.rows = squares.columns = layout.size
-    squares.count, squares.channels, squares.bias, squares.relu = channels, columns, NULL, False
+    squares.count, squares.channels = part.channels, part.columns
+    squares.bias, squares.relu = NULL, False
     squares.row_step, squares.column_step = plan.kernel_strides[1], plan.kernel_strides[2]
-    squares.cells_pitch, squares.points_pitch = plan.kernel_strides[3], pitch
-    squares.point_step = sums_point
-    for i in range(plan.kernel_size[0]):
-        squares.points = sums + i * channels * pitch
-        squares.cells = (
-            filters_of(plan, band) + part * plan.part_step
-            + i * plan.kernel_strides[0] + channel * plan.kernel_strides[3]
-        )
-        if not plan.routines.from_points(&squares):
-            layout.is_sound = False
+    squares.cells_pitch, squares.points_pitch = plan.kernel_strides[3], part.pitch
+    squares.point_step = part.point_step
+    for plane in range(plan.kernel_size[0]):
+        squares.points = part.sums + plane * part.channels * part.pitch
+        squares.cells = part.out + plane * plan.kernel_strides[0]
+        is_sound &= plan.routines.from_points(&squares)
+    return is_sound
 
 
 cdef class WinogradConvolve(Convolve):
@@ -322,12 +329,15 @@ def cheapest_kernel_gradient(KernelGradient direct not None):
     cdef double parts = squares / SQUARES_PER_PART
     plan_boxes(layout, squares)
     job.cut_into_parts(tasks, <Py_ssize_t>max(parts, min(3 * parts, FEW_TASKS // tasks)))
+    cdef Py_ssize_t sums = ALL_POINTS * point_step(planes * plan.slab.channels * pitch)
+    layout.marks_at = layout.rest_at + PANEL_BYTES + sums
+    layout.marks_pitch = planes * plan.slab.channels + panel_columns(plan, 0)
+    cdef const Py_ssize_t* box = &plan.slab.box[0]
+    layout.words = pieces(box[0] * box[1] * box[2] * box[3], 32)
+    cdef Py_ssize_t marks = pieces(plan.slab.boxes, plan.parts) * layout.words * layout.marks_pitch
     job.careful = direct
     job.shared_bytes = max(job.shared_bytes, direct.shared_bytes)
-    job.bytes_per_thread = max(
-        layout.rest_at + PANEL_BYTES + ALL_POINTS * point_step(planes * plan.slab.channels * pitch),
-        direct.bytes_per_thread,
-    )
+    job.bytes_per_thread = max(layout.marks_at + in_lines(4 * marks), direct.bytes_per_thread)
 
     job.nanoseconds = plan.groups * (
         product_nanoseconds(plan.routines, ALL_POINTS * layout.depth, 1.15 * squares, plan.filters)

@@ -138,6 +138,82 @@ def test_large_filters_hide_no_hot_pixel_from_small_ones(hot, rng):
     assert_close(actual[..., 1::2], expected[..., 1::2], 1e-5)
 
 
+def faint_channel(x, kernel, dy, hot):
+    x[..., 0] *= 1e-12
+    x[0, 0, 0, 0] = x[0, 13, 18, 0] = 1e-12 * hot
+
+
+def faint_filter(x, kernel, dy, hot):
+    dy[..., -1] *= 1e-12
+    dy[0, -1, -1, -1] = 1e-12 * hot
+
+
+def one_faint_path(x, kernel, dy, hot):
+    """Channel 0 feeds only filter 0, and the other way round."""
+    kernel[:, :, 0, 1:] = kernel[:, :, 1:, 0] = 0
+    for image in (x, dy):
+        image[..., 0] *= 1e-9
+        image[0, 5::9, 5::9, 0] = 1e-9 * hot
+
+
+def hot_channels_that_cancel(x, kernel, dy, hot):
+    kernel[:, :, 1] = -kernel[:, :, 0]
+    x[0, 6, 6, :2] = hot
+    dy[0, 0, 0] = -dy[0, 0, 4]
+    x[0, 0, 0, 3] = x[0, 0, 4, 3] = hot
+
+
+def hot_tap_over_nothing(x, kernel, dy, hot):
+    kernel[0, 0, 2, 3] *= hot
+    x[:, ::2, :, 2] = dy[:, ::2, :, 3] = 0
+
+
+def sparse(x, kernel, dy, hot):
+    for array in (x, kernel, dy):
+        array[array < 2] = 0
+
+
+def rare_channels(x, kernel, dy, hot):
+    for array in (x[..., :5], dy[..., :5]):
+        array[array < 2.3] = 0
+
+
+def tiny_and_huge(x, kernel, dy, hot):
+    x *= 1e-25
+    dy *= 1e20
+    x[0, 0, 0, 0] *= hot
+    dy[0, 0, 0, 0] *= hot
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        faint_channel,
+        faint_filter,
+        one_faint_path,
+        hot_channels_that_cancel,
+        hot_tap_over_nothing,
+        sparse,
+        rare_channels,
+        tiny_and_huge,
+    ],
+)
+@pytest.mark.parametrize(
+    ("image", "window", "hot"),
+    [((2, 26, 27), (3, 3), 1e12), ((1, 24, 25), (5, 5), 1e6), ((1, 4, 20, 20), (2, 3, 3), 1e4)],
+)
+def test_each_error_is_small_beside_its_own_terms(image, window, hot, spoil, rng):
+    """So a result whose terms are all zero is exactly zero."""
+    x, kernel, dy = map(np.abs, normal(rng, (*image, 40), (*window, 40, 45), (*image, 45)))
+    spoil(*((x, kernel, dy) if len(window) == 2 else (x[:, 1], kernel[0], dy[:, 1])), hot)
+    wide = [operand.astype(float) for operand in (x, kernel, dy)]
+    for actual, exact, terms in zip(
+        passes(x, kernel, dy), passes(*wide), passes(*map(np.abs, wide)), strict=True
+    ):
+        assert (np.abs(actual - exact) <= 1e-3 * terms).all()
+
+
 def test_a_strided_input_gradient_is_accurate_and_can_be_exact(rng):
     """Its phases have a stride of 1, and a 6 by 6 kernel gives each of them 3 by 3 taps."""
     shapes = (2, 64, 64, 48), (6, 6, 48, 64), (2, 32, 32, 64)

@@ -1,7 +1,11 @@
 /* The transforms of Winograd's algorithm (Lavin and Gray, 2016), a vector of channels at a time.
  *
  * A kernel of side 3 or 5 and a square of outputs of side 4 or 2 are read as polynomials, which are
- * evaluated at 6 by 6 points. Only the float32 routines are ever called. */
+ * evaluated at 6 by 6 points. Only the float32 routines are ever called.
+ *
+ * One more point follows those 36. It holds the square of each channel's largest magnitude, so the
+ * product there sums the squares of the largest terms that any result can have met. The root of
+ * that sum is the results' *reach*. Their rounding error is in proportion to it. */
 #include "floats.h"
 #include "routines.h"
 
@@ -11,17 +15,35 @@
 #define FAR ((real)1.5)
 enum { POINTS = OWL_WINOGRAD_POINTS };
 
-/* A result is trusted unless a neighbour is this many times larger, or the terms are. In ordinary
- * data, the terms are about 4 times the results. Half this range would have a fifth of a trained
- * network's squares computed twice. */
-enum { WIDEST_RANGE = 32, USUAL_TERM = 4 };
+/* A result that is this many times smaller than its reach is *doubtful*. About one in 500 is by
+ * chance. Halving this would halve the worst error, and cost a layer of 64 channels 2% more. */
+enum { DOUBT = 512 };
 
-/* That test looks across the filters, so a large filter can hide a small one's error. A result is
- * *drowned* if it is this many times smaller than its own filter's terms, as about one in a
- * thousand is by chance. A square is not trusted with several such in one filter, or many in all. */
-enum { DROWNING = 4096 };
+/* A magnitude is raised to FAINTEST unless it is 0, and multiplied by GAIN, so that no product of
+ * two squares underflows. Terms above 1e10 then overflow, which makes their results doubtful. */
+#define FAINTEST ((real)0x1p-46)
+#define GAIN ((real)0x1p15)
 
-INLINE lane_flag most_drowned(const owl_squares *job) { return 2 + job->channels / 16; }
+/* Without their signs, floats are ordered as their bits are, with NaN above infinity. */
+INLINE mask size_bits(vec v) { return (mask)v & ~(mask)splat(-0.0); }
+
+INLINE mask raised_to(mask level, vec v) {
+    const mask bits = size_bits(v);
+    UNROLLED for (int i = 0; i < LANES; i++) level[i] = level[i] > bits[i] ? level[i] : bits[i];
+    return level;
+}
+
+INLINE vec squared_magnitude(mask largest) {
+    const vec size = (vec)(raised_to(largest, splat(FAINTEST)) & (largest != 0)) * GAIN;
+    return size * size;
+}
+
+/* To within 4%, as halving the bits of a float halves its logarithm. NaN if it has overflowed. */
+INLINE vec reach_of(vec squares) {
+    const mask bits = size_bits(squares);
+    const mask root = (bits >> 1) + (((mask)splat((real)0.95 / (GAIN * GAIN * GAIN * GAIN))) >> 1);
+    return blend(bits < (mask)splat(INFINITY), (vec)(root & (bits != 0)), splat(NAN));
+}
 
 /* The transpose of interpolation, but for the divisors that `weigh` applies. */
 INLINE void interpolate_transposed(vec *to, const vec *d, const int step) {
@@ -87,10 +109,13 @@ INLINE void line_from_points(vec *to, vec *line, const int side, const int step)
 INLINE void vector_to_points(const owl_squares *job, const char *cells, char *points,
                              const int side) {
     vec line[POINTS], columns[POINTS][POINTS];
+    mask largest = {0};
     UNROLLED for (int i = 0; i < side; i++, cells = stepped(cells, job->row_step)) {
         const char *cell = cells;
-        UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step))
+        UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step)) {
             line[j] = load_once(cell);
+            largest = raised_to(largest, line[j]);
+        }
         line_to_points(&columns[0][i], line, side, POINTS);
     }
     UNROLLED for (int j = 0; j < POINTS; j++) {
@@ -98,6 +123,7 @@ INLINE void vector_to_points(const owl_squares *job, const char *cells, char *po
         UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step))
             store(points, line[i]);
     }
+    store(points, squared_magnitude(largest));
 }
 
 /* The job comes by value, so that stores can't be thought to change it. */
@@ -120,100 +146,55 @@ static void to_points(const owl_squares *job) {
     }
 }
 
-/* Without their signs, floats are ordered as their bits are, with NaN above infinity. */
-INLINE mask size_bits(vec v) { return (mask)v & ~(mask)splat(-0.0); }
-
-INLINE mask raised_to(mask level, vec v) {
-    const mask bits = size_bits(v);
-    UNROLLED for (int i = 0; i < LANES; i++) level[i] = level[i] > bits[i] ? level[i] : bits[i];
-    return level;
-}
-
-INLINE lane_flag highest(mask levels) {
-    lane_flag most = 0;
-    _Pragma("omp simd reduction(max : most)") for (int i = 0; i < LANES; i++)
-        most = most > levels[i] ? most : levels[i];
-    return most;
-}
-
-/* The largest magnitudes seen so far, in each lane. */
-typedef struct {
-    mask terms, cells[POINTS - 1][POINTS - 1];
-    mask drowned; /* not a magnitude, but a count of results */
-} magnitudes;
-
-INLINE void vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
-                               magnitudes *seen, const int side, const int is_whole, ptrdiff_t lanes) {
+/* Return, for each lane, a bit for each doubtful result. */
+INLINE mask vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
+                               vec reach, const int side, const int is_whole, ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
-    mask terms = {0}, lost = {0};
     UNROLLED for (int j = 0; j < POINTS; j++) {
-        UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step)) {
+        UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step))
             line[i] = load_once(points);
-            /* An element leaks to results that it has no part in only through the pairs of points,
-             * and reaches both of a pair alike. So one of each shows it. */
-            const int is_paired = i == 1 || i == 3 || j == 1 || j == 3;
-            if (is_paired && i != 2 && i != 4 && j != 2 && j != 4)
-                terms = raised_to(terms, line[i]);
-        }
         line_from_points(&rows[0][j], line, side, POINTS);
     }
-    seen->terms = raised_to(seen->terms, (vec)terms);
-    const mask faint = (mask)((vec)terms * (real)(1.0 / DROWNING));
+    const mask least = (mask)(reach * (real)(1.0 / DOUBT));
+    mask doubts = (mask)(reach != reach);
     UNROLLED for (int i = 0; i < side; i++, cells = stepped(cells, job->row_step)) {
         if (!is_whole && i >= job->rows) break;
         line_from_points(line, rows[i], side, 1);
         char *cell = cells;
         UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step)) {
             if (!is_whole && j >= job->columns) break;
-            seen->cells[i][j] = raised_to(seen->cells[i][j], line[j]);
-            lost -= size_bits(line[j]) < faint;
+            doubts |= (size_bits(line[j]) < least) & (1 << (i * side + j));
             vec y = line[j] + bias;
             store_first(cell, job->relu ? positive_part(y) : y, is_whole ? LANES : lanes);
         }
     }
-    /* Not for a kernel's gradient, in which sparse data leaves many exact zeros. */
-    if (side % 2 == 0) seen->drowned += lost + ((lost > side / 2) & most_drowned(job));
+    return is_whole ? doubts : doubts & first_lanes(lanes);
 }
 
 INLINE int squares_from_points(const owl_squares job, const int side) {
-    magnitudes seen;
-    seen.terms = seen.drowned = (mask){0};
-    UNROLLED for (int i = 0; i < side * side; i++) seen.cells[i / side][i % side] = (mask){0};
+    mask seen = {0};
     for (ptrdiff_t n = 0; n < job.count; n++)
         for (ptrdiff_t channel = 0; channel < job.channels; channel += LANES) {
             const ptrdiff_t at = channel * sizeof(real), lanes = job.channels - channel;
             const vec bias = job.bias ? load_first(job.bias + at, lanes) : splat(0);
             char *cells = job.cells + n * job.cells_pitch + at;
-            const char *points = job.points + n * job.points_pitch + at;
-            if (lanes >= LANES && job.rows == side && job.columns == side)
-                vector_from_points(&job, cells, points, bias, &seen, side, 1, lanes);
-            else
-                vector_from_points(&job, cells, points, bias, &seen, side, 0, lanes);
+            char *points = job.points + n * job.points_pitch + at;
+            const vec reach = reach_of(load(points + POINTS * POINTS * job.point_step));
+            const mask doubts =
+                lanes >= LANES && job.rows == side && job.columns == side
+                    ? vector_from_points(&job, cells, points, bias, reach, side, 1, lanes)
+                    : vector_from_points(&job, cells, points, bias, reach, side, 0, lanes);
+            store(points, (vec)doubts);
+            store(points + job.point_step, reach);
+            seen |= doubts;
         }
-
-    mask levels = (mask)((vec)seen.terms / (real)USUAL_TERM), sound = {0};
-    UNROLLED for (int i = 0; i < side * side; i++)
-        levels = raised_to(levels, (vec)seen.cells[i / side][i % side]);
-    const lane_flag largest = highest(levels);
-
-    /* Each cell needs one lane that is not far below the largest, and sets its bit then. */
-    const mask least = (mask)((vec)((mask){0} + largest) / (real)WIDEST_RANGE);
-    lane_flag wanted = 0, found = 0, drowned = 0;
-    UNROLLED for (int i = 0; i < side; i++)
-        UNROLLED for (int j = 0; j < side; j++) {
-            const lane_flag bit = 1 << (i * side + j);
-            wanted |= i < job.rows && j < job.columns ? bit : 0;
-            sound |= (seen.cells[i][j] >= least) & bit;
-        }
-    _Pragma("omp simd reduction(| : found)") for (int i = 0; i < LANES; i++) found |= sound[i];
-    _Pragma("omp simd reduction(+ : drowned)") for (int i = 0; i < LANES; i++)
-        drowned += seen.drowned[i];
-    return (found & wanted) == wanted && largest < ((mask)splat(INFINITY))[0] &&
-           drowned <= most_drowned(&job);
+    lane_flag any = 0;
+    _Pragma("omp simd reduction(| : any)") for (int i = 0; i < LANES; i++) any |= seen[i];
+    return !any;
 }
 
-/* Return whether every result is finite, and not drowned in the rounding of its neighbours. The
- * points must hold zeros, or NaN, from the last channel to the end of its vector. */
+/* Return whether no result is doubtful. For each channel, the first point is left with a bit for
+ * each doubtful cell, row by row, or with all its bits set. The second is left with the reach. */
 static int from_points(const owl_squares *job) {
     if (REAL_BITS != 32) return 0;
     switch (job->side) {
