@@ -61,7 +61,7 @@ def _named(rule: Rule, names: str, within: str = "numpy") -> dict[str, Rule]:
     return {f"{within}.{name}": rule for name in names.split()}
 
 
-# Any other function's result is in C order.
+# Any other function's result is in C order, unless `_rehearsals` lists it.
 _RULES: dict[str, Rule] = {
     **_named(
         _as_operands,
@@ -83,6 +83,7 @@ _RULES: dict[str, Rule] = {
     "numpy.linalg.norm": partial(_reduced, 2),
     "numpy.column_stack": partial(_joined, np.column_stack),
     "numpy.dstack": partial(_joined, np.dstack),
+    "numpy.piecewise": lambda shape, args, options: order_like(args[:1], shape),
     "numpy.roll": _rolled,
     "numpy.stack": partial(_joined, np.stack),
 }

@@ -75,7 +75,8 @@ def _call(
     order: Any = "K",
     subok: bool = True,
 ) -> Any:
-    xs, targets = [operand(x) for x in inputs], out or (None,) * ufunc.nout
+    xs = given = [operand(x) for x in inputs]
+    targets = out or (None,) * ufunc.nout
     if dtype is not None:  # it is the results', and decides the operands' only through the loop
         signature = (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout
     loop = _loop(ufunc, xs, targets, signature, casting)
@@ -93,7 +94,7 @@ def _call(
     for value, target, to in zip(
         values if ufunc.nout > 1 else [values], targets, loop[ufunc.nin :], strict=True
     ):
-        result = converted(held(ufunc, value, xs), None if signature is None else to)
+        result = held(ufunc, value if signature is None else layout.cast(value, to), given)
         if keepdims:
             result = np.expand_dims(result, -1 if axis is None else axis)
         if where is not True:

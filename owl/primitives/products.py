@@ -114,7 +114,8 @@ class _Prod(_Product):
         before = cumprod(_delayed(x, 1, 1))
         after = _backwards(cumprod(_delayed(_backwards(x), 1, 1)))
         # Taken from the far end, the product may leave the range although y didn't.
-        is_lost = ew.logical_and(_is_in_range(y), ew.logical_not(_is_in_range(after)))
+        stays = reductions.min.over(_is_in_range(after), -1, True)
+        is_lost = ew.logical_and(_is_in_range(y), ew.logical_not(stays))
         quotient = ew.div(y, ew.where(is_lost, x, 1))
         return ew.where(is_lost, quotient, ew.mul(before, ew.where(is_lost, 1, after)))
 
