@@ -32,9 +32,9 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def client() -> FrameType:
+def client(depth: int = 2) -> FrameType:
     """Find the nearest caller that is neither a handle's own code nor NumPy's."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(depth)
     while str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS) and frame.f_back:
         frame = frame.f_back
     return frame

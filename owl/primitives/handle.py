@@ -40,10 +40,10 @@ UFUNCS: dict[str, Callable[..., Value]] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-# These know other arrays than NumPy's, and their ways for an ndarray would lead into compiled code.
+# These would hand an ndarray or a float to compiled code, and have a safer way for other objects.
 _TOLD_THE_TRUTH = frozenset(
-    """astropy dask h5py jax matplotlib numba numpy owl pandas pint polars scipy sklearn tensorflow
-    torch xarray""".split()
+    """astropy dask h5py jax matplotlib mpmath numba numpy owl pandas pint polars scipy sklearn
+    sympy tensorflow torch xarray""".split()
 )
 
 
@@ -257,7 +257,7 @@ def hold_argument(value: Value, argument: Any, batch_axis: int | None = None) ->
 
 def _check_who_decides(compared: Sequence[Any]) -> None:
     """Refuse a comparison that would steer one of SciPy's searches."""
-    if not compared or not is_search(frame := callers.client()):
+    if not compared or not is_search(frame := callers.client(depth=4)):  # past hold
         return
     if any(isinstance(x, Cell) and isinstance(x._value, Tracer) for x in compared):
         callers.refuse_search(frame)

@@ -76,6 +76,11 @@ def test_a_view_without_axes_is_an_array():
     assert_same(by_vjp(lambda x: answers(x[..., 0]), X), answers(X[..., 0]))
 
 
+def test_a_library_that_would_make_nan_of_a_traced_float_refuses_it():
+    with pytest.raises(TypeError):
+        owl.grad(pytest.importorskip("mpmath").mpf)(1.0)
+
+
 def test_a_node_is_no_array():
     assert not isinstance(owl.graph.var("x", 2), np.ndarray)
 
