@@ -118,7 +118,7 @@ def on_conversion(self: TracedScalar) -> NoReturn:
     _check_converter(self)
     _boxed(self)
     if type(self) is _Root:  # the user has put it here, beside whatever else
-        self.__class__ = _Boxed
+        self.__class__ = _Boxed  # type: ignore[assignment]
     raise AttributeError("a traced scalar has no attribute '__array_struct__'")
 
 
@@ -233,7 +233,7 @@ def _boxed(number: Any) -> Any:
     elif isinstance(number, Element):
         copy = ReadOnly("np.array", partial(_unless_named, id(number), read(number)))
         make_view(number, view_path(number)[0], copy)
-        number.__class__ = _BoxedView
+        number.__class__ = _BoxedView  # type: ignore[assignment]
     if _blind_spots.watches:
         _blind_spots.note_number(number)
     return number

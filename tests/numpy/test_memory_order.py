@@ -43,6 +43,9 @@ def test_an_argument_lies_in_memory_as_it_did(layout, flatten):
     f = written_through(flatten)
     expected = f(layout(cube()))
     assert_same(owl.vjp(f, layout(cube()))[0], expected)
+    compiled = owl.compile(f)
+    compiled(np.ascontiguousarray(layout(cube())))
+    assert_same(compiled(layout(cube())), expected)
     if "rec" not in layout.__code__.co_names:
         assert_same(owl.vjp(lambda x: owl.vjp(f, layout(x))[0], cube())[0], expected)
 
