@@ -31,7 +31,7 @@ from owl.primitives.handle import (
     view_of,
 )
 from owl.primitives.indexing import check_index, gather, sliced_shape, take_slice
-from owl.primitives.memory_order import ordered
+from owl.primitives.memory_order import order_of_pick, ordered
 from owl.primitives.operands import as_key, as_value
 from owl.primitives.subscript import (
     Subscript,
@@ -52,13 +52,16 @@ def _get(self: TracedArray, key: Any) -> Any:
         index = simple_index(key, shape)
         if index is None:
             is_usual = type(key) is np.ndarray and key.dtype is INT64 and shape
-            if is_usual and self._link is None and not is_drafted(self):
+            if is_usual and self._link is None and self._order is None and not is_drafted(self):
                 return hold(gather(read(self), check_index(key, shape[0])))
             if (spaced := with_new_axes(key, shape)) is not None:
                 return view_of(self, Reshaped(spaced))
-            subscript = Subscript(as_key(key), shape)
+            subscript = Subscript(items := as_key(key), shape)
             if not subscript.is_view:
-                return ordered(hold(_picked(self, subscript)), subscript.memory_order)
+                order = subscript.memory_order
+                if self._order is not None and len(subscript.shape) > 2:
+                    order = order_of_pick(self, items)
+                return ordered(hold(_picked(self, subscript)), order)
             if (index := subscript.as_slice) is None:
                 return view_of(self, subscript)
             if not subscript.shape and has_ellipsis(key) and not callers.is_owl():
