@@ -214,6 +214,14 @@ def test_each_error_is_small_beside_its_own_terms(image, window, hot, spoil, rng
         assert (np.abs(actual - exact) <= 1e-3 * terms).all()
 
 
+@pytest.mark.parametrize("hot", [1e2, 1e3, 1e4, 1e5])
+def test_a_warm_pixel_is_caught_early(hot, layer):
+    x, kernel, _ = map(np.abs, layer)
+    x[:, ::7, ::7, 0] = hot
+    exact = M.conv2d(x.astype(float), kernel.astype(float))
+    np.testing.assert_allclose(M.conv2d(x, kernel), exact, 1e-4)
+
+
 def test_a_strided_input_gradient_is_accurate_and_can_be_exact(rng):
     """Its phases have a stride of 1, and a 6 by 6 kernel gives each of them 3 by 3 taps."""
     shapes = (2, 64, 64, 48), (6, 6, 48, 64), (2, 32, 32, 64)

@@ -19,6 +19,10 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
  * chance. Halving this would halve the worst error, and cost a layer of 64 channels 2% more. */
 enum { DOUBT = 512 };
 
+/* A whole cell is doubted far sooner, as chance never makes all its channels small: when each is
+ * this many times smaller than the largest reach. */
+enum { WIDEST_RANGE = 16 };
+
 /* A magnitude is raised to FAINTEST unless it is 0, and multiplied by GAIN, so that no product of
  * two squares underflows. Terms above 1e10 then overflow, which makes their results doubtful. */
 #define FAINTEST ((real)0x1p-46)
@@ -146,9 +150,28 @@ static void to_points(const owl_squares *job) {
     }
 }
 
+INLINE lane_flag highest(mask levels) {
+    lane_flag most = 0;
+    _Pragma("omp simd reduction(max : most)") for (int i = 0; i < LANES; i++)
+        most = most > levels[i] ? most : levels[i];
+    return most;
+}
+
+INLINE lane_flag united(mask flags) {
+    lane_flag any = 0;
+    _Pragma("omp simd reduction(| : any)") for (int i = 0; i < LANES; i++) any |= flags[i];
+    return any;
+}
+
+/* In each lane, a bit for each cell that has had a result of some size. */
+typedef struct {
+    mask size, cells;
+} witnesses;
+
 /* Return, for each lane, a bit for each doubtful result. */
 INLINE mask vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
-                               vec reach, const int side, const int is_whole, ptrdiff_t lanes) {
+                               vec reach, witnesses *large, const int side, const int is_whole,
+                               ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
     UNROLLED for (int j = 0; j < POINTS; j++) {
         UNROLLED for (int i = 0; i < POINTS; i++, points = stepped(points, job->point_step))
@@ -164,6 +187,7 @@ INLINE mask vector_from_points(const owl_squares *job, char *cells, const char *
         UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step)) {
             if (!is_whole && j >= job->columns) break;
             doubts |= (size_bits(line[j]) < least) & (1 << (i * side + j));
+            large->cells |= (size_bits(line[j]) >= large->size) & (1 << (i * side + j));
             vec y = line[j] + bias;
             store_first(cell, job->relu ? positive_part(y) : y, is_whole ? LANES : lanes);
         }
@@ -171,26 +195,38 @@ INLINE mask vector_from_points(const owl_squares *job, char *cells, const char *
     return is_whole ? doubts : doubts & first_lanes(lanes);
 }
 
+#define FOR_EACH_VECTOR(job)                                                                       \
+    for (ptrdiff_t n = 0; n < job.count; n++)                                                      \
+        for (ptrdiff_t at = 0, lanes = job.channels; lanes > 0; at += VECTOR_BYTES, lanes -= LANES)
+
 INLINE int squares_from_points(const owl_squares job, const int side) {
-    mask seen = {0};
-    for (ptrdiff_t n = 0; n < job.count; n++)
-        for (ptrdiff_t channel = 0; channel < job.channels; channel += LANES) {
-            const ptrdiff_t at = channel * sizeof(real), lanes = job.channels - channel;
-            const vec bias = job.bias ? load_first(job.bias + at, lanes) : splat(0);
-            char *cells = job.cells + n * job.cells_pitch + at;
-            char *points = job.points + n * job.points_pitch + at;
-            const vec reach = reach_of(load(points + POINTS * POINTS * job.point_step));
-            const mask doubts =
-                lanes >= LANES && job.rows == side && job.columns == side
-                    ? vector_from_points(&job, cells, points, bias, reach, side, 1, lanes)
-                    : vector_from_points(&job, cells, points, bias, reach, side, 0, lanes);
-            store(points, (vec)doubts);
-            store(points + job.point_step, reach);
-            seen |= doubts;
-        }
-    lane_flag any = 0;
-    _Pragma("omp simd reduction(| : any)") for (int i = 0; i < LANES; i++) any |= seen[i];
-    return !any;
+    const char *magnitudes = job.points + POINTS * POINTS * job.point_step;
+    mask largest = {0}, seen = {0};
+    FOR_EACH_VECTOR(job) largest = raised_to(largest, load(magnitudes + n * job.points_pitch + at));
+    witnesses large = {(mask)(reach_of((vec)((mask){0} + highest(largest))) / WIDEST_RANGE), {0}};
+
+    FOR_EACH_VECTOR(job) {
+        const vec bias = job.bias ? load_first(job.bias + at, lanes) : splat(0);
+        const vec reach = reach_of(load(magnitudes + n * job.points_pitch + at));
+        char *cells = job.cells + n * job.cells_pitch + at;
+        char *points = job.points + n * job.points_pitch + at;
+        const mask doubts =
+            lanes >= LANES && job.rows == side && job.columns == side
+                ? vector_from_points(&job, cells, points, bias, reach, &large, side, 1, lanes)
+                : vector_from_points(&job, cells, points, bias, reach, &large, side, 0, lanes);
+        store(points, (vec)doubts);
+        store(points + job.point_step, reach);
+        seen |= doubts;
+    }
+
+    lane_flag faint = 0;
+    for (int i = 0; i < job.rows; i++) faint |= ((1 << job.columns) - 1) << i * side;
+    if (!(faint &= ~united(large.cells))) return !united(seen);
+    FOR_EACH_VECTOR(job) {
+        char *points = job.points + n * job.points_pitch + at;
+        store(points, (vec)((mask)load(points) | faint));
+    }
+    return 0;
 }
 
 /* Return whether no result is doubtful. For each channel, the first point is left with a bit for
