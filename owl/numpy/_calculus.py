@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy import _convolution, _histograms, _padding, _piecewise, _quantiles, _ranges  # noqa: F401
 from owl.numpy._queries import searchsorted
 from owl.numpy._selection import indexed
 from owl.numpy._shapes import along

@@ -162,8 +162,9 @@ def reduce(
     x = _for_folding(ufunc, "reduce", x, dtype, len(axes))
     count = math.prod(shape[i] for i in axes)
     neutral = None if initial is None else ufunc.identity
-    if initial is NOT_GIVEN:  # the identity isn't neutral to hypot(0, -1)
-        initial = neutral if count == 1 and name in ("hypot", "gcd") else None
+    if initial is NOT_GIVEN:  # NumPy starts from the identity, even if it is not neutral
+        matters = name not in _ASSOCIATIVE or (count == 1 and name in ("hypot", "gcd"))
+        initial = neutral if matters else None
     if initial is not None:
         initial = converted(firm(operand(initial)), _dtype(x))
     if where is not True or count == 0:
