@@ -204,7 +204,7 @@ cdef class Kernel:
 
     A call takes float32 or float64 operands of one type, and Python numbers. It returns
     NotImplemented for all else, and for shapes that don't broadcast. Python numbers alone
-    give a Python number. `on_singular` is called after a zero has won over an inf or a NaN.
+    give a Python number. `on_singular` is called after the chain rule gave an inf or a NaN.
     """
 
     cdef Formula formula

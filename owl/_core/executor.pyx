@@ -26,6 +26,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     MOST_IDLE_FRAMES = 4
+    DETOURS = 15  # calls that go straight to `on_singular` after one has had to
     NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10_000_000
 
 cdef type Array = np.ndarray
@@ -92,7 +93,8 @@ cdef class Program:
 
     `places` maps the id of each stand-in's owner to its region and offset. The arena starts
     with a copy of `registers`. `inputs` and `outputs` hold a (shape, dtype) for each. A
-    callback is given the list of regions.
+    callback is given the list of regions. If the chain rule gives an inf or a NaN, which a
+    callback says by returning true, `on_singular` takes the call over, unless it is None.
     """
 
     cdef list tasks, inputs, outputs, constants
@@ -105,6 +107,7 @@ cdef class Program:
     cdef double longest
     cdef bint calls_back
     cdef object on_singular
+    cdef int detours
 
     def __init__(
         self, list tasks, dict places, Py_ssize_t arena_bytes, cnp.ndarray registers,
@@ -166,6 +169,9 @@ cdef class Program:
         """Return a list of new arrays, or of scalars where there are no axes."""
         if len(arguments) != len(self.inputs):
             raise TypeError(f"the program takes {len(self.inputs)} inputs")
+        if self.detours:
+            self.detours -= 1
+            return self.on_singular(*arguments)
         cdef int threads = threads_allowed(self.longest)
         cdef Frame frame = self.frame(threads)
         cdef list regions = [frame.arena]
@@ -188,8 +194,9 @@ cdef class Program:
             singular = self.run(regions, starts, frame.space.data, threads)
         if len(idle_frames) < MOST_IDLE_FRAMES:
             idle_frames.append(frame)
-        if singular:
-            self.on_singular()
+        if singular and self.on_singular is not None:
+            self.detours = DETOURS
+            return self.on_singular(*arguments)
 
         for i in range(len(results)):
             array = <cnp.ndarray>results[i]
@@ -222,7 +229,7 @@ cdef class Program:
                 since_check += nanoseconds
             else:
                 with gil:
-                    (<object>entry.task)(regions)
+                    singular |= (<object>entry.task)(regions) is True
             if since_check > NANOSECONDS_BETWEEN_SIGNAL_CHECKS:
                 since_check = 0
                 with gil:

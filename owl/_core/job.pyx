@@ -35,5 +35,5 @@ cdef class Job:
         return self.shared_bytes + threads * self.bytes_per_thread
 
     cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
-        """Do the work, and tell whether a zero won over an inf or a NaN in the chain rule."""
+        """Do the work, and tell whether the chain rule gave an inf or a NaN."""
         return False

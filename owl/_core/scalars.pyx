@@ -13,10 +13,11 @@ cnp.import_array()
 
 # All but the last are done on the spot, without a call. The arithmetic is in float64.
 cdef enum Kind:
-    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, MOVE_1, MOVE_4, MOVE_8, CALL
+    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, SLOPE_PRODUCT, MOVE_1, MOVE_4, MOVE_8, CALL
 
 cdef dict ARITHMETIC = {
-    "add": ADD, "sub": SUB, "mul": MUL, "div": DIV, "neg": NEG, "sqr": SQR, "chain": CHAIN
+    "add": ADD, "sub": SUB, "mul": MUL, "div": DIV, "neg": NEG, "sqr": SQR, "chain": CHAIN,
+    "slope_product": SLOPE_PRODUCT,
 }
 cdef dict MOVES = {1: MOVE_1, 4: MOVE_4, 8: MOVE_8}
 
@@ -103,10 +104,13 @@ cdef class Scalars(Job):
                 out[0] = -a
             elif instruction.kind == SQR:
                 out[0] = a * a
+            elif instruction.kind == SLOPE_PRODUCT:
+                out[0] = a * b
+                singular |= a * b * 0 != 0
             elif instruction.kind == CHAIN:
                 out[0] = a * b
                 if out[0] != out[0] and (a == 0 or b == 0):
-                    out[0], singular = 0, True
+                    out[0] = 0
             elif instruction.kind == CALL:
                 operands[0], operands[1] = registers + instruction.a, registers + instruction.b
                 operands[2] = registers + instruction.c

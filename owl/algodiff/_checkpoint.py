@@ -145,6 +145,9 @@ class _Checkpoint(Primitive):
         function = settings["function"]
         return function.found.pop() if function.found else function.run(operands)
 
+    def inlined(self, *operands: Value, function: _Recomputable) -> Value:
+        return function.run(operands)
+
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return EVERY_OPERAND
 
@@ -152,7 +155,8 @@ class _Checkpoint(Primitive):
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
         function = settings["function"].in_terms_of(list(tangents), operands)
-        return push_forward(function, [operands[i] for i in tangents], [*tangents.values()])[1][0]
+        xs = [operands[i] for i in tangents]
+        return push_forward(function, xs, [*tangents.values()], within_rule=True)[1][0]
 
     def vjp(
         self,
@@ -163,7 +167,7 @@ class _Checkpoint(Primitive):
         settings: Settings,
     ) -> list[Value]:
         function = settings["function"].in_terms_of(varying, operands)
-        return Tape(function, [operands[i] for i in varying]).pull([dy])
+        return Tape(function, [operands[i] for i in varying], within_rule=True).pull([dy])
 
     def batch(
         self, size: int, batched: Sequence[bool], /, *operands: Value, function: _Recomputable

@@ -1,9 +1,11 @@
 """What the two modes have in common."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from owl.primitives.care import is_recorded
 from owl.primitives.cell import Cell, read
+from owl.primitives.elementwise import varying
 from owl.primitives.values import Level, Tracer, Value, concrete, innermost
 
 # What the engines transform: values to (outputs, extras). Extras are not differentiated.
@@ -20,15 +22,21 @@ class _SeesThroughHandles(type):
 class Dual(Tracer, metaclass=_SeesThroughHandles):
     """A primal value, with something attached that leads to a derivative."""
 
-    __slots__ = ("primal",)
+    __slots__ = ("primal", "root")
 
     primal: Value
+    root: Any  # the `Root` that made it, or None
 
     def innermost(self) -> Value:
         return innermost(self.primal)
 
     def concrete(self) -> Value:
         return concrete(self.primal)
+
+
+def declared(x: Value) -> Value:
+    """Tell a graph that a derivative is taken in x, if x is a graph's."""
+    return varying(x) if is_recorded(x) else x
 
 
 def primal_at(level: Level, value: Value) -> Value:

@@ -10,6 +10,7 @@ from owl.algodiff._boundary import (
     backend_of,
     direction,
     given_out,
+    read_arguments,
     read_leaves,
     shown,
     variable,
@@ -17,9 +18,10 @@ from owl.algodiff._boundary import (
 from owl.algodiff._dual import Dual
 from owl.algodiff._forward import DF, ForwardLevel
 from owl.algodiff._reverse import DR, ReverseLevel
-from owl.algodiff._tape import adjoints_from
+from owl.algodiff._tape import adjoints_from, behind, marking
 from owl.backends._selection import dtype_in_force
 from owl.primitives import layout
+from owl.primitives.care import CarefulLevel, with_care
 from owl.primitives.handle import hold
 from owl.primitives.values import Level, Tracer, Value, dtype_of, next_tag, shape_of, to_numpy
 
@@ -74,11 +76,11 @@ def make_forward(primal: Any, tangent: Any, tag: int) -> Any:
     >>> ad.tangent(x * x)
     np.float64(6.0)
     """
-    x, dx = read_leaves("make_forward", [primal, tangent])
+    (x,), dx = read_arguments("make_forward", [primal]), _read("make_forward", tangent)
     level = _level("make_forward", ForwardLevel, tag, x, dx)
     with backend_of([x]):
         x = variable(x)
-        return hold(DF(level, x, direction("make_forward", dx, x)))
+        return hold(level.input(x, direction("make_forward", dx, x)))
 
 
 def make_reverse(primal: Any, tag: int) -> Any:
@@ -103,7 +105,7 @@ def make_reverse(primal: Any, tag: int) -> Any:
     >>> ad.adjval(x)
     np.float64(6.0)
     """
-    x = _read("make_reverse", primal)
+    (x,) = read_arguments("make_reverse", [primal])
     with backend_of([x]):
         return hold(DR(_level("make_reverse", ReverseLevel, tag, x), variable(x)))
 
@@ -134,8 +136,15 @@ def reverse_prop(seed: Any, y: Any) -> None:
     if adjoints is None:
         return
     dy = direction("reverse_prop", dy if shape_of(dy) else layout.broadcast_to(dy, y.shape), y)
+    dy, steps = layout.conj(dy), behind([y.step])
+
+    def sweep(level: CarefulLevel | None = None) -> list[Value]:
+        seed, read = (level.marked(dy), marking(level, [y.step])) if level else (dy, None)
+        found = adjoints_from([(y.step, seed)], keep_all=True, read=read)
+        return [found[step] for step in steps]
+
     adjoints.clear()
-    adjoints.update(adjoints_from([(y.step, layout.conj(dy))], keep_all=True))
+    adjoints.update(zip(steps, with_care(sweep, sweep, is_deferred=False), strict=True))
 
 
 def adjval(x: Any) -> Any:
@@ -175,7 +184,10 @@ def tangent(x: Any) -> Any:
     x = _read("tangent", x)
     if isinstance(x, Tracer) and type(x) is not DF:
         raise TypeError(f"tangent: only a value in forward mode has one, not {type_info(x)}")
-    return given_out(x.tangent if type(x) is DF else layout.zeros_like(x))
+    if type(x) is not DF:
+        return given_out(layout.zeros_like(x))
+    x.level.care.warn_about([x.tangent])
+    return given_out(x.tangent)
 
 
 def primal(x: Any) -> Any:

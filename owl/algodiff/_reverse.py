@@ -9,7 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from owl.algodiff._dual import Dual
+from owl.algodiff._kinks import (
+    is_root_of_even,
+    let_squares_win,
+    line_of,
+    may_be_singular,
+    root_made_by,
+    smooth_form,
+)
 from owl.algodiff._snapshots import snapshot
+from owl.backends._native.warn import Line
 from owl.primitives.dispatch import RESULT, Primitive
 from owl.primitives.values import NO_SETTINGS, Level, Settings, Spec, Value, describe, spec_of
 
@@ -22,10 +31,21 @@ class Step(Spec):
     """One call of a primitive, or with none an input, and what its derivatives need.
 
     It is the spec of its result, and keeps that as `y` only if they read it. `parents` made the
-    operands at the positions `varying`. Later steps have a lower `age`.
+    operands at the positions `varying`. Later steps have a lower `age`. Few steps have the last
+    two attributes.
     """
 
-    __slots__ = ("age", "operands", "parents", "primitive", "settings", "varying", "y")
+    __slots__ = (
+        "age",
+        "is_under_root",
+        "line",
+        "operands",
+        "parents",
+        "primitive",
+        "settings",
+        "varying",
+        "y",
+    )
 
     primitive: Primitive | None
     operands: Sequence[Value]
@@ -34,6 +54,8 @@ class Step(Spec):
     parents: Sequence["Step"]
     y: Value
     age: int
+    line: Line | None
+    is_under_root: bool
 
     __init__ = object.__init__  # `DR` fills it in, which saves a call on every operation
 
@@ -63,7 +85,7 @@ class DR(Dual):
         else:
             shape, dtype, weak = describe(primal)
         step = Step()
-        self.level, self.primal, self.step = level, primal, step
+        self.level, self.primal, self.step, self.root = level, primal, step, None
         self.shape, self.dtype, self.weak = shape, dtype, weak
         step.shape, step.dtype, step.weak = shape, dtype, weak
         step.primitive, step.operands, step.settings = primitive, operands, settings
@@ -86,12 +108,15 @@ class ReverseLevel(Level):
             needed = primitive.reads((0,))
             kept = (x.primal if 0 in needed else x.step,)
             saved = y if RESULT in needed else None
-            return DR(self, y, primitive, kept, settings, (0,), (x.step,), saved)
+            result = DR(self, y, primitive, kept, settings, (0,), (x.step,), saved)
+            if primitive.is_steep or x.root:
+                self._attend(result, primitive, operands, settings)
+            return result
 
         primals: list[Value] = []
         varying: list[int] = []
         parents: list[Step] = []
-        has_arrays = False
+        has_arrays, needs_attention = False, primitive.is_steep
         for x in operands:
             if type(x) is DR and x.level is self:
                 if len(primals) not in primitive.flat_in:
@@ -99,6 +124,8 @@ class ReverseLevel(Level):
                     parents.append(x.step)
                 if x.shape:
                     has_arrays = True
+                if x.root:
+                    needs_attention = True
                 x = x.primal
             elif type(x) not in _NUMBERS:
                 has_arrays = True
@@ -115,4 +142,22 @@ class ReverseLevel(Level):
                 elif type(x) not in _NUMBERS:  # a constant, which the user may hold
                     primals[position] = (snapshot if position in needed else spec_of)(x)
             saved = y if RESULT in needed else None
-        return DR(self, y, primitive, primals, settings, varying, parents, saved)
+        result = DR(self, y, primitive, primals, settings, varying, parents, saved)
+        if needs_attention:
+            self._attend(result, primitive, operands, settings)
+        return result
+
+    def _attend(
+        self, y: DR, primitive: Primitive, operands: tuple[Value, ...], settings: Settings
+    ) -> None:
+        """Prepare for the chance that a call is made at a singular point."""
+        step = y.step
+        if (smooth := smooth_form(self, primitive, operands)) is not None:
+            y.step = smooth.step
+            return
+        y.root = root_made_by(primitive, operands, settings)
+        if primitive.is_steep and may_be_singular(primitive, step.varying, operands, y.primal):
+            step.line = line_of(y.primal)
+            if is_root_of_even(primitive, operands):
+                step.primitive = primitive.as_root
+                let_squares_win(step.parents[0])

@@ -2,16 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from heapq import heappop, heappush
 
-from owl.algodiff._dual import FlatFunction, primal_at
+from owl.algodiff._dual import FlatFunction, declared, primal_at
 from owl.algodiff._reverse import DR, ReverseLevel, Step
+from owl.backends._native.warn import Line
+from owl.primitives.care import CarefulLevel, is_recorded, with_care
 from owl.primitives.elementwise import add
 from owl.primitives.indexing import Piece, with_pieces
 from owl.primitives.layout import zeros_like
 from owl.primitives.values import NO_SETTINGS, Value, shape_of
+from owl.primitives.variation import LIVE, STEADY, Variation
 
 _SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stays scalar
 
@@ -39,7 +42,50 @@ class _Patchwork:
         return self._whole
 
 
-def adjoints_from(seeds: Iterable[tuple[Step, Value]], *, keep_all: bool) -> dict[Step, Value]:
+# Gives a step's result and operands, as its rules are to see them.
+Reader = Callable[[Step], tuple[Value, Sequence[Value]]]
+
+
+def behind(outputs: Iterable[Step]) -> list[Step]:
+    """List some steps and all that they depend on, oldest first."""
+    seen = set(outputs)
+    steps = list(seen)
+    for step in steps:
+        for parent in step.parents:
+            if parent not in seen:
+                seen.add(parent)
+                steps.append(parent)
+    return sorted(steps, key=lambda step: -step.age)
+
+
+def marking(level: CarefulLevel, outputs: Iterable[Step]) -> Reader:
+    """Find where the value of each step behind some outputs varies, and mark it when it is read."""
+    marks: dict[Step, tuple[Variation, Line | None]] = {}
+    for step in behind(outputs):
+        if step.primitive is None:
+            marks[step] = LIVE, None
+            continue
+        variations, line = [STEADY] * len(step.operands), getattr(step, "line", None)
+        for position, parent in zip(step.varying, step.parents, strict=True):
+            variations[position], inherited = marks[parent]
+            line = line or inherited
+        y = step if step.y is None else step.y
+        found = level.variation_of(step.primitive, step.operands, variations, y, step.settings)
+        marks[step] = found, line
+
+    def read(step: Step) -> tuple[Value, Sequence[Value]]:
+        operands, own_line = list(step.operands), getattr(step, "line", None)
+        for position, parent in zip(step.varying, step.parents, strict=True):
+            variation, line = marks[parent]
+            operands[position] = level.marked(operands[position], variation, own_line or line)
+        return step if step.y is None else level.marked(step.y, *marks[step]), operands
+
+    return read
+
+
+def adjoints_from(
+    seeds: Iterable[tuple[Step, Value]], *, keep_all: bool, read: Reader | None = None
+) -> dict[Step, Value]:
     """Find the adjoints of the inputs, or of every step, given those of some steps."""
     pending: dict[Step, Value] = {}
     newest_first: list[tuple[int, Step]] = []
@@ -69,17 +115,21 @@ def adjoints_from(seeds: Iterable[tuple[Step, Value]], *, keep_all: bool) -> dic
         if primitive is None:
             shares = ()
         else:
-            y = step if y is None else y
-            adjoints = primitive.vjp(step.varying, dy, y, step.operands, step.settings)
+            y, operands = read(step) if read else (step if y is None else y, step.operands)
+            adjoints = primitive.vjp(step.varying, dy, y, operands, step.settings)
             shares = zip(step.parents, adjoints)  # noqa: B905  (a keyword slows it)
 
 
 class Tape:
-    """One run of a function, whose derivative can then be applied any number of times."""
+    """One run of a function, whose derivative can then be applied any number of times.
 
-    def __init__(self, f: FlatFunction, xs: Sequence[Value]) -> None:
+    One that is made `within_rule` leaves singular points to the sweep that called the rule.
+    """
+
+    def __init__(self, f: FlatFunction, xs: Sequence[Value], *, within_rule: bool = False) -> None:
+        self._is_deferred = within_rule or all(map(is_recorded, xs))
         with ReverseLevel() as level:
-            inputs = [DR(level, x) for x in xs]
+            inputs = [DR(level, x) for x in (xs if within_rule else map(declared, xs))]
             self._inputs = [x.step for x in inputs]
             outputs, extras = f(inputs)
         self.xs = xs
@@ -93,18 +143,32 @@ class Tape:
 
     def pull(self, dys: Sequence[Value]) -> list[Value]:
         """Return the inputs' adjoints, given the outputs'."""
-        seeds = [(step, dy) for step, dy in zip(self._outputs, dys, strict=True) if step]
-        found = adjoints_from(seeds, keep_all=False)
-        return [found[step] if step in found else zeros_like(step) for step in self._inputs]
+        return self._swept(self._pull, dys)
 
     def push(self, tangents: Sequence[Value]) -> list[Value]:
         """Return the outputs' tangents, given the inputs'."""
+        return self._swept(self._push, tangents)
+
+    def _swept(self, sweep: Callable[..., list[Value]], seeds: Sequence[Value]) -> list[Value]:
+        def carefully(level: CarefulLevel) -> list[Value]:
+            read = marking(level, filter(None, self._outputs))
+            return sweep(list(map(level.marked, seeds)), read)
+
+        return with_care(partial(sweep, seeds), carefully, self._is_deferred)
+
+    def _pull(self, dys: Sequence[Value], read: Reader | None = None) -> list[Value]:
+        seeds = [(step, dy) for step, dy in zip(self._outputs, dys, strict=True) if step]
+        found = adjoints_from(seeds, keep_all=False, read=read)
+        return [found[step] if step in found else zeros_like(step) for step in self._inputs]
+
+    def _push(self, tangents: Sequence[Value], read: Reader | None = None) -> list[Value]:
         live = dict(zip(self._inputs, tangents, strict=True))
         for step, finished in self._schedule:
             if step.primitive is not None:
                 known = dict(zip(step.varying, map(live.get, step.parents), strict=True))
                 y = step if step.y is None else step.y
-                live[step] = step.primitive.jvp(known, y, step.operands, step.settings)
+                y, operands = read(step) if read else (y, step.operands)
+                live[step] = step.primitive.jvp(known, y, operands, step.settings)
             for parent in finished:
                 del live[parent]
         pairs = zip(self._outputs, self.ys, strict=True)
@@ -123,14 +187,9 @@ class Tape:
     def _schedule(self) -> list[tuple[Step, list[Step]]]:
         """The steps behind the outputs, oldest first, each with those that it is last to use."""
         uses = Counter(step for step in self._outputs if step)
-        unvisited = list(uses)
-        while unvisited:
-            for parent in unvisited.pop().parents:
-                uses[parent] += 1
-                if uses[parent] == 1:
-                    unvisited.append(parent)
-        schedule = []
-        for step in sorted(uses, key=lambda step: -step.age):
+        steps, schedule = behind(uses), []
+        uses.update(parent for step in steps for parent in step.parents)
+        for step in steps:
             uses.subtract(step.parents)
             schedule.append((step, [parent for parent in set(step.parents) if not uses[parent]]))
         return schedule

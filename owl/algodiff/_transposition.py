@@ -11,4 +11,5 @@ def transposed(
     linear: Callable[[list[Value]], list[Value]], likes: Sequence[Value], dys: Sequence[Value]
 ) -> list[Value]:
     """Apply the transpose of a linear function, whose operands are shaped as `likes` are."""
-    return Tape(lambda xs: (linear(xs), []), [zeros_like(x) for x in likes]).pull(dys)
+    zeros = [zeros_like(x) for x in likes]
+    return Tape(lambda xs: (linear(xs), []), zeros, within_rule=True).pull(dys)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from owl.algodiff import _derivatives
-from owl.algodiff._boundary import Call, backend_of, given_out, read_leaves, shown, variable
+from owl.algodiff._boundary import Call, backend_of, given_out, read_arguments, shown, variable
 from owl.algodiff._containers import flatten
 from owl.algodiff._tape import Tape
 from owl.backends._selection import backend_in_force, dtype_in_force, using
@@ -67,5 +67,5 @@ def stop_gradient(x: Any) -> Any:
     np.float64(3.0)
     """
     leaves, structure = flatten(x)
-    constants = map(layout.stop_gradient, read_leaves("stop_gradient", leaves))
+    constants = map(layout.stop_gradient, read_arguments("stop_gradient", leaves))
     return structure.fill(map(shown, constants))

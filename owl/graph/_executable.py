@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from owl._core.executor import Program, owner_of
-from owl.backends._native.elementwise import warn_of_singularity
 from owl.graph._kernels import ALIASES, VIEWS
 from owl.graph._lowering import Lowering
+from owl.graph._mending import Mender
 from owl.graph._planner import aligned, plan_arena
 from owl.graph._recorder import Callback
 from owl.graph._rules import optimised
@@ -25,11 +25,12 @@ class Plan:
 
 
 @collector_paused()
-def build(listing: Listing) -> tuple[Program, Plan]:
+def build(listing: Listing, *, is_careful: bool = False) -> tuple[Program, Plan]:
     """Make the program that maps a listing's arguments to its results."""
+    mender = None if is_careful else Mender(listing, lambda twin: build(twin, is_careful=True)[0])
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
     if any(map(_computes_on_arrays, listing.body)):
-        listing = optimised(listing)
+        listing = optimised(listing, to_run=True)
     lowering = Lowering(listing)
     recorder, constants = lowering.recorder, list(lowering.constants.values())
 
@@ -60,7 +61,7 @@ def build(listing: Listing) -> tuple[Program, Plan]:
         inputs,
         outputs,
         constants,
-        warn_of_singularity,
+        mender,
     )
     return program, Plan(peak_bytes, _unshared_bytes(listing))
 
@@ -70,6 +71,8 @@ def _computes_on_arrays(vertex: Vertex) -> bool:
     if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
         return False
     name = vertex.primitive.name
+    if name == "varying":
+        return False
     return not (vertex.size == 1 and name in ("slice", "reshape")) and not (
         name in ("assemble", "concatenate") and all(x.size == 1 for x in vertex.inputs)
     )

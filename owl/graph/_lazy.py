@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
 from owl.backends._selection import using
-from owl.graph._vertex import CONSTANT, KEY, VARIABLE, GraphLevel, Vertex, ancestry
+from owl.graph._vertex import CONSTANT, KEY, VARIABLE, GraphLevel, Listing, Vertex, ancestry
 from owl.primitives import layout
+from owl.primitives.care import PRODUCTS, has_nan
 from owl.primitives.cell import read
 from owl.primitives.dispatch import PRIMITIVES
 from owl.primitives.errors import EXPLAINABLE, explained
@@ -97,6 +98,10 @@ def _evaluated(target: Any) -> Value:
                 operands = [x.result for x in vertex.inputs]
                 vertex.result, vertex.as_of = vertex.primitive(*operands, **vertex.settings), latest
         vertex.checked_at = now
+    if has_nan([target.result]):  # the chain rule may have met 0 * inf, which a replay mends
+        listing = Listing.of([], [target])
+        if any(vertex.primitive.name in PRODUCTS for vertex in listing.body):
+            return listing.replay([x.result for x in cast(list[Any], listing.arguments)])[0]
     return target.result
 
 

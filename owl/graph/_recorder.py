@@ -18,6 +18,7 @@ from owl._core.fused import Chain
 from owl._core.job import Job
 from owl._core.scalars import Scalars
 from owl.backends._native import native
+from owl.backends._native.elementwise import alarm
 from owl.backends._native.layout import Array
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import DType, Shape
@@ -45,7 +46,9 @@ class Callback:
             self._views.append((region, offset, array.shape, array.dtype, array.strides))
         self.arrays = ()
 
-    def __call__(self, regions: list[Array]) -> None:
+    def __call__(self, regions: list[Array]) -> bool:
+        """Run, and tell whether the chain rule gave an inf or a NaN."""
+        before = alarm.latest
         *operands, out = (
             np.ndarray(shape, dtype, regions[region], offset, strides)
             for region, offset, shape, dtype, strides in self._views
@@ -59,6 +62,7 @@ class Callback:
                 f"a compiled step gave shape {np.shape(result)}, but gave {out.shape} when traced"
             )
         np.copyto(out, result)
+        return alarm.latest is not before
 
 
 class Task(NamedTuple):

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from owl.backends._native import native
+from owl.backends._native.elementwise import alarm
 from owl.backends._protocol import DType
 from owl.backends._selection import using
 from owl.graph._vertex import CONSTANT, GraphLevel, Listing, Vertex
 from owl.primitives import printing
 from owl.primitives.dispatch import Primitive
+from owl.primitives.elementwise import varying
 from owl.primitives.values import FLOAT64, PYTHON_NUMBERS, Settings, Value
 
 # Returns a replacement with the same shape and dtype, built by calling primitives, or None.
@@ -79,9 +81,12 @@ class Rewriter(GraphLevel):
                 break
         else:
             self._folded_bytes += vertex.size * vertex.dtype.itemsize
-            if self._folded_bytes <= _MOST_FOLDED_BYTES or not vertex.shape:
+            is_small = self._folded_bytes <= _MOST_FOLDED_BYTES or not vertex.shape
+            if is_small and vertex.primitive is not varying:
+                before = alarm.latest
                 folded = vertex.primitive(*(x.value for x in vertex.inputs), **vertex.settings)
-                return self.constant(folded, vertex.dtype)
+                if alarm.latest is before:  # else the program must raise it too
+                    return self.constant(folded, vertex.dtype)
         for rule in self._rules.get(vertex.primitive.name, ()):
             replacement = rule(vertex)
             if replacement is not None:

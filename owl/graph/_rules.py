@@ -24,9 +24,10 @@ _ALGEBRA: dict[str, list[Rule]] = defaultdict(list)
 _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 
-def optimised(listing: Listing) -> Listing:
-    """Apply every rewrite."""
-    listing = rewritten(listing, _ALGEBRA)
+def optimised(listing: Listing, *, to_run: bool = False) -> Listing:
+    """Apply every rewrite. One that is only `to_run` needs no marks for `care` to find."""
+    rules = {**_ALGEBRA, "varying": [lambda vertex: vertex.inputs[0]]} if to_run else _ALGEBRA
+    listing = rewritten(listing, rules)
     # These must know which values nothing else uses, so they wait for the rest to settle.
     if any(vertex.primitive.name in ("conv", "matmul") for vertex in listing.body):
         listing = rewritten(listing, _LAYERS, count_uses=True)
@@ -61,7 +62,7 @@ def _as(result: Vertex, x: Value) -> Value:
     return layout.broadcast_to(x if result.weak else layout.cast(x, result.dtype), result.shape)
 
 
-@_rewrites(_ALGEBRA, "mul", "chain")
+@_rewrites(_ALGEBRA, "mul", "chain", "slope_product")
 def drop_factor_of_one(vertex: Vertex) -> Value:
     """Replace x * 1 by x. Exact, whereas x * 0 must stay: it is NaN for an infinite x."""
     a, b = vertex.inputs
@@ -110,7 +111,7 @@ def cancel_negations(vertex: Vertex) -> Value:
     return x.inputs[0] if x.primitive is ew.neg else None
 
 
-@_rewrites(_ALGEBRA, "chain")
+@_rewrites(_ALGEBRA, "chain", "slope_product")
 def multiply_by_regular_slope(vertex: Vertex) -> Value:
     """Use the plain product where one factor is a finite constant other than 0. Exact."""
     for factor in vertex.inputs:
@@ -178,7 +179,7 @@ def expand_composition(vertex: Vertex) -> Value:
     return vertex.primitive.decompose(*vertex.inputs, **vertex.settings)
 
 
-@_rewrites(_ALGEBRA, "chain")
+@_rewrites(_ALGEBRA, "chain", "slope_product")
 def apply_relu_slope_before_unpooling(vertex: Vertex) -> Value:
     """Mask the small adjoint of a max pooling by its result, not the large one by its input. Exact.
 
@@ -190,7 +191,7 @@ def apply_relu_slope_before_unpooling(vertex: Vertex) -> Value:
     x, dy = spread.inputs
     if slope.inputs[0] is not x:
         return None
-    masked = ew.chain(dy, ew.sign(pooling.max_pool(x, **spread.settings)))
+    masked = vertex.primitive(dy, ew.sign(pooling.max_pool(x, **spread.settings)))
     return pooling.max_pool_spread(x, masked, **spread.settings)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from owl.backends._native import native
 from owl.backends._protocol import DType, Shape
+from owl.primitives import care
 from owl.primitives.dispatch import Primitive
 from owl.primitives.elementwise import Elementwise
 from owl.primitives.snapshots import snapshot
@@ -55,10 +56,11 @@ _next_serial = itertools.count().__next__
 class Vertex(Tracer):
     """The result of a primitive that has not run. Its inputs have lower serial numbers."""
 
-    __slots__ = ("inputs", "primitive", "serial", "settings", "value")
+    __slots__ = ("inputs", "line", "primitive", "serial", "settings", "value")
 
     level: GraphLevel
     value: Any
+    line: Any  # the user's, which only a steep primitive under a derivative has
 
     def __init__(
         self,
@@ -183,11 +185,16 @@ class Listing(NamedTuple):
 
     def replay(self, values: Sequence[Value]) -> list[Value]:
         """Call the primitives on other values, so that any transformation can interpret them."""
+        has_derivatives = any(vertex.primitive.name in care.PRODUCTS for vertex in self.body)
+        return care.replayed(lambda apply: self.through(apply, values), values, has_derivatives)
+
+    def through(self, apply: Callable[..., Value], values: Sequence[Value]) -> list[Value]:
+        """Give each call's primitive, operands, settings and line to a function, in order."""
 
         def call(vertex: Vertex, inputs: list[Value]) -> Value:
             if vertex.primitive is CONSTANT:
                 return vertex.value
-            return vertex.primitive(*inputs, **vertex.settings)
+            return apply(vertex.primitive, inputs, vertex.settings, getattr(vertex, "line", None))
 
         return self._translate(values, call)
 

@@ -80,13 +80,14 @@ def _diagonal(x: Any) -> Any:
 def _over(x: Any, divisor: Any, scale: Any) -> Any:
     """Divide, taking a divisor that is mere rounding error to be 0.
 
-    What depends on it is then infinite or NaN rather than plausible, and the rest is unharmed.
+    What depends on it is then NaN rather than plausible, and the rest is unharmed.
     """
     noise = (
         8 * np.finfo(divisor.dtype).eps * np.max(abs(constant(scale)), -1, keepdims=True)[..., None]
     )
     usable = abs(constant(divisor)) > noise
-    return applied(ew.chain, x, np.where(usable, 1 / np.where(usable, divisor, 1), np.inf))
+    undefined = applied(ew.undefined_where, ~usable, np.where(usable, 0, divisor))
+    return applied(ew.slope_product, x, 1 / np.where(usable, divisor, 1) + undefined)
 
 
 def _over_gaps(x: Any, spectrum: Any) -> Any:
@@ -150,12 +151,6 @@ def _qr_rule(da: Any, y: Any, a: Any) -> Any:
     return np.concatenate([scaled - q @ upper, upper @ r], -2)
 
 
-def _pinv_rule(da: Any, p: Any, a: Any) -> Any:
-    """Golub and Pereyra's formula, which holds while the rank stays the same."""
-    left, right = dagger(da) - dagger(da) @ a @ p, dagger(da) @ dagger(p)
-    return p @ dagger(p) @ left + (right - p @ a @ right - p @ da) @ p
-
-
 def _real(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.finfo(dtype).dtype
 
@@ -170,7 +165,6 @@ eig = _Factorisation("eig", lambda m, n: (n + 1, n), _eig_rule, square=True, dty
 svd: solvers.OfMatrix = _Factorisation("svd", lambda m, n: (1 + m + n, min(m, n)), _svd_rule)
 svdvals = _Factorisation("svdvals", lambda m, n: (min(m, n),), _svdvals_rule, dtype=_real)
 qr = _Factorisation("qr", lambda m, n: (m + n, n), _qr_rule)  # of a matrix that isn't wide
-pinv = _Factorisation("pinv", lambda m, n: (n, m), _pinv_rule)
 _complement = _Factorisation("complement", lambda m, n: (max(m, n), abs(m - n)), None)
 
 

@@ -2,7 +2,7 @@
 
 import enum
 import sys
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from functools import cache
 from typing import Any
 
@@ -60,6 +60,10 @@ class Primitive:
     # A shorthand stands for its decomposition, to save steps on a tape. It is never batched, and
     # no graph holds one.
     is_shorthand = False
+    # Whether its slope can be infinite, or have a kink, at a finite point. Warnings name its line.
+    is_steep = False
+    # For one that holds a program: runs that, so that a level sees the calls inside.
+    inlined: Callable[..., Value] | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -97,6 +101,11 @@ class Primitive:
             if getattr(x, "dtype", None) is not dtype or getattr(x, "level", level) is not level:
                 return self._call_mixed(operands, settings)
         return level.apply(self, tuple(operands), settings)
+
+    @property
+    def under_root(self) -> "Primitive":
+        """The same, but with a reverse rule in which a slope of zero beats an infinite adjoint."""
+        return self
 
     def infer(self, *specs: Any, **settings: Any) -> Spec:
         """Check the operands' shapes, and describe the result."""

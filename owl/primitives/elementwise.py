@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Collection, Sequence
+from copy import copy
+from functools import cached_property
 
 import numpy as np
 
 from owl.backends._native import native
 from owl.backends._protocol import DType
 from owl.primitives.dispatch import EVERY_OPERAND, Domain, Primitive
-from owl.primitives.layout import broadcast_to, cast, imag, real, unbroadcast, with_equal_ranks
+from owl.primitives.layout import (
+    broadcast_to,
+    cast,
+    imag,
+    real,
+    stop_gradient,
+    unbroadcast,
+    with_equal_ranks,
+)
 from owl.primitives.slopes import Branching, Formula, Slope
 from owl.primitives.values import (
     BOOL,
@@ -38,11 +48,27 @@ class Elementwise(Primitive):
         *slopes: Slope | Formula,
         domain: Domain = Domain.COMPLEX,
         formula: Formula | None = None,
+        is_steep: bool = False,
     ) -> None:
         super().__init__(name)
         self.domain, self._formula = domain, formula
+        self.is_steep |= is_steep
         self.flat_in = self.passive if slopes else EVERY_OPERAND
         self.slopes = [slope if isinstance(slope, Slope) else Slope(slope) for slope in slopes]
+        self._forward_slopes = self.slopes
+
+    @cached_property
+    def under_root(self) -> Primitive:
+        twin = copy(self)
+        twin.slopes = [slope.with_winning_zeros() for slope in self.slopes]
+        return twin
+
+    @cached_property
+    def as_root(self) -> Primitive:
+        """The same, but with a forward rule in which a tangent of zero gives 0 at the origin."""
+        twin = copy(self)
+        twin._forward_slopes = [_RootSlope(self.slopes[0]), *self.slopes[1:]]
+        return twin
 
     def infer(self, *operands: Spec) -> Spec:
         shapes = {x.shape for x in operands}
@@ -72,7 +98,7 @@ class Elementwise(Primitive):
     ) -> Value:
         values, total = (*operands, y), None
         for position, tangent in tangents.items():
-            share = self.slopes[position].times(tangent, values)
+            share = self._forward_slopes[position].times(tangent, values)
             total = share if total is None else add(total, share)
         return broadcast_to(total, shape_of(y))
 
@@ -136,11 +162,42 @@ class _Choice(Slope):
     times_repeated = times
 
 
+class _RootSlope(Slope):
+    """A root's slope, for a tangent. One of zero shows a kink, as in ``sqrt(x**2)``."""
+
+    def __init__(self, plain: Slope) -> None:
+        self._plain = plain
+
+    def times(self, change: Value, values: Sequence[Value]) -> Value:
+        slope = self._plain.at(values)
+        is_steep = equal(magnitude(stop_gradient(slope)), math.inf)
+        at_kink = logical_and(is_steep, equal(change, 0))
+        regular = slope_product(change, where(at_kink, 0, slope))
+        return where(at_kink, chain(change, slope), regular)  # a second derivative sees the kink
+
+
+class _Varying(Elementwise):
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        return operands[0]
+
+
+def fading(slope: Value) -> Value:
+    """Mark the slope of an unbounded function, whose zero at an overflow is not a known one."""
+    return varying.call((slope,), NO_SETTINGS) if isinstance(slope, Tracer) else slope
+
+
+def undefined_where(mask: Value, x: Value) -> Value:
+    """Give 0, but where the mask holds the NaN of a singularity in x."""
+    infinities = where(mask, dtype_of(x).type(math.inf), 0)
+    return slope_product(infinities, sub(x, x))
+
+
 def _pow_slope_in_base(a: Value, b: Value) -> Value:
     if type(b) in PYTHON_NUMBERS:
-        return 0 if b == 0 else mul(b, a if b == 2 else power(a, b - 1))
+        slope = 0 if b == 0 else mul(b, a if b == 2 else power(a, b - 1))
+        return fading(slope) if 0 < b.real < 1 else slope
     at_origin = logical_and(equal(a, 0), equal(b, 0))  # a**0 is flat there too
-    return chain(b, pow(where(at_origin, 1, a), sub(b, 1)))
+    return chain(b, fading(pow(where(at_origin, 1, a), sub(b, 1))))
 
 
 def _pow_slope_in_exponent(a: Value, y: Value) -> Value:
@@ -196,15 +253,27 @@ add = Elementwise("add", lambda: 1, lambda: 1, domain=_ANY)
 sub = Elementwise("sub", lambda: 1, lambda: -1, domain=_ANY)
 neg = Elementwise("neg", lambda: -1, domain=_ANY)
 mul = Elementwise("mul", lambda b: b, lambda a: a, domain=_ANY)
-div: Elementwise = Elementwise("div", lambda b: div(1, b), lambda b, y: neg(div(y, b)))
+div: Elementwise = Elementwise(
+    "div", lambda b: div(1, b), lambda b, y: neg(div(y, b)), is_steep=True
+)
 sqr = Elementwise("sqr", lambda x: mul(x, 2), domain=_ANY, formula=lambda x: mul(x, x))
-sqrt = Elementwise("sqrt", lambda y: div(0.5, y))
+sqrt = Elementwise("sqrt", lambda y: fading(div(0.5, y)), is_steep=True)
 pow = Elementwise(
-    "pow", Branching(_pow_slope_in_base), Branching(_pow_slope_in_exponent), domain=_ANY
+    "pow",
+    Branching(_pow_slope_in_base),
+    Branching(_pow_slope_in_exponent),
+    domain=_ANY,
+    is_steep=True,
 )
 
-# The product that applies slopes. An exact zero wins over an infinity or a NaN, so that a branch
-# which `where` discards can't poison a derivative.
+# These three are a plain product and two identities, but for what `care` makes of them. The first
+# applies a slope, and a known zero wins in it. The second says the same of the product of matrices
+# that it is given. The third marks what a derivative is taken in.
+slope_product = Elementwise("slope_product", lambda b: b, lambda a: a, formula=mul)
+checked = Elementwise("checked", lambda: 1, formula=lambda x: x)
+varying = _Varying("varying", lambda: 1)
+
+# A product in which every exact zero wins over an infinity or a NaN.
 chain = Elementwise("chain", lambda b: b, lambda a: a, formula=_chain_formula)
 
 # a / b, where 0 / 0 is 0: the slope of a norm at the origin.
@@ -218,10 +287,10 @@ ratio: Elementwise = Elementwise(
 
 exp = Elementwise("exp", lambda y: y)
 expm1 = Elementwise("expm1", lambda x: exp(x))
-log = Elementwise("log", lambda x: div(1, x))
-log1p = Elementwise("log1p", lambda x: div(1, add(x, 1)))
-log2 = Elementwise("log2", lambda x: div(1 / math.log(2), x))
-log10 = Elementwise("log10", lambda x: div(1 / math.log(10), x))
+log = Elementwise("log", lambda x: fading(div(1, x)), is_steep=True)
+log1p = Elementwise("log1p", lambda x: fading(div(1, add(x, 1))), is_steep=True)
+log2 = Elementwise("log2", lambda x: fading(div(1 / math.log(2), x)), is_steep=True)
+log10 = Elementwise("log10", lambda x: fading(div(1 / math.log(10), x)), is_steep=True)
 xlogy = Elementwise(
     "xlogy",
     lambda b: log(b),
@@ -233,8 +302,8 @@ xlogy = Elementwise(
 sin = Elementwise("sin", lambda x: cos(x))
 cos: Elementwise = Elementwise("cos", lambda x: neg(sin(x)))
 tan = Elementwise("tan", lambda x: sqr(div(1, cos(x))))
-asin = Elementwise("asin", lambda x: div(1, _cos_of_asin(x)))
-acos = Elementwise("acos", lambda x: div(-1, _cos_of_asin(x)))
+asin = Elementwise("asin", lambda x: div(1, _cos_of_asin(x)), is_steep=True)
+acos = Elementwise("acos", lambda x: div(-1, _cos_of_asin(x)), is_steep=True)
 atan = Elementwise("atan", lambda x: div(1, add(sqr(x), 1)))
 atan2 = Elementwise(
     "atan2",
@@ -242,7 +311,9 @@ atan2 = Elementwise(
     lambda a, b: _atan2_slope(a, b, neg(a)),
     domain=_REAL,
 )
-hypot = Elementwise("hypot", lambda a, y: ratio(a, y), lambda b, y: ratio(b, y), domain=_REAL)
+hypot = Elementwise(
+    "hypot", lambda a, y: ratio(a, y), lambda b, y: ratio(b, y), domain=_REAL, is_steep=True
+)
 
 sinh = Elementwise("sinh", lambda x: cosh(x))
 cosh: Elementwise = Elementwise("cosh", lambda x: sinh(x))
@@ -252,9 +323,9 @@ sech_squared: Elementwise = Elementwise(
     lambda x, y: mul(mul(y, -2), tanh(x)),
     formula=lambda x: sqr(div(1, cosh(x))),
 )
-asinh = Elementwise("asinh", lambda x: div(1, _cosh_of_asinh(x)))
-acosh = Elementwise("acosh", lambda x: div(1, _sinh_of_acosh(x)))
-atanh = Elementwise("atanh", lambda x: div(1, mul(sub(1, x), add(1, x))))
+asinh = Elementwise("asinh", lambda x: fading(div(1, _cosh_of_asinh(x))))
+acosh = Elementwise("acosh", lambda x: fading(div(1, _sinh_of_acosh(x))), is_steep=True)
+atanh = Elementwise("atanh", lambda x: div(1, mul(sub(1, x), add(1, x))), is_steep=True)
 
 relu = Elementwise("relu", lambda y: sign(y), domain=_REAL, formula=lambda x: maximum(x, 0))
 sigmoid = Elementwise(
@@ -273,7 +344,11 @@ softsign = Elementwise(
     "softsign", lambda x: sqr(div(1, add(abs(x), 1))), domain=_REAL, formula=_softsign_formula
 )
 
-abs: Elementwise = Elementwise("abs", lambda x: sign(x), domain=_ORDERED)
+abs: Elementwise = Elementwise("abs", lambda x: kink_sign(x), domain=_ORDERED, is_steep=True)
+# The sign as the slope of abs, whose jump a second derivative must not overlook.
+kink_sign = Elementwise(
+    "kink_sign", lambda x: undefined_where(equal(x, 0), x), domain=_REAL, formula=lambda x: sign(x)
+)
 maximum: Elementwise = Elementwise(
     "maximum",
     lambda a, b: _share_of_maximum(a, b),

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Sequence
+from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +20,25 @@ def _check_depths(columns: int, rows: int) -> None:
         raise ValueError(f"the first operand has {columns} columns but the second has {rows} rows")
 
 
-class _Matmul(Primitive):
+def _checked(product: Value) -> Value:
+    return ew.checked.call((product,), NO_SETTINGS)
+
+
+class _Product(Primitive):
+    # Multiplies an adjoint by an operand, where no sum follows.
+    _outer: Primitive = ew.slope_product
+
+    @cached_property
+    def under_root(self) -> Primitive:
+        twin = copy(self)
+        twin._outer = ew.chain
+        return twin
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return [1 - position for position in varying]
+
+
+class _Matmul(_Product):
     def infer(self, a: Spec, b: Spec) -> Spec:
         _check_depths(a.shape[-1], b.shape[-2])
         stack = a.shape[:-2]
@@ -33,19 +53,19 @@ class _Matmul(Primitive):
         rows = reshape(a, (*a.shape, 1))
         return sum.over(ew.mul(rows, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))), -2)
 
-    def reads(self, varying: Sequence[int]) -> Collection[int]:
-        return [1 - position for position in varying]
-
     def push(self, position: int, tangent: Value, y: Spec, a: Value, b: Value) -> Value:
-        return self(tangent, b) if position == 0 else self(a, tangent)
+        return _checked(_matmul(tangent, b) if position == 0 else _matmul(a, tangent))
 
     def pull(self, position: int, dy: Value, y: Spec, a: Value, b: Value) -> Value:
+        if y.shape[-2:] == (1, 1):
+            own, other = (b, a) if position else (a, b)
+            return unbroadcast(self._outer(dy, swap(other)), shape_of(own))
         if position == 0:
-            return unbroadcast(self(dy, swap(b)), shape_of(a))
+            return unbroadcast(_checked(_matmul(dy, swap(b))), shape_of(a))
         if len(b.shape) == 2:  # one tall product also sums over the stack
             rows = math.prod(a.shape[:-1])
             a, dy = reshape(a, (rows, a.shape[-1])), reshape(dy, (rows, dy.shape[-1]))
-        return unbroadcast(self(swap(a), dy), shape_of(b))
+        return unbroadcast(_checked(_matmul(swap(a), dy)), shape_of(b))
 
     def batch(self, size: int, batched: Sequence[bool], a: Value, b: Value) -> Value:
         if len(a.shape) == 2 and len(b.shape) == 3 and b.shape[-1] == 1:
@@ -55,7 +75,7 @@ class _Matmul(Primitive):
         return self(*with_equal_ranks(batched, (a, b)))
 
 
-class _MatrixTimesVector(Primitive):
+class _MatrixTimesVector(_Product):
     """A matrix, or a single row, times a vector."""
 
     is_shorthand = True
@@ -68,18 +88,15 @@ class _MatrixTimesVector(Primitive):
         matrix = a if len(a.shape) == 2 else reshape(a, (1, *a.shape))
         return reshape(_matmul(matrix, reshape(x, (*x.shape, 1))), a.shape[:-1])
 
-    def reads(self, varying: Sequence[int]) -> Collection[int]:
-        return _matmul.reads(varying)
-
     def push(self, position: int, tangent: Value, y: Spec, a: Value, x: Value) -> Value:
-        return self(tangent, x) if position == 0 else self(a, tangent)
+        return _checked(_matvec(tangent, x) if position == 0 else _matvec(a, tangent))
 
     def pull(self, position: int, dy: Value, y: Spec, a: Value, x: Value) -> Value:
         if len(a.shape) == 1:
-            return ew.mul(dy, a if position else x)
+            return self._outer.call((dy, a if position else x), NO_SETTINGS)
         if position == 0:
-            return ew.mul(reshape(dy, (*dy.shape, 1)), x)
-        return self.call((transpose(a, (1, 0)), dy), NO_SETTINGS)
+            return self._outer(reshape(dy, (*dy.shape, 1)), x)
+        return _checked(_matvec.call((transpose(a, (1, 0)), dy), NO_SETTINGS))
 
 
 class Inverse(Primitive):

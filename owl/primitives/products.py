@@ -36,7 +36,7 @@ def _gaps(x: Value) -> list[int]:
 def _recurrence(factors: Value, terms: Value) -> Value:
     """Solve z[k] = factors[k] * z[k - 1] + terms[k], in log n steps on whole arrays."""
     for gap in _gaps(terms):
-        terms = ew.add(terms, ew.chain(_delayed(terms, gap, 0), factors))
+        terms = ew.add(terms, ew.slope_product(_delayed(terms, gap, 0), factors))
         factors = ew.mul(factors, _delayed(factors, gap, 1))
     return terms
 
@@ -72,12 +72,14 @@ class _Cumprod(_Product):
 
     def push(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
         scale, factors, before = self._scaled(x, y)
-        return ew.chain(_recurrence(factors, ew.chain(tangent, before)), scale)
+        return ew.slope_product(_recurrence(factors, ew.slope_product(tangent, before)), scale)
 
     def pull(self, position: int, dy: Value, y: Value, x: Value) -> Value:
         scale, factors, before = self._scaled(x, y)
-        later = _recurrence(_delayed(_backwards(factors), 1, 1), _backwards(ew.chain(dy, scale)))
-        return ew.chain(_backwards(later), before)
+        later = _recurrence(
+            _delayed(_backwards(factors), 1, 1), _backwards(ew.slope_product(dy, scale))
+        )
+        return ew.slope_product(_backwards(later), before)
 
     def _scaled(self, x: Value, y: Value) -> tuple[Value, Value, Value]:
         """Return a scale for each product, and in its units the factor and the product before.
@@ -103,10 +105,10 @@ class _Prod(_Product):
         return layout.slice_along(cumprod(x), _last_axis(x), shape_of(x)[-1] - 1)
 
     def push(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
-        return reductions.sum.over(ew.chain(tangent, self._of_others(x, y)), -1)
+        return reductions.sum.over(ew.slope_product(tangent, self._of_others(x, y)), -1)
 
     def pull(self, position: int, dy: Value, y: Value, x: Value) -> Value:
-        return ew.chain(layout.reshape(dy, (*shape_of(y), 1)), self._of_others(x, y))
+        return ew.slope_product(layout.reshape(dy, (*shape_of(y), 1)), self._of_others(x, y))
 
     def _of_others(self, x: Value, y: Value) -> Value:
         """For each factor, multiply all the others."""

@@ -3,6 +3,8 @@
 import math
 import operator
 from collections.abc import Collection, Iterable, Sequence
+from copy import copy
+from functools import cached_property
 from typing import SupportsIndex, TypeAlias
 
 import numpy as np
@@ -79,6 +81,14 @@ class _Sum(_Reduction, Linear):
 class _Weighted(_Reduction):
     """A reduction whose derivative is a weighted sum."""
 
+    _adjoint_product: Primitive = ew.slope_product
+
+    @cached_property
+    def under_root(self) -> Primitive:
+        twin = copy(self)
+        twin._adjoint_product = ew.chain
+        return twin
+
     def weights(self, x: Value, y: Value, axes: Shape) -> Value:
         """Return the slope in each element, given a y that has kept its axes."""
         raise NotImplementedError
@@ -90,13 +100,13 @@ class _Weighted(_Reduction):
         self, position: int, tangent: Value, y: Value, x: Value, *, axes: Shape, keepdims: bool
     ) -> Value:
         weights = self.weights(x, reshape(y, _kept(shape_of(x), axes)), axes)
-        return sum(ew.chain(tangent, weights), axes=axes, keepdims=keepdims)
+        return sum(ew.slope_product(tangent, weights), axes=axes, keepdims=keepdims)
 
     def pull(
         self, position: int, dy: Value, y: Value, x: Value, *, axes: Shape, keepdims: bool
     ) -> Value:
         kept = _kept(shape_of(x), axes)
-        return ew.chain(reshape(dy, kept), self.weights(x, reshape(y, kept), axes))
+        return self._adjoint_product(reshape(dy, kept), self.weights(x, reshape(y, kept), axes))
 
 
 class _Extremum(_Weighted):
@@ -114,6 +124,7 @@ class _Extremum(_Weighted):
 
 class _Norm(_Weighted):
     domain = Domain.REAL
+    is_steep = True
 
     def _of_one(self, x: Value) -> Value:
         return ew.hypot(x, 0.0)

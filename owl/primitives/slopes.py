@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from operator import itemgetter
 
@@ -36,11 +37,20 @@ class Slope:
     methods take `values`, which are the operands and then y.
     """
 
+    _product = "slope_product"
+
     def __init__(self, rule: Formula) -> None:
         self._rule = rule
         self.reads = [_POSITIONS[name] for name in inspect.signature(rule).parameters]
         self._read = _getter(self.reads)
         self._is_one = not self.reads and rule() == 1
+
+    def with_winning_zeros(self) -> "Slope":
+        """Make the same slope, with a product in which every zero beats an infinity."""
+        twin = copy(self)
+        twin._product = "chain"
+        vars(twin).pop("_kernel", None)
+        return twin
 
     def at(self, values: Sequence[Value]) -> Value:
         """Compute the slope."""
@@ -58,7 +68,7 @@ class Slope:
         is_seed = type(change) in _NUMBERS and change == 1
         if is_seed and isinstance(slope, Tracer) and not slope.weak:
             return slope  # the product would only lengthen a graph or an outer tape
-        return PRIMITIVES["chain"].call((change, slope), NO_SETTINGS)
+        return PRIMITIVES[self._product].call((change, slope), NO_SETTINGS)
 
     def times_repeated(self, change: Value, values: Sequence[Value]) -> Value:
         """Like `times`, for an adjoint that repeats one number. A sum's does, nearly always 1."""
@@ -69,10 +79,10 @@ class Slope:
             return self.times(change, values)
         slope = self.at(values)
         if type(slope) in _NUMBERS:
-            return broadcast_to(PRIMITIVES["chain"](number, slope), change.shape)
+            return broadcast_to(PRIMITIVES[self._product](number, slope), change.shape)
         if number == 1 and shape_of(slope) == change.shape:
             return slope
-        return PRIMITIVES["chain"](change, slope)
+        return PRIMITIVES[self._product](change, slope)
 
     @cached_property
     def _kernel(self) -> Kernel | None:
@@ -80,7 +90,7 @@ class Slope:
         level = _Spelling(1 + len(self.reads))
         change, *read = level.operands
         try:
-            PRIMITIVES["chain"](change, self._rule(*read))
+            PRIMITIVES[self._product](change, self._rule(*read))
             return formula_kernel(len(level.operands), level.steps)
         except ValueError:
             return None
@@ -109,6 +119,8 @@ class _Spelling(Level):
         self.steps: list[Step] = []
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        if primitive.name == "varying":
+            return operands[0]
         if settings or not all(type(x) in (_Symbol, float, int) for x in operands):
             raise ValueError("a formula has only real operands")
         sources = [x.number if type(x) is _Symbol else float(x) for x in operands]

@@ -55,7 +55,6 @@ def test_slopes_keep_their_precision(f, exact, x, order):
         assert derivative(x) == pytest.approx(expected, rel=1e-13, abs=0)
 
 
-@pytest.mark.filterwarnings("ignore::owl.SingularityWarning")
 def test_a_discarded_branch_poisons_nothing(ad):
     def f(x):
         return M.sum(M.where(x > 0.5, M.sqrt(x) * x, 1))
@@ -71,7 +70,7 @@ def test_a_discarded_branch_poisons_nothing(ad):
         lambda: owl.grad(lambda x: M.cos(M.sqrt(x)))(0.0),
         lambda: owl.diff(lambda x: M.cos(M.sqrt(x)))(0.0),
         lambda: owl.diff(lambda x: np.cos(np.sqrt(x + 0j)).real)(0.0),
-        lambda: owl.hessian(lambda x: M.l2norm(x) ** 2)(np.zeros(2)),
+        lambda: owl.hessian(lambda x: M.cos(M.l2norm(x)))(np.zeros(2)),
     ],
 )
 def test_a_singularity_warns_at_the_users_line(call):

@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from scipy import special
 from support.arrays import FLOATS, LAYOUTS, assert_same, whole_numbers
 
-import owl
 from owl import maths as M
 from owl._core import elementwise
+from owl.backends._native.elementwise import alarm
 from owl.primitives.dispatch import PRIMITIVES
 
 pytestmark = pytest.mark.usefixtures("machine")
@@ -27,6 +27,8 @@ UNARY = {
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble))),
     "softplus": lambda x: np.logaddexp(0, x),
     "softsign": lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
+    "checked": np.positive,
+    "kink_sign": np.sign,
     "sech_squared": lambda x: np.cosh(x.astype(np.longdouble)) ** -2,
 }
 BINARY = {
@@ -39,6 +41,7 @@ BINARY = {
     "xlogy": special.xlogy,
     "ratio": lambda a, b: np.where((a == 0) & (b == 0), 0, a / b),
     "chain": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
+    "slope_product": np.multiply,
 }
 
 
@@ -71,7 +74,6 @@ def test_unary_kernels_match_numpy(name, dtype, rng):
     assert_same([PRIMITIVES[name](value) for value in x], PRIMITIVES[name](x))
 
 
-@pytest.mark.filterwarnings("ignore::owl.SingularityWarning")
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", BINARY)
 def test_binary_kernels_match_numpy(name, dtype):
@@ -115,21 +117,23 @@ def test_arithmetic_on_arrays_that_are_prefetched(name, dtype, rng):
         assert_same(getattr(M, name)(a, other), getattr(operator, name)(a, other))
 
 
-@pytest.mark.parametrize("position", [0, 17, 39_999])
-def test_one_singular_element_is_noticed(position):
-    a, b = np.ones((2, 40_000))
-    PRIMITIVES["chain"](a, b)
-    a[position], b[position] = 0, np.inf
-    with pytest.warns(owl.SingularityWarning):
-        assert PRIMITIVES["chain"](a, b).sum() == 39_999
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("position", [0, 17, 40_002])
+@pytest.mark.parametrize(("name", "arity"), [("checked", 1), ("slope_product", 2)])
+def test_one_singular_element_raises_the_alarm(name, arity, position):
+    operands, before = np.ones((arity, 40_003)), alarm.latest
+    PRIMITIVES[name](*operands)
+    assert alarm.latest is before
+    operands[0, position] = np.inf
+    PRIMITIVES[name](*operands)
+    assert alarm.latest is not before
 
 
 @pytest.mark.usefixtures("machine")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("position", [0, 37, 200, 299])
-def test_a_zero_wins_in_the_chain_rule_wherever_it_lies(position, dtype, rng):
+def test_a_zero_wins_in_a_chain_wherever_it_lies(position, dtype, rng):
     a, b = rng.normal(size=(2, 300)).astype(dtype)
     expected = a * b
     a[position], b[position], expected[position] = 0, np.inf, 0
-    with pytest.warns(owl.SingularityWarning):
-        np.testing.assert_array_equal(PRIMITIVES["chain"](a, b), expected)
+    np.testing.assert_array_equal(PRIMITIVES["chain"](a, b), expected)

@@ -88,7 +88,7 @@ def test_the_adjoint_of_a_pooled_relu_is_masked_and_summed_while_it_is_small(win
     assert all(node.inputs[0].op != "max_pool_spread" for node in optimised.nodes if node.inputs)
     if stride > 1:  # or the pooled arrays have the shape of x too
         readers = [n.op for n in optimised.nodes if any(a.shape == x.shape for a in n.inputs)]
-        assert readers == ["add", "relu", "max_pool", "max_pool_spread"]
+        assert readers == ["varying", "add", "relu", "max_pool", "max_pool_spread"]
 
 
 def test_a_sum_within_the_windows_waits_for_the_spreading(rng):

@@ -36,8 +36,7 @@ def test_repeated_eigenvalues_leave_the_other_vectors_smooth():
     def f(a):
         return np.sum(np.linalg.eigh(a).eigenvectors[:, 0] ** 4)
 
-    with pytest.warns(owl.SingularityWarning):
-        gradient = owl.grad(f)(a)
+    gradient = owl.grad(f)(a)
     assert_close(np.sum(gradient * v), (f(a + 1e-6 * v) - f(a - 1e-6 * v)) / 2e-6, 1e-7)
 
 

@@ -15,14 +15,14 @@ from owl.primitives.slopes import Slope
 SLOPES = {
     f"{name}-{position}": (primitive, slope)
     for name, primitive in PRIMITIVES.items()
-    if isinstance(primitive, ew.Elementwise)
+    if type(primitive) is ew.Elementwise
     for position, slope in enumerate(primitive.slopes)
     if type(slope) is Slope and not primitive.passive and slope._kernel is not None
 }
 
 
 def test_the_everyday_slopes_have_a_kernel():
-    assert {"sqr-0", "div-0", "div-1", "sin-0", "sigmoid-0", "scipy_erf-0"} <= set(SLOPES)
+    assert {"sqr-0", "div-0", "div-1", "sin-0", "sigmoid-0"} <= set(SLOPES)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -34,13 +34,7 @@ def test_one_pass_agrees_with_the_rule(dtype, size, rng, eager_threads):
         values[0] = values[0] + (primitive is ew.acosh)
         product = slope.times(change, values)
         assert product.dtype == dtype
-        assert_close(product, ew.chain(change, slope.at(values)), 4 * np.finfo(dtype).eps)
-
-
-def test_a_zero_wins_in_one_pass_too():
-    x = np.array([0.0, 4.0])
-    with pytest.warns(owl.SingularityWarning):
-        assert_same(owl.grad(lambda x: np.sqrt(x)[1])(x), [0, 0.25])
+        assert_close(product, ew.slope_product(change, slope.at(values)), 4 * np.finfo(dtype).eps)
 
 
 def test_a_constant_base_of_zero_is_no_singularity():

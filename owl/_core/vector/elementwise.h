@@ -10,6 +10,7 @@ enum { PLAIN = 300, DIVIDING = 600, SERIES = 1500, LIBRARY = 15000 };
     UNARY(neg, PLAIN, -a)                                                       \
     UNARY(abs, PLAIN, LIBM(fabs)(a))                                            \
     UNARY(sign, PLAIN, a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a)                 \
+    UNARY(kink_sign, PLAIN, a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a)            \
     UNARY(floor, PLAIN, LIBM(floor)(a))                                         \
     UNARY(ceil, PLAIN, LIBM(ceil)(a))                                           \
     UNARY(round, PLAIN, LIBM(rint)(a))                                          \
@@ -105,7 +106,41 @@ static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
     return 0;
 }
 
-/* The chain rule's product, in which an exact zero wins over an infinity or a NaN. */
+/* Copies a, or multiplies it by b, and tells whether any result is not finite. */
+INLINE int watchful_map(int arity, ptrdiff_t n, const char *const *operands, char *result) {
+    const real *a = (const real *)operands[0], *b = (const real *)operands[arity - 1];
+    real *out = (real *)result;
+    vec zeros[WAYS] = {{0}}; /* until one is NaN */
+    ptrdiff_t i = 0;
+    for (; i + WAYS * LANES <= n; i += WAYS * LANES) {
+        vec results[WAYS];
+        UNROLLED for (int way = 0; way < WAYS; way++) {
+            results[way] = load(a + i + way * LANES);
+            if (arity == 2) results[way] *= load(b + i + way * LANES);
+            zeros[way] += results[way] * 0;
+        }
+        UNROLLED for (int way = 0; way < WAYS; way++) store(out + i + way * LANES, results[way]);
+    }
+    lane_flag irregular = 0;
+    UNROLLED for (int way = 1; way < WAYS; way++) zeros[0] += zeros[way];
+#pragma omp simd reduction(| : irregular)
+    for (ptrdiff_t j = i; j < n; j++) {
+        real y = arity == 2 ? a[j] * b[j] : a[j];
+        out[j] = y;
+        irregular |= y * 0 != 0;
+    }
+    return irregular || any_lane((mask)(zeros[0] != zeros[0]));
+}
+
+static int checked_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    return watchful_map(1, n, operands, out);
+}
+
+static int slope_product_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    return watchful_map(2, n, operands, out);
+}
+
+/* A product in which an exact zero wins over an infinity or a NaN. */
 static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
     const real *first = (const real *)operands[0], *second = (const real *)operands[1];
     ptrdiff_t done = 0;
@@ -120,15 +155,13 @@ static int chain_loop(ptrdiff_t n, const char *const *operands, char *out) {
         UNROLLED for (int way = 0; way < WAYS; way++)
             store((real *)out + done + way * LANES, products[way]);
     }
-    lane_flag singular = 0;
-#pragma omp simd reduction(| : singular)
+#pragma omp simd
     for (ptrdiff_t i = done; i < n; i++) {
         real a = first[i], b = second[i], product = a * b;
         lane_flag rescued = (product != product) & ((a == 0) | (b == 0));
         ((real *)out)[i] = rescued ? 0 : product;
-        singular |= rescued;
     }
-    return singular != 0;
+    return 0;
 }
 
 #define UNARY_ENTRY(name, cost, formula) {#name, "ff", cost, name##_loop},
@@ -142,5 +175,7 @@ static const owl_operation operations[] = {
     {"sqrt", "ff", DIVIDING, sqrt_loop},
     {"where", "bfff", PLAIN, where_loop},
     {"chain", "fff", PLAIN, chain_loop},
+    {"checked", "ff", PLAIN, checked_loop},
+    {"slope_product", "fff", PLAIN, slope_product_loop},
     {0},
 };

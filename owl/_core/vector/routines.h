@@ -4,8 +4,8 @@
 
 #include <stddef.h>
 
-/* One elementwise operation on n contiguous elements. It returns nonzero if a zero met an
- * infinity or a NaN in the chain rule. */
+/* One elementwise operation on n contiguous elements. It returns nonzero if the chain rule gave
+ * an infinity or a NaN. */
 typedef int (*owl_loop)(ptrdiff_t n, const char *const *operands, char *out);
 
 /* Types are f(loat), o(ther float type), b(ool) or i(nt64). */
