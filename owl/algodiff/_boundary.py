@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from owl.algodiff._containers import Structure, flatten, map_leaves
-from owl.algodiff._snapshots import snapshot
 from owl.backends._native import native
 from owl.backends._native.layout import fresh_copy
 from owl.backends._selection import backend_for, backend_in_force, dtype_in_force, using
@@ -18,6 +17,7 @@ from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.foreign import is_xarray
 from owl.primitives.handle import hold, hold_argument, wrap
 from owl.primitives.operands import as_data, as_value
+from owl.primitives.snapshots import snapshot
 from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
 
 ArgNums = int | Sequence[int]

@@ -17,13 +17,13 @@ from owl.algodiff._batching import Batched, BatchLevel
 from owl.algodiff._containers import flatten
 from owl.algodiff._dual import FlatFunction, belongs
 from owl.algodiff._forward import push_forward
-from owl.algodiff._snapshots import snapshot
 from owl.algodiff._tape import Tape
 from owl.primitives import layout
 from owl.primitives.cell import Cell, read
 from owl.primitives.dispatch import EVERY_OPERAND, Primitive
 from owl.primitives.handle import hold, overwrite
 from owl.primitives.random import key_source_in_force, keys_from
+from owl.primitives.snapshots import snapshot
 from owl.primitives.values import (
     PYTHON_NUMBERS,
     Level,

@@ -17,9 +17,9 @@ from owl.algodiff._kinks import (
     root_made_by,
     smooth_form,
 )
-from owl.algodiff._snapshots import snapshot
 from owl.backends._native.warn import Line
 from owl.primitives.dispatch import RESULT, Primitive
+from owl.primitives.snapshots import snapshot
 from owl.primitives.values import NO_SETTINGS, Level, Settings, Spec, Value, describe, spec_of
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
