@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import sys
+from collections import ChainMap
 from types import FunctionType, ModuleType
 
 import numpy as np
@@ -26,6 +27,7 @@ _MOST_INSTALLED_FUNCTIONS = 500  # reading one takes about a millisecond
 _ARITHMETIC_ERRORS = frozenset(
     "ArithmeticError FloatingPointError OverflowError RuntimeWarning ZeroDivisionError".split()
 )
+_LOADED_LATE: dict[str, object] = {"random": None}
 _FINDING_CODE = ("__import__", "import_module", "_getframe", "currentframe")
 
 
@@ -130,7 +132,7 @@ def visit_library(walk: Walk, place: Place) -> None:
         elif not (kinds.is_atom(value) or callable(value) or kinds.is_inert(value)):
             walk.add(member, is_sealed=True)
 
-    members = {**vars(np), "random": None} if original is np else vars(original)  # it loads late
+    members = ChainMap(vars(np), _LOADED_LATE) if original is np else vars(original)
     walk.add_namespace(members, add, can_open=False)
 
 

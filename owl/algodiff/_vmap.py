@@ -81,7 +81,7 @@ def _batched(
             return outputs, read_leaves("vmap", results), spread(out_axes, result, "vmap: out_axes")
 
         shared = (x for x, axis in zip(leaves, axes, strict=True) if axis is None)
-        objects = [x for x in (*shared, *flatten(kwargs)[0]) if not isinstance(x, _DATA)]
+        objects = [x for x in (*shared, *kwargs.values()) if not isinstance(x, _DATA)]
         reached = generators.reached_from([f, *objects])
         try:
             with BatchLevel(size) as level, own_draws(level, reached):

@@ -89,26 +89,28 @@ def first_seed(seed: Seed) -> tuple[int, Origin]:
 class Experiment:
     """The user's code and batches, on one rank. Its *note* is what a checkpoint holds of them."""
 
-    def __init__(self, code: Mapping[str, Any], streams: Mapping[str, Stream]) -> None:
-        self._code, self._streams = code, streams
-        self._present = Facts(code)
+    def __init__(
+        self, model: Model, code: Mapping[str, Any], streams: Mapping[str, Stream]
+    ) -> None:
+        self._model, self._code, self._streams = model, code, streams
+        self._present = Facts(code, model)
         self._start = dict(self._present)
         self._first_states = {
             way: kept
             for way, fact in self._present.items()
             if fact.startswith("a generator") and (kept := self._present.kept(way))
         }
-        self._sources = {role: stream.facts() for role, stream in streams.items()}
+        self._sources = {role: stream.facts(self._model) for role, stream in streams.items()}
         for stream in streams.values():
             stream.is_recorded = True
 
     def facts(self) -> dict[str, str]:
         """Describe the code as it is by now."""
-        return dict(Facts(self._code))
+        return dict(Facts(self._code, self._model))
 
     def note(self) -> dict[str, Any]:
         """Describe the experiment, and what the run has changed in the user's variables."""
-        now, changes = Facts(self._code), {}
+        now, changes = Facts(self._code, self._model), {}
         for way, fact in now.items():
             has_moved = way in self._first_states and now.kept(way) != self._first_states[way]
             if has_moved or fact != self._start.get(way, fact):
@@ -138,12 +140,12 @@ class Experiment:
     def compare_batches(self, note: dict[str, Any]) -> None:
         """Refuse iterables that give other batches than a note's. This runs the user's code."""
         for role, stream in self._streams.items():
-            before = stream.facts()
+            before = stream.facts(self._model)
             verdict = stream.compare(note["batches"].get(role, {}))
             if verdict is False:
                 raise AnotherRunError(f"its {role} had other batches")
-            if verdict is None:  # they are random, so only what makes them can tell
-                after = stream.facts()
+            if verdict is None:  # only what makes them can tell
+                after = stream.facts(self._model)
                 for way, first in note["sources"].get(role, {}).items():
                     fact = before.get(way, first)
                     if first != fact == after.get(way) and is_comparable(fact, first):

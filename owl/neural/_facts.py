@@ -20,7 +20,7 @@ from owl._reach import Survey, kinds
 from owl._reach.generators import is_generator, set_state, state_of
 from owl._reach.libraries import is_library_class
 from owl._reach.places import Place
-from owl.neural._model import Weights
+from owl.neural._model import Model, Weights
 from owl.neural._rows import as_rows, pieces
 from owl.primitives.handle import Traced
 
@@ -36,11 +36,14 @@ _ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", 
 
 
 class Facts(dict[str, str]):
-    """A short text for each place that some named roots lead to, by the way to it."""
+    """A short text for each place that some named roots lead to, by the way to it.
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    The network that is being trained, whose model is `trained`, is left out.
+    """
+
+    def __init__(self, roots: Mapping[str, Any], trained: Model) -> None:
         code = [vars(x)["__wrapped__"] if isinstance(x, Compiled) else x for x in roots.values()]
-        self.places = dict(_places_read(Survey(code, list(roots))))
+        self.places = dict(_places_read(Survey(code, list(roots)), trained))
         super().__init__((way, _fact(place.value)) for way, place in self.places.items())
 
     def kept(self, way: str) -> list[Any] | None:
@@ -85,15 +88,18 @@ def is_comparable(fact: str, other: str) -> bool:
     return first == second or not (first[:1] == second[:1] == ["bytecode"])
 
 
-def _places_read(survey: Survey) -> Iterator[tuple[str, Place]]:
+def _places_read(survey: Survey, trained: Model) -> Iterator[tuple[str, Place]]:
     """Narrow a survey, which errs towards too much, to what may belong to an experiment."""
+    networks = {place.parent for place in survey.places if place.value is trained}
     words, count = set(_CALLED_BY_OWL), 0
     while len(words) > count:  # what is read may be code, which names more
         count = len(words)
         read: set[Place] = set()
         for place in survey.places:
             parent = place.parent
-            if parent is None or (parent in read and _is_read(place, parent, words)):
+            if parent is None or (
+                parent in read and parent not in networks and _is_read(place, parent, words)
+            ):
                 read.add(place)
                 if isinstance(place.value, CodeType):
                     words.update(_words_in(place.value))

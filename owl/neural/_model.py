@@ -6,6 +6,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ Arrays = dict[str, Any]
 
 _TRIAL_BATCH = 7  # unlike most other sizes, so that a layer which loses the batch axis is noticed
 _MOST_AXES, _MOST_ELEMENTS = 32, 2**48  # of a sample; so a file can't ask for sizes without end
+
+_STEP: ContextVar[tuple["Model", Arrays] | None] = ContextVar("owl_step", default=None)
 
 
 class Weights(NamedTuple):
@@ -114,6 +117,10 @@ class Model:
         }
         self._initialisers, self._rows = survey.initialisers, survey.rows
 
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        """Spare `compile` the shapes and the stock layers, which never change."""
+        return []  # and the network shows it `users_code`
+
     def _surveyed(self, is_lazy: bool) -> tuple[_Survey, Any]:
         """Run the layers on a made-up batch, and take back whatever the user's code changes."""
         size = _TRIAL_BATCH
@@ -181,11 +188,33 @@ class Model:
             needed = ", ".join(map(str, ("samples", *self.input_shape)))
             raise ValueError(f"x has shape {x.shape}, but the network takes ({needed}){hint}")
 
+    @contextmanager
+    def in_step(self, parameters: Arrays) -> Iterator[None]:
+        """Have the network show the user's code the parameters that a step differentiates."""
+        token = _STEP.set((self, parameters))
+        try:
+            yield
+        finally:
+            _STEP.reset(token)
+
+    def parameters_in_step(self) -> Arrays | None:
+        """Return copies of those, if a step is running."""
+        model, parameters = _STEP.get() or (None, {})
+        return {name: maths.copy(x) for name, x in parameters.items()} if model is self else None
+
     def infer(self, parameters: Arrays, state: Arrays, x: Any) -> Any:
         """Compute the outputs as predictions do."""
         return self._outputs(
             Pass({PARAMETERS: parameters, STATE: state}, len(x), len(x), _widest(parameters, x)), x
         )
+
+    def infer_flat(self, x: Any, *arrays: Any) -> Any:
+        """Like `infer`, given the parameters and then the state, which is the quickest to pass."""
+        remaining = iter(arrays)
+        parameters, state = (
+            dict(zip(self.shapes[k], remaining, strict=False)) for k in (PARAMETERS, STATE)
+        )
+        return self.infer(parameters, state, x)
 
     def train(
         self, parameters: Arrays, state: Arrays, x: Any, size: int, combine: Any = maths.noop

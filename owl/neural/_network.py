@@ -88,7 +88,8 @@ class Sequential:
 
     def _adopt(self, model: Model, weights: Weights, origin: Origin) -> None:
         self._model, self._weights, self._origin = model, weights, origin
-        self._infer = compiled(model.infer, "the prediction", model.users_code.values())
+        self._users_code = list(model.users_code.values())
+        self._infer = compiled(model.infer_flat, "the prediction", self._users_code)
 
     def __repr__(self) -> str:
         return f"Sequential({self._model.root!r}, input_shape={self.input_shape})"
@@ -110,8 +111,12 @@ class Sequential:
 
     @property
     def parameters(self) -> Arrays:
-        """The arrays that training changes by their gradients, by name. You may change them."""
-        return self._weights.parameters
+        """The arrays that training changes by their gradients, by name. You may change them.
+
+        Within a step of `fit` they are traced, so a loss may penalise them, or call `apply`.
+        """
+        traced = self._model.parameters_in_step()
+        return self._weights.parameters if traced is None else traced
 
     @parameters.setter
     def parameters(self, arrays: Arrays) -> None:
@@ -197,9 +202,15 @@ class Sequential:
         -------
         array
         """
+        if self._model.parameters_in_step() is not None:
+            raise TypeError(
+                "predict has no derivative; in a loss, call net.apply(net.parameters, x)"
+            )
         weights = self._model.conforming(self._weights)
-        infer = functools.partial(self._infer, weights.parameters, weights.state)
-        return predict_in_batches(self._model, infer, x, batch_size=batch_size)
+        arrays = *weights.parameters.values(), *weights.state.values()
+        return predict_in_batches(
+            self._model, lambda batch: self._infer(batch, *arrays), x, batch_size=batch_size
+        )
 
     def predictor(self) -> Callable[..., np.ndarray[Any, Any]]:
         """Return a faster `predict`, which has a frozen copy of the present weights.
@@ -209,7 +220,7 @@ class Sequential:
         """
         weights = self._model.conforming(self._weights, copy=True)
         infer = functools.partial(self._model.infer, weights.parameters, weights.state)
-        infer = compiled(infer, "the prediction", self._model.users_code.values())
+        infer = compiled(infer, "the prediction", self._users_code)
         return functools.partial(predict_in_batches, self._model, infer)
 
     def evaluate(
@@ -329,6 +340,7 @@ class Sequential:
                 path=checkpoint,
                 save_every=checkpoint_every,
                 shows_progress=_progress.is_wanted(progress),
+                publish=functools.partial(setattr, self, "_weights"),
                 review=functools.partial(self._reviewed, callbacks) if callbacks else None,
             )
             trainer.begin(self._model.conforming(self._weights), self._origin)
@@ -339,9 +351,8 @@ class Sequential:
         return trainer.run.history
 
     def _reviewed(
-        self, callbacks: Sequence[Callable[..., Any]], weights: Weights, history: History
+        self, callbacks: Sequence[Callable[..., Any]], history: History
     ) -> tuple[Weights, bool]:
-        self._weights = weights
         answers = [callback(self, history) for callback in callbacks]
         stop = any(answer is True or answer is np.True_ for answer in answers)
         return self._model.conforming(self._weights), stop

@@ -187,7 +187,7 @@ class Objective:
     def _judged(
         self, parameters: Arrays, state: Arrays, x: Any, targets: Any, own: slice | None, key: Any
     ) -> Any:
-        with drawing_from(key):
+        with drawing_from(key), self.model.in_step(parameters):
             outputs = self.model.infer(parameters, state, x)
             return self.loss_of(outputs, targets, own), outputs
 

@@ -100,8 +100,9 @@ def _compiled_step(
         return ranks.traced_total(average * share) if ranks.size > 1 else average
 
     def own_share_of_loss(parameters: Arrays, state: Arrays, x: Any, targets: Any) -> Any:
-        outputs, state = objective.model.train(parameters, state, x, joint, combine)
-        value = objective.loss_of(outputs, targets, rows)
+        with objective.model.in_step(parameters):
+            outputs, state = objective.model.train(parameters, state, x, joint, combine)
+            value = objective.loss_of(outputs, targets, rows)
         return value * share, (value, outputs, state)
 
     def step(x: Any, targets: Any, rate: Any, key: Any, *arrays: Any) -> list[Any]:

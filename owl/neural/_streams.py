@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl.neural._facts import Facts
+from owl.neural._model import Model
 from owl.neural._ranks import Ranks
 
 Pair = tuple[Any, Any]
@@ -94,13 +95,13 @@ class Stream:
         if not epoch:
             record["0"] = digest._replace(is_complete=True)
 
-    def facts(self) -> dict[str, str]:
+    def facts(self, model: Model) -> dict[str, str]:
         """Describe what makes the batches, unless they are there already."""
         is_made = not isinstance(self._items, list | tuple | Iterator)
-        return dict(Facts({"the source of the batches": self._items})) if is_made else {}
+        return dict(Facts({"the source of the batches": self._items}, model)) if is_made else {}
 
     def compare(self, record: dict[str, Any]) -> bool | None:
-        """Tell whether the batches are those of a record, or None if they are new every time."""
+        """Tell whether the batches are those of a record, or None if they can't show that."""
         verdict: bool | None = True
         digests = {epoch: _Digest(*digest) for epoch, digest in record.items()}
         for epoch, stored in sorted(digests.items()):
@@ -110,7 +111,8 @@ class Stream:
                 second = first if is_once else self._digest_like(stored, int(epoch))
                 # What two passes agree on is not random, as the samples of a shuffled epoch aren't.
                 differs = any(a == b != c for a, b, c in zip(first, second, stored, strict=True))
-                if first == second or (differs and stored.is_complete):
+                # A later epoch's batches may depend on the network, or on what a callback has set.
+                if epoch == "0" and (first == second or (differs and stored.is_complete)):
                     return False
                 is_shuffled = stored.is_complete and first.x_in_any_order == stored.x_in_any_order
                 verdict = True if is_shuffled else None

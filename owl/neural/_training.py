@@ -42,8 +42,10 @@ class Trainer:
     path: Path | None
     save_every: int | None
     shows_progress: bool
-    # Given an epoch's result, returns the weights to go on with, and whether to stop.
-    review: Callable[[Weights, History], tuple[Weights, bool]] | None
+    # Gives the network some weights, so that the user's code sees them.
+    publish: Callable[[Weights], None]
+    # Given the history, returns the weights to go on with, and whether to stop.
+    review: Callable[[History], tuple[Weights, bool]] | None
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimiser, Optimiser):
@@ -92,7 +94,7 @@ class Trainer:
         if self.path is not None:
             streams = {role: x for role, x in sources.items() if isinstance(x, Stream)}
             code = self.objective.users_code | {OPTIMISER: _users_part(self.optimiser)}
-            self._experiment = Experiment(code, streams)
+            self._experiment = Experiment(model, code, streams)
             if self.run.optimiser is not None:
                 self._resume(self.path, self._experiment, settings)
         self._stepper = Stepper(self.objective, self.optimiser, run.weights, run.moments)
@@ -142,7 +144,9 @@ class Trainer:
             title = f"epoch {run.history.epochs + 1}/{self.epochs}"
             shown = self.shows_progress and ranks.rank == 0
             with closing(Bar(shown, title, run.batches, self.data.length)) as bar:
+                self.publish(run.weights)
                 self._learn(bar)
+                self.publish(run.weights)
                 if self.review is not None:  # the user's code may fail, and cost the whole epoch
                     self._save()
                 measures = self.objective.measures(run.tally) | self._validated()
@@ -154,7 +158,7 @@ class Trainer:
                 run.best = self.objective.model.conforming(run.weights, copy=True)
             weights, stop = run.weights, False
             if self.review is not None:
-                weights, stop = self.review(weights, run.history)
+                weights, stop = self.review(run.history)
                 if not all_finite([*weights.parameters.values(), *weights.state.values()]):
                     raise FloatingPointError("fit: a callback has put NaN or inf in the weights")
             # All ranks take part, as some may have callbacks and others none.

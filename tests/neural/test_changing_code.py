@@ -93,6 +93,38 @@ def test_generators_give_the_stream_of_a_plain_loop(legacy):
     assert np.all(net.predict(X) != net.predict(X))
 
 
+def test_a_loss_may_use_the_network(tmp_path, traces):
+    def total(net, parameters, y, t):
+        slope = owl.grad(lambda x: np.sum(net.apply(parameters, x)))(X)
+        return np.mean((y - t) ** 2) + np.sum(parameters["0.bias"] ** 2) + np.mean(slope**2)
+
+    def run(net, epochs):
+        return net.fit(
+            [(X, Y)],
+            loss=lambda y, t: total(net, net.parameters, y, t),
+            metrics={"bias": lambda y, t: net.parameters["0.bias"]},
+            optimiser=optimise.SGD(0.1),
+            epochs=epochs,
+            validation=(X, Y),
+            checkpoint=tmp_path / "run",
+        )
+
+    twin, (net, resumed) = line(), (line(), N.Sequential([N.Dense(1)], 2, dtype=np.float64))
+    run(net, 20)
+    assert len(traces) <= 6
+    history = run(resumed, 22)
+    for _ in range(22):
+        slopes = owl.grad(lambda p: total(twin, p, twin.apply(p, X), Y))(twin.parameters)
+        twin.parameters = {name: twin.parameters[name] - 0.1 * slopes[name] for name in slopes}
+    assert_allclose(weights(resumed), weights(twin))
+    assert_allclose(history["bias"][-1], twin.parameters["0.bias"][0])
+    assert_allclose(
+        history["validation_loss"][-1], total(twin, twin.parameters, twin.predict(X), Y)
+    )
+    with pytest.raises(TypeError, match=r"call net\.apply"):
+        net.fit(X, Y, loss=lambda y, t: np.mean(net.predict(X) * y))
+
+
 def test_making_a_network_draws_nothing(rng):
     line(lambda x: x + rng.normal())
     assert rng.normal() == np.random.default_rng(0).normal()
@@ -131,6 +163,15 @@ def test_layers_and_losses_may_branch_on_values():
     with pytest.warns(owl.CompileWarning):
         net.fit([(X, Y)], loss=loss, optimiser=optimise.SGD(0.1), epochs=9)
     assert_allclose(weights(net), by_hand(*experiment(), 9))
+
+
+def test_a_loop_of_ones_own_stays_compiled_and_sees_the_layers(traces, rng):
+    net = line(layer := Scale(1.0), lambda x: x + rng.normal())
+    fast, twin = owl.compile(lambda p, x: net.apply(p, x)), np.random.default_rng(0)
+    plain = line().apply(net.parameters, X)
+    for layer.factor in map(float, range(30)):
+        assert_allclose(fast(net.parameters, X), layer.factor * plain + twin.normal())
+    assert len(traces) == 2
 
 
 def test_a_compiled_function_sees_the_networks_state():

@@ -225,6 +225,15 @@ def test_one_network_goes_on_after_an_interrupt(path):
     assert train(path, net, [batches], epochs=3) == train(None, data=[batches], epochs=3)
 
 
+def test_batches_may_depend_on_the_network(path):
+    def run(path, epochs):
+        net = line()
+        return train(path, net, [lambda epoch: [(X, Y - net.predict(X) / 2)]], epochs=epochs)
+
+    run(path, 3)
+    assert run(path, 5) == run(None, 5)
+
+
 def test_an_iterator_resumes_halfway(path):
     def crashing():
         yield from in_batches(3)[:2]
