@@ -7,6 +7,11 @@ from owl.graph._vertex import CONSTANT, VARIABLE, Listing, Vertex
 
 _MOST_DRAWN_LINES = 2000  # Graphviz takes minutes over more
 
+# Graphviz reads entities even in quotes. SVG can't hold control characters, so those are spelt out.
+_ESCAPES = {code: f"\\\\x{code:02x}" for code in range(32)} | str.maketrans(
+    {"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"}
+)
+
 
 def to_dot(listing: Listing, updated: Sequence[Vertex]) -> str:
     """Describe a listing whose last results are the new values of some variables."""
@@ -31,8 +36,7 @@ def _label(vertex: Vertex) -> str:
         title = vertex.settings["name"]
     elif vertex.primitive is CONSTANT and not vertex.shape:
         title = str(vertex.value)
-    escaped = title.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f"{escaped}\\n{vertex.dtype}{list(vertex.shape)}"
+    return f"{title.translate(_ESCAPES)}\\n{vertex.dtype}{list(vertex.shape)}"
 
 
 def to_svg(dot: str) -> str | None:

@@ -23,6 +23,7 @@ MAGIC, VERSION = b"OWLGRAPH", 1
 _PREAMBLE = struct.Struct("<8sIIQQ")
 
 MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
+_BYTES_PER_READ = 64 << 20  # so that a pipe can't demand memory for more than it gives
 
 
 def encode(listing: Listing, inputs: Sequence[Vertex], updated: Sequence[Vertex]) -> list[bytes]:
@@ -101,14 +102,21 @@ def _dtype(name: Any) -> DType:
 
 
 def read(path: str | os.PathLike[str]) -> bytes:
-    """Read a file, but only the start of one that is no graph."""
+    """Read a file, but only the start of one that is no graph, or not of the size it declares."""
     with open(path, "rb") as file:
-        start = file.read(len(MAGIC))
-        return start + file.read() if start == MAGIC else start
+        parts = [file.read(_PREAMBLE.size)]
+        left = sum(_preamble(parts[0])[2:])
+        if file.seekable():
+            _require_size(left, file.seek(0, os.SEEK_END) - _PREAMBLE.size)
+            file.seek(_PREAMBLE.size)
+        while left >= 0 and (part := file.read(min(left + 1, _BYTES_PER_READ))):
+            parts.append(part)
+            left -= len(part)
+    return b"".join(parts)
 
 
-def decode(content: bytes) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
-    """Return a file's inputs, updated variables and results, or raise a ValueError."""
+def _preamble(content: bytes) -> tuple[int, int, int, int]:
+    """Return the version, the checksum, and the sizes of the header and the data."""
     if not content or not MAGIC.startswith(content[: len(MAGIC)]):
         raise ValueError("this is not a graph that owl saved")
     if len(content) < _PREAMBLE.size:
@@ -116,12 +124,21 @@ def decode(content: bytes) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
     _, version, checksum, header_size, data_size = _PREAMBLE.unpack_from(content)
     if version > VERSION:
         raise ValueError(f"the file's format is version {version}, which needs a newer owl")
+    return version, checksum, header_size, data_size
+
+
+def _require_size(declared: int, held: int) -> None:
+    if held < declared:
+        raise ValueError(f"the file is truncated: it declares {declared} bytes but holds {held}")
+    if held > declared:
+        raise ValueError(f"the file has bytes to spare after the {declared} that it declares")
+
+
+def decode(content: bytes) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
+    """Return a file's inputs, updated variables and results, or raise a ValueError."""
+    version, checksum, header_size, data_size = _preamble(content)
     body = memoryview(content)[_PREAMBLE.size :]
-    if len(body) != header_size + data_size:
-        fault = "is truncated" if len(body) < header_size + data_size else "has bytes to spare"
-        raise ValueError(
-            f"the file {fault}: it declares {header_size + data_size} bytes but holds {len(body)}"
-        )
+    _require_size(header_size + data_size, len(body))
     if version < 1 or zlib.crc32(body) != checksum:
         raise ValueError("the file is damaged: its checksum doesn't match its content")
     try:

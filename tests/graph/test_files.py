@@ -1,6 +1,9 @@
 import os
 import pickle
+import stat
 import struct
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -166,3 +169,38 @@ def test_no_changed_number_crashes_the_executor(tmp_path, rng):
         except (ValueError, TypeError, IndexError, MemoryError):
             outcomes.add("refused")
     assert outcomes == {"ran", "refused"}
+
+
+def test_a_pipe_is_written_to_and_read_from(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        saving = pool.submit(example().save, pipe)
+        check_example(graph.load(pipe))
+        saving.result()
+    assert stat.S_ISFIFO(pipe.stat().st_mode)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_save_is_never_easier_to_read_than_the_old_file(tmp_path, monkeypatch, mode):
+    (path := tmp_path / "graph").touch()
+    path.chmod(mode)
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda file: modes.append(stat.S_IMODE(os.stat(file).st_mode)))
+    example().save(path)
+    assert [*modes, stat.S_IMODE(path.stat().st_mode)] == [0o600, mode]
+
+
+def test_padding_is_refused_unread(tmp_path):
+    example().save(path := tmp_path / "graph")
+    os.truncate(path, 1 << 30)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="bytes to spare"):
+        graph.load(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 20
+
+
+def test_a_name_stays_text_in_a_picture():
+    x = graph.var('a&lt;"b\\n\x01', 2)
+    assert r'label="a&amp;lt;\"b\\n\\x01\nfloat64[2]"' in graph.Graph([x], [2 * x]).to_dot()
