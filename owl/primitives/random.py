@@ -80,21 +80,16 @@ def draw_key(generator: "Generator | None") -> Value:
     return (generator or default_generator()).integers(2**63, size=2)
 
 
-def _makes_keys(place: object) -> bool:
+def is_lazy(place: Value) -> bool:
     """Tell whether a value or a backend computes only when a graph runs, and so has lazy keys."""
-    return hasattr(place, "_owl_lazy_key")
-
-
-def is_lazy(value: Value) -> bool:
-    """Tell whether a value is computed only when a graph runs."""
-    return _makes_keys(innermost(value))
+    return hasattr(innermost(place), "_owl_lazy_key")
 
 
 def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Value:
     """Draw a key now, unless an operand or the backend is lazy."""
     places: list[Any] = [*map(innermost, operands), backend_in_force()]
     for place in places:
-        if _makes_keys(place):
+        if is_lazy(place):
             return place._owl_lazy_key(generator)
     return draw_key(generator)
 
@@ -121,7 +116,7 @@ def next_key(chosen: Seed, *operands: Value) -> Value:
 
 
 class _Random(Primitive):
-    """Drawn on the host, so that a seed means the same on every backend."""
+    """Drawn on the host, so that a seed means the same on every backend, unless its key is lazy."""
 
     flat_in = EVERY_OPERAND
 
@@ -139,6 +134,8 @@ class _Random(Primitive):
         return self(slice_along(keys, 0, 0), shape=(size, *shape), dtype=dtype)
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        if is_lazy(operands[0]):
+            return super()._evaluate(operands, settings)
         generator = np.random.default_rng(to_numpy(operands[0]))
         return getattr(generator, self._method)(settings["shape"], settings["dtype"])
 

@@ -11,9 +11,10 @@ from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
 from owl.primitives import layout
 from owl.primitives.dispatch import PRIMITIVES
+from owl.primitives.random import draw_key
 from owl.primitives.values import INT64, Value, spec_of
 from owl.tensorflow import _kernels, _windows
-from owl.tensorflow._building import cast, constant
+from owl.tensorflow._building import SCOPE, cast, constant
 from owl.tensorflow._node import Node, output_in, require_graph, require_sizes
 from owl.tensorflow._signatures import NoKernelError
 from owl.tensorflow._types import is_known
@@ -68,6 +69,13 @@ class Backend:
     def kernel(self, name: str, /) -> Kernel | None:
         """Look up the function that adds a primitive's operations."""
         return partial(self._build, name) if name in _KERNELS else None
+
+    def _owl_lazy_key(self, generator: Any) -> Node:
+        """Add a random key that each run draws anew. The generator seeds the series of them."""
+        first, second = map(int, draw_key(generator))
+        bounds = [constant(self._graph, np.array(x, INT64)) for x in ([2], 0, 2**63 - 1)]
+        name, seeds = f"{SCOPE}key", {"seed": first, "seed2": second}
+        return Node.create(self._graph, name, "RandomUniformInt", INT64, bounds, attributes=seeds)
 
     def _constant(self, array: np.ndarray[Any, Any]) -> Node:
         """Store only the distinct elements of a broadcast array."""

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from owl.primitives.values import INT64
 from owl.tensorflow import capi
-from owl.tensorflow._building import SCOPE, after, constant, op
+from owl.tensorflow._building import SCOPE, after, cast, constant, op
 from owl.tensorflow._calls import checked
 from owl.tensorflow._node import Node, listed, node_at, output_in
 from owl.tensorflow._operations import Operation, Output, c_outputs, in_order
@@ -89,7 +90,9 @@ def gradients(
     for operation in path:
         if fault := _fault(operation, varying, used):
             raise NotImplementedError(f"{_subject(operation)} {fault}")
-    conditions = [_condition(x) for x in path if x.op_name in _CONDITIONS and _is_inexact(x)]
+    conditions = [
+        _condition(x, starts) for x in path if x.op_name in _CONDITIONS and _is_inexact(x)
+    ]
     weights = list(map(_ones_like, ys)) if seeds is None else _checked_seeds(seeds, ys)
 
     # TensorFlow loses what flows back into a y from another, so each gets an end of its own.
@@ -186,18 +189,37 @@ def _indices_are_distinct(*inputs: Node) -> Node:
     return op("Equal", op("Size", op("Unique", indices)), op("Size", indices))
 
 
+def _maxima_are_single(pooling: Operation, starts: Sequence[Output]) -> Node:
+    """Count the maxima. Ties among a ReLU's zeros are harmless, as it passes no gradient on."""
+    x, y = node_at(pooling.inputs[0]), node_at(pooling.outputs[0])
+    is_after_relu = x.op_name == "Relu" and x._output not in starts
+    windows = op("Sign" if is_after_relu else "OnesLike", y)
+    how = {k: pooling.attribute(k) for k in ("ksize", "strides", "padding", "data_format")}
+    maxima = op("MaxPool3DGrad", x, y, windows, **how)
+    counts = (op("Sum", cast(z, INT64), tuple(range(5))) for z in (maxima, windows))
+    return op("LessEqual", *counts)
+
+
+def _of_inputs(test: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda operation, starts: test(*map(node_at, operation.inputs))
+
+
 # What a gradient assumes of the values of the inputs: a test of those, and its description.
 _CONDITIONS: dict[str, tuple[Callable[..., Node], str]] = {
-    _CROSS_ENTROPY: (_labels_sum_to_one, "labels sum to 1"),
-    "ClipByValue": (lambda x, low, high: op("LessEqual", low, high), "the bounds are in order"),
-    "DynamicStitch": (_indices_are_distinct, "the indices are distinct"),
+    _CROSS_ENTROPY: (_of_inputs(_labels_sum_to_one), "labels sum to 1"),
+    "ClipByValue": (
+        _of_inputs(lambda x, low, high: op("LessEqual", low, high)),
+        "the bounds are in order",
+    ),
+    "DynamicStitch": (_of_inputs(_indices_are_distinct), "the indices are distinct"),
+    "MaxPool3D": (_maxima_are_single, "no window has two maxima within 1e-5 of each other"),
 }
 
 
-def _condition(operation: Operation) -> tuple[Node, str]:
+def _condition(operation: Operation, starts: Sequence[Output]) -> tuple[Node, str]:
     """Return a mask that must hold and a message, or raise now if constants show that it won't."""
     test, description = _CONDITIONS[operation.op_name]
-    holds = test(*map(node_at, operation.inputs))
+    holds = test(operation, starts)
     message = f"{_subject(operation)} is wrong unless {description}"
     if holds._output.operation.is_constant and not peek(holds._output).all():
         raise NotImplementedError(f"{message}; {_ADVICE}")

@@ -13,9 +13,11 @@ from owl.backends._protocol import Shape
 from owl.backends._selection import using
 from owl.graph._lazy import vertex_of
 from owl.primitives import layout
+from owl.primitives.checks import require
 from owl.primitives.errors import EXPLAINABLE, explained
 from owl.primitives.operands import as_dtype, as_shape, as_value
 from owl.primitives.values import FLOAT64, Value, shape_of
+from owl.tensorflow._assertions import assertions_among, calls_among, prerequisites_between
 from owl.tensorflow._functions import CALLS, Library
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._operations import Operation, Output, in_order
@@ -101,12 +103,15 @@ class _Excerpt:
         def makers(needed: Sequence[Output]) -> list[Operation]:
             return [x.operation for x in needed if x not in self.sources]
 
-        self._steps: list[tuple[Operation, list[Any], Callable[..., Any]]] = []
+        prerequisites = prerequisites_between(self.sources, self._results)
+        self._assertions = list(assertions_among(prerequisites))
+        wanted = makers([*self._results, *(x.holds for x in self._assertions)])
+
+        self._steps: list[tuple[Operation, list[Any], Callable[..., Any] | _Excerpt]] = []
         self.untranslated: list[tuple[str, str]] = []  # the kind and the name of each
-        # Control inputs only order effects, and a frozen graph has none.
-        for x in in_order(makers(self._results), lambda operation: makers(operation.inputs)):
+        for x in in_order(wanted + calls_among(prerequisites), lambda x: makers(x.inputs)):
             if x.op_name in CALLS:
-                self._steps.append((x, [x.inputs], self._called_by(x, library).evaluate))
+                self._steps.append((x, [x.inputs], self._called_by(x, library)))
             elif x.op_name not in TRANSLATIONS:
                 self.untranslated.append((x.op_name, x.name))
             elif form := unsupported_form(x):
@@ -122,11 +127,13 @@ class _Excerpt:
         self.untranslated += [(kind, f"{call.name}/{name}") for kind, name in body.untranslated]
         return body
 
-    def evaluate(self, values: Iterable[Value]) -> list[Value]:
-        """Apply owl's primitives to values for the inputs."""
+    def evaluate(self, values: Iterable[Value], checks: list[tuple[Value, str]]) -> list[Value]:
+        """Apply owl's primitives to values for the inputs, and add to the flags that must hold."""
         known = _Values(zip(self.sources, values, strict=True))
         for operation, inputs, translation in self._steps:
             operands = [[known[y] for y in x] if isinstance(x, list) else known[x] for x in inputs]
+            if isinstance(translation, _Excerpt):
+                translation = partial(translation.evaluate, checks=checks)
             try:
                 results = translation(*operands)
             except EXPLAINABLE as error:
@@ -135,6 +142,7 @@ class _Excerpt:
             results = results if isinstance(results, list) else [results]
             for output, y in zip(operation.outputs, results, strict=False):
                 known.setdefault(output, layout.cast(y, output.type.dtype))
+        checks += [(known[holds], reason) for holds, reason in self._assertions]
         return [known[y] for y in self._results]
 
 
@@ -170,7 +178,10 @@ class _Model:
         self.check(shapes)
         variables = list(map(lazy.var, self.names, shapes, self._dtypes))
         with using(native, FLOAT64), precision("exact" if self.is_exact else "fast"):
-            results = self._excerpt.evaluate(map(vertex_of, variables))
+            checks: list[tuple[Value, str]] = []
+            results = self._excerpt.evaluate(map(vertex_of, variables), checks)
+            for holds, reason in checks:
+                results = [require(y, holds, ValueError, reason) for y in results]
         return lazy.Graph(variables, results)
 
 

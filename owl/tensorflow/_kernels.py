@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from owl.backends._native import native
-from owl.backends._protocol import Index, Kernel, Shape
+from owl.backends._protocol import DType, Index, Kernel, Shape
 from owl.backends._selection import using
 from owl.primitives import elementwise as ew
 from owl.primitives import indexing, layout, reductions
@@ -233,6 +233,10 @@ def _last_occurrence(indices: Node, *, size: int) -> Value:
     return ew.maximum(op("UnsortedSegmentMax", positions, indices, size), -1)
 
 
+def _draw(op_name: str, key: Node, *, shape: Shape, dtype: DType) -> Node:
+    return op(op_name, shape, key, dtype=dtype)
+
+
 KERNELS: dict[str, Kernel] = {
     **{name: partial(_elementwise, op_name) for name, op_name in SAME_MEANING.items()},
     **{name: partial(_rounding, SAME_MEANING[name]) for name in ("ceil", "floor", "round")},
@@ -244,6 +248,7 @@ KERNELS: dict[str, Kernel] = {
     "broadcast_to": _broadcast_to,
     "cast": cast,
     "chain": _chain,
+    "check": lambda holds, *, error, reason: after(holds, holds, reason),
     "check_index": _check_index,
     "concatenate": _concatenate,
     "copy": lambda x: x,
@@ -270,6 +275,8 @@ KERNELS: dict[str, Kernel] = {
     "solve": partial(_solve, "MatrixSolve"),
     "solve_lower": partial(_solve, "MatrixTriangularSolve", lower=True),
     "solve_upper": partial(_solve, "MatrixTriangularSolve", lower=False),
+    "standard_normal": partial(_draw, "StatelessRandomNormal"),
     "transpose": lambda x, *, axes: op("Transpose", x, axes),
+    "unit_uniform": partial(_draw, "StatelessRandomUniform"),
     "update_slice": _update_slice,
 }

@@ -281,6 +281,9 @@ class Node(Arithmetic, Generic[T]):
         require_sizes(self)
         return self.graph._backend
 
+    def _owl_lazy_key(self, generator: object) -> Node:
+        return self.graph._backend._owl_lazy_key(generator)
+
     def get_attr_bool(self, name: str) -> bool | None:
         """Return one of the `attributes`, or None if it is absent or not a bool."""
         value = self.attributes.get(name)

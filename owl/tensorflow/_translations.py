@@ -111,6 +111,16 @@ def _solve(a: Value, b: Value, *, adjoint: bool, lower: bool | None = None, **_:
     return (solvers.solve if lower is None else triangular)(hermitian(a) if adjoint else a, b)
 
 
+def _range(*bounds: Value) -> Value:
+    """Count in the bounds' own precision, where NumPy would count in double."""
+    start, limit, delta = (dtype_of(bounds[0]).type(plain(x)) for x in bounds)
+    if delta == 0 or (limit < start if delta > 0 else limit > start):
+        raise ValueError(f"steps of {delta} don't lead from {start} to {limit}")
+    if start.dtype.kind != "f":
+        return np.arange(start, limit, delta, start.dtype)
+    return start + np.arange(np.ceil((limit - start) / delta), dtype=start.dtype) * delta
+
+
 def _einsum(xs: list[Value], *, equation: str, **_: Any) -> Value:
     return as_value(np.einsum(equation, *map(wrap, xs)))
 
@@ -138,7 +148,7 @@ _OF_INPUTS: dict[str, Callable[..., Value]] = {
     "LogSoftmax": maths.log_softmax,
     "MatrixDeterminant": solvers.det,
     "Mod": NUMPY["fmod"],
-    "Range": lambda *bounds: np.arange(*map(plain, bounds), dtype=dtype_of(bounds[0])),
+    "Range": _range,
     "Real": layout.real,
     "Reciprocal": lambda x: ew.div(1, x),
     "Relu6": lambda x: ew.where(ew.less_equal(6, x), 6, ew.relu(x)),

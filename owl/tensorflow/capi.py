@@ -154,7 +154,7 @@ def _path() -> str:
             if (path := Path(folder, name)).exists():
                 return str(path)
     raise ImportError(
-        "owl.tensorflow needs TensorFlow's library. Run `pip install tensorflow-cpu`, or set "
+        "owl.tensorflow needs TensorFlow's library. Install the extra `tensorflow`, or set "
         f"{_SETTING} to the path of a libtensorflow"
     )
 
@@ -167,7 +167,7 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL(path, ctypes.RTLD_LOCAL)
     except OSError as error:
         raise ImportError(
-            f"TensorFlow's library can't be loaded from {path}: {error}. Install tensorflow-cpu, "
+            f"TensorFlow's library can't be loaded from {path}: {error}. Install TensorFlow, "
             f"and leave {_SETTING} unset or set it to the path of a working libtensorflow"
         ) from None
 

@@ -162,7 +162,7 @@ def test_tensorflow_is_never_imported_and_the_setting_names_a_library():
 @pytest.mark.parametrize(
     ("library", "message"),
     [
-        ("", "pip install tensorflow-cpu"),
+        ("", "Install the extra `tensorflow`"),
         ("/nowhere/libtensorflow.so", "can't be loaded from /nowhere"),
         (np._core._multiarray_umath.__file__, "not a recent TensorFlow"),
     ],

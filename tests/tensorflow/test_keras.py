@@ -98,3 +98,38 @@ def test_keras_models_and_an_export(tmp_path):
         model = tf.import_graph(data.tobytes(), ["x"], ["Identity"])
         assert_close(model(x)[0], y, 1e-5)
         assert_close(owl.grad(lambda x, model=model: M.sum(M.sin(model(x)[0])))(x), slope, 1e-4)
+
+
+ASSERTING = """
+    import os, tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    def guarded(x):
+        tf.debugging.assert_positive(x)
+        return 2 * x
+
+    def bare(x):
+        tf.Assert(tf.reduce_all(x > 0), ["x must be positive"])
+        return 2 * x
+
+    def called(x):
+        tf.function(guarded, autograph=False)(x)
+        return 2 * x
+
+    for f in (guarded, bare, called):
+        traced = tf.function(f, autograph=False).get_concrete_function(tf.TensorSpec([2], name="x"))
+        for way, form in enumerate([traced, convert_variables_to_constants_v2(traced)]):
+            with open(os.path.join(os.environ["FOLDER"], f"{f.__name__}{way}"), "wb") as file:
+                file.write(form.graph.as_graph_def().SerializeToString())
+"""
+
+
+def test_a_models_assertions_are_kept(tmp_path):
+    output_of(ASSERTING, FOLDER=str(tmp_path))
+    paths = list(tmp_path.iterdir())
+    assert len(paths) == 6
+    for path in paths:
+        model = tf.import_graph(path.read_bytes(), ["x"], ["Identity"])
+        assert_close(model(np.float32([1, 2]))[0], [2, 4])
+        with pytest.raises(ValueError, match="the model's assertion"):
+            model(np.float32([1, -2]))
