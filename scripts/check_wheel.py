@@ -3,6 +3,7 @@
 Usage: python scripts/check_wheel.py WHEEL
 """
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,11 @@ def faults_in(wheel: Path) -> list[str]:
     ]
     faults = [f"it lacks {name}" for name in sources if name not in shipped]
     faults += [f"it holds the stale {name}" for name in shipped if name.endswith(".pyc")]
+    for name in shipped:
+        folder, _, file = name.partition("/")
+        notice = f"licenses/{re.split('[-.]', file)[0]}.txt"
+        if folder.endswith(".libs") and file and not any(x.endswith(notice) for x in shipped):
+            faults.append(f"it bundles {file} without {notice}")
     if wheel.stat().st_size > MOST_BYTES:
         faults.append(f"it takes {wheel.stat().st_size} bytes, over the limit of {MOST_BYTES}")
     return faults

@@ -1,5 +1,6 @@
 """The CPU quota of the container that this process runs in."""
 
+import itertools
 import math
 import os
 
@@ -14,8 +15,10 @@ def cpu_quota(root: str = "/") -> int | None:
             continue
         # Any ancestor may hold the limit, and a container sees its own group as the top.
         parts = [part for part in path.split("/") if part]
-        for depth in range(len(parts) + 1):
-            limits.append(_limit(os.path.join(mount, controllers, *parts[:depth])))
+        # Version 1 names its folder after the same controllers, but not always in that order.
+        folders = {controllers, "cpu", "cpu,cpuacct", "cpuacct,cpu"} if controllers else {""}
+        for folder, depth in itertools.product(folders, range(len(parts) + 1)):
+            limits.append(_limit(os.path.join(mount, folder, *parts[:depth])))
     return min(filter(None, limits), default=None)
 
 
