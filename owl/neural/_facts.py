@@ -43,7 +43,10 @@ class Facts(dict[str, str]):
 
     def __init__(self, roots: Mapping[str, Any], trained: Model) -> None:
         code = [vars(x)["__wrapped__"] if isinstance(x, Compiled) else x for x in roots.values()]
-        self.places = dict(_places_read(Survey(code, list(roots)), trained))
+        survey = Survey(code)
+        for place, name in zip(survey.places, roots, strict=False):  # the roots come first
+            place.label = name
+        self.places = dict(_places_read(survey, trained))
         super().__init__((way, _fact(place.value)) for way, place in self.places.items())
 
     def kept(self, way: str) -> list[Any] | None:

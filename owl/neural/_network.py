@@ -39,6 +39,15 @@ class _Text(str):
         return str(self)
 
 
+class _Age:
+    """What only training reads, so that it needs no new trace of code that uses the network."""
+
+    seed = steps = 0
+
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        return []
+
+
 class Sequential:
     """A network: layers in a row, with their weights.
 
@@ -87,9 +96,18 @@ class Sequential:
         self._adopt(model, model.initial_weights(number), origin)
 
     def _adopt(self, model: Model, weights: Weights, origin: Origin) -> None:
-        self._model, self._weights, self._origin = model, weights, origin
+        self._model, self._origin, self._age = model, origin, _Age()
+        self._weights = weights
         self._users_code = list(model.users_code.values())
         self._infer = compiled(model.infer_flat, "the prediction", self._users_code)
+
+    @property
+    def _weights(self) -> Weights:
+        return Weights(self._parameters, self._state, self._age.seed, self._age.steps)
+
+    @_weights.setter
+    def _weights(self, weights: Weights) -> None:
+        self._parameters, self._state, self._age.seed, self._age.steps = weights
 
     def __repr__(self) -> str:
         return f"Sequential({self._model.root!r}, input_shape={self.input_shape})"
@@ -116,22 +134,22 @@ class Sequential:
         Within a step of `fit` they are traced, so a loss may penalise them, or call `apply`.
         """
         traced = self._model.parameters_in_step()
-        return self._weights.parameters if traced is None else traced
+        return self._parameters if traced is None else traced
 
     @parameters.setter
     def parameters(self, arrays: Arrays) -> None:
         converted = self._model.converted(PARAMETERS, arrays, copy=True)
-        self._weights = self._weights._replace(parameters=converted)
+        self._parameters = converted
 
     @property
     def state(self) -> Arrays:
         """The other weights, such as the averages of `BatchNorm`. You may change them too."""
-        return self._weights.state
+        return self._state
 
     @state.setter
     def state(self, arrays: Arrays) -> None:
         converted = self._model.converted(STATE, arrays, copy=True)
-        self._weights = self._weights._replace(state=converted)
+        self._state = converted
 
     def summary(self) -> str:
         """Return a table of the layers, with their outputs' shapes and numbers of parameters."""
@@ -377,7 +395,7 @@ class Sequential:
         """
         with _files.reading("load_weights", path):
             stored = _files.read(path).weights(self._model)
-        self._weights = self._weights._replace(parameters=stored.parameters, state=stored.state)
+        self._parameters, self._state = stored.parameters, stored.state
 
 
 def load(path: Path) -> Sequential:

@@ -25,7 +25,7 @@ SOFT = np.array([[0.25, 0.75, 0], [0.5, 0.1, 0.4]])
         (N.hinge, [[1, 1, -1], [1, -1, -1]], (0 + 2 + 1.5 + 0.7 + 1.1 + 0) / 6),
         (N.hinge, [0, 1], (0 + 1.2) / 2),
         (N.squared_error, SOFT, np.mean((Y - SOFT) ** 2)),
-        (N.absolute_error, SOFT, np.mean(np.abs(Y - SOFT))),
+        (N.absolute_error, SOFT + 0.05, np.mean(np.abs(Y - SOFT - 0.05))),  # away from the kink
     ],
 )
 def test_values_and_slopes(loss, targets, expected):
