@@ -219,7 +219,7 @@ class Compiled:
         arguments that f writes to.
         """
         call = Call(args, kwargs)
-        with undone([*call.objects, *call.extras, *self._reads]):
+        with undone([] if self._frozen else [*call.objects, *call.extras, *self._reads]):
             trace = self._unguarded(call, repeats_draws=False)
         if trace.captured:
             raise TypeError("compile: f captures a traced value, so it has no graph of its own")

@@ -74,15 +74,21 @@ def names_in(code: CodeType) -> Names:
 
 
 def _tests_types(steps: list[dis.Instruction]) -> bool:
-    """Look for a line that compares, and names both ``type`` and a type of arrays or numbers."""
-    lines: dict[object, set[str]] = {}
+    """Look for a comparison that names both ``type`` and a type of arrays or numbers."""
+    named = [(step.argval, _span(step)) for step in steps if step.opcode in dis.hasname]
     for step in steps:
-        names = lines.setdefault(step.positions and step.positions.lineno, set())
-        if step.opcode in dis.hasname:
-            names.add(step.argval)
-        elif step.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
-            names.add("==")
-    return any({"type", "=="} <= names and names & _NUMERIC_TYPES for names in lines.values())
+        if step.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
+            start, end = _span(step)
+            names = {name for name, (first, last) in named if start <= first and last <= end}
+            if "type" in names and names & _NUMERIC_TYPES:
+                return True
+    return False
+
+
+def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the line and the column at which an instruction's expression starts, and ends."""
+    line, last_line, column, last_column = (x or 0 for x in step.positions or [0] * 4)
+    return (line, column), (last_line, last_column)
 
 
 def _initialises(code: CodeType, previous: dis.Instruction, step: dis.Instruction) -> bool:

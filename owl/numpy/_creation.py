@@ -131,7 +131,7 @@ def _array(
     x = given if dtype is None else astype_method(given, dtype, copy=False)
     if copy or (order in "CF" and not numpy_layout(x).flags[order]):
         x = _copy(x, order)
-    if copy is False and x is not object:
+    if copy is False and (x is not object or not isinstance(x, TracedArray)):
         raise ValueError("a copy can't be avoided; pass copy=None to allow one")
     if np.ndim(x) < ndmin:
         return np.expand_dims(x, tuple(range(ndmin - np.ndim(x))))

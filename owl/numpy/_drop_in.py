@@ -7,6 +7,7 @@ can be filled with traced values. At other times they call the original.
 import functools
 import importlib
 import inspect
+import itertools
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
@@ -102,14 +103,18 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         if not tracing.get():
             is_traced = args and isinstance(args[0], Traced)  # by the low-level interface
             return (traced if is_traced else original)(*args, **kwargs)
-        if original is np.fromiter:
-            args = (list(args[0]), *args[1:])
+        if original is np.fromiter:  # whose items must be seen
+            args, kwargs = _with_items_listed(*args, **kwargs), {}
         given = (*args, *kwargs.values())
         if holds_handles(given) or original is np.piecewise:  # whose pieces may capture some
             return traced(*args, **kwargs)
         return _fillable(original(*args, **kwargs), given)
 
     return function
+
+
+def _with_items_listed(iter: Any, dtype: Any, count: int = -1, like: Any = None) -> tuple[Any, ...]:
+    return list(itertools.islice(iter, count if count >= 0 else None)), dtype, count
 
 
 def _fillable(result: Any, given: tuple[Any, ...]) -> Any:

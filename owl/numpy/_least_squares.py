@@ -18,7 +18,17 @@ from owl.algodiff._tape import Tape
 from owl.numpy import _factorisations as factor
 from owl.numpy._factorisations import dagger
 from owl.numpy._linalg import epsilon, from_triangle, is_known, require_matrices
-from owl.numpy._table import Array, applied, constant, converted, covers, dtype, fresh, require
+from owl.numpy._table import (
+    Array,
+    applied,
+    constant,
+    converted,
+    covers,
+    dtype,
+    fresh,
+    is_known_finite,
+    require,
+)
 from owl.primitives import layout, solvers
 from owl.primitives.dispatch import RESULT, Domain, Primitive
 from owl.primitives.handle import hold
@@ -103,8 +113,11 @@ class _Modelled(Primitive):
 
         def f(moved: list[Value]) -> tuple[list[Value], list[Value]]:
             given = dict(enumerate(operands)) | dict(zip(varying, moved, strict=True))
-            widened = (hold(layout.cast(x, double)) for x in given.values())
+            widened = [hold(layout.cast(x, double)) for x in given.values()]
             again = self.model(constant(hold(y)), *widened, **settings)
+            if not is_known_finite(hold(y)):  # its rank is then unknown, and would count as 0
+                lost = np.where(np.isnan(constant(hold(y))), np.nan, 0)
+                again = again + lost * np.sum(widened[0], (-2, -1), keepdims=True)
             return [layout.cast(as_value(again), y.dtype)], []
 
         return f, [operands[i] for i in varying]
@@ -113,7 +126,7 @@ class _Modelled(Primitive):
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
         f, xs = self._flat(list(tangents), y, operands, settings)
-        return push_forward(f, xs, list(tangents.values()))[1][0]
+        return push_forward(f, xs, list(tangents.values()), within_rule=True)[1][0]
 
     def vjp(
         self,
@@ -123,7 +136,7 @@ class _Modelled(Primitive):
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
-        return Tape(*self._flat(varying, y, operands, settings)).pull([dy])
+        return Tape(*self._flat(varying, y, operands, settings), within_rule=True).pull([dy])
 
 
 class _LeastSquares(_Modelled):

@@ -266,6 +266,8 @@ def _vector_norm(x: Array, *, axis: Axes = None, keepdims: bool = False, ord: fl
 @_covers("norm")
 def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Any:
     axes = normal_axes(axis, np.ndim(x))
+    if axis is not None and len(axes) not in (1, 2):
+        raise ValueError(f"a norm is taken over one axis or two, not {len(axes)}")
     if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
         return _vector_norm(x, axis=axes, keepdims=keepdims)
     if len(axes) == 1 and not isinstance(ord, str):

@@ -17,6 +17,7 @@ from owl.numpy._linalg import epsilon, is_known
 from owl.numpy._table import (
     Array,
     applied,
+    castable,
     constant,
     converted,
     covers,
@@ -108,7 +109,7 @@ def _polymul(a1: Array, a2: Array) -> Any:
 
 @covers("polydiv")
 def _polydiv(u: Array, v: Array) -> tuple[Any, Any]:
-    remainder, divisor = inexact(_vector(u)), inexact(_vector(v))
+    remainder, divisor = _vector(u) + 0.0, _vector(v) + 0.0
     remainder, terms = converted(remainder, np.result_type(remainder, divisor)), []
     while len(remainder) >= len(divisor):
         terms.append(remainder[0] / divisor[0])
@@ -145,7 +146,7 @@ def _polyint(p: Array, m: int = 1, k: Array = None) -> Any:
 def _with_roots(roots: Any) -> Any:
     p = np.ones(1, dtype(roots))
     for root in roots:
-        p = np.pad(p, (0, 1)) - root * np.pad(p, (1, 0))
+        p = np.pad(p, (0, 1)) - np.pad(root * p, (1, 0))
     return p
 
 
@@ -232,7 +233,8 @@ def _polyfit(
         raise TypeError("w must be a vector as long as x")
     basis = _vander(x, count)
     if w is not None:
-        basis, y = basis * w[:, None], converted((y.T * w).T, y.dtype)
+        basis = castable(basis * w[:, None], basis.dtype, "same_kind")
+        y = castable((y.T * w).T, y.dtype, "same_kind")
     scale = np.sqrt(np.sum(basis * basis, 0))
     basis, rcond = basis / scale, len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
     scaled, residuals, rank, s = lstsq(basis, y, rcond)
@@ -243,8 +245,8 @@ def _polyfit(
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=4)
     if not cov:
         return coefficients
+    spread = np.linalg.inv(basis.T @ basis) / np.outer(scale, scale)
     if cov != "unscaled" and len(x) <= count:
         raise ValueError("to scale the covariance, there must be more points than coefficients")
-    spread = np.linalg.inv(basis.T @ basis) / np.outer(scale, scale)
     variance = 1 if cov == "unscaled" else residuals / (len(x) - count)
     return coefficients, (spread if y.ndim == 1 else spread[..., None]) * variance

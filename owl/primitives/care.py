@@ -16,8 +16,19 @@ from owl.backends._native.elementwise import alarm, warn_of_singularity
 from owl.backends._native.warn import Line
 from owl.backends._selection import backend_in_force
 from owl.primitives import elementwise as ew
+from owl.primitives import reductions
 from owl.primitives.dispatch import PRIMITIVES, Primitive
-from owl.primitives.values import Level, Settings, Tracer, Value, concrete, describe, innermost
+from owl.primitives.random import is_lazy
+from owl.primitives.values import (
+    Level,
+    Settings,
+    Tracer,
+    Value,
+    concrete,
+    describe,
+    innermost,
+    to_numpy,
+)
 from owl.primitives.variation import (
     LIVE,
     STEADY,
@@ -192,6 +203,15 @@ def has_nan(values: Iterable[Value]) -> bool:
     return any(data is not None and np.isnan(data).any() for data in map(host_data, values))
 
 
+def _may_be_nan(y: Value, is_quiet: bool) -> bool:
+    if type(y) is np.ndarray or host_data(y) is not None:
+        return not is_quiet and has_nan([y])
+    if is_lazy(y):
+        return True
+    count = reductions.sum.over(ew.is_nan(innermost(y)))
+    return bool(to_numpy(count))  # so that only one number leaves a device
+
+
 def with_care(
     quickly: Callable[[], list[Value]],
     carefully: Callable[[CarefulLevel], list[Value]],
@@ -203,11 +223,11 @@ def with_care(
     """
     if is_deferred:
         return quickly()
-    if backend_in_force() is native:  # no other raises the alarm
+    if not is_lazy(backend := backend_in_force()):  # or else it only builds a graph
         before = alarm.latest
         results = quickly()
-        are_seen = all(type(y) is np.ndarray or host_data(y) is not None for y in results)
-        if are_seen and (alarm.latest is before or not has_nan(results)):
+        is_quiet = backend is native and alarm.latest is before  # no other raises the alarm
+        if not any(_may_be_nan(y, is_quiet) for y in results):
             return results
     level = CarefulLevel()
     results = list(map(level.bare, carefully(level)))

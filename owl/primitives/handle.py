@@ -29,6 +29,7 @@ from owl.primitives.cell import Cell, make_view, read, unread_view, write
 from owl.primitives.memory_order import order_like, order_of_argument, ordered
 from owl.primitives.object_arrays import plain
 from owl.primitives.operators import BinaryOperators, InPlaceOperators, Method, UnaryOperators
+from owl.primitives.random import is_lazy
 from owl.primitives.subscript import assignable
 from owl.primitives.values import BOOL, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 from owl.primitives.views import View
@@ -219,7 +220,8 @@ class IndexableElement(Element, IndexableScalar):
 def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
     """Wrap the result of an operation on handles. It takes the memory order of its `sources`.
 
-    An array of plain floats is wrapped too, so that traced values can be stored in it later.
+    An array of plain floats is wrapped too, so that traced values can be stored in it later. So is
+    another backend's mask, which NumPy's functions couldn't take.
     """
     if isinstance(value, Tracer):
         if value.make_handle is not None:
@@ -236,7 +238,8 @@ def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
         shape, dtype, _ = describe(value)
         if dtype.kind == "b":
             _check_who_decides(sources)
-        if not shape or dtype.kind not in "fc":
+        is_for_numpy = type(value) is np.ndarray or is_lazy(value)  # its functions take those
+        if not shape or (dtype.kind not in "fc" and is_for_numpy):
             return ordered(wrap(value), order_like(sources, shape) if len(shape) > 1 else None)
     handle = TracedArray(value)
     if len(shape) > 1 and sources:

@@ -110,8 +110,8 @@ def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
         gaussian = np.real(np.exp(-((z / width) ** 2) / 2)) / (_ROOT_2PI * width)
         return lorentzian / math.pi + np.where(shows, gaussian, 0)
 
-    is_flat = np.isinf(gamma)
-    gamma = np.where(is_flat, 1, gamma)
+    is_flat = (gamma == np.inf) & (sigma > 0) & (sigma < np.inf)
+    gamma = np.where(is_flat, 1, np.where(np.isinf(gamma), np.nan, gamma))
     is_spike = (x == 0) & (sigma == 0) & (gamma == 0)
     is_far = (np.hypot(x, gamma) > _ROOT_2 * _FAR * sigma) & (sigma >= 0) & (gamma * sigma >= 0)
     profile = cases(is_far, far, near, x, np.where(is_spike, 1, sigma), gamma, spare=1.0)

@@ -27,7 +27,7 @@ from owl.numpy._table import (
 from owl.primitives import solvers
 from owl.scipy import _spectra  # noqa: F401
 from owl.scipy._operands import covers_linalg as _covers
-from owl.scipy._operands import finite, matrices, single, square
+from owl.scipy._operands import finite, for_lapack, matrices, single, square
 
 
 def _scipy(name: str) -> Any:
@@ -220,7 +220,8 @@ def _expm(A: Array) -> Any:
 def _qr(a: Array, *, mode: str = "full", check_finite: bool = True) -> Any:
     if mode not in ("full", "economic", "r"):
         raise ValueError(f"mode must be 'full', 'economic' or 'r', not {mode!r}")
-    q, r = np.linalg.qr(matrices(a, check_finite), "reduced" if mode == "economic" else "complete")
+    a = for_lapack(matrices(a, check_finite))
+    q, r = np.linalg.qr(a, "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
@@ -246,7 +247,7 @@ def _lstsq(
         raise ValueError(f"there is no LAPACK driver {lapack_driver!r}")
     if np.ndim(b) not in (1, 2) or len(b) != len(single(a)):
         raise ValueError(f"b must be a vector or a matrix with {len(a)} rows")
-    a, b = finite(inexact(a), check_finite), finite(inexact(b), check_finite)
+    a, b = finite(for_lapack(a), check_finite), finite(for_lapack(b), check_finite)
     a = converted(a, np.result_type(a, b))
     cutoff = epsilon(a) if cond is None else cond
     x, residues, rank = fitted(a, b, cutoff, lapack_driver or "gelsd")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._table import covers, require
+from owl.numpy._table import converted, covers, dtype, require
 
 covers_linalg = partial(
     covers, within="scipy.linalg", hints="lwork overwrite_a overwrite_ab overwrite_b"
@@ -17,6 +17,11 @@ def finite(a: Any, check_finite: bool = True) -> Any:
     if not check_finite:
         return a
     return require(a, np.isfinite(a), "array must not contain infs or NaNs")
+
+
+def for_lapack(a: Any) -> Any:
+    """Convert to the narrowest of LAPACK's types that holds an operand, so a mask to float32."""
+    return converted(a, np.promote_types(dtype(a), np.float32))
 
 
 def matrices(a: Any, check_finite: bool = True) -> Any:

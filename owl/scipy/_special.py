@@ -228,6 +228,8 @@ def _softmax(x: Array, axis: Axes = None) -> Any:
 
 @_covers("log_softmax")
 def _log_softmax(x: Array, axis: Axes = None) -> Any:
+    if not np.size(x):
+        np.max(x, axis)  # which refuses an empty axis
     return applied(lambda value: as_value(maths.log_softmax(value, axis)), x)
 
 

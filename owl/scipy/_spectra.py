@@ -9,12 +9,12 @@ import numpy as np
 from owl.numpy import _factorisations as factor
 from owl.numpy._factorisations import dagger
 from owl.numpy._linalg import from_triangle, general_eig, unpacked_svd
-from owl.numpy._table import Array, applied, converted, fresh, inexact, is_complex
+from owl.numpy._table import Array, applied, converted, fresh, is_complex
 from owl.primitives import solvers
 from owl.primitives.dispatch import Primitive
 from owl.primitives.values import Settings, Spec, Value
 from owl.scipy._operands import covers_linalg as _covers
-from owl.scipy._operands import finite, matrices, square
+from owl.scipy._operands import finite, for_lapack, matrices, square
 
 _DRIVERS = ("ev", "evd", "evr", "evx")
 _GENERAL_DRIVERS = ("gv", "gvd", "gvx")
@@ -65,7 +65,7 @@ def _svd(
 ) -> Any:
     if lapack_driver not in ("gesdd", "gesvd"):
         raise ValueError(f"lapack_driver must be 'gesdd' or 'gesvd', not {lapack_driver!r}")
-    a = matrices(a, check_finite)
+    a = for_lapack(matrices(a, check_finite))
     if not compute_uv:
         return applied(factor.svdvals, a)
     packed = applied(_lapack_svd, a, driver=lapack_driver)
@@ -152,7 +152,7 @@ def _eigh_tridiagonal(
     if lapack_driver not in ("auto", "stemr", "sterf", "stebz", "stev", "stevd"):
         raise ValueError(f"there is no LAPACK driver {lapack_driver!r}")
     subset = _subset(select_range, len(d)) if select[0] == "i" else None
-    d, e = (finite(inexact(x), check_finite) for x in (d, e))
+    d, e = (finite(for_lapack(x), check_finite) for x in (d, e))
     a = np.diag(d) + np.diag(e, -1) + np.diag(e, 1)
     return _eigenpairs(
         a, eigvals_only, subset, triangle="L", driver=lapack_driver, tridiagonal=True

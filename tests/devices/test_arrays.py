@@ -101,3 +101,16 @@ def test_values_come_to_the_host_when_python_needs_them(ad):
 
     gradient = ad.grad(f)(ad.pack_arr(np.array([-1.0, 2, 3])))
     assert_same(ad.unpack_arr(gradient), [0.0, 4, 6])
+
+
+@pytest.mark.parametrize("reduce", [M.sum, M.max, np.sum, np.mean, np.count_nonzero, np.any])
+def test_a_mask_can_be_reduced(ad, reduce):
+    def f(x):
+        return M.sum(x) * reduce(x > 1)
+
+    x = np.arange(4.0)
+    assert_close(on_the_host(ad, ad.grad(f)(ad.pack_arr(x))), owl.grad(f)(x))
+
+
+def test_a_bare_mask_can_be_summed(ad):
+    assert on_the_host(ad, ad.maths.sum(ad.pack_arr(np.arange(4.0)) > 1)) == 2

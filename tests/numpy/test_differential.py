@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import re
 import warnings
 from collections import defaultdict
 
@@ -55,6 +56,29 @@ INPUTS = {
 # The originals never return from these.
 ENDLESS = dict.fromkeys(["lstsq", "pinv", "polyfit", "svd"], ("inf", "both infs"))
 ENDLESS["hyp1f1"] = ("inf", "both infs", "huge")
+
+NOT_FINITE = ("nan", "row of nan", "inf", "both infs")
+# Inputs on which owl means to differ.
+DEPARTURES = {
+    # SciPy's formulas give NaN or an infinity there by the accident of their order.
+    **dict.fromkeys(
+        """eval_chebyt eval_chebyu eval_genlaguerre eval_legendre pseudo_huber voigt_profile
+        scipy.special.spherical_kn""".split(),
+        NOT_FINITE,
+    ),
+    "scipy.special.spherical_in": (*NOT_FINITE, "huge"),
+    "eval_gegenbauer": ["integer"],  # SciPy has NaN for a negative whole alpha; owl the polynomial
+    "scipy.special.log_softmax": ["unsigned", "boolean"],  # SciPy subtracts before it converts
+    "scipy.special.logsumexp": ["empty"],  # SciPy fails on a matrix, and gives -inf for a vector
+    "numpy.polydiv": ["tiny"],  # NumPy drops any remainder below 1e-8
+    "numpy.polyfit": ["one column"],  # it has two faults, and a graph finds the other first
+    "scipy.linalg.lu_factor": ["all zero"],  # SciPy warns of a pivot of 0, and owl raises
+    "scipy.linalg.lu_solve": ["all zero", "empty"],  # owl also refuses factors that aren't square
+}
+# A traced leading coefficient stays though it is 0, as it has a derivative.
+POLYNOMIALS = ("numpy.polymul", "numpy.polydiv")
+# In a graph their results are complex, since a dtype can't depend on the data.
+EIGENVALUES = ("numpy.linalg.eig", "numpy.linalg.eigvals", "scipy.linalg.eig")
 
 # What each optional parameter is tried with. Any that is true or false is also tried as the other.
 SETTINGS = {
@@ -133,15 +157,18 @@ def compiler(case):
 
     def compiled(x):
         if (key := (x.shape, x.dtype)) not in graphs:
-            graphs[key] = owl.compile(arrays).graph(x)
+            graphs[key] = owl.compile(arrays, frozen=True).graph(x)
         return graphs[key](x)
 
     return compiled
 
 
 def is_refusal(result):
-    reasons = ("owl can't trace", "not defined for complex numbers", "until the graph runs")
-    return isinstance(result, TypeError) and any(reason in str(result) for reason in reasons)
+    reasons = {
+        TypeError: ("owl can't trace", "not defined for complex numbers", "until the graph runs"),
+        ValueError: ("a graph can't change a shape", "which can't change under compile"),
+    }
+    return any(reason in str(result) for reason in reasons.get(type(result), ()))
 
 
 def difference(actual, expected, tolerance):
@@ -151,8 +178,8 @@ def difference(actual, expected, tolerance):
     if isinstance(expected, Exception):
         kind = next(kind for kind in type(expected).__mro__ if kind.__name__[0] != "_")
         kind = TypeError if issubclass(kind, TypeError) else kind
-        if str(expected).endswith("with size 0"):  # it stumbled over an input that is too short
-            kind = (IndexError, ValueError)
+        if re.search(r"with size 0$|to squeeze out|failed for 1st argument", str(expected)):
+            kind = (IndexError, ValueError)  # it stumbled over an input that is too short
         return None if isinstance(actual, kind) else f"{actual!r:.200} for {expected!r:.200}"
     if isinstance(actual, Exception):
         return f"raised {actual!r:.200}"
@@ -200,8 +227,12 @@ def is_well_posed(case, x, expected, tolerance):
     Where it doesn't, as with the sine of 1e60 or the inverse of a singular matrix, two correct
     routines may differ. Equal elements change alike, so ties are kept, as are zeros and infinities.
     """
-    if x.dtype.kind not in "fc" or isinstance(expected, Exception):
+    if isinstance(expected, Exception):
         return True
+    if x.dtype.kind not in "fc":  # of whole numbers, only a matrix may be singular
+        x = x.astype(float)
+        expected = outcome(case.run, x, covered.ORIGINALS)
+        return "linalg" not in case.entry or is_well_posed(case, x, expected, tolerance)
     for rate in (977, 4241, 7919):
         nudges = np.sin(rate * np.frexp(abs(x))[0]) * 16 * np.finfo(x.dtype).eps
         nudged = x * (1 + np.nan_to_num(nudges))
@@ -210,16 +241,33 @@ def is_well_posed(case, x, expected, tolerance):
     return True
 
 
+def as_owl_means_it(case, way, actual, expected):
+    """Restate the original's outcome, where owl's has another form on purpose."""
+    if isinstance(actual, Exception) or isinstance(expected, Exception):
+        return expected
+    if case.entry in EIGENVALUES and way == "compiled":
+        return [y.astype(np.promote_types(y.dtype, np.complex64)) for y in expected]
+    if case.entry in POLYNOMIALS:  # NumPy also keeps what is left of the cancelled terms
+        pairs = zip(actual, expected, strict=True)
+        return [np.pad(y, (len(ours), 0))[-len(ours) :] for ours, y in pairs]
+    return expected
+
+
 def faults_on_hard_inputs(case):
     compiled = compiler(case)
     for name, x in INPUTS.items():
         if name in ENDLESS.get(case.entry.rpartition(".")[2], ()):
             continue
+        if name in DEPARTURES.get(case.entry, ()):
+            continue
+        if name in NOT_FINITE and "check_finite=False" in case.source:  # SciPy promises nothing
+            continue
         expected = outcome(case.run, x.copy(), covered.ORIGINALS)
         tolerance = functools.partial(rounding, x.dtype)
         ways = {"eagerly": functools.partial(eagerly, case)} if x.dtype.kind in "fc" else {}
         for way, run in (ways | ({"compiled": compiled} if case.is_static else {})).items():
-            fault = difference(outcome(run, x.copy()), expected, tolerance)
+            actual = outcome(run, x.copy())
+            fault = difference(actual, as_owl_means_it(case, way, actual, expected), tolerance)
             with np.errstate(all="ignore"):
                 if fault and is_well_posed(case, x, expected, tolerance):
                     yield f"{case.source} on {name}, {way}: {fault}"
@@ -329,6 +377,8 @@ def faults_in_arguments(case):
         expected = outcome(case.run, X.copy(), covered.ORIGINALS, respelt)
         if call.func in SAME_MEANING and difference(expected, plain, rounding):
             continue  # the original belies its signature, as np.where(x, None, None) does
+        if "nanpercentile" in case.entry and isinstance(expected, IndexError):
+            continue  # NumPy fails on a vector of weights, which percentile takes
         if fault := difference(outcome(eagerly, case, X.copy(), respelt), expected, rounding):
             settings = [x for x in call.args if not isinstance(x, inspect.Signature)]
             yield f"{case.source} {call.func.__name__} {settings!r:.80}: {fault}"

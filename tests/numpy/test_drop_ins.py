@@ -150,4 +150,4 @@ def test_errors_name_the_fix(f, message):
 @pytest.mark.parametrize("f", [np.positive, copy.deepcopy, lambda a: 5 % a, lambda a: a // 1])
 def test_no_operator_lets_an_object_array_turn_complex(f):
     with pytest.raises(TypeError, match="imaginary part"):
-        owl.compile(lambda x: (f(np.array([x[0], x[1]])) * 1j).imag)(np.ones(2))
+        owl.compile(lambda x: (f(np.array([x[0], x[1]])) * 1j).imag, frozen=True)(np.ones(2))

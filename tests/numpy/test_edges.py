@@ -252,7 +252,7 @@ def test_an_index_outside_a_traced_bincount_raises(transform, index):
         transform(lambda x: np.bincount(x, minlength=3))(np.array([[0, index]]))
 
 
-@pytest.mark.parametrize("transform", [owl.jacobian, owl.compile])
+@pytest.mark.parametrize("transform", [owl.jacobian, lambda f: owl.compile(f).graph])
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
@@ -300,7 +300,7 @@ def test_a_ufunc_makes_a_float64_of_a_python_float(transform):
     ],
 )
 def test_an_operator_names_the_shapes_that_it_was_given(f, message):
-    for transform in (owl.grad, owl.compile):
+    for transform in (owl.grad, lambda f: owl.compile(f).graph):
         with pytest.raises(ValueError, match=message):
             transform(f)(np.ones((2, 3)))
 

@@ -221,12 +221,13 @@ linalg.eigh: f(A); f(As, "U"); (lambda w, V: V * w**2 @ V.conj().T)(*f(Z))
 linalg.eig linalg.eigvals: f(A); f(Z); f(A - 3 * A.T)
 linalg.qr: f(x); f(x.T); f(z.T); f(cube, "r"); f(x.T, "complete")
 linalg.svd: f(x); f(x.T); f(cube, False); f(z, compute_uv=False);
-    (lambda U, s, V: U * s**2 @ V)(*f(z, False)); (lambda U, s, V: U * s**2 @ V)(*f(z.T, False))
+    (lambda U, s, V: np.matmul(U * s**2, V))(*f(z, False));
+    (lambda U, s, V: np.matmul(U * s**2, V))(*f(z.T, False))
 linalg.svdvals linalg.pinv linalg.matrix_rank: f(x); f(z.T); f(cube)
 linalg.pinv linalg.matrix_rank: f(np.outer(v, w[:3]))
 linalg.pinv linalg.svd: f(A, hermitian=True)
 linalg.pinv: f(x, 0.3)
-linalg.lstsq: f(x.T, w); f(x, A); f(z.T, x.T**2); f(x, A, 0.4)[0];
+linalg.lstsq: f(x.T, w + C[0]); f(x, A); f(z.T, x.T**2 + C.T); f(x, A, 0.4)[0];
     f(np.outer(v, w[:3]), w)[0]
 linalg.matrix_power: [f(As, n) for n in (-2, 0, 1, 5)]
 linalg.norm: f(cube); f(z); f(z, axis=0, keepdims=True); f(s);
@@ -298,7 +299,7 @@ eigh: f(A)[1] ** 2; f(A, lower=False, subset_by_index=(0, 1)); f(A, P);
     f(A, P, lower=False, type=2); f(A, P, type=3, subset_by_index=(1, 2))
 eigh_tridiagonal: f(v, w[:3], True); f(v, w[:3]); f(v, w[:3], False, "i", (1, 2))
 qr: f(x.T, mode="economic"); f(x.T, mode="r")
-lstsq: f(x.T, w); f(x, A, lapack_driver="gelsy")[:3]
+lstsq: f(x.T, w + C[0]); f(x, A, lapack_driver="gelsy")[:3]
 solve_sylvester: f(P, A4, x)
 solve_continuous_lyapunov solve_discrete_lyapunov: f(P, A); f(H, Z)
 block_diag: f(x, s, v)
