@@ -38,8 +38,9 @@ docs: .venv/.with-docs
 
 # Python itself is not instrumented. So the runtime is loaded first, with the C++ library whose
 # exceptions it intercepts, and what Python leaks at exit is ignored.
-# The two tests that are left out would take minutes there, and reach no code that others don't.
-SANITIZED_TESTS = tests/core tests/graph -k 'not a_wild_element and not a_long_call'
+# The tests that are left out would take minutes there, and reach no code that others don't.
+SANITIZED_TESTS = tests/core tests/graph tests/jit \
+  -k 'not a_wild_element and not a_long_call and not a_plot'
 sanitize build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
 sanitize: build/sanitize/.built
 	ninja --quiet -C build/sanitize/meson
@@ -90,7 +91,7 @@ EDITABLE = python $(INSTALL) --no-build-isolation $(OPTIONS) --editable
 build/sanitize/.built: pyproject.toml
 	$(PYTHON) -m venv build/sanitize/venv
 	python $(INSTALL) $(BUILD_TOOLS) array-api-strict hypothesis mpmath pytest pytest-xdist scipy \
-	  threadpoolctl
+	  matplotlib pandas threadpoolctl
 	CFLAGS=-g1 $(EDITABLE) . -Cbuild-dir=build/sanitize/meson -Csetup-args=-Doptimization=g \
 	  -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false \
 	  -Csetup-args=-Dboundscheck=true

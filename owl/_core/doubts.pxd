@@ -188,9 +188,9 @@ cdef inline Py_ssize_t tap_offset(
 cdef inline void add_square(
     Doubt* doubt, const Plan* plan, const char* x, const char* dy, int rows, int columns
 ) noexcept nogil:
-    cdef int i, j
+    cdef int j
     cdef float term, total, size
-    for i in range(rows):
+    for _ in range(rows):
         total = size = 0
         for j in range(columns):
             term = float_at(x, j * plan.slab.pitch[3]) * float_at(dy, j * plan.y_strides[3])

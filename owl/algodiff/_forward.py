@@ -37,9 +37,11 @@ class DF(Dual):
     __slots__ = ("line", "tangent", "variation")
     __module__ = "owl.algodiff"
 
+    level: "ForwardLevel"
+
     def __init__(
         self,
-        level: Level,
+        level: "ForwardLevel",
         primal: Value,
         tangent: Value,
         variation: Variation = LIVE,
@@ -90,24 +92,15 @@ class ForwardLevel(Level):
         if is_steep and may_be_singular(primitive, tangents, operands, y, closely=True):
             line = line_of(y) or line
             rules = primitive.as_root if is_root_of_even(primitive, operands) else primitive
-        before = alarm.latest
+        before, tangent = alarm.latest, None
         if self._is_deferred or backend_in_force() is native:  # no other raises the alarm
-            result = DF(self, y, rules.jvp(tangents, y, primals, settings), LIVE, line)
-            is_quiet = alarm.latest is before and host_data(result.tangent) is not None
-            if not (
-                self._is_deferred or (is_quiet and (is_ordinary or is_regular(result.tangent)))
-            ):
-                result = self._with_care(
-                    rules,
-                    operands,
-                    primals,
-                    settings,
-                    y,
-                    line,
-                    result.tangent if is_quiet else None,
-                )
+            tangent = rules.jvp(tangents, y, primals, settings)
+            if not self._is_deferred and (alarm.latest is not before or host_data(tangent) is None):
+                tangent = None
+        if tangent is not None and (self._is_deferred or is_ordinary or is_regular(tangent)):
+            result = DF(self, y, tangent, LIVE, line)
         else:
-            result = self._with_care(rules, operands, primals, settings, y, line, None)
+            result = self._with_care(rules, operands, primals, settings, y, line, tangent)
         if is_steep or has_root:
             result.root = root_made_by(primitive, operands, settings)
         return result

@@ -92,6 +92,12 @@ class DR(Dual):
         step.varying, step.parents, step.y, step.age = varying, parents, y, _next_age()
 
 
+def _is_infinite_term(primitive: Primitive, x: Value) -> bool:
+    """Tell whether a constant makes part of a sum infinite, which a careful sweep must know."""
+    is_host = isinstance(x, np.ndarray | np.generic)
+    return is_host and primitive.name in ("add", "sub") and bool(np.isinf(x).any())
+
+
 class ReverseLevel(Level):
     """Records each call. `adjoints` holds what the latest `reverse_prop` found."""
 
@@ -140,7 +146,8 @@ class ReverseLevel(Level):
                     if position not in needed:
                         primals[position] = x.step
                 elif type(x) not in _NUMBERS:  # a constant, which the user may hold
-                    primals[position] = (snapshot if position in needed else spec_of)(x)
+                    is_kept = position in needed or _is_infinite_term(primitive, x)
+                    primals[position] = (snapshot if is_kept else spec_of)(x)
             saved = y if RESULT in needed else None
         result = DR(self, y, primitive, primals, settings, varying, parents, saved)
         if needs_attention:

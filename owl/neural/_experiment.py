@@ -32,7 +32,7 @@ def checksums_of(weights: Weights) -> Checksums:
     """Sum up each weight."""
     groups = {"parameters": weights.parameters, "state": weights.state}
     return {
-        f"{kind}/{name}": f"{zlib.crc32(np.ascontiguousarray(array)):08x}"
+        f"{kind}/{name}": f"{zlib.crc32(np.ascontiguousarray(array).data):08x}"
         for kind, arrays in groups.items()
         for name, array in arrays.items()
     }

@@ -58,5 +58,5 @@ def _form(vertex: Vertex, operands: list[_Form | None], n: int) -> _Form:
 
 
 def _is_multiple(number: object, n: int) -> bool:
-    value = abs(complex(getattr(number, "flat", [number])[0]))  # type: ignore[call-overload]
+    value = abs(complex(getattr(number, "flat", [number])[0]))
     return math.isfinite(value) and value > 0 and value % n == 0

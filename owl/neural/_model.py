@@ -263,7 +263,7 @@ class Model:
         )
 
 
-def compiled(f: Callable[..., Any], title: str, users_code: Iterable[Any]) -> Any:
+def compiled(f: Callable[..., Any], title: str, users_code: Iterable[Any]) -> Compiled:
     """Compile a function that runs the user's code, which is then all that each call checks."""
     named = functools.partial(f)
     vars(named)["__qualname__"] = title  # for a CompileWarning

@@ -146,7 +146,8 @@ def checksums(arrays: Sequence[Any]) -> tuple[str, str]:
     for array in arrays:
         step, start = 1 + math.prod(array.shape) // _SAMPLED, 0
         for rows in pieces(array):
-            sampled = zlib.crc32(np.ascontiguousarray(rows[-start % step :: step], "<f8"), sampled)
-            rest = zlib.crc32(np.ascontiguousarray(rows), rest) if step > 1 else rest
+            chosen = np.ascontiguousarray(rows[-start % step :: step], "<f8")
+            sampled = zlib.crc32(chosen.data, sampled)
+            rest = zlib.crc32(np.ascontiguousarray(rows).data, rest) if step > 1 else rest
             start += len(rows)
     return f"{sampled:08x}", f"{rest:08x}"

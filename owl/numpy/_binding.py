@@ -8,8 +8,8 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Collection
-from functools import reduce
 from inspect import Parameter
+from operator import attrgetter
 from typing import Any
 
 Arguments = tuple[list[Any], dict[str, Any]]
@@ -23,9 +23,9 @@ def _declared(path: str) -> inspect.Signature | None:
     """Find the signature of the function with a dotted name. Before NumPy 2.4, C's have none."""
     if path == "numpy.arange":  # it takes more than it declares
         return None
-    package, *names = path.split(".")
+    package, _, name = path.partition(".")
     try:
-        return inspect.signature(reduce(getattr, names, importlib.import_module(package)))
+        return inspect.signature(attrgetter(name)(importlib.import_module(package)))
     except (AttributeError, ValueError):
         return None
 

@@ -47,13 +47,9 @@ def _convolve(a: Array, v: Array, mode: Any = "full") -> Any:
     if to.kind not in "fc":  # floats would round them, so they are left to NumPy
         y = np.zeros(len(long) - overhang + sum(paddings[mode]), to)
     else:
-        y = _sliding_products(
-            *(
-                converted(x, None if is_complex(x) else np.finfo(to).dtype)
-                for x in (long, short[::-1])
-            ),
-            paddings[mode],
-        )
+        real = np.finfo(to).dtype
+        signal, taps = (converted(x, None if is_complex(x) else real) for x in (long, short[::-1]))
+        y = _sliding_products(signal, taps, paddings[mode])
         # An infinite tap, or a NaN, must not meet the padding's zeros.
         if to.kind == "f" and (mode == "valid" or is_known_finite(short)):
             return y

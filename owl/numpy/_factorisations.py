@@ -18,8 +18,8 @@ from owl.primitives.handle import hold
 from owl.primitives.operands import as_value
 from owl.primitives.values import Spec, Value
 
-# Maps the tangent, the result and the matrix to the result's tangent.
-Rule = Callable[[Any, Any, Any], Any]
+# Maps the tangent, the result, the matrix and any settings to the result's tangent.
+Rule = Callable[..., Any]
 
 
 class _Factorisation(solvers.OfMatrix):
@@ -48,10 +48,11 @@ class _Factorisation(solvers.OfMatrix):
 
     def push(self, position: int, tangent: Value, y: Value, x: Value, **settings: Any) -> Value:
         assert self._rule is not None
-        return as_value(converted(self._rule(hold(tangent), hold(y), hold(x)), y.dtype))
+        change = self._rule(hold(tangent), hold(y), hold(x), **settings)
+        return as_value(converted(change, y.dtype))
 
     def pull(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
-        return transposed(lambda tangents: [self.push(0, tangents[0], y, x)], [x], [dy])[0]
+        return transposed(lambda ts: [self.push(0, ts[0], y, x, **settings)], [x], [dy])[0]
 
 
 def dagger(x: Any) -> Any:
@@ -97,10 +98,23 @@ def _over_gaps(x: Any, spectrum: Any) -> Any:
     return _over(np.where(diagonal, 0, x), gaps, spectrum)
 
 
-def _eigh_rule(da: Any, y: Any, a: Any) -> Any:
+def _twist(vectors: Any, change: Any, row: int) -> Any:
+    """Find the change of phase that keeps one row of some complex vectors real, as LAPACK does.
+
+    A component that is nearly 0 fixes no phase, and dividing by it would only magnify rounding.
+    """
+    anchors = vectors[..., [row], :]
+    is_firm = abs(constant(anchors)) > np.finfo(vectors.dtype).eps ** (1 / 3)
+    return -1j * np.where(is_firm, (change[..., [row], :] / np.where(is_firm, anchors, 1)).imag, 0)
+
+
+def _eigh_rule(da: Any, y: Any, a: Any, triangle: str) -> Any:
     values, vectors = eigenpairs(y)
     turned = dagger(vectors) @ da @ vectors
-    return _packed(_diagonal(turned).real, vectors @ _over_gaps(turned, values.real))
+    change = vectors @ _over_gaps(turned, values.real)
+    if is_complex(a):
+        change = change + vectors * _twist(vectors, change, 0 if triangle == "L" else -1)
+    return _packed(_diagonal(turned).real, change)
 
 
 def _eigvalsh_rule(da: Any, y: Any, a: Any) -> Any:
@@ -134,6 +148,9 @@ def _svd_rule(da: Any, y: Any, a: Any) -> Any:
         du = du + _over(da @ v - u @ turned, row, s)
     if columns > rows:
         dv = dv + _over(dagger(da) @ u - v @ dagger(turned), row, s)
+    if is_complex(a):
+        twist = _twist(v, dv, 0) if rows >= columns else _twist(u, du, 0)
+        du, dv = du + u * twist, dv + v * twist
     return _packed(_diagonal(turned).real, du, dv)
 
 

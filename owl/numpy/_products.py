@@ -130,7 +130,7 @@ covers("linalg.matmul")(lambda x1, x2: operand(x1) @ operand(x2))
 
 @covers("linalg.vecdot")
 def _vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Any:
-    return np.vecdot(x1, x2, axis=operator.index(axis))
+    return np.vecdot(x1, x2, axis=operator.index(axis))  # type: ignore[call-overload]
 
 
 @covers("linalg.multi_dot")
@@ -148,7 +148,7 @@ def _multi_dot(arrays: Arrays, *, out: Any = None) -> Any:
         sizes = [math.prod(a.shape[:-1] + b.shape[1:]) for a, b in itertools.pairwise(factors)]
         i = sizes.index(min(sizes))
         factors[i : i + 2] = [factors[i] @ factors[i + 1]]
-    return _dot(*factors, out)
+    return _dot(factors[0], factors[1], out)
 
 
 @covers("einsum", hints="optimize order")

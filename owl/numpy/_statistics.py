@@ -34,7 +34,7 @@ _dtype = dtype  # for the functions that have a parameter of that name
 
 def _total(ufunc: np.ufunc, a: Array, axis: Axes = None, dtype: Any = None, **options: Any) -> Any:
     is_usual = ufunc is np.add and dtype is None and options.keys() <= {"keepdims"}
-    if is_usual and (axis is None or getattr(a, "shape", ())):
+    if is_usual and (axis is None or getattr(a, "ndim", 0) > 0):
         return hold(reductions.sum.over(as_value(a), axis, **options))
     return reduce(ufunc, a, axis, dtype, **options)
 

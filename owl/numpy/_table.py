@@ -26,7 +26,7 @@ Arrays: TypeAlias = Annotated[Sequence[Any], "a list of them"]
 
 Axes: TypeAlias = Any  # one axis, several, or None for all
 
-NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
+NOT_GIVEN = np._NoValue
 
 
 def operand(x: Any) -> Any:

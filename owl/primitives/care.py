@@ -124,7 +124,7 @@ class CarefulLevel(Level):
         variation = variation_of(primitive, values, [x.variation for x in marks], y, settings)
         result = Marked(self, y, variation, line)
         if primitive.name == "matmul":
-            result.mend = partial(self._matrix_product, *marks, y)
+            result.mend = partial(self._matrix_product, first, marks[1], y)
         elif primitive.name == "reshape" and (mend := first.mend):
             result.mend = lambda: primitive(mend(), **settings)
         return result

@@ -107,6 +107,11 @@ class Primitive:
         """The same, but with a reverse rule in which a slope of zero beats an infinite adjoint."""
         return self
 
+    @property
+    def as_root(self) -> "Primitive":
+        """The same, but with a forward rule in which a tangent of zero gives 0 at the origin."""
+        return self
+
     def infer(self, *specs: Any, **settings: Any) -> Spec:
         """Check the operands' shapes, and describe the result."""
         raise NotImplementedError

@@ -65,7 +65,6 @@ class Elementwise(Primitive):
 
     @cached_property
     def as_root(self) -> Primitive:
-        """The same, but with a forward rule in which a tangent of zero gives 0 at the origin."""
         twin = copy(self)
         twin._forward_slopes = [_RootSlope(self.slopes[0]), *self.slopes[1:]]
         return twin
@@ -346,7 +345,7 @@ softsign = Elementwise(
 
 abs: Elementwise = Elementwise("abs", lambda x: kink_sign(x), domain=_ORDERED, is_steep=True)
 # The sign as the slope of abs, whose jump a second derivative must not overlook.
-kink_sign = Elementwise(
+kink_sign: Elementwise = Elementwise(
     "kink_sign", lambda x: undefined_where(equal(x, 0), x), domain=_REAL, formula=lambda x: sign(x)
 )
 maximum: Elementwise = Elementwise(

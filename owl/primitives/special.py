@@ -17,6 +17,8 @@ NUMPY: dict[str, Formula] = {}
 class Borrowed(Elementwise):
     """A library's function. It may have passive operands, so it is no plain `Elementwise`."""
 
+    is_steep = True
+
 
 def _numpy(name: str, *slopes: Formula, domain: Domain = Domain.REAL) -> Elementwise:
     primitive = NUMPY[name] = Borrowed(f"numpy_{name}", *slopes, domain=domain)
@@ -47,7 +49,7 @@ def _share_of_sum(base: float) -> tuple[Formula, Formula]:
     return lambda a, b: share(a, b), lambda a, b: share(b, a)
 
 
-_numpy("cbrt", lambda y: div(1 / 3, sqr(y)))
+_numpy("cbrt", lambda y: ew.fading(div(1 / 3, sqr(y))))
 _numpy("exp2", lambda y: mul(y, math.log(2)), domain=_COMPLEX)
 _numpy("fmod", lambda: 1, lambda a, b, y: ew.round(div(sub(y, a), b)), domain=Domain.INTEGER)
 _numpy("logaddexp", *_share_of_sum(math.e))

@@ -74,7 +74,7 @@ def is_regular(x: Value) -> bool:
         return 0 < abs(data) < math.inf
     if data is None:
         return False
-    return np.count_nonzero(data != 0) == np.count_nonzero(np.isfinite(data)) == np.size(data)
+    return bool(np.all(data) and np.isfinite(data).all())
 
 
 def settled(mask: Mask) -> Mask:
@@ -154,7 +154,7 @@ def variation_of(
         b = operands[1]
         columns = _filled(unless(known_zeros(b, Variation(lives[1]))), b)
         live = both(_any(columns, -2), either(_any(lives[0]), _any(_filled(lives[1], b), -2)))
-    return Variation(live, False, pole)
+    return Variation(live, False, infinite(y) if has_data(y) else True)  # any may be a pole
 
 
 def _filled(mask: Mask, like: Value) -> Mask:
@@ -234,6 +234,8 @@ def _elementwise(
             return y
         return primitive(*map(layout.stop_gradient, operands))
 
+    if name in EXPONENTIALS:  # which can make a finite number of an infinity that went unnoticed
+        variations = list(map(_noticing_overflow, operands, variations))
     live = _live(name, operands, variations, result)
     _, huges, poles = zip(*variations, strict=True)
     huge, pole = either(*huges), either(*poles)
@@ -245,7 +247,27 @@ def _elementwise(
         is_infinite = infinite(y)
         pole = both(is_infinite, pole)
         huge = both(is_infinite, unless(pole))
+    elif not has_data(y):
+        huge = either(huge, both(_infinite_by_constant(name, operands, variations), unless(pole)))
     return Variation(both(live, unless(huge)), huge, pole)
+
+
+def _noticing_overflow(x: Value, variation: Variation) -> Variation:
+    if variation.live is False or not has_data(x):
+        return variation
+    huge = both(infinite(x), unless(variation.pole))
+    return Variation(both(variation.live, unless(huge)), huge, variation.pole)
+
+
+def _infinite_by_constant(
+    name: str, operands: Sequence[Value], variations: Sequence[Variation]
+) -> Mask:
+    """Tell where arithmetic is infinite whatever varies, as in ``x + log(0)`` and ``x / 0``."""
+    pairs = zip(operands, variations, strict=True)
+    constants = [x for x, variation in pairs if variation.live is False and has_data(x)]
+    if name == "div":
+        return known_zeros(operands[1], variations[1])
+    return name in ("add", "sub", "mul") and either(*map(infinite, constants))
 
 
 def _at_pole(name: str, operands: Sequence[Value], lives: Sequence[Mask]) -> Mask:

@@ -34,15 +34,15 @@ declare("j1", lambda x: (_jv(0, x) - _jv(2, x)) / 2)
 declare("y0", lambda x: -_yv(1, x))
 declare("y1", lambda x, y: _yv(0, x) - y / x)
 _i0 = declare("i0", lambda x: _i1(x))
-_i1 = declare("i1", lambda x: _i0(x) / 2 + _iv(2, x) / 2)
+_i1: Rule = declare("i1", lambda x: _i0(x) / 2 + _iv(2, x) / 2)
 _k0 = declare("k0", lambda x: -_k1(x))
-_k1 = declare("k1", lambda x, y: -_k0(x) - y / x)
+_k1: Rule = declare("k1", lambda x, y: -_k0(x) - y / x)
 declare("yn", None, lambda n, x, y: (_yv(np.trunc(n) - 1, x) - _yv(np.trunc(n) + 1, x)) / 2)
 declare("kn", None, lambda n, x, y: -(_kv(np.trunc(n) - 1, x) + _kv(np.trunc(n) + 1, x)) / 2)
 
 
 @cache
-def _debye_polynomials() -> list[list[float]]:
+def _debye_polynomials() -> list[list[Any]]:
     """Expand ``g = x I'(x) / I(x)`` as the sum of ``g[k](q) r**(1 - k)``, and list g from k = 1.
 
     Here ``r = hypot(v, x)`` and ``q = (x / r)**2``. Bessel's equation says ``x g' + g**2 = r**2``,
@@ -84,9 +84,9 @@ def _kve_slope(v: Any, x: Any, y: Any) -> Any:
 _ive = declare("ive", None, _ive_slope)
 _kve = declare("kve", None, _kve_slope)
 declare("i0e", lambda x, y: _scaled_slope(1, lambda x, y: _i1e(x) - np.sign(x) * y, 0.0, x, y))
-_i1e = declare("i1e", lambda x, y: _ive_slope(1.0, x, y))
+_i1e: Rule = declare("i1e", lambda x, y: _ive_slope(1.0, x, y))
 declare("k0e", lambda x, y: _scaled_slope(-1, lambda x, y: y - _k1e(x), 0.0, x, y))
-_k1e = declare("k1e", lambda x, y: _kve_slope(1.0, x, y))
+_k1e: Rule = declare("k1e", lambda x, y: _kve_slope(1.0, x, y))
 
 
 def _spherical(name: str, lower: int, upper: int) -> Rule:
@@ -106,6 +106,6 @@ _spherical("spherical_kn", -1, -1)
 
 # Ai and Bi are each followed by their derivative.
 _ai = declare("airy_0", lambda x: _ai_slope(x))
-_ai_slope = declare("airy_1", lambda x: x * _ai(x))
+_ai_slope: Rule = declare("airy_1", lambda x: x * _ai(x))
 _bi = declare("airy_2", lambda x: _bi_slope(x))
-_bi_slope = declare("airy_3", lambda x: x * _bi(x))
+_bi_slope: Rule = declare("airy_3", lambda x: x * _bi(x))

@@ -52,10 +52,10 @@ def _rgamma_slope(x: Any, y: Any) -> Any:
     return cases(np.real(x) < _REFLECTED, reflected, direct, x, y, spare=0.5)
 
 
-_zeta = declare("zeta", None, lambda s, q, y: -s * _zeta(s + 1, q))
+_zeta: Rule = declare("zeta", None, lambda s, q, y: -s * _zeta(s + 1, q))
 # Riemann's function, unlike zeta(s, 1), goes on below s = 1.
 riemann_zeta = Borrowed("riemann_zeta", SCIPY["zeta"].slopes[0], domain=Domain.REAL)
-_polygamma = declare("polygamma", None, lambda n, x: _polygamma(n + 1, x))
+_polygamma: Rule = declare("polygamma", None, lambda n, x: _polygamma(n + 1, x))
 _psi = declare("psi", lambda x: _polygamma(1, x), domain=_COMPLEX)
 _gammaln = declare("gammaln", _digamma)
 _gamma = declare("gamma", lambda x, y: y * _digamma(x), domain=_COMPLEX)
@@ -72,7 +72,7 @@ _RISE = Borrowed(
     domain=Domain.REAL,
 )
 _RISE.passive = _RISE.flat_in = (0,)
-_rise = on_operands(_RISE)
+_rise: Rule = on_operands(_RISE)
 
 
 def _ratio_slope(z: Any, m: Any, y: Any, ratio: Rule, product: Rule) -> Any:

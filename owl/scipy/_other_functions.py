@@ -130,7 +130,7 @@ _ellipk = declare(
         lambda m, y: (_ellipe(m) / (1 - m) - np.where(m == 1, 0, y)) / (2 * m),
     ),
 )
-_ellipe = declare(
+_ellipe: Rule = declare(
     "ellipe",
     _elliptic_slope(
         lambda m: -math.pi / 8 * _hyp2f1(0.5, 1.5, 2.0, m), lambda m, y: (y - _ellipk(m)) / (2 * m)

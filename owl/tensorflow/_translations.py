@@ -117,7 +117,7 @@ def _range(*bounds: Value) -> Value:
     if delta == 0 or (limit < start if delta > 0 else limit > start):
         raise ValueError(f"steps of {delta} don't lead from {start} to {limit}")
     if start.dtype.kind != "f":
-        return np.arange(start, limit, delta, start.dtype)
+        return np.arange(start, limit, delta, dtype=start.dtype)
     return start + np.arange(np.ceil((limit - start) / delta), dtype=start.dtype) * delta
 
 

@@ -1,5 +1,6 @@
 """A derivative is true or NaN, however it is taken. Any warning that is not expected fails."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -15,6 +16,7 @@ A = np.array([[1.0, 2], [3, 4], [5, 7]])
 SELECT = np.array([[0.0, 1], [0, 2]])
 GAPS = np.array([[1.0, 2], [np.nan, 1], [3, np.inf]])
 POINTS = np.array([[0.0, 0], [3, 4]])
+BOUNDS = np.array([np.inf, 1])
 norm = np.linalg.norm
 
 
@@ -54,8 +56,6 @@ def lazily(g):
 
 
 def reloaded(built):
-    import pickle
-
     return pickle.loads(pickle.dumps(built.optimise()))
 
 
@@ -151,6 +151,14 @@ HARMLESS = {
     "sech": (lambda x: np.sum(1 / np.cosh(x) ** 2), [800, 400], [0, 0]),
     "gompertz": (lambda x: np.sum(np.exp(-np.exp(x)) + np.tanh(2**x)), [2000], [0]),
     "partition": (lambda x: 1 / np.exp(x).sum(), [800, 1], [0, 0]),
+    "over-zero": (lambda x: np.sum(np.exp(-x[0] / np.arange(2))), [1], [-np.exp(-1)]),
+    "open-bound": (lambda x: np.sum(np.exp(-((BOUNDS - x[0]) ** 2))), [0], [2 * np.exp(-1)]),
+    "impossible-state": (
+        lambda x: special.logsumexp(special.logsumexp(x[:, None] + np.array([0, -np.inf]), 0)),
+        [1, 1],
+        [0.5, 0.5],
+    ),
+    "p-norm": (lambda x: norm(x, 3), [0, 0], [0, 0]),
     "distances": (lambda x: np.sqrt(distances(x) ** 2).sum(), [0, 1, 3], [-4, 0, 4]),
     "half-power": (lambda x: np.sum(np.sum((x - POINTS) ** 2, 1) ** 0.5), [0, 0], [-0.6, -0.8]),
     "products": (lambda x: np.sqrt(x[0] * x[0] + 2 * x[1] * x[1]), [0, 0], [0, 0]),
@@ -177,6 +185,7 @@ SINGULAR = {
     "pole": (lambda x: np.sum(1 / (1 + 1 / x)), [0], [1]),
     "exp-log": (lambda x: np.exp(np.log(x)).sum(), [0], [1]),
     "pole-through-exp": (lambda x: np.sum(1 / np.exp(-np.log(x))), [0], [1]),
+    "logsumexp-of-logs": (lambda x: special.logsumexp(np.log(x)), [0, 1], [1, 1]),
     "arccos": (lambda x: np.sum(np.arccos(x) ** 2), [1], [-2]),
     "matmul": (lambda x: np.cos(SELECT @ np.sqrt(x)).sum(), [1, 0], [0, -2.5]),
     "inner": (lambda x: np.sqrt(x) @ np.sqrt(x), [0, 1], [1, 1]),

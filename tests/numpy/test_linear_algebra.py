@@ -229,3 +229,26 @@ def test_simpson_at_ties_and_infinities(count, x, gap):
 
     y = np.array([1.0, gap, -3, 0.5, 8, 1, 2])[:count]
     np.testing.assert_allclose(eagerly(f)(y), f(y), 1e-14)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda z: np.linalg.eigh(z[:3, :3])[1],
+        lambda z: np.linalg.eigh(z[:3, :3], "U")[1],
+        lambda z: linalg.eigh(z[:3, :3], lower=False)[1],
+        *(
+            lambda z, m=m, n=n, k=k: np.linalg.svd(z[:m, :n], False)[k]
+            for m, n in [(3, 3), (3, 2), (2, 3), (6, 2), (2, 6)]
+            for k in (0, 2)
+        ),
+    ],
+)
+def test_complex_vectors_keep_lapacks_phases(rng, f):
+    x, direction = rng.normal(size=(2, 2, 6, 6))
+
+    def part(t):
+        real, imag = x + t * direction
+        return np.sum(np.sin(f(real + 1j * imag)).imag)
+
+    owl.check_grads(part, 0.0)

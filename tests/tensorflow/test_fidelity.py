@@ -19,7 +19,7 @@ def run(graph, node, feeds=None):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "bounds",
-    [(0, 0.3, 0.1), (0.1, 1, 0.1), (1, -0.2, -0.3), (0, 1.2, 0.4), (0, 70, 0.7), (2, 2, 1)],,
+    [(0, 0.3, 0.1), (0.1, 1, 0.1), (1, -0.2, -0.3), (0, 1.2, 0.4), (0, 70, 0.7), (2, 2, 1)],
 )
 def test_a_range_counts_as_tensorflow_does(tf_graph, dtype, bounds):
     inputs = [tf_graph.constant(dtype(x)) for x in bounds]
