@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from owl._core.guard import Guard
 from owl._jit.call import Call
 from owl._jit.draws import stand_in_for
@@ -16,6 +18,7 @@ from owl._jit.level import TraceLevel, UnreadCode, Unrepeatable
 from owl._jit.site import Site
 from owl._jit.trace import Trace
 from owl._reach import Survey, kinds, undone
+from owl._reach.bytecode import Habit
 from owl._reach.generators import is_generator, set_state, state_of
 from owl._settings import is_exact
 from owl.backends._native import native
@@ -151,7 +154,7 @@ class Compiled:
     def _remember(self, call: Call, ready: Ready) -> None:
         trace, count = ready.trace, len(call.values)
         if (
-            not (call.kwargs or trace.draws or trace.written or ready.handles_errors)
+            not (call.kwargs or trace.draws or trace.written or ready.habits)
             and backend_in_force() is native
             and "program" in vars(trace)
             and trace.program.fits(call.args, count)
@@ -160,19 +163,20 @@ class Compiled:
 
     def _run(self, call: Call, outcome: Outcome) -> Any:
         ready, hidden = outcome.ready, outcome.hidden
-        if ready.trace.written and not ready.trace.can_write(call, [*ready.arrays, *hidden]):
-            reason = "writes to an argument that is read-only, or that overlaps another array"
+        if reason := _trouble_with_aliases(call, ready, hidden):
             if self._frozen:
                 raise ValueError(f"compile: {self._name} {reason}; pass a copy")
             result = self._f(*call.args, **call.kwargs)
             self._warn(reason)
             return result
-        if not (ready.handles_errors and outcome.lasts):
+        # f itself must show what its handlers make of an error, or what it has written by then.
+        handles_errors = Habit.HANDLES_ERRORS in ready.habits
+        if self._frozen or not outcome.lasts or not (handles_errors or ready.trace.written):
             return ready.trace.run(call, hidden, ready.generators, once=not outcome.lasts)
         states = [(x, state_of(x)) for x in ready.generators if x is not None]
         try:
-            return ready.trace.run(call, hidden, ready.generators, once=False)
-        except Exception:  # such as a singular matrix, for which f may have an answer
+            return ready.trace.run(call, hidden, ready.generators, only_finite=handles_errors)
+        except Exception:
             for generator, state in states:
                 set_state(generator, state)
         return self._f(*call.args, **call.kwargs)
@@ -230,6 +234,17 @@ class Compiled:
             for x in trace.listing.arguments
         ]
         return Graph(Nodes(arguments[: len(call.values)]), trace.listing.moved_to(LAZY, arguments))
+
+
+def _trouble_with_aliases(call: Call, ready: Ready, hidden: Sequence[Any]) -> str | None:
+    """Say why a trace, in which each argument was an array of its own, doesn't serve a call."""
+    if ready.trace.written and not ready.trace.can_write(call, [*ready.arrays, *hidden]):
+        return "writes to an argument that is read-only, or that overlaps another array"
+    if Habit.TESTS_IDENTITY in ready.habits:
+        given = [id(x) for x in call.values if isinstance(x, np.ndarray)]
+        if len(set(given).difference(map(id, [*ready.arrays, *hidden]))) < len(given):
+            return "uses `is`, and has one array under two names"
+    return None
 
 
 def _meets_a_transformation(survey: Survey) -> bool:

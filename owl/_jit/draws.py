@@ -15,6 +15,7 @@ from owl.algodiff._containers import flatten
 from owl.primitives.cell import Cell
 from owl.primitives.handle import hold
 from owl.primitives.operands import as_value
+from owl.primitives.python_integers import PythonInteger
 from owl.primitives.random import note_plain_draw
 from owl.primitives.values import describe, tracing
 
@@ -82,4 +83,4 @@ def _drawn(stand_in: StandIn, method: str, /, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"a graph can't repeat this use of a generator's {method}")
     vertex = level.variable("draw", *describe(as_value(example)))
     level.draws.append((draw, vertex))
-    return hold(vertex)
+    return PythonInteger(vertex) if type(example) is int else hold(vertex)

@@ -13,6 +13,7 @@ from owl._jit.level import FrugalLevel, Interruption, TraceLevel, Unrepeatable, 
 from owl._jit.trace import Trace
 from owl._jit.watch import untraceable, watched
 from owl._reach import Snapshot, Survey, kinds
+from owl._reach.bytecode import Habit
 from owl._reach.places import Place
 from owl.graph._vertex import collector_paused
 from owl.primitives.cell import read
@@ -29,8 +30,8 @@ class Ready(NamedTuple):
     guard: Guard
     generators: list[Any]
     roots: list[Any]
-    arrays: list[Any]  # which an argument that f writes to must not overlap
-    handles_errors: bool = False
+    arrays: list[Any]  # those that f captures, if it matters whether an argument is one
+    habits: Collection[Habit] = ()
     origin: "Guarded | None" = None
 
 
@@ -79,13 +80,14 @@ class Guarded:
         places = survey.places
         snapshot = snapshot or Snapshot(survey, {places[i] for x in self._inputs for i in x})
         pairs = zip(self._sources, self.trace.generators, strict=True)
+        minds_aliases = self.trace.written or Habit.TESTS_IDENTITY in survey.habits
         return Ready(
             self.trace,
             snapshot.guard([places[i] for i, *_ in self._inputs]),
             [generator if i is None else places[i].value for i, generator in pairs],
             survey.roots,
-            [place.value for place in survey.arrays] if self.trace.written else [],
-            survey.handles_errors,
+            [place.value for place in survey.arrays] if minds_aliases else [],
+            survey.habits,
             self,
         )
 

@@ -12,6 +12,8 @@ from owl.graph._vertex import COMPILING, GraphLevel, Vertex
 from owl.primitives.dispatch import Primitive
 from owl.primitives.values import Settings, Tracer, Value, describe
 
+_FOR_THE_EYE = frozenset({"print", "pprint", "debug", "info", "warn", "warning", "write"})
+
 
 class Interruption(BaseException):
     """Ends a trace. It is no Exception, so that f's own handlers let it pass."""
@@ -29,7 +31,7 @@ class ValuesNeeded(Interruption):
 
 
 class UnreadCode(Interruption):
-    """f has entered an installed package that the survey left out."""
+    """f has entered an installed package, or a ``.method``, that the survey left out."""
 
     def __init__(self, package: str) -> None:
         self.package = package
@@ -54,6 +56,7 @@ class TraceLevel(GraphLevel):
         # Unused ones too, so that later numbers are the uncompiled function's.
         self.draws: list[tuple[Draw, Vertex | None]] = []
         self.interruption: Interruption | None = None  # kept, as a bare `except` swallows it
+        self.fallible: list[Vertex] = []
         self._numbers: dict[tuple[Any, ...], Vertex] = {}
 
     def __enter__(self) -> None:
@@ -82,8 +85,18 @@ class TraceLevel(GraphLevel):
 
     def forget(self) -> None:
         """Let go of the vertices, which point back here, so that they are freed by count."""
-        for book in (self.captured, self.draws, self._numbers):
+        for book in (self.captured, self.draws, self.fallible, self._numbers):
             book.clear()
+
+    def note_fallible(self, vertex: Vertex) -> None:
+        self.fallible.append(vertex)
+
+    def note_shown(self, tracer: Tracer) -> None:
+        if tracer.weak and not self.finished:  # a Python float's text often serves as a key
+            frames = (x for x, _ in _callers() if not is_library(x.f_globals.get("__name__")))
+            if (frame := next(frames, None)) and _FOR_THE_EYE.isdisjoint(frame.f_code.co_names):
+                line = users_line(_callers())
+                raise self.interrupted(Unrepeatable(f"makes text of a traced number ({line})"))
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:
         return (

@@ -17,6 +17,7 @@ from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force
 from owl.graph._executable import build
 from owl.graph._vertex import Listing, Vertex
 from owl.primitives import layout
+from owl.primitives.care import is_finite
 from owl.primitives.cell import Cell, read
 from owl.primitives.handle import TracedArray, hold_argument, wrap
 from owl.primitives.operands import as_value
@@ -84,13 +85,17 @@ class Trace:
         self.generators, self.captured = level.generators, list(level.captured)
         drawn = [vertex for _, vertex in level.draws if vertex is not None]
         self.listing = Listing.of([*inputs, *hidden, *drawn, *level.captured.values()], outputs)
+        self._count, self._checked = len(outputs), self.listing
+        if unused := level.fallible and set(level.fallible).difference(self.listing.body):
+            checks = [x for x in level.fallible if x in unused]
+            self._checked = Listing.of(self.listing.arguments, outputs + checks)
         self.is_single = self._structure.is_leaf and not self._fixed
         level.forget()
 
     @functools.cached_property
     def program(self) -> Program:
         """The listing, optimised and linked."""
-        return build(self.listing)[0]
+        return build(self._checked)[0]
 
     @functools.cached_property
     def holds_objects(self) -> bool:
@@ -100,7 +105,12 @@ class Trace:
         )
 
     def run(
-        self, call: Call, hidden: Sequence[Value], generators: Sequence[Any], once: bool
+        self,
+        call: Call,
+        hidden: Sequence[Value],
+        generators: Sequence[Any],
+        once: bool = False,
+        only_finite: bool = False,
     ) -> Any:
         """Do what f does. To run only `once`, building a program doesn't pay."""
         values = [*call.values, *hidden]
@@ -115,7 +125,10 @@ class Trace:
         if not once and backend_in_force() is native and _are_on_host(values):
             ys = self.program(*values)
         else:  # a transformation or another backend must see each primitive
-            ys = [wrap(layout.detached(y)) for y in self.listing.replay(values)]
+            ys = [wrap(layout.detached(y)) for y in self._checked.replay(values)]
+        del ys[self._count :]
+        if only_finite and not all(map(is_finite, ys)):
+            raise FloatingPointError
         if not self.written:
             return self.packed(ys)
 
@@ -129,6 +142,7 @@ class Trace:
 
     def packed(self, ys: list[Any]) -> Any:
         """Nest the results as f did."""
+        del ys[self._count :]
         for position, leaf in self._fixed.items():
             ys.insert(position, leaf)
         return self._structure.fill(ys)

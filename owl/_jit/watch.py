@@ -8,12 +8,12 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from owl._jit.level import Interruption, TraceLevel, UnreadCode, Unrepeatable, users_line
 from owl._reach import Survey
-from owl._reach.bytecode import names_in
+from owl._reach.bytecode import Habit, is_seeding, names_in
 from owl._reach.libraries import is_installed, is_library, package_of
 from owl.primitives.cell import Cell
 
@@ -27,7 +27,7 @@ _EXCUSED = ("importlib", "_frozen_importlib", "logging", "warnings", "traceback"
 
 # Plain arrays and numbers raise these too, in the ways that code asks what it has been given.
 _ORDINARY_ERRORS = (KeyError, StopIteration, ImportError, NameError)
-_ORDINARY_MESSAGES = re.compile("has no len|not iterable")
+_ORDINARY_MESSAGES = re.compile("has no len|not iterable|(tuple|list) index out of range")
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def watched(survey: Survey, level: TraceLevel) -> Iterator[None]:
     with ExitStack() as stack:
         if survey.may_go_outside:
             stack.enter_context(_calls_watched(level, survey))
-        if survey.handles_errors:
+        if Habit.HANDLES_ERRORS in survey.habits:
             stack.enter_context(_errors_watched(level))
         yield
 
@@ -49,19 +49,16 @@ def _calls_watched(level: TraceLevel, survey: Survey) -> Iterator[None]:
         stop: Interruption | None = None
         if event == "c_call":
             if called.__module__ in _OUTSIDE_MODULES or called.__qualname__ in _OUTSIDE_FUNCTIONS:
-                stop = (
-                    None
-                    if called.__name__ in _HARMLESS
-                    else _deed(f"calls {called.__name__}", frame)
-                )
-        elif event == "call" and frame.f_code.co_name in ("seed", "_evaluate"):
-            stop = _deed_of_a_library(frame, survey)
-        elif event == "call" and (file := frame.f_code.co_filename) not in cleared:
-            package = package_of(frame.f_globals)
-            if is_library(package) or package in survey.packages or not is_installed(file):
-                cleared.add(file)
-            else:
-                stop = UnreadCode(package)
+                stop = _deed_of_compiled_code(called.__name__, frame)
+        elif event == "call":
+            code = frame.f_code
+            if code.co_name in ("seed", "_evaluate", "getenv", "get"):
+                stop = _deed_of_a_library(frame, survey)
+            if not stop and code.co_filename not in cleared:
+                if is_library(package := package_of(frame.f_globals)):
+                    cleared.add(code.co_filename)
+                else:
+                    stop = _unread(code, package, survey)
         if stop and _matters(frame):
             raise level.interrupted(stop)
 
@@ -80,10 +77,30 @@ def _deed(what: str, frame: FrameType) -> Unrepeatable:
     return Unrepeatable(f"{what} ({users_line(traceback.walk_stack(frame))})")
 
 
+def _unread(code: CodeType, package: str, survey: Survey) -> UnreadCode | None:
+    """Notice an installed package, or a method that only a library names."""
+    if package not in survey.packages and is_installed(code.co_filename):
+        return UnreadCode(package)
+    owner, _, name = code.co_qualname.rpartition(".")
+    is_method = owner and not owner.endswith(">") and name.isidentifier() and name[:2] != "__"
+    return UnreadCode(f".{name}") if is_method and name not in survey.named else None
+
+
+def _deed_of_compiled_code(name: str, frame: FrameType) -> Unrepeatable | None:
+    if name == "urandom":
+        callers = (x for x, _ in traceback.walk_stack(frame))
+        user = next((x for x in callers if not is_library(x.f_globals.get("__name__"))), None)
+        if user and is_seeding(user):
+            return None
+    return None if name in _HARMLESS else _deed(f"calls {name}", frame)
+
+
 def _deed_of_a_library(frame: FrameType, survey: Survey) -> Unrepeatable | None:
     name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
     if name == "owl.primitives.random.seed":
         return _deed("calls owl.seed", frame)
+    if name in ("os.getenv", "astropy.utils.state.ScienceState.get"):
+        return _deed(f"reads a setting by {name}", frame)
     if name == "random.Random.seed" and frame.f_locals["a"] is None:
         return _deed("makes a generator without a seed", frame)
     if name.endswith("._Custom._evaluate") and survey.has_opaque_callbacks:
@@ -108,7 +125,9 @@ def _errors_watched(level: TraceLevel) -> Iterator[None]:
     """Notice ``except`` clauses that might take a placeholder's failure for a number's."""
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
-        if is_library(frame.f_globals.get("__name__")) or not names_in(frame.f_code).handles_errors:
+        if is_library(frame.f_globals.get("__name__")):
+            return None
+        if Habit.HANDLES_ERRORS not in names_in(frame.f_code).habits:
             return None
         frame.f_trace_lines = False
         return on_event

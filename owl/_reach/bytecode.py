@@ -1,10 +1,13 @@
 """The names that a piece of code looks up."""
 
 import dis
+import enum
 import itertools
+import re
+from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 # Stands among the attributes of code that computes their names.
 ANY_ATTRIBUTE = "*"
@@ -17,6 +20,10 @@ _REFLECTIVE = _BY_NAME | {
 # Through these, code can make an object of a class that it doesn't name.
 _CONSTRUCTING = frozenset({"type", "__class__", "replace"})
 _NUMERIC_TYPES = frozenset({"float", "complex", "ndarray", "float64", "float32"})
+_DATES = frozenset({"Timestamp", "Period", "datetime64", "to_datetime"})
+_FILLERS = ("EXTENDED_ARG", "NOP")
+_OPERANDS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST")
+_FORMAT_FIELD = re.compile(r"\.(\w+)(?=[^{]*})")  # as in "{0.name}"
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
 
@@ -26,8 +33,20 @@ class Names(NamedTuple):
     variables: tuple[str, ...]  # global ones
     attributes: tuple[str, ...]
     imports: tuple[str, ...]  # with a dot in front for each relative level
-    handles_errors: bool  # whether it has an ``except`` clause
-    tests_types: bool  # as ``type(x) is float`` does, which no placeholder passes
+    # A name with the key in ``name["key"]`` or ``name.get("key")``, or with None for any other use.
+    lookups: tuple[tuple[str, str | None], ...]
+    opened: tuple[str, ...]  # the globals in ``getattr(name, computed)``
+    habits: tuple["Habit", ...]
+
+
+class Habit(enum.Enum):
+    """What code may do that a graph must allow for. An obstacle's value follows a name."""
+
+    HANDLES_ERRORS = enum.auto()
+    TESTS_IDENTITY = enum.auto()  # as in ``a is b``, which two arguments may pass
+    TESTS_TYPES = "tests a type(...) in `{}`; use isinstance"
+    TRAPS_ARITHMETIC = "has NumPy raise errors in `{}`, where a graph gives inf or NaN"
+    READS_THE_TIME = "reads the time in `{}`"
 
 
 @lru_cache(4096)
@@ -36,7 +55,8 @@ def names_in(code: CodeType) -> Names:
     variables: list[str] = []
     attributes: list[str] = []
     imports: list[str] = []
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    opened: list[str] = []
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
     for i, step in enumerate(steps):
         operation, name = step.opname, step.argval
         if operation == "IMPORT_NAME":
@@ -48,29 +68,73 @@ def names_in(code: CodeType) -> Names:
                 variables.append(name)
             elif code.co_name not in CONSTRUCTORS or not _initialises(code, steps[i - 1], step):
                 attributes.append(name)
-            if name in _REFLECTIVE:
-                spelled = _spelled_out(steps[i + 1 : i + 7]) if name in _BY_NAME else None
-                attributes.append(spelled or ANY_ATTRIBUTE)
+            if name in _BY_NAME and (spelled := _spelled_out(steps[i + 1 : i + 7])):
+                attributes.append(spelled)
+            elif name == "getattr" and _is_lone_global(*steps[i + 1 : i + 3]):
+                opened.append(steps[i + 1].argval)
+            elif name in _REFLECTIVE:
+                attributes.append(ANY_ATTRIBUTE)
             elif name in _CONSTRUCTING:
                 attributes += CONSTRUCTORS
         elif operation == "MATCH_CLASS":
             attributes.append(ANY_ATTRIBUTE)
         elif operation == "CONTAINS_OP" or (operation == "COMPARE_OP" and name in ("==", "!=")):
             attributes.append("__eq__")
+    texts = [x for x in code.co_consts if type(x) is str]
+    fields = [name for x in texts for name in _FORMAT_FIELD.findall(x)] * ("format" in attributes)
+    habits = _habits(steps, {*variables, *attributes}, texts)
+    lookups = [*_lookups(steps), *((name, None) for name in fields)]
+    own = (variables, attributes + fields, imports, lookups, opened, habits)
+    inner = [names_in(x) for x in code.co_consts if isinstance(x, CodeType)]
+    columns: Any = zip(own, *inner, strict=True)
+    return Names(*(tuple(dict.fromkeys(itertools.chain(*column))) for column in columns))
+
+
+def _habits(steps: list[dis.Instruction], names: set[str], texts: list[str]) -> Iterator[Habit]:
     # Such a clause tests the error, or else drops it. A ``with`` or a ``finally`` does neither.
-    handles_errors = any(
+    if "suppress" in names or any(
         "CHECK_E" in step.opname or (before.opname, step.opname) == ("PUSH_EXC_INFO", "POP_TOP")
         for before, step in itertools.pairwise(steps)
-    )
-    tests_types = "type" in variables and _tests_types(steps)
-    for inner in (names_in(x) for x in code.co_consts if isinstance(x, CodeType)):
-        variables += inner.variables
-        attributes += inner.attributes
-        imports += inner.imports
-        handles_errors |= inner.handles_errors
-        tests_types |= inner.tests_types
-    unique = (tuple(dict.fromkeys(names)) for names in (variables, attributes, imports))
-    return Names(next(unique), next(unique), next(unique), handles_errors, tests_types)
+    ):
+        yield Habit.HANDLES_ERRORS
+    for before, step in itertools.pairwise(steps):
+        is_member = before.opname == "LOAD_ATTR" and before.argval.isupper()  # of an Enum
+        if step.opname == "IS_OP" and "CONST" not in before.opname and not is_member:
+            yield Habit.TESTS_IDENTITY
+    if "type" in names and _tests_types(steps):
+        yield Habit.TESTS_TYPES
+    if "raise" in texts and names & {"errstate", "seterr"}:
+        yield Habit.TRAPS_ARITHMETIC
+    # These are compiled code, whose calls Python's hooks don't see.
+    if names & _DATES and {"now", "today", "utcnow"}.intersection([*names, *texts]):
+        yield Habit.READS_THE_TIME
+
+
+def _lookups(steps: list[dis.Instruction]) -> Iterator[tuple[str, str | None]]:
+    for i, step in enumerate(steps):
+        is_load = step.opname.startswith("LOAD") and step.opname != "LOAD_CLOSURE"
+        if step.opname == "IMPORT_FROM" or (is_load and step.opcode in dis.hasname + dis.hasfree):
+            yield step.argval, _key_in(steps[i + 1 : i + 5]) if is_load else None
+            if step.argval in _BY_NAME and (spelled := _spelled_out(steps[i + 1 : i + 7])):
+                yield spelled, None
+
+
+def _key_in(steps: list[dis.Instruction]) -> str | None:
+    """Find the key in ``["key"]`` or ``.get("key", simple)``, if some steps start with either."""
+    is_get = bool(steps) and steps[0].argval == "get" and steps[0].opcode in dis.hasname
+    key, *rest = steps[is_get:] or [None]
+    if not (key and rest and key.opname == "LOAD_CONST" and type(key.argval) is str):
+        return None
+    if not is_get:
+        return key.argval if rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]" else None
+    calls = ["CALL" in x.opname and x.arg == count for count, x in enumerate(rest, 1)]
+    return key.argval if calls[0] or (any(calls) and "LOAD" in rest[0].opname) else None
+
+
+def _is_lone_global(*steps: dis.Instruction) -> bool:
+    """Tell whether an argument is a global and no more, given its first step and the next."""
+    names = [step.opname for step in steps]
+    return len(names) == 2 and names[0] == "LOAD_GLOBAL" and names[1].startswith(_OPERANDS)
 
 
 def _tests_types(steps: list[dis.Instruction]) -> bool:
@@ -107,3 +171,15 @@ def _spelled_out(steps: list[dis.Instruction]) -> str | None:
     ends_call = rest[1].opname in ("PRECALL", "CALL")
     has_default = len(rest) > 2 and rest[2].opname in ("PRECALL", "CALL")
     return rest[0].argval if ends_call or (has_default and "LOAD" in rest[1].opname) else None
+
+
+def is_seeding(frame: FrameType) -> bool:
+    """Tell whether a frame is at ``RandomState(n)``, which takes entropy only to drop it."""
+    steps = (x for x in dis.get_instructions(frame.f_code) if x.offset <= frame.f_lasti)
+    loads = [x for x in steps if x.opname.startswith("LOAD")][-2:]
+    if len(loads) < 2 or loads[0].argval != "RandomState":
+        return False
+    seed = loads[1].argval
+    if "CONST" not in loads[1].opname and "INT" not in loads[1].opname:
+        seed = frame.f_locals.get(seed, frame.f_globals.get(seed))
+    return isinstance(seed, int)

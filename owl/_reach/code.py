@@ -10,7 +10,7 @@ import numpy as np
 
 from owl._core.guard import MISSING, attribute_of
 from owl._reach import kinds
-from owl._reach.bytecode import ANY_ATTRIBUTE, CONSTRUCTORS, names_in
+from owl._reach.bytecode import ANY_ATTRIBUTE, CONSTRUCTORS, Habit, Names, names_in
 from owl._reach.generators import generator_behind
 from owl._reach.libraries import (
     hides_state,
@@ -62,19 +62,20 @@ def visit_function(walk: Walk, place: Place) -> None:
 
     names = names_in(code)
     walk.note_names(names.attributes)
-    if names.handles_errors and not walk.is_in_callback:
-        walk.handles_errors = True
-        for name in _ARITHMETIC_ERRORS.intersection(names.variables):
-            walk.block(
-                f"handles {name} in `{function.__qualname__}`, where a graph gives inf or NaN"
-            )
-    if names.tests_types and not walk.is_in_callback:
-        walk.block(f"tests a type(...) in `{code.co_qualname}`; use isinstance")
+    walk.note_lookups(names.lookups)
+    for name in names.opened:
+        walk.may_go_outside = True
+        if not (type(owner := variables.get(name)) is ModuleType and is_library(owner.__name__)):
+            walk.note_names([ANY_ATTRIBUTE])
+    if not walk.is_in_callback:
+        _note_habits(walk, names, code.co_qualname)
     reads_any = not {"globals", "eval", "exec"}.isdisjoint(names.variables)
     reads_any |= not {"eval", "query"}.isdisjoint(names.attributes) and any(
         type(x) is str and "@" in x
         for x in code.co_consts  # as pandas' expressions name a global
     )
+    if reads_any:
+        walk.note_lookups((name, None) for name in variables)
     for name in (*names.variables, *filter(kinds.is_state, variables if reads_any else ())):
         if name not in variables:
             walk.note_library("builtins", name)
@@ -89,6 +90,16 @@ def visit_function(walk: Walk, place: Place) -> None:
     for name in _FINDING_CODE:
         if name in names.variables or name in names.attributes:
             walk.block(f"calls {name} in `{function.__qualname__}`, which could reach anything")
+
+
+def _note_habits(walk: Walk, names: Names, function: str) -> None:
+    walk.habits.update(names.habits)
+    for habit in names.habits:
+        if isinstance(habit.value, str):
+            walk.block(habit.value.format(function))
+    if Habit.HANDLES_ERRORS in names.habits:
+        for name in _ARITHMETIC_ERRORS.intersection(names.variables):
+            walk.block(f"handles {name} in `{function}`, where a graph gives inf or NaN")
 
 
 def _is_unread(walk: Walk, function: FunctionType) -> bool:
@@ -158,6 +169,7 @@ def visit_class(walk: Walk, place: Place) -> None:
         namespace.take([name for name, x in members.items() if kinds.is_called_unnamed(name, x)])
         if kinds.serves_a_library(kind):
             namespace.take([ANY_ATTRIBUTE])
+            walk.note_lookups((name, None) for name in members)
 
 
 def visit_constructors(walk: Walk, place: Place) -> None:

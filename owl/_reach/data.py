@@ -15,7 +15,7 @@ from owl._reach.bytecode import ANY_ATTRIBUTE
 from owl._reach.code import add_class
 from owl._reach.libraries import is_library, is_library_class
 from owl._reach.places import Attribute, Item, Place, TupleItem
-from owl._reach.walk import Container, Walk
+from owl._reach.walk import Container, Table, Walk
 from owl.primitives.cell import Cell, view_path
 
 _MOST_SINGLE_ITEMS = 256  # a longer list of numbers counts as one value
@@ -31,6 +31,13 @@ def visit_array(walk: Walk, place: Place) -> None:
         _pickle(walk, place)
     if type(array) not in (np.ndarray, np.memmap):
         _visit_attributes(walk, place)
+
+
+def visit_dict(walk: Walk, place: Place) -> None:
+    """Note one more place of a plain dict, whose items are followed as code names them."""
+    if id(place.value) not in walk.tables:
+        walk.tables[id(place.value)] = Table(place, partial(visit_container, walk, place))
+    walk.tables[id(place.value)].names.add(None if place.is_sealed else place.variable)
 
 
 def visit_container(walk: Walk, place: Place) -> None:
@@ -134,6 +141,7 @@ def _visit_attributes(walk: Walk, place: Place) -> None:
     if is_foreign or is_held or kinds.serves_a_library(kind):
         for namespace in namespaces:
             namespace.take([ANY_ATTRIBUTE])
+            walk.note_lookups((name, None) for name in namespace.members)
 
 
 def _slots_of(kind: type) -> dict[str, MemberDescriptorType]:

@@ -40,6 +40,7 @@ _MACHINERY = (
     *("owl._core", "owl.backends", "owl.primitives", "owl.algodiff._functor", "owl.numpy"),
     *("logging", "typing", "__future__", "_abc"),
 )
+_PANDAS_CONSTANTS = ("Index", "BlockValuesRefs")
 _NOT_CALLED_UNNAMED = frozenset(
     """__new__ __init__ __post_init__ __init_subclass__ __set_name__ __del__ __repr__ __eq__
     __replace__ __annotate__ __annotate_func__""".split()
@@ -80,6 +81,7 @@ def is_inert(value: object) -> bool:
         kind in (object, GetSetDescriptorType, MemberDescriptorType, *_LOCKS)
         or kind.__name__ in ("_tuplegetter", "_lru_list_elem", "GenericAlias", "UnionType")
         or (is_library_class(kind) and kind.__module__.startswith(_MACHINERY))
+        or (kind.__name__.endswith(_PANDAS_CONSTANTS) and kind.__module__.startswith("pandas"))
         or (kind.__module__, kind.__name__) == ("owl.algodiff", "Algodiff")
         or any(value is stream for stream in (sys.stdout, sys.stderr))
     )
@@ -111,7 +113,8 @@ def is_state(name: object) -> bool:
 
 def is_called_unnamed(name: str, member: object) -> bool:
     """Tell whether a class's member is a method that syntax calls, such as ``__call__``."""
-    return not is_state(name) and name not in _NOT_CALLED_UNNAMED and callable(member)
+    is_code = callable(member) or isinstance(member, property)
+    return not is_state(name) and name not in _NOT_CALLED_UNNAMED and is_code
 
 
 def is_bag(kind: type) -> bool:

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 _TRUSTED = frozenset(
-    """owl numpy scipy pandas xarray astropy sklearn sympy mpmath dateutil pytz
+    """owl numpy scipy pandas xarray astropy sklearn sympy dateutil pytz
     tqdm pytest _pytest typing_extensions array_api_compat array_api_strict""".split()
 )
 

@@ -47,6 +47,12 @@ class Place:
         return name
 
     @property
+    def variable(self) -> str | None:
+        """The name by which code loads the value, if this is a variable or an attribute."""
+        name = self.label.removeprefix("{}.")
+        return name if self.is_mutable and name.isidentifier() and name[:2] != "__" else None
+
+    @property
     def anchor(self) -> Place | None:
         """The mutable place that a write to this one changes, if it may be written to."""
         return self if self.is_mutable and not self.is_sealed else None

@@ -14,7 +14,7 @@ import numpy as np
 
 from owl._reach import code, data, kinds
 from owl._reach.generators import generator_behind, global_generators, is_generator
-from owl._reach.libraries import is_library
+from owl._reach.libraries import is_library, is_library_class
 from owl._reach.places import Item, Place, Receiver
 from owl._reach.walk import Walk
 
@@ -23,6 +23,8 @@ MOST_PLACES = 200_000  # which take about a second to find, and milliseconds to 
 
 class Survey(Walk):
     """The places that can be reached from some roots. Installed `packages` are read as well.
+
+    A name with a dot in front, among those, is of a method that a library has been seen to call.
 
     Attributes
     ----------
@@ -44,8 +46,10 @@ class Survey(Walk):
         Whether there is such a thing that only the functions inside `custom_op` reach.
     may_go_outside : bool
         Whether the code might use a file, a clock, or a generator that it doesn't name.
-    handles_errors : bool
-        Whether the code has an ``except`` clause.
+    habits : set of Habit
+        What the code does that a graph must allow for.
+    named : set of str
+        The attributes that it names.
     modules : set of int
         The id of the globals of each function that was read.
     """
@@ -53,6 +57,7 @@ class Survey(Walk):
     def __init__(self, roots: Sequence[Any], packages: Collection[str] = ()) -> None:
         super().__init__(packages)
         self.roots = list(roots)
+        self.note_names(sorted(name[1:] for name in packages if name[0] == "."))
         for i, root in enumerate(self.roots):
             label = f"<{type(root).__name__}>"
             self.add(Item(None, self.roots, i, label, root)).path += i
@@ -80,7 +85,7 @@ class Survey(Walk):
         if kinds.is_atom(value):
             place.token = kinds.token_of(value)
             if issubclass(kind, enum.Enum):
-                code.add_class(self, place, kind)
+                self._visit_member(place)
         # The next three are visited from each of their places, as a write there replaces them.
         elif issubclass(kind, tuple):
             data.visit_container(self, place)
@@ -96,10 +101,19 @@ class Survey(Walk):
                 self.generators.append(place)
             elif issubclass(kind, type) and place.key != "__class__":
                 code.visit_constructors(self, place)
+            elif kind is dict:
+                data.visit_dict(self, place)
             if (first := self.first.setdefault(id(value), place)) is place:
                 self._visit_once(place)
             else:
                 place.token = first.path
+
+    def _visit_member(self, place: Place) -> None:
+        """Follow an Enum's member, which may have attributes and a value that can change."""
+        member = place.value
+        if not is_library_class(type(member)) and self.first.setdefault(id(member), place) is place:
+            code.add_class(self, place, type(member))
+            self.add_members(place, vars(member), seals=True).take(["_value_"])
 
     def _visit_once(self, place: Place) -> None:
         kind = type(place.value)
@@ -109,10 +123,11 @@ class Survey(Walk):
             code.visit_class(self, place)
         elif issubclass(kind, ModuleType):
             place.token = kinds.Identity(place.value)
-            self.add_members(place, vars(place.value))
+            self.add_members(place, vars(place.value)).take(["__getattr__"])
         elif issubclass(kind, np.ndarray):
             data.visit_array(self, place)
         elif issubclass(kind, kinds.CONTAINERS):
-            data.visit_container(self, place)
+            if kind is not dict:
+                data.visit_container(self, place)
         elif not is_generator(place.value):
             data.visit_object(self, place)

@@ -4,15 +4,18 @@ import dis
 import functools
 import itertools
 import pickle
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import is_
-from types import CodeType
+from types import BuiltinFunctionType, CodeType
 from typing import Any, NamedTuple
 
 from owl._core.guard import Guard
 from owl._reach import Snapshot, Survey
 from owl._reach.generators import is_generator, set_state, state_of
+from owl._reach.kinds import home_of
+from owl._reach.libraries import is_library
 from owl.algodiff._batching import Batched, BatchLevel
 from owl.primitives.random import (
     LoopNeeded,
@@ -26,11 +29,13 @@ from owl.primitives.values import Value, tracing
 _MAKERS = frozenset(
     {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "PCG64"}
 )
+_SAMPLERS = frozenset({"BitGenerator", "Generator", "QMCEngine", "Random", "RandomState"})
+_SAMPLING = re.compile("rand|normal|uniform|bernoulli|multinomial|poisson")
 
 
 class _Found(NamedTuple):
     roots: list[Any]
-    generators: list[Any] | None  # None if the code may make one that nothing can watch
+    generators: list[Any] | None  # None if the code may use one that nothing can watch
     guard: Guard | None
 
 
@@ -47,20 +52,35 @@ class Generators:
         return []
 
     def reached_from(self, roots: list[Any]) -> list[Any] | None:
-        """List them, or return None if the code may make a new one in each call."""
+        """List them, or return None if the code may draw from one that can't be watched."""
         found = self._found
         is_repeat = found and len(roots) == len(found.roots) and all(map(is_, roots, found.roots))
         if found and is_repeat and found.guard and found.guard.read() is not None:
             return found.generators
         survey = Survey(roots)
-        codes = (x.value for x in survey.places if type(x.value) is CodeType)
-        generators = None if any(map(_makes_one, codes)) else [x.value for x in survey.generators]
+        is_hidden = any(_hides_draws(x.value) for x in survey.places if not x.is_sealed)
+        generators = None if is_hidden else [x.value for x in survey.generators]
         guard = None
         if is_repeat:  # a function that is made for one call would not repay it
             numbers = {*survey.arrays, *(x for x in survey.places if isinstance(x.value, float))}
             guard = Snapshot(survey, numbers).guard()
         self._found = _Found(roots, generators, guard)
         return generators
+
+
+def _hides_draws(value: Any) -> bool:
+    """Tell whether something may draw in a way that no generator's state would show."""
+    kind: Any = type(value)
+    if kind is CodeType:
+        return _makes_one(value)
+    if kind is BuiltinFunctionType:  # such as PyTorch's
+        return not is_library(home_of(value)) and bool(_SAMPLING.match(value.__name__))
+    return _is_sampler(kind) and not is_generator(value) and not hasattr(value, "_rehearsal")
+
+
+@functools.lru_cache(1024)
+def _is_sampler(kind: type) -> bool:
+    return any(x.__name__ in _SAMPLERS for x in kind.__mro__)
 
 
 @functools.lru_cache(1024)

@@ -117,7 +117,14 @@ class GraphLevel(Level):
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
         weak = _keeps_weakness(primitive) and not result.shape and result.dtype.kind in "fc"
         weak = weak and all(x.weak or i in primitive.passive for i, x in enumerate(inputs))
-        return self.vertex(self, primitive, inputs, settings, result.shape, result.dtype, weak)
+        weak |= primitive.name == "item" and not result.shape
+        vertex = self.vertex(self, primitive, inputs, settings, result.shape, result.dtype, weak)
+        if primitive.can_fail:
+            self.note_fallible(vertex)
+        return vertex
+
+    def note_fallible(self, vertex: Vertex) -> None:
+        """Learn of a vertex that may raise an error, and so matters even if nothing uses it."""
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
         """Return the vertex for an operand."""

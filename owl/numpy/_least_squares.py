@@ -27,9 +27,8 @@ from owl.numpy._table import (
     dtype,
     fresh,
     is_known_finite,
-    require,
 )
-from owl.primitives import layout, solvers
+from owl.primitives import checks, layout, solvers
 from owl.primitives.dispatch import RESULT, Domain, Primitive
 from owl.primitives.handle import hold
 from owl.primitives.operands import as_value
@@ -219,8 +218,9 @@ def fitted(a: Any, b: Any, rcond: float, driver: str) -> tuple[Any, Any, Any]:
     else:
         misfit = sides - a @ x
         residuals = np.sum((misfit * np.conj(misfit)).real, 0)
-        if isinstance(innermost(as_value(rank)), Tracer):  # a graph checks only if they are used
-            residuals = require(residuals, rank == columns, _NO_RESIDUALS)
+        if isinstance(innermost(as_value(rank)), Tracer):
+            check = partial(checks.require, error=ValueError, reason=_NO_RESIDUALS)
+            residuals = applied(check, residuals, rank == columns, only_if_used=True)
         elif not is_known(rank == columns):
             residuals = residuals * converted(np.where(rank == columns, 1, np.nan), residuals.dtype)
     return fresh(x[:, 0] if b.ndim == 1 else x), residuals, rank

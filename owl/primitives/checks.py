@@ -1,6 +1,7 @@
 """Refusals that depend on the data, and so may have to wait until a graph runs."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _ERRORS = {
 class _Check(Primitive):
     """Pass a mask on, or raise the named error unless it is all true."""
 
+    can_fail = True
     flat_in = EVERY_OPERAND
 
     def infer(self, holds: Spec, *, error: str, reason: str) -> Spec:
@@ -35,14 +37,17 @@ class _Check(Primitive):
 
 
 _check = _Check("check")
+_check_if_used = copy(_check)
+_check_if_used.can_fail = False
 
 
 def require(
-    x: Value, holds: Value, error: type[Exception] = ValueError, reason: str = "a check failed"
+    x: Value, holds: Value, error: type[Exception], reason: str, *, only_if_used: bool = False
 ) -> Value:
     """Return x, but raise an error unless a mask is all true.
 
-    In a graph the check runs only if the result is used, so use it in the place of x.
+    Use the result in the place of x, since a graph keeps only what its outputs need. `compile`
+    keeps the check anyway, unless it is wanted `only_if_used`.
     """
     if (data := data_if_known(holds)) is not None:
         if not data.all():
@@ -50,6 +55,6 @@ def require(
         return x
     if 0 in shape_of(holds):
         return x
-    return ew.where(
-        _check(reductions.min.over(holds), error=error.__name__, reason=reason), x, False
-    )
+    check = _check_if_used if only_if_used else _check
+    checked = check(reductions.min.over(holds), error=error.__name__, reason=reason)
+    return ew.where(checked, x, False)

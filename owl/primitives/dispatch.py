@@ -62,6 +62,8 @@ class Primitive:
     is_shorthand = False
     # Whether its slope can be infinite, or have a kink, at a finite point. Warnings name its line.
     is_steep = False
+    # Whether it refuses some data. `compile` runs it even if its result is unused.
+    can_fail = False
     # For one that holds a program: runs that, so that a level sees the calls inside.
     inlined: Callable[..., Value] | None = None
 

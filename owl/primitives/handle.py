@@ -31,7 +31,16 @@ from owl.primitives.object_arrays import plain
 from owl.primitives.operators import BinaryOperators, InPlaceOperators, Method, UnaryOperators
 from owl.primitives.random import is_lazy
 from owl.primitives.subscript import assignable
-from owl.primitives.values import BOOL, Tracer, Value, describe, dtype_of, shape_of, to_numpy
+from owl.primitives.values import (
+    BOOL,
+    Tracer,
+    Value,
+    describe,
+    dtype_of,
+    innermost,
+    shape_of,
+    to_numpy,
+)
 from owl.primitives.views import View
 
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
@@ -126,6 +135,8 @@ class Traced(Cell, UnaryOperators, BinaryOperators):
         try:
             return f"Traced({to_numpy(read(self))})"
         except (TypeError, RuntimeError):
+            if isinstance(tracer := innermost(self._value), Tracer):
+                tracer.level.note_shown(tracer)
             return f"Traced({dtype_of(self._value)}{list(self.shape)})"
 
     def __format__(self, spec: str) -> str:

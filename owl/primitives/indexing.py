@@ -254,6 +254,7 @@ class _ScatterAdd(_ByIndices):
 class _CheckIndex(Primitive):
     """Refuse indices outside an axis of some size, and count the negative ones from the front."""
 
+    can_fail = True
     flat_in = EVERY_OPERAND
 
     def infer(self, indices: Spec, *, size: int) -> Spec:

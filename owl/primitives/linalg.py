@@ -102,6 +102,7 @@ class _MatrixTimesVector(_Product):
 class Inverse(Primitive):
     """The inverse of each matrix."""
 
+    can_fail = True
     domain = Domain.COMPLEX
 
     def infer(self, x: Spec) -> Spec:

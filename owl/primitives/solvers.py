@@ -60,6 +60,7 @@ def batch_of_systems(
 class _Solve(Primitive):
     """Solve ``a @ y = b`` for a matrix y. With `lower` true or false, read one triangle of a."""
 
+    can_fail = True
     domain = Domain.COMPLEX
 
     def __init__(self, name: str, lower: bool | None) -> None:
@@ -121,6 +122,8 @@ class _Square(OfMatrix):
 
 class _Cholesky(_Square):
     """Of a Hermitian matrix, whose tangent is Hermitian too."""
+
+    can_fail = True
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (RESULT,)

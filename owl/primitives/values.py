@@ -89,6 +89,9 @@ class Level:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""
         raise NotImplementedError
 
+    def note_shown(self, tracer: Tracer) -> None:
+        """Learn that text is being made of a tracer that has no value to show."""
+
     def require_running(self) -> None:
         """Refuse a tracer that has outlived its call."""
         if self.finished:

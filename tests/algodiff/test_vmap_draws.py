@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.random import normal
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -175,3 +176,15 @@ def test_axes_and_shared_arguments_in_the_loop(rng):
     assert result["same"] == 2
     with pytest.raises(ValueError, match="differs from item to item"):
         owl.vmap(lambda x: rng.normal(), out_axes=None)(ONES)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        lambda s=scipy.stats.qmc.Halton(1): s.random(1)[0, 0],
+        lambda bits=np.random.PCG64(0): np.random.Generator(bits).random(),
+        lambda s=random.SystemRandom(): s.random(),
+    ],
+)
+def test_other_samplers_are_called_for_each_item(sampler):
+    assert len(set(owl.vmap(lambda x: x + sampler())(np.zeros(4)))) == 4

@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.interpolate
-import scipy.sparse
+import scipy.sparse.linalg
 import scipy.stats
 from numpy.testing import assert_allclose
 
@@ -63,6 +63,13 @@ class Settings:
     k: float = 1.0
     w: object = None
 
+class Operator:
+    shape, dtype, k = (3, 3), np.dtype(float), 1.0
+    def matvec(self, v): return self.k * v
+
+class Planet(enum.Enum):
+    EARTH = [1.0]
+
 class Mode(enum.Enum):
     ON = 1
     def scale(self): return k
@@ -94,7 +101,8 @@ def _(kind, x): return k * x
 Pair = collections.namedtuple("Pair", "k w")
 k, n, name, w, big = 1.0, 1, "sin", np.ones(3), np.ones((5000, 3))
 model, slotted, dynamic, settings = Model(), Slotted(), Dynamic(), Settings(1.0, np.ones(3))
-slotted.k = 1.0
+slotted.k, linear, model.options, alias = 1.0, Operator(), {"k": 1.0}, {"k": 1.0}
+same, series = [alias], pd.Series({"a": 1.0})
 config, nested, pair = {"k": 1.0}, [{"a": (1, [np.ones(3)])}], Pair(1.0, np.ones(3))
 long_list, long_dict = [1.0] * 1000, dict.fromkeys(range(1000), 1.0)
 members, queue = {1}, collections.deque([1.0])
@@ -169,6 +177,17 @@ CASES = [
     ("settings.k * settings.w * x", "settings = Settings(2.0, w)", "settings.w[0] = 4"),
     ("dataclasses.astuple(settings)[0] * x", "settings = Settings(2.0, w)"),
     ("Mode.ON.scale() * x", "k = 2.0"),
+    ("Planet.EARTH.value[0] * x", "Planet.EARTH.value[0] = 2.0"),
+    ("scipy.sparse.linalg.cg(linear, np.ones(3))[0] * x", "linear.k = 2.0"),
+    ("float('{0.k}'.format(model)) * x", "model.k = 2.0"),
+    ("{'1.0': 5, '2.0': 7}.get(f'{k}', 1) * x", "k = 2.0", "k = 3.0"),
+    ("series['a'] * x", "series['a'] = 2.0"),
+    ("np.random.RandomState(n).rand(3) * x", "n = 2"),
+    ("config['k'] * config.get('j', 1.0) * x", "config['j'] = 2.0", "config['k'] = 3.0"),
+    ("config['k'] * len(config) * x", "config['j'] = 2.0"),
+    ("config.get('k' + 'j' * n, 1) * x", "config['kj'] = 2.0"),
+    ("alias['k'] * len(same[0]) * x", "alias['j'] = 2.0"),
+    ("model.options['k'] * len(getattr(model, 'options')) * x", "model.options['j'] = 2.0"),
     ("sum(config.values()) * x", "config['k'] = 2.0", "config['j'] = 1.0", "del config['k']"),
     ("nested[-1]['a'][1][0] * x", "nested[0]['a'][1][0][0] = 2", "nested.append({'a': [0, [7]]})"),
     ("pair.k * pair.w * x", "pair.w[0] = 2", "pair = Pair(2.0, w)", "pair = Pair(3.0, w)"),
@@ -437,3 +456,18 @@ def test_a_long_chain_of_objects_needs_no_recursion():
     fast(X)
     last.k = 2.0
     assert_allclose(fast(X), 2 * X)
+
+
+def test_what_the_function_does_not_read_may_change(traces):
+    config = {"k": 2.0, "step": 0, "history": []}
+    model = types.SimpleNamespace(activation="sin", options=config, history=[])
+
+    def f(x):
+        return config["k"] * getattr(np, model.activation)(x) * model.options.get("gain", 1)
+
+    fast = owl.compile(f)
+    for config["step"] in range(40):
+        config["history"].append(fast(X))
+        model.history.append(1)
+    assert len(traces) == 1
+    assert_allclose(config["history"][-1], f(X))

@@ -146,6 +146,11 @@ def test_filling_a_cache_is_no_side_effect(body, traces):
         ("owl.seed(1); return x + owl.maths.uniform(3)", "owl.seed"),
         ("calls += 1; rng.random(); return x[x > 0].sum()", "select"),
         ("return x if type(x) is np.ndarray else -x", "use isinstance"),
+        ("return x * 10 ** -python.randint(1, 4)", "of a traced int"),
+        ("with np.errstate(all='raise'): return x / 1", "has NumPy raise"),
+        ("return x * (np.datetime64('now') > np.datetime64('2000'))", "reads the time"),
+        ("import os; return x * int(os.getenv('NO_SUCH_VARIABLE', 1))", "getenv"),
+        ("import contextlib\n    with contextlib.suppress(TypeError): return float(x[0])", "float"),
         ("return x * float(x[0])", r"float\(x\)"),
         ("\n    ".join(["try: return x * float(x[0])", "except Exception: return x"]), "float"),
         ("\n    ".join(["try: return x if x[0] > 1 else -x", "except: return 0 * x"]), "branch"),
@@ -384,3 +389,63 @@ def test_traces_share_one_arena_which_goes_with_them(sizes):
     """
     held, freed = map(float, run_python(script).stdout.split())
     assert held < 3 and freed > 0.9
+
+
+def test_a_call_that_is_made_only_for_its_error_is_kept():
+    def is_positive(a):
+        try:
+            np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    def validated(a, i):
+        np.linalg.inv(a), a[i]
+        return {"sum": a.sum(), "name": "total"}
+
+    fast = owl.compile(lambda a: a.sum() if is_positive(a) else -np.inf)
+    assert [fast(np.eye(2)), fast(-np.eye(2)), fast(np.eye(2))] == [2, -np.inf, 2]
+    fast = owl.compile(validated)
+    for _ in range(3):
+        assert fast(np.eye(2), np.array([1])) == {"sum": 2, "name": "total"}
+    assert len(fast.graph(np.eye(2), np.array([1])).outputs) == 1
+    with pytest.raises(np.linalg.LinAlgError):
+        fast(np.zeros((2, 2)), np.array([1]))
+    with pytest.raises(IndexError):
+        fast(np.eye(2), np.array([2]))
+
+
+def test_a_broad_handler_sees_a_division_by_zero():
+    def ratio(a, b):
+        try:
+            return a / b
+        except Exception:
+            return 0.0
+
+    fast = owl.compile(ratio)
+    assert [fast(1.0, 2.0), fast(1.0, 0.0)] == [0.5, 0]
+
+
+def test_a_write_that_comes_before_an_error_is_made():
+    def f(u):
+        u += 1
+        return np.linalg.inv(u)
+
+    u = np.zeros((2, 2))
+    with pytest.raises(np.linalg.LinAlgError):
+        owl.compile(f)(u)
+    assert_array_equal(u, 1)
+
+
+def test_one_array_under_two_names():
+    fast = owl.compile(lambda a, b: a + (a is b) + 2 * (b is X))
+    first, second = X + 1, X + 2
+    for _ in range(2):
+        assert_array_equal(fast(first, second), first)
+    with pytest.warns(owl.CompileWarning, match="two names"):
+        assert_array_equal([fast(first, first), fast(first, X)], [first + 1, first + 2])
+
+
+def test_a_number_that_is_formatted_is_itself():
+    with pytest.warns(owl.CompileWarning, match="makes text"):
+        assert owl.compile(lambda q: {f"q{q}": 2 * q})(0.5) == {"q0.5": 1}
