@@ -1,5 +1,6 @@
 """Tell one experiment from another by what no setting shows: weights, code and batches."""
 
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from owl.neural._facts import EMPTY_LIST, Facts, is_comparable, seed_of
+from owl.neural._facts import ABSENT, EMPTY_LIST, Facts, is_comparable, seed_of
 from owl.neural._model import Model, Weights
 from owl.neural._streams import Stream
 from owl.optimise._settings import WHOLE
 from owl.primitives.random import Seed, default_generator, draw_key
 
 OPTIMISER = "the optimiser"
+
+_OPTION = re.compile(r"(\.|\[')[a-zA-Z]\w*('\])?$")
+_SIMPLE = re.compile(r"[-\d.e]+|True|False|'.*'")
 
 Checksums = dict[str, str]
 
@@ -113,7 +117,7 @@ class Experiment:
         now, changes = Facts(self._code, self._model), {}
         for way, fact in now.items():
             has_moved = way in self._first_states and now.kept(way) != self._first_states[way]
-            if has_moved or fact != self._start.get(way, fact):
+            if has_moved or fact != self._start.get(way, ABSENT if _is_option(way, fact) else fact):
                 changes[way] = [fact, now.kept(way)]
         return {
             "code": self._start,
@@ -122,15 +126,23 @@ class Experiment:
             "batches": {role: stream.record for role, stream in self._streams.items()},
         }
 
-    def compare_code(self, note: dict[str, Any], last_facts: Mapping[str, str]) -> bool:
-        """Refuse other code than a note's, but only tell whether the optimiser's is the same."""
+    def compare_code(
+        self, note: dict[str, Any], last_facts: Mapping[str, str], has_its_weights: bool
+    ) -> bool:
+        """Refuse other code than a note's, but only tell whether the optimiser's is the same.
+
+        A variable may be as the run left it only if the network is, or else a sweep over the
+        starting value of an annealed weight would pass for one experiment.
+        """
         is_optimiser_same = True
-        for way, first in note["code"].items():
-            fact, known = self._present.get(way, first), [first]
+        for way, either in (self._present | note["code"]).items():
+            unseen = ABSENT if _is_option(way, either) else either
+            first, fact = note["code"].get(way, unseen), self._present.get(way, unseen)
+            known = [first]
             if way in note["changes"]:
                 if first == EMPTY_LIST:  # a log
                     continue
-                known += [note["changes"][way][0], last_facts.get(way)]
+                known += [note["changes"][way][0]] * has_its_weights + [last_facts.get(way)]
             if fact not in known and is_comparable(fact, first):
                 if not way.startswith(OPTIMISER):
                     raise AnotherRunError(_difference(way, first, fact))
@@ -157,9 +169,14 @@ class Experiment:
         for way, (_, kept) in note["changes"].items():
             if way in self._present and kept and (with_generators or kept[0] != "state"):
                 self._present.put_back(way, *kept)
-                self._start[way] = note["code"][way]
+                self._start[way] = note["code"].get(way, ABSENT)
                 if kept[0] == "state":
                     self._first_states[way] = []
+
+
+def _is_option(way: str, fact: str) -> bool:
+    """Tell whether it matters that a place exists: not for a cache's entry, or a log's."""
+    return bool(_OPTION.search(way) and _SIMPLE.fullmatch(fact))
 
 
 def _difference(way: str, first: str, fact: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.guard import MISSING
 from owl._jit import Compiled
 from owl._reach import Survey, kinds
 from owl._reach.generators import is_generator, set_state, state_of
@@ -24,14 +25,14 @@ from owl.neural._model import Model, Weights
 from owl.neural._rows import as_rows, pieces
 from owl.primitives.handle import Traced
 
-EMPTY_LIST = "[]"
+ABSENT, EMPTY_LIST = "absent", "[]"
 
 _PLAIN = (type(None), bool, int, float, str)  # what JSON holds
 _LONGEST_TEXT = 60
 _MOST_KEPT = 100_000  # elements of a list or an array that a checkpoint puts back
 _CALLED_BY_OWL = frozenset({"forward", "_advance", "_moments"})
 # Code that has one of these words may read what it doesn't name.
-_WHOLE_DICT = frozenset({"items", "values", "**"})
+_WHOLE_DICT = frozenset({"items", "values", "format", "str", "**"})
 _ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
 
 
@@ -118,9 +119,15 @@ def _places_read(survey: Survey, trained: Model) -> Iterator[tuple[str, Place]]:
         )
         counts[way] += 1
         ways[place] = way
-        # Other things in a library's object may be handles, process ids or the environment.
-        if not place.is_sealed or isinstance(place.value, float) or _is_array(place.value):
+        if not place.is_sealed or _is_setting(place):
             yield way + "'" * (counts[way] - 1), place
+
+
+def _is_setting(place: Place) -> bool:
+    """Tell what the user may have given a library's object from its handles and process ids."""
+    value = place.value
+    is_item = place.label.startswith("{}[") and isinstance(value, int | str)
+    return is_item or isinstance(value, float) or _is_array(value) or _is_flat(value)
 
 
 def _is_read(place: Place, parent: Place, words: set[str]) -> bool:
@@ -147,7 +154,9 @@ def _words_in(code: CodeType) -> frozenset[str]:
     """List the strings and the names in some code."""
     inner = (_words_in(x) for x in code.co_consts if isinstance(x, CodeType))
     listed = (y for x in code.co_consts for y in (x if isinstance(x, tuple) else [x]))
-    unpacks = ["**"] * any(step.opname == "DICT_MERGE" for step in dis.get_instructions(code))
+    operations = (step.opname for step in dis.get_instructions(code))
+    is_blind = any(x.startswith(("DICT_MERGE", "FORMAT_")) for x in operations)
+    unpacks = ["**"] * (is_blind or any(type(x) is str and "%" in x for x in code.co_consts))
     return frozenset(x for x in listed if isinstance(x, str)).union(code.co_names, unpacks, *inner)
 
 
@@ -167,6 +176,8 @@ def _is_flat(value: Any) -> bool:
 
 def _fact(value: Any) -> str:
     """Describe a value, apart from the places in it."""
+    if value is MISSING:
+        return ABSENT
     if isinstance(value, CodeType):
         return f"bytecode {sys.implementation.cache_tag} {_checksum([_spelled(value).encode()])}"
     if is_generator(value):

@@ -24,6 +24,7 @@ _INCLUDED = {
     "cross_entropy": (Softmax(), Function(maths.softmax)),
     "binary_cross_entropy": (Sigmoid(), Function(maths.sigmoid)),
 }
+_TRIAL_OUTPUTS = 1 << 16
 
 
 @dataclass
@@ -172,17 +173,29 @@ class Objective:
 
     def evaluate(self, weights: Weights, batches: Iterable[Batch]) -> dict[str, float]:
         """Measure the network's predictions."""
-        tally, is_loss_pooled, seed = Tally(), False, weights.seed % 2**62
+        tally, seed, size = Tally(), weights.seed % 2**62, 0
+        extent: Extent | None = None  # until it is known, outputs are kept
         for number, batch in enumerate(batches):
             key = np.array([seed, number])
             value, outputs = self._judge(*weights[:2], batch.x, *self.targets_for_loss(batch), key)
             self.count(tally, batch, self.sums(batch, value, outputs), outputs)
-            is_loss_pooled = is_loss_pooled if number else self._extent(batch) is Extent.ALL
-            if is_loss_pooled and not self._pooled:
+            if not number:
+                extent = self._extent(batch)
+                if extent is Extent.SAMPLE and "the loss" in self.users_code:
+                    extent = None
+            if extent in (None, Extent.ALL) and not self._pooled:
                 _keep(tally, batch, outputs)
+                size += batch.joint * math.prod(self.model.output_shape)
+            if extent is None and number and size > _TRIAL_OUTPUTS:
+                # Code may only look like a mean, so that is put to the test before it is trusted.
+                losses = self._with_whole_loss(tally, seed)["loss"], self.means(tally)["loss"]
+                extent = Extent.SAMPLE if math.isclose(*losses, rel_tol=1e-5) else Extent.ALL
+        is_whole = extent in (None, Extent.ALL) and number > 0
+        return self._with_whole_loss(tally, seed, is_whole)
+
+    def _with_whole_loss(self, tally: Tally, seed: int, is_wanted: bool = True) -> dict[str, float]:
         with drawing_from(np.array([seed, 2**62])):
-            is_loss_pooled = is_loss_pooled and number > 0
-            return self.measures(tally, {"loss": self.loss.mean} if is_loss_pooled else {})
+            return self.measures(tally, {"loss": self.loss.mean} if is_wanted else {})
 
     def _judged(
         self, parameters: Arrays, state: Arrays, x: Any, targets: Any, own: slice | None, key: Any

@@ -54,8 +54,9 @@ def examine_loss(
         graph = Compiled(loss, reads=[reads]).graph(
             *(np.empty((n, *shape), dtype) for shape, dtype in samples)
         )
-    except Exception:  # it may need its own batch size, and any real fault shows in the first step
-        return Extent.BATCH
+    except Exception as error:  # any real fault shows in the first step
+        needs_values = isinstance(error, TypeError) and "until the graph runs" in str(error)
+        return Extent.ALL if needs_values else Extent.BATCH  # it may need its own batch size
     inputs, nodes, results = (
         list(map(read, x)) for x in (graph.inputs, graph.nodes, graph.outputs)
     )

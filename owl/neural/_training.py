@@ -96,10 +96,11 @@ class Trainer:
             code = self.objective.users_code | {OPTIMISER: _users_part(self.optimiser)}
             self._experiment = Experiment(model, code, streams)
             if self.run.optimiser is not None:
-                self._resume(self.path, self._experiment, settings)
+                is_loaded = checksums_of(weights) == checksums_of(self.run.weights)
+                self._resume(self.path, self._experiment, settings, is_loaded)
         self._stepper = Stepper(self.objective, self.optimiser, run.weights, run.moments)
 
-    def _resume(self, path: Path, experiment: Experiment, settings: str) -> None:
+    def _resume(self, path: Path, experiment: Experiment, settings: str, is_loaded: bool) -> None:
         """Make sure that the run from a checkpoint is this one, and take over its variables."""
         run, ranks = self.run, self.objective.ranks
         is_own = len(run.notes) == ranks.size or ranks.rank == 0
@@ -107,7 +108,8 @@ class Trainer:
         with _files.reading("fit", path):
             is_optimiser_same = run.optimiser == settings
             if note and is_own:
-                is_optimiser_same &= experiment.compare_code(note, self._origin.last_facts)
+                last_facts = self._origin.last_facts
+                is_optimiser_same &= experiment.compare_code(note, last_facts, is_loaded)
             if not is_optimiser_same and self._has_ended():
                 raise AnotherRunError(
                     f"it has ended, and was made with other settings or another schedule, "

@@ -137,3 +137,20 @@ def test_any_name_is_plotted_as_it_is(name, tmp_path):
     texts = list(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
     assert name.split("\n")[0] in texts
     assert "validation_alone" in texts
+
+
+@pytest.mark.filterwarnings("ignore::owl.CompileWarning")
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, t: len(y) * np.mean((y - t) ** 2),
+        lambda y, t: np.mean(((y - t) ** 2)[t > 0]),
+        lambda y, t: np.mean(np.linspace(0, 1, len(y))[:, None] * (y - t) ** 2),
+    ],
+)
+@pytest.mark.parametrize(("count", "batch_size"), [(100, 16), (100_000, 20_000)])
+def test_a_loss_that_only_looks_like_a_mean(loss, rng, count, batch_size):
+    x, t = rng.normal(size=(2, count, 1))
+    net = N.Sequential([N.Dense(1)], 1, seed=0, dtype=np.float64)
+    found = net.evaluate(x, t, loss=loss, batch_size=batch_size)["loss"]
+    assert found == pytest.approx(loss(net.predict(x), t))

@@ -8,6 +8,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from support.networks import weights
 from support.processes import run_python
 
@@ -300,3 +301,37 @@ def test_a_script_resumes_in_a_new_process(path):
     first, second = (run_python(script.replace("EPOCHS", epochs)) for epochs in "23")
     assert second.returncode == 0, second.stderr
     assert second.stdout.split()[:-1] == first.stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("weight", "change"),
+    [
+        ("options.get('l2', 1)", "options['l2'] = 9.0"),
+        ("getattr(space, 'l2', 1)", "space.l2 = 9.0"),
+        ("getattr(space, 'p', 1)", "del space.p"),
+        ("options['p'] * options[f'w{0}']", "options['w0'] = 5.0"),
+        ("prior.std()", "prior = scipy.stats.norm(0, 5)"),
+    ],
+)
+def test_a_setting_that_is_easy_to_miss_makes_another_experiment(path, weight, change):
+    script = {"np": np, "scipy": scipy, "options": {"p": 1.0, "w0": 1.0}}
+    script |= {"space": argparse.Namespace(p=2.0), "prior": scipy.stats.norm(0, 1)}
+    loss = eval(f"lambda y, t: {weight} * np.mean((y - t) ** 2)", script)
+    train(path, loss=loss)
+    train(path, loss=loss, epochs=3)
+    exec(change, script)
+    with pytest.raises(ValueError, match="another run"):
+        train(path, loss=loss, epochs=3)
+
+
+def test_a_sweep_over_an_annealed_weight(path):
+    def run(weight):
+        def halve(net, history):
+            nonlocal weight
+            weight /= 2
+
+        train(path, loss=lambda y, t: weight * np.mean((y - t) ** 2), callbacks=[halve])
+
+    run(8.0)
+    with pytest.raises(ValueError, match=r"weight was 8\.0, and not 2\.0"):
+        run(2.0)
