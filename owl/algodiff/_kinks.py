@@ -23,7 +23,7 @@ _REARRANGEMENTS = frozenset("slice reshape transpose broadcast_to flip copy gath
 _MOST_REARRANGEMENTS = 4  # a root keeps its operands alive
 _PASSING = frozenset("add sub neg mul div where maximum relu gather pick scatter_add".split())
 _EVEN = frozenset({"sqr", "abs", "hypot", "norm"})
-_PRODUCTS = frozenset({"mul", "matmul", "matvec"})
+_PRODUCTS = frozenset({"mul", "matmul", "matvec", "conv"})
 
 
 class Root(NamedTuple):
@@ -143,5 +143,6 @@ def let_squares_win(radicand: Any) -> None:
         elif name in _PRODUCTS and len(step.parents) == 2:
             step.primitive = primitive.under_root
             unvisited += [(parent, depth - 1) for parent in step.parents if depth > 1]
-        elif name in _PASSING or isinstance(primitive, layout.Linear):
+        elif name in _PASSING or name in _PRODUCTS or isinstance(primitive, layout.Linear):
+            step.primitive = primitive.under_root if name == "div" else primitive
             unvisited += [(parent, depth) for parent in step.parents]

@@ -14,7 +14,7 @@ from owl.backends._native.workshop import Workshop
 from owl.graph._vertex import Vertex
 
 # These keep the elements and their order.
-ALIASES = frozenset({"copy", "reshape", "stop_gradient", "varying"})
+ALIASES = frozenset({"copy", "item", "reshape", "stop_gradient", "varying"})
 VIEWS: dict[str, Callable[..., Array]] = {
     "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
     "flip": lambda x, axes: np.flip(x, axes),

@@ -21,13 +21,14 @@ from owl.primitives.values import Value
 _LARGEST_MULTIPLIED_POWER = 16
 
 _ALGEBRA: dict[str, list[Rule]] = defaultdict(list)
+_TO_RUN: dict[str, list[Rule]] = defaultdict(list)
 _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 
 def optimised(listing: Listing, *, to_run: bool = False) -> Listing:
     """Apply every rewrite. One that is only `to_run` needs no marks for `care` to find."""
-    rules = {**_ALGEBRA, "varying": [lambda vertex: vertex.inputs[0]]} if to_run else _ALGEBRA
-    listing = rewritten(listing, rules)
+    extra = {name: _ALGEBRA[name] + rules for name, rules in _TO_RUN.items()} if to_run else {}
+    listing = rewritten(listing, _ALGEBRA | extra)
     # These must know which values nothing else uses, so they wait for the rest to settle.
     if any(vertex.primitive.name in ("conv", "matmul") for vertex in listing.body):
         listing = rewritten(listing, _LAYERS, count_uses=True)
@@ -111,7 +112,14 @@ def cancel_negations(vertex: Vertex) -> Value:
     return x.inputs[0] if x.primitive is ew.neg else None
 
 
-@_rewrites(_ALGEBRA, "chain", "slope_product")
+@_rewrites(_TO_RUN, "varying")
+def drop_mark(vertex: Vertex) -> Value:
+    """Drop what only marks a value as varying. Exact."""
+    return vertex.inputs[0]
+
+
+@_rewrites(_ALGEBRA, "chain")
+@_rewrites(_TO_RUN, "slope_product")
 def multiply_by_regular_slope(vertex: Vertex) -> Value:
     """Use the plain product where one factor is a finite constant other than 0. Exact."""
     for factor in vertex.inputs:

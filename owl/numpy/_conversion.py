@@ -161,9 +161,15 @@ class _Boxed(IndexableScalar):
             callers.refuse_hidden_trimming(self)
         return differs
 
+    def __eq__(self, other: object) -> Any:
+        is_equal = _boxed(super().__eq__(other))
+        if is_equal is np.True_ or is_equal is True:
+            callers.refuse_zero_polynomial()
+        return is_equal
+
 
 def _choosing(name: str) -> Method:
-    """Make the comparison by which np.maximum or np.minimum chooses, and so would drop a NaN."""
+    """Make the comparison by which np.maximum or np.sort chooses, and so would drop a NaN."""
     method = _staying_real(name)
 
     def choosing(self: _Boxed, other: Any) -> Any:
@@ -171,15 +177,15 @@ def _choosing(name: str) -> Method:
         is_doubtful = result is np.False_ and not callers.is_comparing()
         if is_doubtful and any(_holds_nan(as_value(x)) for x in (self, other)):
             raise TypeError(
-                "the maximum or minimum of an object array overlooks a NaN. Build the array with "
-                "owl.numpy.array or np.stack in place of np.array or np.asarray"
+                "ordering an object array, as max and sort do, overlooks a NaN. Build the array "
+                "with owl.numpy.array or np.stack in place of np.array or np.asarray"
             )
         return result
 
     return choosing
 
 
-for _name in ("__ge__", "__le__"):
+for _name in ("__ge__", "__gt__", "__le__", "__lt__"):
     setattr(_Boxed, _name, _choosing(_name))
 for _name in {*names_in(UnaryOperators), *names_in(BinaryOperators)} - vars(_Boxed).keys():
     setattr(_Boxed, _name, _staying_real(_name))

@@ -78,16 +78,21 @@ def _diagonal(x: Any) -> Any:
     return np.diagonal(x, 0, -2, -1)
 
 
-def _over(x: Any, divisor: Any, scale: Any) -> Any:
+def _undefined(mask: Any, x: Any) -> Any:
+    """Give 0, but where the mask holds the NaN of a singularity in x."""
+    return applied(ew.undefined_where, mask, np.where(mask, x, 0))
+
+
+def _over(x: Any, divisor: Any, spectrum: Any) -> Any:
     """Divide, taking a divisor that is mere rounding error to be 0.
 
     What depends on it is then NaN rather than plausible, and the rest is unharmed.
     """
-    noise = (
-        8 * np.finfo(divisor.dtype).eps * np.max(abs(constant(scale)), -1, keepdims=True)[..., None]
-    )
+    eps, sizes = np.finfo(divisor.dtype).eps, abs(constant(spectrum))[..., None, :]
+    # What a gap divides has cancelled as much as the gap has, and must keep some digits.
+    noise = np.maximum(8 * eps * np.max(sizes, -1, keepdims=True), eps**0.75 * sizes)
     usable = abs(constant(divisor)) > noise
-    undefined = applied(ew.undefined_where, ~usable, np.where(usable, 0, divisor))
+    undefined = _undefined(~usable, divisor)
     return applied(ew.slope_product, x, 1 / np.where(usable, divisor, 1) + undefined)
 
 
@@ -122,9 +127,24 @@ def _eigvalsh_rule(da: Any, y: Any, a: Any) -> Any:
     return np.sum(vectors.conj() * (da @ vectors), -2).real
 
 
+def _is_defective(values: Any, vectors: Any, inverse: Any) -> Any:
+    """Tell which eigenvalues are so ill-conditioned that rounding decides their slopes.
+
+    Mere bad scaling is harmless, and enlarges only the second of these condition numbers.
+    """
+    eps = np.finfo(values.dtype).eps
+    componentwise, normwise = np.sum(abs(inverse * vectors.mT), -1), np.sum(abs(inverse), -1)
+    gaps = abs(values[..., None] - values[..., None, :])
+    twins = np.sum(gaps <= eps**0.5 * np.max(abs(values), -1, keepdims=True)[..., None], -1) - 1
+    return np.where(twins > 0, normwise, componentwise) > eps**-0.4
+
+
 def _eig_rule(da: Any, y: Any, a: Any) -> Any:
     values, vectors = eigenpairs(y)
-    turned = np.linalg.solve(vectors, da @ vectors)
+    inverse = np.linalg.inv(vectors)
+    is_defective = _is_defective(*map(constant, (values, vectors, inverse)))[..., None]
+    undefined = _undefined(is_defective, values[..., None])
+    turned = applied(ew.slope_product, inverse @ da @ vectors, 1 + undefined)
     change = vectors @ _over_gaps(turned, values)
     # LAPACK keeps each vector of unit length, and its largest component real.
     largest = np.arange(a.shape[-1])[:, None] == np.argmax(abs(vectors), -2, keepdims=True)

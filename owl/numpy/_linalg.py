@@ -259,7 +259,7 @@ def _vector_norm(x: Array, *, axis: Axes = None, keepdims: bool = False, ord: fl
     pick, initial = (np.max, 0) if ord > 0 else (np.min, np.inf)
     scale = pick(abs(constant(x)), axis, keepdims=True, initial=initial)
     scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
-    total = np.sum((abs(x) / scale) ** ord, axis, keepdims=keepdims)
+    total = np.sum(abs(x / scale) ** ord, axis, keepdims=keepdims)
     norm = (abs(total) if ord > 1 else total) ** (1 / ord)  # abs gives the origin its subgradient
     return converted(norm * np.reshape(scale, np.shape(norm)), dtype(scale))
 

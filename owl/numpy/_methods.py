@@ -13,6 +13,7 @@ from owl.numpy._creation import astype_method
 from owl.numpy._flat import assign_flat, positions, read_flat
 from owl.numpy._protocols import array_function, array_ufunc
 from owl.numpy._table import dtype, fresh, operand
+from owl.primitives import elementwise as ew
 from owl.primitives import layout
 from owl.primitives.cell import read
 from owl.primitives.handle import (
@@ -23,9 +24,11 @@ from owl.primitives.handle import (
     TracedArray,
     TracedScalar,
     hold,
+    wrap,
 )
 from owl.primitives.memory_order import numpy_layout
 from owl.primitives.object_arrays import plain
+from owl.primitives.operands import as_value
 
 # These are NumPy's functions of the same names.
 _AS_FUNCTIONS = """
@@ -86,11 +89,13 @@ def _item(self: Traced, *index: Any) -> Any:
     index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
     array: Any = self
     number = array[index] if len(index) > 1 else self.ravel()[index or 0]
-    return number.item() if isinstance(number, np.generic) else number
+    if isinstance(number, np.generic) or dtype(number).kind not in "fc":
+        return number.item() if isinstance(number, np.generic) else number
+    return wrap(ew.item(layout.cast(as_value(number), np.promote_types(dtype(number), float))))
 
 
 def _tolist(self: Any) -> Any:
-    return [part.tolist() for part in self] if self.ndim else self
+    return [part.tolist() for part in self] if self.ndim else _item(self)
 
 
 def _view(self: TracedArray, dtype: Any = None) -> Any:

@@ -18,6 +18,12 @@ _GO_BETWEENS = ("owl.primitives.", "owl.numpy.", "numpy.")
 _TRANSFORMATIONS = ("owl.algodiff.", "owl.graph.", "owl._jit.")
 _ENTRANCES = {f"owl.numpy._{name}" for name in ("drop_in", "methods", "protocols", "table")}
 
+_TRIMMING = (
+    "poly1d and np.polynomial drop a leading coefficient that is 0, and its derivative with it. "
+    "Work on the vectors of coefficients with np.polyval, np.polyadd and np.convolve, or combine "
+    "the polynomials' values, as in p(x) * q(x)"
+)
+
 
 def module_of(frame: FrameType) -> str:
     """Name the module whose code a frame runs."""
@@ -146,10 +152,13 @@ def refuse_hidden_trimming(zero: object = None) -> None:
         else:  # the constant term always stays
             is_dropped = name == "trimseq" and frame.f_locals["seq"][0] is not zero
         if is_dropped:
-            refusal = TypeError(
-                "poly1d and np.polynomial drop a leading coefficient that is 0, and its derivative "
-                "with it. Work on the vectors of coefficients with np.polyval, np.polyadd and "
-                "np.convolve, or combine the polynomials' values, as in p(x) * q(x)"
-            )
-            raise insisting(refusal)
+            raise insisting(TypeError(_TRIMMING))
         frame = frame.f_back
+
+
+def refuse_zero_polynomial() -> None:
+    """Refuse the shortcut that np.polynomial takes if the only coefficient is 0."""
+    frame = sys._getframe(2)
+    is_polynomial = module_of(frame).startswith("numpy.polynomial")
+    if is_polynomial and frame.f_code.co_name.endswith(("int", "mulx")):
+        raise TypeError(_TRIMMING)

@@ -43,6 +43,7 @@ from owl.primitives.variation import (
     settled,
     unless,
     variation_of,
+    winning_zeros,
 )
 
 # A record without these has no derivative that could be mended.
@@ -151,7 +152,9 @@ class CarefulLevel(Level):
         return x if type(x) is Marked and x.level is self else Marked(self, x, STEADY)
 
     def _product(self, a: Marked, b: Marked) -> tuple[Value, Line | None]:
-        known = either(known_zeros(a.primal, a.variation), known_zeros(b.primal, b.variation))
+        known = either(
+            *(winning_zeros(x.primal, x.variation, y.variation) for x, y in [(a, b), (b, a)])
+        )
         if known is True:
             y = ew.chain(a.primal, b.primal)
         else:

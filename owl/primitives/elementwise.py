@@ -180,6 +180,15 @@ class _Varying(Elementwise):
         return operands[0]
 
 
+class _Item(Elementwise):
+    def batch(self, size: int, batched: Sequence[bool], /, *operands: Value) -> Value:
+        return operands[0]
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        (x,) = operands
+        return x.item() if isinstance(x, np.ndarray | np.generic) else x
+
+
 def fading(slope: Value) -> Value:
     """Mark the slope of an unbounded function, whose zero at an overflow is not a known one."""
     return varying.call((slope,), NO_SETTINGS) if isinstance(slope, Tracer) else slope
@@ -272,6 +281,9 @@ slope_product = Elementwise("slope_product", lambda b: b, lambda a: a, formula=m
 checked = Elementwise("checked", lambda: 1, formula=lambda x: x)
 varying = _Varying("varying", lambda: 1)
 
+# A number in double precision, as a Python number, which is weak.
+item = _Item("item", lambda: 1)
+
 # A product in which every exact zero wins over an infinity or a NaN.
 chain = Elementwise("chain", lambda b: b, lambda a: a, formula=_chain_formula)
 
@@ -296,6 +308,7 @@ xlogy = Elementwise(
     lambda a, b: ratio(a, b),
     domain=_REAL,
     formula=lambda a, b: where(logical_and(equal(a, 0), equal(b, b)), 0, mul(a, log(b))),
+    is_steep=True,
 )
 
 sin = Elementwise("sin", lambda x: cos(x))

@@ -36,12 +36,14 @@ class Variation(NamedTuple):
     """An entry is `live` if it varies.
 
     An infinity that comes from a `pole`, as in ``1 / 0``, is live. One that has overflowed is
-    infinite nearby too, so it is `huge` instead, and whatever finite comes of it is steady.
+    infinite nearby too, so it is `huge` instead. Whatever finite comes of it has `faded`: it is
+    too steady for that infinity to move it, but a pole can, as in ``log(1 / exp(800))``.
     """
 
     live: Mask
     huge: Mask = False
     pole: Mask = False
+    faded: Mask = False
 
 
 LIVE, STEADY = Variation(True), Variation(False)
@@ -49,7 +51,8 @@ LIVE, STEADY = Variation(True), Variation(False)
 PRODUCTS = frozenset({"mul", "slope_product", "chain"})
 BILINEAR = frozenset({"matmul", "matvec", "conv", "conv_input", "conv_kernel"})
 EXPONENTIALS = frozenset(
-    "exp expm1 sinh cosh pow numpy_exp2 scipy_gamma scipy_iv scipy_erfi scipy_erfcx".split()
+    "exp expm1 sinh cosh pow numpy_exp2 scipy_gamma scipy_erfi scipy_erfcx".split()
+    + "scipy_i0 scipy_i1 scipy_iv".split()
 )
 _WITHOUT_POLES = PRODUCTS | EXPONENTIALS | set("add sub neg sqr hypot maximum minimum".split())
 _QUOTIENTS = frozenset({"div", "ratio"})
@@ -117,6 +120,18 @@ def known_zeros(x: Value, variation: Variation) -> Mask:
     return both(unless(variation.live), settled(ew.equal(x, 0)))
 
 
+def _firm_zeros(x: Value, variation: Variation) -> Mask:
+    return both(known_zeros(x, variation), unless(variation.faded))
+
+
+def winning_zeros(x: Value, variation: Variation, other: Variation) -> Mask:
+    """Tell where x is a zero that beats the other factor of a product, if that is infinite."""
+    if (zeros := known_zeros(x, variation)) is False or variation.faded is False:
+        return zeros
+    may_be_pole = both(either(other.live, other.faded), unless(other.huge))
+    return both(zeros, unless(both(variation.faded, may_be_pole)))
+
+
 def infinite(x: Value) -> Mask:
     """Tell where x is infinite."""
     return settled(ew.equal(ew.magnitude(layout.stop_gradient(x)), math.inf))
@@ -132,19 +147,19 @@ def variation_of(
     """Find the variation of a call's result. What its derivatives don't read may be a spec."""
     flat, name = primitive.flat_in, primitive.name
     variations = [STEADY if i in flat else each for i, each in enumerate(variations)]
-    if all(live is False and huge is False for live, huge, _ in variations):
+    if all(x.live is False and x.huge is False and x.faded is False for x in variations):
         return STEADY
-    lives, huges, poles = zip(*variations, strict=True)
+    lives, huges, poles, fadeds = zip(*variations, strict=True)
     if name in _RETYPINGS:
         return variations[0]
     if isinstance(primitive, ew.Elementwise):
         return _elementwise(primitive, operands, variations, y)
     if isinstance(primitive, layout.Linear) or name in _LINEAR:
-        live, huge, pole = (
-            _carried(primitive, operands, x, settings) for x in (lives, huges, poles)
+        live, huge, pole, faded = (
+            _carried(primitive, operands, x, settings) for x in (lives, huges, poles, fadeds)
         )
-        return Variation(both(live, unless(huge)), huge, pole)
-    lives, pole = tuple(map(either, lives, huges)), either(*map(_any, poles))
+        return Variation(both(live, unless(huge)), huge, pole, faded)
+    lives, pole = tuple(map(either, lives, huges, fadeds)), either(*map(_any, poles))
     if name in _REDUCTIONS:
         return Variation(_carried(reductions.sum, operands, lives, settings), False, pole)
     if name in BILINEAR:
@@ -237,36 +252,44 @@ def _elementwise(
     if name in EXPONENTIALS:  # which can make a finite number of an infinity that went unnoticed
         variations = list(map(_noticing_overflow, operands, variations))
     live = _live(name, operands, variations, result)
-    _, huges, poles = zip(*variations, strict=True)
-    huge, pole = either(*huges), either(*poles)
+    _, huge, pole, faded = (either(*masks) for masks in zip(*variations, strict=True))
+    faded = either(faded, huge)
+    if name in PRODUCTS and faded is not False:
+        faded = both(faded, unless(either(*map(_firm_zeros, operands, variations))))
     # Any product can overflow, but a graph can't afford to ask of each.
-    may_overflow = name in EXPONENTIALS or (name in ("mul", "sqr") and host_data(y) is not None)
+    may_overflow = name in EXPONENTIALS or (
+        name in ("mul", "slope_product", "sqr") and host_data(y) is not None
+    )
     is_in_doubt = may_overflow or primitive.is_steep or huge is not False or pole is not False
     if is_in_doubt and has_data(y := result()):
         pole = either(pole, _at_pole(name, operands, [x.live for x in variations]))
         is_infinite = infinite(y)
         pole = both(is_infinite, pole)
-        huge = both(is_infinite, unless(pole))
-    elif not has_data(y):
-        huge = either(huge, both(_infinite_by_constant(name, operands, variations), unless(pole)))
-    return Variation(both(live, unless(huge)), huge, pole)
+        huge = both(both(is_infinite, unless(pole)), either(live, faded))
+    if (is_fixed := _fixed_by_infinity(name, operands, variations)) is not False:
+        live, huge = both(live, unless(is_fixed)), both(huge, unless(is_fixed))
+    return Variation(both(live, unless(huge)), huge, pole, both(faded, unless(huge)))
 
 
 def _noticing_overflow(x: Value, variation: Variation) -> Variation:
     if variation.live is False or not has_data(x):
         return variation
-    huge = both(infinite(x), unless(variation.pole))
-    return Variation(both(variation.live, unless(huge)), huge, variation.pole)
+    new = both(both(variation.live, infinite(x)), unless(variation.pole))
+    live, huge = both(variation.live, unless(new)), either(variation.huge, new)
+    return variation._replace(live=live, huge=huge)
 
 
-def _infinite_by_constant(
+def _fixed_by_infinity(
     name: str, operands: Sequence[Value], variations: Sequence[Variation]
 ) -> Mask:
-    """Tell where arithmetic is infinite whatever varies, as in ``x + log(0)`` and ``x / 0``."""
+    """Tell where a constant decides the result, as in ``x + inf``, ``x / 0`` and ``inf ** x``."""
     pairs = zip(operands, variations, strict=True)
-    constants = [x for x, variation in pairs if variation.live is False and has_data(x)]
+    constants = [x for x, how in pairs if all(mask is False for mask in how) and has_data(x)]
+    if name == "pow" and variations[0].live is not True and all(map(has_data, operands)):
+        is_endless = both(unless(either(*variations[0])), infinite(operands[0]))
+        return both(is_endless, settled(ew.not_equal(operands[1], 0)))
     if name == "div":
-        return known_zeros(operands[1], variations[1])
+        return _firm_zeros(operands[1], variations[1])
     return name in ("add", "sub", "mul") and either(*map(infinite, constants))
 
 
@@ -276,6 +299,8 @@ def _at_pole(name: str, operands: Sequence[Value], lives: Sequence[Mask]) -> Mas
         return both(lives[1], lives[1] is not False and settled(ew.equal(operands[1], 0)))
     if name == "pow":
         return both(lives[0], lives[0] is not False and settled(ew.equal(operands[0], 0)))
+    if name == "slope_product":  # a slope that is infinite, and hasn't overflowed, is a pole's
+        return either(*(both(live, infinite(x)) for x, live in zip(operands, lives, strict=True)))
     if name == "scipy_gamma":
         return both(lives[0], settled(ew.less_equal(layout.real(operands[0]), 0)))
     return name not in _WITHOUT_POLES and either(*lives)

@@ -5,7 +5,7 @@ import pytest
 from support.arrays import assert_same
 
 import owl
-from owl.primitives.values import to_numpy
+from owl.primitives.values import dtype_of, to_numpy
 
 A = np.arange(6.0).reshape(2, 3)
 
@@ -77,7 +77,7 @@ def test_the_dtype_is_in_force(ad):
     single = owl.Algodiff(ad.backend, np.float32)
     made = [single.pack_arr(A), single.maths.zeros(1), single.mat.gaussian(1, 2)]
     made += single.value_and_grad(lambda x: x * owl.maths.ones(()))(2)
-    assert [to_numpy(x).dtype for x in made] == [np.float32] * 5
+    assert [dtype_of(x) for x in made] == [np.float32] * 5
 
 
 def test_mat(ad):

@@ -123,7 +123,16 @@ def matrix_square(x):
     return ((v * w**2) @ np.linalg.inv(v))[0, 1].real
 
 
+def product_of_eigenvalues(x):
+    return np.linalg.eigvals(x.reshape(2, 2)).prod().real
+
+
 HARMLESS = {
+    "badly-scaled": (
+        lambda x: product_of_eigenvalues(x * [1, 1e9, 1e-9, 1]),
+        [1, 2, 3, 4],
+        [4, -3, -2, 1],
+    ),
     "where": (lambda x: np.where(x > 0.5, np.sqrt(x), 1).sum(), [-1, 0, 4], [0, 0, 0.25]),
     "where-inside": (lambda x: np.cos(np.sqrt(np.where(x > 1, x, 0))).sum(), [0, 1], [0, 0]),
     "entropy": (lambda x: np.where(x > 0, x * np.log(x), 0).sum(), [0, 1], [0, 1]),
@@ -152,12 +161,20 @@ HARMLESS = {
     "gompertz": (lambda x: np.sum(np.exp(-np.exp(x)) + np.tanh(2**x)), [2000], [0]),
     "partition": (lambda x: 1 / np.exp(x).sum(), [800, 1], [0, 0]),
     "over-zero": (lambda x: np.sum(np.exp(-x[0] / np.arange(2))), [1], [-np.exp(-1)]),
+    "hill": (lambda p: np.sum(1 / (1 + (p[0] / np.arange(2)) ** p[1])), [1, 0.5], [-0.125, 0]),
     "open-bound": (lambda x: np.sum(np.exp(-((BOUNDS - x[0]) ** 2))), [0], [2 * np.exp(-1)]),
     "impossible-state": (
         lambda x: special.logsumexp(special.logsumexp(x[:, None] + np.array([0, -np.inf]), 0)),
         [1, 1],
         [0.5, 0.5],
     ),
+    "weighted-length": (lambda x: np.sqrt((x - POINTS) ** 2 @ [1, 1]).sum(), [0, 0], [-0.6, -0.8]),
+    "length-scale": (
+        lambda x: np.sqrt(distances(x[:2]) ** 2 / x[2] ** 2).sum(),
+        [0, 1, 2],
+        [-1, 1, -0.5],
+    ),
+    "bessel": (lambda x: np.sum(1 / np.i0(x)), [800], [0]),
     "p-norm": (lambda x: norm(x, 3), [0, 0], [0, 0]),
     "distances": (lambda x: np.sqrt(distances(x) ** 2).sum(), [0, 1, 3], [-4, 0, 4]),
     "half-power": (lambda x: np.sum(np.sum((x - POINTS) ** 2, 1) ** 0.5), [0, 0], [-0.6, -0.8]),
@@ -186,6 +203,12 @@ SINGULAR = {
     "exp-log": (lambda x: np.exp(np.log(x)).sum(), [0], [1]),
     "pole-through-exp": (lambda x: np.sum(1 / np.exp(-np.log(x))), [0], [1]),
     "logsumexp-of-logs": (lambda x: special.logsumexp(np.log(x)), [0, 1], [1, 1]),
+    "log-loss": (lambda x: -np.log(1 / (1 + np.exp(-x))).sum(), [-800], [-1]),
+    "log-sech": (lambda x: np.log(1 / np.cosh(x)).sum(), [800], [-1]),
+    "poisson": (lambda x: np.exp(special.xlogy(1, x) - x).sum(), [0], [1]),
+    "critical-damping": (product_of_eigenvalues, [0, 1, -1, -2], [-2, 1, -1, 0]),
+    "jordan": (product_of_eigenvalues, [1, 1, 0, 1], [1, 0, -1, 1]),
+    "nearly-repeated": (matrix_log, [2, 0, 2 + 1e-14], [0, 0.5, 0]),
     "arccos": (lambda x: np.sum(np.arccos(x) ** 2), [1], [-2]),
     "matmul": (lambda x: np.cos(SELECT @ np.sqrt(x)).sum(), [1, 0], [0, -2.5]),
     "inner": (lambda x: np.sqrt(x) @ np.sqrt(x), [0, 1], [1, 1]),
@@ -213,6 +236,7 @@ EXACT_HESSIANS = {
         [0, 0],
         4 * np.eye(2),
     ),
+    "4-norm": (lambda x: norm(x, 4), [0, 1], np.zeros((2, 2))),
     "complex-norm": (lambda x: norm(1j * x) ** 2, [0, 0], 2 * np.eye(2)),
     "fourth-power": (lambda x: norm(x) ** 4 + np.sum(np.sqrt(x) ** 4), [0, 0], 2 * np.eye(2)),
     "root-of-sum": (lambda x: np.sqrt(np.sum(x**2)) ** 2, [0, 0], 2 * np.eye(2)),

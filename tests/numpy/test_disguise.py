@@ -315,3 +315,20 @@ def test_imports_from_the_drop_ins():
     """
     done = run_python(script)
     assert done.stdout.strip() == "12.0", done.stderr
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("run", [lambda f: f, owl.compile])
+def test_items_are_python_floats(run, dtype):
+    def f(x):
+        p, q = x.tolist()
+        return p * ((2 * p > 0) + (q > 0) + (x[0].item() > 0)) * np.float32(1)
+
+    value, slope = run(owl.value_and_grad(f))(np.ones(2, dtype))
+    assert (value, value.dtype, slope.tolist()) == (3, np.float32, [3, 0])
+
+
+@pytest.mark.parametrize("f", [lambda p: p.integ(), lambda p: p.deriv(0).integ(2)])
+def test_the_polynomial_zero_takes_no_shortcut(f):
+    with pytest.raises(TypeError, match="drop a leading coefficient"):
+        owl.grad(lambda c: f(np.polynomial.Polynomial(c))(2.0))(np.zeros(1))

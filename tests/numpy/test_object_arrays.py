@@ -141,7 +141,7 @@ def test_a_traced_nan_is_not_overlooked(f):
 
 
 @np.errstate(invalid="ignore")
-@pytest.mark.parametrize("extremum", [np.max, np.min, lambda a: np.maximum(a, 0)])
+@pytest.mark.parametrize("extremum", [np.max, np.min, np.median, lambda a: np.maximum(a, 0)])
 def test_an_extremum_does_not_drop_a_nan(extremum):
     with pytest.raises(TypeError, match="overlooks a NaN"):
         owl.jacobian(lambda x: extremum(np.array([x[0], x[1] * np.nan, 1.0])))(X)

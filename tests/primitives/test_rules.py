@@ -135,6 +135,7 @@ CASES |= {
     "chain": (lifted(ew.chain), np.multiply, [X, ROW]),
     "slope_product": (lifted(ew.slope_product), np.multiply, [X, ROW]),
     "checked": (lifted(ew.checked), np.positive, [X]),
+    "item": (lambda x: lifted(ew.item)(M.sum(x)) * x, lambda x: x.sum() * x, [X]),
     "varying": (lifted(ew.varying), np.positive, [X]),
     "ratio": (lifted(ew.ratio), np.divide, [ROW, POSITIVE]),
     "xlogy": (lifted(ew.xlogy), special.xlogy, [ROW, POSITIVE]),
