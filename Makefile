@@ -30,7 +30,7 @@ test-gpu:
 lint: .venv/.with-lint
 	ruff check .
 	ruff format --check .
-	cython-lint owl/_core/*.pyx owl/_core/*.pxd
+	cython-lint owl/_core/*/*.pyx owl/_core/*/*.pxd
 	mypy
 
 docs: .venv/.with-docs

@@ -31,15 +31,35 @@ add_project_arguments('-fno-strict-aliasing', language: 'c')
 
 subdir('owl/_core')
 
-py.install_sources('owl/__init__.py', 'owl/_settings.py', 'owl/py.typed', subdir: 'owl')
-packages = [
-  '_jit', '_reach', 'algodiff', 'backends', 'graph', 'maths', 'neural', 'numpy', 'optimise',
-  'primitives', 'scipy', 'tensorflow',
-]
-foreach package : packages
+py.install_sources('owl/__init__.py', 'owl/py.typed', subdir: 'owl')
+# Each package, with its subpackages.
+packages = {
+  '_compiler': [],
+  '_handle': [],
+  '_ir': [],
+  '_jit': [],
+  '_primitives': [],
+  '_reach': [],
+  '_tracing': [],
+  '_util': [],
+  'algodiff': ['_calls', '_modes'],
+  'backends': ['_native'],
+  'graph': [],
+  'maths': [],
+  'neural': ['_fit', '_io', '_layers'],
+  'numpy': ['_covering', '_functions', '_intercept'],
+  'optimise': [],
+  'scipy': [],
+  'tensorflow': ['_emit', '_raw', '_read'],
+}
+foreach package, folders : packages
+  caches = ['__pycache__']
+  foreach folder : folders
+    caches += folder / '__pycache__'
+  endforeach
   install_subdir(
     'owl' / package,
     install_dir: py.get_install_dir() / 'owl',
-    exclude_directories: ['__pycache__', '_native/__pycache__'],
+    exclude_directories: caches,
   )
 endforeach

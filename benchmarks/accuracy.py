@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from report import FIGURES, table
 
-from owl._core import simd
-from owl.primitives.dispatch import PRIMITIVES
+from owl._core.runtime import simd
+from owl._tracing.dispatch import PRIMITIVES
 
 ULPS = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/ulps.py"))
 OF_EACH_KIND = 1_000_000

@@ -23,7 +23,7 @@ from peak_memory import peak_bytes
 from race import fastest_peer, race_group
 
 import owl
-from owl._core import simd
+from owl._core.runtime import simd
 
 LINUX = sys.platform == "linux"
 

@@ -15,7 +15,7 @@ import numpy as np
 from workloads import Case
 
 import owl
-from owl._core import simd
+from owl._core.runtime import simd
 
 FLAGS = {
     "baseline": ["-DVECTOR_BYTES=16"],

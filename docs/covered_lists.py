@@ -7,7 +7,7 @@ import numpy as np
 from docutils import nodes
 from docutils.parsers.rst import Directive
 
-from owl.primitives.handle import FUNCTIONS, UFUNCS, TracedArray
+from owl._handle.handle import FUNCTIONS, UFUNCS, TracedArray
 
 
 def listing(title, names):

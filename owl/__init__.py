@@ -3,8 +3,11 @@
 import importlib as _importlib
 import typing as _typing
 
-from owl import _settings, algodiff, backends, maths, numpy, scipy  # noqa: F401
-from owl._settings import get_num_threads, precision, set_num_threads, show_config
+from owl import algodiff, backends, maths, numpy, scipy  # noqa: F401
+from owl._handle.object_arrays import ObjectArrayWarning
+from owl._primitives.random import seed
+from owl._util import settings
+from owl._util.settings import get_num_threads, precision, set_num_threads, show_config
 from owl.algodiff import (
     Algodiff,
     check_grads,
@@ -35,8 +38,6 @@ from owl.algodiff import (
     vmap,
 )
 from owl.backends._native.elementwise import SingularityWarning
-from owl.primitives.object_arrays import ObjectArrayWarning
-from owl.primitives.random import seed
 
 if _typing.TYPE_CHECKING:
     from owl import graph, neural, optimise, tensorflow
@@ -99,5 +100,5 @@ def __getattr__(name: str) -> _typing.Any:
     if name in ("compile", "CompileWarning"):
         return getattr(_importlib.import_module("owl._jit"), name)
     if name == "__version__":
-        return _settings.version()
+        return settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import owl
-from owl._core import parallel, simd
+from owl._core.runtime import parallel, simd
 from owl.backends import ArrayApi, native
 
 settings.register_profile(

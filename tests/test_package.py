@@ -12,25 +12,19 @@ import pytest
 from support.processes import run_python
 
 import owl
-from owl.primitives.dispatch import PRIMITIVES
+from owl._tracing.dispatch import PRIMITIVES
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "_core",
-    "_settings",
-    "backends",
-    "primitives",
-    "_reach",
-    "maths",
-    "algodiff",
-    "numpy",
-    "scipy",
-    "graph",
-    "_jit",
-    "optimise",
-    "neural",
-    "tensorflow",
-]
+# A module may import only from its own layer and those before it. It is in the one that names it
+# most closely.
+LAYERS = """
+    _core.runtime _core.array _core.conv _core _util backends _tracing _primitives _ir _compiler
+    _handle _reach maths algodiff._modes algodiff._boundary algodiff._calls algodiff
+    numpy._covering numpy._functions numpy._intercept numpy scipy graph _jit optimise
+    neural._extras neural._layers neural._model neural._io neural._fit neural
+    tensorflow.capi tensorflow._raw tensorflow._arithmetic tensorflow._node tensorflow._emit
+    tensorflow._graph tensorflow._read tensorflow
+""".split()
 MODULES = ["algodiff", "backends", "graph", "maths", "neural", "optimise", "tensorflow"]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
@@ -40,25 +34,33 @@ PUBLIC = {
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.rst"), *ROOT.glob("docs/api/**/*.rst")])]
 
 
-def layers_imported_by(path):
+def layer_of(module):
+    names = [name for name in LAYERS if f"{module}.".startswith(f"owl.{name}.")]
+    return LAYERS.index(max(names, key=len))
+
+
+def imported_by(path):
+    """List what a file imports from owl, other than for annotations alone."""
     text = path.read_text()
     if path.suffix != ".py":
-        return set(re.findall(r"^(?:from|c?import) owl\.(\w+)", text, re.MULTILINE))
-    imports = [n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Import | ast.ImportFrom)]
+        found = re.findall(r"^from (owl\S*) c?import \(?\s*(\w+)", text, re.MULTILINE)
+        return [".".join(parts) for parts in found]
+    body = [n for n in ast.parse(text).body if "TYPE_CHECKING" not in ast.unparse(n)[:17]]
+    nodes = [n for top in body for n in ast.walk(top) if isinstance(n, ast.Import | ast.ImportFrom)]
     dotted = [
         f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
-        for node in imports
+        for node in nodes
         for alias in node.names
     ]
-    return {name.split(".")[1] for name in dotted if name.startswith("owl.")}
+    return [name for name in dotted if name.startswith("owl.")]
 
 
 def test_imports_point_down():
     sources = [p for p in (ROOT / "owl").rglob("*") if p.suffix in (".py", ".pyx", ".pxd")]
     sources.remove(ROOT / "owl/__init__.py")
     for path in sources:
-        layer = Path(path.relative_to(ROOT).parts[1]).stem
-        assert layers_imported_by(path) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+        own = layer_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
+        assert [name for name in imported_by(path) if layer_of(name) > own] == [], path
 
 
 def test_an_unbuilt_checkout_says_what_to_do(tmp_path):

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import owl
+from owl._handle.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
 from owl.algodiff import DF, DR
-from owl.primitives.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
 
 LISTING = Path(__file__).with_name("surface.txt")
 # The reference shows no constructor for these.

@@ -14,9 +14,9 @@ def _load_openmp() -> None:
     if ours:
         os.environ["GOMP_SPINCOUNT"] = "1000"
     try:
-        importlib.import_module("owl._core.parallel")
+        importlib.import_module("owl._core.runtime.parallel")
     except ModuleNotFoundError as error:
-        if error.name != "owl._core.parallel":
+        if error.name != "owl._core.runtime.parallel":
             raise
         raise ImportError(
             f"owl's compiled kernels are missing from {os.path.dirname(__file__)}, so this is a "

@@ -40,59 +40,35 @@ if openmp.found() and cc.has_function('omp_pause_resource_all', dependencies: op
 endif
 
 modules = {
-  'conv': {},
-  'direct': {},
-  'disguise': {},
-  'elementwise': {},
-  'executor': {},
-  'fused': {},
-  'guard': {},
-  'job': {},
-  'layout': {},
-  'matmul': {},
-  'memory': {},
-  'parallel': {'dependencies': [openmp], 'c_args': openmp_args},
-  'pool': {},
-  'reduce': {},
-  'rows': {},
-  'scalars': {},
-  'simd': {'dependencies': [cc.find_library('m', required: false)], 'c_args': target_args},
-  'slab': {},
-  'squares': {},
-  'walk': {},
-  'winograd': {},
+  'array': ['elementwise', 'fused', 'layout', 'matmul', 'reduce', 'rows', 'scalars'],
+  'conv': ['convolution', 'direct', 'pool', 'slab', 'squares', 'winograd'],
+  'runtime': ['disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'simd', 'walk'],
 }
-foreach name, extra : modules
-  py.extension_module(
-    name,
-    name + '.pyx',
-    c_args: extra.get('c_args', []),
-    dependencies: [numpy] + extra.get('dependencies', []),
-    link_with: name == 'simd' ? routines : [],
-    subdir: 'owl/_core',
-    install: true,
-  )
+extras = {
+  'parallel': {'dependencies': [openmp], 'c_args': openmp_args},
+  'simd': {
+    'dependencies': [cc.find_library('m', required: false)],
+    'c_args': target_args,
+    'link_with': routines,
+  },
+}
+fs = import('fs')
+foreach folder, names : modules
+  py.install_sources(folder / '__init__.py', subdir: 'owl/_core' / folder)
+  foreach name : names
+    extra = extras.get(name, {})
+    py.extension_module(
+      name,
+      folder / name + '.pyx',
+      c_args: extra.get('c_args', []),
+      dependencies: [numpy] + extra.get('dependencies', []),
+      link_with: extra.get('link_with', []),
+      subdir: 'owl/_core' / folder,
+      install: true,
+    )
+    if fs.exists(folder / name + '.pyi')
+      py.install_sources(folder / name + '.pyi', subdir: 'owl/_core' / folder)
+    endif
+  endforeach
 endforeach
-
-py.install_sources(
-  '__init__.py',
-  'conv.pyi',
-  'disguise.pyi',
-  'elementwise.pyi',
-  'executor.pyi',
-  'fused.pyi',
-  'guard.pyi',
-  'job.pyi',
-  'layout.pyi',
-  'matmul.pyi',
-  'memory.pyi',
-  'parallel.pyi',
-  'pool.pyi',
-  'quota.py',
-  'reduce.pyi',
-  'rows.pyi',
-  'scalars.pyi',
-  'simd.pyi',
-  'winograd.pyi',
-  subdir: 'owl/_core',
-)
+py.install_sources('__init__.py', 'runtime/quota.py', subdir: 'owl/_core', preserve_path: true)

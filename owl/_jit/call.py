@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.cell import Cell
+from owl._handle.memory_order import order_of_argument
+from owl._handle.operands import as_value
 from owl._reach import kinds
 from owl._reach.libraries import is_library_class
-from owl._settings import is_exact
+from owl._tracing.values import FLOAT32, FLOAT64, Tracer, Value, describe
+from owl._util.settings import is_exact
 from owl.backends._selection import dtype_in_force, owner_of
-from owl.primitives.cell import Cell
-from owl.primitives.memory_order import order_of_argument
-from owl.primitives.operands import as_value
-from owl.primitives.values import FLOAT32, FLOAT64, Tracer, Value, describe
 
 _USUAL = (FLOAT64, FLOAT32)
 _NUMERIC = "?bBhHiIlLqQefdFD"

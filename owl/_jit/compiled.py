@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.guard import Guard
+from owl._core.runtime.guard import Guard
+from owl._handle.cell import read
+from owl._ir.vertex import COMPILING, KEY, collector_paused
 from owl._jit.call import Call
 from owl._jit.draws import stand_in_for
 from owl._jit.guarded import Outcome, Ready
@@ -20,16 +22,14 @@ from owl._jit.trace import Trace
 from owl._reach import Survey, kinds, undone
 from owl._reach.bytecode import Habit
 from owl._reach.generators import is_generator, set_state, state_of
-from owl._settings import is_exact
+from owl._tracing.values import Tracer, describe, tracing
+from owl._util.settings import is_exact
 from owl.backends._native import native
 from owl.backends._native.warn import warn_user
 from owl.backends._protocol import DType
 from owl.backends._selection import backend_in_force, dtype_in_force
 from owl.graph._graph import Graph
 from owl.graph._lazy import LAZY, Nodes
-from owl.graph._vertex import COMPILING, KEY, collector_paused
-from owl.primitives.cell import read
-from owl.primitives.values import Tracer, describe, tracing
 
 MOST_SIGNATURES = 64
 

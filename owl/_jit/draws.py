@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.cell import Cell
+from owl._handle.handle import hold
+from owl._handle.operands import as_value
+from owl._handle.python_integers import PythonInteger
 from owl._jit.call import is_traceable
 from owl._jit.level import Draw, TraceLevel
-from owl.algodiff._containers import flatten
-from owl.primitives.cell import Cell
-from owl.primitives.handle import hold
-from owl.primitives.operands import as_value
-from owl.primitives.python_integers import PythonInteger
-from owl.primitives.random import note_plain_draw
-from owl.primitives.values import describe, tracing
+from owl._primitives.random import note_plain_draw
+from owl._tracing.values import describe, tracing
+from owl._util.containers import flatten
 
 # They change an argument, give something other than numbers, or don't always give the same kind.
 _NOT_DRAWS = frozenset({"shuffle", "spawn", "bytes", "get_state", "getstate", "bit_generator"})

@@ -13,6 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.cell import read
+from owl._handle.object_arrays import ObjectArrayWarning
+from owl._handle.operands import as_value
+from owl._ir.vertex import Vertex
 from owl._jit.call import is_traceable
 from owl._jit.draws import stand_in_for
 from owl._jit.level import FrugalLevel, TraceLevel, Unrepeatable
@@ -20,11 +24,7 @@ from owl._jit.trace import placeholder
 from owl._reach import Survey
 from owl._reach.libraries import is_installed
 from owl._reach.places import Place, Receiver
-from owl.graph._vertex import Vertex
-from owl.primitives.cell import read
-from owl.primitives.object_arrays import ObjectArrayWarning
-from owl.primitives.operands import as_value
-from owl.primitives.values import describe
+from owl._tracing.values import describe
 
 # The places of one array, or the one place of a number.
 Input = tuple[Place, ...]

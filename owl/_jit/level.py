@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from owl._compiler.kernels import ALIASES, VIEWS
+from owl._ir.vertex import COMPILING, GraphLevel, Vertex
 from owl._reach.libraries import is_installed, is_library
 from owl._reach.places import Place
-from owl.graph._kernels import ALIASES, VIEWS
-from owl.graph._vertex import COMPILING, GraphLevel, Vertex
-from owl.primitives.dispatch import Primitive
-from owl.primitives.values import Settings, Tracer, Value, describe
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import Settings, Tracer, Value, describe
 
 _FOR_THE_EYE = frozenset({"print", "pprint", "debug", "info", "warn", "warning", "write"})
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.guard import Guard
+from owl._core.runtime.guard import Guard
 from owl._jit.call import Call
 from owl._jit.guarded import Guarded, Outcome, Ready, traced
 from owl._jit.level import Unrepeatable

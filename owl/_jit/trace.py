@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.executor import Program
+from owl._compiler.executable import build
+from owl._core.runtime.executor import Program
+from owl._handle.cell import Cell, read
+from owl._handle.handle import TracedArray, hold_argument, wrap
+from owl._handle.operands import as_value
+from owl._ir.vertex import Listing, Vertex
 from owl._jit.call import Call, is_object, is_traceable
 from owl._jit.draws import real_generator
 from owl._jit.level import TraceLevel, Unrepeatable
+from owl._primitives import layout
+from owl._primitives.care import is_finite
+from owl._primitives.random import draw_key, keys_from, next_key
 from owl._reach import kinds
-from owl.algodiff._containers import flatten
+from owl._tracing.values import Value, describe, dtype_of
+from owl._util.containers import flatten
 from owl.backends._native import native
 from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
-from owl.graph._executable import build
-from owl.graph._vertex import Listing, Vertex
-from owl.primitives import layout
-from owl.primitives.care import is_finite
-from owl.primitives.cell import Cell, read
-from owl.primitives.handle import TracedArray, hold_argument, wrap
-from owl.primitives.operands import as_value
-from owl.primitives.random import draw_key, keys_from, next_key
-from owl.primitives.values import Value, describe, dtype_of
 
 
 def placeholder(vertex: Vertex, like: Any) -> Any:

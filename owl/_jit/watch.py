@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
+from owl._handle.cell import Cell
 from owl._jit.level import Interruption, TraceLevel, UnreadCode, Unrepeatable, users_line
 from owl._reach import Survey
 from owl._reach.bytecode import Habit, is_seeding, names_in
 from owl._reach.libraries import is_installed, is_library, package_of
-from owl.primitives.cell import Cell
 
 _OUTSIDE_MODULES = frozenset({"time", "posix", "nt", "io", "_io", "select", "_socket", "_sqlite3"})
 _OUTSIDE_FUNCTIONS = frozenset(
@@ -97,7 +97,7 @@ def _deed_of_compiled_code(name: str, frame: FrameType) -> Unrepeatable | None:
 
 def _deed_of_a_library(frame: FrameType, survey: Survey) -> Unrepeatable | None:
     name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-    if name == "owl.primitives.random.seed":
+    if name == "owl._primitives.random.seed":
         return _deed("calls owl.seed", frame)
     if name in ("os.getenv", "astropy.utils.state.ScienceState.get"):
         return _deed(f"reads a setting by {name}", frame)

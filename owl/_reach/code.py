@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 
-from owl._core.guard import MISSING, attribute_of
+from owl._core.runtime.guard import MISSING, attribute_of
 from owl._reach import kinds
 from owl._reach.bytecode import ANY_ATTRIBUTE, CONSTRUCTORS, Habit, Names, names_in
 from owl._reach.generators import generator_behind

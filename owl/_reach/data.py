@@ -9,14 +9,14 @@ from types import BuiltinFunctionType, MemberDescriptorType, MethodType, MethodW
 
 import numpy as np
 
-from owl._core.guard import attribute_of
+from owl._core.runtime.guard import attribute_of
+from owl._handle.cell import Cell, view_path
 from owl._reach import kinds
 from owl._reach.bytecode import ANY_ATTRIBUTE
 from owl._reach.code import add_class
 from owl._reach.libraries import is_library, is_library_class
 from owl._reach.places import Attribute, Item, Place, TupleItem
 from owl._reach.walk import Container, Table, Walk
-from owl.primitives.cell import Cell, view_path
 
 _MOST_SINGLE_ITEMS = 256  # a longer list of numbers counts as one value
 

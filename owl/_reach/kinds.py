@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.guard import MISSING
+from owl._core.runtime.guard import MISSING
 from owl._reach.libraries import hides_state, is_library_class
 
 PLAIN = frozenset({NoneType, bool, int, float, complex, str, bytes, np.float64, np.int64})
@@ -37,7 +37,8 @@ _ATOMS = (
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 # Their objects hold caches and tables, but nothing that a user can change.
 _MACHINERY = (
-    *("owl._core", "owl.backends", "owl.primitives", "owl.algodiff._functor", "owl.numpy"),
+    *("owl._core", "owl.backends", "owl._tracing", "owl._primitives", "owl._handle"),
+    *("owl.algodiff._functor", "owl.numpy"),
     *("logging", "typing", "__future__", "_abc"),
 )
 _PANDAS_CONSTANTS = ("Index", "BlockValuesRefs")

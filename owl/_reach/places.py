@@ -6,7 +6,7 @@ import functools
 from types import ModuleType
 from typing import Any, ClassVar
 
-from owl._core.guard import MISSING, attribute_of, item_of
+from owl._core.runtime.guard import MISSING, attribute_of, item_of
 
 
 class Place:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.guard import MISSING, Guard, have_same_bytes
+from owl._core.runtime.guard import MISSING, Guard, have_same_bytes
+from owl._primitives.snapshots import snapshot
 from owl._reach.generators import set_state, state_of
 from owl._reach.places import Place
 from owl._reach.survey import Survey
 from owl._reach.walk import Container
-from owl.primitives.snapshots import snapshot
 
 Array = np.ndarray[Any, Any]
 

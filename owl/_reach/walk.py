@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from owl._core.guard import MISSING, attribute_of
+from owl._core.runtime.guard import MISSING, attribute_of
 from owl._reach.bytecode import ANY_ATTRIBUTE, Habit
 from owl._reach.kinds import is_state
 from owl._reach.libraries import OUTSIDE, is_arithmetic

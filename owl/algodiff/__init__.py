@@ -1,8 +1,8 @@
 """Automatic differentiation, in both modes and to any order, on any backend."""
 
+from owl.algodiff._calls.checkpoint import checkpoint
+from owl.algodiff._calls.custom import custom_op
 from owl.algodiff._check import check_grads
-from owl.algodiff._checkpoint import checkpoint
-from owl.algodiff._custom import custom_op
 from owl.algodiff._drivers import (
     diff,
     grad,
@@ -25,7 +25,6 @@ from owl.algodiff._drivers import (
     value_and_jacobianv,
     value_and_laplacian,
 )
-from owl.algodiff._forward import DF
 from owl.algodiff._functor import Algodiff
 from owl.algodiff._low_level import (
     adjref,
@@ -45,7 +44,8 @@ from owl.algodiff._low_level import (
     unpack_flt,
     unpack_mat,
 )
-from owl.algodiff._reverse import DR
+from owl.algodiff._modes.forward import DF
+from owl.algodiff._modes.reverse import DR
 from owl.algodiff._vjp import stop_gradient, vjp
 from owl.algodiff._vmap import vmap
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from owl.algodiff._containers import Structure, flatten, map_leaves
+from owl._handle.cell import Cell
+from owl._handle.foreign import is_xarray
+from owl._handle.handle import hold, hold_argument, wrap
+from owl._handle.operands import as_data, as_value
+from owl._primitives import layout
+from owl._primitives.snapshots import snapshot
+from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
+from owl._util.containers import Structure, flatten, map_leaves
 from owl.backends._native import native
 from owl.backends._native.layout import fresh_copy
 from owl.backends._selection import backend_for, backend_in_force, dtype_in_force, using
-from owl.primitives import layout
-from owl.primitives.cell import Cell
-from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.foreign import is_xarray
-from owl.primitives.handle import hold, hold_argument, wrap
-from owl.primitives.operands import as_data, as_value
-from owl.primitives.snapshots import snapshot
-from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
 
 ArgNums = int | Sequence[int]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.algodiff._containers import flatten
+from owl._util.containers import flatten
 from owl.algodiff._drivers import diff, grad
 
 # Central differences of fourth order, by the number of steps from the point.

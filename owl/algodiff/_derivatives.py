@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from owl._primitives import layout
+from owl._tracing.values import FLOAT64, Value, dtype_of, shape_of
+from owl._util.containers import Structure
 from owl.algodiff._boundary import Call, direction, read_leaves
-from owl.algodiff._containers import Structure
-from owl.algodiff._forward import push_forward
 from owl.algodiff._jacobians import jacobian_blocks, jacobian_trace
-from owl.algodiff._tape import Tape
-from owl.primitives import layout
-from owl.primitives.values import FLOAT64, Value, dtype_of, shape_of
+from owl.algodiff._modes.forward import push_forward
+from owl.algodiff._modes.tape import Tape
 
 # The leaves of f's value, the derivatives as nested values, and f's extras.
 Outcome: TypeAlias = tuple[list[Value], list[Any], list[Value]]

@@ -11,20 +11,20 @@ from operator import is_
 from types import BuiltinFunctionType, CodeType
 from typing import Any, NamedTuple
 
-from owl._core.guard import Guard
-from owl._reach import Snapshot, Survey
-from owl._reach.generators import is_generator, set_state, state_of
-from owl._reach.kinds import home_of
-from owl._reach.libraries import is_library
-from owl.algodiff._batching import Batched, BatchLevel
-from owl.primitives.random import (
+from owl._core.runtime.guard import Guard
+from owl._primitives.random import (
     LoopNeeded,
     batching,
     default_generator,
     key_source_in_force,
     keys_from,
 )
-from owl.primitives.values import Value, tracing
+from owl._reach import Snapshot, Survey
+from owl._reach.generators import is_generator, set_state, state_of
+from owl._reach.kinds import home_of
+from owl._reach.libraries import is_library
+from owl._tracing.values import Value, tracing
+from owl.algodiff._modes.batching import Batched, BatchLevel
 
 _MAKERS = frozenset(
     {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "PCG64"}

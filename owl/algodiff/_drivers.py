@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from owl._util.containers import flatten, is_table, map_leaves
 from owl.algodiff import _derivatives
 from owl.algodiff._boundary import (
     ArgNums,
@@ -16,7 +17,6 @@ from owl.algodiff._boundary import (
     given_out,
     variable,
 )
-from owl.algodiff._containers import flatten, is_table, map_leaves
 
 Function = Callable[..., Any]
 

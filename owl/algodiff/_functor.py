@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from owl._handle.operands import as_dtype
 from owl.algodiff import _drivers, _low_level, _mat, _vjp
+from owl.algodiff._calls.checkpoint import checkpoint
+from owl.algodiff._calls.custom import custom_op
 from owl.algodiff._check import check_grads
-from owl.algodiff._checkpoint import checkpoint
-from owl.algodiff._custom import custom_op
-from owl.algodiff._forward import DF
-from owl.algodiff._reverse import DR
+from owl.algodiff._modes.forward import DF
+from owl.algodiff._modes.reverse import DR
 from owl.algodiff._vmap import vmap
 from owl.backends._protocol import Backend, DType
 from owl.backends._selection import make_known, using
-from owl.primitives.operands import as_dtype
 
 Function = Callable[..., Any]
 

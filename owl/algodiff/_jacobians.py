@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from owl.algodiff._batching import map_batch
-from owl.algodiff._tape import Tape
-from owl.primitives import elementwise as ew
-from owl.primitives import layout, reductions
-from owl.primitives.values import Value, dtype_of, shape_of
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
+from owl._tracing.values import Value, dtype_of, shape_of
+from owl.algodiff._modes.batching import map_batch
+from owl.algodiff._modes.tape import Tape
 
 # The memory for one sweep's tangents or adjoints. A single vector may need more.
 CHUNK_BYTES = 32 << 20

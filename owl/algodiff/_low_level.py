@@ -6,6 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from owl._handle.handle import hold
+from owl._primitives import layout
+from owl._primitives.care import CarefulLevel, with_care
+from owl._tracing.values import Level, Tracer, Value, dtype_of, next_tag, shape_of, to_numpy
 from owl.algodiff._boundary import (
     backend_of,
     direction,
@@ -15,15 +19,11 @@ from owl.algodiff._boundary import (
     shown,
     variable,
 )
-from owl.algodiff._dual import Dual
-from owl.algodiff._forward import DF, ForwardLevel
-from owl.algodiff._reverse import DR, ReverseLevel
-from owl.algodiff._tape import adjoints_from, behind, marking
+from owl.algodiff._modes.dual import Dual
+from owl.algodiff._modes.forward import DF, ForwardLevel
+from owl.algodiff._modes.reverse import DR, ReverseLevel
+from owl.algodiff._modes.tape import adjoints_from, behind, marking
 from owl.backends._selection import dtype_in_force
-from owl.primitives import layout
-from owl.primitives.care import CarefulLevel, with_care
-from owl.primitives.handle import hold
-from owl.primitives.values import Level, Tracer, Value, dtype_of, next_tag, shape_of, to_numpy
 
 L = TypeVar("L", bound=Level)
 

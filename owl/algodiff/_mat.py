@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from owl import maths
+from owl._primitives.random import Seed, next_key
+from owl._tracing.values import to_numpy
 from owl.maths._boundary import Operand
 from owl.maths._creation import ShapeLike
-from owl.primitives.random import Seed, next_key
-from owl.primitives.values import to_numpy
 
 Function = Callable[..., Any]
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from owl._primitives import layout
+from owl._util.containers import flatten
 from owl.algodiff import _derivatives
 from owl.algodiff._boundary import Call, backend_of, given_out, read_arguments, shown, variable
-from owl.algodiff._containers import flatten
-from owl.algodiff._tape import Tape
+from owl.algodiff._modes.tape import Tape
 from owl.backends._selection import backend_in_force, dtype_in_force, using
-from owl.primitives import layout
 
 
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:

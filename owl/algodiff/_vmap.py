@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from owl.algodiff._batching import Batched, BatchLevel
+from owl._handle.cell import Cell
+from owl._handle.handle import hold_argument
+from owl._primitives import layout
+from owl._primitives.random import LoopNeeded, note_plain_draw
+from owl._primitives.reductions import normal_axis
+from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.values import Value, concrete, shape_of, to_numpy
+from owl._util.containers import Structure, flatten, is_table, spread
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
-from owl.algodiff._containers import Structure, flatten, is_table, spread
 from owl.algodiff._draws import Generators, own_draws
-from owl.algodiff._dual import belongs
-from owl.primitives import layout
-from owl.primitives.cell import Cell
-from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import hold_argument
-from owl.primitives.random import LoopNeeded, note_plain_draw
-from owl.primitives.reductions import normal_axis
-from owl.primitives.values import Value, concrete, shape_of, to_numpy
+from owl.algodiff._modes.batching import Batched, BatchLevel
+from owl.algodiff._modes.dual import belongs
 
 _DATA = (np.ndarray, np.generic, int, float, complex, str, Cell)
 _NOT_SHARED = "vmap: out_axes is None for a result that differs from item to item"

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
-from owl.graph._vertex import CONSTANT, VARIABLE, Listing, Vertex
+from owl._ir.vertex import CONSTANT, VARIABLE, Listing, Vertex
 
 _MOST_DRAWN_LINES = 2000  # Graphviz takes minutes over more
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.operands import as_dtype, as_shape
+from owl._ir.vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, Listing, Vertex
+from owl._tracing.dispatch import PRIMITIVES
 from owl.backends._protocol import DType, Shape
 from owl.backends._window import Window
 from owl.graph._lazy import LAZY, assign
-from owl.graph._vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, Listing, Vertex
-from owl.primitives.dispatch import PRIMITIVES
-from owl.primitives.operands import as_dtype, as_shape
 
 MAGIC, VERSION = b"OWLGRAPH", 1
 

@@ -8,22 +8,22 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from owl._core.executor import Program
-from owl._settings import is_exact
+from owl._compiler.executable import Plan, build
+from owl._compiler.rules import optimised
+from owl._core.runtime.executor import Program
+from owl._handle.handle import wrap
+from owl._handle.operands import as_value
+from owl._ir.vertex import COMPILING, KEY, VARIABLE, Listing, Vertex
+from owl._primitives import layout
+from owl._primitives.random import next_key
+from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.values import FLOAT64, Tracer
+from owl._util.atomic import write_atomically
+from owl._util.settings import is_exact
 from owl.backends._native import native
 from owl.backends._selection import using
 from owl.graph import _dot, _format
-from owl.graph._atomic import write_atomically
-from owl.graph._executable import Plan, build
 from owl.graph._lazy import LAZY, Node, Nodes, assign, assigned, conforming, vertex_of
-from owl.graph._rules import optimised
-from owl.graph._vertex import COMPILING, KEY, VARIABLE, Listing, Vertex
-from owl.primitives import layout
-from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_value
-from owl.primitives.random import next_key
-from owl.primitives.values import FLOAT64, Tracer
 
 
 class Graph:

@@ -9,19 +9,19 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from owl._handle.cell import read
+from owl._handle.handle import Traced, TracedArray, TracedScalar, wrap
+from owl._handle.operands import as_dtype, as_shape, as_value
+from owl._ir.vertex import CONSTANT, KEY, VARIABLE, GraphLevel, Listing, Vertex, ancestry
+from owl._primitives import layout
+from owl._primitives.care import PRODUCTS, has_nan
+from owl._primitives.random import draw_key
+from owl._tracing.dispatch import PRIMITIVES
+from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
 from owl.backends._selection import using
-from owl.graph._vertex import CONSTANT, KEY, VARIABLE, GraphLevel, Listing, Vertex, ancestry
-from owl.primitives import layout
-from owl.primitives.care import PRODUCTS, has_nan
-from owl.primitives.cell import read
-from owl.primitives.dispatch import PRIMITIVES
-from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.handle import Traced, TracedArray, TracedScalar, wrap
-from owl.primitives.operands import as_dtype, as_shape, as_value
-from owl.primitives.random import draw_key
-from owl.primitives.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 
 
 class LazyVertex(Vertex):

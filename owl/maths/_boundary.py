@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeAlias
 
-from owl.primitives.errors import EXPLAINABLE, explained
-from owl.primitives.foreign import numbers_of
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_value
-from owl.primitives.values import Value, shape_of
+from owl._handle.foreign import numbers_of
+from owl._handle.handle import wrap
+from owl._handle.operands import as_value
+from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.values import Value, shape_of
 
 # A number, anything array-like, or a traced value. Results are plain unless an operand is traced.
 Operand: TypeAlias = Any

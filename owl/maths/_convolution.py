@@ -5,16 +5,16 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from owl._settings import is_exact
+from owl._handle.operands import as_inexact
+from owl._primitives import layout
+from owl._primitives.convolution import conv, conv_input, conv_kernel
+from owl._tracing.values import Value, shape_of
+from owl._util.settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
 from owl.maths import _geometry
 from owl.maths._boundary import Operand, named
 from owl.maths._geometry import Padding, Sizes
-from owl.primitives import layout
-from owl.primitives.convolution import conv, conv_input, conv_kernel
-from owl.primitives.operands import as_inexact
-from owl.primitives.values import Value, shape_of
 
 Function = Callable[..., Operand]
 

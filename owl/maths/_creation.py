@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from owl._handle.handle import wrap
+from owl._handle.operands import as_dtype, as_inexact, as_shape, as_value
+from owl._primitives import elementwise as ew
+from owl._primitives import layout
+from owl._primitives.indexing import check_index
+from owl._tracing.values import INT64, Tracer, Value, dtype_of, shape_of
 from owl.backends._protocol import DType
 from owl.backends._selection import backend_in_force, dtype_in_force
 from owl.maths._boundary import Operand, as_matrix, explaining, named, operation
-from owl.primitives import elementwise as ew
-from owl.primitives import layout
-from owl.primitives.handle import wrap
-from owl.primitives.indexing import check_index
-from owl.primitives.operands import as_dtype, as_inexact, as_shape, as_value
-from owl.primitives.values import INT64, Tracer, Value, dtype_of, shape_of
 
 ShapeLike: TypeAlias = int | Sequence[int]
 

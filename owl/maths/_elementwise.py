@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from owl._handle.operands import as_inexact, as_value
+from owl._primitives import elementwise as ew
+from owl._primitives.layout import cast
+from owl._tracing.values import PYTHON_NUMBERS, Value
 from owl.maths._boundary import Operand, named, operation
-from owl.primitives import elementwise as ew
-from owl.primitives.layout import cast
-from owl.primitives.operands import as_inexact, as_value
-from owl.primitives.values import PYTHON_NUMBERS, Value
 
 Unary = Callable[[Operand], Operand]
 Binary = Callable[[Operand, Operand], Operand]

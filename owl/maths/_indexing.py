@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.handle import TracedArray, overwrite
+from owl._handle.operands import as_inexact, as_key, as_value
+from owl._handle.subscript import Subscript, assignable, simple_index
+from owl._primitives import layout
+from owl._primitives.indexing import take_slice
+from owl._tracing.values import Tracer, dtype_of, shape_of
 from owl.backends._native import native
 from owl.backends._selection import backend_for
 from owl.maths._boundary import Operand, operation
-from owl.primitives import layout
-from owl.primitives.handle import TracedArray, overwrite
-from owl.primitives.indexing import take_slice
-from owl.primitives.operands import as_inexact, as_key, as_value
-from owl.primitives.subscript import Subscript, assignable, simple_index
-from owl.primitives.values import Tracer, dtype_of, shape_of
 
 
 @operation

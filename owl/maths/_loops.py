@@ -5,14 +5,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 
+from owl._handle.handle import wrap
+from owl._handle.operands import as_inexact, as_value
+from owl._primitives import elementwise as ew
+from owl._primitives import layout
+from owl._primitives.reductions import normal_axis
+from owl._tracing.values import Value, dtype_of, shape_of
 from owl.maths._boundary import Operand, explaining
 from owl.maths._creation import from_elements
-from owl.primitives import elementwise as ew
-from owl.primitives import layout
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_inexact, as_value
-from owl.primitives.reductions import normal_axis
-from owl.primitives.values import Value, dtype_of, shape_of
 
 
 def map(f: Callable[[Operand], Operand], x: Operand) -> Operand:

@@ -7,12 +7,12 @@ from types import EllipsisType, NoneType
 
 import numpy as np
 
+from owl._handle.operands import as_inexact, as_value
+from owl._primitives import layout, linalg, reductions
+from owl._primitives.indexing import gather
+from owl._tracing.values import Value, dtype_of, shape_of
 from owl.maths._boundary import Operand, as_matrix, operation
 from owl.maths._indexing import get_slice, set_slice
-from owl.primitives import layout, linalg, reductions
-from owl.primitives.indexing import gather
-from owl.primitives.operands import as_inexact, as_value
-from owl.primitives.values import Value, dtype_of, shape_of
 
 
 @operation

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
+from owl._handle.operands import as_inexact
+from owl._primitives import layout, pooling
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import Value, shape_of
 from owl.backends._window import Window
 from owl.maths import _geometry
 from owl.maths._boundary import Operand, named
 from owl.maths._geometry import Padding, Sizes
-from owl.primitives import layout, pooling
-from owl.primitives.dispatch import Primitive
-from owl.primitives.operands import as_inexact
-from owl.primitives.values import Value, shape_of
 
 Function = Callable[..., Operand]
 

@@ -5,17 +5,14 @@ import operator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from owl.backends._protocol import DType, Shape
-from owl.maths._boundary import Operand, operation
-from owl.maths._creation import ShapeLike, chosen_dtype
-from owl.primitives import elementwise as ew
-from owl.primitives import layout
-from owl.primitives.handle import wrap
-from owl.primitives.indexing import gather
-from owl.primitives.operands import as_inexact, as_shape, as_value
-from owl.primitives.random import Seed, next_key, standard_normal, unit_uniform
-from owl.primitives.reductions import normal_axis
-from owl.primitives.values import (
+from owl._handle.handle import wrap
+from owl._handle.operands import as_inexact, as_shape, as_value
+from owl._primitives import elementwise as ew
+from owl._primitives import layout
+from owl._primitives.indexing import gather
+from owl._primitives.random import Seed, next_key, standard_normal, unit_uniform
+from owl._primitives.reductions import normal_axis
+from owl._tracing.values import (
     FLOAT32,
     FLOAT64,
     INT64,
@@ -25,6 +22,9 @@ from owl.primitives.values import (
     shape_of,
     to_numpy,
 )
+from owl.backends._protocol import DType, Shape
+from owl.maths._boundary import Operand, operation
+from owl.maths._creation import ShapeLike, chosen_dtype
 
 
 def _float_dtype(dtype: DTypeLike | None) -> DType:

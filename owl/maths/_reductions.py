@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from owl._handle.operands import as_inexact
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
+from owl._primitives.reductions import Axes, normal_axes, normal_axis
+from owl._tracing.values import Value, dtype_of, shape_of
 from owl.maths._boundary import Operand, named, operation
-from owl.primitives import elementwise as ew
-from owl.primitives import layout, reductions
-from owl.primitives.operands import as_inexact
-from owl.primitives.reductions import Axes, normal_axes, normal_axis
-from owl.primitives.values import Value, dtype_of, shape_of
 
 _OVER_AXES_DOC = """{}
 

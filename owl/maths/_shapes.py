@@ -6,15 +6,15 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 
+from owl._handle.handle import Traced, wrap
+from owl._handle.operands import as_shape, as_value
+from owl._primitives import layout, printing
+from owl._primitives.random import is_lazy
+from owl._primitives.reductions import normal_axes, normal_axis
+from owl._tracing.values import Value, shape_of
 from owl.backends._protocol import Shape
 from owl.maths._boundary import Operand, operation
 from owl.maths._creation import ShapeLike
-from owl.primitives import layout, printing
-from owl.primitives.handle import Traced, wrap
-from owl.primitives.operands import as_shape, as_value
-from owl.primitives.random import is_lazy
-from owl.primitives.reductions import normal_axes, normal_axis
-from owl.primitives.values import Value, shape_of
 
 
 @operation

@@ -1,6 +1,15 @@
 """Neural networks: layers, losses, training and files."""
 
-from owl.neural._activations import (
+from owl.neural._fit.history import History
+from owl.neural._fit.losses import (
+    absolute_error,
+    binary_cross_entropy,
+    cross_entropy,
+    hinge,
+    squared_error,
+)
+from owl.neural._io.idx import read_idx
+from owl.neural._layers.activations import (
     ELU,
     GELU,
     LeakyReLU,
@@ -11,21 +20,19 @@ from owl.neural._activations import (
     Softplus,
     Tanh,
 )
-from owl.neural._blocks import Concatenate, Residual
-from owl.neural._history import History
-from owl.neural._idx import read_idx
-from owl.neural._initialisers import glorot_normal, glorot_uniform, he_normal, he_uniform
-from owl.neural._layers import BatchNorm, Dense, Dropout, Embedding, Flatten, LayerNorm, Reshape
-from owl.neural._losses import (
-    absolute_error,
-    binary_cross_entropy,
-    cross_entropy,
-    hinge,
-    squared_error,
+from owl.neural._layers.basic import (
+    BatchNorm,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    LayerNorm,
+    Reshape,
 )
-from owl.neural._network import Sequential, load
-from owl.neural._scope import Layer, Scope
-from owl.neural._spatial import (
+from owl.neural._layers.blocks import Concatenate, Residual
+from owl.neural._layers.initialisers import glorot_normal, glorot_uniform, he_normal, he_uniform
+from owl.neural._layers.scope import Layer, Scope
+from owl.neural._layers.spatial import (
     AvgPool1d,
     AvgPool2d,
     AvgPool3d,
@@ -42,6 +49,7 @@ from owl.neural._spatial import (
     TransposeConv3d,
     Upsample,
 )
+from owl.neural._network import Sequential, load
 
 __all__ = [
     "ELU",

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl import graph, maths
+from owl._handle.operands import as_value
 from owl._jit import Compiled
+from owl._primitives.random import key_source_in_force, keys_from
 from owl._reach import undone
 from owl.backends._protocol import DType, Shape
-from owl.neural._blocks import Chain, Concatenate, Residual, users_code_in
-from owl.neural._scope import PARAMETERS, STATE, Initialiser, Layer, Pass
+from owl.neural._layers.blocks import Chain, Concatenate, Residual, users_code_in
+from owl.neural._layers.scope import PARAMETERS, STATE, Initialiser, Layer, Pass
 from owl.optimise._dtypes import dtype_of
-from owl.primitives.operands import as_value
-from owl.primitives.random import key_source_in_force, keys_from
 
 Arrays = dict[str, Any]
 

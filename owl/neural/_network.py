@@ -10,26 +10,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from owl._handle.handle import wrap
+from owl._handle.operands import as_data, as_shape, as_value
+from owl._primitives.random import Seed, next_key
+from owl._util.ranges import COUNT, WHOLE, read_flag
 from owl.backends._protocol import DType, Shape
-from owl.neural import _files, _progress
-from owl.neural._batches import PREDICTED_AT_ONCE, Feeder, predict_in_batches
-from owl.neural._blocks import Chain, Layers, as_layer
-from owl.neural._description import rebuild
-from owl.neural._experiment import Origin, first_seed
-from owl.neural._files import Contents, Path
-from owl.neural._history import History
-from owl.neural._losses import Measure
+from owl.neural._fit.batches import PREDICTED_AT_ONCE, Feeder, predict_in_batches
+from owl.neural._fit.experiment import Origin, first_seed
+from owl.neural._fit.history import History
+from owl.neural._fit.losses import Measure
+from owl.neural._fit.objective import Metrics, Objective
+from owl.neural._fit.progress import is_wanted
+from owl.neural._fit.ranks import Ranks
+from owl.neural._fit.training import Trainer
+from owl.neural._io import files
+from owl.neural._io.description import rebuild
+from owl.neural._io.files import Contents, Path
+from owl.neural._layers.blocks import Chain, Layers, as_layer
+from owl.neural._layers.scope import PARAMETERS, STATE
 from owl.neural._model import Arrays, Model, Weights, compiled, drawing_from
-from owl.neural._objective import Metrics, Objective
-from owl.neural._ranks import Ranks
-from owl.neural._scope import PARAMETERS, STATE
-from owl.neural._training import Trainer
 from owl.optimise import Adam, Optimiser
 from owl.optimise._dtypes import cast
-from owl.optimise._settings import COUNT, WHOLE, read_flag
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_data, as_shape, as_value
-from owl.primitives.random import Seed, next_key
 
 
 class _Text(str):
@@ -357,7 +358,7 @@ class Sequential:
                 patience=patience,
                 path=checkpoint,
                 save_every=checkpoint_every,
-                shows_progress=_progress.is_wanted(progress),
+                shows_progress=is_wanted(progress),
                 publish=functools.partial(setattr, self, "_weights"),
                 review=functools.partial(self._reviewed, callbacks) if callbacks else None,
             )
@@ -383,7 +384,7 @@ class Sequential:
         path : path
             The file. It is replaced only once the new one is complete.
         """
-        _files.write(path, Contents.of(self._model, self._model.conforming(self._weights)))
+        files.write(path, Contents.of(self._model, self._model.conforming(self._weights)))
 
     def load_weights(self, path: Path) -> None:
         """Take the weights from a saved network or a checkpoint with the same names and shapes.
@@ -393,8 +394,8 @@ class Sequential:
         path : path
             The file. If it doesn't fit, or is damaged, the network is unchanged.
         """
-        with _files.reading("load_weights", path):
-            stored = _files.read(path).weights(self._model)
+        with files.reading("load_weights", path):
+            stored = files.read(path).weights(self._model)
         self._parameters, self._state = stored.parameters, stored.state
 
 
@@ -417,8 +418,8 @@ def load(path: Path) -> Sequential:
     ValueError
         If the file is not a network, is damaged, or needs a newer owl.
     """
-    with _files.reading("load", path):
-        contents = _files.read(path)
+    with files.reading("load", path):
+        contents = files.read(path)
         model = rebuild(contents.header["network"])
         network = Sequential.__new__(Sequential)
         network._adopt(model, contents.weights(model), Origin())

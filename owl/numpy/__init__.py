@@ -3,35 +3,13 @@
 Plain NumPy traces wherever it lets a call be intercepted. This module adds the rest, such as
 ``np.zeros`` for a buffer that is filled later, and ``np.asarray(x, dtype=float)``. Outside a
 transformation it behaves as NumPy does.
-
-Its private modules hold NumPy's functions as compositions, entered in the handle's tables by name.
 """
 
 import sys as _sys
 
-from owl.numpy import (  # noqa: F401
-    _calculus,
-    _convolution,
-    _creation,
-    _drop_in,
-    _fft,
-    _histograms,
-    _linalg,
-    _padding,
-    _piecewise,
-    _polynomials,
-    _products,
-    _quantiles,
-    _queries,
-    _ranges,
-    _selection,
-    _shapes,
-    _statistics,
-    _ufuncs,
-    fft,
-    linalg,
-)
-from owl.numpy._methods import equip_handles as _equip_handles
+from owl.numpy import _functions, fft, linalg  # noqa: F401
+from owl.numpy._intercept import drop_in as _drop_in
+from owl.numpy._intercept.methods import equip_handles as _equip_handles
 
 _equip_handles()
 

@@ -1,5 +1,5 @@
 """A drop-in for ``numpy.fft``, whose covered functions take traced values."""
 
-from owl.numpy._drop_in import stand_in_for as _stand_in_for
+from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
 
 __getattr__ = _stand_in_for("numpy.fft", globals())

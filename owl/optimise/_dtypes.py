@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from owl._handle.handle import wrap
+from owl._handle.operands import as_value
+from owl._primitives import layout
+from owl._tracing import values
 from owl.backends._protocol import DType
-from owl.primitives import layout, values
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_value
 
 
 def dtype_of(x: Any) -> DType:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from owl import maths
+from owl._util.ranges import FRACTION, NON_NEGATIVE, POSITIVE, settle_flag
 from owl.optimise._dtypes import cast, dtype_of
 from owl.optimise._optimiser import Optimiser
 from owl.optimise._schedules import Rate
-from owl.optimise._settings import FRACTION, NON_NEGATIVE, POSITIVE, settle_flag
 
 
 def _decayed(moment: Any, factor: float) -> Any:

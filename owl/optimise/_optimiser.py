@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.algodiff._containers import Structure, flatten
+from owl._handle.handle import wrap
+from owl._handle.operands import as_data, as_inexact
+from owl._tracing.values import FLOAT64
+from owl._util.containers import Structure, flatten
+from owl._util.ranges import NON_NEGATIVE, POSITIVE
 from owl.optimise._dtypes import cast, dtype_of
 from owl.optimise._schedules import Rate, rate_at, settle_rate
-from owl.optimise._settings import NON_NEGATIVE, POSITIVE
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_data, as_inexact
-from owl.primitives.values import FLOAT64
 
 
 @dataclass(frozen=True)

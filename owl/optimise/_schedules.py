@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from owl import maths
-from owl.optimise._settings import COUNT, NON_NEGATIVE, SHARE
+from owl._util.ranges import COUNT, NON_NEGATIVE, SHARE
 
 Rate: TypeAlias = float | Callable[[Any], Any]
 

@@ -5,8 +5,8 @@ Its other submodules are SciPy's. SciPy itself loads on first use.
 
 import sys as _sys
 
-from owl.numpy._drop_in import Submodules as _Submodules
-from owl.numpy._drop_in import stand_in_for as _stand_in_for
+from owl.numpy._intercept.drop_in import Submodules as _Submodules
+from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
 from owl.scipy import _integrate, _linalg, _sparse, _special, integrate, linalg, special  # noqa: F401
 
 __getattr__ = _stand_in_for("scipy", globals())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.primitives.dispatch import Domain
+from owl._tracing.dispatch import Domain
 from owl.scipy._declaring import Rule, bounded, cases, declare, series
 
 # Beyond this, that many terms of Debye's expansion are exact to rounding, whatever the order.

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from owl.primitives import layout
-from owl.primitives.dispatch import Domain
-from owl.primitives.handle import wrap
-from owl.primitives.operands import as_value
-from owl.primitives.slopes import Branching, Formula, Slope
-from owl.primitives.special import Borrowed
-from owl.primitives.values import (
+from owl._handle.handle import wrap
+from owl._handle.operands import as_value
+from owl._primitives import layout
+from owl._primitives.slopes import Branching, Formula, Slope
+from owl._primitives.special import Borrowed
+from owl._tracing.dispatch import Domain
+from owl._tracing.values import (
     COMPLEX128,
     FLOAT64,
     PYTHON_NUMBERS,

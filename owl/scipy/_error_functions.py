@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from owl.primitives import elementwise as ew
-from owl.primitives.dispatch import Domain
-from owl.primitives.slopes import Slope
-from owl.primitives.values import Value
+from owl._primitives import elementwise as ew
+from owl._primitives.slopes import Slope
+from owl._tracing.dispatch import Domain
+from owl._tracing.values import Value
 from owl.scipy._declaring import anywhere, bounded, cases, declare, series
 
 _COMPLEX = Domain.COMPLEX

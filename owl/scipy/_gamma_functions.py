@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from owl.primitives.dispatch import Domain
-from owl.primitives.special import Borrowed
+from owl._primitives.special import Borrowed
+from owl._tracing.dispatch import Domain
 from owl.scipy._declaring import (
     SCIPY,
     Rule,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._calculus import trapezoid, trapezoids
-from owl.numpy._table import Array, converted, covers, dtype, inexact
-from owl.primitives.reductions import normal_axis
+from owl._primitives.reductions import normal_axis
+from owl.numpy._covering.table import Array, converted, covers, dtype, inexact
+from owl.numpy._functions.calculus import trapezoid, trapezoids
 
 _covers = partial(covers, within="scipy.integrate")
 

@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy import _factorisations as factor
-from owl.numpy._factorisations import dagger
-from owl.numpy._least_squares import fitted, pinv
-from owl.numpy._linalg import epsilon, from_triangle, solved
-from owl.numpy._selection import moved_among_zeros, numbered
-from owl.numpy._table import (
+from owl._primitives import solvers
+from owl.numpy._covering.table import (
     Array,
     Axes,
     applied,
@@ -24,7 +20,11 @@ from owl.numpy._table import (
     operand,
     require,
 )
-from owl.primitives import solvers
+from owl.numpy._functions import factorisations as factor
+from owl.numpy._functions.factorisations import dagger
+from owl.numpy._functions.least_squares import fitted, pinv
+from owl.numpy._functions.linalg import epsilon, from_triangle, solved
+from owl.numpy._functions.selection import moved_among_zeros, numbered
 from owl.scipy import _spectra  # noqa: F401
 from owl.scipy._operands import covers_linalg as _covers
 from owl.scipy._operands import finite, for_lapack, matrices, single, square

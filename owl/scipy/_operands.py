@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._table import converted, covers, dtype, require
+from owl.numpy._covering.table import converted, covers, dtype, require
 
 covers_linalg = partial(
     covers, within="scipy.linalg", hints="lwork overwrite_a overwrite_ab overwrite_b"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.primitives.dispatch import Domain
+from owl._tracing.dispatch import Domain
 from owl.scipy._bessel import spherical_jn
 from owl.scipy._declaring import Rule, bounded, cases, declare, series
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._table import applied
-from owl.primitives import elementwise as ew
-from owl.primitives.handle import FUNCTIONS, Traced
-from owl.primitives.indexing import gather, scatter_add
-from owl.primitives.linalg import matmul
+from owl._handle.handle import FUNCTIONS, Traced
+from owl._primitives import elementwise as ew
+from owl._primitives.indexing import gather, scatter_add
+from owl._primitives.linalg import matmul
+from owl.numpy._covering.table import applied
 
 
 def _operate(function: Callable[..., Any], x: Traced, sparse: Any, sparse_first: bool) -> Any:

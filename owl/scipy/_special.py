@@ -9,7 +9,12 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.numpy._table import (
+from owl._handle.handle import UFUNCS, hold
+from owl._handle.operands import as_value
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
+from owl._tracing.values import COMPLEX128, FLOAT64, Value, describe, dtype_of
+from owl.numpy._covering.table import (
     Array,
     Axes,
     applied,
@@ -20,11 +25,6 @@ from owl.numpy._table import (
     is_complex,
     require,
 )
-from owl.primitives import elementwise as ew
-from owl.primitives import layout, reductions
-from owl.primitives.handle import UFUNCS, hold
-from owl.primitives.operands import as_value
-from owl.primitives.values import COMPLEX128, FLOAT64, Value, describe, dtype_of
 from owl.scipy import _bessel, _other_functions  # noqa: F401
 from owl.scipy._declaring import SCIPY
 from owl.scipy._error_functions import voigt_profile

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy import _factorisations as factor
-from owl.numpy._factorisations import dagger
-from owl.numpy._linalg import from_triangle, general_eig, unpacked_svd
-from owl.numpy._table import Array, applied, converted, fresh, is_complex
-from owl.primitives import solvers
-from owl.primitives.dispatch import Primitive
-from owl.primitives.values import Settings, Spec, Value
+from owl._primitives import solvers
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import Settings, Spec, Value
+from owl.numpy._covering.table import Array, applied, converted, fresh, is_complex
+from owl.numpy._functions import factorisations as factor
+from owl.numpy._functions.factorisations import dagger
+from owl.numpy._functions.linalg import from_triangle, general_eig, unpacked_svd
 from owl.scipy._operands import covers_linalg as _covers
 from owl.scipy._operands import finite, for_lapack, matrices, square
 

@@ -1,15 +1,15 @@
 """TensorFlow through its C API: typed nodes, a backend, and graphs that travel both ways."""
 
 from owl.tensorflow import capi
-from owl.tensorflow._backend import Backend
-from owl.tensorflow._calls import TensorFlowError
+from owl.tensorflow._emit.backend import Backend
 from owl.tensorflow._export import export_graph
 from owl.tensorflow._gradients import gradients
 from owl.tensorflow._graph import Graph
-from owl.tensorflow._import import import_graph
 from owl.tensorflow._node import Node
+from owl.tensorflow._raw.calls import TensorFlowError
+from owl.tensorflow._raw.types import Shape, Type
+from owl.tensorflow._read.importing import import_graph
 from owl.tensorflow._session import Session, Variable
-from owl.tensorflow._types import Shape, Type
 
 __all__ = [
     "Backend",

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from owl.algodiff._containers import map_leaves
+from owl._handle.cell import Cell, read
+from owl._handle.handle import IndexableScalar, Traced, TracedArray, wrap
+from owl._handle.operands import NotNumericError, as_value
+from owl._handle.operators import BinaryOperators, Method, Operator, UnaryOperators, implement
+from owl._primitives import elementwise as ew
+from owl._tracing.values import Value, shape_of, tracing
+from owl._util.containers import map_leaves
 from owl.maths import get_slice
-from owl.primitives import elementwise as ew
-from owl.primitives.cell import Cell, read
-from owl.primitives.handle import IndexableScalar, Traced, TracedArray, wrap
-from owl.primitives.operands import NotNumericError, as_value
-from owl.primitives.operators import BinaryOperators, Method, Operator, UnaryOperators, implement
-from owl.primitives.values import Value, shape_of, tracing
-from owl.tensorflow._operations import Output
-from owl.tensorflow._running import value_of
-from owl.tensorflow._tensors import Array
+from owl.tensorflow._raw.operations import Output
+from owl.tensorflow._raw.running import value_of
+from owl.tensorflow._raw.tensors import Array
 
 
 def _applied(function: Callable[..., Value], *operands: Any) -> Any:

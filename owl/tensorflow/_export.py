@@ -3,11 +3,11 @@
 from collections import Counter
 
 from owl import graph as lazy
+from owl._ir.vertex import KEY
+from owl._tracing.values import FLOAT64
 from owl.backends._selection import using
 from owl.graph._lazy import assigned
-from owl.graph._vertex import KEY
-from owl.primitives.values import FLOAT64
-from owl.tensorflow._backend import Backend
+from owl.tensorflow._emit.backend import Backend
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._node import Node
 

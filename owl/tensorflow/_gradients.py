@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from owl.primitives.values import INT64
+from owl._tracing.values import INT64
 from owl.tensorflow import capi
-from owl.tensorflow._building import SCOPE, after, cast, constant, op
-from owl.tensorflow._calls import checked
+from owl.tensorflow._emit.building import SCOPE, after, cast, constant, op
 from owl.tensorflow._node import Node, listed, node_at, output_in
-from owl.tensorflow._operations import Operation, Output, c_outputs, in_order
-from owl.tensorflow._running import peek
-from owl.tensorflow._types import Type, compatible, is_known
+from owl.tensorflow._raw.calls import checked
+from owl.tensorflow._raw.operations import Operation, Output, c_outputs, in_order
+from owl.tensorflow._raw.running import peek
+from owl.tensorflow._raw.types import Type, compatible, is_known
 
 _ADVICE = "differentiate with owl.grad, after import_graph if need be"
 _DIFFERENTIABLE = {Type.HALF, Type.FLOAT, Type.DOUBLE, Type.COMPLEX64, Type.COMPLEX128}

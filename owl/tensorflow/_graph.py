@@ -9,12 +9,12 @@ from typing import Any, Self
 from numpy.typing import DTypeLike
 
 from owl.tensorflow import capi
-from owl.tensorflow._backend import Backend
-from owl.tensorflow._calls import c_text, written_by
+from owl.tensorflow._emit.backend import Backend
 from owl.tensorflow._node import Node, node_at
-from owl.tensorflow._operations import Operation, Output, RawGraph
-from owl.tensorflow._tensors import as_array
-from owl.tensorflow._types import Shape, Type
+from owl.tensorflow._raw.calls import c_text, written_by
+from owl.tensorflow._raw.operations import Operation, Output, RawGraph
+from owl.tensorflow._raw.tensors import as_array
+from owl.tensorflow._raw.types import Shape, Type
 
 
 class Graph(RawGraph):

@@ -12,7 +12,7 @@ import numpy as np
 from owl.backends._protocol import Backend, DType
 from owl.tensorflow import capi
 from owl.tensorflow._arithmetic import Arithmetic
-from owl.tensorflow._operations import (
+from owl.tensorflow._raw.operations import (
     Output,
     RawGraph,
     c_outputs,
@@ -21,7 +21,7 @@ from owl.tensorflow._operations import (
     next_id,
     types_of,
 )
-from owl.tensorflow._types import Sizes, Type, is_known
+from owl.tensorflow._raw.types import Sizes, Type, is_known
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar

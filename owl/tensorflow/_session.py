@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from owl.tensorflow._feeds import require_same_shapes, require_unread
 from owl.tensorflow._graph import Graph
 from owl.tensorflow._node import Node, listed, output_in, require_graph
-from owl.tensorflow._operations import Operation, Output
-from owl.tensorflow._running import RawSession
-from owl.tensorflow._tensors import Array, as_array
-from owl.tensorflow._types import Type, compatible
+from owl.tensorflow._raw.feeds import require_same_shapes, require_unread
+from owl.tensorflow._raw.operations import Operation, Output
+from owl.tensorflow._raw.running import RawSession
+from owl.tensorflow._raw.tensors import Array, as_array
+from owl.tensorflow._raw.types import Type, compatible
 
 
 class Session:

@@ -9,7 +9,8 @@ from support.arrays import LAYOUTS, assert_close, assert_same
 
 import owl
 from owl import maths as M
-from owl.algodiff import _jacobians, _tape
+from owl.algodiff import _jacobians
+from owl.algodiff._modes import tape
 
 X, V = np.array([1.0, 2.0]), np.array([1.0, -1.0])
 GRADIENT, HESSIAN = [16.0, 12.0], [[16.0, 24.0], [24.0, 12.0]]
@@ -120,7 +121,7 @@ def test_jacobians_run_f_once_in_the_cheaper_mode(
     ad, outputs, unused_sweep, chunk_bytes, monkeypatch, rng
 ):
     monkeypatch.setattr(_jacobians, "CHUNK_BYTES", chunk_bytes)
-    monkeypatch.delattr(_tape.Tape, unused_sweep)
+    monkeypatch.delattr(tape.Tape, unused_sweep)
     x, draws = rng.normal(size=(2, 3)), []
 
     def f(x):

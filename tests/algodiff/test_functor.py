@@ -5,7 +5,7 @@ import pytest
 from support.arrays import assert_same
 
 import owl
-from owl.primitives.values import dtype_of, to_numpy
+from owl._tracing.values import dtype_of, to_numpy
 
 A = np.arange(6.0).reshape(2, 3)
 

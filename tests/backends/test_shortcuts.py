@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support.arrays import FLOATS, LAYOUTS, assert_same
 
+from owl._tracing.dispatch import PRIMITIVES
 from owl.backends import native
 from owl.backends._native import elementwise
 from owl.backends._native.shortcuts import SHORTCUTS
-from owl.primitives.dispatch import PRIMITIVES
 
 ROWS = np.array([[2, 0], [0, 1]])
 PLACES = ((slice(0, 3, 1), 1), (slice(1, 4, 1), 1))

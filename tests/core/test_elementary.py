@@ -7,8 +7,8 @@ import pytest
 from support.arrays import FLOATS
 from support.ulps import BINARY, FORMULAS, operands_for, worst_error
 
-from owl._core import simd
-from owl.primitives.dispatch import PRIMITIVES
+from owl._core.runtime import simd
+from owl._tracing.dispatch import PRIMITIVES
 
 pytestmark = pytest.mark.parametrize("dtype", FLOATS)
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, -1.0, -3.0, 1e-40, 1e30, 88.0, -95.0, 709.0, -720.0]

@@ -10,9 +10,9 @@ from scipy import special
 from support.arrays import FLOATS, LAYOUTS, assert_same, whole_numbers
 
 from owl import maths as M
-from owl._core import elementwise
+from owl._core.array import elementwise
+from owl._tracing.dispatch import PRIMITIVES
 from owl.backends._native.elementwise import alarm
-from owl.primitives.dispatch import PRIMITIVES
 
 pytestmark = pytest.mark.usefixtures("machine")
 

@@ -6,8 +6,8 @@ from support.arrays import assert_same
 
 import owl
 from owl import maths as M
-from owl._core.memory import empty, pooled_bytes
-from owl.primitives.dispatch import PRIMITIVES
+from owl._core.runtime.memory import empty, pooled_bytes
+from owl._tracing.dispatch import PRIMITIVES
 
 FLOAT64 = np.dtype(np.float64)
 

@@ -9,8 +9,8 @@ from support.processes import HUNG_AFTER, output_of, run_python
 
 import owl
 from owl import maths as M
-from owl._core import parallel, simd
-from owl._core.quota import cpu_quota
+from owl._core.runtime import parallel, simd
+from owl._core.runtime.quota import cpu_quota
 
 needs_openmp = pytest.mark.skipif(not parallel.HAS_OPENMP, reason="a serial build")
 needs_linux = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Linux only")

@@ -14,8 +14,8 @@ from support.mutants import joined, split
 
 from owl import graph
 from owl import maths as M
-from owl.graph._vertex import GRAPH_ONLY
-from owl.primitives.dispatch import PRIMITIVES
+from owl._ir.vertex import GRAPH_ONLY
+from owl._tracing.dispatch import PRIMITIVES
 
 VERSION_1 = Path(__file__).with_name("version_1.owlgraph")
 # These files never change. For a node y of a new primitive, add one:

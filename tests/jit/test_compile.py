@@ -10,7 +10,7 @@ from support.arrays import LAYOUTS, assert_close, assert_same
 import owl
 from owl import maths as M
 from owl._jit import MOST_SIGNATURES
-from owl.algodiff._containers import flatten
+from owl._util.containers import flatten
 
 X, V = np.array([0.5, -1.0, 2.0]), np.array([1.0, 2.0, -1.0])
 

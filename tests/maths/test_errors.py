@@ -5,7 +5,7 @@ import pytest
 
 import owl
 from owl import maths as M
-from owl.primitives.values import to_numpy
+from owl._tracing.values import to_numpy
 
 X, KERNEL, MATRIX = np.ones((1, 5, 5, 3)), np.ones((3, 3, 3, 4)), np.ones((2, 3))
 HUGE = np.broadcast_to(1.0, (10**7, 1))

@@ -16,7 +16,7 @@ from support.processes import run_python
 
 from owl import neural as N
 from owl import optimise
-from owl.neural import _files
+from owl.neural._io import files
 
 HERE = Path(__file__).parent
 
@@ -82,8 +82,8 @@ def test_other_files_are_named_for_what_they_are(path):
 )
 def test_a_header_that_lies_is_refused(path, old, new, message):
     N.Sequential([N.Dense(1)], 2).save(path)
-    header, groups = _files.read(path)
-    _files.write(path, _files.Contents(json.loads(json.dumps(header).replace(old, new)), groups))
+    header, groups = files.read(path)
+    files.write(path, files.Contents(json.loads(json.dumps(header).replace(old, new)), groups))
     with pytest.raises(ValueError, match=message):
         N.load(path)
 
@@ -100,14 +100,12 @@ def test_a_run_resumes_from_every_checkpoint_to_the_same_end(path, monkeypatch, 
     data = [[(x[:5], y[:5]), (x[5:], y[5:])]] if streamed else [x, y]
     options = {"epochs": 9, "validation": (x, 2 - y), "patience": 2, "checkpoint_every": 2}
     options |= {"checkpoint": path, "callbacks": [lambda net, history: history.epochs == 4]}
-    files, write = [], _files.write
+    saved, write = [], files.write
     with monkeypatch.context() as patch:
-        patch.setattr(
-            _files, "write", lambda *args: (write(*args), files.append(path.read_bytes()))
-        )
+        patch.setattr(files, "write", lambda *args: (write(*args), saved.append(path.read_bytes())))
         expected = fit(unbroken := network(), *data, **options)
-    assert len(files) > 2 * expected.epochs >= 6
-    for content in files:
+    assert len(saved) > 2 * expected.epochs >= 6
+    for content in saved:
         path.write_bytes(content)
         net = network(seed=None)
         assert fit(net, *data, **options) == expected

@@ -9,7 +9,7 @@ from support.networks import fit, network, problem, weights
 import owl
 from owl import neural as N
 from owl import optimise
-from owl.graph._recorder import Callback
+from owl._compiler.recorder import Callback
 
 
 def line():
@@ -137,7 +137,7 @@ def test_classifiers_learn_and_report_their_accuracy(loss, units, targets):
 def test_samples_keep_their_targets_across_the_stretches_that_are_read_at_once(monkeypatch):
     first, second = network(), network()
     expected = fit(first, validation=0.5, batch_size=2)
-    monkeypatch.setattr("owl.neural._batches._READ_AT_ONCE", 5)
+    monkeypatch.setattr("owl.neural._fit.batches._READ_AT_ONCE", 5)
     assert fit(second, validation=0.5, batch_size=2) == expected
     assert_array_equal(weights(first), weights(second))
 

@@ -12,7 +12,7 @@ import pytest
 from support.networks import fit, network
 
 from owl import neural as N
-from owl.neural import _files
+from owl.neural._io import files
 
 
 @pytest.fixture
@@ -78,32 +78,32 @@ def chain(*layers):
 )
 def test_made_up_sizes_are_refused(path, shape, layers, message):
     described = {"input_shape": shape, "dtype": "float32", "layers": layers}
-    _files.write(path, _files.Contents({"network": described, "seed": 0, "steps": 0}, {}))
+    files.write(path, files.Contents({"network": described, "seed": 0, "steps": 0}, {}))
     with pytest.raises(ValueError, match=message):
         N.load(path)
 
 
 def test_a_large_input_is_not_made_in_order_to_load_a_network(path):
     N.Sequential([N.Embedding(2, 2)], 3).save(path)
-    header, groups = _files.read(path)
+    header, groups = files.read(path)
     header["network"]["input_shape"] = [10**7]
-    _files.write(path, _files.Contents(header, groups))
+    files.write(path, files.Contents(header, groups))
     with little_memory():
         assert N.load(path).output_shape == (10**7, 2)
 
 
 def test_tensors_must_be_floats(path):
     network().save(path)
-    header, groups = _files.read(path)
+    header, groups = files.read(path)
     groups["state"]["1.mean"] = np.ones(3, np.int64)
-    _files.write(path, _files.Contents(header, groups))
+    files.write(path, files.Contents(header, groups))
     with pytest.raises(ValueError, match="holds int64"):
         N.load(path)
 
 
 def test_a_checkpoint_that_contradicts_itself_is_refused(path):
     fit(network(), epochs=1, patience=2, checkpoint=path)
-    header, groups = _files.read(path)
+    header, groups = files.read(path)
     for name, value in [
         ("batches", -1),
         ("batches", 1),
@@ -117,6 +117,6 @@ def test_a_checkpoint_that_contradicts_itself_is_refused(path):
     ]:
         mutant = copy.deepcopy(header)
         mutant["training"][name] = value
-        _files.write(path, _files.Contents(mutant, groups))
+        files.write(path, files.Contents(mutant, groups))
         with pytest.raises(ValueError, match=r"fit: .*file: "):
             fit(network(), patience=2, checkpoint=path)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from owl import neural as N
 from owl import optimise
-from owl.neural import _files
+from owl.neural._io import files
 
 X = np.linspace(-2, 2, 200)[:, None]  # in order, so that each batch has a narrow range
 STILL = optimise.SGD(0)
@@ -97,14 +97,14 @@ def test_a_mean_keeps_no_outputs(loss):
 
 
 def test_an_epoch_that_is_resumed_halfway_has_the_same_metrics(tmp_path, monkeypatch):
-    path, files, write = tmp_path / "run", [], _files.write
+    path, saved, write = tmp_path / "run", [], files.write
     options = {"loss": lambda y, t: (y - t) ** 2, "metrics": [r2], "epochs": 2, "batch_size": 50}
     options |= {"checkpoint": path, "checkpoint_every": 1}
     labels = np.round(Y).astype(np.int8)
     with monkeypatch.context() as patch:
-        patch.setattr(_files, "write", lambda *a: (write(*a), files.append(path.read_bytes())))
+        patch.setattr(files, "write", lambda *a: (write(*a), saved.append(path.read_bytes())))
         expected = line().fit(X, labels, **options)
-    for content in files:
+    for content in saved:
         path.write_bytes(content)
         assert line().fit(X, labels, **options) == expected
 

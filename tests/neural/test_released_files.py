@@ -11,7 +11,7 @@ from support.networks import LABELS, TOKENS, every_layer, fit, network, problem,
 
 from owl import neural as N
 from owl import optimise as O
-from owl.neural import _files
+from owl.neural._io import files
 
 FOLDER = Path(__file__).with_name("version_1")
 
@@ -83,7 +83,7 @@ def test_each_optimiser_resumes_to_the_end_of_an_unbroken_run(copy_of, name):
 
 
 def test_the_files_hold_every_layer_optimiser_and_schedule():
-    headers = str([_files.read(path).header for path in FOLDER.iterdir()])
+    headers = str([files.read(path).header for path in FOLDER.iterdir()])
     layers = [name for name in N.__all__ if N.Layer in getattr(getattr(N, name), "__mro__", ())[1:]]
     assert [name for name in layers if f"'layer': '{name}'" not in headers] == []
     assert [name for name in O.__all__ if f"{name}(" not in headers] == ["Optimiser"]

@@ -192,7 +192,7 @@ def test_a_pipe_is_no_checkpoint(path):
 
 
 def test_every_row_of_a_large_array_counts(path, monkeypatch):
-    monkeypatch.setattr("owl.neural._rows._SAMPLED", 5)
+    monkeypatch.setattr("owl.neural._fit.rows._SAMPLED", 5)
     train(path)
     x = X.copy()
     x[1, 0] += 1

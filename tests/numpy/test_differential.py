@@ -19,8 +19,8 @@ from support.cases import CASES
 from support.covered import X
 
 import owl
-from owl.primitives.operands import as_value
-from owl.primitives.values import to_numpy
+from owl._handle.operands import as_value
+from owl._tracing.values import to_numpy
 
 RANDOM = np.random.default_rng(13)
 

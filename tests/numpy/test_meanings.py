@@ -184,9 +184,9 @@ def test_what_numpy_refuses(way, f):
 
 def test_a_signature_that_cant_be_read_falls_back_on_owls(monkeypatch):
     """As for the C functions of NumPy before 2.4."""
-    monkeypatch.setattr("owl.numpy._binding._declared", lambda path: None)
-    monkeypatch.setattr("owl.numpy._table.FUNCTIONS", entries := {})
-    owl.numpy._table.covers("concatenate")(owl.numpy._shapes._concatenate)
+    monkeypatch.setattr("owl.numpy._covering.binding._declared", lambda path: None)
+    monkeypatch.setattr("owl.numpy._covering.table.FUNCTIONS", entries := {})
+    owl.numpy._covering.table.covers("concatenate")(owl.numpy._functions.shapes._concatenate)
     out = np.zeros(3)
     assert entries["numpy.concatenate"]([[1.0], [2.0, 3.0]], 0, out, casting="no") is out
     assert_array_equal(out, [1, 2, 3])

@@ -10,9 +10,9 @@ from support.differences import check_batching, check_derivatives
 
 import owl
 import owl.numpy as onp
-from owl.primitives import indexing
-from owl.primitives.dispatch import Primitive
-from owl.primitives.values import shape_of
+from owl._primitives import indexing
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import shape_of
 
 X = np.array([[0.3, -1.2, 0.7], [1.9, 0.4, -0.6]])
 

@@ -7,10 +7,10 @@ from support.cases import CASES, flat
 from support.covered import X
 
 import owl
-from owl.primitives.dispatch import PRIMITIVES, Primitive
-from owl.primitives.handle import FUNCTIONS, UFUNCS
-from owl.primitives.operands import as_value
-from owl.primitives.values import describe
+from owl._handle.handle import FUNCTIONS, UFUNCS
+from owl._handle.operands import as_value
+from owl._tracing.dispatch import PRIMITIVES, Primitive
+from owl._tracing.values import describe
 
 DIRECTION = np.random.default_rng(1).uniform(-1, 1, X.shape)
 STEP = 2e-4

@@ -12,12 +12,12 @@ from support.differences import along_a_curve, check_batching, check_derivatives
 
 import owl
 from owl import maths as M
+from owl._handle.operands import as_value
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, printing
+from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl.backends import native
 from owl.maths._boundary import operation
-from owl.primitives import elementwise as ew
-from owl.primitives import layout, printing
-from owl.primitives.dispatch import PRIMITIVES, Primitive
-from owl.primitives.operands import as_value
 
 
 def lifted(function):

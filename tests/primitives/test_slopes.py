@@ -7,10 +7,10 @@ import pytest
 from support.arrays import FLOATS, assert_close, assert_same
 
 import owl
+from owl._primitives import elementwise as ew
+from owl._primitives.slopes import Slope
+from owl._tracing.dispatch import PRIMITIVES
 from owl.backends._native.elementwise import formula_kernel
-from owl.primitives import elementwise as ew
-from owl.primitives.dispatch import PRIMITIVES
-from owl.primitives.slopes import Slope
 
 SLOPES = {
     f"{name}-{position}": (primitive, slope)

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from owl.primitives.values import to_numpy
+from owl._tracing.values import to_numpy
 
 FLOATS = [np.float32, np.float64]
 

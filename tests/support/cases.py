@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 from support import covered
 
-from owl.primitives.handle import UFUNCS
+from owl._handle.handle import UFUNCS
 
 
 def evaluated(source, names):

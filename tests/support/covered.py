@@ -22,8 +22,8 @@ C = np.random.default_rng(5).uniform(0.2, 0.9, (3, 4))
 def is_core(primitive):
     """Tell whether a primitive serves owl.maths, rather than only the functions here."""
     folder, _, home = type(primitive).__module__.rpartition(".")
-    later = "_checkpoint _custom checks products sequences solvers special".split()
-    is_later = home in later or folder in ("owl.numpy", "owl.scipy")
+    later = "checkpoint custom checks products sequences solvers special".split()
+    is_later = home in later or folder.startswith(("owl.numpy", "owl.scipy"))
     return not is_later and primitive.name != "numpy_signbit"
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 import owl
 from owl import maths as M
+from owl._tracing.values import to_numpy
 from owl.backends import native
-from owl.primitives.values import to_numpy
 
 STEP = 2e-3
 # Central differences of sixth order, at -3 to 3 steps.

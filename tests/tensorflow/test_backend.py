@@ -12,7 +12,7 @@ from support.tf_nodes import node, numbers, run
 import owl
 from owl import maths as M
 from owl import tensorflow as tf
-from owl.primitives.dispatch import PRIMITIVES
+from owl._tracing.dispatch import PRIMITIVES
 
 SPECIAL = np.array([0.0, 0.1, -0.1, 1, -1, 2.5, -3.5, 1e30, -1e-30, np.inf, -np.inf, np.nan])
 UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh exp expm1 floor log log10 log1p log2

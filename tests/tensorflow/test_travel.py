@@ -11,7 +11,7 @@ from support.tf_nodes import node, numbers, run
 import owl
 from owl import maths as M
 from owl import tensorflow as tf
-from owl.tensorflow._translations import TRANSLATIONS
+from owl.tensorflow._read.translations import TRANSLATIONS
 
 X = 8 * (numbers(2, 4, 6, 4) - 0.75)
 KERNEL, ROW = numbers(3, 2, 4, 6), numbers(4)

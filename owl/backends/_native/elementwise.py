@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from owl._core import elementwise
+from owl._core.array import elementwise
 from owl.backends._native.warn import Line, warn_user
 from owl.backends._protocol import Kernel
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from owl._core.memory import empty
-from owl._core.rows import ScatterAdd
+from owl._core.array.rows import ScatterAdd
+from owl._core.runtime.memory import empty
 from owl.backends._native.elementwise import KERNELS as ELEMENTWISE
 from owl.backends._protocol import DType, Index, Kernel, Shape
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.matmul import matmul as multiply_stacks
-from owl._core.reduce import reduce_middle
+from owl._core.array.matmul import matmul as multiply_stacks
+from owl._core.array.reduce import reduce_middle
 from owl.backends._native.layout import Array
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from owl._core import reduce
-from owl._core.layout import assemble, broadcast_to, concatenate
-from owl._core.matmul import multiply_matrices
+from owl._core.array import reduce
+from owl._core.array.layout import assemble, broadcast_to, concatenate
+from owl._core.array.matmul import multiply_matrices
 from owl.backends._native import elementwise, layout
 from owl.backends._protocol import DType, Index, Kernel, Shape
 

@@ -11,7 +11,7 @@ import numpy as np
 
 _PACKAGE_FOLDER = __file__.rpartition("backends" + os.sep)[0]
 _LIBRARIES = (_PACKAGE_FOLDER, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
-_RULES_FILE = os.path.join(_PACKAGE_FOLDER, "primitives", "slopes.py")
+_RULES_FILE = os.path.join(_PACKAGE_FOLDER, "_primitives", "slopes.py")
 
 
 class Line(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from owl._core import conv, pool, winograd
-from owl._core.job import Job
-from owl._settings import is_exact
+from owl._core.conv import convolution, pool, winograd
+from owl._core.runtime.job import Job
+from owl._util.settings import is_exact
 from owl.backends._native.layout import Array
 from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape
@@ -31,7 +31,7 @@ def _grouped(kernel: Array, groups: int) -> Array:
     return kernel.reshape(*lacking, *kernel.shape[:-1], groups, kernel.shape[-1] // groups)
 
 
-def _run_convolution(shop: Workshop, job: conv.Convolve, exact: bool) -> None:
+def _run_convolution(shop: Workshop, job: convolution.Convolve, exact: bool) -> None:
     copies = shop.packed_copies(job.arrays[1])
     if not (exact or is_exact()):
         job = winograd.cheapest_convolution(job, copies is not None)
@@ -57,7 +57,7 @@ def _conv(
     y, w = shop.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _grouped(kernel, groups), _volume(y)
     _run_convolution(
-        shop, conv.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact
+        shop, convolution.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact
     )
     return y
 
@@ -70,7 +70,7 @@ def _conv_kernel(
         return shop.zeros(shape, x.dtype)
     out, w = shop.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _volume(dy), _grouped(out, groups)
-    job = conv.kernel_gradient(*arrays, w.stride, w.dilation, w.before)
+    job = convolution.kernel_gradient(*arrays, w.stride, w.dilation, w.before)
     shop.run(job if exact or is_exact() else winograd.cheapest_kernel_gradient(job))
     return out
 
@@ -119,7 +119,7 @@ def _conv_input(
     backwards = _grouped(kernel, groups).swapaxes(3, 5)
     for cells, taps, dilation, before in phases:
         arrays = _volume(dy), backwards[taps], _volume(dx)[:, *cells]
-        _run_convolution(shop, conv.convolve(*arrays, (1, 1, 1), dilation, before), exact)
+        _run_convolution(shop, convolution.convolve(*arrays, (1, 1, 1), dilation, before), exact)
     return dx
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from owl._core.job import Job
-from owl._core.memory import empty
+from owl._core.runtime.job import Job
+from owl._core.runtime.memory import empty
 from owl.backends._native.layout import Array, fresh_copy, zeros
 from owl.backends._protocol import DType, Shape
 

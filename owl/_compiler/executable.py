@@ -1,0 +1,90 @@
+"""From a listing to a program: optimise, lower, plan and link."""
+
+from dataclasses import dataclass
+
+from owl._compiler.kernels import ALIASES, VIEWS
+from owl._compiler.lowering import Lowering
+from owl._compiler.mending import Mender
+from owl._compiler.planner import aligned, plan_arena
+from owl._compiler.recorder import Callback
+from owl._compiler.rules import optimised
+from owl._core.runtime.executor import Program, owner_of
+from owl._ir.vertex import Listing, Vertex, collector_paused
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The memory of a graph's intermediate arrays: not its inputs, outputs or constants."""
+
+    __module__ = "owl.graph"
+
+    peak_bytes: int
+    """The size of the arena, in which they share space by lifetime, or are fused away."""
+    unshared_bytes: int
+    """What they would take if each had a buffer of its own."""
+
+
+@collector_paused()
+def build(listing: Listing, *, is_careful: bool = False) -> tuple[Program, Plan]:
+    """Make the program that maps a listing's arguments to its results."""
+    mender = None if is_careful else Mender(listing, lambda twin: build(twin, is_careful=True)[0])
+    # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
+    if any(map(_computes_on_arrays, listing.body)):
+        listing = optimised(listing, to_run=True)
+    lowering = Lowering(listing)
+    recorder, constants = lowering.recorder, list(lowering.constants.values())
+
+    regions = [
+        recorder.registers,
+        *lowering.arguments,
+        *map(owner_of, lowering.results),
+        *constants,
+    ]
+    places = {id(owner): (region, 0) for region, owner in enumerate(regions)}
+    offsets, peak_bytes = plan_arena(recorder.tasks, places)
+    start = aligned(recorder.registers.nbytes)
+    places |= {buffer: (0, start + offset) for buffer, offset in offsets.items()}
+
+    tasks = [task.work for task in recorder.tasks]
+    for task in tasks:
+        if isinstance(task, Callback):
+            task.link(places)
+    inputs, outputs = (
+        [(vertex.shape, vertex.dtype) for vertex in vertices]
+        for vertices in (listing.arguments, listing.results)
+    )
+    program = Program(
+        tasks,
+        places,
+        start + peak_bytes,
+        recorder.registers,
+        inputs,
+        outputs,
+        constants,
+        mender,
+    )
+    return program, Plan(peak_bytes, _unshared_bytes(listing))
+
+
+def _computes_on_arrays(vertex: Vertex) -> bool:
+    """Tell whether a vertex does more than scalar arithmetic, or taking and placing elements."""
+    if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
+        return False
+    name = vertex.primitive.name
+    if name == "varying":
+        return False
+    return not (vertex.size == 1 and name in ("slice", "reshape")) and not (
+        name in ("assemble", "concatenate") and all(x.size == 1 for x in vertex.inputs)
+    )
+
+
+def _unshared_bytes(listing: Listing) -> int:
+    results, free = set(listing.results), {*ALIASES, *VIEWS}
+    return sum(
+        aligned(vertex.size * vertex.dtype.itemsize)
+        for vertex in listing.body
+        if vertex.shape
+        and vertex.inputs
+        and vertex.primitive.name not in free
+        and vertex not in results
+    )

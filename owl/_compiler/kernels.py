@@ -1,0 +1,86 @@
+"""What the executor can compute without Python: its loops, its views and its jobs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from owl._core.array.rows import Gather, Scatter, ScatterAdd
+from owl._core.runtime.simd import operation_names
+from owl._ir.vertex import Vertex
+from owl.backends._native import PLANNED_KERNELS
+from owl.backends._native.layout import Array
+from owl.backends._native.workshop import Workshop
+
+# These keep the elements and their order.
+ALIASES = frozenset({"copy", "item", "reshape", "stop_gradient", "varying"})
+VIEWS: dict[str, Callable[..., Array]] = {
+    "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
+    "flip": lambda x, axes: np.flip(x, axes),
+    "slice": lambda x, index: x[*index, ...],
+    "transpose": lambda x, axes: x.transpose(axes),
+}
+
+# The vector loops, by primitive and by the type of its last operand.
+_LOOPS = {(name, kind): name for name in operation_names() for kind in "fd" if name != "copy"}
+_LOOPS |= {(f"logical_{name}", "?"): f"logical_{name}" for name in ("and", "not", "or", "xor")}
+_INT64 = np.dtype(np.int64).char
+_LOOPS |= {
+    (name, _INT64): f"int64_{name}"
+    for name in "add equal less less_equal mul not_equal sub".split()
+}
+_LOOPS["where", _INT64] = "where"  # it only moves bits
+_CONVERSIONS = {"?": "from_bool", _INT64: "from_int64"} | dict.fromkeys("fd", "from_other_float")
+
+
+def loop_for(vertex: Vertex) -> tuple[str, int] | None:
+    """Name the vector loop that computes a vertex, with the size of its floats."""
+    name, operand = vertex.primitive.name, vertex.inputs[-1].dtype.char
+    if (name, operand) in _LOOPS:
+        return _LOOPS[name, operand], 4 if operand == "f" else 8
+    if name == "cast" and vertex.dtype.kind == "f" and operand in _CONVERSIONS:
+        return (
+            None if operand == vertex.dtype.char else (_CONVERSIONS[operand], vertex.dtype.itemsize)
+        )
+    return None
+
+
+def _conv_layer(shop: Workshop, x: Array, kernel: Array, *bias: Array, **settings: Any) -> Any:
+    return PLANNED_KERNELS["conv"](shop, x, kernel, *map(shop.contiguous, bias), **settings)
+
+
+def _product_layer(
+    shop: Workshop, a: Array, b: Array, *bias: Array, transposed: tuple[bool, bool], relu: bool
+) -> Any:
+    a, b = (x.mT if flag else x for x, flag in zip((a, b), transposed, strict=True))
+    return PLANNED_KERNELS["matmul"](shop, a, b, *map(shop.contiguous, bias), relu=relu)
+
+
+def _gather(shop: Workshop, x: Array, indices: Array) -> Array:
+    out, width = shop.empty(indices.shape + x.shape[1:], x.dtype), math.prod(x.shape[1:])
+    table, flat = shop.contiguous(x).reshape(len(x), width), shop.contiguous(indices).reshape(-1)
+    shop.run(Gather(table, flat, out.reshape(flat.size, width)))
+    return out
+
+
+def scatter_into(shop: Workshop, out: Array, indices: Array, values: Array) -> None:
+    """Replace rows of a C-ordered array."""
+    rows = shop.contiguous(values).reshape(len(values), -1)
+    shop.run(Scatter(out.reshape(len(out), -1), shop.contiguous(indices), rows))
+
+
+def _scatter_add(shop: Workshop, values: Array, indices: Array, *, size: int) -> Array:
+    row, flat = values.shape[indices.ndim :], shop.contiguous(indices).reshape(-1)
+    out, rows = shop.empty((size, *row), values.dtype), shop.contiguous(values)
+    shop.run(ScatterAdd(out.reshape(size, -1), flat, rows.reshape(flat.size, math.prod(row))))
+    return out
+
+
+# For float results. Each takes a workshop, then a primitive's operands and settings.
+JOBS: dict[str, Callable[..., Array]] = PLANNED_KERNELS | {
+    "conv_layer": _conv_layer,
+    "gather": _gather,
+    "product_layer": _product_layer,
+    "scatter_add": _scatter_add,
+}

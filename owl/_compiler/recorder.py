@@ -1,0 +1,156 @@
+"""Record the tasks of a program, on stand-in arrays.
+
+A stand-in is never touched, so all of them can lie on the same unused pages. NumPy works out the
+strides of its views, and the kernels plan their jobs on it as they would on real data.
+"""
+
+import itertools
+import math
+import mmap
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl._core.array.fused import Chain
+from owl._core.array.scalars import Scalars
+from owl._core.runtime.executor import offset_in, owner_of
+from owl._core.runtime.job import Job
+from owl._tracing.values import FLOAT64
+from owl.backends._native import native
+from owl.backends._native.elementwise import alarm
+from owl.backends._native.layout import Array
+from owl.backends._native.workshop import Workshop
+from owl.backends._protocol import DType, Shape
+from owl.backends._selection import using
+
+MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
+_ZERO = 0  # the register whose bits are all zero
+
+
+class Callback:
+    """Python code that computes one array from others."""
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[Array], out: Array) -> None:
+        self._function = function
+        self.arrays: tuple[Array, ...] = (*operands, out)
+        self._views: list[tuple[int, int, Shape, DType, Shape]] = []
+
+    def link(self, places: dict[int, tuple[int, int]]) -> None:
+        """Note where the arrays will lie, and let go of the stand-ins."""
+        for array in self.arrays:
+            owner = owner_of(array)
+            region, offset = places[id(owner)]
+            offset += offset_in(array, owner)
+            self._views.append((region, offset, array.shape, array.dtype, array.strides))
+        self.arrays = ()
+
+    def __call__(self, regions: list[Array]) -> bool:
+        """Run, and tell whether the chain rule gave an inf or a NaN."""
+        before = alarm.latest
+        *operands, out = (
+            np.ndarray(shape, dtype, regions[region], offset, strides)
+            for region, offset, shape, dtype, strides in self._views
+        )
+        for operand in operands:
+            operand.flags.writeable = False
+        with using(native, FLOAT64):
+            result = self._function(*operands)
+        if np.shape(result) != out.shape:
+            raise ValueError(
+                f"a compiled step gave shape {np.shape(result)}, but gave {out.shape} when traced"
+            )
+        np.copyto(out, result)
+        return alarm.latest is not before
+
+
+class Task(NamedTuple):
+    """A job or a callback, and the pairs (result, operand) that may share their memory."""
+
+    work: Job | Callback
+    in_place: Sequence[tuple[Array, Array]] = ()
+
+
+class Recorder(Workshop):
+    """Collects tasks in running order. Single numbers live in registers of 8 bytes."""
+
+    def __init__(self, most_registers: int) -> None:
+        self.tasks: list[Task] = []
+        self.constants: dict[int, Array] = {}  # the real arrays among the stand-ins, by id
+        self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
+        self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
+        self.registers: Array = np.zeros(most_registers + 1)
+        self.new_register = itertools.count(_ZERO + 1).__next__
+        # Scalar instructions, which become one job when another task must follow them.
+        self.code: list[tuple[Any, ...]] = []
+        self._code_arrays: dict[int, tuple[int, Array]] = {}
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size > len(self._pages):
+            try:
+                self._pages = mmap.mmap(-1, size + size // 2, flags=mmap.MAP_PRIVATE)
+            except (OSError, OverflowError):
+                raise MemoryError(f"there is no room for an array of shape {shape}") from None
+        return np.ndarray(shape, dtype, self._pages)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        out = self.empty(shape, dtype)
+        self.fill_with_zeros(out)
+        return out
+
+    def copy(self, x: Array) -> Array:
+        out = self.empty(x.shape, x.dtype)
+        self.copy_to(out, x)
+        return out
+
+    def run(self, job: Job | Callback, in_place: Sequence[tuple[Array, Array]] = ()) -> None:
+        self.end_scalar_code()
+        self.tasks.append(Task(job, in_place))
+
+    def packed_copies(self, x: Array) -> dict[Any, Any] | None:
+        if id(owner_of(x)) not in self.constants:
+            return None
+        return self._packed.setdefault((x.ctypes.data, x.shape, x.strides), {})
+
+    def copy_to(self, out: Array, x: Array) -> None:
+        """Copy between arrays of one shape and dtype."""
+        if out.size == 0:
+            return
+        if out.itemsize not in MOVABLE_SIZES:
+            self.run(Callback(lambda x: x, [x], out))
+        elif out.size == 1:
+            self.move(out, x, out.itemsize)
+        else:
+            self.run(Chain(out.size, 1024, (x, out), [("fetch", 0, 0), ("store", 0, 1)]))
+
+    def fill_with_zeros(self, out: Array) -> None:
+        """Set every element of an array to zero."""
+        if out.itemsize in MOVABLE_SIZES:
+            self.copy_to(out, self.register_view(_ZERO, out.shape, out.dtype))
+        else:
+            self.run(Callback(partial(np.broadcast_to, out.dtype.type(0), out.shape), [], out))
+
+    def register_view(self, register: int, shape: Shape, dtype: DType) -> Array:
+        """Make an array that repeats a register over a shape."""
+        return np.ndarray(shape, dtype, self.registers, 8 * register, (0,) * len(shape))
+
+    def move(self, to: int | Array, source: int | Array, itemsize: int) -> None:
+        """Copy one element, from and to a register or an array."""
+        self.code.append(("move", itemsize, *self._address(to), *self._address(source)))
+
+    def end_scalar_code(self) -> None:
+        """Turn the scalar instructions so far into a job."""
+        if self.code:
+            arrays = (self.registers, *(array for _, array in self._code_arrays.values()))
+            self.tasks.append(Task(Scalars(arrays, self.code)))
+            self.code.clear()
+            self._code_arrays.clear()
+
+    def _address(self, place: int | Array) -> tuple[int, int]:
+        if isinstance(place, int):
+            return 0, 8 * place
+        owner = owner_of(place)
+        position, _ = self._code_arrays.setdefault(id(owner), (len(self._code_arrays) + 1, owner))
+        return position, offset_in(place, owner)

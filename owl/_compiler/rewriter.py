@@ -1,0 +1,135 @@
+"""The driver of rewrites. It rebuilds a graph in one pass, and so takes linear time.
+
+On the way it folds constants, merges common subexpressions and drops dead vertices. None of
+those changes a result.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from owl._ir.vertex import CONSTANT, GraphLevel, Listing, Vertex
+from owl._primitives import printing
+from owl._primitives.elementwise import varying
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import FLOAT64, PYTHON_NUMBERS, Settings, Value
+from owl.backends._native import native
+from owl.backends._native.elementwise import alarm
+from owl.backends._protocol import DType
+from owl.backends._selection import using
+
+# Returns a replacement with the same shape and dtype, built by calling primitives, or None.
+Rule = Callable[[Vertex], Value | None]
+Rules = Mapping[str, Sequence[Rule]]
+
+_PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
+_MOST_FOLDED_BYTES = 64 << 20  # all are held until the pass ends
+_LARGEST_COMPARED = 4096  # bytes; larger equal constants already share one snapshot
+
+
+class Rewriter(GraphLevel):
+    """A level that simplifies each vertex as it is made, those that rules make included."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rules, self._folded_bytes = rules, 0
+        self._known: dict[Hashable, Vertex] = {}
+        self.used_once: set[Vertex] = set()
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        vertex = super().apply(primitive, operands, settings)
+        return self.simplified(vertex, vertex.inputs)
+
+    def constant(self, value: Value, dtype: DType) -> Vertex:
+        return self.merged_constant(super().constant(value, dtype))
+
+    def forget(self) -> None:
+        """Let go of the vertices, which point back here, so that they are freed by count."""
+        self._known.clear()
+        self.used_once.clear()
+
+    def merged_constant(self, vertex: Vertex) -> Vertex:
+        """Return the first constant that equals this one."""
+        value = vertex.value
+        if type(value) in PYTHON_NUMBERS:
+            identity: Hashable = repr(value)  # tells -0.0 from 0.0
+        else:
+            identity = value.tobytes() if value.nbytes < _LARGEST_COMPARED else id(value)
+        return self._known.setdefault((identity, vertex.shape, vertex.dtype), vertex)
+
+    def simplified(self, like: Vertex, inputs: tuple[Vertex, ...]) -> Vertex:
+        """Return the vertex that is to stand for a call like this one, on these inputs."""
+        primitive, settings = like.primitive, like.settings
+        key = _identity(primitive, inputs, settings)
+        if key is None:
+            return self.copy(like, inputs)
+        vertex = self._known.get(key)
+        if vertex is None:
+            vertex = Vertex(self, primitive, inputs, settings, like.shape, like.dtype, like.weak)
+            # On single numbers, only a constant gives a rule a chance that is worth the asking.
+            first, last = inputs[0], inputs[-1]
+            if like.shape or first.shape or CONSTANT in (first.primitive, last.primitive):
+                vertex = self._rewritten(vertex)
+            self._known[key] = vertex
+        return vertex
+
+    def _rewritten(self, vertex: Vertex) -> Vertex:
+        for x in vertex.inputs:
+            if x.primitive is not CONSTANT:
+                break
+        else:
+            self._folded_bytes += vertex.size * vertex.dtype.itemsize
+            is_small = self._folded_bytes <= _MOST_FOLDED_BYTES or not vertex.shape
+            if is_small and vertex.primitive is not varying:
+                before = alarm.latest
+                folded = vertex.primitive(*(x.value for x in vertex.inputs), **vertex.settings)
+                if alarm.latest is before:  # else the program must raise it too
+                    return self.constant(folded, vertex.dtype)
+        for rule in self._rules.get(vertex.primitive.name, ()):
+            replacement = rule(vertex)
+            if replacement is not None:
+                return self.lift(replacement, vertex.dtype)
+        return vertex
+
+
+def rewritten(listing: Listing, rules: Rules, *, count_uses: bool = False) -> Listing:
+    """Apply rules to every vertex. With `count_uses`, they may consult ``level.used_once``."""
+    level = Rewriter(rules)
+    uses = Counter(x for vertex in listing.body for x in vertex.inputs) if count_uses else Counter()
+    uses.update(listing.results * 2)
+    new = {old: level.copy(old, ()) for old in listing.arguments}
+    renamed = new.__getitem__
+    with using(native, FLOAT64):
+        for old in listing.body:
+            if old.primitive is CONSTANT:
+                new[old] = level.merged_constant(level.copy(old, ()))
+            else:
+                new[old] = level.simplified(old, tuple(map(renamed, old.inputs)))
+            if count_uses and uses[old] == 1:
+                level.used_once.add(new[old])
+    level.forget()
+    return Listing.of(list(map(renamed, listing.arguments)), list(map(renamed, listing.results)))
+
+
+def _identity(primitive: Primitive, inputs: tuple[Vertex, ...], settings: Settings) -> Hashable:
+    """Return what equal calls share, or None for one that must run as often as it was made."""
+    if not settings:
+        return None if primitive is printing.print else (primitive, inputs)
+    try:
+        return primitive, inputs, _hashable(settings)
+    except TypeError:  # it holds the user's code
+        return None
+
+
+def _hashable(setting: Any) -> Hashable:
+    if isinstance(setting, dict):
+        return tuple([(name, _hashable(value)) for name, value in setting.items()])
+    if isinstance(setting, tuple):
+        return tuple([item if type(item) is int else _hashable(item) for item in setting])
+    if isinstance(setting, slice):
+        return (slice, setting.start, setting.stop, setting.step)
+    if isinstance(setting, _PLAIN_SETTINGS):
+        return repr(setting) if isinstance(setting, float) else setting
+    raise TypeError("not a plain setting")

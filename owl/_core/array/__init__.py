@@ -1,0 +1,1 @@
+"""Kernels of elementwise functions, reductions, products and rearrangements."""

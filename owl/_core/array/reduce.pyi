@@ -1,0 +1,16 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from owl._core.runtime.job import Job
+
+def reduce_middle(
+    x: NDArray[Any], out: NDArray[Any], name: str, weights: NDArray[Any] | None = None
+) -> Job: ...
+
+class Kernel:
+    def __init__(self, name: str) -> None: ...
+    def __call__(self, x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any: ...
+
+def matvec(a: Any, x: Any) -> Any: ...
+def small_matmul(a: Any, b: Any) -> Any: ...

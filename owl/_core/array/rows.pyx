@@ -1,0 +1,135 @@
+"""Pick, replace and add rows by index. An index out of range is passed over."""
+
+cimport numpy as cnp
+from cython cimport floating
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from owl._core.runtime.job cimport Job
+from owl._core.runtime.walk cimport copy_run
+
+cnp.import_array()
+
+
+cdef class ByIndex(Job):
+    """Its arrays are the table, `count` indices, and as many rows. All are C-ordered."""
+
+    cdef Py_ssize_t size, count, width, itemsize
+
+    def __init__(self, cnp.ndarray table not None, indices, cnp.ndarray rows not None):
+        cdef const int64_t[::1] checked = indices
+        if (
+            table.ndim != 2 or rows.ndim != 2 or table.itemsize != rows.itemsize
+            or (rows.shape[0], rows.shape[1]) != (checked.shape[0], table.shape[1])
+            or rows.itemsize not in (1, 4, 8)
+            or not (cnp.PyArray_IS_C_CONTIGUOUS(table) and cnp.PyArray_IS_C_CONTIGUOUS(rows))
+        ):
+            raise ValueError("there must be a row like the table's for each index")
+        self.arrays, self.itemsize = (table, indices, rows), rows.itemsize
+        self.size, self.count, self.width = table.shape[0], rows.shape[0], rows.shape[1]
+        self.nanoseconds = self.count * (2 + 0.5 * self.width)
+
+
+cdef class Gather(ByIndex):
+    """Set ``rows = table[indices]``."""
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef const int64_t* indices = <const int64_t*>data[1]
+        cdef Py_ssize_t row = self.width * self.itemsize, i
+        for i in range(self.count):
+            if not 0 <= indices[i] < self.size:
+                memset(data[2] + i * row, 0, row)
+            elif row == 8:
+                (<int64_t*>data[2])[i] = (<const int64_t*>data[0])[indices[i]]
+            else:
+                copy_run(
+                    data[2] + i * row, data[0] + indices[i] * row,
+                    self.width, self.itemsize, self.itemsize,
+                )
+        return False
+
+
+cdef class Scatter(ByIndex):
+    """Set ``table[indices] = rows``, in order."""
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef const int64_t* indices = <const int64_t*>data[1]
+        cdef Py_ssize_t row = self.width * self.itemsize, i
+        for i in range(self.count):
+            if not 0 <= indices[i] < self.size:
+                continue
+            if row == 8:
+                (<int64_t*>data[0])[indices[i]] = (<const int64_t*>data[2])[i]
+            else:
+                copy_run(
+                    data[0] + indices[i] * row, data[2] + i * row,
+                    self.width, self.itemsize, self.itemsize,
+                )
+        return False
+
+
+cdef class ScatterAdd(ByIndex):
+    """Set each row of the table to the sum of the rows of floats whose index names it.
+
+    float32 is summed in double precision, as one row may receive millions of terms. If the
+    indices are few, each sum is kept at the position of its first term.
+    """
+
+    cdef bint is_sparse
+
+    def __init__(self, cnp.ndarray table not None, indices, cnp.ndarray rows not None):
+        super().__init__(table, indices, rows)
+        if self.itemsize == 1:
+            raise ValueError("only floats can be added")
+        cdef Py_ssize_t dense = self.size * self.width
+        cdef Py_ssize_t sparse = self.size + self.count * (1 + self.width)
+        self.is_sparse = 2 * sparse < dense
+        self.shared_bytes = 8 * (sparse if self.is_sparse else dense) * (self.itemsize == 4)
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef const int64_t* indices = <const int64_t*>data[1]
+        if self.itemsize == 8:
+            add_rows(self, <double*>data[0], self.size, indices, <const double*>data[2])
+        elif self.is_sparse:
+            add_few_rows(self, <float*>data[0], indices, <const float*>data[2], <int64_t*>scratch)
+        else:
+            add_rows(self, <double*>scratch, self.size, indices, <const float*>data[2])
+            narrow(<float*>data[0], <double*>scratch, self.size * self.width)
+        return False
+
+
+cdef void add_rows(
+    ByIndex job, double* table, Py_ssize_t size, const int64_t* indices, const floating* rows
+) noexcept nogil:
+    cdef Py_ssize_t width = job.width, i, j
+    memset(table, 0, size * width * sizeof(double))
+    for i in range(job.count):
+        if 0 <= indices[i] < size:
+            for j in range(width):
+                table[indices[i] * width + j] += rows[i * width + j]
+
+
+cdef void add_few_rows(
+    ByIndex job, float* table, const int64_t* indices, const float* rows, int64_t* scratch
+) noexcept nogil:
+    cdef int64_t* first_terms = scratch  # of each row of the table, or -1
+    cdef int64_t* positions = first_terms + job.size
+    cdef double* sums = <double*>(positions + job.count)
+    cdef Py_ssize_t i
+    memset(scratch, -1, (job.size + job.count) * sizeof(int64_t))
+    for i in range(job.count):
+        if 0 <= indices[i] < job.size:
+            if first_terms[indices[i]] < 0:
+                first_terms[indices[i]] = i
+            positions[i] = first_terms[indices[i]]
+    add_rows(job, sums, job.count, positions, rows)
+    memset(table, 0, job.size * job.width * sizeof(float))
+    for i in range(job.count):
+        if positions[i] == i:
+            narrow(table + indices[i] * job.width, sums + i * job.width, job.width)
+
+
+cdef inline void narrow(float* to, const double* sums, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        to[i] = <float>sums[i]

@@ -1,0 +1,27 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from owl._core.runtime.job import Job
+
+class Convolve(Job):
+    def pack_once(self, copies: dict[Any, Any]) -> None: ...
+
+def convolve(
+    x: NDArray[Any],
+    kernel: NDArray[Any],
+    out: NDArray[Any],
+    stride: tuple[int, ...],
+    dilation: tuple[int, ...],
+    before: tuple[int, ...],
+    bias: NDArray[Any] | None = None,
+    relu: bool = False,
+) -> Convolve: ...
+def kernel_gradient(
+    x: NDArray[Any],
+    dy: NDArray[Any],
+    out: NDArray[Any],
+    stride: tuple[int, ...],
+    dilation: tuple[int, ...],
+    before: tuple[int, ...],
+) -> Job: ...

@@ -1,0 +1,316 @@
+"""Run a list of jobs in one call, without the GIL, in memory that was planned beforehand.
+
+Jobs address *regions*: the arena, then the inputs, the outputs and the constants. Each job was
+planned on stand-in arrays, and is linked by saying where the owner of each stand-in lies.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport PyObject
+from libc.string cimport memcpy
+
+from owl._core.runtime.fence cimport FENCED, allow, forbid
+from owl._core.runtime.job cimport Job
+from owl._core.runtime.memory cimport aligned_bytes, allocate
+from owl._core.runtime.parallel cimport threads_allowed, threads_within
+
+import math
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Scalar(void* data, cnp.dtype dtype, void* base)
+
+cdef enum:
+    MOST_IDLE_FRAMES = 4
+    DETOURS = 15  # calls that go straight to `on_singular` after one has had to
+    NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10_000_000
+
+cdef type Array = np.ndarray
+
+cdef struct Address:
+    Py_ssize_t region, offset
+
+cdef struct Extent:
+    Py_ssize_t offset, size
+
+cdef struct Entry:
+    PyObject* task  # a job, or else a Python callable
+    bint is_job
+    Py_ssize_t arrays
+
+
+cpdef cnp.ndarray owner_of(cnp.ndarray view):
+    """The array that holds a view's memory."""
+    while view.base != NULL and isinstance(<object>view.base, cnp.ndarray):
+        view = <cnp.ndarray>view.base
+    return view
+
+
+cpdef Py_ssize_t offset_in(cnp.ndarray view, cnp.ndarray owner) except -1:
+    """Where a view starts in its owner, which must hold all of it in one piece."""
+    cdef Py_ssize_t offset = view.data - owner.data, lowest = offset, highest = offset, reach
+    cdef int axis
+    if cnp.PyArray_SIZE(view) == 0:
+        return 0
+    for axis in range(view.ndim):
+        reach = (view.shape[axis] - 1) * view.strides[axis]
+        lowest, highest = lowest + min(reach, 0), highest + max(reach, 0)
+    if (
+        not cnp.PyArray_ISONESEGMENT(owner)
+        or lowest < 0 or highest + view.itemsize > cnp.PyArray_NBYTES(owner)
+    ):
+        raise ValueError("a view reaches outside its buffer")
+    return offset
+
+
+cdef class Frame:
+    """The memory of one call at a time. All programs share the frames, which grow to fit."""
+
+    cdef cnp.ndarray arena, space, pointers
+    # Programs by their serial numbers: the last to run here, and the last to need more room.
+    cdef unsigned long long tenant, largest
+
+    cdef cnp.ndarray grown(self, cnp.ndarray buffer, Py_ssize_t size):
+        """Return a buffer with room for `size` bytes. It grows by halves, and so seldom."""
+        cdef Py_ssize_t room = 0 if buffer is None else buffer.shape[0]
+        if buffer is None or size > room:
+            self.largest = self.tenant
+            buffer = aligned_bytes(max(size, room + room // 2))
+            forbid(buffer.data, buffer.shape[0])
+        return buffer
+
+
+cdef list idle_frames = []
+cdef unsigned long long program_count = 0
+
+
+cdef class Program:
+    """Jobs and callbacks, linked.
+
+    `places` maps the id of each stand-in's owner to its region and offset. The arena starts
+    with a copy of `registers`. `inputs` and `outputs` hold a (shape, dtype) for each. A
+    callback is given the list of regions. If the chain rule gives an inf or a NaN, which a
+    callback says by returning true, `on_singular` takes the call over, unless it is None.
+    """
+
+    cdef list tasks, inputs, outputs, constants
+    cdef cnp.ndarray entries, addresses, registers
+    cdef cnp.ndarray extents  # of each address's owner, under AddressSanitizer only
+    cdef Py_ssize_t arena_bytes, region_count, most_arrays
+    cdef Py_ssize_t space_bytes  # for `space_threads` threads
+    cdef int space_threads
+    cdef unsigned long long serial
+    cdef double longest
+    cdef bint calls_back
+    cdef object on_singular
+    cdef int detours
+
+    def __init__(
+        self, list tasks, dict places, Py_ssize_t arena_bytes, cnp.ndarray registers,
+        list inputs, list outputs, list constants, on_singular,
+    ):
+        self.tasks, self.constants, self.on_singular = tasks, constants, on_singular
+        self.inputs, self.outputs = described(inputs), described(outputs)
+        global program_count
+        self.serial = program_count = program_count + 1
+        self.arena_bytes, self.registers = arena_bytes, registers
+        sizes = [arena_bytes]
+        sizes += [dtype.itemsize * math.prod(shape) for shape, dtype in inputs + outputs]
+        sizes += [constant.nbytes for constant in constants]
+        self.region_count = len(sizes)
+        if registers.nbytes > arena_bytes:
+            raise ValueError("the registers must fit in the arena")
+
+        self.entries = np.zeros(len(tasks) * sizeof(Entry), np.uint8)
+        cdef Entry* entry = <Entry*>self.entries.data
+        addresses, extents = [], []
+        for task in tasks:
+            entry.task, entry.is_job = <PyObject*>task, isinstance(task, Job)
+            self.calls_back |= not entry.is_job
+            if entry.is_job:
+                entry.arrays = len((<Job>task).arrays)
+                self.most_arrays = max(self.most_arrays, entry.arrays)
+                self.longest = max(self.longest, (<Job>task).nanoseconds)
+                for array in (<Job>task).arrays:
+                    owner = owner_of(array)
+                    region, offset = places[id(owner)]
+                    if min(region, offset) < 0 or offset + owner.nbytes > sizes[region]:
+                        raise ValueError("a buffer reaches outside its region")
+                    addresses += (region, offset + offset_in(array, owner))
+                    if FENCED:
+                        extents += (offset, owner.nbytes)
+                (<Job>task).arrays = None  # the stand-ins have served
+            entry += 1
+        self.addresses, self.extents = np.array(addresses, np.intp), np.array(extents, np.intp)
+
+    def __dealloc__(self):
+        """Free the frames that are only so large for this program's sake."""
+        cdef Py_ssize_t i
+        if idle_frames is not None:
+            for i in reversed(range(len(idle_frames))):
+                if (<Frame>idle_frames[i]).largest == self.serial:
+                    del idle_frames[i]
+
+    def fits(self, tuple arguments, Py_ssize_t count):
+        """Tell whether there are `count` arguments, all C-ordered arrays like the first inputs."""
+        cdef Py_ssize_t i
+        if len(arguments) != count or count > len(self.inputs):
+            return False
+        for i in range(len(arguments)):
+            if type(arguments[i]) is not Array or not (<Form>self.inputs[i]).fits(arguments[i]):
+                return False
+        return True
+
+    def __call__(self, *arguments):
+        """Return a list of new arrays, or of scalars where there are no axes."""
+        if len(arguments) != len(self.inputs):
+            raise TypeError(f"the program takes {len(self.inputs)} inputs")
+        if self.detours:
+            self.detours -= 1
+            return self.on_singular(*arguments)
+        cdef int threads = threads_allowed(self.longest)
+        cdef Frame frame = self.frame(threads)
+        cdef list regions = [frame.arena]
+        cdef Form form
+        cdef cnp.ndarray array
+        cdef Py_ssize_t i
+        for i in range(len(arguments)):
+            regions.append((<Form>self.inputs[i]).conforming(arguments[i]))
+        for form in self.outputs:
+            regions.append(allocate(form.ndim, <cnp.npy_intp*>form.shape.data, form.dtype.type_num))
+        cdef char** starts = <char**>frame.pointers.data
+        for i in range(len(regions)):
+            starts[i] = (<cnp.ndarray>regions[i]).data
+
+        cdef list results = regions[1 + len(arguments):]
+        if self.calls_back:
+            regions += self.constants
+        cdef bint singular
+        with nogil:
+            singular = self.run(regions, starts, frame.space.data, threads)
+        if len(idle_frames) < MOST_IDLE_FRAMES:
+            idle_frames.append(frame)
+        if singular and self.on_singular is not None:
+            self.detours = DETOURS
+            return self.on_singular(*arguments)
+
+        for i in range(len(results)):
+            array = <cnp.ndarray>results[i]
+            if array.ndim == 0:
+                results[i] = PyArray_Scalar(array.data, array.descr, NULL)
+        return results
+
+    cdef int run(self, list regions, char** starts, char* space, int threads) except -1 nogil:
+        cdef const Entry* entry = <const Entry*>self.entries.data
+        cdef const Address* address = <const Address*>self.addresses.data
+        cdef char** data = starts + self.region_count
+        cdef double since_check = 0, nanoseconds
+        cdef Py_ssize_t _, i
+        cdef int used
+        cdef bint singular = False
+        for _ in range(self.entries.shape[0] // sizeof(Entry)):
+            if entry.is_job:
+                for i in range(entry.arrays):
+                    data[i] = starts[address[i].region] + address[i].offset
+                nanoseconds = (<Job>entry.task).nanoseconds
+                used = threads_within(nanoseconds, threads)
+                if FENCED:
+                    self.fence_arena(starts[0], address, entry.arrays)
+                    allow(space, (<Job>entry.task).scratch_bytes(used))
+                singular |= (<Job>entry.task).run(data, space, used)
+                if FENCED:
+                    allow(starts[0], self.arena_bytes)
+                    forbid(space, (<Job>entry.task).scratch_bytes(used))
+                address += entry.arrays
+                since_check += nanoseconds
+            else:
+                with gil:
+                    singular |= (<object>entry.task)(regions) is True
+            if since_check > NANOSECONDS_BETWEEN_SIGNAL_CHECKS:
+                since_check = 0
+                with gil:
+                    PyErr_CheckSignals()
+            entry += 1
+        return singular
+
+    cdef void fence_arena(
+        self, char* arena, const Address* address, Py_ssize_t count
+    ) noexcept nogil:
+        """Forbid all of the arena but the buffers of one job."""
+        cdef const Extent* extent = <const Extent*>self.extents.data
+        cdef Py_ssize_t i
+        extent += address - <const Address*>self.addresses.data
+        forbid(arena, self.arena_bytes)
+        for i in range(count):
+            if address[i].region == 0:
+                allow(arena + extent[i].offset, extent[i].size)
+
+    cdef Frame frame(self, int threads):
+        """Take an idle frame, and make it this program's if it isn't still."""
+        cdef Frame frame = idle_frames.pop() if idle_frames else Frame()
+        cdef Py_ssize_t first_constant = 1 + len(self.inputs) + len(self.outputs), i
+        cdef char** starts
+        if threads > self.space_threads:
+            self.space_bytes, self.space_threads = self.scratch_bytes(threads), threads
+        if frame.tenant != self.serial:
+            frame.tenant = self.serial
+            frame.arena = frame.grown(frame.arena, self.arena_bytes)
+            forbid(frame.arena.data, frame.arena.shape[0])
+            allow(frame.arena.data, self.arena_bytes)
+            memcpy(frame.arena.data, self.registers.data, cnp.PyArray_NBYTES(self.registers))
+            i = (self.region_count + self.most_arrays) * sizeof(char*)
+            frame.pointers = frame.grown(frame.pointers, i)
+            allow(frame.pointers.data, i)
+            starts = <char**>frame.pointers.data
+            for i in range(len(self.constants)):
+                starts[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
+        frame.space = frame.grown(frame.space, self.space_bytes)
+        return frame
+
+    cdef Py_ssize_t scratch_bytes(self, int threads) except -1:
+        cdef Py_ssize_t most = 0
+        for task in self.tasks:
+            if isinstance(task, Job):
+                most = max(most, (<Job>task).scratch_bytes(threads))
+        return most
+
+
+cdef class Form:
+    """The shape and dtype of an input or an output."""
+
+    cdef cnp.ndarray shape
+    cdef int ndim
+    cdef cnp.dtype dtype
+
+    cdef bint has_shape_of(self, cnp.ndarray array) noexcept:
+        cdef cnp.npy_intp* shape = <cnp.npy_intp*>self.shape.data
+        return array.ndim == self.ndim and cnp.PyArray_CompareLists(array.shape, shape, self.ndim)
+
+    cdef bint fits(self, cnp.ndarray array) noexcept:
+        return (
+            cnp.PyArray_TYPE(array) == self.dtype.type_num
+            and self.has_shape_of(array) and cnp.PyArray_IS_C_CONTIGUOUS(array)
+        )
+
+    cdef cnp.ndarray conforming(self, argument):
+        """The argument as an aligned, C-ordered array, copied only if it is not one."""
+        cdef cnp.ndarray array = cnp.PyArray_FROM_OTF(
+            argument, self.dtype.type_num, cnp.NPY_ARRAY_IN_ARRAY
+        )
+        if not self.has_shape_of(array):
+            raise ValueError(f"expected shape {tuple(self.shape.tolist())}, not {np.shape(array)}")
+        return array
+
+
+cdef list described(list pairs):
+    cdef Form form
+    forms = []
+    for shape, dtype in pairs:
+        form = Form()
+        form.shape, form.ndim, form.dtype = np.array(shape, np.intp), len(shape), dtype
+        forms.append(form)
+    return forms

@@ -1,0 +1,39 @@
+"""A kernel call that has been checked and planned, but not yet run."""
+
+cimport numpy as cnp
+
+from owl._core.runtime.memory cimport aligned_bytes
+from owl._core.runtime.parallel cimport threads_for
+
+cnp.import_array()
+
+cdef enum:
+    MOST_ARRAYS = 8  # of a job that is run by itself
+
+
+cdef class Job:
+    """Work on `arrays`, planned from their shapes and strides alone.
+
+    Calling a job runs it on those arrays. A `Program` runs it on others that are laid out
+    alike, so a job holds none of their addresses, and `run` changes nothing in it.
+    """
+
+    def __call__(self):
+        cdef char* data[MOST_ARRAYS]
+        if self.arrays is None or len(self.arrays) > MOST_ARRAYS:
+            raise TypeError("this job can run only as part of a program")
+        for i, array in enumerate(self.arrays):
+            data[i] = (<cnp.ndarray?>array).data
+        cdef int threads = threads_for(self.nanoseconds)
+        cdef Py_ssize_t size = self.scratch_bytes(threads)
+        cdef cnp.ndarray space = aligned_bytes(size) if size else None
+        cdef char* start = space.data if size else NULL
+        with nogil:
+            self.run(data, start, threads)
+
+    cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil:
+        return self.shared_bytes + threads * self.bytes_per_thread
+
+    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+        """Do the work, and tell whether the chain rule gave an inf or a NaN."""
+        return False

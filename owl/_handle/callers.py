@@ -1,0 +1,167 @@
+"""Recognise library code that honours no protocol, from a handle's method that it has called.
+
+All that a handle does differently for different callers starts here.
+"""
+
+import sys
+from collections.abc import Iterator
+from itertools import takewhile
+from opcode import opname
+from types import FrameType
+from typing import Any
+
+from owl._tracing.advice import SEARCH_ADVICE, insisting, is_search
+
+# What may stand between a handle's method and the code that wanted it.
+_GO_BETWEENS = ("owl._tracing.", "owl._primitives.", "owl._handle.", "owl.numpy.", "numpy.")
+
+_TRANSFORMATIONS = ("owl.algodiff.", "owl.graph.", "owl._ir.", "owl._compiler.", "owl._jit.")
+_ENTRANCES = {
+    "owl.numpy._covering.table",
+    *(f"owl.numpy._intercept.{name}" for name in ("drop_in", "methods", "protocols")),
+}
+
+_TRIMMING = (
+    "poly1d and np.polynomial drop a leading coefficient that is 0, and its derivative with it. "
+    "Work on the vectors of coefficients with np.polyval, np.polyadd and np.convolve, or combine "
+    "the polynomials' values, as in p(x) * q(x)"
+)
+
+
+def module_of(frame: FrameType) -> str:
+    """Name the module whose code a frame runs."""
+    name = frame.f_globals.get("__name__")
+    return name if type(name) is str else ""
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame and those that called it, as far as the transformation that they run under."""
+    while frame is not None and not module_of(frame).startswith(_TRANSFORMATIONS):
+        yield frame
+        frame = frame.f_back
+
+
+def client(depth: int = 2) -> FrameType:
+    """Find the nearest caller that is neither a handle's own code nor NumPy's."""
+    frame = sys._getframe(depth)
+    while str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def direct_client(*homes: str) -> FrameType:
+    """Find who called a covered function, whose own code is in the modules `homes`."""
+    frame = sys._getframe(2)
+    while ((name := module_of(frame)) in _ENTRANCES or name in homes) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def users_frames() -> Iterator[FrameType]:
+    """Yield the running frames of the function that is being transformed, innermost first."""
+    return (x for x in outwards(sys._getframe(1)) if not module_of(x).startswith(_GO_BETWEENS))
+
+
+def variables() -> list[Any]:
+    """List the local variables of those frames."""
+    return [x for frame in users_frames() for x in frame.f_locals.values()]
+
+
+def package() -> str:
+    """Name the package that called the method that asks, or that used ``isinstance`` on it."""
+    frame = sys._getframe(2)
+    while frame.f_back is not None and module_of(frame) in ("abc", "functools", "typing"):
+        frame = frame.f_back
+    return module_of(frame).partition(".")[0]
+
+
+def is_owl() -> bool:
+    """Tell whether one of owl's own compositions called the method that asks.
+
+    Those index with ``...`` to suit any rank, and must give a number where NumPy's function does.
+    """
+    return module_of(sys._getframe(2)).startswith("owl.")
+
+
+def is_library() -> bool:
+    """Tell whether owl, NumPy or SciPy called the method that asks."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith(("owl.", "numpy.", "scipy."))
+
+
+def is_users_reshape() -> bool:
+    """Tell whether the user asked for the view being made, and not one of owl's compositions."""
+    caller = direct_client("owl._handle.handle", "owl.numpy._functions.shapes")
+    return not module_of(caller).startswith("owl.")
+
+
+def is_sparse_operator() -> bool:
+    """Tell whether one of SciPy's sparse matrices is converting the other factor of a product."""
+    caller = sys._getframe(2)
+    is_sparse = module_of(caller).startswith("scipy.sparse")
+    return is_sparse and caller.f_code.co_name == "_matmul_dispatch"
+
+
+def is_masked_operator() -> bool:
+    """Tell whether a masked array is converting the other operand of an operator."""
+    caller = sys._getframe(3)
+    return module_of(caller) == "numpy.ma.core" and caller.f_code.co_name == "getdata"
+
+
+def is_comparing() -> bool:
+    """Tell whether the caller is at a comparison of its own, and not in a compiled function."""
+    return _instruction(sys._getframe(2)).startswith("COMPARE_OP")
+
+
+def _instruction(frame: FrameType) -> str:
+    return opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def is_shuffle() -> bool:
+    """Tell whether compiled code is assigning, as NumPy's shuffle does to swap two rows.
+
+    It has no frame of its own. So the sign is a caller that is not at an assignment itself.
+    """
+    caller = sys._getframe(2)
+    names_it = {"__setitem__", "setitem"}.intersection(caller.f_code.co_names)
+    return not names_it and not _instruction(caller).startswith("STORE_")
+
+
+def refuse_search(frame: FrameType) -> None:
+    """Refuse to steer one of SciPy's searches by a traced value, if it runs above this frame.
+
+    Its result would have the slope of its steps, which is often 0, and not that of the solution.
+    """
+    if searches := list(filter(is_search, outwards(frame))):
+        name = f"{module_of(searches[-1]).partition('._')[0]}.{searches[-1].f_code.co_name}"
+        refusal = TypeError(
+            f"{name} iterates, and the derivative of its steps is not that of its answer. "
+            + SEARCH_ADVICE
+        )
+        raise insisting(refusal)
+
+
+def _is_zero(number: Any) -> bool:
+    return bool(number == 0)
+
+
+def refuse_hidden_trimming(zero: object = None) -> None:
+    """Refuse to let poly1d or np.polynomial drop a traced coefficient for being zero."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and module_of(frame).startswith(_GO_BETWEENS):
+        name = frame.f_code.co_qualname
+        if name == "poly1d.__init__":  # of a list, NumPy tests each item, and not only the first
+            given = frame.f_locals["c_or_r"]
+            is_dropped = zero is None or any(x is zero for x in takewhile(_is_zero, given))
+        else:  # the constant term always stays
+            is_dropped = name == "trimseq" and frame.f_locals["seq"][0] is not zero
+        if is_dropped:
+            raise insisting(TypeError(_TRIMMING))
+        frame = frame.f_back
+
+
+def refuse_zero_polynomial() -> None:
+    """Refuse the shortcut that np.polynomial takes if the only coefficient is 0."""
+    frame = sys._getframe(2)
+    is_polynomial = module_of(frame).startswith("numpy.polynomial")
+    if is_polynomial and frame.f_code.co_name.endswith(("int", "mulx")):
+        raise TypeError(_TRIMMING)

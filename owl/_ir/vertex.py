@@ -1,0 +1,240 @@
+"""Vertices, the immutable values that a graph is made of, and lists of them in running order."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl._primitives import care
+from owl._primitives.elementwise import Elementwise
+from owl._primitives.snapshots import snapshot
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import (
+    NO_SETTINGS,
+    PYTHON_NUMBERS,
+    Level,
+    Settings,
+    Tracer,
+    Value,
+    shape_of,
+    to_numpy,
+)
+from owl.backends._native import native
+from owl.backends._protocol import DType, Shape
+
+
+class GraphOnly(Primitive):
+    """An operation that only graphs hold, and that no backend or transformation sees."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        GRAPH_ONLY[name] = self
+
+
+GRAPH_ONLY: dict[str, Primitive] = {}
+
+# The vertices without inputs. `value` holds a constant, what was assigned to a variable, or the
+# generator that a random key is drawn from.
+CONSTANT = GraphOnly("constant")
+VARIABLE = GraphOnly("variable")
+KEY = GraphOnly("random_key")
+
+# Whether `compile` is running a function, whose side effects then happen only this once.
+COMPILING = ContextVar("owl_compiling", default=False)
+
+_next_serial = itertools.count().__next__
+
+
+class Vertex(Tracer):
+    """The result of a primitive that has not run. Its inputs have lower serial numbers."""
+
+    __slots__ = ("inputs", "line", "primitive", "serial", "settings", "value")
+
+    level: GraphLevel
+    value: Any
+    line: Any  # the user's, which only a steep primitive under a derivative has
+
+    def __init__(
+        self,
+        level: GraphLevel,
+        primitive: Primitive,
+        inputs: tuple[Vertex, ...],
+        settings: Settings,
+        shape: Shape,
+        dtype: DType,
+        weak: bool = False,
+    ) -> None:
+        self.level, self.primitive, self.inputs, self.settings = level, primitive, inputs, settings
+        self.shape, self.dtype, self.weak = shape, dtype, weak
+        self.serial, self.value = _next_serial(), None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def concrete(self) -> Value:
+        raise TypeError(self.level.why_there_is_no_value(self))
+
+    def _owl_lazy_key(self, generator: object) -> Vertex:
+        """Make a random key that is drawn when the graph runs."""
+        return self.level.key(generator)
+
+
+class GraphLevel(Level):
+    """Turns each call into a vertex."""
+
+    vertex: Callable[..., Vertex] = Vertex
+
+    def why_there_is_no_value(self, vertex: Vertex) -> str:
+        """Tell the user why Python can't branch on a vertex."""
+        return "a graph node has no value yet; call its eval(), or choose with owl.maths.where"
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        # The usual call has a result like one of its operands, and tracing it must be quick.
+        if type(primitive) is Elementwise and len(operands) <= 2:
+            a, b = operands[0], operands[-1]
+            if type(a) is not type(b):
+                if type(a) is float or type(a) is int:
+                    operands = a, b = self.lift(a, b.dtype), b
+                elif type(b) is float or type(b) is int:
+                    operands = a, b = a, self.lift(b, a.dtype)
+            if type(a) is type(b) and a.level is b.level and a.dtype.kind == "f":
+                shape, weak = a.shape or b.shape, a.weak and b.weak
+                if not b.shape or b.shape == shape:
+                    return self.vertex(self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak)
+
+        if primitive.is_shorthand:
+            return primitive.decompose(*operands, **settings)
+        result = primitive.check(operands, settings)
+        inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
+        weak = _keeps_weakness(primitive) and not result.shape and result.dtype.kind in "fc"
+        weak = weak and all(x.weak or i in primitive.passive for i, x in enumerate(inputs))
+        weak |= primitive.name == "item" and not result.shape
+        vertex = self.vertex(self, primitive, inputs, settings, result.shape, result.dtype, weak)
+        if primitive.can_fail:
+            self.note_fallible(vertex)
+        return vertex
+
+    def note_fallible(self, vertex: Vertex) -> None:
+        """Learn of a vertex that may raise an error, and so matters even if nothing uses it."""
+
+    def lift(self, value: Value, dtype: Any) -> Vertex:
+        """Return the vertex for an operand."""
+        return value if isinstance(value, Vertex) else self.constant(value, dtype)
+
+    def constant(self, value: Value, dtype: DType) -> Vertex:
+        """Freeze a plain value. A Python number stays one, and is computed in `dtype`."""
+        weak = type(value) in PYTHON_NUMBERS
+        vertex = self.vertex(self, CONSTANT, (), NO_SETTINGS, shape_of(value), dtype, weak)
+        vertex.value = value if weak else snapshot(native.asarray(to_numpy(value), dtype))
+        return vertex
+
+    def copy(self, old: Vertex, inputs: Iterable[Vertex]) -> Vertex:
+        """Make a vertex like another, on other inputs."""
+        new = self.vertex(
+            self, old.primitive, tuple(inputs), old.settings, old.shape, old.dtype, old.weak
+        )
+        new.value = old.value
+        return new
+
+    def variable(self, name: str, shape: Shape, dtype: DType, weak: bool = False) -> Vertex:
+        """Make a vertex whose value comes from outside."""
+        return self.vertex(self, VARIABLE, (), {"name": name}, shape, dtype, weak)
+
+    def key(self, generator: object) -> Vertex:
+        """Make a random key, to be drawn from a generator or, for None, from the default one."""
+        vertex = self.vertex(self, KEY, (), NO_SETTINGS, (2,), np.dtype(np.int64))
+        vertex.value = generator
+        return vertex
+
+
+def _keeps_weakness(primitive: Primitive) -> bool:
+    return isinstance(primitive, Elementwise) or primitive.name == "stop_gradient"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause Python's cycle collector, which would scan a growing graph again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Listing(NamedTuple):
+    """A graph as a function: its variables and keys, its other vertices in order, its results."""
+
+    arguments: list[Vertex]
+    body: list[Vertex]
+    results: list[Vertex]
+
+    @classmethod
+    def of(cls, arguments: Sequence[Vertex], results: Sequence[Vertex]) -> Listing:
+        """List what the results depend on. Further variables and keys follow `arguments`."""
+        listed, body = dict.fromkeys(arguments), []
+        for vertex in ancestry(results):
+            if vertex.primitive is VARIABLE or vertex.primitive is KEY:
+                listed[vertex] = None
+            else:
+                body.append(vertex)
+        return cls(list(listed), body, list(results))
+
+    def replay(self, values: Sequence[Value]) -> list[Value]:
+        """Call the primitives on other values, so that any transformation can interpret them."""
+        has_derivatives = any(vertex.primitive.name in care.PRODUCTS for vertex in self.body)
+        return care.replayed(lambda apply: self.through(apply, values), values, has_derivatives)
+
+    def through(self, apply: Callable[..., Value], values: Sequence[Value]) -> list[Value]:
+        """Give each call's primitive, operands, settings and line to a function, in order."""
+
+        def call(vertex: Vertex, inputs: list[Value]) -> Value:
+            if vertex.primitive is CONSTANT:
+                return vertex.value
+            return apply(vertex.primitive, inputs, vertex.settings, getattr(vertex, "line", None))
+
+        return self._translate(values, call)
+
+    def moved_to(self, level: GraphLevel, arguments: Sequence[Vertex]) -> list[Vertex]:
+        """Copy the body onto other arguments, and return the copies of the results."""
+        return self._translate(arguments, level.copy)
+
+    def _translate(
+        self, arguments: Sequence[Value], translation: Callable[[Vertex, list[Any]], Any]
+    ) -> list[Any]:
+        known = dict(zip(self.arguments, arguments, strict=True))
+        last_users: dict[Vertex, Vertex | None] = {
+            x: vertex for vertex in self.body for x in vertex.inputs
+        }
+        last_users.update(dict.fromkeys(self.results))
+        for vertex in self.body:
+            known[vertex] = translation(vertex, [known[x] for x in vertex.inputs])
+            for x in vertex.inputs:
+                if last_users[x] is vertex:
+                    known.pop(x, None)
+        return [known[result] for result in self.results]
+
+
+def ancestry(
+    vertices: Iterable[Vertex], matters: Callable[[Any], bool] | None = None
+) -> list[Vertex]:
+    """List some vertices, and those behind them that matter, in the order of their making."""
+    seen = set(vertices)
+    unvisited = list(seen)
+    for vertex in unvisited:
+        for x in vertex.inputs:
+            if x not in seen and (matters is None or matters(x)):
+                seen.add(x)
+                unvisited.append(x)
+    unvisited.sort(key=attrgetter("serial"))
+    return unvisited

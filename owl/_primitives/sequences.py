@@ -1,0 +1,143 @@
+"""Primitives that treat an axis as a sequence: running sums, order, and Fourier transforms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
+from owl._primitives.layout import Linear
+from owl._tracing.dispatch import EVERY_OPERAND, Domain, Primitive
+from owl._tracing.values import INT64, Spec, Value, shape_of
+
+
+class _Cumsum(Linear):
+    def infer(self, x: Spec, *, axis: int) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def transposed(self, dy: Value, x: Spec, *, axis: int) -> Value:
+        return layout.flip(self(layout.flip(dy, [axis]), axis=axis), [axis])
+
+    def batch(self, size: int, batched: Sequence[bool], x: Value, *, axis: int) -> Value:
+        return self(x, axis=axis + 1)
+
+
+class _Fourier(Linear):
+    """Of complex numbers, and unscaled in both directions. Its matrix is symmetric."""
+
+    def infer(self, x: Spec, *, axis: int, inverse: bool) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def transposed(self, dy: Value, x: Spec, *, axis: int, inverse: bool) -> Value:
+        return self(dy, axis=axis, inverse=inverse)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], x: Value, *, axis: int, inverse: bool
+    ) -> Value:
+        return self(x, axis=axis + 1, inverse=inverse)
+
+
+class _Argsort(Primitive):
+    """Stable, along the last axis."""
+
+    flat_in = EVERY_OPERAND
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, INT64)
+
+    def batch(self, size: int, batched: Sequence[bool], x: Value) -> Value:
+        return self(x)
+
+
+class _UnstableArgsort(_Argsort):
+    """It leaves ties as NumPy's default sort does."""
+
+    def decompose(self, x: Value) -> Value:
+        return argsort(x)
+
+
+class _ArgExtremum(_Argsort):
+    def infer(self, x: Spec) -> Spec:
+        if x.shape[-1] == 0:
+            raise ValueError(f"there is no {self.name} along an empty axis")
+        return Spec(x.shape[:-1], INT64)
+
+
+class _Searchsorted(Primitive):
+    domain = Domain.INTEGER
+    flat_in = EVERY_OPERAND
+
+    def infer(self, edges: Spec, x: Spec, *, side: str) -> Spec:
+        if len(edges.shape) != 1 or side not in ("left", "right"):
+            raise ValueError("it searches a vector, and side must be 'left' or 'right'")
+        return Spec(x.shape, INT64)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], edges: Value, x: Value, *, side: str
+    ) -> Value:
+        if not batched[0]:
+            return self(edges, x, side=side)
+        edges, x = layout.all_batched(size, batched, (edges, x))
+        edges = layout.with_item_rank(edges, len(x.shape))
+        x = layout.reshape(x, (*shape_of(x), 1))
+        before = ew.less(edges, x) if side == "left" else ew.less_equal(edges, x)
+        return reductions.sum.over(ew.logical_or(before, ew.is_nan(x)), -1)
+
+
+class _Mend(Primitive):
+    """Pass on y, a composition that stands for one of NumPy's routines along the last axis.
+
+    Where infinities or NaN meet, the two may differ. So unless y is finite, the native kernel calls
+    that routine on the other operands. The derivative is the composition's.
+    """
+
+    passive = flat_in = range(1, 3)
+
+    def infer(self, y: Spec, *operands: Spec, **settings: Any) -> Spec:
+        return Spec(y.shape, y.dtype)
+
+    def decompose(self, y: Value, *operands: Value, **settings: Any) -> Value:
+        return y
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
+    ) -> Value:
+        return self(*layout.all_batched(size, batched, operands), **settings)
+
+    def push(self, position: int, change: Value, /, *values: Any, **settings: Any) -> Value:
+        return change
+
+    pull = push
+
+
+class _JoinParts(Linear):
+    """Make complex numbers of two arrays of one shape. ``a + 1j * b`` would spread b's NaN to a."""
+
+    domain = Domain.REAL
+
+    def infer(self, real: Spec, imag: Spec) -> Spec:
+        if real.shape != imag.shape:
+            raise ValueError("the parts must have one shape")
+        return Spec(real.shape, np.result_type(real.dtype, np.complex64))
+
+    def decompose(self, real: Value, imag: Value) -> Value:
+        return ew.add(real, ew.mul(imag, 1j))
+
+    def batch(self, size: int, batched: Sequence[bool], /, *parts: Value) -> Value:
+        return self(*layout.all_batched(size, batched, parts))
+
+    def pull(self, position: int, dy: Value, y: Spec, /, *parts: Spec) -> Value:
+        return ew.neg(layout.imag(dy)) if position else layout.real(dy)
+
+
+cumsum = _Cumsum("cumsum")
+fft = _Fourier("fft")
+argsort = _Argsort("argsort")
+unstable_argsort = _UnstableArgsort("unstable_argsort")
+argmax = _ArgExtremum("argmax")
+argmin = _ArgExtremum("argmin")
+searchsorted = _Searchsorted("searchsorted")
+mend_convolve = _Mend("mend_convolve")
+mend_irfft = _Mend("mend_irfft")
+join_parts = _JoinParts("join_parts")

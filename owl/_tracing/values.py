@@ -1,0 +1,192 @@
+"""Values: a backend's arrays, Python's numbers, and the tracers that wrap them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from owl._tracing.advice import conclude
+from owl.backends._protocol import DType, Shape
+
+if TYPE_CHECKING:
+    from owl._tracing.dispatch import Primitive
+
+# Any backend's array may be one, so no narrower type fits.
+Value: TypeAlias = Any
+Settings: TypeAlias = dict[str, Any]
+
+NO_SETTINGS: Settings = {}
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+COMPLEX128: DType = np.dtype(np.complex128)
+
+PYTHON_NUMBERS: dict[type, DType] = {float: FLOAT64, int: INT64, bool: BOOL, complex: COMPLEX128}
+
+next_tag = itertools.count(1).__next__
+
+# Whether user code is running under a transformation, and so may store traced values in new arrays.
+tracing: ContextVar[bool] = ContextVar("owl_tracing", default=False)
+
+
+class Spec:
+    """What is known of a value without its data.
+
+    A *weak* value is a Python number, or stands for one: it takes the precision of whatever
+    it meets.
+    """
+
+    __slots__ = ("dtype", "shape", "weak")
+
+    def __init__(self, shape: Shape, dtype: DType, weak: bool = False) -> None:
+        self.shape, self.dtype, self.weak = shape, dtype, weak
+
+
+class Level:
+    """One running transformation, which interprets the primitives that meet its tracers.
+
+    Where tracers of several levels meet, the highest tag goes first. That is the innermost
+    transformation, and it treats the others' tracers as constants. As a context manager, a
+    level is finished on exit.
+    """
+
+    _endings: ExitStack | None = None  # made on first use
+
+    def __init__(self, tag: int | None = None) -> None:
+        self.tag = next_tag() if tag is None else tag
+        self.finished = False
+
+    def __enter__(self) -> Any:
+        self._was_tracing = tracing.set(True)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.finished = True
+        tracing.reset(self._was_tracing)
+        if self._endings is not None:
+            self._endings.__exit__(*exception)
+        conclude(exception[1])
+
+    @property
+    def is_entered(self) -> bool:
+        """Whether the level runs as a context manager, and so will have an end."""
+        return hasattr(self, "_was_tracing") and not self.finished
+
+    def at_end(self, ending: Callable[[bool], None]) -> None:
+        """Have a function called when the level finishes. It is told whether all went well."""
+        self._endings = self._endings or ExitStack()
+        self._endings.push(lambda failure, *_: ending(failure is None))
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        """Unwrap this level's tracers, hand simpler work down, and wrap the result."""
+        raise NotImplementedError
+
+    def note_shown(self, tracer: Tracer) -> None:
+        """Learn that text is being made of a tracer that has no value to show."""
+
+    def require_running(self) -> None:
+        """Refuse a tracer that has outlived its call."""
+        if self.finished:
+            raise RuntimeError(
+                "a traced value was used after the owl call that made it had returned. Return it "
+                "from the function (see has_aux=), or keep owl.stop_gradient(value) instead"
+            )
+
+
+class Tracer(Spec):
+    """A value that belongs to a level."""
+
+    __slots__ = ("level",)
+
+    level: Level
+    # Makes the handle that users get for it, if that is not the usual one.
+    make_handle: ClassVar[Callable[[Any], Any] | None] = None
+
+    def innermost(self) -> Value:
+        """Return the value under every layer that wraps another."""
+        return self
+
+    def concrete(self) -> Value:
+        """Return the plain value underneath, or raise a TypeError that says why there is none."""
+        raise NotImplementedError
+
+
+def describe(value: Value) -> tuple[Shape, DType, bool]:
+    """Return a value's shape, dtype and weakness."""
+    if isinstance(value, Spec):
+        return value.shape, value.dtype, value.weak
+    if isinstance(value, _DESCRIBED_BY_NUMPY):
+        return value.shape, value.dtype, False
+    if type(value) in PYTHON_NUMBERS:
+        return (), PYTHON_NUMBERS[type(value)], True
+    dtype = value.dtype
+    if not isinstance(dtype, np.dtype) or not dtype.isnative:  # NumPy is slow to spell its own
+        dtype = _dtype_named(str(dtype))
+    return tuple(value.shape), dtype, False
+
+
+def spec_of(value: Value) -> Spec:
+    """Describe a value without keeping it alive."""
+    if type(value) is np.ndarray:
+        return Spec(value.shape, value.dtype)
+    return Spec(*describe(value))
+
+
+def shape_of(value: Value) -> Shape:
+    """Return a value's shape."""
+    shape = getattr(value, "shape", ())
+    return shape if type(shape) is tuple else tuple(shape)
+
+
+def dtype_of(value: Value) -> DType:
+    """Return NumPy's name for a value's element type."""
+    dtype = getattr(value, "dtype", None)
+    return dtype if dtype is FLOAT64 else describe(value)[1]
+
+
+def innermost(value: Value) -> Value:
+    """Strip every layer that wraps another value."""
+    return value.innermost() if isinstance(value, Tracer) else value
+
+
+def concrete(value: Value) -> Value:
+    """Strip every tracer from a value."""
+    if isinstance(value, Tracer):
+        value.level.require_running()
+        return value.concrete()
+    return value
+
+
+def to_numpy(value: Value) -> np.ndarray[Any, Any]:
+    """Strip every tracer from a value, and bring it to the host."""
+    value = concrete(value)
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError):  # an array on a device leaves it only when asked to
+        if not hasattr(value, "__dlpack__"):
+            raise
+        return np.from_dlpack(value, device="cpu")
+
+
+def data_if_known(value: Value) -> np.ndarray[Any, Any] | None:
+    """Like `to_numpy`, but give None where there is no one value, as in a batch or a graph."""
+    try:
+        return to_numpy(value)
+    except TypeError:
+        return None
+
+
+_DESCRIBED_BY_NUMPY = (np.ndarray, np.generic)
+
+
+@cache
+def _dtype_named(name: str) -> DType:
+    return np.dtype(name.rpartition(".")[2])

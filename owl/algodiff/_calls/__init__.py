@@ -1,0 +1,1 @@
+"""Primitives that hold one of the user's functions."""

@@ -1,0 +1,289 @@
+"""Functions that owl can't see into, with derivatives that the user states."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from owl._handle.cell import Cell
+from owl._handle.handle import hold
+from owl._handle.operands import as_value
+from owl._primitives import layout
+from owl._primitives.linalg import matmul
+from owl._tracing.dispatch import EVERY_OPERAND, RESULT, Primitive
+from owl._tracing.values import (
+    Settings,
+    Spec,
+    Tracer,
+    Value,
+    describe,
+    dtype_of,
+    innermost,
+    shape_of,
+    to_numpy,
+    tracing,
+)
+from owl.algodiff._boundary import shown
+from owl.algodiff._modes.batching import map_batch
+from owl.algodiff._modes.transposition import transposed
+
+Function = Callable[..., Any]
+
+
+class _NoDerivativeError(TypeError):
+    pass
+
+
+class _Opaque:
+    """One call of the user's function. Its arrays are operands, and the rest is kept here."""
+
+    def __init__(
+        self,
+        f: Function,
+        jvp: Function | None,
+        vjp: Function | None,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.f, self.jvp, self.vjp, self.kwargs = f, jvp, vjp, kwargs
+        self.name = getattr(f, "__name__", "f")
+        numeric = (Cell, np.ndarray, np.inexact, float, complex)
+        self.positions = [i for i, x in enumerate(args) if isinstance(x, numeric)]
+        self._static = [None if i in self.positions else x for i, x in enumerate(args)]
+        self.spec: Spec | None = None
+
+    def arguments(
+        self, operands: Sequence[Any], otherwise: Sequence[Any] | None = None
+    ) -> list[Any]:
+        """Put one item per operand in its place among the arguments."""
+        given = dict(zip(self.positions, operands, strict=True))
+        return [given.get(i, x) for i, x in enumerate(otherwise or self._static)]
+
+    def blanks(self) -> list[None]:
+        """Make one None per argument."""
+        return [None] * len(self._static)
+
+    def run(self, operands: Sequence[Value]) -> Value:
+        """Call f on copies, as plain NumPy code."""
+        token = tracing.set(False)
+        try:
+            result = self.f(*self.arguments([shown(to_numpy(x)) for x in operands]), **self.kwargs)
+        finally:
+            tracing.reset(token)
+        y = as_value(result)
+        if isinstance(y, Tracer) or isinstance(result, tuple):
+            raise TypeError(
+                f"custom_op: {self.name} must return one plain array. Pass it every traced value "
+                "as a positional argument, and join several results with np.concatenate"
+            )
+        return np.array(y)
+
+
+def _example(x: Value) -> Value:
+    """Find plain data like x, on which to learn the shape of f's result."""
+    data, (shape, dtype, _) = innermost(x), describe(x)
+    if not isinstance(data, Tracer) and (np.size(data) or not math.prod(shape)):
+        return np.reshape(np.ravel(data)[: math.prod(shape)], shape)
+    is_square = len(shape) > 1 and shape[-1] == shape[-2]  # then positive definite
+    return (np.full(shape, 0.5) + (np.eye(shape[-1]) if is_square else 0)).astype(dtype)
+
+
+def _by_rule(
+    rule: Callable[..., list[Value]], values: list[Value], likes: Sequence[Value]
+) -> list[Value]:
+    """Apply a rule. One that can't be traced runs as an opaque function itself."""
+    try:
+        return rule(*values)
+    except (TypeError, ValueError, AttributeError):
+        if not any(isinstance(x, Tracer) for x in values):
+            raise
+
+    def joined(*arrays: Any) -> Any:
+        return np.concatenate([np.ravel(x) for x in rule(*map(as_value, arrays))])
+
+    joined.__name__ = "a rule that can't be traced"
+    call = _Opaque(joined, None, None, [0.0] * len(values), {})
+    sizes = [math.prod(shape_of(x)) for x in likes]
+    call.spec = Spec((sum(sizes),), np.result_type(*map(dtype_of, likes)))
+    flat, ends = _custom(*values, call=call), np.cumsum([0, *sizes]).tolist()
+    return [
+        layout.cast(
+            layout.reshape(layout.slice_along(flat, 0, slice(start, end, 1)), shape_of(x)),
+            dtype_of(x),
+        )
+        for x, start, end in zip(likes, ends, ends[1:], strict=False)
+    ]
+
+
+def _opposite(
+    linear: Callable[[list[Value]], list[Value]], likes: Sequence[Value], vectors: Sequence[Value]
+) -> list[Value]:
+    """Apply a rule's transpose. If the rule can't be traced, find its matrix row by row."""
+    try:
+        return transposed(linear, likes, vectors)
+    except _NoDerivativeError:
+        if any(dtype_of(x).kind == "c" for x in likes):
+            raise
+
+    def matrix_times_vectors(position: int, like: Value) -> Value:
+        size, zeros = math.prod(shape_of(like)), [layout.zeros_like(x) for x in likes]
+        basis = np.eye(size, dtype=dtype_of(like)).reshape(size, *shape_of(like))
+        images = map_batch(
+            lambda e: linear([*zeros[:position], *e, *zeros[position + 1 :]]), size, [basis]
+        )
+        matrix = layout.concatenate(
+            [layout.reshape(x, (size, math.prod(x.shape[1:]))) for x in images], 1
+        )
+        flat = layout.concatenate(
+            [layout.reshape(v, (math.prod(shape_of(v)),)) for v in vectors], 0
+        )
+        return layout.cast(layout.reshape(matmul(matrix, flat), shape_of(like)), dtype_of(like))
+
+    return [matrix_times_vectors(i, like) for i, like in enumerate(likes)]
+
+
+def _fitted(call: _Opaque, rule: str, result: Any, like: Value) -> Value:
+    value = layout.zeros_like(like) if result is None else as_value(result)
+    if shape_of(value) != shape_of(like):
+        raise ValueError(
+            f"custom_op: the {rule} of {call.name} gave shape {shape_of(value)} for a value of "
+            f"shape {shape_of(like)}"
+        )
+    return layout.detached(layout.cast(value, dtype_of(like)))
+
+
+class _Custom(Primitive):
+    passive = EVERY_OPERAND
+
+    def check(self, operands: Sequence[Value], settings: Settings) -> Spec:
+        call: _Opaque = settings["call"]
+        if call.spec is None:
+            call.spec = Spec(*describe(call.run([_example(x) for x in operands])))
+        return call.spec
+
+    def infer(self, *operands: Spec, call: _Opaque) -> Spec:
+        return self.check([_Unknown(x.shape, x.dtype) for x in operands], {"call": call})
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+        return settings["call"].run(operands)
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return range(RESULT, EVERY_OPERAND.stop - 1)
+
+    def jvp(
+        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
+    ) -> Value:
+        call: _Opaque = settings["call"]
+        if call.jvp is None:
+            _require_a_rule(call)
+            pull = functools.partial(
+                self.vjp, list(tangents), y=y, operands=operands, settings=settings
+            )
+            return _opposite(lambda dys: pull(dys[0]), [y], [*tangents.values()])[0]
+
+        def rule(y: Value, *values: Value) -> list[Value]:
+            assert call.jvp is not None
+            xs, dxs = values[: len(operands)], values[len(operands) :]
+            changes = tuple(call.arguments([*map(shown, dxs)], call.blanks()))
+            result = call.jvp(changes, shown(y), *call.arguments([*map(shown, xs)]), **call.kwargs)
+            return [_fitted(call, "jvp", result, y)]
+
+        filled = [tangents.get(i, layout.zeros_like(x)) for i, x in enumerate(operands)]
+        return _by_rule(rule, [y, *operands, *filled], [y])[0]
+
+    def vjp(
+        self,
+        varying: Sequence[int],
+        dy: Value,
+        y: Value,
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
+        call: _Opaque = settings["call"]
+        likes = [operands[i] for i in varying]
+        if call.vjp is None:
+            _require_a_rule(call)
+            push = functools.partial(self.jvp, y=y, operands=operands, settings=settings)
+            return _opposite(lambda dxs: [push(dict(zip(varying, dxs, strict=True)))], likes, [dy])
+
+        def rule(dy: Value, y: Value, *xs: Value) -> list[Value]:
+            assert call.vjp is not None
+            args = call.arguments([*map(shown, xs)])
+            # What users call an adjoint is the conjugate of what rules work on.
+            adjoints = call.vjp(shown(layout.conj(dy)), shown(y), *args, **call.kwargs)
+            if not isinstance(adjoints, tuple | list):
+                adjoints = [adjoints]
+            if len(adjoints) != len(args):
+                raise ValueError(
+                    f"custom_op: the vjp of {call.name} must give one adjoint, or None, for each "
+                    f"of its {len(args)} arguments"
+                )
+            return [
+                layout.conj(_fitted(call, "vjp", adjoints[call.positions[i]], xs[i]))
+                for i in varying
+            ]
+
+        return _by_rule(rule, [dy, y, *operands], likes)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, call: _Opaque
+    ) -> Value:
+        pairs = list(zip(operands, batched, strict=True))
+        items = ([layout.slice_along(x, 0, i) if b else x for x, b in pairs] for i in range(size))
+        return layout.stack([self(*item, call=call) for item in items])
+
+
+class _Unknown(Tracer):
+    __slots__ = ()
+
+
+def _require_a_rule(call: _Opaque) -> None:
+    if call.jvp is None and call.vjp is None:
+        raise _NoDerivativeError(
+            f"custom_op: there is no derivative of {call.name}. Give jvp= or vjp=, and for higher "
+            "derivatives write them with functions that owl can trace"
+        )
+
+
+_custom = _Custom("custom")
+
+
+def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = None) -> Function:
+    """Give derivatives to a function that owl can't trace, such as a solver or compiled code.
+
+    One rule is enough for both modes. Rules that owl can trace give higher derivatives too, and
+    may call the new function. `vmap` loops over it, and `compile` calls it back, once on made-up
+    numbers to learn the shape of its result.
+
+    Parameters
+    ----------
+    f : callable
+        Maps plain arrays and numbers to one array. Other arguments and keywords are passed on.
+    jvp : callable, optional
+        ``jvp(tangents, y, *args)`` gives the tangent of ``y = f(*args)``. There is one tangent per
+        argument: zero for a constant, and None for what is neither an array nor a float.
+    vjp : callable, optional
+        ``vjp(dy, y, *args)`` gives a tuple with one adjoint per argument. None stands for zero.
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> import math
+    >>> erf = owl.custom_op(math.erf, vjp=lambda dy, y, x: (dy * 2 * np.exp(-x * x) / np.pi**0.5,))
+    >>> print(owl.diff(owl.grad(erf))(1.0).round(6))
+    -0.830215
+    """
+
+    @functools.wraps(f)
+    def operation(*args: Any, **kwargs: Any) -> Any:
+        if not tracing.get() and not any(isinstance(x, Cell) for x in args):
+            return f(*args, **kwargs)
+        call = _Opaque(f, jvp, vjp, args, kwargs)
+        return hold(_custom(*(as_value(args[i]) for i in call.positions), call=call))
+
+    return operation

@@ -1,0 +1,1 @@
+"""The levels of forward mode, reverse mode and batching."""

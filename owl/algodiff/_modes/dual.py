@@ -1,0 +1,49 @@
+"""What the two modes have in common."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from owl._handle.cell import Cell, read
+from owl._primitives.care import is_recorded
+from owl._primitives.elementwise import varying
+from owl._tracing.values import Level, Tracer, Value, concrete, innermost
+
+# What the engines transform: values to (outputs, extras). Extras are not differentiated.
+FlatFunction: TypeAlias = Callable[[list[Value]], tuple[list[Value], list[Value]]]
+
+
+class _SeesThroughHandles(type):
+    """Users hold handles, so ``isinstance(x, DF)`` asks about the value inside."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return super().__instancecheck__(read(instance) if isinstance(instance, Cell) else instance)
+
+
+class Dual(Tracer, metaclass=_SeesThroughHandles):
+    """A primal value, with something attached that leads to a derivative."""
+
+    __slots__ = ("primal", "root")
+
+    primal: Value
+    root: Any  # the `Root` that made it, or None
+
+    def innermost(self) -> Value:
+        return innermost(self.primal)
+
+    def concrete(self) -> Value:
+        return concrete(self.primal)
+
+
+def declared(x: Value) -> Value:
+    """Tell a graph that a derivative is taken in x, if x is a graph's."""
+    return varying(x) if is_recorded(x) else x
+
+
+def primal_at(level: Level, value: Value) -> Value:
+    """Strip one level from a value, if it has that level."""
+    return value.primal if belongs(value, level) else value
+
+
+def belongs(value: Value, level: Level) -> bool:
+    """Tell whether a value is a tracer of this level."""
+    return isinstance(value, Tracer) and value.level is level

@@ -1,0 +1,170 @@
+"""Reverse mode: each value points at the step that made it.
+
+Steps point only at earlier steps, so whatever the output doesn't depend on is freed at once.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from owl._primitives.snapshots import snapshot
+from owl._tracing.dispatch import RESULT, Primitive
+from owl._tracing.values import NO_SETTINGS, Level, Settings, Spec, Value, describe, spec_of
+from owl.algodiff._modes.dual import Dual
+from owl.algodiff._modes.kinks import (
+    is_root_of_even,
+    let_squares_win,
+    line_of,
+    may_be_singular,
+    root_made_by,
+    smooth_form,
+)
+from owl.backends._native.warn import Line
+
+_NUMBERS = frozenset({float, int, np.float64, np.float32})
+
+_next_age = itertools.count(0, -1).__next__
+
+
+class Step(Spec):
+    """One call of a primitive, or with none an input, and what its derivatives need.
+
+    It is the spec of its result, and keeps that as `y` only if they read it. `parents` made the
+    operands at the positions `varying`. Later steps have a lower `age`. Few steps have the last
+    two attributes.
+    """
+
+    __slots__ = (
+        "age",
+        "is_under_root",
+        "line",
+        "operands",
+        "parents",
+        "primitive",
+        "settings",
+        "varying",
+        "y",
+    )
+
+    primitive: Primitive | None
+    operands: Sequence[Value]
+    settings: Settings
+    varying: Sequence[int]
+    parents: Sequence["Step"]
+    y: Value
+    age: int
+    line: Line | None
+    is_under_root: bool
+
+    __init__ = object.__init__  # `DR` fills it in, which saves a call on every operation
+
+
+class DR(Dual):
+    """A value in reverse mode: a primal and the record of how it was computed.
+
+    `make_reverse` makes one, `reverse_prop` finds adjoints, and `adjval` reads them.
+    """
+
+    __slots__ = ("step",)
+    __module__ = "owl.algodiff"
+
+    def __init__(
+        self,
+        level: Level,
+        primal: Value,
+        primitive: Primitive | None = None,
+        operands: Sequence[Value] = (),
+        settings: Settings = NO_SETTINGS,
+        varying: Sequence[int] = (),
+        parents: Sequence[Step] = (),
+        y: Value = None,
+    ) -> None:
+        if type(primal) is np.ndarray or type(primal) is np.float64:
+            shape, dtype, weak = primal.shape, primal.dtype, False
+        else:
+            shape, dtype, weak = describe(primal)
+        step = Step()
+        self.level, self.primal, self.step, self.root = level, primal, step, None
+        self.shape, self.dtype, self.weak = shape, dtype, weak
+        step.shape, step.dtype, step.weak = shape, dtype, weak
+        step.primitive, step.operands, step.settings = primitive, operands, settings
+        step.varying, step.parents, step.y, step.age = varying, parents, y, _next_age()
+
+
+def _is_infinite_term(primitive: Primitive, x: Value) -> bool:
+    """Tell whether a constant makes part of a sum infinite, which a careful sweep must know."""
+    is_host = isinstance(x, np.ndarray | np.generic)
+    return is_host and primitive.name in ("add", "sub") and bool(np.isinf(x).any())
+
+
+class ReverseLevel(Level):
+    """Records each call. `adjoints` holds what the latest `reverse_prop` found."""
+
+    def __init__(self, tag: int | None = None) -> None:
+        super().__init__(tag)
+        self.adjoints: dict[Step, Value] = {}
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+        if len(operands) == 1:  # most calls; the loops below would cost more than the kernel
+            (x,) = operands
+            y = primitive.call((x.primal,), settings)
+            if 0 in primitive.flat_in:
+                return y
+            needed = primitive.reads((0,))
+            kept = (x.primal if 0 in needed else x.step,)
+            saved = y if RESULT in needed else None
+            result = DR(self, y, primitive, kept, settings, (0,), (x.step,), saved)
+            if primitive.is_steep or x.root:
+                self._attend(result, primitive, operands, settings)
+            return result
+
+        primals: list[Value] = []
+        varying: list[int] = []
+        parents: list[Step] = []
+        has_arrays, needs_attention = False, primitive.is_steep
+        for x in operands:
+            if type(x) is DR and x.level is self:
+                if len(primals) not in primitive.flat_in:
+                    varying.append(len(primals))
+                    parents.append(x.step)
+                if x.shape:
+                    has_arrays = True
+                if x.root:
+                    needs_attention = True
+                x = x.primal
+            elif type(x) not in _NUMBERS:
+                has_arrays = True
+            primals.append(x)
+        y = saved = primitive.call(primals, settings)
+        if not parents:
+            return y
+        if has_arrays:  # numbers are quicker to keep than to ask about
+            needed = primitive.reads(varying)
+            for position, x in enumerate(operands):
+                if x is not primals[position]:
+                    if position not in needed:
+                        primals[position] = x.step
+                elif type(x) not in _NUMBERS:  # a constant, which the user may hold
+                    is_kept = position in needed or _is_infinite_term(primitive, x)
+                    primals[position] = (snapshot if is_kept else spec_of)(x)
+            saved = y if RESULT in needed else None
+        result = DR(self, y, primitive, primals, settings, varying, parents, saved)
+        if needs_attention:
+            self._attend(result, primitive, operands, settings)
+        return result
+
+    def _attend(
+        self, y: DR, primitive: Primitive, operands: tuple[Value, ...], settings: Settings
+    ) -> None:
+        """Prepare for the chance that a call is made at a singular point."""
+        step = y.step
+        if (smooth := smooth_form(self, primitive, operands)) is not None:
+            y.step = smooth.step
+            return
+        y.root = root_made_by(primitive, operands, settings)
+        if primitive.is_steep and may_be_singular(primitive, step.varying, operands, y.primal):
+            step.line = line_of(y.primal)
+            if is_root_of_even(primitive, operands):
+                step.primitive = primitive.as_root
+                let_squares_win(step.parents[0])

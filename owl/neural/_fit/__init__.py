@@ -1,0 +1,1 @@
+"""Training: batches, losses, steps, checkpoints and ranks."""

@@ -1,0 +1,326 @@
+"""Losses. Each checks its targets and then computes, so that `fit` can compile the second alone."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from owl import maths
+from owl._handle.handle import Traced, wrap
+from owl._handle.operands import as_data, as_inexact
+from owl.backends._protocol import DType, Shape
+from owl.neural._fit.extent import Extent
+from owl.neural._fit.pairing import checked_metric, examine_loss
+from owl.neural._layers.indices import as_indices
+from owl.optimise._dtypes import cast, dtype_of
+
+Measure = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss in its two parts."""
+
+    name: str
+    prepare: Callable[[str, Any, Shape, DType], Any]  # given the outputs' shape and dtype
+    compute: Measure  # of outputs and prepared targets; its result is averaged
+    classifies: bool = False
+    # Given a batch of prepared targets, and the outputs' shape and dtype.
+    extent: Callable[[Any, Shape, DType], Extent] = lambda *_: Extent.SAMPLE
+
+    def targets(self, given: Any, shape: Shape, dtype: DType) -> Any:
+        """Check the targets for outputs of some shape and dtype, and convert them."""
+        return self.prepare(self.name, given, shape, dtype)
+
+    def mean(self, outputs: Any, targets: Any) -> Any:
+        """Compute the loss of a batch, given its checked targets."""
+        losses = self.compute(outputs, targets)
+        if losses is None:
+            raise TypeError(f"the function {self.name} returned None; is its `return` missing?")
+        if isinstance(losses, tuple | dict):
+            raise TypeError(
+                f"the function {self.name} must return a number or an array, not a "
+                f"{type(losses).__name__}; to report further figures, pass metrics"
+            )
+        return maths.average(losses)
+
+    def __call__(self, outputs: Any, targets: Any) -> Any:
+        outputs = _with_shape(as_inexact(as_data(outputs)))
+        targets = _with_shape(as_data(targets))
+        if "c" in (dtype_of(outputs).kind, dtype_of(targets).kind):
+            raise TypeError(f"{self.name}: the outputs and the targets must be real")
+        return self.mean(outputs, self.targets(targets, outputs.shape, dtype_of(outputs)))
+
+
+def _with_shape(value: Any) -> Any:
+    """Make a Python number one of NumPy's, and a traced value a handle."""
+    return np.asarray(value) if isinstance(value, int | float) else wrap(value)
+
+
+def _values(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
+    """Never broadcast: (n,) against (n, 1) would compare every output with every target."""
+    if targets.shape != shape and (*targets.shape, 1) != shape:
+        raise ValueError(f"{name}: the outputs have shape {shape}, but the targets {targets.shape}")
+    return cast(targets, dtype).reshape(shape)
+
+
+def _probabilities(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
+    targets = _values(name, targets, shape, dtype)
+    if not isinstance(targets, Traced) and not np.all((targets >= 0) & (targets <= 1)):
+        raise ValueError(f"{name}: targets of the outputs' shape must lie between 0 and 1")
+    return targets
+
+
+def _labels(name: str, labels: Any, shape: Shape) -> Any:
+    if labels.shape not in (shape[:-1], (*shape[:-1], 1)):
+        raise ValueError(
+            f"{name}: the outputs have shape {shape}, so the labels must have {shape[:-1]}, but "
+            f"they have {labels.shape}"
+        )
+    complaint = (
+        f"{name}: the label {{}} is out of range; with {shape[-1]} outputs, labels are whole "
+        f"numbers from 0 to {shape[-1] - 1}"
+    )
+    return as_indices(labels.reshape(shape[:-1]), shape[-1], complaint)
+
+
+def _classes(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
+    if not shape or shape[-1] < 2:
+        raise ValueError(
+            f"{name}: there must be an output for each class; for a single one, use "
+            "binary_cross_entropy"
+        )
+    if targets.shape != shape:
+        return _labels(name, targets, shape)
+    targets = _probabilities(name, targets, shape, dtype)
+    # A lower sum is how a sample is weighted or masked, and a little more may be rounding.
+    if not isinstance(targets, Traced) and np.any(targets.sum(-1) > 1.1):
+        raise ValueError(
+            f"{name}: a sample's probabilities add up to more than 1; if it can be in several "
+            "classes, use binary_cross_entropy"
+        )
+    return targets
+
+
+def _sides(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
+    if targets.shape != shape and shape and shape[-1] > 1:
+        return _labels(name, targets, shape)
+    targets = _values(name, targets, shape, dtype)
+    if not isinstance(targets, Traced) and not np.all(np.abs(targets) == 1):
+        raise ValueError(f"{name}: targets of the outputs' shape must be -1 or 1; try 2 * y - 1")
+    return targets
+
+
+def _as_they_are(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
+    return cast(targets, dtype if dtype_of(targets).kind == "f" else dtype_of(targets))
+
+
+def _is_labelled(outputs: Any, labels: Any) -> Any:
+    return maths.reshape(labels, (*labels.shape, 1)) == np.arange(outputs.shape[-1])
+
+
+def _weighted(shares: Any, costs: Any) -> Any:
+    """Multiply, but leave out the infinite cost of an impossible answer that has no share."""
+    return shares * maths.where((shares == 0) & (costs == math.inf), 0, costs)
+
+
+def _cross_entropy(logits: Any, targets: Any) -> Any:
+    logs = maths.log_softmax(logits)
+    if targets.shape == logits.shape:
+        return maths.sum(_weighted(targets, -logs), -1)
+    # `where` keeps the logit of an impossible class, -inf, out of the sum.
+    return -maths.sum(maths.where(_is_labelled(logits, targets), logs, 0), -1)
+
+
+def _binary_cross_entropy(logits: Any, targets: Any) -> Any:
+    if_yes, if_no = maths.softplus(-logits), maths.softplus(logits)
+    return _weighted(targets, if_yes) + _weighted(1 - targets, if_no)
+
+
+def _hinge(scores: Any, targets: Any) -> Any:
+    if targets.shape == scores.shape:
+        return maths.relu(1 - targets * scores)
+    is_right = _is_labelled(scores, targets)
+    rival = maths.max(maths.where(is_right, -math.inf, scores), -1)
+    return maths.relu(1 + (rival - maths.sum(maths.where(is_right, scores, 0), -1)))
+
+
+LOSSES = {
+    loss.name: loss
+    for loss in [
+        Loss("cross_entropy", _classes, _cross_entropy, classifies=True),
+        Loss("binary_cross_entropy", _probabilities, _binary_cross_entropy, classifies=True),
+        Loss("hinge", _sides, _hinge, classifies=True),
+        Loss("squared_error", _values, lambda y, targets: maths.sqr(y - targets)),
+        Loss("absolute_error", _values, lambda y, targets: maths.abs(y - targets)),
+    ]
+}
+
+
+def as_loss(loss: str | Measure, role: str = "loss") -> Loss:
+    """Read the name of a loss, one of the functions below, or a function of the user's."""
+    if isinstance(loss, str) and loss in LOSSES:
+        return LOSSES[loss]
+    if not callable(loss):
+        names = ["accuracy"] * (role == "metric") + list(LOSSES)
+        raise ValueError(f"the {role} is {loss!r}, but must be a function or one of {names}")
+    name = getattr(loss, "__name__", type(loss).__name__)
+    is_ours = getattr(loss, "__module__", None) == __name__ and name in LOSSES
+    if is_ours:
+        return LOSSES[name]
+    return Loss(name, _as_they_are, checked_metric(loss)) if role == "metric" else _own(name, loss)
+
+
+def _own(name: str, function: Measure) -> Loss:
+    """Make a loss of the user's function."""
+
+    def compute(outputs: Any, targets: Any) -> Any:
+        return function(maths.copy(outputs), maths.copy(targets))  # it may write to them
+
+    examine = functools.cache(functools.partial(examine_loss, name, compute, function))
+
+    def extent(targets: Any, shape: Shape, dtype: DType) -> Extent:
+        return examine(((shape[1:], dtype), (targets.shape[1:], targets.dtype)))
+
+    def prepare(name: str, given: Any, shape: Shape, dtype: DType) -> Any:
+        targets = _as_they_are(name, given, shape, dtype)
+        extent(targets, shape, dtype)  # which refuses mismatched shapes
+        return targets
+
+    return Loss(name, prepare, compute, extent=extent)
+
+
+def masked_share(loss: Loss, outputs: Any, targets: Any) -> float:
+    """Find the share of a batch's decisions that have no right class, and so don't count."""
+    if loss.name != "cross_entropy" or targets.shape != outputs.shape:
+        return 0.0
+    return float(np.mean(~targets.any(-1)))
+
+
+def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
+    """Find the share of right decisions, given plain outputs and prepared targets."""
+    is_alike = targets.shape == outputs.shape
+    if is_alike and loss.name in ("binary_cross_entropy", "hinge"):
+        right = (outputs > 0) == (targets > 0.5)
+    elif outputs.ndim < 2 or outputs.shape[-1] < 2:
+        raise ValueError("accuracy needs an output for each class; pass a function of your own")
+    elif (
+        is_alike and loss.name != "cross_entropy" and not np.allclose(targets.sum(-1), 1, atol=0.01)
+    ):
+        raise ValueError("accuracy needs one class for each sample; pass a function of your own")
+    else:
+        labels = targets.argmax(-1) if is_alike else targets.reshape(outputs.shape[:-1])
+        right = outputs.argmax(-1) == labels
+        right = right & targets.any(-1) if is_alike else right
+    return np.count_nonzero(right) / right.size
+
+
+def cross_entropy(logits: Any, targets: Any) -> Any:
+    """Average the negative log-probability of the right class.
+
+    Parameters
+    ----------
+    logits : array_like
+        Scores before softmax, with the classes along the last axis.
+    targets : array_like
+        Labels, which number the right class and lack that axis. Or probabilities, shaped like the
+        logits.
+
+    Returns
+    -------
+    number
+
+    Examples
+    --------
+    >>> owl.neural.cross_entropy([[0.0, 0.0]], [1]).round(3)
+    np.float64(0.693)
+    """
+    return LOSSES["cross_entropy"](logits, targets)
+
+
+def binary_cross_entropy(logits: Any, targets: Any) -> Any:
+    """Average the negative log-probability of the right answers to questions of yes or no.
+
+    Parameters
+    ----------
+    logits : array_like
+        Scores before the sigmoid.
+    targets : array_like
+        For each logit 0, 1 or a probability.
+
+    Returns
+    -------
+    number
+
+    Examples
+    --------
+    >>> owl.neural.binary_cross_entropy([0.0], [1]).round(3)
+    np.float64(0.693)
+    """
+    return LOSSES["binary_cross_entropy"](logits, targets)
+
+
+def hinge(scores: Any, targets: Any) -> Any:
+    """Average how far the margin of each decision falls short of 1.
+
+    Parameters
+    ----------
+    scores : array_like
+        The outputs.
+    targets : array_like
+        -1 or 1 for each score, and the margin is their product. Or labels as for `cross_entropy`,
+        and it is the right class's lead over the best of the others.
+
+    Returns
+    -------
+    number
+
+    Examples
+    --------
+    >>> owl.neural.hinge([0.5, 3.0], [-1, 1]), owl.neural.hinge([[2.0, 1.5, 0.0]], [0])
+    (np.float64(0.75), np.float64(0.5))
+    """
+    return LOSSES["hinge"](scores, targets)
+
+
+def squared_error(outputs: Any, targets: Any) -> Any:
+    """Average the squares of the differences.
+
+    Parameters
+    ----------
+    outputs, targets : array_like
+        Of one shape, except that the targets may lack a last axis of size 1.
+
+    Returns
+    -------
+    number
+
+    Examples
+    --------
+    >>> owl.neural.squared_error([[1.0], [2.0]], [1.0, 0.0])
+    np.float64(2.0)
+    """
+    return LOSSES["squared_error"](outputs, targets)
+
+
+def absolute_error(outputs: Any, targets: Any) -> Any:
+    """Average the magnitudes of the differences.
+
+    Parameters
+    ----------
+    outputs, targets : array_like
+        As for `squared_error`.
+
+    Returns
+    -------
+    number
+
+    Examples
+    --------
+    >>> owl.neural.absolute_error([1.0, 2.0], [1.0, 0.0])
+    np.float64(1.0)
+    """
+    return LOSSES["absolute_error"](outputs, targets)

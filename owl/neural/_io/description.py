@@ -1,0 +1,89 @@
+"""Describe a model in JSON's types, and build it again without running any code from a file."""
+
+import dataclasses
+import json
+import numbers
+from typing import Any
+
+import numpy as np
+
+from owl._handle.operands import as_shape
+from owl.neural._layers import activations, basic, blocks, spatial
+from owl.neural._layers.blocks import Chain, Function
+from owl.neural._layers.scope import Layer
+from owl.neural._model import Model
+
+_LONGEST_DESCRIPTION = 1 << 20  # characters: over 5,000 layers, which take a second to rebuild
+
+_KINDS: dict[str, type[Layer]] = {
+    name: kind
+    for module in (activations, blocks, basic, spatial)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and issubclass(kind, Layer) and not name.startswith("_")
+    if kind not in (Layer, Function)
+}
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """Describe all of a model but its initialisers and the user's code."""
+    return {
+        "input_shape": list(model.input_shape),
+        "dtype": model.dtype.name,
+        "layers": _described(model.root),
+    }
+
+
+def _described(item: Any) -> Any:
+    if isinstance(item, np.ndarray | np.generic):
+        return item.tolist()
+    if isinstance(item, list | tuple | range):
+        return list(map(_described, item))
+    if not isinstance(item, Layer):
+        return item
+    if isinstance(item, Chain):
+        return {"chain": [[name, _described(layer)] for name, layer in item.layers.items()]}
+    kind = type(item).__name__
+    if isinstance(item, Function):
+        return {"custom": repr(item)}
+    if _KINDS.get(kind) is not type(item) or not dataclasses.is_dataclass(item):
+        return {"custom": kind, "settings": _plain_settings(item)}
+    names = [field.name for field in dataclasses.fields(item) if field.name != "initialiser"]
+    return {"layer": kind, "settings": {name: _described(getattr(item, name)) for name in names}}
+
+
+def _plain_settings(layer: Any) -> dict[str, str]:
+    """Note enough of a custom layer that a checkpoint tells two of its settings apart."""
+    if not dataclasses.is_dataclass(layer) or not type(layer).__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return {}  # its attributes may be counters or caches
+    values = {field.name: getattr(layer, field.name) for field in dataclasses.fields(layer)}
+    return {name: str(x) for name, x in values.items() if isinstance(x, numbers.Number | str)}
+
+
+def rebuild(description: Any) -> Model:
+    """Make the model that `describe` described."""
+    if len(json.dumps(description, separators=(",", ":"))) > _LONGEST_DESCRIPTION:
+        raise ValueError(
+            f"the description of the layers is longer than {_LONGEST_DESCRIPTION} characters; "
+            "make the network in Python, and call its load_weights(path)"
+        )
+    dtype = {"float32": np.float32, "float64": np.float64}[description["dtype"]]
+    root = _rebuilt(description["layers"])
+    if not isinstance(root, Chain):
+        raise TypeError("the layers are not a chain")
+    return Model(root, as_shape(description["input_shape"]), np.dtype(dtype))
+
+
+def _rebuilt(item: Any) -> Any:
+    match item:
+        case list():
+            return tuple(map(_rebuilt, item))
+        case {"chain": pairs}:
+            return Chain({name: _rebuilt(layer) for name, layer in pairs})
+        case {"layer": kind, "settings": settings}:
+            return _KINDS[kind](**{name: _rebuilt(value) for name, value in settings.items()})
+        case {"custom": name}:
+            raise ValueError(
+                f"the layer {name} is your own code, which a file can't hold; make the network "
+                "in Python, and call its load_weights(path)"
+            )
+    return item

@@ -1,0 +1,1 @@
+"""The layers, and the scope that gives them their weights."""

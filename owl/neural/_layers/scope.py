@@ -1,0 +1,184 @@
+"""What a layer is, and how it reaches its weights."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from owl import maths
+from owl._handle.operands import as_shape
+from owl.backends._protocol import DType, Shape
+from owl.optimise._dtypes import cast, dtype_of
+
+Initialiser: TypeAlias = "float | Callable[[Shape, np.random.Generator], Any]"
+
+PARAMETERS, STATE = "parameters", "state"
+
+_LONGEST_NAME = 1000  # each weight repeats the names of its blocks, so a file could multiply them
+
+
+class Layer:
+    """The base of all layers. One holds only settings, and the network holds its weights.
+
+    A custom layer overrides `forward`. A plain function can be a layer too, if it has no weights.
+
+    Examples
+    --------
+    >>> class Scale(owl.neural.Layer):
+    ...     def forward(self, x, scope):
+    ...         return x * scope.parameter("factor", x.shape[-1], 1.0)
+    >>> owl.neural.Sequential([Scale()], input_shape=2).parameters
+    {'0.factor': array([1., 1.], dtype=float32)}
+    """
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        """Compute the layer's output. It is compiled, as by `owl.compile`.
+
+        Parameters
+        ----------
+        x : array
+            A batch of inputs.
+        scope : Scope
+            Gives the layer's weights, and says whether it is training.
+
+        Returns
+        -------
+        array
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define forward(self, x, scope)")
+
+    def __repr__(self) -> str:
+        shown, layer = [], typing.cast(Any, self)
+        for setting in dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ():
+            value = getattr(self, setting.name)
+            if setting.repr and setting.default is dataclasses.MISSING:
+                shown.append(repr(value))
+            elif setting.repr and repr(value) != repr(setting.default):
+                shown.append(f"{setting.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass
+class Pass:
+    """One run of a network, from its input to its output."""
+
+    weights: dict[str, dict[str, Any]]  # by kind, and then by name
+    own_size: int  # of this rank's part of the batch
+    batch_size: int
+    dtype: DType  # of the floats that pass from layer to layer
+    training: bool = False
+    combine: Callable[[Any], Any] = maths.noop  # turns a rank's average into that of all ranks
+    is_survey: bool = False  # on shapes alone
+
+    new_state: dict[str, Any] = field(default_factory=dict)
+
+    def weight(self, kind: str, name: str, shape: Shape, initialiser: Initialiser) -> Any:
+        """Look up a parameter, or a piece of state."""
+        found = self.weights[kind].get(name)
+        if found is None or found.shape != shape:
+            raise ValueError(
+                f"the layer asks for {name!r} of shape {shape}, unlike when the network was made; "
+                "it must ask for the same weights in every call, training or not"
+            )
+        return found
+
+    def run(self, name: str, layer: Layer, x: Any) -> Any:
+        """Apply a layer under its full name."""
+        # The user's code may write to its input or its weights, which others read too.
+        is_ours = str(type(layer).forward.__module__).startswith("owl.neural.")
+        lend: Callable[[Any], Any] = (lambda array: array) if is_ours else maths.copy
+        try:
+            y = layer.forward(lend(x), Scope(self, f"{name}." if name else "", lend))
+        except Exception as error:
+            notes = getattr(error, "__notes__", ())
+            if name and not any(note.startswith("In layer") for note in notes):
+                error.add_note(f"In layer {name}, {layer!r}.")
+            raise
+        # A float64 constant, such as np.sqrt(8), would widen all the layers that follow.
+        dtype = getattr(y, "dtype", None)
+        is_other_float = isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype != self.dtype
+        return cast(y, self.dtype) if is_other_float else y
+
+
+class Scope:
+    """What `Layer.forward` is given: the layer's own part of the network.
+
+    The network makes each weight when it first runs its layers, on shapes alone. Asking twice for
+    one name gives the same weight, so a loop can share it.
+
+    Examples
+    --------
+    >>> class Twice(owl.neural.Layer):
+    ...     def forward(self, x, scope):
+    ...         for _ in range(2):
+    ...             x = scope.apply("shared", owl.neural.Dense(3), x)
+    ...         return x
+    >>> list(owl.neural.Sequential([Twice()], input_shape=3).parameters)
+    ['0.shared.kernel', '0.shared.bias']
+    """
+
+    def __init__(self, current: Pass, prefix: str, lend: Callable[[Any], Any]) -> None:
+        self._pass, self._prefix, self._lend = current, prefix, lend
+
+    @property
+    def training(self) -> bool:
+        """Whether the network is being trained, and not making predictions."""
+        return self._pass.training
+
+    @property
+    def batch_size(self) -> int:
+        """The number of samples in the batch; in training, on all ranks together."""
+        return self._pass.batch_size
+
+    def parameter(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
+        """Return a weight that training changes by its gradient.
+
+        Parameters
+        ----------
+        name : str
+            Its name within the layer.
+        shape : int or tuple of int
+            Its shape.
+        initialiser : float or callable
+            The first value of each element, or a function of the shape and a NumPy generator.
+
+        Returns
+        -------
+        array
+        """
+        found = self._pass.weight(PARAMETERS, self._full(name), as_shape(shape), initialiser)
+        return self._lend(found)
+
+    def state(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
+        """Return a weight that only `update` changes. The arguments are those of `parameter`."""
+        found = self._pass.weight(STATE, self._full(name), as_shape(shape), initialiser)
+        return self._lend(self._pass.new_state.get(self._full(name), found))
+
+    def update(self, name: str, value: Any) -> None:
+        """Give a piece of `state` a new value, which the network keeps after a training step."""
+        old = self._pass.weights[STATE].get(self._full(name))
+        if old is None or old.shape != maths.shape(value):
+            raise ValueError(f"update: the layer has no state {name!r} of shape {np.shape(value)}")
+        self._pass.new_state[self._full(name)] = cast(value, dtype_of(old))
+
+    def apply(self, name: str, layer: Layer, x: Any) -> Any:
+        """Apply another layer to x, and keep its weights under a name within this one."""
+        if not isinstance(layer, Layer):
+            raise TypeError(f"apply: expected a Layer, but got a {type(layer).__name__}")
+        return self._pass.run(self._full(name), layer, x)
+
+    def average(self, x: Any) -> Any:
+        """Average over every axis but the last, and in training over all ranks' batches."""
+        return self._pass.combine(maths.average(x, tuple(range(x.ndim - 1))))
+
+    def _full(self, name: str) -> str:
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"a name must be a string without dots, unlike {name!r}")
+        if len(self._prefix) + len(name) > _LONGEST_NAME:
+            raise ValueError(f"a full name may have at most {_LONGEST_NAME} characters")
+        return self._prefix + name

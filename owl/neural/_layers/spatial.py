@@ -1,0 +1,261 @@
+"""Layers on signals, images and volumes, ``[batch, *spatial, channels]``."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from owl import maths
+from owl._util.ranges import COUNT, settle_flag
+from owl.maths._geometry import Padding, Sizes, axis_names, per_axis
+from owl.neural._layers.basic import channels_of
+from owl.neural._layers.initialisers import glorot_uniform
+from owl.neural._layers.scope import Initialiser, Layer, Scope
+
+Kind = TypeVar("Kind", bound="type[_Windowed]")
+
+_PADDING_DOC = """padding : str, int or sequence of pairs, optional
+    ``"same"``, ``"valid"``, the cells on every side, or ``(before, after)`` for each axis."""
+
+_CONVOLUTION_DOC = f"""{{summary}}
+
+Parameters
+----------
+filters : int
+    The number of output channels.
+size, stride : int or tuple of int
+    The kernel's size, and its step: one, or one for each spatial axis.
+{_PADDING_DOC}{{dilation}}
+groups : int, optional
+    The number of independent blocks of channels and of filters.
+bias : bool, optional
+    Whether there is a bias. It starts at 0.
+initialiser : callable or float, optional
+    Makes the kernel, ``[{{axes}}, channels / groups, filters]``, as for `Dense`.
+
+Examples
+--------
+>>> layer = owl.neural.{{name}}(5, 3, stride=2)
+>>> owl.neural.Sequential([layer], input_shape={{input_shape}}).output_shape
+{{output_shape}}
+"""
+_DILATION_DOC = "\ndilation : int or tuple of int, optional\n    The step between a kernel's taps."
+
+_POOLING_DOC = f"""{{summary}}
+
+Parameters
+----------
+window : int or tuple of int
+    The window's size: one, or one for each spatial axis.
+stride : int or tuple of int, optional
+    The step between windows; their size by default.
+{_PADDING_DOC}
+
+Examples
+--------
+>>> owl.neural.Sequential([owl.neural.{{name}}(2)], input_shape={{input_shape}}).output_shape
+{{output_shape}}
+"""
+
+
+class _Windowed(Layer):
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Any]]
+    _doc: ClassVar[str]
+    padding: Padding | int
+
+    def _padding(self) -> Padding:
+        if isinstance(self.padding, numbers.Integral | int):
+            return [(self.padding, self.padding)] * self._rank
+        return self.padding
+
+
+def _computed_by(function: Callable[..., Any], rank: int) -> Callable[[Kind], Kind]:
+    """Complete a layer of one rank, whose docstring is only a summary."""
+
+    def complete(kind: Kind) -> Kind:
+        kind._rank, kind._function = rank, staticmethod(function)
+        kind.__doc__ = kind._doc.format(
+            summary=kind.__doc__,
+            name=kind.__name__,
+            axes=axis_names(rank),
+            input_shape=(8,) * rank + (5,),
+            output_shape=(16 if issubclass(kind, _Transposed) else 4,) * rank + (5,),
+            dilation=_DILATION_DOC if issubclass(kind, _Plain) else "",
+        )
+        return kind
+
+    return complete
+
+
+@dataclass(frozen=True, repr=False)
+class _Convolution(_Windowed):
+    _doc = _CONVOLUTION_DOC
+
+    filters: int
+    size: Sizes
+    _: KW_ONLY  # or PyTorch's Conv2d(channels, filters, size) would pass for one with a stride
+    stride: Sizes = 1
+    padding: Padding | int = "same"
+    groups: int = 1
+    bias: bool = True
+    initialiser: Initialiser = field(default=glorot_uniform, repr=False)
+
+    def __post_init__(self) -> None:
+        COUNT.settle(self, "filters", "groups")
+        settle_flag(self, "bias")
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        channels = channels_of(x)
+        if channels % self.groups:
+            raise ValueError(f"groups is {self.groups}, but must divide the {channels} channels")
+        shape = (*per_axis("size", self.size, self._rank), channels // self.groups, self.filters)
+        kernel = scope.parameter("kernel", shape, self.initialiser)
+        y = type(self)._function(
+            x, kernel, *self._steps(), padding=self._padding(), groups=self.groups
+        )
+        return y + scope.parameter("bias", self.filters, 0) if self.bias else y
+
+    def _steps(self) -> tuple[Sizes, ...]:
+        return (self.stride,)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _Plain(_Convolution):
+    dilation: Sizes = 1
+
+    def _steps(self) -> tuple[Sizes, ...]:
+        return self.stride, per_axis("dilation", self.dilation, self._rank)
+
+
+class _Transposed(_Convolution):
+    pass
+
+
+@dataclass(frozen=True, repr=False)
+class _Pooling(_Windowed):
+    _doc = _POOLING_DOC
+
+    window: Sizes
+    stride: Sizes | None = None
+    _: KW_ONLY
+    padding: Padding | int = "valid"
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        stride = self.window if self.stride is None else self.stride
+        return type(self)._function(x, self.window, stride, padding=self._padding())
+
+
+@_computed_by(maths.dilated_conv1d, 1)
+class Conv1d(_Plain):
+    """Convolve signals, as `owl.maths.conv1d` does, and add a bias."""
+
+
+@_computed_by(maths.dilated_conv2d, 2)
+class Conv2d(_Plain):
+    """Convolve images, as `owl.maths.conv2d` does, and add a bias."""
+
+
+@_computed_by(maths.dilated_conv3d, 3)
+class Conv3d(_Plain):
+    """Convolve volumes, as `owl.maths.conv3d` does, and add a bias."""
+
+
+@_computed_by(maths.transpose_conv1d, 1)
+class TransposeConv1d(_Transposed):
+    """Enlarge signals, as `owl.maths.transpose_conv1d` does, and add a bias."""
+
+
+@_computed_by(maths.transpose_conv2d, 2)
+class TransposeConv2d(_Transposed):
+    """Enlarge images, as `owl.maths.transpose_conv2d` does, and add a bias."""
+
+
+@_computed_by(maths.transpose_conv3d, 3)
+class TransposeConv3d(_Transposed):
+    """Enlarge volumes, as `owl.maths.transpose_conv3d` does, and add a bias."""
+
+
+@_computed_by(maths.max_pool1d, 1)
+class MaxPool1d(_Pooling):
+    """Take the maximum of each window of a signal."""
+
+
+@_computed_by(maths.max_pool2d, 2)
+class MaxPool2d(_Pooling):
+    """Take the maximum of each window of an image."""
+
+
+@_computed_by(maths.max_pool3d, 3)
+class MaxPool3d(_Pooling):
+    """Take the maximum of each window of a volume."""
+
+
+@_computed_by(maths.avg_pool1d, 1)
+class AvgPool1d(_Pooling):
+    """Average each window of a signal. Padding doesn't count."""
+
+
+@_computed_by(maths.avg_pool2d, 2)
+class AvgPool2d(_Pooling):
+    """Average each window of an image. Padding doesn't count."""
+
+
+@_computed_by(maths.avg_pool3d, 3)
+class AvgPool3d(_Pooling):
+    """Average each window of a volume. Padding doesn't count."""
+
+
+def _spatial_axes(x: Any) -> tuple[int, ...]:
+    if x.ndim < 3:
+        raise ValueError(f"x has shape {x.shape}, but must be [batch, *spatial, channels]")
+    return tuple(range(1, x.ndim - 1))
+
+
+@dataclass(frozen=True, repr=False)
+class GlobalAvgPool(Layer):
+    """Average each channel over all the spatial axes.
+
+    Examples
+    --------
+    >>> owl.neural.Sequential([owl.neural.GlobalAvgPool()], input_shape=(8, 8, 5)).output_shape
+    (5,)
+    """
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        return maths.average(x, _spatial_axes(x))
+
+
+@dataclass(frozen=True, repr=False)
+class GlobalMaxPool(Layer):
+    """Take each channel's maximum over all the spatial axes.
+
+    Examples
+    --------
+    >>> owl.neural.Sequential([owl.neural.GlobalMaxPool()], input_shape=(8, 5)).output_shape
+    (5,)
+    """
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        return maths.max(x, _spatial_axes(x))
+
+
+@dataclass(frozen=True, repr=False)
+class Upsample(Layer):
+    """Repeat each cell along the spatial axes, however many there are.
+
+    Parameters
+    ----------
+    factor : int or tuple of int, optional
+        The number of copies: one, or one for each spatial axis.
+
+    Examples
+    --------
+    >>> owl.neural.Sequential([owl.neural.Upsample(2)], input_shape=(8, 8, 5)).output_shape
+    (16, 16, 5)
+    """
+
+    factor: Sizes = 2
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        return maths.repeat(x, (1, *per_axis("factor", self.factor, len(_spatial_axes(x))), 1))

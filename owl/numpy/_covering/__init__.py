@@ -1,0 +1,1 @@
+"""How a function of owl's is entered as the version of one of NumPy's or SciPy's."""

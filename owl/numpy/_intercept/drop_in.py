@@ -1,0 +1,201 @@
+"""Modules that stand in for NumPy's and SciPy's, for the calls that can't be intercepted.
+
+Under a transformation, their functions take traced values inside lists, and return arrays that
+can be filled with traced values. At other times they call the original.
+"""
+
+import functools
+import importlib
+import inspect
+import itertools
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from owl._handle.handle import FUNCTIONS, Traced, TracedArray
+from owl._tracing.values import tracing
+from owl.numpy._covering.table import holds_handles, operand
+from owl.numpy._functions.shapes import in_order
+from owl.numpy._intercept.joiners import Joiner
+from owl.numpy._intercept.protocols import array_ufunc, beside_foreign, holds_foreign, is_covered
+from owl.numpy._intercept.rehearsals import entry_for
+
+# They take no traced values, but what they make is often filled with some.
+_BUFFER_MAKERS = frozenset(
+    f"numpy.{name}" for name in "empty eye fromfunction identity ones tri zeros".split()
+)
+
+
+def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """Make the ``__getattr__`` of the module with this namespace."""
+
+    def attribute(name: str) -> Any:
+        if name == "__all__":
+            return importlib.import_module(module).__all__
+        if name.startswith("__") and name not in ("__version__", "__array_namespace_info__"):
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        found, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
+        if isinstance(found, np.ufunc):
+            found = _Ufunc(found) if is_covered(found) else found
+        elif path in FUNCTIONS:
+            found = _standing_in(found, functools.partial(_covered, path, found))
+        elif path in _BUFFER_MAKERS:
+            found = _standing_in(found, found)
+        elif path == "numpy.concat":
+            found = attribute("concatenate")
+        elif path in ("numpy.r_", "numpy.c_"):
+            found = Joiner(found, _fillable)
+        elif path == "numpy.vectorize":
+            found = _Vectorized
+        elif path == "numpy.polynomial":
+            found = _lifting(found)
+        namespace[name] = found
+        return found
+
+    namespace["__dir__"] = lambda: dir(importlib.import_module(module))
+    namespace.setdefault("__path__", [])  # so that it may have submodules
+    return attribute
+
+
+class Submodules:
+    """Lets each submodule of the original be imported from a drop-in that has none of that name."""
+
+    def __init__(self, package: str) -> None:
+        self._prefix = f"{package}."
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        """Offer to load ``owl.scipy.optimize`` if there is a ``scipy.optimize``, and so on."""
+        if not name.startswith(self._prefix) or name.removeprefix(self._prefix).startswith("_"):
+            return None
+        if "." not in name.removeprefix(self._prefix) and PathFinder.find_spec(name, path):
+            return None
+        from importlib.util import find_spec  # slow to import, and seldom needed
+
+        return find_spec(name.removeprefix("owl.")) and ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leave it to Python."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Put the original in the module's place."""
+        original = importlib.import_module(module.__name__.removeprefix("owl."))
+        is_lifted = original.__name__.startswith("numpy.polynomial")
+        sys.modules[module.__name__] = _lifting(original) if is_lifted else original
+
+
+def _covered(name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return entry_for(name, original)(*args, **kwargs)
+    except TypeError:
+        if not holds_foreign(args, kwargs):
+            raise
+    result = beside_foreign(name, original, args, kwargs)
+    return original(*args, **kwargs) if result is NotImplemented else result
+
+
+def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if not tracing.get():
+            is_traced = args and isinstance(args[0], Traced)  # by the low-level interface
+            return (traced if is_traced else original)(*args, **kwargs)
+        if original is np.fromiter:  # whose items must be seen
+            args, kwargs = _with_items_listed(*args, **kwargs), {}
+        given = (*args, *kwargs.values())
+        if holds_handles(given) or original is np.piecewise:  # whose pieces may capture some
+            return traced(*args, **kwargs)
+        return _fillable(original(*args, **kwargs), given)
+
+    return function
+
+
+def _with_items_listed(iter: Any, dtype: Any, count: int = -1, like: Any = None) -> tuple[Any, ...]:
+    return list(itertools.islice(iter, count if count >= 0 else None)), dtype, count
+
+
+def _fillable(result: Any, given: tuple[Any, ...]) -> Any:
+    """Put a new array of floats in a handle. An alias of an argument stays as it is."""
+    if type(result) in (tuple, list):
+        return type(result)(_fillable(part, given) for part in result)
+    if type(result) is np.ndarray and holds_handles([result]):  # from a function of the user's
+        return operand(result)
+    if type(result) is not np.ndarray or result.dtype.char not in "fdFD":
+        return result
+    arrays = (x for x in given if hasattr(x, "__array__") and not isinstance(x, type))
+    if not result.dtype.isnative or any(np.may_share_memory(result, x) for x in arrays):
+        return result
+    return in_order(result, is_fortran=result.flags.fnc) if result.ndim else TracedArray(result)
+
+
+class _Ufunc:
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self._ufunc, self.__doc__ = ufunc, ufunc.__doc__
+        self._call = self._method("__call__")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not tracing.get() or (args and isinstance(args[0], Traced)):
+            return self._ufunc(*args, **kwargs)
+        if len(args) > self._ufunc.nin:
+            args, kwargs["out"] = args[: self._ufunc.nin], args[self._ufunc.nin :]
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        is_method = name in ("reduce", "accumulate", "reduceat", "outer", "at")
+        return self._method(name) if is_method else getattr(self._ufunc, name)
+
+    def __repr__(self) -> str:
+        return repr(self._ufunc)
+
+    def __reduce__(self) -> Any:
+        return _Ufunc, (self._ufunc,)
+
+    def _method(self, name: str) -> Callable[..., Any]:
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            if name in ("reduce", "accumulate"):
+                kwargs |= zip(
+                    ("axis", "dtype", "out", "keepdims", "initial", "where"), args[1:], strict=False
+                )
+                args = args[:1]
+            if not isinstance(kwargs.get("out", ()), tuple):
+                kwargs["out"] = None if kwargs["out"] is None else (kwargs["out"],)
+            result = array_ufunc(None, self._ufunc, name, *args, **kwargs)
+            if result is NotImplemented:
+                return getattr(self._ufunc, name)(*args, **kwargs)
+            return result
+
+        return _standing_in(getattr(self._ufunc, name), traced)
+
+
+@functools.cache
+def _lifting(original: ModuleType) -> ModuleType:
+    """Stand in for a module of plain Python, whose functions work on object arrays."""
+
+    def attribute(name: str) -> Any:
+        found = getattr(original, name)
+        if inspect.isfunction(found):
+            return _standing_in(
+                found, lambda *args, **kwargs: _fillable(found(*args, **kwargs), ())
+            )
+        return _lifting(found) if inspect.ismodule(found) else found
+
+    module = ModuleType(f"owl.{original.__name__}", original.__doc__)
+    module.__spec__ = ModuleSpec(module.__name__, None)
+    vars(module).update(__getattr__=attribute, __dir__=lambda: dir(original))
+    return module
+
+
+class _Vectorized(np.vectorize):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_simple = callable(self.pyfunc) and not (self.signature or self.excluded or kwargs)
+        if not tracing.get() or not is_simple or set(self.otypes or "") - {"d"}:
+            return super().__call__(*args, **kwargs)
+        arrays = np.broadcast_arrays(*map(operand, args))
+        results = [self.pyfunc(*row) for row in zip(*map(np.ravel, arrays), strict=True)]
+        if results and isinstance(results[0], tuple):
+            columns = zip(*results, strict=True)
+            return tuple(np.reshape(operand(column), np.shape(arrays[0])) for column in columns)
+        return np.reshape(operand(results), np.shape(arrays[0]))

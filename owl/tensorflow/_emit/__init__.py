@@ -1,0 +1,1 @@
+"""The backend, which makes TensorFlow's operations of owl's primitives."""

@@ -1,0 +1,1 @@
+"""The C API's objects, checked and owned by Python."""
