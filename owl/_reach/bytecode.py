@@ -97,10 +97,8 @@ def _habits(steps: list[dis.Instruction], names: set[str], texts: list[str]) -> 
         for before, step in itertools.pairwise(steps)
     ):
         yield Habit.HANDLES_ERRORS
-    for before, step in itertools.pairwise(steps):
-        is_member = before.opname == "LOAD_ATTR" and before.argval.isupper()  # of an Enum
-        if step.opname == "IS_OP" and "CONST" not in before.opname and not is_member:
-            yield Habit.TESTS_IDENTITY
+    if any(x.opname == "IS_OP" and _may_be_arrays(_parts_of(x, steps)) for x in steps):
+        yield Habit.TESTS_IDENTITY
     if "type" in names and _tests_types(steps):
         yield Habit.TESTS_TYPES
     if "raise" in texts and names & {"errstate", "seterr"}:
@@ -139,14 +137,27 @@ def _is_lone_global(*steps: dis.Instruction) -> bool:
 
 def _tests_types(steps: list[dis.Instruction]) -> bool:
     """Look for a comparison that names both ``type`` and a type of arrays or numbers."""
-    named = [(step.argval, _span(step)) for step in steps if step.opcode in dis.hasname]
     for step in steps:
         if step.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
-            start, end = _span(step)
-            names = {name for name, (first, last) in named if start <= first and last <= end}
+            names = {x.argval for x in _parts_of(step, steps) if x.opcode in dis.hasname}
             if "type" in names and names & _NUMERIC_TYPES:
                 return True
     return False
+
+
+def _may_be_arrays(parts: list[dis.Instruction]) -> bool:
+    """Tell whether an ``is`` has no constant, class or member of an Enum on either side."""
+    names = [str(x.argval) for x in parts if x.opname.startswith("LOAD")]
+    is_class = any(name.startswith("__") or name in ("type", "cls") for name in names)
+    is_member = any(x.opname == "LOAD_ATTR" and x.argval.isupper() for x in parts)
+    return not (is_class or is_member or parts[-2:][0].opname == "LOAD_CONST")
+
+
+def _parts_of(step: dis.Instruction, steps: list[dis.Instruction]) -> list[dis.Instruction]:
+    """List the instructions of an expression, given the last of them."""
+    start, end = _span(step)
+    before = (x for x in steps if x.offset <= step.offset)
+    return [x for x in before if start <= _span(x)[0] and _span(x)[1] <= end]
 
 
 def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:

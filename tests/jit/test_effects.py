@@ -3,6 +3,7 @@
 import collections
 import cProfile
 import ctypes
+import dataclasses
 import datetime
 import itertools
 import random
@@ -449,3 +450,8 @@ def test_one_array_under_two_names():
 def test_a_number_that_is_formatted_is_itself():
     with pytest.warns(owl.CompileWarning, match="makes text"):
         assert owl.compile(lambda q: {f"q{q}": 2 * q})(0.5) == {"q0.5": 1}
+
+
+def test_an_argument_may_be_captured_too():
+    data = dataclasses.make_dataclass("Data", ["x"], frozen=True)(X)
+    assert_array_equal(owl.compile(lambda x: x + data.x * (data == data))(X), 2 * X)
