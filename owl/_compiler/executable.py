@@ -1,4 +1,4 @@
-"""From a listing to a program: optimise, lower, plan and link."""
+"""From a subgraph to a program: optimise, lower, plan and link."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from owl._compiler.planner import aligned, plan_arena
 from owl._compiler.recorder import Callback
 from owl._compiler.rules import optimised
 from owl._core.runtime.executor import Program, owner_of
-from owl._ir.vertex import Listing, Vertex, collector_paused
+from owl._ir.vertex import Subgraph, Vertex, collector_paused
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Plan:
 
 
 @collector_paused()
-def build(listing: Listing, *, is_careful: bool = False) -> tuple[Program, Plan]:
-    """Make the program that maps a listing's arguments to its results."""
-    mender = None if is_careful else Mender(listing, lambda twin: build(twin, is_careful=True)[0])
+def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Plan]:
+    """Make the program that maps a subgraph's arguments to its results."""
+    mender = None if is_careful else Mender(subgraph, lambda twin: build(twin, is_careful=True)[0])
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
-    if any(map(_computes_on_arrays, listing.body)):
-        listing = optimised(listing, to_run=True)
-    lowering = Lowering(listing)
+    if any(map(_computes_on_arrays, subgraph.body)):
+        subgraph = optimised(subgraph, to_run=True)
+    lowering = Lowering(subgraph)
     recorder, constants = lowering.recorder, list(lowering.constants.values())
 
     regions = [
@@ -51,7 +51,7 @@ def build(listing: Listing, *, is_careful: bool = False) -> tuple[Program, Plan]
             task.link(places)
     inputs, outputs = (
         [(vertex.shape, vertex.dtype) for vertex in vertices]
-        for vertices in (listing.arguments, listing.results)
+        for vertices in (subgraph.arguments, subgraph.results)
     )
     program = Program(
         tasks,
@@ -63,7 +63,7 @@ def build(listing: Listing, *, is_careful: bool = False) -> tuple[Program, Plan]
         constants,
         mender,
     )
-    return program, Plan(peak_bytes, _unshared_bytes(listing))
+    return program, Plan(peak_bytes, _unshared_bytes(subgraph))
 
 
 def _computes_on_arrays(vertex: Vertex) -> bool:
@@ -78,11 +78,11 @@ def _computes_on_arrays(vertex: Vertex) -> bool:
     )
 
 
-def _unshared_bytes(listing: Listing) -> int:
-    results, free = set(listing.results), {*ALIASES, *VIEWS}
+def _unshared_bytes(subgraph: Subgraph) -> int:
+    results, free = set(subgraph.results), {*ALIASES, *VIEWS}
     return sum(
         aligned(vertex.size * vertex.dtype.itemsize)
-        for vertex in listing.body
+        for vertex in subgraph.body
         if vertex.shape
         and vertex.inputs
         and vertex.primitive.name not in free

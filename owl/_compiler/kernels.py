@@ -10,8 +10,8 @@ from owl._core.array.rows import Gather, Scatter, ScatterAdd
 from owl._core.runtime.simd import operation_names
 from owl._ir.vertex import Vertex
 from owl.backends._native import PLANNED_KERNELS
+from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
-from owl.backends._native.workshop import Workshop
 
 # These keep the elements and their order.
 ALIASES = frozenset({"copy", "item", "reshape", "stop_gradient", "varying"})
@@ -46,38 +46,41 @@ def loop_for(vertex: Vertex) -> tuple[str, int] | None:
     return None
 
 
-def _conv_layer(shop: Workshop, x: Array, kernel: Array, *bias: Array, **settings: Any) -> Any:
-    return PLANNED_KERNELS["conv"](shop, x, kernel, *map(shop.contiguous, bias), **settings)
+def _conv_layer(emitter: Emitter, x: Array, kernel: Array, *bias: Array, **settings: Any) -> Any:
+    return PLANNED_KERNELS["conv"](emitter, x, kernel, *map(emitter.contiguous, bias), **settings)
 
 
 def _product_layer(
-    shop: Workshop, a: Array, b: Array, *bias: Array, transposed: tuple[bool, bool], relu: bool
+    emitter: Emitter, a: Array, b: Array, *bias: Array, transposed: tuple[bool, bool], relu: bool
 ) -> Any:
     a, b = (x.mT if flag else x for x, flag in zip((a, b), transposed, strict=True))
-    return PLANNED_KERNELS["matmul"](shop, a, b, *map(shop.contiguous, bias), relu=relu)
+    return PLANNED_KERNELS["matmul"](emitter, a, b, *map(emitter.contiguous, bias), relu=relu)
 
 
-def _gather(shop: Workshop, x: Array, indices: Array) -> Array:
-    out, width = shop.empty(indices.shape + x.shape[1:], x.dtype), math.prod(x.shape[1:])
-    table, flat = shop.contiguous(x).reshape(len(x), width), shop.contiguous(indices).reshape(-1)
-    shop.run(Gather(table, flat, out.reshape(flat.size, width)))
+def _gather(emitter: Emitter, x: Array, indices: Array) -> Array:
+    out, width = emitter.empty(indices.shape + x.shape[1:], x.dtype), math.prod(x.shape[1:])
+    table, flat = (
+        emitter.contiguous(x).reshape(len(x), width),
+        emitter.contiguous(indices).reshape(-1),
+    )
+    emitter.run(Gather(table, flat, out.reshape(flat.size, width)))
     return out
 
 
-def scatter_into(shop: Workshop, out: Array, indices: Array, values: Array) -> None:
+def scatter_into(emitter: Emitter, out: Array, indices: Array, values: Array) -> None:
     """Replace rows of a C-ordered array."""
-    rows = shop.contiguous(values).reshape(len(values), -1)
-    shop.run(Scatter(out.reshape(len(out), -1), shop.contiguous(indices), rows))
+    rows = emitter.contiguous(values).reshape(len(values), -1)
+    emitter.run(Scatter(out.reshape(len(out), -1), emitter.contiguous(indices), rows))
 
 
-def _scatter_add(shop: Workshop, values: Array, indices: Array, *, size: int) -> Array:
-    row, flat = values.shape[indices.ndim :], shop.contiguous(indices).reshape(-1)
-    out, rows = shop.empty((size, *row), values.dtype), shop.contiguous(values)
-    shop.run(ScatterAdd(out.reshape(size, -1), flat, rows.reshape(flat.size, math.prod(row))))
+def _scatter_add(emitter: Emitter, values: Array, indices: Array, *, size: int) -> Array:
+    row, flat = values.shape[indices.ndim :], emitter.contiguous(indices).reshape(-1)
+    out, rows = emitter.empty((size, *row), values.dtype), emitter.contiguous(values)
+    emitter.run(ScatterAdd(out.reshape(size, -1), flat, rows.reshape(flat.size, math.prod(row))))
     return out
 
 
-# For float results. Each takes a workshop, then a primitive's operands and settings.
+# For float results. Each takes an emitter, then a primitive's operands and settings.
 JOBS: dict[str, Callable[..., Array]] = PLANNED_KERNELS | {
     "conv_layer": _conv_layer,
     "gather": _gather,

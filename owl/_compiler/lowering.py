@@ -1,4 +1,4 @@
-"""Turn a listing into the executor's tasks, in one pass.
+"""Turn a subgraph into the executor's tasks, in one pass.
 
 Each vertex ends up in one of three forms. A single number is a register. A rearrangement is a
 view of another array. An elementwise result waits in a group until something that can't join the
@@ -17,7 +17,7 @@ from owl._compiler.fusion import Group, Member
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
 from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
 from owl._core.runtime.executor import owner_of
-from owl._ir.vertex import CONSTANT, Listing, Vertex
+from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives.indexing import take_slice
 from owl.backends._native import native
 from owl.backends._native.layout import Array
@@ -29,31 +29,31 @@ _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
 
 
 class Lowering:
-    """The tasks for a listing, and the stand-ins for its arguments, results and constants."""
+    """The tasks for a subgraph, and the stand-ins for its arguments, results and constants."""
 
-    def __init__(self, listing: Listing) -> None:
-        operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), listing.body)))
-        self.recorder = Recorder(len(listing.arguments) + len(listing.body) + len(operands))
-        self.arguments = [self.recorder.empty(x.shape, x.dtype) for x in listing.arguments]
+    def __init__(self, subgraph: Subgraph) -> None:
+        operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))
+        self.recorder = Recorder(len(subgraph.arguments) + len(subgraph.body) + len(operands))
+        self.arguments = [self.recorder.empty(x.shape, x.dtype) for x in subgraph.arguments]
         self.constants = self.recorder.constants
         self._given = set(map(id, self.arguments))
 
-        self._arrays = dict(zip(listing.arguments, self.arguments, strict=True))
+        self._arrays = dict(zip(subgraph.arguments, self.arguments, strict=True))
         self._registers: dict[Vertex, int] = {}
         self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
         self._groups: list[Group] = []  # those that wait, by when they last grew
         self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
         self._fused_readers: dict[Vertex, list[Member]] = defaultdict(list)
         self._uses = Counter(filter(attrgetter("shape"), operands))
-        self._uses.update(listing.results)
-        self._copied_slices = _slices_to_copy(listing)
+        self._uses.update(subgraph.results)
+        self._copied_slices = _slices_to_copy(subgraph)
 
-        for vertex in listing.body:
+        for vertex in subgraph.body:
             if not vertex.shape and vertex.inputs and (operation := loop_for(vertex)):
                 self._scalar(vertex, operation)  # such code is long, so it takes the shortest way
             elif vertex not in self._registers and vertex not in self._arrays:
                 self._lower(vertex)
-        self.results = self._separate(list(map(self._array, listing.results)))
+        self.results = self._separate(list(map(self._array, subgraph.results)))
         self.recorder.end_scalar_code()
 
     def _separate(self, results: list[Array]) -> list[Array]:
@@ -332,15 +332,15 @@ def _around(array: Array, index: Index) -> Iterator[Array]:
         yield array[*front, cells.stop :]
 
 
-def _slices_to_copy(listing: Listing) -> dict[Vertex, list[Vertex]]:
+def _slices_to_copy(subgraph: Subgraph) -> dict[Vertex, list[Vertex]]:
     """Find the arrays that get updated and have only small slices, and list those slices.
 
     Copying the slices lets the update happen in place, so that filling n elements costs O(n).
     """
-    updated = [v.inputs[0] for v in listing.body if v.primitive.name in _UPDATES]
+    updated = [v.inputs[0] for v in subgraph.body if v.primitive.name in _UPDATES]
     updated += [x.inputs[0] for x in updated if x.primitive.name == "reshape"]
     slices: dict[Vertex, list[Vertex]] = {x: [] for x in updated}
-    for vertex in listing.body if slices else ():
+    for vertex in subgraph.body if slices else ():
         if vertex.primitive is take_slice and vertex.inputs[0] in slices:
             slices[vertex.inputs[0]].append(vertex)
     return {x: found for x, found in slices.items() if 2 * sum(v.size for v in found) <= x.size}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._ir.vertex import GraphLevel, Listing, collector_paused
+from owl._ir.vertex import GraphLevel, Subgraph, collector_paused
 from owl._primitives import printing
 from owl._primitives.care import CarefulLevel, has_nan
 from owl._tracing.values import FLOAT64, Value
@@ -15,10 +15,10 @@ from owl.backends._selection import using
 
 
 class Mender:
-    """Runs a listing's careful twin, which it builds when that is first needed."""
+    """Runs a subgraph's careful twin, which it builds when that is first needed."""
 
-    def __init__(self, listing: Listing, build: Callable[[Listing], Callable[..., Any]]) -> None:
-        self._listing, self._build = listing, build
+    def __init__(self, subgraph: Subgraph, build: Callable[[Subgraph], Callable[..., Any]]) -> None:
+        self._subgraph, self._build = subgraph, build
         self._diagnosis = b"", CarefulLevel()
 
     def __call__(self, *arguments: Any) -> list[Any]:
@@ -31,12 +31,12 @@ class Mender:
     @collector_paused()
     def _program(self) -> Callable[..., Any]:
         graph, care = GraphLevel(), CarefulLevel()
-        arguments = [graph.copy(x, ()) for x in self._listing.arguments]
+        arguments = [graph.copy(x, ()) for x in self._subgraph.arguments]
         with using(native, FLOAT64):
-            results = map(care.bare, self._listing.through(care.replayed, arguments))
-            pairs = zip(results, self._listing.results, strict=True)
+            results = map(care.bare, self._subgraph.through(care.replayed, arguments))
+            pairs = zip(results, self._subgraph.results, strict=True)
             return self._build(
-                Listing.of(arguments, [graph.lift(y, old.dtype) for y, old in pairs])
+                Subgraph.of(arguments, [graph.lift(y, old.dtype) for y, old in pairs])
             )
 
     def _diagnosed(self, arguments: tuple[Any, ...], results: list[Any]) -> CarefulLevel:
@@ -50,10 +50,10 @@ class Mender:
                     return operands[0]
                 return care.replayed(primitive, operands, *details)
 
-            pairs = zip(arguments, self._listing.arguments, strict=True)
+            pairs = zip(arguments, self._subgraph.arguments, strict=True)
             values = [np.asarray(x, like.dtype) for x, like in pairs]
-            pairs = zip(values, self._listing.arguments, strict=True)
+            pairs = zip(values, self._subgraph.arguments, strict=True)
             with using(native, FLOAT64):
-                self._listing.through(silently, [x.item() if v.weak else x for x, v in pairs])
+                self._subgraph.through(silently, [x.item() if v.weak else x for x, v in pairs])
             self._diagnosis = pattern, care
         return self._diagnosis[1]

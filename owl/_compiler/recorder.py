@@ -20,8 +20,8 @@ from owl._core.runtime.job import Job
 from owl._tracing.values import FLOAT64
 from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
+from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
-from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import DType, Shape
 from owl.backends._selection import using
 
@@ -72,7 +72,7 @@ class Task(NamedTuple):
     in_place: Sequence[tuple[Array, Array]] = ()
 
 
-class Recorder(Workshop):
+class Recorder(Emitter):
     """Collects tasks in running order. Single numbers live in registers of 8 bytes."""
 
     def __init__(self, most_registers: int) -> None:

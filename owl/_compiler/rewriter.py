@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._ir.vertex import CONSTANT, GraphLevel, Listing, Vertex
+from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex
 from owl._primitives import printing
 from owl._primitives.elementwise import varying
 from owl._tracing.dispatch import Primitive
@@ -94,15 +94,17 @@ class Rewriter(GraphLevel):
         return vertex
 
 
-def rewritten(listing: Listing, rules: Rules, *, count_uses: bool = False) -> Listing:
+def rewritten(subgraph: Subgraph, rules: Rules, *, count_uses: bool = False) -> Subgraph:
     """Apply rules to every vertex. With `count_uses`, they may consult ``level.used_once``."""
     level = Rewriter(rules)
-    uses = Counter(x for vertex in listing.body for x in vertex.inputs) if count_uses else Counter()
-    uses.update(listing.results * 2)
-    new = {old: level.copy(old, ()) for old in listing.arguments}
+    uses = (
+        Counter(x for vertex in subgraph.body for x in vertex.inputs) if count_uses else Counter()
+    )
+    uses.update(subgraph.results * 2)
+    new = {old: level.copy(old, ()) for old in subgraph.arguments}
     renamed = new.__getitem__
     with using(native, FLOAT64):
-        for old in listing.body:
+        for old in subgraph.body:
             if old.primitive is CONSTANT:
                 new[old] = level.merged_constant(level.copy(old, ()))
             else:
@@ -110,7 +112,7 @@ def rewritten(listing: Listing, rules: Rules, *, count_uses: bool = False) -> Li
             if count_uses and uses[old] == 1:
                 level.used_once.add(new[old])
     level.forget()
-    return Listing.of(list(map(renamed, listing.arguments)), list(map(renamed, listing.results)))
+    return Subgraph.of(list(map(renamed, subgraph.arguments)), list(map(renamed, subgraph.results)))
 
 
 def _identity(primitive: Primitive, inputs: tuple[Vertex, ...], settings: Settings) -> Hashable:

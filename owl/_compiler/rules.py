@@ -10,7 +10,7 @@ import numpy as np
 
 from owl._compiler.rewriter import Rewriter, Rule, rewritten
 from owl._ir.layers import conv_layer, product_layer
-from owl._ir.vertex import CONSTANT, Listing, Vertex
+from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, pooling
 from owl._primitives.indexing import assemble, take_slice, update_slice
@@ -25,14 +25,14 @@ _TO_RUN: dict[str, list[Rule]] = defaultdict(list)
 _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 
-def optimised(listing: Listing, *, to_run: bool = False) -> Listing:
+def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
     """Apply every rewrite. One that is only `to_run` needs no marks for `care` to find."""
     extra = {name: _ALGEBRA[name] + rules for name, rules in _TO_RUN.items()} if to_run else {}
-    listing = rewritten(listing, _ALGEBRA | extra)
+    subgraph = rewritten(subgraph, _ALGEBRA | extra)
     # These must know which values nothing else uses, so they wait for the rest to settle.
-    if any(vertex.primitive.name in ("conv", "matmul") for vertex in listing.body):
-        listing = rewritten(listing, _LAYERS, count_uses=True)
-    return listing
+    if any(vertex.primitive.name in ("conv", "matmul") for vertex in subgraph.body):
+        subgraph = rewritten(subgraph, _LAYERS, count_uses=True)
+    return subgraph
 
 
 def _rewrites(rules: dict[str, list[Rule]], *names: str) -> Callable[[Rule], Rule]:

@@ -8,7 +8,7 @@ import numpy as np
 from owl._handle import callers
 from owl._handle.cell import (
     goes_by_position,
-    is_drafted,
+    has_pending_writes,
     is_slice_of,
     is_stale_view_of,
     make_view,
@@ -53,7 +53,12 @@ def _get(self: TracedArray, key: Any) -> Any:
         index = simple_index(key, shape)
         if index is None:
             is_usual = type(key) is np.ndarray and key.dtype is INT64 and shape
-            if is_usual and self._link is None and self._order is None and not is_drafted(self):
+            if (
+                is_usual
+                and self._link is None
+                and self._order is None
+                and not has_pending_writes(self)
+            ):
                 return hold(gather(read(self), check_index(key, shape[0])))
             if (spaced := with_new_axes(key, shape)) is not None:
                 return view_of(self, Reshaped(spaced))
@@ -79,7 +84,7 @@ def _picked(self: TracedArray, subscript: Subscript) -> Value:
 
 
 def _sliced(self: TracedArray, index: Index) -> Any:
-    if not is_drafted(self):
+    if not has_pending_writes(self):
         part = hold(take_slice.call((read(self),), {"index": index}))
     elif shape := sliced_shape(self.shape, index):
         # With writes pending, a view is read only when used: a[i][j] then skips the row.

@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from owl._handle.draft import Draft, Integers
+from owl._handle.pending import Integers, PendingWrites
 from owl._handle.positions import (
     Picked,
     are_known,
@@ -83,7 +83,7 @@ def read(cell: Cell) -> Value:
     """Return a cell's present value."""
     link = cell._link
     if link is None:
-        if type(cell._value) is Draft:
+        if type(cell._value) is PendingWrites:
             cell._value = cell._value.finished()
     elif link.version != link.root._version:
         _refresh(cell)
@@ -109,7 +109,7 @@ def write(cell: Cell, value: Value) -> None:
 
 def read_slice(cell: Cell, index: Index) -> Value:
     """Return ``read(cell)[index]``, and leave the writes elsewhere in the array pending."""
-    if is_drafted(cell):
+    if has_pending_writes(cell):
         cell, index = _unsliced(cell, index)
         shape = sliced_shape(shape_of(cell._value), index)
         if is_small_part(math.prod(shape), _root_shape(cell)):
@@ -129,7 +129,7 @@ def write_slice(cell: Cell, index: Index, values: Value) -> None:
 
 def goes_by_position(cell: Cell, count: int, *, writing: bool) -> bool:
     """Tell whether `read_at` or `write_at` is the quickest way to so many of a cell's elements."""
-    if writing or is_drafted(cell):
+    if writing or has_pending_writes(cell):
         return is_small_part(count, _root_shape(cell))
     return cell._link is not None and is_very_small_part(count, _root_shape(cell))
 
@@ -140,7 +140,7 @@ def read_at(cell: Cell, positions: Value) -> Value:
         cell, positions = _located(cell, positions)
         if (link := cell._link) is not None and type(link.view) is Component:
             return link.view.get(read_at(link.parent, positions))
-        if type(cell._value) is Draft and are_known(positions):
+        if type(cell._value) is PendingWrites and are_known(positions):
             return cell._value.get_at(np.array(positions))
     return pick(read(cell), positions)
 
@@ -153,7 +153,7 @@ def write_at(cell: Cell, positions: Value, values: Value) -> None:
             numbers = link.view.put(read_at(link.parent, positions), values)
             write_at(link.parent, positions, numbers)
             return
-        if link is None and are_known(positions) and _can_be_drafted(cell):
+        if link is None and are_known(positions) and _can_defer_writes(cell):
             _defer(cell, np.array(positions), values)
             return
     write(cell, scatter(read(cell), positions, values))
@@ -161,7 +161,7 @@ def write_at(cell: Cell, positions: Value, values: Value) -> None:
 
 def unread_view(cell: Cell, view: View) -> Spec | None:
     """Describe a view of an array whose pending writes it need not see until it is used."""
-    if not is_drafted(cell):
+    if not has_pending_writes(cell):
         return None
     shape, dtype = shape_of(cell._value), dtype_of(cell._value)
     match view:
@@ -192,9 +192,9 @@ def is_stale_view_of(part: object, cell: Cell) -> bool:
     return link is not None and link.parent is cell and link.version != link.root._version
 
 
-def is_drafted(cell: Cell) -> bool:
+def has_pending_writes(cell: Cell) -> bool:
     """Tell whether a cell's array has pending writes."""
-    return type((cell if cell._link is None else cell._link.root)._value) is Draft
+    return type((cell if cell._link is None else cell._link.root)._value) is PendingWrites
 
 
 def view_path(cell: Cell) -> tuple[Cell, list[View]]:
@@ -267,28 +267,28 @@ def _located(cell: Cell, positions: Value) -> tuple[Cell, Value]:
 
 
 def _is_deferred(cell: Cell, index: Index, values: Value) -> bool:
-    """Note a small write to a slice in its array's draft, if that pays."""
+    """Note a small write to a slice among its array's pending writes, if that pays."""
     count = math.prod(shape_of(values))
     if not is_small_part(count, _root_shape(cell)):
         return False
     if cell._link is not None:
         write_at(cell, _positions_of(cell, index), values)
-    elif _can_be_drafted(cell):
+    elif _can_defer_writes(cell):
         _defer(cell, index, values)
     else:
         return False
     return True
 
 
-def _can_be_drafted(root: Cell) -> bool:
+def _can_defer_writes(root: Cell) -> bool:
     return not getattr(root._value, "make_handle", None)
 
 
 def _defer(root: Cell, place: Index | Integers, values: Value) -> None:
     if 0 in shape_of(values):
         return
-    if type(root._value) is not Draft:
-        root._value = Draft(root._value)
+    if type(root._value) is not PendingWrites:
+        root._value = PendingWrites(root._value)
     root._value.put(place, layout.detached(values))
     _note_change(root)
 
@@ -302,11 +302,11 @@ def _note_change(root: Cell) -> None:
 
 def _refresh(cell: Cell) -> None:
     """Read a view anew, and only those of its parents that it can't be read without."""
-    stale, drafted = [], is_drafted(cell)
+    stale, is_pending = [], has_pending_writes(cell)
     while (link := cell._link) is not None and link.version != link.root._version:
-        if drafted and _is_small_view(cell, Sliced):
+        if is_pending and _is_small_view(cell, Sliced):
             cell._value = read_slice(link.parent, cast(Sliced, link.view).index)
-        elif drafted and _is_small_view(cell, Subscript, Picked):
+        elif is_pending and _is_small_view(cell, Subscript, Picked):
             cell._value = read_at(cell, _positions_of(cell, _all_of(cell)))
         else:
             stale.append((cell, link))

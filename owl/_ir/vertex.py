@@ -172,7 +172,7 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class Listing(NamedTuple):
+class Subgraph(NamedTuple):
     """A graph as a function: its variables and keys, its other vertices in order, its results."""
 
     arguments: list[Vertex]
@@ -180,7 +180,7 @@ class Listing(NamedTuple):
     results: list[Vertex]
 
     @classmethod
-    def of(cls, arguments: Sequence[Vertex], results: Sequence[Vertex]) -> Listing:
+    def of(cls, arguments: Sequence[Vertex], results: Sequence[Vertex]) -> Subgraph:
         """List what the results depend on. Further variables and keys follow `arguments`."""
         listed, body = dict.fromkeys(arguments), []
         for vertex in ancestry(results):

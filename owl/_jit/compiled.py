@@ -231,9 +231,9 @@ class Compiled:
             LAZY.key(x.value)
             if x.primitive is KEY
             else LAZY.variable(x.settings["name"], *describe(x))
-            for x in trace.listing.arguments
+            for x in trace.subgraph.arguments
         ]
-        return Graph(Nodes(arguments[: len(call.values)]), trace.listing.moved_to(LAZY, arguments))
+        return Graph(Nodes(arguments[: len(call.values)]), trace.subgraph.moved_to(LAZY, arguments))
 
 
 def _trouble_with_aliases(call: Call, ready: Ready, hidden: Sequence[Any]) -> str | None:

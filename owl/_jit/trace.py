@@ -11,7 +11,7 @@ from owl._core.runtime.executor import Program
 from owl._handle.cell import Cell, read
 from owl._handle.handle import TracedArray, hold_argument, wrap
 from owl._handle.operands import as_value
-from owl._ir.vertex import Listing, Vertex
+from owl._ir.vertex import Subgraph, Vertex
 from owl._jit.call import Call, is_object, is_traceable
 from owl._jit.draws import real_generator
 from owl._jit.level import TraceLevel, Unrepeatable
@@ -33,7 +33,7 @@ def placeholder(vertex: Vertex, like: Any) -> Any:
 
 
 class Trace:
-    """A listing, whose arguments are f's, then `hidden` ones, the draws, and captured tracers.
+    """A subgraph, whose arguments are f's, then `hidden` ones, the draws, and captured tracers.
 
     `objects` replace those among the call's arguments. `outlives` tells whether an object was there
     before f ran, and so may be among its results, or be a generator to draw from again.
@@ -84,24 +84,24 @@ class Trace:
         self.draws = [(draw, vertex is not None) for draw, vertex in level.draws]
         self.generators, self.captured = level.generators, list(level.captured)
         drawn = [vertex for _, vertex in level.draws if vertex is not None]
-        self.listing = Listing.of([*inputs, *hidden, *drawn, *level.captured.values()], outputs)
-        self._count, self._checked = len(outputs), self.listing
-        if unused := level.fallible and set(level.fallible).difference(self.listing.body):
+        self.subgraph = Subgraph.of([*inputs, *hidden, *drawn, *level.captured.values()], outputs)
+        self._count, self._checked = len(outputs), self.subgraph
+        if unused := level.fallible and set(level.fallible).difference(self.subgraph.body):
             checks = [x for x in level.fallible if x in unused]
-            self._checked = Listing.of(self.listing.arguments, outputs + checks)
+            self._checked = Subgraph.of(self.subgraph.arguments, outputs + checks)
         self.is_single = self._structure.is_leaf and not self._fixed
         level.forget()
 
     @functools.cached_property
     def program(self) -> Program:
-        """The listing, optimised and linked."""
+        """The subgraph, optimised and linked."""
         return build(self._checked)[0]
 
     @functools.cached_property
     def holds_objects(self) -> bool:
         """Whether it keeps some of the very objects that f reached, to return or to call."""
         return not all(map(kinds.is_atom, self._fixed.values())) or any(
-            vertex.primitive.name in ("custom", "checkpoint") for vertex in self.listing.body
+            vertex.primitive.name in ("custom", "checkpoint") for vertex in self.subgraph.body
         )
 
     def run(

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
-from owl._ir.vertex import CONSTANT, VARIABLE, Listing, Vertex
+from owl._ir.vertex import CONSTANT, VARIABLE, Subgraph, Vertex
 
 _MOST_DRAWN_LINES = 2000  # Graphviz takes minutes over more
 
@@ -13,19 +13,19 @@ _ESCAPES = {code: f"\\\\x{code:02x}" for code in range(32)} | str.maketrans(
 )
 
 
-def to_dot(listing: Listing, updated: Sequence[Vertex]) -> str:
-    """Describe a listing whose last results are the new values of some variables."""
-    vertices = [*listing.arguments, *listing.body]
+def to_dot(subgraph: Subgraph, updated: Sequence[Vertex]) -> str:
+    """Describe a subgraph whose last results are the new values of some variables."""
+    vertices = [*subgraph.arguments, *subgraph.body]
     names = {vertex: f"n{i}" for i, vertex in enumerate(vertices)}
-    count = len(listing.results) - len(updated)
+    count = len(subgraph.results) - len(updated)
     lines = ["digraph {", '  node [shape=box, fontname="Helvetica"];']
     for vertex in vertices:
         form = "" if vertex.inputs else ", shape=ellipse"
         lines.append(f'  {names[vertex]} [label="{_label(vertex)}"{form}];')
         lines += [f"  {names[x]} -> {names[vertex]};" for x in vertex.inputs]
-    for i, result in enumerate(listing.results[:count]):
+    for i, result in enumerate(subgraph.results[:count]):
         lines += [f'  out{i} [label="output {i}", shape=plain];', f"  {names[result]} -> out{i};"]
-    for variable, new in zip(updated, listing.results[count:], strict=True):
+    for variable, new in zip(updated, subgraph.results[count:], strict=True):
         lines.append(f"  {names[new]} -> {names[variable]} [style=dashed, constraint=false];")
     return "\n".join([*lines, "}", ""])
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from owl._handle.operands import as_dtype, as_shape
-from owl._ir.vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, Listing, Vertex
+from owl._ir.vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, Subgraph, Vertex
 from owl._tracing.dispatch import PRIMITIVES
 from owl.backends._protocol import DType, Shape
 from owl.backends._window import Window
@@ -26,9 +26,9 @@ MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
 _BYTES_PER_READ = 64 << 20  # so that a pipe can't demand memory for more than it gives
 
 
-def encode(listing: Listing, inputs: Sequence[Vertex], updated: Sequence[Vertex]) -> list[bytes]:
+def encode(subgraph: Subgraph, inputs: Sequence[Vertex], updated: Sequence[Vertex]) -> list[bytes]:
     """Return the parts of a file."""
-    vertices = [*listing.arguments, *listing.body]
+    vertices = [*subgraph.arguments, *subgraph.body]
     numbers = {vertex: i for i, vertex in enumerate(vertices)}
     nodes, data = [], []
     for vertex in vertices:
@@ -44,7 +44,7 @@ def encode(listing: Listing, inputs: Sequence[Vertex], updated: Sequence[Vertex]
             node["stored"] = value.shape
             data.append(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
         nodes.append(node)
-    lists = {"inputs": inputs, "updated": updated, "results": listing.results}
+    lists = {"inputs": inputs, "updated": updated, "results": subgraph.results}
     header = {"nodes": nodes} | {k: [numbers[x] for x in xs] for k, xs in lists.items()}
     parts = [json.dumps(header, separators=(",", ":")).encode(), *data]
     checksum = 0

@@ -13,7 +13,7 @@ from owl._compiler.rules import optimised
 from owl._core.runtime.executor import Program
 from owl._handle.handle import wrap
 from owl._handle.operands import as_value
-from owl._ir.vertex import COMPILING, KEY, VARIABLE, Listing, Vertex
+from owl._ir.vertex import COMPILING, KEY, VARIABLE, Subgraph, Vertex
 from owl._primitives import layout
 from owl._primitives.random import next_key
 from owl._tracing.errors import EXPLAINABLE, explained
@@ -71,7 +71,7 @@ class Graph:
             results = [*map(vertex_of, outputs), *new_values]
         except EXPLAINABLE as error:
             raise explained(error, "Graph", ()) from None
-        self._listing = Listing.of([*self._inputs, *self._updated], results)
+        self._subgraph = Subgraph.of([*self._inputs, *self._updated], results)
         self._output_count = len(results) - len(new_values)
         self._programs: dict[bool, tuple[Program, Plan]] = {}  # by precision
         # Or two calls at once could both start from the old state, and one update be lost.
@@ -95,18 +95,18 @@ class Graph:
     @property
     def outputs(self) -> list[Node]:
         """The nodes that a call returns."""
-        return Nodes(self._listing.results[: self._output_count])
+        return Nodes(self._subgraph.results[: self._output_count])
 
     @property
     def updates(self) -> dict[Node, Node]:
         """The variables that are assigned after a call, with their new values."""
-        new_values = self._listing.results[self._output_count :]
+        new_values = self._subgraph.results[self._output_count :]
         return dict(zip(Nodes(self._updated), Nodes(new_values), strict=True))
 
     @property
     def nodes(self) -> list[Node]:
         """Every node, each after those that it is computed from."""
-        return Nodes((*self._listing.arguments, *self._listing.body))
+        return Nodes((*self._subgraph.arguments, *self._subgraph.body))
 
     def __call__(self, *values: Any) -> list[Any]:
         """Compute the outputs for some values of the inputs, and then make the updates."""
@@ -119,7 +119,7 @@ class Graph:
                     "plain values"
                 )
             if is_traced:
-                return [wrap(layout.detached(y)) for y in self._listing.replay(arguments)]
+                return [wrap(layout.detached(y)) for y in self._subgraph.replay(arguments)]
             results = self._built()[0](*arguments)
             for variable, value in zip(self._updated, results[self._output_count :], strict=True):
                 assign(variable, value)
@@ -127,7 +127,7 @@ class Graph:
 
     def _owl_reads(self) -> list[tuple[object, str]]:
         """List the attributes that a call reads, for the guards of `owl.compile`."""
-        return [(x, "value") for x in self._listing.arguments[len(self._inputs) :]]
+        return [(x, "value") for x in self._subgraph.arguments[len(self._inputs) :]]
 
     def _arguments(self, values: tuple[Any, ...]) -> list[Any]:
         try:
@@ -137,14 +137,14 @@ class Graph:
             given = list(map(conforming, map(as_value, values), self._inputs))
             return given + [
                 next_key(x.value, *given) if x.primitive is KEY else assigned(x)
-                for x in self._listing.arguments[len(given) :]
+                for x in self._subgraph.arguments[len(given) :]
             ]
         except EXPLAINABLE as error:
             raise explained(error, "Graph", ()) from None
 
     def _built(self) -> tuple[Program, Plan]:
         if is_exact() not in self._programs:
-            self._programs[is_exact()] = build(self._listing)
+            self._programs[is_exact()] = build(self._subgraph)
         return self._programs[is_exact()]
 
     def optimise(self) -> Graph:
@@ -152,7 +152,7 @@ class Graph:
 
         A call applies the rewrites that pay, so this is for looking at them, or for saving.
         """
-        results = optimised(self._listing).moved_to(LAZY, self._listing.arguments)
+        results = optimised(self._subgraph).moved_to(LAZY, self._subgraph.arguments)
         return _assembled(self._inputs, self._updated, results)
 
     def plan(self) -> Plan:
@@ -161,7 +161,7 @@ class Graph:
 
     def to_dot(self) -> str:
         """Describe the graph in Graphviz's DOT language. A notebook shows it as a picture."""
-        return _dot.to_dot(self._listing, self._updated)
+        return _dot.to_dot(self._subgraph, self._updated)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, with its constants and its variables' values, for `load`.
@@ -175,7 +175,7 @@ class Graph:
 
     def _encoded(self) -> list[bytes]:
         with self._guard:
-            return _format.encode(self._listing, self._inputs, self._updated)
+            return _format.encode(self._subgraph, self._inputs, self._updated)
 
 
 def _variable(node: Any) -> Vertex:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from owl._handle.cell import read
 from owl._handle.handle import Traced, TracedArray, TracedScalar, wrap
 from owl._handle.operands import as_dtype, as_shape, as_value
-from owl._ir.vertex import CONSTANT, KEY, VARIABLE, GraphLevel, Listing, Vertex, ancestry
+from owl._ir.vertex import CONSTANT, KEY, VARIABLE, GraphLevel, Subgraph, Vertex, ancestry
 from owl._primitives import layout
 from owl._primitives.care import PRODUCTS, has_nan
 from owl._primitives.random import draw_key
@@ -99,9 +99,9 @@ def _evaluated(target: Any) -> Value:
                 vertex.result, vertex.as_of = vertex.primitive(*operands, **vertex.settings), latest
         vertex.checked_at = now
     if has_nan([target.result]):  # the chain rule may have met 0 * inf, which a replay mends
-        listing = Listing.of([], [target])
-        if any(vertex.primitive.name in PRODUCTS for vertex in listing.body):
-            return listing.replay([x.result for x in cast(list[Any], listing.arguments)])[0]
+        subgraph = Subgraph.of([], [target])
+        if any(vertex.primitive.name in PRODUCTS for vertex in subgraph.body):
+            return subgraph.replay([x.result for x in cast(list[Any], subgraph.arguments)])[0]
     return target.result
 
 

@@ -46,17 +46,17 @@ def export_graph(g: lazy.Graph) -> bytes:
             "function, pass owl.compile(f).graph(*args)"
         )
     _require_a_pure_function(g)
-    inputs, listing = g.inputs, g._listing
+    inputs, subgraph = g.inputs, g._subgraph
     output_names = [f"output_{i}" for i in range(len(g.outputs))]
     names = Counter([*(x.name for x in inputs), *output_names])
     if repeated := [name for name, count in names.items() if count > 1]:
         raise ValueError(f"export_graph: inputs and outputs need distinct names, unlike {repeated}")
     with Graph() as graph, using(backend := Backend(graph), FLOAT64):
         arguments = [graph.placeholder(x.name, x.shape, x.dtype) for x in inputs]
-        frozen = listing.arguments[len(inputs) :]
+        frozen = subgraph.arguments[len(inputs) :]
         arguments += [backend.asarray(assigned(x), x.dtype) for x in frozen]
-        results = listing.replay(arguments)
-        for name, y, vertex in zip(output_names, results, listing.results, strict=True):
+        results = subgraph.replay(arguments)
+        for name, y, vertex in zip(output_names, results, subgraph.results, strict=True):
             Node.create(graph, name, "Identity", vertex.dtype, [backend.asarray(y, vertex.dtype)])
         return graph.to_graph_def()
 
@@ -64,9 +64,9 @@ def export_graph(g: lazy.Graph) -> bytes:
 def _require_a_pure_function(g: lazy.Graph) -> None:
     if g.updates:
         reason = "updates; make those variables inputs, and their new values outputs"
-    elif any(x.primitive is KEY for x in g._listing.arguments):
+    elif any(x.primitive is KEY for x in g._subgraph.arguments):
         reason = "random draws; give them an int seed, or pass the numbers as an input"
-    elif any(x.primitive.name == "custom" for x in g._listing.body):
+    elif any(x.primitive.name == "custom" for x in g._subgraph.body):
         reason = "a custom_op, which is Python code; write it with functions that owl can trace"
     else:
         return

@@ -15,8 +15,8 @@ from owl._compiler.lowering import Lowering
 
 
 def tasks_of(f, *args):
-    listing = optimised(owl.compile(f).graph(*args)._listing)
-    return [type(task.work).__name__ for task in Lowering(listing).recorder.tasks]
+    subgraph = optimised(owl.compile(f).graph(*args)._subgraph)
+    return [type(task.work).__name__ for task in Lowering(subgraph).recorder.tasks]
 
 
 def test_a_chain_is_fused_with_its_slices_broadcasts_and_sum():

@@ -19,7 +19,7 @@ from owl.backends._native.warn import Line
 _SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stays scalar
 
 
-class _Patchwork:
+class _SparseAdjoint:
     """An adjoint that arrives in pieces. They are added in once they outweigh the whole."""
 
     def __init__(self, step: Step, whole: Value, piece: Piece) -> None:
@@ -95,11 +95,11 @@ def adjoints_from(
         for step, share in shares:
             if step not in pending:
                 heappush(newest_first, (step.age, step))
-                pending[step] = _Patchwork(step, None, share) if type(share) is Piece else share
-            elif type(total := pending[step]) is _Patchwork:
+                pending[step] = _SparseAdjoint(step, None, share) if type(share) is Piece else share
+            elif type(total := pending[step]) is _SparseAdjoint:
                 total.include(share)
             elif type(share) is Piece:
-                pending[step] = _Patchwork(step, total, share)
+                pending[step] = _SparseAdjoint(step, total, share)
             else:
                 pending[step] = add.call((total, share), NO_SETTINGS)
         if not newest_first:
@@ -108,7 +108,7 @@ def adjoints_from(
         # Every use of a step is newer than the step, so its adjoint is now complete.
         _, step = heappop(newest_first)
         dy, primitive, y = pending.pop(step), step.primitive, step.y
-        if type(dy) is _Patchwork:
+        if type(dy) is _SparseAdjoint:
             dy = dy.total()
         if keep_all or primitive is None:
             found[step] = dy

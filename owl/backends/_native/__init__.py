@@ -11,12 +11,12 @@ import numpy as np
 
 from owl.backends._array_api import ArrayApi
 from owl.backends._native import elementwise, layout, library, products, sequences, windows
-from owl.backends._native.workshop import Workshop
+from owl.backends._native.emitter import Emitter
 from owl.backends._protocol import DType, Kernel
 
 _numpy = ArrayApi(np)
 
-# These take a workshop first, so that a compiled graph can use them too.
+# These take an emitter first, so that a compiled graph can use them too.
 PLANNED_KERNELS = products.KERNELS | windows.KERNELS
 
 
@@ -39,7 +39,7 @@ class Native:
     def __init__(self) -> None:
         float_kernels: dict[str, Kernel] = {
             **elementwise.KERNELS,
-            **{name: partial(kernel, Workshop()) for name, kernel in PLANNED_KERNELS.items()},
+            **{name: partial(kernel, Emitter()) for name, kernel in PLANNED_KERNELS.items()},
         }
         self._kernels = {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
         self._kernels |= layout.KERNELS | library.KERNELS | sequences.KERNELS

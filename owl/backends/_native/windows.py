@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from owl._core.conv import convolution, pool, winograd
 from owl._core.runtime.job import Job
 from owl._util.settings import is_exact
+from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
-from owl.backends._native.workshop import Workshop
 from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
 
@@ -31,17 +31,17 @@ def _grouped(kernel: Array, groups: int) -> Array:
     return kernel.reshape(*lacking, *kernel.shape[:-1], groups, kernel.shape[-1] // groups)
 
 
-def _run_convolution(shop: Workshop, job: convolution.Convolve, exact: bool) -> None:
-    copies = shop.packed_copies(job.arrays[1])
+def _run_convolution(emitter: Emitter, job: convolution.Convolve, exact: bool) -> None:
+    copies = emitter.packed_copies(job.arrays[1])
     if not (exact or is_exact()):
         job = winograd.cheapest_convolution(job, copies is not None)
     if copies is not None:
         job.pack_once(copies)
-    shop.run(job)
+    emitter.run(job)
 
 
 def _conv(
-    shop: Workshop,
+    emitter: Emitter,
     x: Array,
     kernel: Array,
     bias: Array | None = None,
@@ -53,25 +53,25 @@ def _conv(
 ) -> Array:
     shape = (x.shape[0], *window.output, kernel.shape[-1])
     if 0 in shape or x.size == 0:
-        return shop.zeros(shape, x.dtype)
-    y, w = shop.empty(shape, x.dtype), _in_3d(window)
+        return emitter.zeros(shape, x.dtype)
+    y, w = emitter.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _grouped(kernel, groups), _volume(y)
     _run_convolution(
-        shop, convolution.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact
+        emitter, convolution.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact
     )
     return y
 
 
 def _conv_kernel(
-    shop: Workshop, x: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
+    emitter: Emitter, x: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
 ) -> Array:
     shape = (*window.size, x.shape[-1] // groups, dy.shape[-1])
     if x.size == 0 or dy.size == 0:
-        return shop.zeros(shape, x.dtype)
-    out, w = shop.empty(shape, x.dtype), _in_3d(window)
+        return emitter.zeros(shape, x.dtype)
+    out, w = emitter.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _volume(dy), _grouped(out, groups)
     job = convolution.kernel_gradient(*arrays, w.stride, w.dilation, w.before)
-    shop.run(job if exact or is_exact() else winograd.cheapest_kernel_gradient(job))
+    emitter.run(job if exact or is_exact() else winograd.cheapest_kernel_gradient(job))
     return out
 
 
@@ -109,22 +109,22 @@ def _phases_in_3d(window: Window) -> tuple[list[tuple[Any, ...]], bool]:
 
 
 def _conv_input(
-    shop: Workshop, kernel: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
+    emitter: Emitter, kernel: Array, dy: Array, *, window: Window, groups: int, exact: bool = False
 ) -> Array:
     shape = (dy.shape[0], *window.extent, kernel.shape[-2] * groups)
     if 0 in shape or dy.size == 0:
-        return shop.zeros(shape, dy.dtype)
+        return emitter.zeros(shape, dy.dtype)
     phases, reaches_all = _phases_in_3d(window)
-    dx = shop.empty(shape, dy.dtype) if reaches_all else shop.zeros(shape, dy.dtype)
+    dx = emitter.empty(shape, dy.dtype) if reaches_all else emitter.zeros(shape, dy.dtype)
     backwards = _grouped(kernel, groups).swapaxes(3, 5)
     for cells, taps, dilation, before in phases:
         arrays = _volume(dy), backwards[taps], _volume(dx)[:, *cells]
-        _run_convolution(shop, convolution.convolve(*arrays, (1, 1, 1), dilation, before), exact)
+        _run_convolution(emitter, convolution.convolve(*arrays, (1, 1, 1), dilation, before), exact)
     return dx
 
 
 def _run_pooling(
-    shop: Workshop,
+    emitter: Emitter,
     plan: Callable[..., Job],
     source: Array,
     x: Array | None,
@@ -133,29 +133,29 @@ def _run_pooling(
 ) -> Array:
     shape = (source.shape[0], *spatial, source.shape[-1])
     if source.size == 0 or 0 in shape:
-        return shop.zeros(shape, source.dtype)
-    out, w = shop.empty(shape, source.dtype), _in_3d(window)
-    dense = _volume(shop.contiguous(source))
-    decider = None if x is None else dense if x is source else _volume(shop.contiguous(x))
-    shop.run(plan(dense, _volume(out), decider, w.size, w.stride, w.before))
+        return emitter.zeros(shape, source.dtype)
+    out, w = emitter.empty(shape, source.dtype), _in_3d(window)
+    dense = _volume(emitter.contiguous(source))
+    decider = None if x is None else dense if x is source else _volume(emitter.contiguous(x))
+    emitter.run(plan(dense, _volume(out), decider, w.size, w.stride, w.before))
     return out
 
 
-def _pool(shop: Workshop, x: Array | None, fine: Array, window: Window) -> Array:
-    return _run_pooling(shop, pool.pool, fine, x, window.output, window)
+def _pool(emitter: Emitter, x: Array | None, fine: Array, window: Window) -> Array:
+    return _run_pooling(emitter, pool.pool, fine, x, window.output, window)
 
 
-def _spread(shop: Workshop, x: Array | None, coarse: Array, window: Window) -> Array:
-    return _run_pooling(shop, pool.spread, coarse, x, window.extent, window)
+def _spread(emitter: Emitter, x: Array | None, coarse: Array, window: Window) -> Array:
+    return _run_pooling(emitter, pool.spread, coarse, x, window.extent, window)
 
 
 KERNELS: dict[str, Kernel] = {
     "conv": _conv,
     "conv_input": _conv_input,
     "conv_kernel": _conv_kernel,
-    "max_pool": lambda shop, x, window: _pool(shop, x, x, window),
+    "max_pool": lambda emitter, x, window: _pool(emitter, x, x, window),
     "max_pool_select": _pool,
     "max_pool_spread": _spread,
-    "avg_pool": lambda shop, x, window: _pool(shop, None, x, window),
-    "avg_pool_spread": lambda shop, dy, window: _spread(shop, None, dy, window),
+    "avg_pool": lambda emitter, x, window: _pool(emitter, None, x, window),
+    "avg_pool_spread": lambda emitter, dy, window: _spread(emitter, None, dy, window),
 }

@@ -222,7 +222,7 @@ class _AnySize(lazy.Graph):
         return _imported_again, (self._source, self._model.is_exact)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_listing" in vars(self):
+        if name.startswith("__") or "_subgraph" in vars(self):
             raise AttributeError(name)
         raise AttributeError(f"{self!r} can only be called; give import_graph shapes= for more")
 

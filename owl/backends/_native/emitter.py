@@ -8,10 +8,10 @@ from owl.backends._native.layout import Array, fresh_copy, zeros
 from owl.backends._protocol import DType, Shape
 
 
-class Workshop:
+class Emitter:
     """Does everything at once. A graph's lowering overrides the first five methods to record it.
 
-    So a kernel that takes a workshop must look at no array's data.
+    So a kernel that takes an emitter must look at no array's data.
     """
 
     def empty(self, shape: Shape, dtype: DType) -> Array:

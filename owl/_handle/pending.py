@@ -1,7 +1,7 @@
 """An array with small writes that have not been applied yet.
 
-Applying a write copies the whole array, and so does its derivative. A draft only notes which patch
-each element now comes from, so that filling n elements one by one, and reading them back, is O(n).
+Applying a write copies the whole array, and so does its derivative. So this only notes which patch
+each element now comes from, and filling n elements one by one, and reading them back, is O(n).
 """
 
 import math
@@ -30,7 +30,7 @@ _FEW_PATCHES = 6  # applying these one by one is quicker than collecting them
 _OFFSET_BITS = 36  # of a note; its other bits hold the number of a patch
 
 
-class Draft(Spec):
+class PendingWrites(Spec):
     """A base value under patches, of which the later ones win.
 
     A patch's place is a slice, or an array of flat positions.
