@@ -23,7 +23,9 @@ _OUTSIDE_FUNCTIONS = frozenset(
 )
 _HARMLESS = frozenset({"fspath", "getcwd", "getpid", "cpu_count", "sched_getaffinity"})
 # What is done for these changes no result.
-_EXCUSED = ("importlib", "_frozen_importlib", "logging", "warnings", "traceback", "tqdm")
+_EXCUSED = tuple(
+    "importlib _frozen_importlib logging warnings traceback tqdm owl._jit.level".split()
+)
 
 # Plain arrays and numbers raise these too, in the ways that code asks what it has been given.
 _ORDINARY_ERRORS = (KeyError, StopIteration, ImportError, NameError)
