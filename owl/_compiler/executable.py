@@ -14,7 +14,7 @@ from owl._ir.vertex import Subgraph, Vertex, collector_paused
 
 @dataclass(frozen=True)
 class Plan:
-    """The memory of a graph's intermediate arrays: not its inputs, outputs or constants."""
+    """How a graph runs. The memory is that of its intermediate arrays alone."""
 
     __module__ = "owl.graph"
 
@@ -22,6 +22,8 @@ class Plan:
     """The size of the arena, in which they share space by lifetime, or are fused away."""
     unshared_bytes: int
     """What they would take if each had a buffer of its own."""
+    callbacks: tuple[str, ...]
+    """The primitives that Python computes, in running order. Each costs microseconds."""
 
 
 @collector_paused()
@@ -46,9 +48,9 @@ def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Pla
     places |= {buffer: (0, start + offset) for buffer, offset in offsets.items()}
 
     tasks = [task.work for task in recorder.tasks]
-    for task in tasks:
-        if isinstance(task, Callback):
-            task.link(places)
+    callbacks = [task for task in tasks if isinstance(task, Callback)]
+    for callback in callbacks:
+        callback.link(places)
     inputs, outputs = (
         [(vertex.shape, vertex.dtype) for vertex in vertices]
         for vertices in (subgraph.arguments, subgraph.results)
@@ -63,13 +65,13 @@ def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Pla
         constants,
         mender,
     )
-    return program, Plan(peak_bytes, _unshared_bytes(subgraph))
+    return program, Plan(peak_bytes, _unshared_bytes(subgraph), tuple(x.name for x in callbacks))
 
 
 def _computes_on_arrays(vertex: Vertex) -> bool:
-    """Tell whether a vertex does more than scalar arithmetic, or taking and placing elements."""
+    """Tell whether a vertex does more than real scalar arithmetic, or moving single elements."""
     if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
-        return False
+        return vertex.dtype.kind == "c"
     name = vertex.primitive.name
     if name == "varying":
         return False

@@ -2,22 +2,30 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
+from owl._core.array.checks import Check, CheckIndex
 from owl._core.array.rows import Gather, Scatter, ScatterAdd
 from owl._core.runtime.simd import operation_names
 from owl._ir.vertex import Vertex
+from owl._primitives.checks import ERRORS
 from owl.backends._native import PLANNED_KERNELS
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
+from owl.backends._native.sequences import fft
+from owl.backends._native.systems import LU_KERNELS
 
 # These keep the elements and their order.
 ALIASES = frozenset({"copy", "item", "reshape", "stop_gradient", "varying"})
 VIEWS: dict[str, Callable[..., Array]] = {
     "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
     "flip": lambda x, axes: np.flip(x, axes),
+    "imag": lambda z: z.imag,
+    "real": lambda z: z.real,
     "slice": lambda x, index: x[*index, ...],
     "transpose": lambda x, axes: x.transpose(axes),
 }
@@ -57,7 +65,9 @@ def _product_layer(
     return PLANNED_KERNELS["matmul"](emitter, a, b, *map(emitter.contiguous, bias), relu=relu)
 
 
-def _gather(emitter: Emitter, x: Array, indices: Array) -> Array:
+def _gather(emitter: Emitter, x: Array, indices: Array) -> Any:
+    if x.itemsize not in MOVABLE_SIZES:
+        return NotImplemented
     out, width = emitter.empty(indices.shape + x.shape[1:], x.dtype), math.prod(x.shape[1:])
     table, flat = (
         emitter.contiguous(x).reshape(len(x), width),
@@ -73,15 +83,46 @@ def scatter_into(emitter: Emitter, out: Array, indices: Array, values: Array) ->
     emitter.run(Scatter(out.reshape(len(out), -1), emitter.contiguous(indices), rows))
 
 
-def _scatter_add(emitter: Emitter, values: Array, indices: Array, *, size: int) -> Array:
+def _scatter_add(emitter: Emitter, values: Array, indices: Array, *, size: int) -> Any:
+    if values.dtype.kind != "f":
+        return NotImplemented
     row, flat = values.shape[indices.ndim :], emitter.contiguous(indices).reshape(-1)
     out, rows = emitter.empty((size, *row), values.dtype), emitter.contiguous(values)
     emitter.run(ScatterAdd(out.reshape(size, -1), flat, rows.reshape(flat.size, math.prod(row))))
     return out
 
 
-# For float results. Each takes an emitter, then a primitive's operands and settings.
-JOBS: dict[str, Callable[..., Array]] = PLANNED_KERNELS | {
+def _check_index(emitter: Emitter, indices: Array, *, size: int) -> Any:
+    if indices.dtype != np.int64:
+        return NotImplemented
+    out = emitter.empty(indices.shape, indices.dtype)
+    emitter.run(CheckIndex(emitter.contiguous(indices).reshape(-1), out.reshape(-1), size))
+    return out
+
+
+def _check(emitter: Emitter, holds: Array, *, error: str, reason: str) -> Any:
+    if holds.nbytes != 1:
+        return NotImplemented
+    out = emitter.empty(holds.shape, holds.dtype)
+    emitter.run(Check(holds, out, ERRORS[error], reason))
+    return out
+
+
+def _fft(recorder: Recorder, x: Array, **settings: Any) -> Array:
+    """NumPy has no C entry for it, but can at least write to the arena."""
+    out = recorder.empty(x.shape, x.dtype)
+    recorder.run(Callback("fft", partial(fft, **settings), x, out))
+    return out
+
+
+# Each takes a recorder, then a primitive's operands and settings. It may decline them by returning
+# NotImplemented.
+JOBS: dict[str, Callable[..., Any]] = {
+    **PLANNED_KERNELS,
+    **LU_KERNELS,
+    "check": _check,
+    "check_index": _check_index,
+    "fft": _fft,
     "conv_layer": _conv_layer,
     "gather": _gather,
     "product_layer": _product_layer,

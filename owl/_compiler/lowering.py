@@ -1,13 +1,13 @@
 """Turn a subgraph into the executor's tasks, in one pass.
 
-Each vertex ends up in one of three forms. A single number is a register. A rearrangement is a
-view of another array. An elementwise result waits in a group until something that can't join the
-group needs it. All else is computed by a kernel's job or, failing that, by Python.
+Each vertex ends up in one of three forms. A single number or a tiny array lies in registers. A
+rearrangement is a view of another array. An elementwise result waits in a group until something
+that can't join the group needs it. All else is computed by a job or, failing that, by Python.
 """
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
 
@@ -15,7 +15,8 @@ import numpy as np
 
 from owl._compiler.fusion import Group, Member
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
-from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
+from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder, by_dispatch
+from owl._compiler.unrolling import registers_for, unrolled
 from owl._core.runtime.executor import owner_of
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives.indexing import take_slice
@@ -33,13 +34,17 @@ class Lowering:
 
     def __init__(self, subgraph: Subgraph) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))
-        self.recorder = Recorder(len(subgraph.arguments) + len(subgraph.body) + len(operands))
+        arrays = (x for x in subgraph.body if x.shape or (x.inputs and x.inputs[0].shape))
+        self._tiny = {x: count for x in arrays if (count := registers_for(x))}
+        count = len(subgraph.arguments) + len(subgraph.body) + len(operands)
+        self.recorder = Recorder(count + sum(self._tiny.values()))
         self.arguments = [self.recorder.empty(x.shape, x.dtype) for x in subgraph.arguments]
         self.constants = self.recorder.constants
         self._given = set(map(id, self.arguments))
 
         self._arrays = dict(zip(subgraph.arguments, self.arguments, strict=True))
         self._registers: dict[Vertex, int] = {}
+        self._elements: dict[Vertex, Array] = {}  # the registers of tiny arrays
         self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
         self._groups: list[Group] = []  # those that wait, by when they last grew
         self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
@@ -51,7 +56,7 @@ class Lowering:
         for vertex in subgraph.body:
             if not vertex.shape and vertex.inputs and (operation := loop_for(vertex)):
                 self._scalar(vertex, operation)  # such code is long, so it takes the shortest way
-            elif vertex not in self._registers and vertex not in self._arrays:
+            elif not self._is_lowered(vertex):
                 self._lower(vertex)
         self.results = self._separate(list(map(self._array, subgraph.results)))
         self.recorder.end_scalar_code()
@@ -66,30 +71,19 @@ class Lowering:
             taken.add(id(owner))
         return results
 
+    def _is_lowered(self, vertex: Vertex) -> bool:
+        return vertex in self._registers or vertex in self._arrays or vertex in self._elements
+
     def _lower(self, vertex: Vertex) -> None:
-        name, size = vertex.primitive.name, vertex.size
-        if size == 0 and name != "custom":  # the user's function may give more when it runs
+        name = vertex.primitive.name
+        if vertex.size == 0 and name != "custom":  # the user's function may give more when it runs
             self._arrays[vertex] = self.recorder.empty(vertex.shape, vertex.dtype)
-        elif vertex.primitive is CONSTANT:
-            self._constant(vertex)
-        elif operation := loop_for(vertex):
+        elif vertex in self._tiny:
+            self._unroll(vertex)
+        elif vertex.inputs and (operation := loop_for(vertex)):
             self._elementwise(vertex, operation)
-        elif name in ALIASES or (name == "cast" and vertex.dtype == vertex.inputs[0].dtype):
-            self._alias(vertex)
-        elif name in VIEWS:
-            self._view(vertex)
-        elif name == "update_slice":
-            self._update_slice(vertex)
-        elif name == "scatter" and vertex.dtype.itemsize in MOVABLE_SIZES:
-            self._scatter(vertex)
-        elif name == "concatenate":
-            self._concatenate(vertex)
-        elif name == "assemble" and vertex.dtype.kind == "f":
-            self._assemble(vertex)
-        elif name not in JOBS or vertex.dtype.kind != "f":
-            self._callback(vertex)
-        elif not self._joins_as_reduction(vertex):
-            self._job(vertex)
+        else:
+            _LOWERINGS.get(name, Lowering._callback)(self, vertex)
         for x in vertex.inputs:
             self._uses[x] -= 1
         if vertex in self._waiting:
@@ -100,6 +94,10 @@ class Lowering:
             self._record(self._waiting[vertex].group)
         if vertex in self._arrays:
             return self._arrays[vertex]
+        if vertex not in self._registers:
+            self._own(vertex, out := self.recorder.empty(vertex.shape, vertex.dtype))
+            self.recorder.store(out, self._elements[vertex].ravel().tolist())
+            return out
         return self.recorder.register_view(self._registers[vertex], vertex.shape, vertex.dtype)
 
     def _register(self, vertex: Vertex) -> int:
@@ -162,15 +160,41 @@ class Lowering:
         is_large = owner.nbytes > max(_SMALLEST_BURDEN, 8 * view.nbytes)
         return is_large and id(owner) not in self._given and id(owner) not in self.constants
 
+    def _cast(self, vertex: Vertex) -> None:
+        (self._alias if vertex.dtype == vertex.inputs[0].dtype else self._callback)(vertex)
+
     def _job(self, vertex: Vertex) -> None:
         operands = map(self._array, vertex.inputs)
-        self._own(vertex, JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings))
+        out = JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings)
+        if out is NotImplemented:
+            self._callback(vertex)
+        else:
+            self._own(vertex, out)
 
     def _callback(self, vertex: Vertex) -> None:
         operands = list(map(self._array, vertex.inputs))
         out = self.recorder.empty(vertex.shape, vertex.dtype)
-        self.recorder.run(Callback(partial(vertex.primitive, **vertex.settings), operands, out))
+        fill = partial(by_dispatch, vertex.primitive, vertex.settings)
+        self.recorder.run(Callback(vertex.primitive.name, fill, *operands, out))
         self._own(vertex, out)
+
+    # Tiny arrays
+
+    def _unroll(self, vertex: Vertex) -> None:
+        registers = self._elements[vertex] = unrolled(self.recorder, vertex, self._elements_of)
+        if registers.size == 1:
+            self._registers[vertex] = registers.item()
+
+    def _elements_of(self, x: Vertex) -> Array:
+        if x not in self._elements:
+            if x.size == 1:
+                registers = [self._register(x)]
+            elif x.primitive is CONSTANT:
+                registers = [self.recorder.number(np.asarray(y)) for y in self._arrays[x].flat]
+            else:
+                registers = self.recorder.load(self._array(x))
+            self._elements[x] = np.reshape(registers, x.shape)
+        return self._elements[x]
 
     # Fusion
 
@@ -238,13 +262,13 @@ class Lowering:
             return group.read(x, partial(self._array, x))
         return group.read((x, shape), lambda: np.broadcast_to(self._array(x), shape))
 
-    def _joins_as_reduction(self, vertex: Vertex) -> bool:
-        x = vertex.inputs[0]
-        member = self._member(x, x.size) if vertex.primitive.name in ("sum", "max", "min") else None
-        if member is None or not member.group.take_reduction(member, vertex):
-            return False
-        self._waiting[vertex] = member
-        return True
+    def _reduction(self, vertex: Vertex) -> None:
+        (x,) = vertex.inputs
+        member = self._member(x, x.size) if vertex.dtype.kind == "f" else None
+        if member and member.group.take_reduction(member, vertex):
+            self._waiting[vertex] = member
+        else:
+            self._job(vertex)
 
     # Writing into parts of an array
 
@@ -258,6 +282,8 @@ class Lowering:
                 self.recorder.code.append(("add", itemsize, total, total, source))
                 source = total
             self.recorder.move(out, source, itemsize)
+        elif x in self._elements and not adding:
+            self.recorder.store(out, self._elements[x].ravel().tolist())
         elif (adding and out.size) or self._member(x, out.size):
             member = self._member(x, out.size)
             if member is None:
@@ -275,6 +301,27 @@ class Lowering:
         else:
             self.recorder.copy_to(out, self._array(x))
 
+    def _place_apart(self, pairs: Iterable[tuple[Vertex, Array]]) -> None:
+        """Write vertices to views that don't overlap. Those of one group take one chain."""
+        fused, others = [], []
+        for x, out in pairs:
+            if member := self._member(x, out.size):
+                member.group.stores.append((member, out))
+                fused.append((x, member.group))
+            else:
+                others.append((x, out))
+        self._uses.subtract(x for x, _ in fused)  # these uses need no buffers of their own
+        for group in dict.fromkeys(group for _, group in fused):
+            self._record(group)
+        self._uses.update(x for x, _ in fused)
+        for x, out in others:
+            self._place(x, out)
+
+    def _join_parts(self, vertex: Vertex) -> None:
+        out = self.recorder.empty(vertex.shape, vertex.dtype)
+        self._place_apart(zip(vertex.inputs, (out.real, out.imag), strict=True))
+        self._own(vertex, out)
+
     def _update_slice(self, vertex: Vertex) -> None:
         x, values = vertex.inputs
         out = self._overwritable(x)
@@ -282,6 +329,9 @@ class Lowering:
         self._own(vertex, out)
 
     def _scatter(self, vertex: Vertex) -> None:
+        if vertex.dtype.itemsize not in MOVABLE_SIZES:
+            self._callback(vertex)
+            return
         x, indices, values = vertex.inputs
         out = self._overwritable(x)
         if values.size:
@@ -292,7 +342,7 @@ class Lowering:
         """Return x's own buffer if this is its last use, and else a copy."""
         while self._copied_slices.get(x):  # slices that come later must be read first
             reader = self._copied_slices[x].pop()
-            if reader not in self._registers and reader not in self._arrays:
+            if not self._is_lowered(reader):
                 self._lower(reader)
         out = self._array(x)
         if x in self._exclusive and self._uses[x] == 1 and out.flags.c_contiguous:
@@ -304,13 +354,16 @@ class Lowering:
 
     def _concatenate(self, vertex: Vertex) -> None:
         out = self.recorder.empty(vertex.shape, vertex.dtype)
-        axis, start = vertex.settings["axis"], 0
-        for x in vertex.inputs:
-            self._place(x, out[(slice(None),) * axis + (slice(start, start + x.shape[axis]),)])
-            start += x.shape[axis]
+        axis = vertex.settings["axis"]
+        ends = itertools.accumulate((x.shape[axis] for x in vertex.inputs), initial=0)
+        parts = (out[*[slice(None)] * axis, slice(*run)] for run in itertools.pairwise(ends))
+        self._place_apart(zip(vertex.inputs, parts, strict=True))
         self._own(vertex, out)
 
     def _assemble(self, vertex: Vertex) -> None:
+        if vertex.dtype.kind != "f":
+            self._callback(vertex)
+            return
         out, indices = self.recorder.empty(vertex.shape, vertex.dtype), vertex.settings["indices"]
         covers_most = 2 * vertex.inputs[0].size > vertex.size
         for gap in _around(out, indices[0]) if covers_most else [out]:
@@ -318,6 +371,22 @@ class Lowering:
         for i, (piece, index) in enumerate(zip(vertex.inputs, indices, strict=True)):
             self._place(piece, out[*index, ...], adding=i > 0)
         self._own(vertex, out)
+
+
+# By primitive, for what is neither tiny nor has a vector loop. The rest calls back.
+_LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
+    **dict.fromkeys(JOBS, Lowering._job),
+    **dict.fromkeys(ALIASES, Lowering._alias),
+    **dict.fromkeys(VIEWS, Lowering._view),
+    **dict.fromkeys(("max", "min", "sum"), Lowering._reduction),
+    "assemble": Lowering._assemble,
+    "cast": Lowering._cast,
+    "concatenate": Lowering._concatenate,
+    "constant": Lowering._constant,
+    "join_parts": Lowering._join_parts,
+    "scatter": Lowering._scatter,
+    "update_slice": Lowering._update_slice,
+}
 
 
 def _around(array: Array, index: Index) -> Iterator[Array]:

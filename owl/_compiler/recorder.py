@@ -7,8 +7,8 @@ strides of its views, and the kernels plan their jobs on it as they would on rea
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from owl._core.array.fused import Chain
 from owl._core.array.scalars import Scalars
 from owl._core.runtime.executor import offset_in, owner_of
 from owl._core.runtime.job import Job
-from owl._tracing.values import FLOAT64
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import FLOAT64, Settings
 from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
 from owl.backends._native.emitter import Emitter
@@ -26,16 +27,15 @@ from owl.backends._protocol import DType, Shape
 from owl.backends._selection import using
 
 MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
-_ZERO = 0  # the register whose bits are all zero
+ZERO = 0  # the register whose bits are all zero
 
 
 class Callback:
-    """Python code that computes one array from others."""
+    """Python code that is given some arrays, and fills the last of them."""
 
-    def __init__(self, function: Callable[..., Any], operands: Sequence[Array], out: Array) -> None:
-        self._function = function
-        self.arrays: tuple[Array, ...] = (*operands, out)
-        self._views: list[tuple[int, int, Shape, DType, Shape]] = []
+    def __init__(self, name: str, fill: Callable[..., Any], *arrays: Array) -> None:
+        self.name, self._fill, self.arrays = name, fill, arrays
+        self._views: list[tuple[tuple[Shape, DType], int, tuple[int, Shape]]] = []
 
     def link(self, places: dict[int, tuple[int, int]]) -> None:
         """Note where the arrays will lie, and let go of the stand-ins."""
@@ -43,26 +43,28 @@ class Callback:
             owner = owner_of(array)
             region, offset = places[id(owner)]
             offset += offset_in(array, owner)
-            self._views.append((region, offset, array.shape, array.dtype, array.strides))
+            self._views.append(((array.shape, array.dtype), region, (offset, array.strides)))
         self.arrays = ()
 
     def __call__(self, regions: list[Array]) -> bool:
         """Run, and tell whether the chain rule gave an inf or a NaN."""
         before = alarm.latest
-        *operands, out = (
-            np.ndarray(shape, dtype, regions[region], offset, strides)
-            for region, offset, shape, dtype, strides in self._views
-        )
-        for operand in operands:
-            operand.flags.writeable = False
-        with using(native, FLOAT64):
-            result = self._function(*operands)
-        if np.shape(result) != out.shape:
-            raise ValueError(
-                f"a compiled step gave shape {np.shape(result)}, but gave {out.shape} when traced"
-            )
-        np.copyto(out, result)
+        self._fill(*[np.ndarray(*form, regions[region], *at) for form, region, at in self._views])
         return alarm.latest is not before
+
+
+def by_dispatch(primitive: Primitive, settings: Settings, *arrays: Array) -> None:
+    """Fill the last array as an eager call on the others would."""
+    *operands, out = arrays
+    for operand in operands:
+        operand.flags.writeable = False
+    with using(native, FLOAT64):
+        result = primitive.call(operands, settings)
+    if np.shape(result) != out.shape:
+        raise ValueError(
+            f"a compiled step gave shape {np.shape(result)}, but gave {out.shape} when traced"
+        )
+    np.copyto(out, result)
 
 
 class Task(NamedTuple):
@@ -81,9 +83,10 @@ class Recorder(Emitter):
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
         self.registers: Array = np.zeros(most_registers + 1)
-        self.new_register = itertools.count(_ZERO + 1).__next__
+        self.new_register = itertools.count(ZERO + 1).__next__
         # Scalar instructions, which become one job when another task must follow them.
         self.code: list[tuple[Any, ...]] = []
+        self._numbers: dict[bytes, int] = {}
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -118,8 +121,11 @@ class Recorder(Emitter):
         """Copy between arrays of one shape and dtype."""
         if out.size == 0:
             return
-        if out.itemsize not in MOVABLE_SIZES:
-            self.run(Callback(lambda x: x, [x], out))
+        if out.dtype.kind == "c":
+            self.copy_to(out.real, x.real)
+            self.copy_to(out.imag, x.imag)
+        elif out.itemsize not in MOVABLE_SIZES:
+            self.run(Callback("copy", lambda x, out: np.copyto(out, x), x, out))
         elif out.size == 1:
             self.move(out, x, out.itemsize)
         else:
@@ -128,9 +134,9 @@ class Recorder(Emitter):
     def fill_with_zeros(self, out: Array) -> None:
         """Set every element of an array to zero."""
         if out.itemsize in MOVABLE_SIZES:
-            self.copy_to(out, self.register_view(_ZERO, out.shape, out.dtype))
+            self.copy_to(out, self.register_view(ZERO, out.shape, out.dtype))
         else:
-            self.run(Callback(partial(np.broadcast_to, out.dtype.type(0), out.shape), [], out))
+            self.run(Callback("zeros", lambda out: out.fill(0), out))
 
     def register_view(self, register: int, shape: Shape, dtype: DType) -> Array:
         """Make an array that repeats a register over a shape."""
@@ -139,6 +145,35 @@ class Recorder(Emitter):
     def move(self, to: int | Array, source: int | Array, itemsize: int) -> None:
         """Copy one element, from and to a register or an array."""
         self.code.append(("move", itemsize, *self._address(to), *self._address(source)))
+
+    def compute(self, name: str, itemsize: int, *operands: int) -> int:
+        """Apply an operation to some registers, and return the new one that gets its result."""
+        out = self.new_register()
+        self.code.append((name, itemsize, out, *operands))
+        return out
+
+    def number(self, value: Array) -> int:
+        """Return a register that holds a constant, given as an array without axes."""
+        key = value.tobytes()
+        if key not in self._numbers:
+            self._numbers[key] = self.new_register()
+            self.register_view(self._numbers[key], (), value.dtype)[...] = value
+        return self._numbers[key]
+
+    def load(self, x: Array) -> list[int]:
+        """Copy each element of an array to a new register."""
+        position, start = self._address(x)
+        offsets = _offsets(x.shape, x.strides)
+        registers = {offset: self.new_register() for offset in dict.fromkeys(offsets)}
+        moves = [(8 * register, position, start + at) for at, register in registers.items()]
+        self.code += [("move", x.itemsize, 0, *move) for move in moves]
+        return [registers[offset] for offset in offsets]
+
+    def store(self, out: Array, registers: Iterable[int]) -> None:
+        """Copy registers to the elements of an array."""
+        position, start = self._address(out)
+        pairs = zip(_offsets(out.shape, out.strides), registers, strict=True)
+        self.code += [("move", out.itemsize, position, start + at, 0, 8 * x) for at, x in pairs]
 
     def end_scalar_code(self) -> None:
         """Turn the scalar instructions so far into a job."""
@@ -154,3 +189,9 @@ class Recorder(Emitter):
         owner = owner_of(place)
         position, _ = self._code_arrays.setdefault(id(owner), (len(self._code_arrays) + 1, owner))
         return position, offset_in(place, owner)
+
+
+@lru_cache(256)
+def _offsets(shape: Shape, strides: Shape) -> list[int]:
+    steps = [[i * stride for i in range(n)] for n, stride in zip(shape, strides, strict=True)]
+    return list(map(sum, itertools.product(*steps)))

@@ -68,9 +68,12 @@ class Rewriter(GraphLevel):
         vertex = self._known.get(key)
         if vertex is None:
             vertex = Vertex(self, primitive, inputs, settings, like.shape, like.dtype, like.weak)
-            # On single numbers, only a constant gives a rule a chance that is worth the asking.
+            # On single real numbers, only a constant gives a rule a chance worth the asking.
             first, last = inputs[0], inputs[-1]
-            if like.shape or first.shape or CONSTANT in (first.primitive, last.primitive):
+            is_simple = not (
+                like.shape or first.shape or "c" in (like.dtype.kind, first.dtype.kind)
+            )
+            if not is_simple or CONSTANT in (first.primitive, last.primitive):
                 vertex = self._rewritten(vertex)
             self._known[key] = vertex
         return vertex

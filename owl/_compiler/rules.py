@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._compiler import complex_parts
 from owl._compiler.rewriter import Rewriter, Rule, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
@@ -15,7 +16,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, pooling
 from owl._primitives.indexing import assemble, take_slice, update_slice
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import Value
+from owl._tracing.values import BOOL, FLOAT32, Value
 from owl.backends._native import native
 
 _LARGEST_MULTIPLIED_POWER = 16
@@ -26,9 +27,8 @@ _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 
 def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
-    """Apply every rewrite. One that is only `to_run` needs no marks for `care` to find."""
-    extra = {name: _ALGEBRA[name] + rules for name, rules in _TO_RUN.items()} if to_run else {}
-    subgraph = rewritten(subgraph, _ALGEBRA | extra)
+    """Apply the rewrites. Some are only for a subgraph that is `to_run`, not to be replayed."""
+    subgraph = rewritten(subgraph, _ALL if to_run else _ALGEBRA)
     # These must know which values nothing else uses, so they wait for the rest to settle.
     if any(vertex.primitive.name in ("conv", "matmul") for vertex in subgraph.body):
         subgraph = rewritten(subgraph, _LAYERS, count_uses=True)
@@ -126,6 +126,15 @@ def multiply_by_regular_slope(vertex: Vertex) -> Value:
         if factor.primitive is CONSTANT and (number := _number(factor)) and math.isfinite(number):
             return ew.mul(*vertex.inputs)
     return None
+
+
+@_rewrites(_TO_RUN, "max", "min")
+def reduce_mask_as_floats(vertex: Vertex) -> Value:
+    """Find whether any or all of a mask holds with the kernels of floats. Exact."""
+    (mask,) = vertex.inputs
+    if mask.dtype != BOOL:
+        return None
+    return ew.equal(vertex.primitive(layout.cast(mask, FLOAT32), **vertex.settings), 1)
 
 
 @_rewrites(_ALGEBRA, "reshape", "broadcast_to")
@@ -295,3 +304,8 @@ def fold_relu_into_layer(vertex: Vertex) -> Value:
     (y,) = vertex.inputs
     found = _open_layer(y)
     return found and vertex.level.apply(found[0], y.inputs, found[1] | {"relu": True})
+
+
+for _name, _rule in complex_parts.RULES.items():
+    _TO_RUN[_name].append(_rule)
+_ALL = {name: _ALGEBRA[name] + _TO_RUN[name] for name in _ALGEBRA | _TO_RUN}

@@ -40,18 +40,18 @@ if openmp.found() and cc.has_function('omp_pause_resource_all', dependencies: op
 endif
 
 modules = {
-  'array': ['elementwise', 'fused', 'layout', 'matmul', 'reduce', 'rows', 'scalars'],
+  'array': [
+    'checks', 'elementwise', 'fused', 'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars',
+    'triangular',
+  ],
   'conv': ['convolution', 'direct', 'pool', 'slab', 'squares', 'winograd'],
   'runtime': ['disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'simd', 'walk'],
 }
 extras = {
   'parallel': {'dependencies': [openmp], 'c_args': openmp_args},
-  'simd': {
-    'dependencies': [cc.find_library('m', required: false)],
-    'c_args': target_args,
-    'link_with': routines,
-  },
+  'simd': {'c_args': target_args, 'link_with': routines},
 }
+libm = cc.find_library('m', required: false)
 fs = import('fs')
 foreach folder, names : modules
   py.install_sources(folder / '__init__.py', subdir: 'owl/_core' / folder)
@@ -61,7 +61,7 @@ foreach folder, names : modules
       name,
       folder / name + '.pyx',
       c_args: extra.get('c_args', []),
-      dependencies: [numpy] + extra.get('dependencies', []),
+      dependencies: [numpy, libm] + extra.get('dependencies', []),
       link_with: extra.get('link_with', []),
       subdir: 'owl/_core' / folder,
       install: true,

@@ -10,7 +10,7 @@ from owl._primitives import reductions
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
 from owl._tracing.values import Spec, Value, data_if_known, shape_of
 
-_ERRORS = {
+ERRORS = {
     error.__name__: error
     for error in (IndexError, TypeError, ValueError, ZeroDivisionError, np.linalg.LinAlgError)
 }
@@ -23,13 +23,13 @@ class _Check(Primitive):
     flat_in = EVERY_OPERAND
 
     def infer(self, holds: Spec, *, error: str, reason: str) -> Spec:
-        if error not in _ERRORS:
+        if error not in ERRORS:
             raise ValueError(f"a check can't raise {error!r}")
         return holds
 
     def decompose(self, holds: Value, *, error: str, reason: str) -> Value:
         if (data := data_if_known(holds)) is not None and not data.all():
-            raise _ERRORS[error](reason)
+            raise ERRORS[error](reason)
         return holds
 
     def batch(self, size: int, batched: Sequence[bool], holds: Value, **settings: str) -> Value:

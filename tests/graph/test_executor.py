@@ -34,8 +34,17 @@ def test_scalar_code_runs_in_registers():
         return u
 
     assert tasks_of(f, np.ones(2)) == ["Scalars"]
-    # The chain sets the gradient to zero before its elements are stored.
-    assert tasks_of(owl.grad(f), np.ones(2)) == ["Scalars", "Chain", "Scalars"]
+    assert tasks_of(owl.grad(f), np.ones(2)) == ["Scalars"]
+
+
+def test_a_model_of_tiny_arrays_is_one_job():
+    def reach(angles):
+        pose = np.eye(2)
+        for c, s in zip(np.cos(angles), np.sin(angles), strict=True):
+            pose = pose @ np.stack([np.stack([c, -s]), np.stack([s, c])])
+        return np.sum((pose - 1) ** 2)
+
+    assert tasks_of(owl.value_and_grad(reach), np.ones(4)) == ["Scalars"]
 
 
 def test_a_training_step_never_calls_back():

@@ -119,7 +119,7 @@ def test_a_layer_that_is_used_twice_stays_apart(rng):
         y = M.dot(a, a)
         return M.relu(y + bias) * y + M.relu(M.dot(a.T, a)) + bias[:, None]
 
-    operations = operations_of(f, rng.normal(size=(3, 3)), rng.normal(size=3))
+    operations = operations_of(f, rng.normal(size=(5, 5)), rng.normal(size=5))
     assert operations[:3] == ["matmul", "add", "relu"]
 
 

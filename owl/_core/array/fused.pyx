@@ -13,7 +13,7 @@ where `array` is a position among the arrays, and `size` is the itemsize of the 
 
 cimport numpy as cnp
 
-from owl._core.runtime.job cimport Job
+from owl._core.runtime.job cimport DONE, SINGULAR, Job, Status
 from owl._core.runtime.parallel cimport pieces, run_tasks
 from owl._core.array.reduce cimport reducer_named
 from owl._core.runtime.simd cimport (
@@ -184,13 +184,13 @@ cdef class Chain(Job):
             raise ValueError(f"the step {given} doesn't fit its chain")
         return cost
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Run run = self.plan
         run.data, run.scratch, run.singular = data, scratch, False
         if threads == 1:
             run.task = run.size
         run_tasks(run_blocks, &run, pieces(run.size, run.task), threads)
-        return run.singular
+        return SINGULAR if run.singular else DONE
 
 
 cdef bint repeats_every(const Walk* walk, Py_ssize_t size, Py_ssize_t block) noexcept:

@@ -4,10 +4,11 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.stdlib cimport llabs
 
-from owl._core.runtime.job cimport Job, in_lines
+from owl._core.array.reduce cimport can_multiply
+from owl._core.array.stack cimport Stack, entry, multiples
+from owl._core.runtime.job cimport DONE, Job, Status, in_lines
 from owl._core.runtime.memory cimport allocate
 from owl._core.runtime.parallel cimport in_even_blocks, pieces, run_tasks
-from owl._core.array.reduce cimport can_multiply
 from owl._core.runtime.simd cimport (
     CACHE_LINE, CACHED_BYTES, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with,
     is_read_in_place, panel_pitch, product_nanoseconds, routines_for_work,
@@ -24,10 +25,6 @@ cdef enum:
     SHALLOW = 32
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
 
-cdef struct Stack:
-    char* data
-    Py_ssize_t matrix, row, column  # strides
-
 cdef struct Plan:
     const Routines* routines
     Stack a, b, c
@@ -36,12 +33,6 @@ cdef struct Plan:
     const char* bias
     bint relu
     char* scratch
-
-
-cdef inline void multiples(Py_ssize_t* table, Py_ssize_t count, Py_ssize_t step) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        table[i] = i * step
 
 
 cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil:
@@ -123,12 +114,6 @@ cdef inline void multiply_some(
     routines.multiply_sheaf(product)
 
 
-cdef inline char* entry(
-    const Stack* stack, Py_ssize_t matrix, Py_ssize_t row, Py_ssize_t column
-) noexcept nogil:
-    return stack.data + matrix * stack.matrix + row * stack.row + column * stack.column
-
-
 cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noexcept nogil:
     """Choose the tasks and count them. No choice changes the order of any sum."""
     cdef Py_ssize_t width = plan.routines.panel_columns, wanted = 1 if threads == 1 else 2 * threads
@@ -153,13 +138,13 @@ cdef class Multiply(Job):
     cdef Plan plan
     cdef bint biased
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         plan.a.data, plan.b.data, plan.c.data = data[0], data[1], data[2]
         plan.bias, plan.scratch = data[3] if self.biased else NULL, scratch
         cdef Py_ssize_t tasks = share_out(&plan, self.nanoseconds / plan.count, threads)
         run_tasks(multiply_block, &plan, tasks, threads)
-        return False
+        return DONE
 
     cdef void estimate(self, Py_ssize_t itemsize) noexcept:
         """Complete a job whose plan has its shapes and strides."""

@@ -4,7 +4,7 @@ not depend on the number of threads."""
 cimport numpy as cnp
 from cython cimport floating
 
-from owl._core.runtime.job cimport Job, in_lines
+from owl._core.runtime.job cimport DONE, Job, Status, in_lines
 from owl._core.runtime.memory cimport aligned_bytes, allocate
 from owl._core.runtime.parallel cimport pieces, run_tasks, threads_for
 from owl._core.runtime.simd cimport (
@@ -118,10 +118,10 @@ cdef inline Tree tree_for(
 cdef class Reduce(Job):
     cdef Tree tree
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         if self.tree.outer > 0 and self.tree.inner > 0:
             reduce_tree(self.tree, data[0], data[1], data[2], scratch, threads)
-        return False
+        return DONE
 
 
 def reduce_middle(

@@ -3,9 +3,10 @@
 cimport numpy as cnp
 from cython cimport floating
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
-from owl._core.runtime.job cimport Job
+from owl._core.runtime.job cimport DONE, Job, Status
+from owl._core.runtime.parallel cimport pieces, run_tasks, tasks_for
 from owl._core.runtime.walk cimport copy_run
 
 cnp.import_array()
@@ -27,32 +28,63 @@ cdef class ByIndex(Job):
             raise ValueError("there must be a row like the table's for each index")
         self.arrays, self.itemsize = (table, indices, rows), rows.itemsize
         self.size, self.count, self.width = table.shape[0], rows.shape[0], rows.shape[1]
-        self.nanoseconds = self.count * (2 + 0.5 * self.width)
+        self.nanoseconds = self.count * (1 + 0.5 * self.width)
+
+
+cdef struct Picking:
+    const char* table
+    const int64_t* indices
+    char* rows
+    Py_ssize_t size, count, row_bytes, count_per_task
+
+
+cdef inline void pick_rows(
+    Picking job, Py_ssize_t first, Py_ssize_t end, Py_ssize_t row_bytes
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(first, end):
+        if 0 <= job.indices[i] < job.size:
+            memcpy(job.rows + i * row_bytes, job.table + job.indices[i] * row_bytes, row_bytes)
+        else:
+            memset(job.rows + i * row_bytes, 0, row_bytes)
+
+
+cdef void pick_some(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Picking job = (<Picking*>data)[0]
+    cdef Py_ssize_t first = task * job.count_per_task
+    cdef Py_ssize_t end = min(first + job.count_per_task, job.count)
+    # Numbers and points make very short rows. A constant size spares each a call.
+    if job.row_bytes == 4:
+        pick_rows(job, first, end, 4)
+    elif job.row_bytes == 8:
+        pick_rows(job, first, end, 8)
+    elif job.row_bytes == 12:
+        pick_rows(job, first, end, 12)
+    elif job.row_bytes == 16:
+        pick_rows(job, first, end, 16)
+    elif job.row_bytes == 24:
+        pick_rows(job, first, end, 24)
+    else:
+        pick_rows(job, first, end, job.row_bytes)
 
 
 cdef class Gather(ByIndex):
     """Set ``rows = table[indices]``."""
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
-        cdef const int64_t* indices = <const int64_t*>data[1]
-        cdef Py_ssize_t row = self.width * self.itemsize, i
-        for i in range(self.count):
-            if not 0 <= indices[i] < self.size:
-                memset(data[2] + i * row, 0, row)
-            elif row == 8:
-                (<int64_t*>data[2])[i] = (<const int64_t*>data[0])[indices[i]]
-            else:
-                copy_run(
-                    data[2] + i * row, data[0] + indices[i] * row,
-                    self.width, self.itemsize, self.itemsize,
-                )
-        return False
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef Py_ssize_t tasks = tasks_for(threads)
+        cdef Picking job = Picking(
+            data[0], <const int64_t*>data[1], data[2],
+            self.size, self.count, self.width * self.itemsize, pieces(self.count, tasks),
+        )
+        run_tasks(pick_some, &job, tasks, threads)
+        return DONE
 
 
 cdef class Scatter(ByIndex):
     """Set ``table[indices] = rows``, in order."""
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const int64_t* indices = <const int64_t*>data[1]
         cdef Py_ssize_t row = self.width * self.itemsize, i
         for i in range(self.count):
@@ -65,7 +97,7 @@ cdef class Scatter(ByIndex):
                     data[0] + indices[i] * row, data[2] + i * row,
                     self.width, self.itemsize, self.itemsize,
                 )
-        return False
+        return DONE
 
 
 cdef class ScatterAdd(ByIndex):
@@ -86,7 +118,7 @@ cdef class ScatterAdd(ByIndex):
         self.is_sparse = 2 * sparse < dense
         self.shared_bytes = 8 * (sparse if self.is_sparse else dense) * (self.itemsize == 4)
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const int64_t* indices = <const int64_t*>data[1]
         if self.itemsize == 8:
             add_rows(self, <double*>data[0], self.size, indices, <const double*>data[2])
@@ -95,18 +127,33 @@ cdef class ScatterAdd(ByIndex):
         else:
             add_rows(self, <double*>scratch, self.size, indices, <const float*>data[2])
             narrow(<float*>data[0], <double*>scratch, self.size * self.width)
-        return False
+        return DONE
 
 
 cdef void add_rows(
     ByIndex job, double* table, Py_ssize_t size, const int64_t* indices, const floating* rows
 ) noexcept nogil:
-    cdef Py_ssize_t width = job.width, i, j
-    memset(table, 0, size * width * sizeof(double))
-    for i in range(job.count):
-        if 0 <= indices[i] < size:
+    memset(table, 0, size * job.width * sizeof(double))
+    if job.width == 1:
+        add_each(job.count, 1, table, size, indices, rows)
+    elif job.width == 2:
+        add_each(job.count, 2, table, size, indices, rows)
+    elif job.width == 3:
+        add_each(job.count, 3, table, size, indices, rows)
+    else:
+        add_each(job.count, job.width, table, size, indices, rows)
+
+
+cdef inline void add_each(
+    Py_ssize_t count, Py_ssize_t width, double* table, Py_ssize_t size, const int64_t* indices,
+    const floating* rows,
+) noexcept nogil:
+    cdef Py_ssize_t index, i, j
+    for i in range(count):
+        index = indices[i]
+        if 0 <= index < size:
             for j in range(width):
-                table[indices[i] * width + j] += rows[i * width + j]
+                table[index * width + j] += rows[i * width + j]
 
 
 cdef void add_few_rows(

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport strlen
 
-from owl._core.runtime.job cimport Job
+from owl._core.runtime.job cimport DONE, SINGULAR, Job, Status
 from owl._core.runtime.simd cimport Operation, operation_named
 
 import numpy as np
@@ -13,11 +13,11 @@ cnp.import_array()
 
 # All but the last are done on the spot, without a call. The arithmetic is in float64.
 cdef enum Kind:
-    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, SLOPE_PRODUCT, MOVE_1, MOVE_4, MOVE_8, CALL
+    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, SLOPE_PRODUCT, MULTIPLY_ADD, MOVE_1, MOVE_4, MOVE_8, CALL
 
 cdef dict ARITHMETIC = {
     "add": ADD, "sub": SUB, "mul": MUL, "div": DIV, "neg": NEG, "sqr": SQR, "chain": CHAIN,
-    "slope_product": SLOPE_PRODUCT,
+    "slope_product": SLOPE_PRODUCT, "multiply_add": MULTIPLY_ADD,
 }
 cdef dict MOVES = {1: MOVE_1, 4: MOVE_4, 8: MOVE_8}
 
@@ -33,6 +33,7 @@ cdef class Scalars(Job):
     """Instructions on the registers, which are the first of `arrays`. Each is one of
 
         (name, itemsize, out, *operands)                  registers, by number
+        ("multiply_add", 8, out, a, b, c)                 a * b + c
         ("move", itemsize, to, offset, source, offset)    arrays by position, offsets in bytes
     """
 
@@ -57,8 +58,12 @@ cdef class Scalars(Job):
                 self.check_place(instruction.from_array, instruction.from_offset, itemsize)
             else:
                 instruction.kind = ARITHMETIC.get(name, CALL) if itemsize == 8 else CALL
-                instruction.operation = operation_named(name, itemsize, 1)
-                if len(given) != 2 + <Py_ssize_t>strlen(instruction.operation.types):
+                if instruction.kind == MULTIPLY_ADD:
+                    number = 4
+                else:
+                    instruction.operation = operation_named(name, itemsize, 1)
+                    number = strlen(instruction.operation.types)
+                if len(given) != 2 + number:
                     raise ValueError(f"{name} can't take {len(given) - 3} operands")
                 for i in range(2, len(given)):
                     number = given[i]
@@ -78,7 +83,7 @@ cdef class Scalars(Job):
             raise ValueError("a move reaches outside its array")
         return 0
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const Instruction* instruction = <const Instruction*>self.code.data
         cdef char* registers = data[0]
         cdef const char* operands[3]
@@ -107,6 +112,8 @@ cdef class Scalars(Job):
             elif instruction.kind == SLOPE_PRODUCT:
                 out[0] = a * b
                 singular |= a * b * 0 != 0
+            elif instruction.kind == MULTIPLY_ADD:
+                out[0] = a * b + (<double*>(registers + instruction.c))[0]
             elif instruction.kind == CHAIN:
                 out[0] = a * b
                 if out[0] != out[0] and (a == 0 or b == 0):
@@ -125,4 +132,4 @@ cdef class Scalars(Job):
                 else:
                     (<uint8_t*>to)[0] = (<const uint8_t*>source)[0]
             instruction += 1
-        return singular
+        return SINGULAR if singular else DONE

@@ -8,7 +8,7 @@ cimport numpy as cnp
 from cython cimport floating
 
 from owl._core.conv.direct cimport convolve_box, list_taps, pack_kernel, sum_part
-from owl._core.runtime.job cimport Job, in_lines
+from owl._core.runtime.job cimport DONE, Job, Status, in_lines
 from owl._core.conv.layer cimport (
     CHANNELS, FILTERS, GROUPS, PIXELS, Lanes, Plan, packed_row_bytes, share_bands, table_bytes,
     tasks_per_box, window_cells,
@@ -66,7 +66,7 @@ cdef class Convolve(Sliding):
             self.pack(&plan, threads)
             copies[layout] = self.packed_kernel
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         self.cut(&plan, threads)
         plan.packed = self.prepare(&plan, data, scratch)
@@ -76,7 +76,7 @@ cdef class Convolve(Sliding):
         else:
             plan.packed = self.packed
         self.convolve(&plan, threads)
-        return False
+        return DONE
 
     cdef void cut(self, Plan* plan, int threads) noexcept nogil:
         """Choose the tasks. That changes no sum, so it may depend on the threads."""
@@ -111,7 +111,7 @@ cdef class KernelGradient(Sliding):
             self.shared_bytes += in_lines(plan.parts * plan.part_step)
             self.shared_bytes += partial_bytes(self.sum_of_parts)
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         cdef char* parts = self.prepare(&plan, data, scratch)
         if plan.parts > 1:
@@ -122,7 +122,7 @@ cdef class KernelGradient(Sliding):
         if plan.parts > 1:
             threads = threads_within(0.1 * size, threads)
             reduce_tree(self.sum_of_parts, parts, parts, data[1], parts + size, threads)
-        return False
+        return DONE
 
     cdef bint sum_parts(self, Plan* plan, int threads) noexcept nogil:
         """Find each part's gradient, and tell whether they can be trusted."""

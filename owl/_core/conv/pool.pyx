@@ -7,7 +7,7 @@ the even stretches spread first and then the odd ones, so that no two threads ad
 from cython cimport floating
 from libc.string cimport memset
 
-from owl._core.runtime.job cimport Job
+from owl._core.runtime.job cimport DONE, Job, Status
 from owl._core.runtime.parallel cimport pieces, run_tasks
 from owl._core.runtime.simd cimport (
     OWL_AVG_POOL, OWL_AVG_SPREAD, OWL_MAX_POOL, OWL_MAX_SELECT, OWL_MAX_SPREAD,
@@ -112,14 +112,14 @@ cdef void pool_stretch(void* data, Py_ssize_t task, int thread) noexcept nogil:
 cdef class Pool(Job):
     cdef Plan plan
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         cdef Py_ssize_t lots = pieces(plan.axes[0].output, plan.images_per_task), turn
         plan.x, plan.fine, plan.coarse = data[0], data[1], data[2]
         for turn in range(plan.turns):
             plan.turn = turn
             run_tasks(pool_stretch, &plan, lots * plan.stretches, threads)
-        return False
+        return DONE
 
 
 cdef void cut_into_stretches(Plan* plan) noexcept:

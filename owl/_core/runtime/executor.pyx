@@ -10,7 +10,7 @@ from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
 from owl._core.runtime.fence cimport FENCED, allow, forbid
-from owl._core.runtime.job cimport Job
+from owl._core.runtime.job cimport FAILED, SINGULAR, Job, Status
 from owl._core.runtime.memory cimport aligned_bytes, allocate
 from owl._core.runtime.parallel cimport threads_allowed, threads_within
 
@@ -211,6 +211,7 @@ cdef class Program:
         cdef double since_check = 0, nanoseconds
         cdef Py_ssize_t _, i
         cdef int used
+        cdef Status status
         cdef bint singular = False
         for _ in range(self.entries.shape[0] // sizeof(Entry)):
             if entry.is_job:
@@ -221,10 +222,14 @@ cdef class Program:
                 if FENCED:
                     self.fence_arena(starts[0], address, entry.arrays)
                     allow(space, (<Job>entry.task).scratch_bytes(used))
-                singular |= (<Job>entry.task).run(data, space, used)
+                status = (<Job>entry.task).run(data, space, used)
                 if FENCED:
                     allow(starts[0], self.arena_bytes)
                     forbid(space, (<Job>entry.task).scratch_bytes(used))
+                if status == FAILED:
+                    with gil:
+                        raise (<Job>entry.task).error(data)
+                singular |= status == SINGULAR
                 address += entry.arrays
                 since_check += nanoseconds
             else:

@@ -1,10 +1,17 @@
+cdef enum Status:
+    DONE
+    SINGULAR  # done, but the chain rule gave an inf or a NaN
+    FAILED  # the data is refused, and `error` says why
+
+
 cdef class Job:
     cdef readonly tuple arrays
     cdef double nanoseconds  # a rough time on one thread
     cdef Py_ssize_t shared_bytes, bytes_per_thread  # of scratch space
 
     cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil
+    cdef object error(self, char** data)
 
 
 cdef inline Py_ssize_t in_lines(Py_ssize_t size) noexcept nogil:

@@ -28,12 +28,18 @@ cdef class Job:
         cdef Py_ssize_t size = self.scratch_bytes(threads)
         cdef cnp.ndarray space = aligned_bytes(size) if size else None
         cdef char* start = space.data if size else NULL
+        cdef Status status
         with nogil:
-            self.run(data, start, threads)
+            status = self.run(data, start, threads)
+        if status == FAILED:
+            raise self.error(data)
 
     cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil:
         return self.shared_bytes + threads * self.bytes_per_thread
 
-    cdef bint run(self, char** data, char* scratch, int threads) noexcept nogil:
-        """Do the work, and tell whether the chain rule gave an inf or a NaN."""
-        return False
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
+        return DONE
+
+    cdef object error(self, char** data):
+        """Make the exception for a run that has just failed on this data."""
+        return RuntimeError(f"{type(self).__name__} failed")

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from owl.backends._array_api import ArrayApi
-from owl.backends._native import elementwise, layout, library, products, sequences, windows
+from owl.backends._native import elementwise, layout, library, products, sequences, systems, windows
 from owl.backends._native.emitter import Emitter
 from owl.backends._protocol import DType, Kernel
 
 _numpy = ArrayApi(np)
 
 # These take an emitter first, so that a compiled graph can use them too.
-PLANNED_KERNELS = products.KERNELS | windows.KERNELS
+PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS
 
 
 def _or_numpy(name: str, kernel: Kernel) -> Kernel:
     """Hand the operands that a kernel declines to NumPy."""
-    fallback = elementwise.COMPLEX_KERNELS.get(name) or _numpy.kernel(name)
+    fallback = (elementwise.COMPLEX_KERNELS | library.KERNELS).get(name) or _numpy.kernel(name)
     if fallback is None:
         return kernel
 
@@ -41,8 +41,8 @@ class Native:
             **elementwise.KERNELS,
             **{name: partial(kernel, Emitter()) for name, kernel in PLANNED_KERNELS.items()},
         }
-        self._kernels = {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
-        self._kernels |= layout.KERNELS | library.KERNELS | sequences.KERNELS
+        self._kernels = layout.KERNELS | library.KERNELS | sequences.KERNELS
+        self._kernels |= {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
 
     def __repr__(self) -> str:
         return "native"

@@ -177,26 +177,17 @@ def _complement(x: Array, *, of: str) -> Array:
     return rest(x) if of == "svd" else _each(rest, (max(rows, columns), abs(rows - columns)), x)
 
 
-def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
-    return np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
-
-
 KERNELS: dict[str, Kernel] = {
     **special.KERNELS,
     "adjugate": partial(_bounded, _adjugate),
-    "argmax": lambda x: x.argmax(-1),
-    "argmin": lambda x: x.argmin(-1),
-    "argsort": lambda x: x.argsort(-1, kind="stable"),
     "cholesky": np.linalg.cholesky,
     "complement": partial(_bounded, _complement),
-    "cumsum": np.errstate(all="ignore")(lambda x, *, axis: x.cumsum(axis, x.dtype)),
     "det": np.errstate(all="ignore")(np.linalg.det),
     "det_sign": lambda x: np.linalg.slogdet(x)[0],
     "eig": _eig,
     "eigh": lambda x, *, triangle: _eigenpairs(*np.linalg.eigh(x, triangle)),
     "eigvalsh": np.linalg.eigvalsh,
     "expm": lambda x: _scipy().expm(x).astype(x.dtype, copy=False),
-    "fft": _fft,
     "lapack_eig": _lapack_eig,
     "lapack_eigh": _lapack_eigh,
     "lapack_svd": partial(_bounded, _lapack_svd),
@@ -204,7 +195,6 @@ KERNELS: dict[str, Kernel] = {
     "lstsq": _lstsq,
     "pinv": partial(_bounded, lambda x, *, rtol: np.linalg.pinv(x, rtol)),
     "qr": lambda x: _rows(*np.linalg.qr(x)),
-    "searchsorted": lambda edges, x, *, side: np.searchsorted(edges, x, side),
     "roots": _roots,
     "solve": np.linalg.solve,
     "solve_lower": lambda a, b: _solve_triangular(a, b, lower=True),

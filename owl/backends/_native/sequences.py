@@ -10,8 +10,11 @@ from owl.backends._protocol import Kernel
 _quietly = np.errstate(all="ignore")
 
 
-def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
-    return np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+def fft(x: Array, out: Array | None = None, *, axis: int, inverse: bool) -> Array:
+    """Transform along an axis, with no scaling in either direction."""
+    if inverse:
+        return np.fft.ifft(x, axis=axis, norm="forward", out=out)
+    return np.fft.fft(x, axis=axis, out=out)
 
 
 def _join_parts(real: Array, imag: Array) -> Array:
@@ -41,7 +44,7 @@ KERNELS: dict[str, Kernel] = {
     "argsort": lambda x: x.argsort(-1, kind="stable"),
     "cumprod": _quietly(lambda x: x.cumprod(-1, x.dtype)),
     "cumsum": _quietly(lambda x, *, axis: x.cumsum(axis, x.dtype)),
-    "fft": _fft,
+    "fft": fft,
     "join_parts": _join_parts,
     "mend_convolve": _mend_convolve,
     "mend_irfft": _quietly(_mend_irfft),
