@@ -157,6 +157,14 @@ def arrays(digits: int) -> Iterator[tuple[str, str, list[mpf]]]:
         )
         meaning = f"({name}(s) - s) / s^3 in s^2, for |s| up to {reach}"
         yield f"{name.upper()}_SERIES", meaning, series
+    reach = by_type(4, 6)
+    series = fitted(
+        lambda s: -mp.log(mp.erfc(s)) / s,
+        lambda s: s * mp.erfc(s) / mp.erf(s),
+        (0, reach),
+        by_type(9, 24),
+    )
+    yield "ERF_SERIES", f"-log(erfc(s)) / s, for s from 0 to {reach}", series
     yield "HALF_PI", "pi / 2 in parts", in_parts(mp.pi / 2, [digits] * 3)
     widths = [by_type(12, 33)] * by_type(4, 3) + [digits]
     yield (

@@ -63,6 +63,12 @@ def _part_of_joined(vertex: Vertex) -> Value:
     return z.inputs[vertex.primitive.name == "imag"] if z.primitive is join_parts else None
 
 
+def _whole_again(vertex: Vertex) -> Value:
+    real, imag = vertex.inputs
+    are_parts = (real.primitive.name, imag.primitive.name) == ("real", "imag")
+    return real.inputs[0] if are_parts and real.inputs == imag.inputs else None
+
+
 def _cast(vertex: Vertex) -> Value:
     if vertex.dtype.kind != "c":
         return None
@@ -143,5 +149,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("real", "imag"), _part_of_joined),
     **dict.fromkeys(("equal", "not_equal"), _comparison),
     "cast": _cast,
+    "join_parts": _whole_again,
     "pow": _square,
 }

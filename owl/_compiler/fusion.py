@@ -73,6 +73,11 @@ class Group:
                 self._buffers.add(id(owner_of(view)))
         return self._reads[key]
 
+    def gathers(self, key: Hashable) -> bool:
+        """Tell whether the group is still waiting, and reads an array whose elements lie apart."""
+        array: Any = self._reads[key].array if self.members and key in self._reads else None
+        return array is not None and all(array.strides) and not array.flags.c_contiguous
+
     def can_absorb(self, other: Group) -> bool:
         """Tell whether the two could run as one."""
         fits = len(self.members) + len(other.members) < _MOST_MEMBERS

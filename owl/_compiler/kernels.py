@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
+from owl._compiler import borrowing
+from owl._compiler.recorder import MOVABLE_SIZES
 from owl._core.array.checks import Check, CheckIndex
 from owl._core.array.rows import Gather, Scatter, ScatterAdd
 from owl._core.runtime.simd import operation_names
 from owl._ir.vertex import Vertex
 from owl._primitives.checks import ERRORS
-from owl.backends._native import PLANNED_KERNELS
+from owl.backends._native import PLANNED_KERNELS, sequences
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
-from owl.backends._native.sequences import fft
 from owl.backends._native.systems import LU_KERNELS
 
 # These keep the elements and their order.
@@ -39,7 +38,17 @@ _LOOPS |= {
     for name in "add equal less less_equal mul not_equal sub".split()
 }
 _LOOPS["where", _INT64] = "where"  # it only moves bits
-_CONVERSIONS = {"?": "from_bool", _INT64: "from_int64"} | dict.fromkeys("fd", "from_other_float")
+
+# The loops of casts with the size of their floats, by the types that they go from and to.
+_TO_FLOAT = {"?": "from_bool", "B": "from_uint8", "i": "from_int32", _INT64: "from_int64"}
+_CASTS = {
+    **{(old, "f"): (name, 4) for old, name in (_TO_FLOAT | {"d": "from_other_float"}).items()},
+    **{(old, "d"): (name, 8) for old, name in (_TO_FLOAT | {"f": "from_other_float"}).items()},
+    ("?", _INT64): ("int64_from_bool", 8),
+    ("i", _INT64): ("int64_from_int32", 8),
+    ("f", _INT64): ("int64_from_float", 4),
+    ("d", _INT64): ("int64_from_float", 8),
+}
 
 
 def loop_for(vertex: Vertex) -> tuple[str, int] | None:
@@ -47,11 +56,7 @@ def loop_for(vertex: Vertex) -> tuple[str, int] | None:
     name, operand = vertex.primitive.name, vertex.inputs[-1].dtype.char
     if (name, operand) in _LOOPS:
         return _LOOPS[name, operand], 4 if operand == "f" else 8
-    if name == "cast" and vertex.dtype.kind == "f" and operand in _CONVERSIONS:
-        return (
-            None if operand == vertex.dtype.char else (_CONVERSIONS[operand], vertex.dtype.itemsize)
-        )
-    return None
+    return _CASTS.get((operand, vertex.dtype.char)) if name == "cast" else None
 
 
 def _conv_layer(emitter: Emitter, x: Array, kernel: Array, *bias: Array, **settings: Any) -> Any:
@@ -108,21 +113,15 @@ def _check(emitter: Emitter, holds: Array, *, error: str, reason: str) -> Any:
     return out
 
 
-def _fft(recorder: Recorder, x: Array, **settings: Any) -> Array:
-    """NumPy has no C entry for it, but can at least write to the arena."""
-    out = recorder.empty(x.shape, x.dtype)
-    recorder.run(Callback("fft", partial(fft, **settings), x, out))
-    return out
-
-
 # Each takes a recorder, then a primitive's operands and settings. It may decline them by returning
 # NotImplemented.
 JOBS: dict[str, Callable[..., Any]] = {
     **PLANNED_KERNELS,
     **LU_KERNELS,
+    **borrowing.JOBS,
+    **sequences.JOBS,
     "check": _check,
     "check_index": _check_index,
-    "fft": _fft,
     "conv_layer": _conv_layer,
     "gather": _gather,
     "product_layer": _product_layer,

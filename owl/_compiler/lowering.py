@@ -10,15 +10,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
+from owl._compiler import borrowing
 from owl._compiler.fusion import Group, Member
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
 from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder, by_dispatch
 from owl._compiler.unrolling import registers_for, unrolled
 from owl._core.runtime.executor import owner_of
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
+from owl._primitives.elementwise import Elementwise
 from owl._primitives.indexing import take_slice
 from owl.backends._native import native
 from owl.backends._native.layout import Array
@@ -82,8 +85,13 @@ class Lowering:
             self._unroll(vertex)
         elif vertex.inputs and (operation := loop_for(vertex)):
             self._elementwise(vertex, operation)
+        elif name in _LOWERINGS:
+            _LOWERINGS[name](self, vertex)
+        elif isinstance(vertex.primitive, Elementwise):
+            operands = map(self._array, vertex.inputs)
+            self._own_or_call_back(vertex, borrowing.elementwise(self.recorder, vertex, *operands))
         else:
-            _LOWERINGS.get(name, Lowering._callback)(self, vertex)
+            self._callback(vertex)
         for x in vertex.inputs:
             self._uses[x] -= 1
         if vertex in self._waiting:
@@ -116,8 +124,8 @@ class Lowering:
 
     def _constant(self, vertex: Vertex) -> None:
         if vertex.size == 1 and vertex.dtype.itemsize in MOVABLE_SIZES:
-            self._registers[vertex] = self.recorder.new_register()
-            self._array(vertex)[...] = native.asarray(vertex.value, vertex.dtype)
+            number = native.asarray(vertex.value, vertex.dtype).reshape(())
+            self._registers[vertex] = self.recorder.number(number)
         else:
             array = self._arrays[vertex] = native.asarray(vertex.value, vertex.dtype)
             self.constants[id(owner_of(array))] = owner_of(array)
@@ -166,6 +174,9 @@ class Lowering:
     def _job(self, vertex: Vertex) -> None:
         operands = map(self._array, vertex.inputs)
         out = JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings)
+        self._own_or_call_back(vertex, out)
+
+    def _own_or_call_back(self, vertex: Vertex, out: Any) -> None:
         if out is NotImplemented:
             self._callback(vertex)
         else:
@@ -183,7 +194,7 @@ class Lowering:
     def _unroll(self, vertex: Vertex) -> None:
         registers = self._elements[vertex] = unrolled(self.recorder, vertex, self._elements_of)
         if registers.size == 1:
-            self._registers[vertex] = registers.item()
+            (self._registers[vertex],) = self.recorder.demand([registers.item()])
 
     def _elements_of(self, x: Vertex) -> Array:
         if x not in self._elements:
@@ -237,7 +248,7 @@ class Lowering:
         for x in vertex.inputs:
             if x in self._waiting and not self._member(x, size):
                 self._array(x)
-        group = Group(size)
+        group = self._sibling_group(vertex) or Group(size)
         for x in vertex.inputs:
             if (member := self._member(x, size)) and member.group is not group:
                 if not member.group.can_absorb(group):
@@ -251,6 +262,14 @@ class Lowering:
         for x in vertex.inputs:
             if x in self._exclusive:
                 self._fused_readers[x].append(self._waiting[vertex])
+
+    def _sibling_group(self, vertex: Vertex) -> Group | None:
+        """Find a group that already gathers one of the operands, which is slow to do twice."""
+        if not any(x in self._waiting for x in vertex.inputs):
+            for group in reversed(self._groups):
+                if group.size == vertex.size and any(map(group.gathers, vertex.inputs)):
+                    return group if group.can_absorb(Group(0)) else None
+        return None
 
     def _source(self, group: Group, x: Vertex, shape: tuple[int, ...]) -> Member:
         if x in self._waiting:

@@ -7,7 +7,7 @@ strides of its views, and the kernels plan their jobs on it as they would on rea
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from owl.backends._selection import using
 
 MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
 ZERO = 0  # the register whose bits are all zero
+_ONE = np.float64(1).tobytes()
 
 
 class Callback:
@@ -87,6 +88,8 @@ class Recorder(Emitter):
         # Scalar instructions, which become one job when another task must follow them.
         self.code: list[tuple[Any, ...]] = []
         self._numbers: dict[bytes, int] = {}
+        self._promised: dict[int, tuple[Any, ...]] = {}  # instructions, by their results
+        self._results: dict[tuple[Any, ...], int] = {}  # so that equal instructions are merged
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -147,10 +150,26 @@ class Recorder(Emitter):
         self.code.append(("move", itemsize, *self._address(to), *self._address(source)))
 
     def compute(self, name: str, itemsize: int, *operands: int) -> int:
-        """Apply an operation to some registers, and return the new one that gets its result."""
-        out = self.new_register()
-        self.code.append((name, itemsize, out, *operands))
-        return out
+        """Name the register for an operation's result. It is only filled if `demand` asks."""
+        one = self._numbers.get(_ONE)
+        if itemsize == 8 and name in ("mul", "multiply_add") and one in operands[:2]:
+            other = operands[operands[0] == one]
+            return other if name == "mul" else self.compute("add", 8, other, operands[2])
+        key = name, itemsize, operands
+        if key not in self._results:
+            out = self._results[key] = self.new_register()
+            self._promised[out] = (name, itemsize, out, *operands)
+        return self._results[key]
+
+    def demand(self, registers: list[int]) -> list[int]:
+        """Record the instructions that some results of `compute` still need, and return those."""
+        needed, due = list(registers), {}
+        for register in needed:
+            if instruction := self._promised.pop(register, None):
+                due[register] = instruction
+                needed += instruction[3:]
+        self.code += map(due.__getitem__, sorted(due))
+        return registers
 
     def number(self, value: Array) -> int:
         """Return a register that holds a constant, given as an array without axes."""
@@ -169,8 +188,9 @@ class Recorder(Emitter):
         self.code += [("move", x.itemsize, 0, *move) for move in moves]
         return [registers[offset] for offset in offsets]
 
-    def store(self, out: Array, registers: Iterable[int]) -> None:
+    def store(self, out: Array, registers: list[int]) -> None:
         """Copy registers to the elements of an array."""
+        self.demand(registers)
         position, start = self._address(out)
         pairs = zip(_offsets(out.shape, out.strides), registers, strict=True)
         self.code += [("move", out.itemsize, position, start + at, 0, 8 * x) for at, x in pairs]

@@ -160,6 +160,16 @@ def merge_transposes(vertex: Vertex) -> Value:
     return layout.transpose(x.inputs[0], [x.settings["axes"][i] for i in vertex.settings["axes"]])
 
 
+@_rewrites(_ALGEBRA, "slice", "assemble")
+def drop_whole_slice(vertex: Vertex) -> Value:
+    """Replace a slice that takes every element, or its adjoint, by the array. Exact."""
+    x, *others = vertex.inputs
+    if others or x.shape != vertex.shape:
+        return None
+    (index,) = vertex.settings.get("indices") or [vertex.settings["index"]]
+    return _as(vertex, x) if all((part.step or 1) > 0 for part in index) else None
+
+
 @_rewrites(_ALGEBRA, "assemble")
 def add_pieces_of_one_place(vertex: Vertex) -> Value:
     """Add pieces with the same index before placing them. The order of a sum may change."""

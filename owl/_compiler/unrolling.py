@@ -49,7 +49,7 @@ def registers_for(vertex: Vertex) -> int:
 
 
 def unrolled(recorder: Recorder, vertex: Vertex, elements: Callable[[Vertex], Array]) -> Array:
-    """Record a vertex's instructions, given the registers of any other, and return its own."""
+    """Compute a vertex's registers, given those of any other."""
     name, shape = vertex.primitive.name, vertex.shape
     if name in ("gather", "scatter_add"):
         operands = [elements(vertex.inputs[0]), np.asarray(vertex.inputs[1].value)]

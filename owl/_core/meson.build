@@ -42,10 +42,12 @@ endif
 modules = {
   'array': [
     'checks', 'elementwise', 'fused', 'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars',
-    'triangular',
+    'sequences', 'triangular', 'ufuncs',
   ],
   'conv': ['convolution', 'direct', 'pool', 'slab', 'squares', 'winograd'],
-  'runtime': ['disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'simd', 'walk'],
+  'runtime': [
+    'disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'pattern', 'simd', 'walk',
+  ],
 }
 extras = {
   'parallel': {'dependencies': [openmp], 'c_args': openmp_args},

@@ -58,7 +58,7 @@ def binary(operator: Operator) -> Method:
     """Make one of the class's operators of two operands."""
     general = getattr(Traced, operator.name)
     is_bitwise = operator.name.strip("_") in _BITWISE
-    is_unbounded = operator.name.endswith(("pow__", "lshift__"))
+    is_power, is_shift = operator.name.endswith("pow__"), operator.name.endswith("shift__")
 
     def apply(own: Value, other: Value) -> Value:
         return operator.function(*((other, own) if operator.reflected else (own, other)))
@@ -72,7 +72,7 @@ def binary(operator: Operator) -> Method:
             return getattr(own, operator.name)(given)
         is_traced = type(given) is PythonInteger
         other, twin = (given._value, given._twin) if is_traced else (given, float(given))
-        if is_unbounded and self._twin is None:  # which a count of comparisons has
+        if is_shift or (is_power and self._twin is None):  # a count of comparisons has a twin
             raise TypeError("a power or a shift of a traced int may leave NumPy's range")
         if is_bitwise:
             return PythonInteger(apply(self._value, other))

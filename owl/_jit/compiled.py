@@ -5,12 +5,14 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from owl._core.runtime.guard import Guard
+from owl._core.runtime.pattern import Pattern
 from owl._handle.cell import read
 from owl._ir.vertex import COMPILING, KEY, collector_paused
 from owl._jit.call import Call
@@ -58,9 +60,8 @@ class Compiled:
         self._packages: frozenset[str] = frozenset()  # the installed ones that f has entered
         self._warned: set[str] = set()
         self._lock = threading.RLock()
-        # A loop repeats one signature. If that is only arrays, a call need not describe it.
-        self._latest: tuple[Trace | None, Guard, int, DType | None, bool]
-        self._latest = None, _NO_CHECKS, 0, None, False
+        # A loop repeats one signature. If that is a plain one, a call need not describe it.
+        self._latest: tuple[Trace, Pattern, Guard, DType, bool] | None = None
 
     def __repr__(self) -> str:
         return f"compile({self._name})"
@@ -84,18 +85,18 @@ class Compiled:
         return [] if self._frozen else [(self, "_reads")]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        trace, guard, count, dtype, exact = self._latest
-        if (
-            trace is not None
-            and not kwargs
-            and trace.program.fits(args, count)
-            and dtype_in_force() is dtype
-            and is_exact() is exact
-            and backend_in_force() is native
-            and (hidden := guard.read()) is not None
-        ):
-            ys = trace.program(*(args + hidden))
-            return ys[0] if trace.is_single else trace.packed(ys)
+        if latest := self._latest:
+            trace, pattern, guard, dtype, exact = latest
+            if (
+                (values := pattern.values_of((args, kwargs))) is not None
+                and dtype_in_force() is dtype
+                and is_exact() is exact
+                and backend_in_force() is native
+                and (hidden := guard.read()) is not None
+            ):
+                values += hidden
+                ys = trace.program(*values)
+                return ys[0] if trace.is_single else trace.packed(ys)
 
         call = Call(args, kwargs)
         if self._frozen:
@@ -152,14 +153,15 @@ class Compiled:
         return site
 
     def _remember(self, call: Call, ready: Ready) -> None:
-        trace, count = ready.trace, len(call.values)
+        trace = ready.trace
         if (
-            not (call.kwargs or trace.draws or trace.written or ready.habits)
+            not (call.objects or call.extras or trace.draws or trace.written or ready.habits)
             and backend_in_force() is native
             and "program" in vars(trace)
-            and trace.program.fits(call.args, count)
         ):
-            self._latest = trace, ready.guard, count, dtype_in_force(), is_exact()
+            with suppress(TypeError):
+                pattern = Pattern((call.args, call.kwargs))
+                self._latest = trace, pattern, ready.guard, dtype_in_force(), is_exact()
 
     def _run(self, call: Call, outcome: Outcome) -> Any:
         ready, hidden = outcome.ready, outcome.hidden

@@ -9,7 +9,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.layout import Linear
 from owl._tracing.dispatch import EVERY_OPERAND, Domain, Primitive
-from owl._tracing.values import INT64, Spec, Value, shape_of
+from owl._tracing.values import INT64, Spec, Value, dtype_of, shape_of
 
 
 class _Cumsum(Linear):
@@ -36,6 +36,55 @@ class _Fourier(Linear):
         self, size: int, batched: Sequence[bool], x: Value, *, axis: int, inverse: bool
     ) -> Value:
         return self(x, axis=axis + 1, inverse=inverse)
+
+
+def _multiplicities(n: int, like: Value) -> Any:
+    """Count how often each frequency of a real transform stands in the complex one."""
+    counts = np.full(n // 2 + 1, 2, dtype_of(like).type(0).real.dtype)
+    counts[[0, 0 if n % 2 else -1]] = 1
+    return counts
+
+
+class _RealFourier(Linear):
+    """Along the last axis, and unscaled. It leaves out the negative frequencies."""
+
+    domain = Domain.REAL
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((*x.shape[:-1], x.shape[-1] // 2 + 1), np.result_type(x.dtype, np.complex64))
+
+    def decompose(self, x: Value) -> Value:
+        last, dtype = len(x.shape) - 1, np.result_type(dtype_of(x), np.complex64)
+        whole = fft(layout.cast(x, dtype), axis=last, inverse=False)
+        return layout.slice_along(whole, last, slice(0, x.shape[-1] // 2 + 1, 1))
+
+    def transposed(self, dy: Value, x: Spec) -> Value:
+        n = x.shape[-1]
+        return irfft(ew.mul(layout.conj(dy), 1 / _multiplicities(n, dy)), n=n)
+
+    def batch(self, size: int, batched: Sequence[bool], x: Value) -> Value:
+        return self(x)
+
+
+class _InverseRealFourier(Linear):
+    """Along the last axis, and unscaled, to n points."""
+
+    def infer(self, z: Spec, *, n: int) -> Spec:
+        if z.dtype.kind != "c" or n < 1 or z.shape[-1] != n // 2 + 1:
+            raise ValueError(f"{n} points need {n // 2 + 1} complex amplitudes")
+        return Spec((*z.shape[:-1], n), z.dtype.type(0).real.dtype)
+
+    def decompose(self, z: Value, *, n: int) -> Value:
+        last = len(z.shape) - 1
+        mirrored = layout.flip(layout.slice_along(z, last, slice(1, (n + 1) // 2, 1)), [last])
+        whole = layout.concatenate([z, layout.conj(mirrored)], last)
+        return layout.real(fft(whole, axis=last, inverse=True))
+
+    def transposed(self, dy: Value, z: Spec, *, n: int) -> Value:
+        return ew.mul(layout.conj(rfft(dy)), _multiplicities(n, dy))
+
+    def batch(self, size: int, batched: Sequence[bool], z: Value, *, n: int) -> Value:
+        return self(z, n=n)
 
 
 class _Argsort(Primitive):
@@ -133,11 +182,12 @@ class _JoinParts(Linear):
 
 cumsum = _Cumsum("cumsum")
 fft = _Fourier("fft")
+rfft = _RealFourier("rfft")
+irfft = _InverseRealFourier("irfft")
 argsort = _Argsort("argsort")
 unstable_argsort = _UnstableArgsort("unstable_argsort")
 argmax = _ArgExtremum("argmax")
 argmin = _ArgExtremum("argmin")
 searchsorted = _Searchsorted("searchsorted")
 mend_convolve = _Mend("mend_convolve")
-mend_irfft = _Mend("mend_irfft")
 join_parts = _JoinParts("join_parts")

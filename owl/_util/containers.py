@@ -19,10 +19,7 @@ class Structure:
 
     def fill(self, leaves: Iterable[Any]) -> Any:
         """Build a value of this structure from leaves."""
-        remaining = iter(leaves)
-        if self.is_leaf:
-            return next(remaining)
-        return map_leaves(lambda _: next(remaining), self._skeleton)
+        return _filled(self._skeleton, iter(leaves))
 
     def leaves_of(self, tree: Any, name: str) -> list[Any]:
         """List the parts of `tree` that stand where this structure has its leaves."""
@@ -30,6 +27,14 @@ class Structure:
 
 
 _ONE_LEAF = Structure(_LEAF)
+
+
+def _filled(skeleton: Any, leaves: Iterator[Any]) -> Any:
+    if skeleton is _LEAF:
+        return next(leaves)
+    if type(skeleton) is tuple:  # the usual results, for which a compiled call can't wait
+        return tuple([next(leaves) if x is _LEAF else _filled(x, leaves) for x in skeleton])
+    return map_leaves(lambda _: next(leaves), skeleton)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

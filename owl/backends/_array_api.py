@@ -14,7 +14,7 @@ _SAME_NAME = """
     logical_xor matmul maximum minimum not_equal pow real remainder round sign sin sinh sqrt tan
     tanh where
 """
-_STANDARD_NAMES = {name: name for name in _SAME_NAME.split()} | {
+STANDARD_NAMES = {name: name for name in _SAME_NAME.split()} | {
     "div": "divide",
     "mul": "multiply",
     "neg": "negative",
@@ -52,7 +52,7 @@ class ArrayApi:
         self._types = (np.ndarray, np.generic) if xp is np else type(xp.asarray(0.0))
         kernels: dict[str, Kernel] = {
             name: getattr(xp, standard)
-            for name, standard in _STANDARD_NAMES.items()
+            for name, standard in STANDARD_NAMES.items()
             if hasattr(xp, standard)
         }
         kernels |= {name: partial(_reduce, getattr(xp, name)) for name in ("sum", "max", "min")}

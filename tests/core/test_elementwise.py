@@ -29,6 +29,7 @@ UNARY = {
     "softsign": lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
     "checked": np.positive,
     "kink_sign": np.sign,
+    "scipy_erf": special.erf,
     "sech_squared": lambda x: np.cosh(x.astype(np.longdouble)) ** -2,
 }
 BINARY = {

@@ -45,6 +45,11 @@ def complex_reference(function):
     return lambda a, b: function(a + 1j * b).real - 0.3 * function(a + 1j * b).imag
 
 
+@lifted
+def python_float(x):
+    return ew.item(layout.cast(x, np.dtype(float)))
+
+
 def assigned(key):
     def assign(x, values):
         x = x.copy()
@@ -55,7 +60,7 @@ def assigned(key):
 
 
 X, ROW = spread(2, 3) + 0.05, spread(3, high=1.7)
-POSITIVE, UNIT = spread(2, 3, low=1.1, high=3), spread(2, 3, low=-0.8, high=0.8)
+POSITIVE, UNIT = spread(2, 3, low=1.1, high=3), spread(2, 3, low=-0.7, high=0.8)
 IMAGE, KERNEL = spread(2, 4, 5, 2, low=-9, high=9), spread(2, 3, 1, 4)
 GEOMETRY, PICKS = ((2, 1), (1, 2), [(1, 0), (2, 1)], 2), (np.array([1, 0, 1]), np.array([-1, 0, 2]))
 CONV = {"stride": (2, 1), "rate": (1, 2), "padding": GEOMETRY[2], "groups": 2}
@@ -135,7 +140,7 @@ CASES |= {
     "chain": (lifted(ew.chain), np.multiply, [X, ROW]),
     "slope_product": (lifted(ew.slope_product), np.multiply, [X, ROW]),
     "checked": (lifted(ew.checked), np.positive, [X]),
-    "item": (lambda x: lifted(ew.item)(M.sum(x)) * x, lambda x: x.sum() * x, [X]),
+    "item": (lambda x: python_float(M.sum(x)) * x, lambda x: x.sum() * x, [X]),
     "varying": (lifted(ew.varying), np.positive, [X]),
     "ratio": (lifted(ew.ratio), np.divide, [ROW, POSITIVE]),
     "xlogy": (lifted(ew.xlogy), special.xlogy, [ROW, POSITIVE]),

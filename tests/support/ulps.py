@@ -2,6 +2,7 @@
 
 import mpmath
 import numpy as np
+from scipy import special
 
 # These have the same names in NumPy and mpmath.
 STANDARD = """acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 hypot log log10 log1p sin
@@ -20,6 +21,7 @@ FORMULAS = {
     name: lambda lib, *operands, name=name: getattr(lib, name)(*operands) for name in STANDARD
 } | {
     "log2": lambda lib, x: np.log2(x) if lib is np else lib.log(x, 2),
+    "scipy_erf": lambda lib, x: special.erf(x.astype(float)) if lib is np else lib.erf(x),
     "sech_squared": lambda lib, x: lib.cosh(x) ** -2,
     "sigmoid": lambda lib, x: lib.exp((x - abs(x)) / 2) / (1 + lib.exp(-abs(x))),
     "softplus": lambda lib, x: x / 2 + abs(x) / 2 + lib.log1p(lib.exp(-abs(x))),

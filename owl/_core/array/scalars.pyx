@@ -13,18 +13,22 @@ cnp.import_array()
 
 # All but the last are done on the spot, without a call. The arithmetic is in float64.
 cdef enum Kind:
-    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, SLOPE_PRODUCT, MULTIPLY_ADD, MOVE_1, MOVE_4, MOVE_8, CALL
+    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, CHECKED, SLOPE_PRODUCT, MULTIPLY_ADD,
+    MOVE_1, MOVE_4, MOVE_8, CALL
 
 cdef dict ARITHMETIC = {
     "add": ADD, "sub": SUB, "mul": MUL, "div": DIV, "neg": NEG, "sqr": SQR, "chain": CHAIN,
-    "slope_product": SLOPE_PRODUCT, "multiply_add": MULTIPLY_ADD,
+    "checked": CHECKED, "slope_product": SLOPE_PRODUCT, "multiply_add": MULTIPLY_ADD,
 }
 cdef dict MOVES = {1: MOVE_1, 4: MOVE_4, 8: MOVE_8}
 
 cdef struct Instruction:
     Kind kind
     int32_t out, a, b, c  # offsets in the registers
-    int32_t to_array, from_array  # a move may reach beyond those
+
+# What the moves and the calls need besides. It lies apart, so that more instructions fit in L1.
+cdef struct Detail:
+    int32_t to_array, from_array
     Py_ssize_t to_offset, from_offset
     const Operation* operation
 
@@ -37,13 +41,15 @@ cdef class Scalars(Job):
         ("move", itemsize, to, offset, source, offset)    arrays by position, offsets in bytes
     """
 
-    cdef cnp.ndarray code
+    cdef cnp.ndarray code, details
     cdef Py_ssize_t count
 
     def __init__(self, tuple arrays, list instructions):
         self.arrays, self.count = arrays, len(instructions)
         self.code = np.zeros(self.count * sizeof(Instruction), np.uint8)
+        self.details = np.zeros(self.count * sizeof(Detail), np.uint8)
         self.nanoseconds = 3 * self.count
+        cdef Detail* detail = <Detail*>self.details.data
         cdef Instruction* instruction = <Instruction*>self.code.data
         cdef Py_ssize_t registers = min(self.bytes_in(0), 1 << 30) // 8, i, number
         cdef int itemsize
@@ -52,17 +58,17 @@ cdef class Scalars(Job):
             name, itemsize = given[0], given[1]
             if name == "move":
                 instruction.kind = MOVES[itemsize]
-                instruction.to_array, instruction.to_offset = given[2], given[3]
-                instruction.from_array, instruction.from_offset = given[4], given[5]
-                self.check_place(instruction.to_array, instruction.to_offset, itemsize)
-                self.check_place(instruction.from_array, instruction.from_offset, itemsize)
+                detail.to_array, detail.to_offset = given[2], given[3]
+                detail.from_array, detail.from_offset = given[4], given[5]
+                self.check_place(detail.to_array, detail.to_offset, itemsize)
+                self.check_place(detail.from_array, detail.from_offset, itemsize)
             else:
                 instruction.kind = ARITHMETIC.get(name, CALL) if itemsize == 8 else CALL
                 if instruction.kind == MULTIPLY_ADD:
                     number = 4
                 else:
-                    instruction.operation = operation_named(name, itemsize, 1)
-                    number = strlen(instruction.operation.types)
+                    detail.operation = operation_named(name, itemsize, 1)
+                    number = strlen(detail.operation.types)
                 if len(given) != 2 + number:
                     raise ValueError(f"{name} can't take {len(given) - 3} operands")
                 for i in range(2, len(given)):
@@ -70,7 +76,9 @@ cdef class Scalars(Job):
                     if not 0 <= number < registers:
                         raise ValueError(f"there is no register {number}")
                     (&instruction.out)[i - 2] = 8 * number
+            detail += instruction.kind >= MOVE_1
             instruction += 1
+        self.details = self.details[:<char*>detail - self.details.data].copy()
 
     cdef Py_ssize_t bytes_in(self, int position) except -1:
         cdef cnp.ndarray array = <cnp.ndarray?>self.arrays[range(len(self.arrays))[position]]
@@ -85,6 +93,7 @@ cdef class Scalars(Job):
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const Instruction* instruction = <const Instruction*>self.code.data
+        cdef const Detail* detail = <const Detail*>self.details.data
         cdef char* registers = data[0]
         cdef const char* operands[3]
         cdef char* to
@@ -109,6 +118,9 @@ cdef class Scalars(Job):
                 out[0] = -a
             elif instruction.kind == SQR:
                 out[0] = a * a
+            elif instruction.kind == CHECKED:
+                out[0] = a
+                singular |= a * 0 != 0
             elif instruction.kind == SLOPE_PRODUCT:
                 out[0] = a * b
                 singular |= a * b * 0 != 0
@@ -121,10 +133,12 @@ cdef class Scalars(Job):
             elif instruction.kind == CALL:
                 operands[0], operands[1] = registers + instruction.a, registers + instruction.b
                 operands[2] = registers + instruction.c
-                singular |= instruction.operation.loop(1, operands, <char*>out)
+                singular |= detail.operation.loop(1, operands, <char*>out)
+                detail += 1
             else:
-                to = data[instruction.to_array] + instruction.to_offset
-                source = data[instruction.from_array] + instruction.from_offset
+                to = data[detail.to_array] + detail.to_offset
+                source = data[detail.from_array] + detail.from_offset
+                detail += 1
                 if instruction.kind == MOVE_8:
                     (<uint64_t*>to)[0] = (<const uint64_t*>source)[0]
                 elif instruction.kind == MOVE_4:

@@ -24,12 +24,13 @@ cnp.import_array()
 cdef extern from "numpy/arrayobject.h":
     object PyArray_Scalar(void* data, cnp.dtype dtype, void* base)
 
+cdef extern from "Python.h":
+    void raise_if_set "PyErr_Occurred"() except *
+
 cdef enum:
     MOST_IDLE_FRAMES = 4
     DETOURS = 15  # calls that go straight to `on_singular` after one has had to
     NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10_000_000
-
-cdef type Array = np.ndarray
 
 cdef struct Address:
     Py_ssize_t region, offset
@@ -155,16 +156,6 @@ cdef class Program:
                 if (<Frame>idle_frames[i]).largest == self.serial:
                     del idle_frames[i]
 
-    def fits(self, tuple arguments, Py_ssize_t count):
-        """Tell whether there are `count` arguments, all C-ordered arrays like the first inputs."""
-        cdef Py_ssize_t i
-        if len(arguments) != count or count > len(self.inputs):
-            return False
-        for i in range(len(arguments)):
-            if type(arguments[i]) is not Array or not (<Form>self.inputs[i]).fits(arguments[i]):
-                return False
-        return True
-
     def __call__(self, *arguments):
         """Return a list of new arrays, or of scalars where there are no axes."""
         if len(arguments) != len(self.inputs):
@@ -192,6 +183,7 @@ cdef class Program:
         cdef bint singular
         with nogil:
             singular = self.run(regions, starts, frame.space.data, threads)
+        raise_if_set()  # by a library's loop, such as SciPy's under ``special.errstate``
         if len(idle_frames) < MOST_IDLE_FRAMES:
             idle_frames.append(frame)
         if singular and self.on_singular is not None:
@@ -294,12 +286,6 @@ cdef class Form:
     cdef bint has_shape_of(self, cnp.ndarray array) noexcept:
         cdef cnp.npy_intp* shape = <cnp.npy_intp*>self.shape.data
         return array.ndim == self.ndim and cnp.PyArray_CompareLists(array.shape, shape, self.ndim)
-
-    cdef bint fits(self, cnp.ndarray array) noexcept:
-        return (
-            cnp.PyArray_TYPE(array) == self.dtype.type_num
-            and self.has_shape_of(array) and cnp.PyArray_IS_C_CONTIGUOUS(array)
-        )
 
     cdef cnp.ndarray conforming(self, argument):
         """The argument as an aligned, C-ordered array, copied only if it is not one."""

@@ -3,11 +3,28 @@
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Check, PyDict_CheckExact, PyDict_GetItemWithError, PyDict_Next
 from cpython.list cimport PyList_Check, PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.cellobject cimport PyCell_Check
+from cpython.function cimport PyFunction_Check
 from cpython.object cimport PyObject, PyObject_GenericGetAttr
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.string cimport memcmp
 
 cnp.import_array()
+
+
+cdef extern from "Python.h":  # these borrow, and give NULL for None or for an empty cell
+    PyObject* PyCell_GET(object cell)
+    PyObject* PyFunction_GET_CODE(object function)
+    PyObject* PyFunction_GET_DEFAULTS(object function)
+    PyObject* PyFunction_GET_KW_DEFAULTS(object function)
+
+# Most of what is checked lies in functions and cells, which can be read without a lookup.
+cdef enum Way:
+    BY_ITEM, BY_ATTRIBUTE, IN_CELL, IN_CODE, IN_DEFAULTS, IN_KEYWORD_DEFAULTS
+
+cdef dict FUNCTION_WAYS = {
+    "__code__": IN_CODE, "__defaults__": IN_DEFAULTS, "__kwdefaults__": IN_KEYWORD_DEFAULTS
+}
 
 
 class _Missing:
@@ -73,15 +90,32 @@ cdef bint same_along(
 
 cdef class Binding:
     cdef object holder, key, value
-    cdef bint is_attribute
+    cdef Way way
 
     def __init__(self, holder, key, bint is_attribute, value):
-        self.holder, self.key, self.is_attribute, self.value = holder, key, is_attribute, value
+        self.holder, self.key, self.value = holder, key, value
+        self.way = BY_ATTRIBUTE if is_attribute else BY_ITEM
+        if is_attribute and PyFunction_Check(holder):
+            self.way = FUNCTION_WAYS.get(key, BY_ATTRIBUTE)
+        elif is_attribute and PyCell_Check(holder) and key == "cell_contents":
+            self.way = IN_CELL
 
     cdef inline object read(self):
-        if self.is_attribute:
+        cdef PyObject* found
+        if self.way == BY_ITEM:
+            return item_of(self.holder, self.key)
+        if self.way == BY_ATTRIBUTE:
             return attribute_of(self.holder, self.key)
-        return item_of(self.holder, self.key)
+        if self.way == IN_CELL:
+            found = PyCell_GET(self.holder)
+            return missing if found == NULL else <object>found
+        if self.way == IN_CODE:
+            found = PyFunction_GET_CODE(self.holder)
+        elif self.way == IN_DEFAULTS:
+            found = PyFunction_GET_DEFAULTS(self.holder)
+        else:
+            found = PyFunction_GET_KW_DEFAULTS(self.holder)
+        return None if found == NULL else <object>found
 
 
 cdef class Input(Binding):

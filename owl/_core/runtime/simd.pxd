@@ -113,7 +113,7 @@ cdef inline int itemsize_of(char letter, int float_size) noexcept nogil:
     """The size of one of an operation's types."""
     if letter == c"f" or letter == c"o":
         return float_size if letter == c"f" else 12 - float_size
-    return 1 if letter == c"b" else 8
+    return 1 if letter == c"b" else 4 if letter == c"w" else 8
 
 
 cdef inline double product_nanoseconds(

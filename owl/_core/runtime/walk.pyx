@@ -106,6 +106,8 @@ cdef inline void move_words(Rows rows, Word* block, bint storing) noexcept nogil
         move_unrolled(rows, block, 2, storing)
     elif rows.length == 3:
         move_unrolled(rows, block, 3, storing)
+    elif rows.stride == 2 * sizeof(Word) and not storing:
+        fetch_alternate(rows, block)
     elif rows.stride == 0 and rows.length > 0 and not storing:
         repeat(rows, block)
     elif rows.stride == sizeof(Word) and rows.length > 8:
@@ -134,6 +136,15 @@ cdef inline void move_contiguous(Rows rows, Word* block, bint storing) noexcept 
             memcpy(rows.array, block, rows.length * sizeof(Word))
         else:
             memcpy(block, rows.array, rows.length * sizeof(Word))
+        rows.array, block = rows.array + rows.pitch, block + rows.length
+
+
+cdef inline void fetch_alternate(Rows rows, Word* block) noexcept nogil:
+    """Read one part of complex numbers. The constant stride lets this be vectorised."""
+    cdef Py_ssize_t _, i
+    for _ in range(rows.count):
+        for i in range(rows.length):
+            block[i] = (<Word*>rows.array)[2 * i]
         rows.array, block = rows.array + rows.pitch, block + rows.length
 
 

@@ -62,6 +62,10 @@ static const real ASIN_SERIES[] = {
 static const real ATAN_SERIES[] = {
     -0x1.5554dcp-2, 0x1.9978ecp-3, -0x1.230a96p-3, 0x1.b4dee4p-4, -0x1.3551bep-4, 0x1.61f22ep-5,
     -0x1.0c1e1ep-6, 0x1.7eb786p-9};
+/* -log(erfc(s)) / s, for s from 0 to 4 */
+static const real ERF_SERIES[] = {
+    0x1.20dd76p+0, 0x1.45f266p-1, 0x1.a534b8p-4, -0x1.3dfe04p-6, 0x1.9b93e2p-12, 0x1.11328p-10,
+    -0x1.0bacdcp-12, 0x1.6baf46p-19, 0x1.2f9272p-18};
 /* pi / 2 in parts */
 static const real HALF_PI[] = {
     0x1.921fb4p+0, 0x1.4442dp-24, 0x1.846988p-48};
@@ -143,6 +147,14 @@ static const real ATAN_SERIES[] = {
     -0x1.ae5e71ce3ba8ep-5, 0x1.82dad50d9ac31p-5, -0x1.59a3fa0b8d332p-5, 0x1.2c2e5558b672cp-5,
     -0x1.e9f9fe9a0303bp-6, 0x1.683cc0bf1a39ap-6, -0x1.c78fcda65231fp-7, 0x1.d7b93e37c6563p-8,
     -0x1.7a39c701ebf8cp-9, 0x1.b3fb25dcc40f7p-11, -0x1.3f36b1b4355efp-13, 0x1.bbee61fb15a3p-17};
+/* -log(erfc(s)) / s, for s from 0 to 6 */
+static const real ERF_SERIES[] = {
+    0x1.20dd750429b6dp+0, 0x1.45f306dc9c8cfp-1, 0x1.a4f4e2a1aa702p-4, -0x1.39668590be918p-6,
+    -0x1.b6b6a0dee3677p-13, 0x1.bca6912cbb51ap-10, -0x1.35663612b8dacp-11, 0x1.b298d0a4f7542p-16,
+    0x1.0e3425247fe06p-14, -0x1.f03a77948884ap-16, 0x1.a9bef1f19b771p-19, 0x1.a42d51e2771dfp-19,
+    -0x1.112bcb0b0d0b3p-19, 0x1.31b65940bbe19p-21, -0x1.7db9369783bbfp-27, -0x1.1b56f54b1669ep-24,
+    0x1.29b6af44e2995p-25, -0x1.72c7dfa8c8c29p-27, 0x1.44e0be4c764b2p-29, -0x1.9dfd104f30d69p-32,
+    0x1.7ac598ce56bd2p-35, -0x1.d9e0de6887d56p-39, 0x1.6bdba0ba382dap-43, -0x1.02f0e77ae35f9p-48};
 /* pi / 2 in parts */
 static const real HALF_PI[] = {
     0x1.921fb54442d18p+0, 0x1.1a62633145c06p-54, 0x1.c1cd129024e08p-107};

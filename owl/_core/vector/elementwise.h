@@ -67,6 +67,7 @@ OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
     UNARY(sech_squared, SERIES, vec_sech_squared(a, doubts))                    \
     UNARY(sigmoid, SERIES, vec_sigmoid(a, doubts))                              \
     UNARY(softplus, SERIES, vec_softplus(a, doubts))                            \
+    UNARY(scipy_erf, SERIES, vec_erf(a))                                        \
     BINARY(atan2, SERIES, vec_atan2(a, b, doubts))                              \
     BINARY(hypot, SERIES, vec_hypot(a, b, doubts))                              \
     BINARY(xlogy, SERIES, vec_xlogy(a, b, doubts))                              \

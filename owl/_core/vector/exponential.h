@@ -51,6 +51,13 @@ INLINE vec vec_expm1(vec x, mask *doubts) {
     return rarely(huge, doubts) ? blend(huge, vec_exp(x, NULL), y) : y;
 }
 
+/* 1 - exp(log(erfc(x))), whose exponent is smooth enough for one polynomial. */
+INLINE vec vec_erf(vec x) {
+    vec size = at_most(without_sign(x), BY_TYPE(4, 6)); /* where it rounds to 1 */
+    vec exponent = size * LONG_POLYNOMIAL(size, ERF_SERIES);
+    return with_sign_of(x, without_sign(bounded_expm1(-exponent)));
+}
+
 INLINE vec vec_sigmoid(vec x, mask *doubts) {
     vec decay = vec_exp(-without_sign(x), doubts);
     return blend((mask)(x > 0), splat(1), decay) / (1 + decay);

@@ -4,9 +4,24 @@
 
 typedef BY_TYPE(double, float) other_real;
 
+/* What is out of range, which C leaves undefined, gives what the processor gives NumPy. */
+INLINE int64_t truncated(real x) {
+    if (LIBM(fabs)(x) < 0x1p63) return (int64_t)x;
+#ifdef __x86_64__
+    return INT64_MIN;
+#else
+    return x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
+#endif
+}
+
 #define GLUE(ENTRY)                                                \
     ENTRY(from_bool, "bf", uint8_t, real, a[i] != 0)               \
     ENTRY(from_int64, "if", int64_t, real, a[i])                   \
+    ENTRY(from_int32, "wf", int32_t, real, a[i])                   \
+    ENTRY(from_uint8, "bf", uint8_t, real, a[i])                   \
+    ENTRY(int64_from_bool, "bi", uint8_t, int64_t, a[i] != 0)      \
+    ENTRY(int64_from_int32, "wi", int32_t, int64_t, a[i])          \
+    ENTRY(int64_from_float, "fi", real, int64_t, truncated(a[i]))  \
     ENTRY(from_other_float, "of", other_real, real, a[i])          \
     ENTRY(logical_not, "bb", uint8_t, uint8_t, !a[i])              \
     ENTRY(logical_and, "bbb", uint8_t, uint8_t, !!a[i] & !!b[i])   \

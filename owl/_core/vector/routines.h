@@ -8,7 +8,7 @@
  * an infinity or a NaN. */
 typedef int (*owl_loop)(ptrdiff_t n, const char *const *operands, char *out);
 
-/* Types are f(loat), o(ther float type), b(ool) or i(nt64). */
+/* Types are f(loat), o(ther float type), b(yte or bool), w(ord of 32 bits) or i(nt64). */
 typedef struct {
     const char *name;
     const char *types; /* a letter for each operand, and then the result's */

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.backends._array_api import ArrayApi
+from owl.backends._array_api import STANDARD_NAMES, ArrayApi
 from owl.backends._native import elementwise, layout, library, products, sequences, systems, windows
 from owl.backends._native.emitter import Emitter
 from owl.backends._protocol import DType, Kernel
@@ -20,9 +20,15 @@ _numpy = ArrayApi(np)
 PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS
 
 
+def _library_kernel(name: str) -> Kernel | None:
+    if library.is_borrowed(name):
+        return partial(library.call_borrowed, name)
+    return _numpy.kernel(name)
+
+
 def _or_numpy(name: str, kernel: Kernel) -> Kernel:
     """Hand the operands that a kernel declines to NumPy."""
-    fallback = (elementwise.COMPLEX_KERNELS | library.KERNELS).get(name) or _numpy.kernel(name)
+    fallback = (elementwise.COMPLEX_KERNELS | library.KERNELS).get(name) or _library_kernel(name)
     if fallback is None:
         return kernel
 
@@ -31,6 +37,13 @@ def _or_numpy(name: str, kernel: Kernel) -> Kernel:
         return fallback(*operands, **settings) if result is NotImplemented else result
 
     return either
+
+
+def ufunc_of(name: str) -> tuple[Any, int]:
+    """Find the library's function that is all of an elementwise kernel, if any, and its output."""
+    if library.is_borrowed(name) and name not in library.KERNELS:
+        return library.borrowed_function(name)
+    return getattr(np, STANDARD_NAMES.get(name, ""), None), 0
 
 
 class Native:
@@ -65,7 +78,7 @@ class Native:
 
     def kernel(self, name: str, /) -> Kernel | None:
         """Look up the compiled kernel for a primitive, or else NumPy's."""
-        return self._kernels.get(name) or _numpy.kernel(name) or library.borrowed_ufunc(name)
+        return self._kernels.get(name) or _library_kernel(name)
 
 
 native = Native()

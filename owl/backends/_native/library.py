@@ -14,25 +14,27 @@ from owl.backends._protocol import Kernel, Shape
 _HOMES = {"numpy": "numpy", "scipy": "scipy.special"}
 
 
+def is_borrowed(name: str) -> bool:
+    """Tell whether a primitive is named after a library's function, as ``numpy_cbrt`` is."""
+    return name.partition("_")[0] in _HOMES
+
+
 @cache
-def borrowed_ufunc(name: str) -> Kernel | None:
-    """Find the kernel of an elementwise primitive such as ``numpy_cbrt`` or ``scipy_erf``.
-
-    ``scipy_airy_2`` is one output of a function that has several.
-    """
+def borrowed_function(name: str) -> tuple[Any, int]:
+    """Find that function, and which of its outputs is meant: ``scipy_airy_2`` is the third."""
     home, _, own_name = name.partition("_")
-    if home not in _HOMES:
-        return None
     stem, _, last = own_name.rpartition("_")
-    output = int(last) if last.isdigit() else None
-    function = getattr(importlib.import_module(_HOMES[home]), own_name if output is None else stem)
+    own_name, output = (stem, int(last)) if last.isdigit() else (own_name, 0)
+    return getattr(importlib.import_module(_HOMES[home]), own_name), output
 
-    @np.errstate(all="ignore")
-    def kernel(*operands: Array) -> Any:
-        result = np.asarray(function(*operands) if output is None else function(*operands)[output])
-        return result if result.dtype == bool else result.astype(operands[-1].dtype, copy=False)
 
-    return kernel
+@np.errstate(all="ignore")
+def call_borrowed(name: str, *operands: Array) -> Any:
+    """Compute a borrowed primitive."""
+    function, output = borrowed_function(name)
+    result = function(*operands)
+    result = np.asarray(result[output] if type(result) is tuple else result)
+    return result if result.dtype == bool else result.astype(operands[-1].dtype, copy=False)
 
 
 def _scipy() -> Any:

@@ -46,7 +46,7 @@ def _form(vertex: Vertex, operands: list[_Form | None], n: int) -> _Form:
     if form is _Form.ROWS:
         if vertex.size % n:
             return _Form.TOTAL if name == "sum" else _Form.OTHER
-        runs_along = name in ("cumsum", "argsort", "fft") and first.shape
+        runs_along = name in ("cumsum", "argsort", "fft", "rfft", "irfft") and first.shape
         is_mixed = runs_along and first.shape[vertex.settings.get("axis", -1)] % n == 0
         return _Form.OTHER if is_mixed or name == "searchsorted" else _Form.ROWS
     if name == "div" and operands[1] is None:

@@ -1,4 +1,4 @@
-"""``numpy.fft``, from one complex transform."""
+"""``numpy.fft``, from transforms along one axis."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -19,7 +19,6 @@ from owl.numpy._covering.table import (
     fresh,
     inexact,
     is_complex,
-    is_known_finite,
 )
 from owl.numpy._functions.shapes import along
 
@@ -33,7 +32,7 @@ def _with_length(a: Any, n: int, axis: int) -> Any:
     if n < 1:
         raise ValueError(f"a transform needs at least one point, not {n}")
     if n <= a.shape[axis]:
-        return a[along(axis, slice(n))]
+        return a if n == a.shape[axis] else a[along(axis, slice(n))]
     return np.pad(a, [(0, n - size if i == axis else 0) for i, size in enumerate(a.shape)])
 
 
@@ -60,8 +59,11 @@ def _of_real(
 ) -> Any:
     if is_complex(a):
         raise TypeError("the input must be real; use fft for complex numbers")
-    whole = _fft(inverse, a, n, axis, norm)
-    return fresh(whole[along(axis, slice(whole.shape[axis] // 2 + 1))])
+    axis = normal_axis(axis, np.ndim(a))
+    n = a.shape[axis] if n is None else operator.index(n)
+    half = applied(sequences.rfft, np.moveaxis(inexact(_with_length(a, n, axis)), axis, -1))
+    half = np.conj(half) if inverse else half
+    return fresh(np.moveaxis(_scaled(half, n, inverse, norm), -1, axis))
 
 
 def _to_real(
@@ -70,11 +72,7 @@ def _to_real(
     axis = normal_axis(axis, np.ndim(a))
     n = 2 * (a.shape[axis] - 1) if n is None else operator.index(n)
     half = np.moveaxis(_as_complex(_with_length(a, n and n // 2 + 1, axis)), axis, -1)
-    half = half if inverse else np.conj(half)
-    whole = np.concatenate([half, np.conj(half[..., (n - 1) // 2 : 0 : -1])], -1)
-    y = applied(sequences.fft, whole, axis=whole.ndim - 1, inverse=True).real
-    if not is_known_finite(y):
-        y = applied(sequences.mend_irfft, y, half)
+    y = applied(sequences.irfft, half if inverse else np.conj(half), n=n)
     return fresh(np.moveaxis(_scaled(y, n, inverse, norm), -1, axis))
 
 

@@ -1,0 +1,101 @@
+"""Jobs that run the loops of NumPy's and SciPy's ufuncs, and so give those libraries' own results.
+
+Each returns NotImplemented if there is no such loop, and Python then makes the call.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from owl._compiler.recorder import Recorder
+from owl._core.array.ufuncs import Loop, has_loop
+from owl._ir.vertex import Vertex
+from owl.backends._native import library, ufunc_of
+from owl.backends._native.layout import Array
+
+# These are where NumPy 2 keeps the generalised ufuncs behind its public functions.
+_FOURIER = getattr(np.fft, "_pocketfft_umath", None)
+_LINALG = getattr(np.linalg, "_umath_linalg", None)
+
+_LARGEST_MATRIX = 64  # beyond it LAPACK starts threads of its own, and Python's share is small
+
+
+def elementwise(recorder: Recorder, vertex: Vertex, *operands: Array) -> Any:
+    """Compute an elementwise primitive that has no vector loop for these dtypes."""
+    name = vertex.primitive.name
+    function, output = ufunc_of(name)
+    dtypes = [x.dtype for x in operands] + [vertex.dtype] * getattr(function, "nout", 1)
+    # Only Python can receive the error for a negative power of an integer.
+    if not has_loop(function, dtypes) or (name == "pow" and vertex.dtype.kind == "i"):
+        return NotImplemented
+    outs = [recorder.empty(vertex.shape, vertex.dtype) for _ in range(function.nout)]
+    wide = [np.broadcast_to(x, vertex.shape) for x in operands]
+    is_cheap = vertex.dtype.kind in "biu" and not library.is_borrowed(name)
+    rows = tuple(recorder.reshape(x, (1, vertex.size)) for x in (*wide, *outs))
+    recorder.run(Loop(function, rows, 1 if is_cheap else 30))
+    return outs[output]
+
+
+def _transform(recorder: Recorder, name: str, x: Array, out: Array, axis: int, points: int) -> Any:
+    function, one = getattr(_FOURIER, name, None), np.ones((), x.real.dtype)
+    if not has_loop(function, (x.dtype, one.dtype, out.dtype)) or not x.size:
+        return NotImplemented
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    lines = [recorder.reshape(a, (before, a.shape[axis], after)) for a in (x, out)]
+    source, target = (a.transpose((0, 2, 1) if after > 1 else (2, 0, 1)) for a in lines)
+    scale = recorder.register_view(recorder.number(one), source.shape[:2], one.dtype)
+    recorder.run(Loop(function, (source, scale, target), 20 + points * math.log2(points)))
+    return out
+
+
+def _fft(recorder: Recorder, x: Array, *, axis: int, inverse: bool) -> Any:
+    out = recorder.empty(x.shape, x.dtype)
+    return _transform(recorder, "ifft" if inverse else "fft", x, out, axis, x.shape[axis])
+
+
+def _rfft(recorder: Recorder, x: Array) -> Any:
+    *stack, n = x.shape
+    out = recorder.empty((*stack, n // 2 + 1), np.result_type(x, np.complex64))
+    return _transform(recorder, "rfft_n_odd" if n % 2 else "rfft_n_even", x, out, len(stack), n)
+
+
+def _irfft(recorder: Recorder, x: Array, *, n: int) -> Any:
+    out = recorder.empty((*x.shape[:-1], n), x.real.dtype)
+    return _transform(recorder, "irfft", x, out, x.ndim - 1, n)
+
+
+def _spectrum(recorder: Recorder, name: str, x: Array, *outs: Array) -> bool:
+    """Fill some arrays from each matrix of a stack, or return False."""
+    function, size = getattr(_LINALG, name, None), max(x.shape[-2:])
+    if x.dtype != float or size > _LARGEST_MATRIX:  # NumPy's functions widen float32 first
+        return False
+    if not has_loop(function, [x.dtype] * (1 + len(outs))):
+        return False
+    depth = x.ndim - 2
+    stacks = (recorder.reshape(a, (1, math.prod(x.shape[:-2]), *a.shape[depth:])) for a in (x, *outs))
+    failure = "SVD did not converge" if name == "svd" else "Eigenvalues did not converge"
+    recorder.run(Loop(function, tuple(stacks), 1000 + 100 * size**2, failure))
+    return True
+
+
+def _eigh(recorder: Recorder, x: Array, *, triangle: str) -> Any:
+    out = recorder.empty((*x.shape[:-2], x.shape[-1] + 1, x.shape[-1]), x.dtype)
+    name = "eigh_lo" if triangle.upper() == "L" else "eigh_up"
+    return out if _spectrum(recorder, name, x, out[..., 0, :], out[..., 1:, :]) else NotImplemented
+
+
+def _values(name: str, recorder: Recorder, x: Array) -> Any:
+    out = recorder.empty((*x.shape[:-2], min(x.shape[-2:])), x.dtype)
+    return out if _spectrum(recorder, name, x, out) else NotImplemented
+
+
+JOBS = {
+    "eigh": _eigh,
+    "eigvalsh": partial(_values, "eigvalsh_lo"),
+    "fft": _fft,
+    "irfft": _irfft,
+    "rfft": _rfft,
+    "svdvals": partial(_values, "svd"),
+}

@@ -1,0 +1,135 @@
+"""What a compiled graph computes without Python, and that it gives what NumPy and SciPy give."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special
+from support.arrays import FLOATS, assert_close, assert_same
+
+import owl
+from owl import graph
+from owl._handle.handle import hold
+from owl._handle.operands import as_value
+
+
+def natively(f, *args):
+    """Return compiled results beside plain ones, having checked that Python computed none."""
+    fast = owl.compile(f)
+    assert fast.graph(*args).plan().callbacks == ()
+    with np.errstate(all="ignore"):
+        return zip(fast(*args), f(*args), strict=True)
+
+
+def with_variables(node):
+    """Make a graph of one node, whose operands can't be folded into it."""
+    vertex = as_value(node)
+    inputs = [graph.var(f"x{i}", x.shape, x.dtype) for i, x in enumerate(vertex.inputs)]
+    y = vertex.primitive(*map(as_value, inputs), **vertex.settings)
+    return graph.Graph(inputs, [hold(y)])
+
+
+def test_only_these_primitives_call_back():
+    files = Path(__file__).with_name("primitives").iterdir()
+    nodes = [node for path in files for node in graph.load(path).outputs[::2]]
+    calling = {name for node in nodes for name in with_variables(node).plan().callbacks}
+    assert sorted(calling) == """
+    """.split()
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(), (3,), (50, 301)])
+def test_special_functions(shape, dtype, rng):
+    def f(x):
+        return special.gammaln(x), special.airy(x)[2], special.beta(x.T, 2), np.cbrt(-x)
+
+    for actual, expected in natively(f, np.asarray(rng.uniform(0.1, 9, shape), dtype)):
+        assert_same(actual, expected)
+
+
+def test_scipy_can_still_raise():
+    fast = owl.compile(special.gammaln)
+    assert fast(np.zeros(3))[0] == np.inf
+    with special.errstate(all="raise"), pytest.raises(special.SpecialFunctionError):
+        fast(np.zeros(3))
+    assert fast(np.ones(3))[0] == 0
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
+def test_integers(dtype, rng):
+    def f(i, j):
+        return i // j, i % j, np.maximum(i, j) * -i, (i >> 1) & j, i < j, i * 0.5
+
+    for actual, expected in natively(f, *rng.integers(-99, 99, (2, 400)).astype(dtype)):
+        assert_same(actual, expected)
+
+
+def test_a_negative_power_of_an_integer_is_refused():
+    with pytest.raises(ValueError, match="negative"):
+        owl.compile(np.power)(np.arange(3), np.arange(3) - 1)
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_casts_to_integers(dtype):
+    x = np.array([0, -0.9, 2.5, -7.9, 2.0**62, 2.0**63, -1e30, np.inf, np.nan] * 5, dtype)
+    for actual, expected in natively(lambda x: (x.astype(int), (x > 0).astype(int)), x):
+        assert_same(actual, expected)
+
+
+def test_complex_functions(rng):
+    z = rng.normal(size=(40, 2)).view(complex)
+    for actual, expected in natively(lambda z: (np.log(z), np.sqrt(z), z**z.T, np.tanh(z)), z):
+        assert_same(actual, expected)
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(1, 1, 2), (3, 17, 5), (40, 6, 64)])
+def test_fourier_transforms(shape, dtype, rng):
+    def f(x):
+        z, fft = x + 1j * x[::-1], np.fft
+        return fft.fftn(z), fft.ifft(z, axis=1), fft.rfft(x, axis=0), fft.irfft(z, 7), fft.hfft(z)
+
+    for actual, expected in natively(f, rng.normal(size=shape).astype(dtype)):
+        assert actual.dtype == expected.dtype
+        assert_close(actual, expected, 10 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int64])
+def test_sequences(dtype, rng):
+    def f(x):
+        found = [np.argmax(x, 0), np.argmin(x, -1), np.cumprod(x, 1), np.prod(x, -1)]
+        return *found, *(np.cumsum(x, axis) for axis in (None, 0, 1, 2))
+
+    x = rng.integers(-3, 4, (5, 9, 7)).astype(dtype)
+    if dtype is not np.int64:
+        x[[2, 3, 4], 4, 3], x[0, 0, :2] = np.nan, -np.inf
+    for actual, expected in natively(f, x):
+        assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 8, 21])
+def test_searching(size, dtype, rng):
+    values = np.array([-np.inf, -1, 0, 0.5, 2, np.inf, np.nan], dtype)
+    edges = np.sort(rng.choice(values, size))
+    f = lambda edges, x: [np.searchsorted(edges, x, side) for side in ("left", "right")]  # noqa: E731
+    for actual, expected in natively(f, edges, np.stack([values, values + 0.25])):
+        assert_same(actual, expected)
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (3, 20, 30, 30)])
+def test_spectra_have_numpys_signs(shape, rng):
+    def f(a):
+        return *np.linalg.eigh(a, "U"), np.linalg.eigvalsh(a), np.linalg.svdvals(a[..., :3, :])
+
+    for actual, expected in natively(f, rng.normal(size=shape)):
+        assert_close(actual, expected, 1e-14)
+
+
+def test_a_spectrum_that_does_not_converge():
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        owl.compile(np.linalg.svdvals)(np.full((3, 3), np.nan))
