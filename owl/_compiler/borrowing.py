@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from owl._compiler.recorder import Recorder
+from owl._core.array.fused import Chain
 from owl._core.array.ufuncs import Loop, has_loop
 from owl._ir.vertex import Vertex
 from owl.backends._native import library, ufunc_of
@@ -26,16 +27,30 @@ def elementwise(recorder: Recorder, vertex: Vertex, *operands: Array) -> Any:
     """Compute an elementwise primitive that has no vector loop for these dtypes."""
     name = vertex.primitive.name
     function, output = ufunc_of(name)
-    dtypes = [x.dtype for x in operands] + [vertex.dtype] * getattr(function, "nout", 1)
     # Only Python can receive the error for a negative power of an integer.
-    if not has_loop(function, dtypes) or (name == "pow" and vertex.dtype.kind == "i"):
+    if not isinstance(function, np.ufunc) or (name == "pow" and vertex.dtype.kind == "i"):
         return NotImplemented
+    dtypes = [x.dtype for x in operands] + [vertex.dtype] * function.nout
+    if not has_loop(function, dtypes):
+        # An order or a degree may be an integer where the loop wants a float.
+        is_double = vertex.dtype == float and all(x in (np.int64, float) for x in dtypes)
+        if not is_double or not has_loop(function, [vertex.dtype] * len(dtypes)):
+            return NotImplemented
+        operands = tuple(x if x.dtype == float else _as_floats(recorder, x) for x in operands)
     outs = [recorder.empty(vertex.shape, vertex.dtype) for _ in range(function.nout)]
     wide = [np.broadcast_to(x, vertex.shape) for x in operands]
     is_cheap = vertex.dtype.kind in "biu" and not library.is_borrowed(name)
     rows = tuple(recorder.reshape(x, (1, vertex.size)) for x in (*wide, *outs))
     recorder.run(Loop(function, rows, 1 if is_cheap else 30))
     return outs[output]
+
+
+def _as_floats(recorder: Recorder, x: Array) -> Array:
+    out = recorder.empty(x.shape, np.dtype(float))
+    recorder.run(
+        Chain(x.size, 1024, (x, out), [("fetch", 0, 0), ("apply", 1, 1, "from_int64", 8, 0)])
+    )
+    return out
 
 
 def _transform(recorder: Recorder, name: str, x: Array, out: Array, axis: int, points: int) -> Any:
@@ -74,7 +89,9 @@ def _spectrum(recorder: Recorder, name: str, x: Array, *outs: Array) -> bool:
     if not has_loop(function, [x.dtype] * (1 + len(outs))):
         return False
     depth = x.ndim - 2
-    stacks = (recorder.reshape(a, (1, math.prod(x.shape[:-2]), *a.shape[depth:])) for a in (x, *outs))
+    stacks = (
+        recorder.reshape(a, (1, math.prod(x.shape[:-2]), *a.shape[depth:])) for a in (x, *outs)
+    )
     failure = "SVD did not converge" if name == "svd" else "Eigenvalues did not converge"
     recorder.run(Loop(function, tuple(stacks), 1000 + 100 * size**2, failure))
     return True

@@ -1,7 +1,9 @@
 """From a subgraph to a program: optimise, lower, plan and link."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from owl._compiler.inlining import inlined
 from owl._compiler.kernels import ALIASES, VIEWS
 from owl._compiler.lowering import Lowering
 from owl._compiler.mending import Mender
@@ -32,7 +34,7 @@ def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Pla
     mender = None if is_careful else Mender(subgraph, lambda twin: build(twin, is_careful=True)[0])
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
     if any(map(_computes_on_arrays, subgraph.body)):
-        subgraph = optimised(subgraph, to_run=True)
+        subgraph = inlined(subgraph, partial(optimised, to_run=True))
     lowering = Lowering(subgraph)
     recorder, constants = lowering.recorder, list(lowering.constants.values())
 
@@ -65,13 +67,14 @@ def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Pla
         constants,
         mender,
     )
-    return program, Plan(peak_bytes, _unshared_bytes(subgraph), tuple(x.name for x in callbacks))
+    names = tuple(callback.primitive.name for callback in callbacks)
+    return program, Plan(peak_bytes, _unshared_bytes(subgraph), names)
 
 
 def _computes_on_arrays(vertex: Vertex) -> bool:
     """Tell whether a vertex does more than real scalar arithmetic, or moving single elements."""
     if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
-        return vertex.dtype.kind == "c"
+        return vertex.dtype.kind in "cV"  # the second is a call with several results
     name = vertex.primitive.name
     if name == "varying":
         return False

@@ -16,7 +16,6 @@ from owl._primitives.checks import ERRORS
 from owl.backends._native import PLANNED_KERNELS, sequences
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
-from owl.backends._native.systems import LU_KERNELS
 
 # These keep the elements and their order.
 ALIASES = frozenset({"copy", "item", "reshape", "stop_gradient", "varying"})
@@ -117,7 +116,6 @@ def _check(emitter: Emitter, holds: Array, *, error: str, reason: str) -> Any:
 # NotImplemented.
 JOBS: dict[str, Callable[..., Any]] = {
     **PLANNED_KERNELS,
-    **LU_KERNELS,
     **borrowing.JOBS,
     **sequences.JOBS,
     "check": _check,

@@ -17,13 +17,15 @@ import numpy as np
 from owl._compiler import borrowing
 from owl._compiler.fusion import Group, Member
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
-from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder, by_dispatch
+from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
+from owl._compiler.rules import swaps_matrices
 from owl._compiler.unrolling import registers_for, unrolled
 from owl._core.runtime.executor import owner_of
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.indexing import take_slice
-from owl.backends._native import native
+from owl._tracing.several import MultiPrimitive
+from owl.backends._native import native, systems
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Index
 
@@ -48,6 +50,8 @@ class Lowering:
         self._arrays = dict(zip(subgraph.arguments, self.arguments, strict=True))
         self._registers: dict[Vertex, int] = {}
         self._elements: dict[Vertex, Array] = {}  # the registers of tiny arrays
+        self._several: dict[Vertex, list[Array]] = {}  # the results of a call that has several
+        self._factors: dict[Vertex, Array] = {}
         self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
         self._groups: list[Group] = []  # those that wait, by when they last grew
         self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
@@ -79,7 +83,7 @@ class Lowering:
 
     def _lower(self, vertex: Vertex) -> None:
         name = vertex.primitive.name
-        if vertex.size == 0 and name != "custom":  # the user's function may give more when it runs
+        if vertex.size == 0:
             self._arrays[vertex] = self.recorder.empty(vertex.shape, vertex.dtype)
         elif vertex in self._tiny:
             self._unroll(vertex)
@@ -183,11 +187,31 @@ class Lowering:
             self._own(vertex, out)
 
     def _callback(self, vertex: Vertex) -> None:
-        operands = list(map(self._array, vertex.inputs))
-        out = self.recorder.empty(vertex.shape, vertex.dtype)
-        fill = partial(by_dispatch, vertex.primitive, vertex.settings)
-        self.recorder.run(Callback(vertex.primitive.name, fill, *operands, out))
-        self._own(vertex, out)
+        primitive, operands = vertex.primitive, list(map(self._array, vertex.inputs))
+        if isinstance(primitive, MultiPrimitive):
+            specs = primitive.specs(vertex.inputs, vertex.settings)
+            outs = self._several[vertex] = [self.recorder.empty(x.shape, x.dtype) for x in specs]
+        else:
+            outs = [self.recorder.empty(vertex.shape, vertex.dtype)]
+            self._own(vertex, outs[0])
+        self.recorder.run(Callback(primitive, vertex.settings, operands, outs))
+
+    def _result(self, vertex: Vertex) -> None:
+        self._arrays[vertex] = self._several[vertex.inputs[0]][vertex.settings["position"]]
+
+    def _by_factors(self, vertex: Vertex) -> None:
+        """Work from a matrix's LU factors, which all that uses it or its transpose shares."""
+        a, *sides = vertex.inputs
+        if not systems.can_factorise(a):
+            self._callback(vertex)
+            return
+        is_transposed = swaps_matrices(a)
+        a = a.inputs[0] if is_transposed else a
+        if a not in self._factors:
+            self._factors[a] = systems.factorised(self.recorder, self._array(a))
+        kernel = systems.BY_FACTORS[vertex.primitive.name]
+        factors, sides = self._factors[a], map(self._array, sides)
+        self._own(vertex, kernel(self.recorder, factors, is_transposed, vertex.dtype, *sides))
 
     # Tiny arrays
 
@@ -395,6 +419,7 @@ class Lowering:
 # By primitive, for what is neither tiny nor has a vector loop. The rest calls back.
 _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     **dict.fromkeys(JOBS, Lowering._job),
+    **dict.fromkeys(systems.BY_FACTORS, Lowering._by_factors),
     **dict.fromkeys(ALIASES, Lowering._alias),
     **dict.fromkeys(VIEWS, Lowering._view),
     **dict.fromkeys(("max", "min", "sum"), Lowering._reduction),
@@ -403,6 +428,7 @@ _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     "concatenate": Lowering._concatenate,
     "constant": Lowering._constant,
     "join_parts": Lowering._join_parts,
+    "result": Lowering._result,
     "scatter": Lowering._scatter,
     "update_slice": Lowering._update_slice,
 }

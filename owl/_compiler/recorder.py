@@ -7,7 +7,7 @@ strides of its views, and the kernels plan their jobs on it as they would on rea
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from owl._core.array.fused import Chain
 from owl._core.array.scalars import Scalars
 from owl._core.runtime.executor import offset_in, owner_of
 from owl._core.runtime.job import Job
-from owl._tracing.dispatch import Primitive
+from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.values import FLOAT64, Settings
 from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
@@ -32,10 +32,13 @@ _ONE = np.float64(1).tobytes()
 
 
 class Callback:
-    """Python code that is given some arrays, and fills the last of them."""
+    """A call that Python makes as eager code would, and whose results it copies to some arrays."""
 
-    def __init__(self, name: str, fill: Callable[..., Any], *arrays: Array) -> None:
-        self.name, self._fill, self.arrays = name, fill, arrays
+    def __init__(
+        self, primitive: Primitive, settings: Settings, operands: list[Array], outs: list[Array]
+    ) -> None:
+        self.primitive, self._settings, self._count = primitive, settings, len(operands)
+        self.arrays: tuple[Array, ...] = (*operands, *outs)
         self._views: list[tuple[tuple[Shape, DType], int, tuple[int, Shape]]] = []
 
     def link(self, places: dict[int, tuple[int, int]]) -> None:
@@ -49,23 +52,19 @@ class Callback:
 
     def __call__(self, regions: list[Array]) -> bool:
         """Run, and tell whether the chain rule gave an inf or a NaN."""
-        before = alarm.latest
-        self._fill(*[np.ndarray(*form, regions[region], *at) for form, region, at in self._views])
+        arrays = [np.ndarray(*form, regions[region], *at) for form, region, at in self._views]
+        operands, outs, before = arrays[: self._count], arrays[self._count :], alarm.latest
+        for operand in operands:
+            operand.flags.writeable = False
+        with using(native, FLOAT64):
+            result = self.primitive.call(operands, self._settings)
+        for out, y in zip(outs, result if type(result) is list else [result], strict=True):
+            if np.shape(y) != out.shape:
+                raise ValueError(
+                    f"a compiled step gave shape {np.shape(y)}, but gave {out.shape} when traced"
+                )
+            np.copyto(out, y)
         return alarm.latest is not before
-
-
-def by_dispatch(primitive: Primitive, settings: Settings, *arrays: Array) -> None:
-    """Fill the last array as an eager call on the others would."""
-    *operands, out = arrays
-    for operand in operands:
-        operand.flags.writeable = False
-    with using(native, FLOAT64):
-        result = primitive.call(operands, settings)
-    if np.shape(result) != out.shape:
-        raise ValueError(
-            f"a compiled step gave shape {np.shape(result)}, but gave {out.shape} when traced"
-        )
-    np.copyto(out, result)
 
 
 class Task(NamedTuple):
@@ -128,7 +127,7 @@ class Recorder(Emitter):
             self.copy_to(out.real, x.real)
             self.copy_to(out.imag, x.imag)
         elif out.itemsize not in MOVABLE_SIZES:
-            self.run(Callback("copy", lambda x, out: np.copyto(out, x), x, out))
+            self.run(Callback(PRIMITIVES["copy"], {}, [x], [out]))
         elif out.size == 1:
             self.move(out, x, out.itemsize)
         else:
@@ -136,10 +135,8 @@ class Recorder(Emitter):
 
     def fill_with_zeros(self, out: Array) -> None:
         """Set every element of an array to zero."""
-        if out.itemsize in MOVABLE_SIZES:
-            self.copy_to(out, self.register_view(ZERO, out.shape, out.dtype))
-        else:
-            self.run(Callback("zeros", lambda out: out.fill(0), out))
+        for part in (out.real, out.imag) if out.dtype.kind == "c" else (out,):
+            self.copy_to(part, self.register_view(ZERO, part.shape, part.dtype))
 
     def register_view(self, register: int, shape: Shape, dtype: DType) -> Array:
         """Make an array that repeats a register over a shape."""

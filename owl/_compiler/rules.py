@@ -232,7 +232,8 @@ def sum_before_unpooling(vertex: Vertex) -> Value:
     return vertex.primitive(spread.inputs[1], **vertex.settings) if covers_windows else None
 
 
-def _swaps_matrices(vertex: Vertex) -> bool:
+def swaps_matrices(vertex: Vertex) -> bool:
+    """Tell whether a vertex is the transpose of each matrix in a stack."""
     rank = len(vertex.shape)
     swapped = (*range(rank - 2), rank - 1, rank - 2)
     return vertex.primitive.name == "transpose" and vertex.settings["axes"] == swapped
@@ -241,10 +242,10 @@ def _swaps_matrices(vertex: Vertex) -> bool:
 @_rewrites(_LAYERS, "matmul")
 def fold_transposes_into_product(vertex: Vertex) -> Value:
     """Have a product read transposed factors where they lie. Exact."""
-    transposed = tuple(map(_swaps_matrices, vertex.inputs))
+    transposed = tuple(map(swaps_matrices, vertex.inputs))
     if not any(transposed):
         return None
-    factors = tuple(x.inputs[0] if _swaps_matrices(x) else x for x in vertex.inputs)
+    factors = tuple(x.inputs[0] if swaps_matrices(x) else x for x in vertex.inputs)
     return vertex.level.apply(product_layer, factors, {"transposed": transposed, "relu": False})
 
 

@@ -17,6 +17,7 @@ from owl._primitives import care
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.snapshots import snapshot
 from owl._tracing.dispatch import Primitive
+from owl._tracing.several import CALL, MultiPrimitive, result
 from owl._tracing.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
@@ -24,11 +25,14 @@ from owl._tracing.values import (
     Settings,
     Tracer,
     Value,
+    describe,
+    dtype_of,
     shape_of,
     to_numpy,
 )
 from owl.backends._native import native
 from owl.backends._protocol import DType, Shape
+from owl.backends._selection import dtype_in_force, using
 
 
 class GraphOnly(Primitive):
@@ -113,15 +117,26 @@ class GraphLevel(Level):
 
         if primitive.is_shorthand:
             return primitive.decompose(*operands, **settings)
-        result = primitive.check(operands, settings)
+        spec = primitive.check(operands, settings)
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
-        weak = _keeps_weakness(primitive) and not result.shape and result.dtype.kind in "fc"
+        weak = _keeps_weakness(primitive) and not spec.shape and spec.dtype.kind in "fc"
         weak = weak and all(x.weak or i in primitive.passive for i, x in enumerate(inputs))
-        weak |= primitive.name == "item" and not result.shape
-        vertex = self.vertex(self, primitive, inputs, settings, result.shape, result.dtype, weak)
+        weak |= primitive.name == "item" and not spec.shape
+        vertex = self.vertex(self, primitive, inputs, settings, spec.shape, spec.dtype, weak)
         if primitive.can_fail:
             self.note_fallible(vertex)
         return vertex
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        specs = primitive.specs(operands, settings)
+        inputs = tuple(self.lift(x, dtype_of(x)) for x in operands)
+        call = self.vertex(self, primitive, inputs, settings, CALL.shape, CALL.dtype)
+        return [
+            self.vertex(self, result, (call,), {"position": i}, *describe(spec))
+            for i, spec in enumerate(specs)
+        ]
 
     def note_fallible(self, vertex: Vertex) -> None:
         """Learn of a vertex that may raise an error, and so matters even if nothing uses it."""
@@ -190,9 +205,42 @@ class Subgraph(NamedTuple):
                 body.append(vertex)
         return cls(list(listed), body, list(results))
 
-    def replay(self, values: Sequence[Value]) -> list[Value]:
+    @classmethod
+    def traced(cls, f: Callable[[list[Value]], list[Value]], likes: Sequence[Value]) -> Subgraph:
+        """Record a function, which captures no tracers, on variables that are like some values."""
+        level = GraphLevel()
+        arguments = [level.variable(f"x{i}", *describe(x)) for i, x in enumerate(likes)]
+        with using(native, dtype_in_force()):
+            return cls.of(arguments, [level.lift(y, dtype_of(y)) for y in f(list(arguments))])
+
+    def bodies(self) -> list[Subgraph]:
+        """List the distinct subgraphs that this one's calls hold."""
+        calls = (x for x in self.body if x.dtype is CALL.dtype and "body" in x.settings)
+        return list({id(x.settings["body"]): x.settings["body"] for x in calls}.values())
+
+    def names(self) -> set[str]:
+        """Collect the names of the primitives in it, at any depth."""
+        return {x.primitive.name for x in self.body}.union(*map(Subgraph.names, self.bodies()))
+
+    def is_like(self, other: Subgraph) -> bool:
+        """Tell whether two subgraphs make the same calls."""
+        return len(self.body) == len(other.body) and self._outline() == other._outline()
+
+    def _outline(self) -> list[Any]:
+        numbers = {x: i for i, x in enumerate((*self.arguments, *self.body))}
+        calls = [
+            (x.primitive, [numbers[y] for y in x.inputs], x.settings, describe(x), _bits(x.value))
+            for x in numbers
+        ]
+        return [calls, [numbers[y] for y in self.results]]
+
+    def run(self, values: Sequence[Value]) -> list[Value]:
         """Call the primitives on other values, so that any transformation can interpret them."""
-        has_derivatives = any(vertex.primitive.name in care.PRODUCTS for vertex in self.body)
+        return self.through(lambda primitive, xs, settings, _: primitive.call(xs, settings), values)
+
+    def replay(self, values: Sequence[Value]) -> list[Value]:
+        """Run it, and mend the derivatives in it if they meet 0 * inf."""
+        has_derivatives = not care.PRODUCTS.isdisjoint(self.names())
         return care.replayed(lambda apply: self.through(apply, values), values, has_derivatives)
 
     def through(self, apply: Callable[..., Value], values: Sequence[Value]) -> list[Value]:
@@ -203,15 +251,16 @@ class Subgraph(NamedTuple):
                 return vertex.value
             return apply(vertex.primitive, inputs, vertex.settings, getattr(vertex, "line", None))
 
-        return self._translate(values, call)
+        return self.translated(values, call)
 
     def moved_to(self, level: GraphLevel, arguments: Sequence[Vertex]) -> list[Vertex]:
         """Copy the body onto other arguments, and return the copies of the results."""
-        return self._translate(arguments, level.copy)
+        return self.translated(arguments, level.copy)
 
-    def _translate(
+    def translated(
         self, arguments: Sequence[Value], translation: Callable[[Vertex, list[Any]], Any]
     ) -> list[Any]:
+        """Map each vertex, with what its inputs were mapped to, and return the results' images."""
         known = dict(zip(self.arguments, arguments, strict=True))
         last_users: dict[Vertex, Vertex | None] = {
             x: vertex for vertex in self.body for x in vertex.inputs
@@ -222,7 +271,12 @@ class Subgraph(NamedTuple):
             for x in vertex.inputs:
                 if last_users[x] is vertex:
                     known.pop(x, None)
-        return [known[result] for result in self.results]
+        return [known[y] for y in self.results]
+
+
+def _bits(number: Any) -> Any:
+    """Make what tells 1 from 1.0, and 0.0 from -0.0."""
+    return number.tobytes() if isinstance(number, np.ndarray) else repr(number)
 
 
 def ancestry(

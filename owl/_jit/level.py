@@ -10,6 +10,7 @@ from owl._ir.vertex import COMPILING, GraphLevel, Vertex
 from owl._reach.libraries import is_installed, is_library
 from owl._reach.places import Place
 from owl._tracing.dispatch import Primitive
+from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import Settings, Tracer, Value, describe
 
 _FOR_THE_EYE = frozenset({"print", "pprint", "debug", "info", "warn", "warning", "write"})
@@ -140,6 +141,14 @@ class FrugalLevel(TraceLevel):
             raise self.interrupted(ValuesNeeded(places))
         self.by_reference[result] = places
         return result
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        traced = [self.by_reference.get(x) for x in operands if isinstance(x, Tracer)]
+        if None not in traced:
+            raise self.interrupted(ValuesNeeded([x for places in traced for x in places or ()]))
+        return super().apply_many(primitive, operands, settings)
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:
         if vertex in self.by_reference:

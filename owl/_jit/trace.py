@@ -100,9 +100,8 @@ class Trace:
     @functools.cached_property
     def holds_objects(self) -> bool:
         """Whether it keeps some of the very objects that f reached, to return or to call."""
-        return not all(map(kinds.is_atom, self._fixed.values())) or any(
-            vertex.primitive.name in ("custom", "checkpoint") for vertex in self.subgraph.body
-        )
+        returns_one = not all(map(kinds.is_atom, self._fixed.values()))
+        return returns_one or "custom" in self.subgraph.names()
 
     def run(
         self,

@@ -117,7 +117,7 @@ def _matters(frame: FrameType) -> bool:
         if module == "owl._jit.trace":
             return True
         # The graph calls a custom_op again, and this call is only for its shape.
-        if module.startswith(_EXCUSED) or caller.f_code.co_qualname == "_Custom.check":
+        if module.startswith(_EXCUSED) or caller.f_code.co_qualname == "_Custom.specs":
             break
     return False
 

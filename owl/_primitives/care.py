@@ -31,6 +31,7 @@ from owl._primitives.variation import (
     winning_zeros,
 )
 from owl._tracing.dispatch import PRIMITIVES, Primitive
+from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import (
     Level,
     Settings,
@@ -39,6 +40,7 @@ from owl._tracing.values import (
     concrete,
     describe,
     innermost,
+    is_inexact,
     to_numpy,
 )
 from owl.backends._native import native
@@ -48,7 +50,7 @@ from owl.backends._selection import backend_in_force
 
 # A record without these has no derivative that could be mended.
 PRODUCTS = frozenset({"slope_product", "checked"})
-_INTERPRETED = frozenset({"varying", "slope_product", "matmul", "product_layer"})
+_INTERPRETED = frozenset({"varying", "slope_product", "matmul", "product_layer", "checkpoint"})
 
 
 class Marked(Tracer):
@@ -79,8 +81,11 @@ class CarefulLevel(Level):
         # The first line to have given a NaN, under True, and an infinity, which may give one later.
         self.suspects: dict[bool, Line | None] = {}
 
-    def marked(self, x: Value, variation: Variation = STEADY, line: Line | None = None) -> Value:
-        """Mark a value. The spec that a tape keeps in place of one stays as it is."""
+    def marked(self, x: Value, variation: Any = STEADY, line: Line | None = None) -> Value:
+        """Mark a value, or a list of them. A spec that a tape keeps for one stays as it is."""
+        if type(x) is list:
+            pairs = zip(x, variation, strict=True)
+            return [self.marked(y, each, line) if is_inexact(y) else y for y, each in pairs]
         return Marked(self, x, variation, line) if has_data(x) else x
 
     def bare(self, x: Value) -> Value:
@@ -94,17 +99,32 @@ class CarefulLevel(Level):
         variations: Sequence[Variation],
         y: Value,
         settings: Settings,
-    ) -> Variation:
-        """Find the variation of a result that is computed already."""
-        if primitive.inlined is None:
+    ) -> Any:
+        """Find the variation of a result that is computed already, or list those of several."""
+        if primitive is result:
+            return result.call(variations, settings)
+        if not isinstance(primitive, MultiPrimitive):
             return variation_of(primitive, operands, variations, y, settings)
+        if primitive.inlined is None:
+            return [variation_of(primitive, operands, variations, x, settings) for x in y]
         inner = CarefulLevel()
-        marked = tuple(map(inner.marked, operands, variations))
-        return inner._own(inner.apply(primitive, marked, settings)).variation
+        ys = primitive.inlined(*map(inner.marked, operands, variations), **settings)
+        return [inner._own(x).variation for x in ys]
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
         if primitive.inlined is not None:
             return primitive.inlined(*operands, **settings)
+        marks = list(map(self._own, operands))
+        values, line = [x.primal for x in marks], next((x.line for x in marks if x.line), None)
+        ys = primitive.call(values, settings)
+        variations = self.variation_of(
+            primitive, values, [x.variation for x in marks], ys, settings
+        )
+        return list(self.marked(ys, variations, line))
+
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         if primitive.is_shorthand:
             return primitive.decompose(*operands, **settings)
         marks = list(map(self._own, operands))
@@ -120,15 +140,15 @@ class CarefulLevel(Level):
             y = primitive(*values, **settings)
         if all(i in primitive.flat_in for i in range(len(operands))):
             return y
-        if describe(y)[1].kind not in "fc":
+        if not is_inexact(y):
             return y
         variation = variation_of(primitive, values, [x.variation for x in marks], y, settings)
-        result = Marked(self, y, variation, line)
+        marked = Marked(self, y, variation, line)
         if primitive.name == "matmul":
-            result.mend = partial(self._matrix_product, first, marks[1], y)
+            marked.mend = partial(self._matrix_product, first, marks[1], y)
         elif primitive.name == "reshape" and (mend := first.mend):
-            result.mend = lambda: primitive(mend(), **settings)
-        return result
+            marked.mend = lambda: primitive(mend(), **settings)
+        return marked
 
     def replayed(
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings, line: Line | None

@@ -2,7 +2,7 @@
 
 import enum
 import sys
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from functools import cache
 from typing import Any
 
@@ -64,8 +64,6 @@ class Primitive:
     is_steep = False
     # Whether it refuses some data. `compile` runs it even if its result is unused.
     can_fail = False
-    # For one that holds a program: runs that, so that a level sees the calls inside.
-    inlined: Callable[..., Value] | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -16,6 +16,7 @@ from owl.backends._protocol import DType, Shape
 
 if TYPE_CHECKING:
     from owl._tracing.dispatch import Primitive
+    from owl._tracing.several import MultiPrimitive
 
 # Any backend's array may be one, so no narrower type fits.
 Value: TypeAlias = Any
@@ -89,6 +90,12 @@ class Level:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""
         raise NotImplementedError
 
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        """Do the same for a primitive with several results."""
+        raise NotImplementedError
+
     def note_shown(self, tracer: Tracer) -> None:
         """Learn that text is being made of a tracer that has no value to show."""
 
@@ -150,6 +157,11 @@ def dtype_of(value: Value) -> DType:
     """Return NumPy's name for a value's element type."""
     dtype = getattr(value, "dtype", None)
     return dtype if dtype is FLOAT64 else describe(value)[1]
+
+
+def is_inexact(value: Value) -> bool:
+    """Tell whether a value is real or complex, and so can have a derivative."""
+    return dtype_of(value).kind in "fc"
 
 
 def innermost(value: Value) -> Value:

@@ -18,6 +18,7 @@ from owl._primitives.care import PRODUCTS, has_nan
 from owl._primitives.random import draw_key
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.several import CALL
 from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
@@ -100,7 +101,7 @@ def _evaluated(target: Any) -> Value:
         vertex.checked_at = now
     if has_nan([target.result]):  # the chain rule may have met 0 * inf, which a replay mends
         subgraph = Subgraph.of([], [target])
-        if any(vertex.primitive.name in PRODUCTS for vertex in subgraph.body):
+        if not PRODUCTS.isdisjoint(subgraph.names()):
             return subgraph.replay([x.result for x in cast(list[Any], subgraph.arguments)])[0]
     return target.result
 
@@ -192,6 +193,8 @@ class Node(Traced):
         array or number
             A copy of the value.
         """
+        if self.dtype is CALL.dtype:
+            raise TypeError(f"eval: {self.op} has several results; evaluate a node that uses it")
         with using(native, FLOAT64):
             return wrap(layout.copy(native.asarray(_evaluated(vertex_of(self)), self.dtype)))
 

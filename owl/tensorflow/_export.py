@@ -66,7 +66,7 @@ def _require_a_pure_function(g: lazy.Graph) -> None:
         reason = "updates; make those variables inputs, and their new values outputs"
     elif any(x.primitive is KEY for x in g._subgraph.arguments):
         reason = "random draws; give them an int seed, or pass the numbers as an input"
-    elif any(x.primitive.name == "custom" for x in g._subgraph.body):
+    elif "custom" in g._subgraph.names():
         reason = "a custom_op, which is Python code; write it with functions that owl can trace"
     else:
         return

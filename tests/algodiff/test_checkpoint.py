@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -104,3 +105,58 @@ def test_it_saves_memory():
         return most
 
     assert peak(owl.checkpoint) < peak(lambda f: f) / 6
+
+
+def simulation(wrap, steps=20):
+    @wrap
+    def several_steps(u, rate):
+        for _ in range(steps):
+            u = u + rate * np.sin(u) * np.roll(u, 1)
+        return u, np.sum(u[:3] ** 2), np.argmax(u)
+
+    def loss(u, rate):
+        total = 0
+        for _ in range(steps):
+            u, cost, _ = several_steps(u, rate)
+            total = total + cost
+        return total
+
+    return owl.value_and_grad(loss, (0, 1))
+
+
+def test_a_compiled_gradient_is_native_and_still_saves_memory():
+    args = np.linspace(0, 1, 2000), 0.001
+    lean, plain = (owl.compile(simulation(wrap)) for wrap in (owl.checkpoint, lambda f: f))
+    assert_close(lean(*args)[1][0], plain(*args)[1][0])
+    plan = lean.graph(*args).plan()
+    assert plan.callbacks == ()
+    assert plan.peak_bytes < plain.graph(*args).plan().peak_bytes / 5
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_graph_that_holds_it_is_saved_and_differentiated(program, tmp_path):
+    owl.compile(lambda x: program(x, owl.checkpoint)).graph(X).save(tmp_path / "graph")
+    g = owl.graph.load(tmp_path / "graph")
+    assert "checkpoint" in [node.op for node in g.nodes]
+    plain = owl.jacobian(lambda x: program(x, lambda f: f))
+    for loaded in (g, g.optimise()):
+        assert_close(loaded(X / 2)[0], program(X / 2, lambda f: f))
+        assert_close(owl.jacobian(lambda x, g=loaded: g(x)[0])(X), plain(X))
+    g.inputs[0].assign(X)
+    assert_close(g.outputs[0].eval(), program(X, lambda f: f))
+
+
+def test_the_calls_of_a_loop_are_saved_once(tmp_path):
+    def size(calls):
+        step = owl.checkpoint(lambda u: sum(np.sin(k * u) for k in range(100)))
+        owl.compile(lambda u: reduce(lambda u, _: step(u), range(calls), u)).graph(X).save(path)
+        return path.stat().st_size
+
+    path = tmp_path / "graph"
+    assert size(20) < 1.2 * size(1)
+
+
+def test_calls_that_differ_only_in_a_number_stay_apart():
+    step = owl.checkpoint(lambda u, k: u * np.copysign(2, k) + np.arctan2(k * u, -1))
+    total = owl.compile(lambda u: step(u, 0.0) + 2 * step(u, -0.0) + step(u, np.float64(3)))
+    assert_close(total(X), step(X, 0.0) + 2 * step(X, -0.0) + step(X, 3.0))

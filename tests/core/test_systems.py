@@ -7,6 +7,7 @@ from support.arrays import FLOATS, LAYOUTS, assert_close, assert_same
 
 import owl
 from owl._primitives import solvers
+from owl.backends._native import systems
 
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-13}
 # Either side of a tile's rows, of each strip's width and of a panel's depth.
@@ -79,7 +80,7 @@ def test_one_bad_matrix_fails_the_call_and_no_later_one(f, reason, wrap, rng):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("size", [1, 4, 17, 64, 65])
+@pytest.mark.parametrize("size", [1, 4, 17, 130])
 def test_what_follows_from_lu_factors(size, dtype, rng):
     def f(a, b):
         linalg = np.linalg
@@ -98,3 +99,19 @@ def test_the_determinant_of_a_singular_matrix():
     sign, logarithm = owl.compile(np.linalg.slogdet)(a)
     assert_same([sign, logarithm], [[0, -1], [-np.inf, 0]])
     assert_same(owl.compile(np.linalg.det)(a), [0.0, -1.0])
+
+
+def test_one_compiled_gradient_factorises_once(rng, monkeypatch):
+    def cost(a, b):
+        return b @ np.linalg.solve(a, b) + np.linalg.slogdet(a)[1] + np.linalg.inv(a.T)[0, 1]
+
+    jobs, factorise = [], systems.Factorise
+    monkeypatch.setattr(systems, "Factorise", lambda *xs: jobs.append(xs) or factorise(*xs))
+    gradient, args = owl.grad(cost), (rng.normal(size=(70, 70)), rng.normal(size=70))
+    assert_close(owl.compile(gradient)(*args), gradient(*args), 1e-10)
+    assert len(jobs) == 1
+
+
+def test_more_right_hand_sides_than_are_solved_at_once(rng):
+    a, b = rng.normal(size=(3, 3)), rng.normal(size=(3, 2050))
+    assert_close(owl.compile(np.linalg.solve)(a, b), np.linalg.solve(a, b))

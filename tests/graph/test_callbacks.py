@@ -12,6 +12,23 @@ from owl import graph
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
 
+# Of the calls in the saved files. Rare dtypes and large sizes may add others.
+CALLING_BACK = """
+    adjugate argsort cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
+    lstsq mend_convolve pinv polygamma_rise print riemann_zeta roots scipy_betainc scipy_betaincc
+    scipy_betaincinv scipy_hyp1f1 scipy_hyp2f1 scipy_lambertw scipy_polygamma scipy_spherical_in
+    scipy_spherical_jn scipy_spherical_kn scipy_spherical_yn scipy_zeta standard_normal unit_uniform
+    unstable_argsort well_conditioned_inv
+"""
+
+# Of the calls in the saved files. Rare dtypes and large sizes may add others.
+CALLING_BACK = """
+    adjugate argsort cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
+    lstsq mend_convolve pinv polygamma_rise print riemann_zeta roots scipy_hyp1f1 scipy_lambertw
+    scipy_polygamma scipy_spherical_in scipy_spherical_jn scipy_spherical_kn scipy_spherical_yn
+    scipy_zeta standard_normal unit_uniform unstable_argsort well_conditioned_inv
+"""
+
 
 def natively(f, *args):
     """Return compiled results beside plain ones, having checked that Python computed none."""
@@ -24,17 +41,21 @@ def natively(f, *args):
 def with_variables(node):
     """Make a graph of one node, whose operands can't be folded into it."""
     vertex = as_value(node)
-    inputs = [graph.var(f"x{i}", x.shape, x.dtype) for i, x in enumerate(vertex.inputs)]
+    inputs = [
+        graph.var(f"x{i}", x.shape, float if x.weak else x.dtype)
+        for i, x in enumerate(vertex.inputs)
+    ]
     y = vertex.primitive(*map(as_value, inputs), **vertex.settings)
     return graph.Graph(inputs, [hold(y)])
 
 
 def test_only_these_primitives_call_back():
     files = Path(__file__).with_name("primitives").iterdir()
-    nodes = [node for path in files for node in graph.load(path).outputs[::2]]
+    nodes = [
+        node for path in files for node in graph.load(path).outputs[::2] if node.op != "result"
+    ]
     calling = {name for node in nodes for name in with_variables(node).plan().callbacks}
-    assert sorted(calling) == """
-    """.split()
+    assert sorted(calling) == CALLING_BACK.split()
 
 
 @pytest.mark.usefixtures("machine")
@@ -45,6 +66,14 @@ def test_special_functions(shape, dtype, rng):
         return special.gammaln(x), special.airy(x)[2], special.beta(x.T, 2), np.cbrt(-x)
 
     for actual, expected in natively(f, np.asarray(rng.uniform(0.1, 9, shape), dtype)):
+        assert_same(actual, expected)
+
+
+def test_whole_orders_of_special_functions():
+    def f(x, n):
+        return special.jv(n, x), special.betainc(2, n, x)
+
+    for actual, expected in natively(f, np.linspace(0, 1, 9), np.arange(1, 4)[:, None]):
         assert_same(actual, expected)
 
 

@@ -1,3 +1,5 @@
+import itertools
+import json
 import os
 import pickle
 import stat
@@ -61,7 +63,7 @@ def test_every_primitive_is_in_a_saved_file():
     saved = {node.op for path in PRIMITIVE_FILES for node in graph.load(path).nodes}
     saved |= {node.op for node in graph.load(VERSION_1).nodes}
     held = {name for name, p in (PRIMITIVES | GRAPH_ONLY).items() if not p.is_shorthand}
-    assert held - saved == {"checkpoint", "custom"}  # those call the user's code
+    assert held - saved == {"custom"}  # that calls the user's code
 
 
 def test_round_trips(tmp_path):
@@ -113,7 +115,7 @@ def test_every_truncation_is_refused(tmp_path):
     [
         (lambda c: b"", "not a graph"),
         (lambda c: pickle.dumps([1]), "not a graph"),
-        (lambda c: c[:8] + b"\2" + c[9:], "version 2, which needs a newer owl"),
+        (lambda c: c[:8] + b"\3" + c[9:], "version 3, which needs a newer owl"),
         (lambda c: c + b"\0", "bytes to spare"),
         (lambda c: c[:-1] + bytes([c[-1] ^ 1]), "checksum"),
         (lambda c: c[:24] + struct.pack("<Q", 2**60) + c[32:], "declares"),
@@ -204,3 +206,45 @@ def test_padding_is_refused_unread(tmp_path):
 def test_a_name_stays_text_in_a_picture():
     x = graph.var('a&lt;"b\\n\x01', 2)
     assert r'label="a&amp;lt;\"b\\n\\x01\nfloat64[2]"' in graph.Graph([x], [2 * x]).to_dot()
+
+
+def nested_calls(levels, calls):
+    """Make a file in which each subgraph calls the one before it."""
+    number = {"shape": [], "dtype": "float64", "weak": False}
+    variable = {"op": "variable", "inputs": [], "settings": {"name": "x"}, **number}
+    graphs = [[variable, {"op": "sin", "inputs": [0], "settings": {}, **number}]]
+    for level in range(levels):
+        graphs.append(nodes := [variable])
+        for _ in range(calls):
+            call = {"op": "checkpoint", "settings": {"body": {"subgraph": level}}}
+            nodes.append(call | {"inputs": [len(nodes) - 1]})
+            result = {"op": "result", "settings": {"position": 0}, **number}
+            nodes.append(result | {"inputs": [len(nodes) - 1]})
+    *inner, outer = ({"nodes": x, "inputs": [0], "results": [len(x) - 1]} for x in graphs)
+    return outer | {"updated": [], "subgraphs": inner}
+
+
+def test_subgraphs_are_as_the_manual_says(tmp_path):
+    (y,) = loaded(tmp_path, joined(nested_calls(2, 2)))(1.0)
+    assert_close(y, np.sin(np.sin(np.sin(np.sin(1.0)))))
+
+
+@pytest.mark.parametrize(("levels", "calls"), [(30, 2), (5000, 1)])
+def test_a_file_that_would_expand_without_end_is_refused(tmp_path, levels, calls):
+    with pytest.raises(ValueError, match="nested at most"):
+        loaded(tmp_path, joined(nested_calls(levels, calls)))
+
+
+def test_no_changed_number_in_subgraphs_crashes_the_executor(tmp_path):
+    outcomes = set()
+    for place, number in itertools.product(range(35), (-1, 0, 1, 2, 9)):
+        header = json.loads(json.dumps(nested_calls(2, 2)))
+        places = list(numbers_in(header))
+        container, key = places[place % len(places)]
+        container[key] = number
+        try:
+            loaded(tmp_path, joined(header))(1.0)
+            outcomes.add("ran")
+        except (ValueError, TypeError):
+            outcomes.add("refused")
+    assert outcomes == {"ran", "refused"}

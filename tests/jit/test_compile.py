@@ -200,3 +200,27 @@ def test_nothing_recurses_over_a_long_graph():
         return x
 
     assert owl.compile(owl.grad(f))(1.0) == pytest.approx(1.0001**30_000, rel=1e-10)
+
+
+def test_a_warm_call_tells_nested_arguments_apart():
+    def f(parts, *, options):
+        (a, b), scale = parts, options.get("scale", 1)
+        return a.sum(0) * scale + b * (type(parts) is list) + list(options).index("scale")
+
+    fast, a = owl.compile(f), np.arange(4.0).reshape(2, 2)
+    usual = ([a, 2.0], {"scale": 3, "name": "x"})
+    others = [
+        ((a, 2.0), usual[1]),
+        ([a + 1, 5.0], usual[1]),
+        ([a.astype(np.float32), 2.0], usual[1]),
+        ([a.astype(np.float32), np.float64(2)], usual[1]),
+        ([a.T, 2.0], usual[1]),
+        ([a.reshape(4, 1), 2.0], usual[1]),
+        ([a, 2], usual[1]),
+        ([a, 2.0], {"scale": 4, "name": "x"}),
+        ([a, 2.0], {"scale": True, "name": "x"}),
+        ([a, 2.0], {"name": "x", "scale": 3}),
+    ]
+    for other in others:
+        for parts, options in [usual] * 3 + [other] * 3:
+            assert_same(fast(parts, options=options), f(parts, options=options))

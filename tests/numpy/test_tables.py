@@ -104,4 +104,4 @@ def test_the_cases_reach_every_primitive_that_serves_them(monkeypatch):
         if case.is_static:  # where integers are traced too
             owl.vmap(case.traced)(X[None])
     wanted = {name for name, primitive in PRIMITIVES.items() if not covered.is_core(primitive)}
-    assert wanted - reached == {"checkpoint", "custom"}
+    assert wanted - reached == {"checkpoint", "custom", "result"}

@@ -1,6 +1,7 @@
-"""What follows from the LU factors of small matrices, by SciPy's LAPACK and without Python.
+"""LU factors and what follows from them, by SciPy's LAPACK and without Python.
 
-Like NumPy, these work in double precision whatever they are given.
+Like NumPy, these work in double precision whatever they are given. The factors of an n by n matrix
+are n + 1 rows of n doubles: the columns of LU as LAPACK leaves them, and then room for its pivots.
 """
 
 cimport numpy as cnp
@@ -23,7 +24,8 @@ ctypedef void (*Getrs)(
 ) noexcept nogil
 
 cdef enum:
-    MOST_ELEMENTS = 1 << 24  # of one matrix, so that LAPACK's ints can index it
+    MOST_ELEMENTS = 1 << 24  # that LAPACK gets at once, so that its ints can index them
+    MOST_COLUMNS = 1024  # that are solved for at once
 
 cdef enum Measure:
     DET, DET_SIGN, LOG_DET
@@ -37,124 +39,147 @@ cdef void* routine(str name) except NULL:
     return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
 
 
-cdef class ByFactors(Job):
-    """Its scratch space holds a matrix and right-hand sides in LAPACK's order, and the pivots."""
+cdef class WithFactors(Job):
+    """Its first array holds the factors. Its others have floats of `itemsize` bytes."""
 
-    cdef Stack a, out
-    cdef Py_ssize_t count, itemsize
-    cdef int size, columns
-    cdef Getrf getrf
+    cdef Py_ssize_t count, pitch, itemsize
+    cdef int size
 
-    cdef int prepare(self, cnp.ndarray a, Py_ssize_t columns) except -1:
-        count, size, _ = (<object>a).shape
-        if size * max(size, columns) > MOST_ELEMENTS:
-            raise ValueError("the matrices are too large for this job")
-        self.count, self.size, self.columns, self.itemsize = count, size, columns, a.itemsize
-        self.a = stack_like(a, (count, size, size), cnp.PyArray_TYPE(a))
-        self.getrf = <Getrf>routine("dgetrf")
-        self.shared_bytes = sizeof(double) * size * (size + columns + 1)
-        self.nanoseconds = count * (200 + 0.1 * size * size * (size + 3 * columns))
+    cdef int prepare(self, cnp.ndarray factors, Py_ssize_t itemsize) except -1:
+        count, _, size = (<object>factors).shape
+        stack_like(factors, (count, size + 1, size), cnp.NPY_FLOAT64)
+        if size * size > MOST_ELEMENTS or not factors[0].flags.c_contiguous:
+            raise ValueError("each matrix's factors must be in one piece, and not too large")
+        self.count, self.size, self.pitch, self.itemsize = count, size, factors.strides[0], itemsize
         return 0
 
-    cdef void load(
-        self, Stack stack, char* data, Py_ssize_t matrix, int columns, double* to
-    ) noexcept nogil:
-        cdef const char* source
-        cdef Py_ssize_t i, j
-        stack.data = data
-        for i in range(self.size):
-            for j in range(columns):
-                source = entry(&stack, matrix, i, j)
-                if self.itemsize == 8:
-                    to[j * self.size + i] = (<const double*>source)[0]
-                else:
-                    to[j * self.size + i] = (<const float*>source)[0]
+    cdef inline int* pivots(self, double* lu) noexcept nogil:
+        return <int*>(lu + self.size * self.size)
 
-    cdef void put(self, char* to, double number) noexcept nogil:
+    cdef inline double get(self, const char* source) noexcept nogil:
+        return (<const double*>source)[0] if self.itemsize == 8 else (<const float*>source)[0]
+
+    cdef inline void put(self, char* to, double number) noexcept nogil:
         if self.itemsize == 8:
             (<double*>to)[0] = number
         else:
             (<float*>to)[0] = <float>number
 
-    cdef bint factorise(self, char* data, Py_ssize_t matrix, double* lu) noexcept nogil:
-        """Tell whether the matrix is regular."""
-        cdef int size = self.size, info
-        self.load(self.a, data, matrix, size, lu)
-        self.getrf(&size, &size, lu, &size, self.pivots(lu), &info)
-        return info == 0
 
-    cdef inline int* pivots(self, double* lu) noexcept nogil:
-        return <int*>(lu + self.size * (self.size + self.columns))
+cdef class Factorise(WithFactors):
+    """Find the factors of each ``a[i]``. A singular matrix has them too."""
 
+    cdef Stack a
+    cdef Getrf getrf
 
-cdef class Solve(ByFactors):
-    """Set ``out[i]`` so that ``a[i] @ out[i] == b[i]``. Without b, set it to the inverse."""
-
-    cdef Stack b
-    cdef bint inverts
-    cdef Getrs getrs
-
-    def __init__(self, cnp.ndarray a not None, cnp.ndarray b, cnp.ndarray out not None):
-        _, _, columns = (<object>out).shape
-        self.prepare(a, columns)
-        shape, kind = (self.count, self.size, self.columns), cnp.PyArray_TYPE(a)
-        self.out, self.inverts = stack_like(out, shape, kind), b is None
-        self.b = stack_like(a if b is None else b, shape, kind)
-        self.getrs = <Getrs>routine("dgetrs")
-        self.arrays = (a, out) if b is None else (a, out, b)
+    def __init__(self, cnp.ndarray a not None, cnp.ndarray factors not None):
+        self.prepare(factors, a.itemsize)
+        self.a = stack_like(a, (self.count, self.size, self.size), cnp.PyArray_TYPE(a))
+        self.arrays, self.getrf = (factors, a), <Getrf>routine("dgetrf")
+        self.nanoseconds = self.count * (100 + 0.05 * <double>self.size ** 3)
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
-        cdef double* lu = <double*>scratch
-        cdef double* x = lu + self.size * self.size
-        cdef int size = self.size, columns = self.columns, info
-        cdef char plain = c"N"
-        cdef Stack out = self.out
+        cdef Stack a = self.a
+        cdef double* lu
+        cdef int size = self.size, info
         cdef Py_ssize_t matrix, i, j
-        out.data = data[1]
+        a.data = data[1]
         for matrix in range(self.count):
-            if (matrix == 0 or self.a.matrix != 0) and not self.factorise(data[0], matrix, lu):
-                return FAILED
-            if self.inverts:
-                for i in range(size * size):
-                    x[i] = i % (size + 1) == 0
-            else:
-                self.load(self.b, data[2], matrix, columns, x)
-            self.getrs(&plain, &size, &columns, lu, &size, self.pivots(lu), x, &size, &info)
-            for i in range(size):
-                for j in range(columns):
-                    self.put(entry(&out, matrix, i, j), x[j * size + i])
+            lu = <double*>(data[0] + matrix * self.pitch)
+            for j in range(size):
+                for i in range(size):
+                    lu[j * size + i] = self.get(entry(&a, matrix, i, j))
+            self.getrf(&size, &size, lu, &size, self.pivots(lu), &info)
         return DONE
+
+
+cdef class Solve(WithFactors):
+    """Set ``out[i]`` so that ``a[i] @ out[i] == b[i]``, for the a whose factors are given.
+
+    Without b, set it to the inverse. With `transposed`, ``a[i].T`` stands in the place of ``a[i]``.
+    """
+
+    cdef Stack b, out
+    cdef Py_ssize_t columns
+    cdef bint inverts, transposed
+    cdef Getrs getrs
+
+    def __init__(
+        self, cnp.ndarray factors not None, cnp.ndarray b, cnp.ndarray out not None, bint transposed
+    ):
+        self.prepare(factors, out.itemsize)
+        self.columns = self.size if b is None else (<object>b).shape[2]
+        shape, kind = (self.count, self.size, self.columns), cnp.PyArray_TYPE(out)
+        self.arrays = factors, out, out if b is None else b
+        self.out, self.b = stack_like(out, shape, kind), stack_like(self.arrays[2], shape, kind)
+        self.inverts, self.transposed, self.getrs = b is None, transposed, <Getrs>routine("dgetrs")
+        self.shared_bytes = sizeof(double) * self.size * min(self.columns, MOST_COLUMNS)
+        self.nanoseconds = self.count * (100 + 0.2 * self.size * self.size * self.columns)
+
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef double* lu
+        cdef Py_ssize_t matrix, i, left
+        for matrix in range(self.count):
+            lu = <double*>(data[0] + matrix * self.pitch)
+            for i in range(self.size):
+                if lu[i * (self.size + 1)] == 0:
+                    return FAILED
+            left = 0
+            while left < self.columns:
+                self.solve_columns(data, lu, matrix, left, <double*>scratch)
+                left += MOST_COLUMNS
+        return DONE
+
+    cdef void solve_columns(
+        self, char** data, double* lu, Py_ssize_t matrix, Py_ssize_t left, double* x
+    ) noexcept nogil:
+        cdef int size = self.size, columns = min(MOST_COLUMNS, self.columns - left), info
+        cdef char form = c"T" if self.transposed else c"N"
+        cdef Stack out = self.out, b = self.b
+        cdef Py_ssize_t i, j
+        out.data, b.data = data[1], data[2]
+        for j in range(columns):
+            for i in range(size):
+                if self.inverts:
+                    x[j * size + i] = i == left + j
+                else:
+                    x[j * size + i] = self.get(entry(&b, matrix, i, left + j))
+        self.getrs(&form, &size, &columns, lu, &size, self.pivots(lu), x, &size, &info)
+        for i in range(size):
+            for j in range(columns):
+                self.put(entry(&out, matrix, i, left + j), x[j * size + i])
 
     cdef object error(self, char** data):
         return np.linalg.LinAlgError(f"{'inv' if self.inverts else 'solve'}: Singular matrix")
 
 
-cdef class Determinant(ByFactors):
-    """Set ``out[i, 0, 0]`` to the ``det``, ``det_sign`` or ``log_det`` of ``a[i]``."""
+cdef class Determinant(WithFactors):
+    """Set ``out[i, 0, 0]`` to the ``det``, ``det_sign`` or ``log_det`` of each factorised matrix."""
 
+    cdef Py_ssize_t step
     cdef Measure measure
 
-    def __init__(self, cnp.ndarray a not None, cnp.ndarray out not None, str measure):
-        self.prepare(a, 0)
-        self.out = stack_like(out, (self.count, 1, 1), cnp.PyArray_TYPE(a))
-        self.arrays, self.measure = (a, out), MEASURES[measure]
+    def __init__(self, cnp.ndarray factors not None, cnp.ndarray out not None, str measure):
+        self.prepare(factors, out.itemsize)
+        self.step = stack_like(out, (self.count, 1, 1), cnp.PyArray_TYPE(out)).matrix
+        self.arrays, self.measure = (factors, out), MEASURES[measure]
+        self.nanoseconds = 10.0 * self.count * self.size
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
-        cdef double* lu = <double*>scratch
+        cdef double* lu
         cdef double sign, logarithm, pivot
         cdef Py_ssize_t matrix, i
         for matrix in range(self.count):
-            sign, logarithm = 1, 0
-            if not self.factorise(data[0], matrix, lu):
-                sign, logarithm = 0, log(0)
-            for i in range(self.size if sign else 0):
+            lu, sign, logarithm = <double*>(data[0] + matrix * self.pitch), 1, 0
+            for i in range(self.size):
                 pivot = lu[i * (self.size + 1)]
+                if pivot == 0:
+                    sign, logarithm = 0, log(0)
+                    break
                 logarithm += log(fabs(pivot))
                 if (pivot < 0) != (self.pivots(lu)[i] != i + 1):
                     sign = -sign
             if self.measure == DET:
                 sign *= exp(logarithm)
-            self.put(
-                data[1] + matrix * self.out.matrix, logarithm if self.measure == LOG_DET else sign
-            )
+            self.put(data[1] + matrix * self.step, logarithm if self.measure == LOG_DET else sign)
         return DONE

@@ -1,24 +1,24 @@
 """Recompute instead of store.
 
-The function runs once, while its primitive calls are noted as a `_Program`. The derivatives replay
+The function runs once, while its primitive calls are noted as a subgraph. The derivatives replay
 that. So they see the traced values that the function captured, the same random draws and the same
 branches, whatever has become of its closure since.
 """
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from owl._handle.cell import Cell, read
 from owl._handle.handle import hold, overwrite
+from owl._ir.vertex import GraphLevel, Subgraph, Vertex
 from owl._primitives import layout
 from owl._primitives.random import key_source_in_force, keys_from
 from owl._primitives.snapshots import snapshot
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
+from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import (
     PYTHON_NUMBERS,
     Level,
@@ -36,47 +36,17 @@ from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._modes.dual import FlatFunction, belongs
 from owl.algodiff._modes.forward import push_forward
 from owl.algodiff._modes.tape import Tape
-
-
-class _Number(NamedTuple):
-    value: Any
-    text: str  # so that 1 differs from 1.0, and 0.0 from -0.0
-
-
-class _Call(NamedTuple):
-    """Operands are numbers, or name an earlier call from 0 upwards, or an input from -1 down."""
-
-    primitive: Primitive
-    operands: tuple[int | _Number, ...]
-    settings: Settings
-
-
-class _Program(NamedTuple):
-    """The last call gives the result."""
-
-    calls: list[_Call]
-    weak_inputs: list[bool]
-
-    def run(self, inputs: Sequence[Value]) -> Value:
-        pairs = enumerate(zip(inputs, self.weak_inputs, strict=True))
-        live = {-1 - i: x.item() if weak and hasattr(x, "item") else x for i, (x, weak) in pairs}
-        last_use = {name: i for i, call in enumerate(self.calls) for name in call.operands}
-        for i, (primitive, names, settings) in enumerate(self.calls):
-            operands = [live[name] if isinstance(name, int) else name.value for name in names]
-            live[i] = primitive(*operands, **settings)
-            for name in names:
-                if isinstance(name, int) and last_use[name] == i:
-                    live.pop(name, None)
-        return live[len(self.calls) - 1]
+from owl.backends._native import native
+from owl.backends._selection import dtype_in_force, using
 
 
 class _Noted(Tracer):
-    """A value without its derivatives, and its name in the program."""
+    """A value without its derivatives, and the vertex that computes it again."""
 
-    __slots__ = ("is_key", "name", "value")
+    __slots__ = ("is_key", "value", "vertex")
 
-    def __init__(self, level: Level, value: Value, name: int, is_key: bool = False) -> None:
-        self.level, self.value, self.name, self.is_key = level, value, name, is_key
+    def __init__(self, level: Level, value: Value, vertex: Vertex, is_key: bool = False) -> None:
+        self.level, self.value, self.vertex, self.is_key = level, value, vertex, is_key
         self.shape, self.dtype, self.weak = describe(value)
 
     def innermost(self) -> Value:
@@ -86,67 +56,69 @@ class _Noted(Tracer):
         return concrete(self.value)
 
 
-class _Recorder(Level):
+class _NotingLevel(Level):
+    """Computes each call, so that Python can branch on it, and makes a vertex of it too."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[_Call] = []
+        self._graph = GraphLevel()
         self.inputs: list[Value] = []
-        self._taken: dict[int, _Noted] = {}
+        self.taken: dict[int, _Noted] = {}
 
     def take(self, x: Value, is_key: bool = False) -> _Noted:
-        """Make a value from outside one of the program's inputs."""
+        """Make a value from outside one of the subgraph's arguments."""
         x = snapshot(x)
-        if id(x) not in self._taken:
+        if id(x) not in self.taken:
+            vertex = self._graph.variable(f"x{len(self.inputs)}", *describe(x))
             self.inputs.append(x)
-            self._taken[id(x)] = _Noted(self, layout.stop_gradient(x), -len(self.inputs), is_key)
-        return self._taken[id(x)]
+            self.taken[id(x)] = _Noted(self, layout.stop_gradient(x), vertex, is_key)
+        return self.taken[id(x)]
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
-        names: list[int | _Number] = []
-        values, is_constant = [], True
-        for position, x in enumerate(operands):
-            if type(x) in PYTHON_NUMBERS or isinstance(x, np.generic):
-                names.append(_Number(x, repr(x)))
-                values.append(x)
-                continue
-            x = x if belongs(x, self) else self.take(x)
-            is_constant &= position in primitive.flat_in and not x.is_key
-            names.append(x.name)
-            values.append(x.value)
-        y = primitive(*values, **settings)
+        values, vertices, is_constant = self._parted(primitive, operands)
+        y = primitive.call(values, settings)
         if is_constant and not isinstance(y, Tracer):  # such as a mask, which stays plain
             return y
-        self.calls.append(_Call(primitive, tuple(names), settings))
-        return _Noted(self, y, len(self.calls) - 1)
+        with using(native, dtype_in_force()):
+            return _Noted(self, y, self._graph.apply(primitive, vertices, settings))
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        values, vertices, _ = self._parted(primitive, operands)
+        ys = primitive.call(values, settings)
+        pairs = zip(ys, self._graph.apply_many(primitive, vertices, settings), strict=True)
+        return [_Noted(self, y, vertex) for y, vertex in pairs]
+
+    def _parted(
+        self, primitive: Primitive, operands: Sequence[Value]
+    ) -> tuple[list[Value], tuple[Value, ...], bool]:
+        """Return the operands' values and vertices, and whether the result has no derivative."""
+        pairs, is_constant = [], True
+        for position, x in enumerate(operands):
+            if type(x) in PYTHON_NUMBERS or isinstance(x, np.generic):
+                pairs.append((x, x))
+            else:
+                x = x if belongs(x, self) else self.take(x)
+                is_constant &= position in primitive.flat_in and not x.is_key
+                pairs.append((x.value, x.vertex))
+        return [value for value, _ in pairs], tuple(vertex for _, vertex in pairs), is_constant
 
 
-class _Recomputable:
-    """A function of values, with what is known of its result."""
+class _Checkpoint(MultiPrimitive):
+    """Calls the subgraph `body`. If that has just been done, `found` holds the results."""
 
-    def __init__(self, run: Callable[[Sequence[Value]], Value], y: Value) -> None:
-        self.run, self.spec = run, Spec(*describe(y)[:2])
-        self.found = [] if isinstance(y, Tracer) or type(y) is Spec else [y]  # by the first run
-
-    def in_terms_of(self, varying: Sequence[int], operands: Sequence[Value]) -> FlatFunction:
-        def function(xs: list[Value]) -> tuple[list[Value], list[Value]]:
-            given = dict(zip(varying, xs, strict=True))
-            return [self.run([given.get(i, x) for i, x in enumerate(operands)])], []
-
-        return function
-
-
-class _Checkpoint(Primitive):
-    passive = EVERY_OPERAND
-
-    def infer(self, *operands: Spec, function: _Recomputable) -> Spec:
-        return function.spec
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+        body = settings["body"]
+        if [describe(x)[:2] for x in operands] != [describe(x)[:2] for x in body.arguments]:
+            raise ValueError("a checkpoint's operands must be like its subgraph's arguments")
+        return list(map(spec_of, body.results))
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
-        function = settings["function"]
-        return function.found.pop() if function.found else function.run(operands)
+        return settings.get("found") or self.inlined(*operands, **settings)
 
-    def inlined(self, *operands: Value, function: _Recomputable) -> Value:
-        return function.run(operands)
+    def inlined(self, *operands: Value, body: Subgraph, found: object = None) -> list[Value]:
+        return body.run(operands)
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return EVERY_OPERAND
@@ -154,9 +126,9 @@ class _Checkpoint(Primitive):
     def jvp(
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
-        function = settings["function"].in_terms_of(list(tangents), operands)
+        function = _in_terms_of(list(tangents), settings["body"], operands)
         xs = [operands[i] for i in tangents]
-        return push_forward(function, xs, [*tangents.values()], within_rule=True)[1][0]
+        return push_forward(function, xs, [*tangents.values()], within_rule=True)[1]
 
     def vjp(
         self,
@@ -166,40 +138,43 @@ class _Checkpoint(Primitive):
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
-        function = settings["function"].in_terms_of(varying, operands)
-        return Tape(function, [operands[i] for i in varying], within_rule=True).pull([dy])
+        body = settings["body"]
+        wanted = body._replace(results=[body.results[i] for i in dy])
+        function = _in_terms_of(varying, wanted, operands)
+        return Tape(function, [operands[i] for i in varying], within_rule=True).pull([*dy.values()])
 
     def batch(
-        self, size: int, batched: Sequence[bool], /, *operands: Value, function: _Recomputable
+        self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
     ) -> Value:
-        def run(stacks: Sequence[Value]) -> Value:
+        def run(stacks: Sequence[Value]) -> list[Value]:
             with BatchLevel(size) as level:
-                pairs = zip(stacks, batched, strict=True)
-                return level.items_of(
-                    function.run([Batched(level, x) if b else x for x, b in pairs])
-                )
+                items = [
+                    Batched(level, x) if b else x for x, b in zip(stacks, batched, strict=True)
+                ]
+                return list(map(level.items_of, settings["body"].run(items)))
 
-        spec = Spec((size, *function.spec.shape), function.spec.dtype)
-        return self(*operands, function=_Recomputable(run, spec))
+        return self(*operands, body=Subgraph.traced(run, operands))
+
+
+def _in_terms_of(varying: Sequence[int], body: Subgraph, operands: Sequence[Value]) -> FlatFunction:
+    def function(xs: list[Value]) -> tuple[list[Value], list[Value]]:
+        given = dict(zip(varying, xs, strict=True))
+        return body.run([given.get(i, x) for i, x in enumerate(operands)]), []
+
+    return function
 
 
 _checkpoint = _Checkpoint("checkpoint")
 
 
-def _packed(ys: Sequence[Value]) -> Value:
-    if len(ys) == 1:
-        return layout.copy(ys[0])
-    flat = [layout.reshape(layout.cast(y, y.dtype), (math.prod(y.shape),)) for y in ys]
-    return layout.concatenate(flat, 0)
-
-
-def _unpacked(packed: Value, specs: Sequence[Spec]) -> list[Value]:
-    if len(specs) == 1:
-        return [packed]
-    ends = itertools.accumulate((math.prod(spec.shape) for spec in specs), initial=0)
-    parts = (layout.slice_along(packed, 0, slice(*pair, 1)) for pair in itertools.pairwise(ends))
-    pairs = zip(parts, specs, strict=True)
-    return [layout.cast(layout.reshape(part, spec.shape), spec.dtype) for part, spec in pairs]
+def _called(body: Subgraph, level: _NotingLevel, ys: Sequence[_Noted]) -> list[Value]:
+    """Call the primitive on what a run has taken in. Plain results are not computed again."""
+    if any(isinstance(x.value, Tracer) for x in level.taken.values()):
+        return _checkpoint.call(level.inputs, {"body": body})
+    settings = {"body": body, "found": [y.value for y in ys]}
+    results = _checkpoint.call(level.inputs, settings)
+    del settings["found"]  # since a tape keeps the settings
+    return results
 
 
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -226,7 +201,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> print(owl.grad(lambda u: ten_steps(ten_steps(u)))(1.0).round(4))
     6.7275
     """
-    latest = _Program([], [])  # the calls of a loop share one program
+    latest = Subgraph([], [], [])  # the calls of a loop share one subgraph
 
     @functools.wraps(f)
     def recomputed(*args: Any, **kwargs: Any) -> Any:
@@ -236,7 +211,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         if not traced:
             return f(*args, **kwargs)
         draw = key_source_in_force()
-        with _Recorder() as level, keys_from(lambda *how: level.take(draw(*how), is_key=True)):
+        with _NotingLevel() as level, keys_from(lambda *how: level.take(draw(*how), is_key=True)):
             taken = {i: level.take(read(leaves[i])) for i in traced}
             inner = [hold(taken[i]) if i in taken else x for i, x in enumerate(leaves)]
             args, kwargs = inputs.fill(inner)
@@ -249,12 +224,10 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
                 i for i, y in enumerate(results) if isinstance(y, Cell) and belongs(read(y), level)
             ]
             ys = [read(results[i]) for i in noted]
-            y = _packed(ys).value if noted else None
         if noted:
-            program = _Program(level.calls, [describe(x)[2] for x in level.inputs])
-            latest = latest if program == latest else program
-            packed = _checkpoint(*level.inputs, function=_Recomputable(latest.run, y))
-            for i, value in zip(noted, _unpacked(packed, [*map(spec_of, ys)]), strict=True):
+            body = Subgraph.of([x.vertex for x in level.taken.values()], [y.vertex for y in ys])
+            latest = latest if body.is_like(latest) else body
+            for i, value in zip(noted, _called(latest, level, ys), strict=True):
                 results[i] = hold(value)
         for i, changed in zip(written, results[count:], strict=True):
             overwrite(leaves[i], read(changed))

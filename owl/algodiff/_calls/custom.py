@@ -12,7 +12,8 @@ from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._primitives import layout
 from owl._primitives.linalg import matmul
-from owl._tracing.dispatch import EVERY_OPERAND, RESULT, Primitive
+from owl._tracing.dispatch import EVERY_OPERAND, RESULT
+from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import (
     Settings,
     Spec,
@@ -21,7 +22,9 @@ from owl._tracing.values import (
     describe,
     dtype_of,
     innermost,
+    is_inexact,
     shape_of,
+    spec_of,
     to_numpy,
     tracing,
 )
@@ -52,7 +55,8 @@ class _Opaque:
         numeric = (Cell, np.ndarray, np.inexact, float, complex)
         self.positions = [i for i, x in enumerate(args) if isinstance(x, numeric)]
         self._static = [None if i in self.positions else x for i, x in enumerate(args)]
-        self.spec: Spec | None = None
+        self.specs: list[Spec] | None = None
+        self._container: Any = None  # the type of f's tuple, if it returns one
 
     def arguments(
         self, operands: Sequence[Any], otherwise: Sequence[Any] | None = None
@@ -65,20 +69,42 @@ class _Opaque:
         """Make one None per argument."""
         return [None] * len(self._static)
 
-    def run(self, operands: Sequence[Value]) -> Value:
+    def packed(self, values: Sequence[Value], show: Function = shown) -> Any:
+        """Show one value for each of f's results, in the form that f returns them."""
+        items = list(map(show, values))
+        return items[0] if self._container is None else self._container(items)
+
+    def unpacked(self, result: Any) -> Sequence[Any]:
+        """List the forward rule's answer for each of f's results."""
+        if self._container is None:
+            return [result]
+        if not isinstance(result, tuple | list) or len(result) != len(self.specs or ()):
+            raise ValueError(
+                f"custom_op: the jvp of {self.name} must give one tangent, or None, for each "
+                "of its results"
+            )
+        return result
+
+    def run(self, operands: Sequence[Value]) -> list[Value]:
         """Call f on copies, as plain NumPy code."""
         token = tracing.set(False)
         try:
             result = self.f(*self.arguments([shown(to_numpy(x)) for x in operands]), **self.kwargs)
         finally:
             tracing.reset(token)
-        y = as_value(result)
-        if isinstance(y, Tracer) or isinstance(result, tuple):
+        if isinstance(result, tuple):
+            self._container = getattr(result, "_make", tuple)
+        ys = list(map(as_value, result if isinstance(result, tuple) else [result]))
+        if any(isinstance(y, Tracer) for y in ys):
             raise TypeError(
-                f"custom_op: {self.name} must return one plain array. Pass it every traced value "
-                "as a positional argument, and join several results with np.concatenate"
+                f"custom_op: {self.name} must return plain arrays. Pass it every traced value as a "
+                "positional argument"
             )
-        return np.array(y)
+        ys = list(map(np.array, ys))
+        self.specs = self.specs or list(map(spec_of, ys))
+        if len(ys) != len(self.specs):
+            raise ValueError(f"custom_op: {self.name} must always return as many results")
+        return ys
 
 
 def _example(x: Value) -> Value:
@@ -100,21 +126,13 @@ def _by_rule(
         if not any(isinstance(x, Tracer) for x in values):
             raise
 
-    def joined(*arrays: Any) -> Any:
-        return np.concatenate([np.ravel(x) for x in rule(*map(as_value, arrays))])
+    def opaque(*arrays: Any) -> Any:
+        return tuple(rule(*map(as_value, arrays)))
 
-    joined.__name__ = "a rule that can't be traced"
-    call = _Opaque(joined, None, None, [0.0] * len(values), {})
-    sizes = [math.prod(shape_of(x)) for x in likes]
-    call.spec = Spec((sum(sizes),), np.result_type(*map(dtype_of, likes)))
-    flat, ends = _custom(*values, call=call), np.cumsum([0, *sizes]).tolist()
-    return [
-        layout.cast(
-            layout.reshape(layout.slice_along(flat, 0, slice(start, end, 1)), shape_of(x)),
-            dtype_of(x),
-        )
-        for x, start, end in zip(likes, ends, ends[1:], strict=False)
-    ]
+    opaque.__name__ = "a rule that can't be traced"
+    call = _Opaque(opaque, None, None, [0.0] * len(values), {})
+    call.specs = [Spec(*describe(x)[:2]) for x in likes]
+    return _custom.call(values, {"call": call})
 
 
 def _opposite(
@@ -154,17 +172,10 @@ def _fitted(call: _Opaque, rule: str, result: Any, like: Value) -> Value:
     return layout.detached(layout.cast(value, dtype_of(like)))
 
 
-class _Custom(Primitive):
-    passive = EVERY_OPERAND
-
-    def check(self, operands: Sequence[Value], settings: Settings) -> Spec:
+class _Custom(MultiPrimitive):
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         call: _Opaque = settings["call"]
-        if call.spec is None:
-            call.spec = Spec(*describe(call.run([_example(x) for x in operands])))
-        return call.spec
-
-    def infer(self, *operands: Spec, call: _Opaque) -> Spec:
-        return self.check([_Unknown(x.shape, x.dtype) for x in operands], {"call": call})
+        return call.specs or list(map(spec_of, call.run([_example(x) for x in operands])))
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
         return settings["call"].run(operands)
@@ -178,20 +189,24 @@ class _Custom(Primitive):
         call: _Opaque = settings["call"]
         if call.jvp is None:
             _require_a_rule(call)
-            pull = functools.partial(
-                self.vjp, list(tangents), y=y, operands=operands, settings=settings
-            )
-            return _opposite(lambda dys: pull(dys[0]), [y], [*tangents.values()])[0]
+            smooth = [i for i, x in enumerate(y) if is_inexact(x)]
 
-        def rule(y: Value, *values: Value) -> list[Value]:
+            def pull(dys: list[Value]) -> list[Value]:
+                adjoints = dict(zip(smooth, dys, strict=True))
+                return self.vjp(list(tangents), adjoints, y, operands, settings)
+
+            found = _opposite(pull, [y[i] for i in smooth], [*tangents.values()])
+            return _filled(dict(zip(smooth, found, strict=True)), y)
+
+        def rule(*values: Value) -> list[Value]:
             assert call.jvp is not None
-            xs, dxs = values[: len(operands)], values[len(operands) :]
+            ys, xs, dxs = _split(values, len(y), len(operands))
             changes = tuple(call.arguments([*map(shown, dxs)], call.blanks()))
-            result = call.jvp(changes, shown(y), *call.arguments([*map(shown, xs)]), **call.kwargs)
-            return [_fitted(call, "jvp", result, y)]
+            args = call.arguments([*map(shown, xs)])
+            results = call.unpacked(call.jvp(changes, call.packed(ys), *args, **call.kwargs))
+            return [_fitted(call, "jvp", *pair) for pair in zip(results, ys, strict=True)]
 
-        filled = [tangents.get(i, layout.zeros_like(x)) for i, x in enumerate(operands)]
-        return _by_rule(rule, [y, *operands, *filled], [y])[0]
+        return _by_rule(rule, [*y, *operands, *_filled(tangents, operands)], y)
 
     def vjp(
         self,
@@ -205,14 +220,20 @@ class _Custom(Primitive):
         likes = [operands[i] for i in varying]
         if call.vjp is None:
             _require_a_rule(call)
-            push = functools.partial(self.jvp, y=y, operands=operands, settings=settings)
-            return _opposite(lambda dxs: [push(dict(zip(varying, dxs, strict=True)))], likes, [dy])
 
-        def rule(dy: Value, y: Value, *xs: Value) -> list[Value]:
+            def push(dxs: list[Value]) -> list[Value]:
+                tangents = self.jvp(dict(zip(varying, dxs, strict=True)), y, operands, settings)
+                return [tangents[i] for i in dy]
+
+            return _opposite(push, likes, [*dy.values()])
+
+        def rule(*values: Value) -> list[Value]:
             assert call.vjp is not None
+            dys, ys, xs = _split(values, len(y), len(y))
             args = call.arguments([*map(shown, xs)])
             # What users call an adjoint is the conjugate of what rules work on.
-            adjoints = call.vjp(shown(layout.conj(dy)), shown(y), *args, **call.kwargs)
+            given = call.packed([*map(layout.conj, dys)])
+            adjoints = call.vjp(given, call.packed(ys), *args, **call.kwargs)
             if not isinstance(adjoints, tuple | list):
                 adjoints = [adjoints]
             if len(adjoints) != len(args):
@@ -225,18 +246,23 @@ class _Custom(Primitive):
                 for i in varying
             ]
 
-        return _by_rule(rule, [dy, y, *operands], likes)
+        return _by_rule(rule, [*_filled(dy, y), *y, *operands], likes)
 
     def batch(
         self, size: int, batched: Sequence[bool], /, *operands: Value, call: _Opaque
     ) -> Value:
         pairs = list(zip(operands, batched, strict=True))
         items = ([layout.slice_along(x, 0, i) if b else x for x, b in pairs] for i in range(size))
-        return layout.stack([self(*item, call=call) for item in items])
+        results = zip(*(self(*item, call=call) for item in items), strict=True)
+        return list(map(layout.stack, results))
 
 
-class _Unknown(Tracer):
-    __slots__ = ()
+def _filled(changes: dict[int, Value], likes: Sequence[Value]) -> list[Value]:
+    return [changes[i] if i in changes else layout.zeros_like(x) for i, x in enumerate(likes)]
+
+
+def _split(values: Sequence[Value], first: int, second: int) -> tuple[Sequence[Value], ...]:
+    return values[:first], values[first : first + second], values[first + second :]
 
 
 def _require_a_rule(call: _Opaque) -> None:
@@ -260,12 +286,14 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
     Parameters
     ----------
     f : callable
-        Maps plain arrays and numbers to one array. Other arguments and keywords are passed on.
+        Maps plain arrays and numbers to an array, or to a tuple of them. Other arguments and
+        keywords are passed on.
     jvp : callable, optional
         ``jvp(tangents, y, *args)`` gives the tangent of ``y = f(*args)``. There is one tangent per
         argument: zero for a constant, and None for what is neither an array nor a float.
     vjp : callable, optional
         ``vjp(dy, y, *args)`` gives a tuple with one adjoint per argument. None stands for zero.
+        If y is a tuple, so are dy and the tangent of y. An unused result's dy is zero.
 
     Returns
     -------
@@ -284,6 +312,6 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
         if not tracing.get() and not any(isinstance(x, Cell) for x in args):
             return f(*args, **kwargs)
         call = _Opaque(f, jvp, vjp, args, kwargs)
-        return hold(_custom(*(as_value(args[i]) for i in call.positions), call=call))
+        return call.packed(_custom(*(as_value(args[i]) for i in call.positions), call=call), hold)
 
     return operation

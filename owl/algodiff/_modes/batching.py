@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from owl._primitives.layout import broadcast_to, full
 from owl._tracing.dispatch import Primitive
+from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import Level, Settings, Tracer, Value, describe, innermost, shape_of
 from owl.algodiff._modes.dual import belongs
 
@@ -41,9 +42,22 @@ class BatchLevel(Level):
         item = primitive.check(operands, settings)  # so that errors speak of one item's shapes
         if self.size == 0:
             return Batched(self, full((0, *item.shape), 0, item.dtype))
+        return Batched(self, self._by_rule(primitive, operands, settings))
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        items = primitive.specs(operands, settings)
+        if self.size == 0:
+            return [Batched(self, full((0, *item.shape), 0, item.dtype)) for item in items]
+        return [Batched(self, y) for y in self._by_rule(primitive, operands, settings)]
+
+    def _by_rule(
+        self, primitive: Primitive, operands: Sequence[Value], settings: Settings
+    ) -> Value:
         batched = [belongs(operand, self) for operand in operands]
         stacked = [x.items if flag else x for x, flag in zip(operands, batched, strict=True)]
-        return Batched(self, primitive.batch(self.size, batched, *stacked, **settings))
+        return primitive.batch(self.size, batched, *stacked, **settings)
 
     def items_of(self, value: Value) -> Value:
         """Return a value's items, which are all the same if it isn't batched."""

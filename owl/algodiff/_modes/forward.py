@@ -16,7 +16,8 @@ from owl._primitives.variation import (
     settled,
 )
 from owl._tracing.dispatch import Primitive
-from owl._tracing.values import Level, Settings, Value, describe
+from owl._tracing.several import MultiPrimitive
+from owl._tracing.values import Level, Settings, Value, describe, is_inexact
 from owl.algodiff._modes.dual import Dual, FlatFunction, belongs, declared, primal_at
 from owl.algodiff._modes.kinks import (
     is_root_of_even,
@@ -31,7 +32,7 @@ from owl.backends._native.warn import Line, users_line
 from owl.backends._selection import backend_in_force
 
 # Of live operands alone, only these can make anything but a live result.
-_SETTLING = DISCARDING | EXPONENTIALS | {"checkpoint"}
+_SETTLING = DISCARDING | EXPONENTIALS
 
 
 class DF(Dual):
@@ -111,6 +112,27 @@ class ForwardLevel(Level):
             result.root = root_made_by(primitive, operands, settings)
         return result
 
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        if primitive.inlined is not None:  # tangents keep nothing, so no call is worth its while
+            return primitive.inlined(*operands, **settings)
+        ours = {i: x for i, x in enumerate(operands) if belongs(x, self)}
+        primals = [primal_at(self, x) for x in operands]
+        ys, line = primitive.call(primals, settings), next((x.line for x in ours.values()), None)
+        before = alarm.latest
+        tangents = primitive.jvp({i: x.tangent for i, x in ours.items()}, ys, primals, settings)
+        variations = [LIVE] * len(ys)
+        if not self._is_deferred:
+            given = [ours[i].variation if i in ours else STEADY for i in range(len(operands))]
+            variations = self.care.variation_of(primitive, primals, given, ys, settings)
+            if alarm.latest is not before or any(host_data(t) is None for t in tangents):
+                tangents = self._careful_jvp(primitive, operands, settings, ys, variations, line)
+        return [
+            DF(self, y, tangent, variation, line) if is_inexact(y) else y
+            for y, tangent, variation in zip(ys, tangents, variations, strict=True)
+        ]
+
     def _with_care(
         self,
         primitive: Primitive,
@@ -126,16 +148,27 @@ class ForwardLevel(Level):
         variation = self.care.variation_of(primitive, primals, variations, y, settings)
         variation = LIVE if variation.live is True and variation.pole is False else variation
         if tangent is None:
-            level, tangents, marked = CarefulLevel(), {}, list(primals)
-            for i, x in enumerate(operands):
-                if belongs(x, self) and i not in primitive.flat_in:
-                    marked[i] = level.marked(x.primal, x.variation, x.line)
-                    tangents[i] = level.marked(x.tangent, x.variation, x.line)
-            tangent = primitive.jvp(tangents, level.marked(y, variation, line), marked, settings)
-            tangent = level.bare(tangent)
-            for is_nan, suspect in level.suspects.items():
-                self.care.suspects.setdefault(is_nan, suspect or line or users_line())
+            tangent = self._careful_jvp(primitive, operands, settings, y, variation, line)
         return DF(self, y, tangent, variation, line)
+
+    def _careful_jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[Value],
+        settings: Settings,
+        y: Value,
+        variation: Variation | list[Variation],
+        line: Line | None,
+    ) -> Value:
+        level, tangents, marked = CarefulLevel(), {}, [primal_at(self, x) for x in operands]
+        for i, x in enumerate(operands):
+            if belongs(x, self) and i not in primitive.flat_in:
+                marked[i] = level.marked(x.primal, x.variation, x.line)
+                tangents[i] = level.marked(x.tangent, x.variation, x.line)
+        tangent = primitive.jvp(tangents, level.marked(y, variation, line), marked, settings)
+        for is_nan, suspect in level.suspects.items():
+            self.care.suspects.setdefault(is_nan, suspect or line or users_line())
+        return list(map(level.bare, tangent)) if type(tangent) is list else level.bare(tangent)
 
 
 def push_forward(

@@ -9,9 +9,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from owl._primitives.snapshots import snapshot
+from owl._tracing import several
 from owl._tracing.dispatch import RESULT, Primitive
-from owl._tracing.values import NO_SETTINGS, Level, Settings, Spec, Value, describe, spec_of
-from owl.algodiff._modes.dual import Dual
+from owl._tracing.several import CALL, MultiPrimitive
+from owl._tracing.values import (
+    NO_SETTINGS,
+    Level,
+    Settings,
+    Spec,
+    Value,
+    describe,
+    is_inexact,
+    spec_of,
+)
+from owl.algodiff._modes.dual import Dual, belongs
 from owl.algodiff._modes.kinks import (
     is_root_of_even,
     let_squares_win,
@@ -153,6 +164,21 @@ class ReverseLevel(Level):
         if needs_attention:
             self._attend(result, primitive, operands, settings)
         return result
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        """Record one step for the call, and a newer one for each of its results."""
+        varying = [i for i, x in enumerate(operands) if belongs(x, self)]
+        primals = [x.primal if belongs(x, self) else snapshot(x) for x in operands]
+        ys = primitive.call(primals, settings)
+        saved = ys if RESULT in primitive.reads(varying) else None
+        parents = [operands[i].step for i in varying]
+        call = (DR(self, CALL, primitive, primals, settings, varying, parents, saved).step,)
+        return [
+            DR(self, y, several.result, call, {"position": i}, (0,), call) if is_inexact(y) else y
+            for i, y in enumerate(ys)
+        ]
 
     def _attend(
         self, y: DR, primitive: Primitive, operands: tuple[Value, ...], settings: Settings

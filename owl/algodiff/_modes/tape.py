@@ -100,6 +100,8 @@ def adjoints_from(
                 total.include(share)
             elif type(share) is Piece:
                 pending[step] = _SparseAdjoint(step, total, share)
+            elif type(share) is dict:  # of a call with several results, by position
+                total |= share
             else:
                 pending[step] = add.call((total, share), NO_SETTINGS)
         if not newest_first:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.array.lapack import Determinant, Solve
+from owl._core.array.lapack import Determinant, Factorise, Solve
 from owl._core.array.triangular import Cholesky, SolveLower
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
-from owl.backends._protocol import Kernel, Shape
+from owl.backends._protocol import DType, Kernel, Shape
 
 # Beyond these sizes LAPACK is called through Python, which then costs nothing to speak of.
 _LARGEST_TRIANGLE = 1024  # whose strips stay in L2. LAPACK also shares one factor among threads
-_LARGEST_LU, _MOST_SIDES = 64, 1024
+_LARGEST_LU = 4096
 
 
 def _suits(largest: int, a: Array, *others: Array) -> bool:
@@ -51,22 +51,33 @@ def _solve_triangular(emitter: Emitter, a: Array, b: Array, *, lower: bool) -> A
     return out.reshape(stack + b.shape[1:])
 
 
-def _solve(emitter: Emitter, *operands: Array) -> Any:
-    """Solve for the second operand, or without one find the inverse."""
-    if not _suits(_LARGEST_LU, *operands) or operands[-1].shape[-1] > _MOST_SIDES:
-        return NotImplemented
-    stack, (a, *sides) = _stacks(emitter, *operands)
-    out = emitter.empty((len(a), *operands[-1].shape[-2:]), a.dtype)
-    emitter.run(Solve(a, sides[0] if sides else None, out))
+def can_factorise(a: Any) -> bool:
+    """Tell whether there is a job for the LU factors of something with this shape and dtype."""
+    return _suits(_LARGEST_LU, a)
+
+
+def factorised(emitter: Emitter, x: Array) -> Array:
+    """Find the LU factors of each matrix, with its pivots as a further row."""
+    _, (a,) = _stacks(emitter, x)
+    factors = emitter.empty((len(a), x.shape[-1] + 1, x.shape[-1]), np.dtype(float))
+    emitter.run(Factorise(a, factors))
+    return factors.reshape(x.shape[:-2] + factors.shape[1:])
+
+
+def _solve(
+    emitter: Emitter, factors: Array, transposed: bool, dtype: DType, *sides: Array
+) -> Array:
+    """Solve for some right-hand sides, or without any find the inverse."""
+    stack, (factors, *b) = _stacks(emitter, factors, *sides)
+    out = emitter.empty(b[0].shape if b else factors[:, 1:].shape, dtype)
+    emitter.run(Solve(factors, b[0] if b else None, out, transposed))
     return out.reshape(stack + out.shape[1:])
 
 
-def _determinant(measure: str, emitter: Emitter, x: Array) -> Any:
-    if not _suits(_LARGEST_LU, x):
-        return NotImplemented
-    stack, (a,) = _stacks(emitter, x)
-    out = emitter.empty((len(a), 1, 1), x.dtype)
-    emitter.run(Determinant(a, out, measure))
+def _determinant(measure: str, emitter: Emitter, factors: Array, _: bool, dtype: DType) -> Array:
+    stack, (factors,) = _stacks(emitter, factors)
+    out = emitter.empty((len(factors), 1, 1), dtype)
+    emitter.run(Determinant(factors, out, measure))
     return out.reshape(stack)
 
 
@@ -76,8 +87,8 @@ TRIANGULAR_KERNELS: dict[str, Kernel] = {
     "solve_lower": partial(_solve_triangular, lower=True),
     "solve_upper": partial(_solve_triangular, lower=False),
 }
-# These only spare a compiled graph its calls of Python. An eager call has no need to load SciPy.
-LU_KERNELS: dict[str, Kernel] = {
+# Each takes what `factorised` gave, whether it stands for the transpose, and the result's dtype.
+BY_FACTORS: dict[str, Kernel] = {
     **dict.fromkeys(("inv", "solve"), _solve),
     **{name: partial(_determinant, name) for name in ("det", "det_sign", "log_det")},
 }

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from owl._ir.vertex import CONSTANT, Vertex
+from owl._tracing.several import MultiPrimitive
 
 _LINEAR = ("add", "sub", "neg", "sum", "cast", "copy", "reshape", "broadcast_to")
 
@@ -44,6 +45,8 @@ def _form(vertex: Vertex, operands: list[_Form | None], n: int) -> _Form:
     if others:
         return _Form.OTHER
     if form is _Form.ROWS:
+        if isinstance(vertex.primitive, MultiPrimitive):  # its results' sizes decide
+            return form
         if vertex.size % n:
             return _Form.TOTAL if name == "sum" else _Form.OTHER
         runs_along = name in ("cumsum", "argsort", "fft", "rfft", "irfft") and first.shape

@@ -1,0 +1,52 @@
+"""Primitives that give several results from one call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from owl._tracing.dispatch import EVERY_OPERAND, Primitive
+from owl._tracing.values import Settings, Spec, Tracer, Value
+
+# What a tape or a graph says of the call itself. Only its results are arrays.
+CALL = Spec((), np.dtype(np.void))
+
+
+class MultiPrimitive(Primitive):
+    """Gives a list of values. Each method has a list wherever a `Primitive`'s has the result.
+
+    So `jvp` and `batch` list values, and `vjp` is given the adjoints by position, for the results
+    that have one. `specs` stands in for `infer`. Operands keep their own dtypes.
+    """
+
+    passive = EVERY_OPERAND
+    # For one that holds a subgraph, as the setting ``body``: runs it, for a level to see inside.
+    inlined: Callable[..., list[Value]] | None = None
+
+    def call(self, operands: Sequence[Value], settings: Settings) -> list[Value]:
+        levels = [x.level for x in operands if isinstance(x, Tracer)]
+        if not levels:
+            return list(self._evaluate(operands, settings))
+        level = max(levels, key=lambda level: level.tag)
+        level.require_running()
+        return level.apply_many(self, tuple(operands), settings)
+
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+        """Describe the results of a call, or raise the error that it deserves."""
+        raise NotImplementedError
+
+
+class _Result(Primitive):
+    """One result of a call. Tapes and graphs hold it after the call, and no backend sees it."""
+
+    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
+        return operands[0][settings["position"]]
+
+    def push(self, _: int, tangents: list[Value], /, *specs: Any, position: int) -> Value:
+        return tangents[position]
+
+    def pull(self, _: int, dy: Value, /, *specs: Any, position: int) -> dict[int, Value]:
+        return {position: dy}  # a sweep gathers these for the call
+
+
+result = _Result("result")
