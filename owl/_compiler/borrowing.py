@@ -15,6 +15,7 @@ from owl._core.array.ufuncs import Loop, has_loop
 from owl._ir.vertex import Vertex
 from owl.backends._native import library, ufunc_of
 from owl.backends._native.layout import Array
+from owl.backends._protocol import Kernel
 
 # These are where NumPy 2 keeps the generalised ufuncs behind its public functions.
 _FOURIER = getattr(np.fft, "_pocketfft_umath", None)
@@ -54,7 +55,8 @@ def _as_floats(recorder: Recorder, x: Array) -> Array:
 
 
 def _transform(recorder: Recorder, name: str, x: Array, out: Array, axis: int, points: int) -> Any:
-    function, one = getattr(_FOURIER, name, None), np.ones((), x.real.dtype)
+    function: Any = getattr(_FOURIER, name, None)
+    one = np.ones((), x.real.dtype)
     if not has_loop(function, (x.dtype, one.dtype, out.dtype)) or not x.size:
         return NotImplemented
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
@@ -83,7 +85,8 @@ def _irfft(recorder: Recorder, x: Array, *, n: int) -> Any:
 
 def _spectrum(recorder: Recorder, name: str, x: Array, *outs: Array) -> bool:
     """Fill some arrays from each matrix of a stack, or return False."""
-    function, size = getattr(_LINALG, name, None), max(x.shape[-2:])
+    function: Any = getattr(_LINALG, name, None)
+    size = max(x.shape[-2:])
     if x.dtype != float or size > _LARGEST_MATRIX:  # NumPy's functions widen float32 first
         return False
     if not has_loop(function, [x.dtype] * (1 + len(outs))):
@@ -108,7 +111,7 @@ def _values(name: str, recorder: Recorder, x: Array) -> Any:
     return out if _spectrum(recorder, name, x, out) else NotImplemented
 
 
-JOBS = {
+JOBS: dict[str, Kernel] = {
     "eigh": _eigh,
     "eigvalsh": partial(_values, "eigvalsh_lo"),
     "fft": _fft,

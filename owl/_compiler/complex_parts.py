@@ -7,6 +7,7 @@ NumPy's, but the last bits may differ, and so may the NaN part of a complex infi
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from owl._compiler.rewriter import Rule
@@ -60,7 +61,10 @@ def _view_of_parts(vertex: Vertex) -> Value:
 
 def _part_of_joined(vertex: Vertex) -> Value:
     (z,) = vertex.inputs
-    return z.inputs[vertex.primitive.name == "imag"] if z.primitive is join_parts else None
+    if z.primitive is not join_parts:
+        return None
+    real, imag = z.inputs
+    return real if vertex.primitive.name == "real" else imag
 
 
 def _whole_again(vertex: Vertex) -> Value:
@@ -130,7 +134,7 @@ _FORMULAS: dict[str, Callable[..., Parts]] = {
     "cos": _cos,
     "div": _quotient,
     "exp": _exp,
-    "matmul": lambda *parts: _product(*parts, times=matmul),
+    "matmul": partial(_product, times=matmul),
     "mul": _product,
     "sin": _sin,
     "slope_product": _slope_product,

@@ -74,7 +74,7 @@ def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Pla
 def _computes_on_arrays(vertex: Vertex) -> bool:
     """Tell whether a vertex does more than real scalar arithmetic, or moving single elements."""
     if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
-        return vertex.dtype.kind in "cV"  # the second is a call with several results
+        return vertex.dtype.kind == "c" or vertex.is_call
     name = vertex.primitive.name
     if name == "varying":
         return False

@@ -3,6 +3,8 @@
 Each vertex ends up in one of three forms. A single number or a tiny array lies in registers. A
 rearrangement is a view of another array. An elementwise result waits in a group until something
 that can't join the group needs it. All else is computed by a job or, failing that, by Python.
+
+A vertex may read only the arrays of its own inputs, since an array's last use may overwrite it.
 """
 
 import itertools
@@ -83,7 +85,9 @@ class Lowering:
 
     def _lower(self, vertex: Vertex) -> None:
         name = vertex.primitive.name
-        if vertex.size == 0:
+        if vertex.size == 0 and vertex.primitive.can_fail:
+            self._callback(vertex)
+        elif vertex.size == 0:
             self._arrays[vertex] = self.recorder.empty(vertex.shape, vertex.dtype)
         elif vertex in self._tiny:
             self._unroll(vertex)
@@ -206,12 +210,15 @@ class Lowering:
             self._callback(vertex)
             return
         is_transposed = swaps_matrices(a)
-        a = a.inputs[0] if is_transposed else a
-        if a not in self._factors:
-            self._factors[a] = systems.factorised(self.recorder, self._array(a))
+        source = a.inputs[0] if is_transposed else a
+        if source not in self._factors:
+            array = self._array(a)
+            self._factors[source] = systems.factorised(
+                self.recorder, array.mT if is_transposed else array
+            )
         kernel = systems.BY_FACTORS[vertex.primitive.name]
-        factors, sides = self._factors[a], map(self._array, sides)
-        self._own(vertex, kernel(self.recorder, factors, is_transposed, vertex.dtype, *sides))
+        factors, arrays = self._factors[source], map(self._array, sides)
+        self._own(vertex, kernel(self.recorder, factors, is_transposed, vertex.dtype, *arrays))
 
     # Tiny arrays
 

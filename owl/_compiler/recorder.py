@@ -57,7 +57,7 @@ class Callback:
         for operand in operands:
             operand.flags.writeable = False
         with using(native, FLOAT64):
-            result = self.primitive.call(operands, self._settings)
+            result = self.primitive(*operands, **self._settings)
         for out, y in zip(outs, result if type(result) is list else [result], strict=True):
             if np.shape(y) != out.shape:
                 raise ValueError(
@@ -150,7 +150,7 @@ class Recorder(Emitter):
         """Name the register for an operation's result. It is only filled if `demand` asks."""
         one = self._numbers.get(_ONE)
         if itemsize == 8 and name in ("mul", "multiply_add") and one in operands[:2]:
-            other = operands[operands[0] == one]
+            other = operands[1] if operands[0] == one else operands[0]
             return other if name == "mul" else self.compute("add", 8, other, operands[2])
         key = name, itemsize, operands
         if key not in self._results:

@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from owl._compiler import complex_parts
-from owl._compiler.rewriter import Rewriter, Rule, rewritten
+from owl._compiler.rewriter import Rewriter, Rule, Rules, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives import elementwise as ew
@@ -22,17 +22,22 @@ from owl.backends._native import native
 _LARGEST_MULTIPLIED_POWER = 16
 
 _ALGEBRA: dict[str, list[Rule]] = defaultdict(list)
-_TO_RUN: dict[str, list[Rule]] = defaultdict(list)
+_TO_RUN = defaultdict(list, {name: [rule] for name, rule in complex_parts.RULES.items()})
 _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 
 def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
     """Apply the rewrites. Some are only for a subgraph that is `to_run`, not to be replayed."""
-    subgraph = rewritten(subgraph, _ALL if to_run else _ALGEBRA)
+    subgraph = rewritten(subgraph, _every_rule() if to_run else _ALGEBRA)
     # These must know which values nothing else uses, so they wait for the rest to settle.
     if any(vertex.primitive.name in ("conv", "matmul") for vertex in subgraph.body):
         subgraph = rewritten(subgraph, _LAYERS, count_uses=True)
     return subgraph
+
+
+@cache
+def _every_rule() -> Rules:
+    return {name: _ALGEBRA[name] + _TO_RUN[name] for name in _ALGEBRA | _TO_RUN}
 
 
 def _rewrites(rules: dict[str, list[Rule]], *names: str) -> Callable[[Rule], Rule]:
@@ -315,8 +320,3 @@ def fold_relu_into_layer(vertex: Vertex) -> Value:
     (y,) = vertex.inputs
     found = _open_layer(y)
     return found and vertex.level.apply(found[0], y.inputs, found[1] | {"relu": True})
-
-
-for _name, _rule in complex_parts.RULES.items():
-    _TO_RUN[_name].append(_rule)
-_ALL = {name: _ALGEBRA[name] + _TO_RUN[name] for name in _ALGEBRA | _TO_RUN}

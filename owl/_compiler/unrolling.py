@@ -68,8 +68,8 @@ def _each(compute: Callable[..., int], shape: Shape, *operands: Array) -> list[i
 
 
 def _folded(recorder: Recorder, name: str, terms: list[int]) -> int:
-    total = terms[0] if terms else ZERO
-    for term in terms[1:]:
+    total, *terms = [ZERO, *terms] if name == "add" else terms  # a sum of -0 is 0
+    for term in terms:
         total = recorder.compute(name, 8, total, term)
     return total
 
@@ -90,9 +90,9 @@ def _matmul(
 ) -> list[int]:
     a, b = (x.mT if flag else x for x, flag in zip((a, b), transposed, strict=True))
     terms = np.broadcast_arrays(a[..., None, :], b.mT[..., None, :, :])
-    (first, *lefts), (second, *rights) = (x.reshape(-1, a.shape[-1]).T.tolist() for x in terms)
+    lefts, rights = (x.reshape(-1, a.shape[-1]).T.tolist() for x in terms)
     # All the sums advance together, so that no instruction waits for the one before it.
-    totals = list(map(partial(recorder.compute, "mul", 8), first, second))
+    totals = [ZERO] * len(lefts[0])
     for left, right in zip(lefts, rights, strict=True):
         totals = list(map(partial(recorder.compute, "multiply_add", 8), left, right, totals))
     return totals

@@ -79,6 +79,11 @@ def make_view(cell: Cell, parent: Cell, view: View) -> None:
         cell._link.version = -1
 
 
+def root_of(cell: Cell) -> Cell:
+    """Return the cell that holds a view's elements, or any other cell itself."""
+    return cell if cell._link is None else cell._link.root
+
+
 def read(cell: Cell) -> Value:
     """Return a cell's present value."""
     link = cell._link

@@ -303,6 +303,18 @@ def view_of(handle: Traced, view: View) -> Any:
     return result
 
 
+def same_view(cell: Cell, root: Any) -> Any:
+    """Make the view of another array that a cell is of its own root."""
+    if cell._link is None:
+        return root
+    parent, view = same_view(cell._link.parent, root), cell._link.view
+    value = view.get(read(parent))
+    handle = hold(value) if shape_of(value) else TracedArray(value)
+    if isinstance(handle, Cell) and isinstance(parent, Cell):
+        make_view(handle, parent, view)
+    return handle
+
+
 def overwrite(handle: TracedArray, value: Value) -> None:
     """Replace all of a handle's elements by a value that nobody else can change."""
     write(handle, assignable(value, handle.shape, handle._value))

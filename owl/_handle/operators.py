@@ -9,7 +9,14 @@ from typing import Any, NamedTuple, cast
 
 from owl._primitives import elementwise as ew
 from owl._primitives.linalg import matmul
-from owl._primitives.special import NUMPY, bitwise_and, bitwise_or, bitwise_xor, invert
+from owl._primitives.special import (
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    invert,
+    left_shift,
+    right_shift,
+)
 from owl._tracing.values import Value
 
 Method = Callable[..., Any]
@@ -70,8 +77,8 @@ class BinaryOperators(Comparisons):
     __and__, __rand__ = _entries(bitwise_and)
     __or__, __ror__ = _entries(bitwise_or)
     __xor__, __rxor__ = _entries(bitwise_xor)
-    __lshift__, __rlshift__ = _entries(NUMPY["left_shift"])
-    __rshift__, __rrshift__ = _entries(NUMPY["right_shift"])
+    __lshift__, __rlshift__ = _entries(left_shift)
+    __rshift__, __rrshift__ = _entries(right_shift)
 
 
 class InPlaceOperators:
@@ -90,8 +97,8 @@ class InPlaceOperators:
     __iand__ = _entry(bitwise_and, symbol="&=")
     __ior__ = _entry(bitwise_or, symbol="|=")
     __ixor__ = _entry(bitwise_xor, symbol="^=")
-    __ilshift__ = _entry(NUMPY["left_shift"], symbol="<<=")
-    __irshift__ = _entry(NUMPY["right_shift"], symbol=">>=")
+    __ilshift__ = _entry(left_shift, symbol="<<=")
+    __irshift__ = _entry(right_shift, symbol=">>=")
 
 
 def names_in(table: type) -> list[str]:

@@ -84,6 +84,11 @@ class Vertex(Tracer):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_call(self) -> bool:
+        """Whether it stands for a call with several results, and not for an array."""
+        return self.dtype is CALL.dtype
+
     def concrete(self) -> Value:
         raise TypeError(self.level.why_there_is_no_value(self))
 
@@ -215,7 +220,7 @@ class Subgraph(NamedTuple):
 
     def bodies(self) -> list[Subgraph]:
         """List the distinct subgraphs that this one's calls hold."""
-        calls = (x for x in self.body if x.dtype is CALL.dtype and "body" in x.settings)
+        calls = (x for x in self.body if x.is_call and "body" in x.settings)
         return list({id(x.settings["body"]): x.settings["body"] for x in calls}.values())
 
     def names(self) -> set[str]:
@@ -236,7 +241,7 @@ class Subgraph(NamedTuple):
 
     def run(self, values: Sequence[Value]) -> list[Value]:
         """Call the primitives on other values, so that any transformation can interpret them."""
-        return self.through(lambda primitive, xs, settings, _: primitive.call(xs, settings), values)
+        return self.through(lambda primitive, xs, settings, _: primitive(*xs, **settings), values)
 
     def replay(self, values: Sequence[Value]) -> list[Value]:
         """Run it, and mend the derivatives in it if they meet 0 * inf."""

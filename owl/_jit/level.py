@@ -145,9 +145,10 @@ class FrugalLevel(TraceLevel):
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
     ) -> list[Value]:
-        traced = [self.by_reference.get(x) for x in operands if isinstance(x, Tracer)]
-        if None not in traced:
-            raise self.interrupted(ValuesNeeded([x for places in traced for x in places or ()]))
+        traced: list[Any] = [x for x in operands if isinstance(x, Tracer)]
+        if all(x in self.by_reference for x in traced):
+            places = [place for x in traced for place in self.by_reference[x]]
+            raise self.interrupted(ValuesNeeded(places))
         return super().apply_many(primitive, operands, settings)
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:

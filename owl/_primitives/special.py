@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from owl._primitives import elementwise as ew
 from owl._primitives.elementwise import Elementwise, div, mul, sqr, sub
+from owl._primitives.layout import cast
 from owl._primitives.slopes import Formula
 from owl._tracing.dispatch import PRIMITIVES, Domain
 from owl._tracing.values import Value, dtype_of
@@ -39,6 +42,19 @@ def _bitwise(name: str, on_masks: Formula) -> Formula:
     return either
 
 
+def _shift(name: str) -> Formula:
+    on_integers = Borrowed(f"numpy_{name}", domain=Domain.INTEGER)
+
+    def shift(a: Value, b: Value) -> Value:
+        kinds = {dtype_of(a).kind, dtype_of(b).kind}
+        if not kinds <= set("biu"):
+            raise TypeError("the operators << and >> take only booleans and integers")
+        return on_integers(cast(a, np.dtype(np.int8)) if kinds == {"b"} else a, b)
+
+    NUMPY[name] = shift
+    return shift
+
+
 def _share_of_sum(base: float) -> tuple[Formula, Formula]:
     def share(own: Value, other: Value) -> Value:
         gap = ew.where(
@@ -56,8 +72,9 @@ _numpy("logaddexp", *_share_of_sum(math.e))
 _numpy("logaddexp2", *_share_of_sum(2))
 _numpy("nextafter", lambda: 1, lambda: 0)
 _numpy("spacing")
-for _name in ("left_shift", "right_shift", "gcd", "lcm"):
-    _numpy(_name, domain=Domain.INTEGER)
+_numpy("gcd", domain=Domain.INTEGER)
+_numpy("lcm", domain=Domain.INTEGER)
+left_shift, right_shift = _shift("left_shift"), _shift("right_shift")
 bitwise_and = _bitwise("bitwise_and", ew.logical_and)
 bitwise_or = _bitwise("bitwise_or", ew.logical_or)
 bitwise_xor = _bitwise("bitwise_xor", ew.logical_xor)

@@ -120,8 +120,10 @@ def _lookups(steps: list[dis.Instruction]) -> Iterator[tuple[str, str | None]]:
 def _key_in(steps: list[dis.Instruction]) -> str | None:
     """Find the key in ``["key"]`` or ``.get("key", simple)``, if some steps start with either."""
     is_get = bool(steps) and steps[0].argval == "get" and steps[0].opcode in dis.hasname
-    key, *rest = steps[is_get:] or [None]
-    if not (key and rest and key.opname == "LOAD_CONST" and type(key.argval) is str):
+    if len(steps) < is_get + 2:
+        return None
+    key, *rest = steps[is_get:]
+    if key.opname != "LOAD_CONST" or type(key.argval) is not str:
         return None
     if not is_get:
         return key.argval if rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]" else None

@@ -111,8 +111,9 @@ class Survey(Walk):
     def _visit_member(self, place: Place) -> None:
         """Follow an Enum's member, which may have attributes and a value that can change."""
         member = place.value
-        if not is_library_class(type(member)) and self.first.setdefault(id(member), place) is place:
-            code.add_class(self, place, type(member))
+        kind: type = type(member)
+        if not is_library_class(kind) and self.first.setdefault(id(member), place) is place:
+            code.add_class(self, place, kind)
             self.add_members(place, vars(member), seals=True).take(["_value_"])
 
     def _visit_once(self, place: Place) -> None:

@@ -1,37 +1,25 @@
 """The file format of graphs. The manual's page on graphs specifies it."""
 
 import json
-import math
 import os
 import struct
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from owl._handle.operands import as_dtype, as_shape
-from owl._ir.vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, GraphLevel, Subgraph, Vertex
-from owl._tracing.dispatch import PRIMITIVES, Primitive
-from owl._tracing.several import CALL, MultiPrimitive, result
-from owl._tracing.values import Spec, describe
-from owl.backends._protocol import DType, Shape
-from owl.backends._window import Window
-from owl.graph._lazy import LAZY, assign
+from owl._ir.vertex import Subgraph, Vertex
+from owl.graph._nodes import Reader, Writer
 
 MAGIC, VERSION = b"OWLGRAPH", 2
 
 # The magic, the version, the CRC-32 of all that follows, and the sizes of the header and the data.
 _PREAMBLE = struct.Struct("<8sIIQQ")
 
-MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
-MOST_DEPTH, MOST_INNER_NODES = 32, 20_000_000  # of the subgraphs that calls hold
 _BYTES_PER_READ = 64 << 20  # so that a pipe can't demand memory for more than it gives
 
 
 def encode(subgraph: Subgraph, inputs: Sequence[Vertex], updated: Sequence[Vertex]) -> list[bytes]:
     """Return the parts of a file."""
-    writer = _Writer()
+    writer = Writer()
     header = writer.described(subgraph, inputs=inputs, updated=updated)
     header["subgraphs"] = writer.subgraphs
     parts = [json.dumps(header, separators=(",", ":")).encode(), *writer.data]
@@ -40,112 +28,6 @@ def encode(subgraph: Subgraph, inputs: Sequence[Vertex], updated: Sequence[Verte
         checksum = zlib.crc32(part, checksum)
     sizes = len(parts[0]), sum(map(len, writer.data))
     return [_PREAMBLE.pack(MAGIC, VERSION, checksum, *sizes), *parts]
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self.subgraphs: list[dict[str, Any]] = []
-        self.data: list[bytes] = []
-        self._numbers: dict[int, int] = {}  # of the subgraphs, by id
-        self._nesting = _Nesting()
-
-    def described(self, subgraph: Subgraph, **lists: Sequence[Vertex]) -> dict[str, Any]:
-        """Describe a subgraph, after those that it holds."""
-        for body in subgraph.bodies():
-            if id(body) not in self._numbers:
-                self.subgraphs.append(self.described(body, inputs=body.arguments))
-                self._numbers[id(body)] = len(self._numbers)
-        self._nesting.admit(subgraph)
-        numbers = {vertex: i for i, vertex in enumerate((*subgraph.arguments, *subgraph.body))}
-        nodes = [self._node(x) | {"inputs": [numbers[y] for y in x.inputs]} for x in numbers]
-        lists["results"] = subgraph.results
-        return {"nodes": nodes} | {k: [numbers[x] for x in xs] for k, xs in lists.items()}
-
-    def _node(self, vertex: Vertex) -> dict[str, Any]:
-        node: dict[str, Any] = {"op": vertex.primitive.name}
-        if vertex.dtype is not CALL.dtype:
-            node |= {"shape": _limited(vertex.shape), "dtype": vertex.dtype.name}
-            node["weak"] = vertex.weak
-        node["settings"] = {
-            name: {"subgraph": self._numbers[id(x)]} if name == "body" else _encoded(x, vertex)
-            for name, x in vertex.settings.items()
-        }
-        if vertex.primitive in (CONSTANT, VARIABLE) and vertex.value is not None:
-            with np.errstate(over="ignore"):
-                value = np.asarray(vertex.value, vertex.dtype)
-            value = value[*(slice(None if stride else 1) for stride in value.strides), ...]
-            node["stored"] = value.shape
-            self.data.append(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
-        return node
-
-
-class _Nesting:
-    """Limits what subgraphs that call one another expand to, since that can grow exponentially."""
-
-    def __init__(self) -> None:
-        self._measures: dict[int, tuple[int, int]] = {}  # depths and sizes, by id
-
-    def admit(self, subgraph: Subgraph) -> None:
-        """Measure a subgraph, all of whose bodies have been admitted."""
-        called = [
-            self._measures[id(x.settings["body"])] for x in subgraph.body if "body" in x.settings
-        ]
-        depth = max((depth + 1 for depth, _ in called), default=0)
-        inner = sum(size for _, size in called)
-        if depth > MOST_DEPTH or inner > MOST_INNER_NODES:
-            raise ValueError(
-                f"saved checkpoints can be nested at most {MOST_DEPTH} deep, and stand for at most "
-                f"{MOST_INNER_NODES:,} nodes"
-            )
-        self._measures[id(subgraph)] = depth, inner + len(subgraph.body)
-
-
-def _limited(shape: Shape) -> Shape:
-    if len(shape) > MOST_AXES or math.prod(n or 1 for n in shape) > MOST_ELEMENTS:
-        raise ValueError(f"a saved node can have at most {MOST_AXES} axes and 2**40 elements")
-    return shape
-
-
-def _encoded(setting: Any, vertex: Vertex) -> Any:
-    if isinstance(setting, Window):
-        return {"window": setting}
-    if isinstance(setting, tuple):
-        return [_encoded(item, vertex) for item in setting]
-    if isinstance(setting, slice):
-        return {"slice": (setting.start, setting.stop, setting.step)}
-    if isinstance(setting, np.dtype):
-        return {"dtype": setting.name}
-    if isinstance(setting, float):
-        return {"float": setting.hex()}
-    if setting is None or isinstance(setting, int | str):
-        return setting
-    raise TypeError(
-        f"save: the node {vertex.primitive.name!r} holds a {type(setting).__name__}, which a file "
-        "can't; a graph that calls back into your own Python code can't be saved"
-    )
-
-
-def _decoded(setting: Any) -> Any:
-    match setting:
-        case list():
-            return tuple(map(_decoded, setting))
-        case {"window": fields}:
-            return Window(*map(as_shape, fields))
-        case {"slice": bounds}:
-            return slice(*bounds)
-        case {"dtype": name}:
-            return _dtype(name)
-        case {"float": digits}:
-            return float.fromhex(digits)
-        case None | int() | str():
-            return setting
-    raise ValueError(f"{setting!r} is no setting")
-
-
-def _dtype(name: Any) -> DType:
-    if not isinstance(name, str) or not name.isalnum():
-        raise ValueError(f"{name!r} is no dtype")
-    return as_dtype(name)
 
 
 def read(path: str | os.PathLike[str]) -> bytes:
@@ -189,7 +71,7 @@ def decode(content: bytes) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
     if version < 1 or zlib.crc32(body) != checksum:
         raise ValueError("the file is damaged: its checksum doesn't match its content")
     try:
-        return _Reader(body[header_size:]).read(json.loads(bytes(body[:header_size])))
+        return Reader(body[header_size:]).read(json.loads(bytes(body[:header_size])))
     except (
         ValueError,
         TypeError,
@@ -199,105 +81,3 @@ def decode(content: bytes) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
         RecursionError,
     ) as error:
         raise ValueError(f"the file is damaged, or needs a newer owl: {error!r}") from None
-
-
-def _are_normal(axes: Any, shape: Shape) -> bool:
-    """Tell whether axes are as a reduction's caller promises, since its shape rule trusts them."""
-    return bool(axes) and axes == tuple(axis for axis in range(len(shape)) if axis in axes)
-
-
-def _indices_in(settings: dict[str, Any]) -> list[Any]:
-    return [settings.get("index", ()), *settings.get("indices", ())]
-
-
-class _Reader:
-    """Builds each node anew, so that it gets the checks that any other node does."""
-
-    def __init__(self, data: memoryview) -> None:
-        self._data, self._nesting = data, _Nesting()
-        self._subgraphs: dict[int, Subgraph] = {}
-
-    def read(self, header: Any) -> tuple[list[Vertex], list[Vertex], list[Vertex]]:
-        """Return the inputs, the updated variables and the results."""
-        for number, described in enumerate(header.get("subgraphs", ())):  # version 1 has none
-            inputs, results = self._lists(described, GraphLevel(), "inputs", "results")
-            body = self._subgraphs[number] = Subgraph.of(inputs, results)
-            if body.arguments != inputs or any(x.primitive is not VARIABLE for x in inputs):
-                raise ValueError(f"the inputs of subgraph {number} must be all its variables")
-            self._nesting.admit(body)
-        inputs, updated, results = self._lists(header, LAZY, "inputs", "updated", "results")
-        if len(self._data):
-            raise ValueError("the nodes declare less data than the file holds")
-        self._nesting.admit(Subgraph.of([], results))
-        return inputs, updated, results
-
-    def _lists(self, described: Any, level: GraphLevel, *names: str) -> list[list[Vertex]]:
-        vertices: dict[int, Vertex] = {}
-        calls: dict[int, list[Vertex]] = {}  # their results
-        for number, node in enumerate(described["nodes"]):
-            primitive = GRAPH_ONLY.get(node["op"]) or PRIMITIVES[node["op"]]
-            settings = {name: self._setting(name, x) for name, x in node["settings"].items()}
-            if isinstance(primitive, MultiPrimitive):
-                inputs = tuple(vertices[i] for i in node["inputs"])
-                if primitive.inlined is None or list(settings) != ["body"] or not inputs:
-                    raise ValueError(f"node {number} must call a subgraph on some operands")
-                calls[number] = level.apply_many(primitive, inputs, settings)
-                continue
-            shape, dtype = _limited(as_shape(node["shape"])), _dtype(node["dtype"])
-            if primitive is result:
-                vertex = calls[node["inputs"][0]][settings["position"]]
-            elif primitive in (CONSTANT, VARIABLE, KEY):
-                vertex = self._source(
-                    level, primitive, node, Spec(shape, dtype, node["weak"] is True)
-                )
-            else:
-                inputs = tuple(vertices[i] for i in node["inputs"])
-                vertex = _applied(level, primitive, inputs, settings, number)
-            if (vertex.shape, vertex.dtype) != (shape, dtype):
-                raise ValueError(f"node {number} declares a shape or a dtype that it doesn't have")
-            vertices[number] = vertex
-        return [[vertices[i] for i in described[name]] for name in names]
-
-    def _setting(self, name: str, setting: Any) -> Any:
-        return self._subgraphs[setting["subgraph"]] if name == "body" else _decoded(setting)
-
-    def _source(self, level: GraphLevel, primitive: Primitive, node: Any, spec: Spec) -> Vertex:
-        shape, dtype, weak = describe(spec)
-        if primitive is KEY:
-            return level.key(None)
-        if primitive is CONSTANT:
-            value = self._value(node, spec)
-            return level.constant(value.item() if weak else value, dtype)
-        name = str(_decoded(node["settings"]["name"]))
-        variable = level.variable(name, shape, dtype, weak and not shape)
-        if "stored" in node:
-            assign(variable, self._value(node, spec))
-        return variable
-
-    def _value(self, node: Any, spec: Spec) -> Any:
-        stored = _limited(as_shape(node["stored"]))
-        size = math.prod(stored) * spec.dtype.itemsize
-        if size > len(self._data):
-            raise ValueError("a node declares more data than the file holds")
-        flat = np.frombuffer(self._data[:size], spec.dtype.newbyteorder("<"))
-        self._data = self._data[size:]
-        return np.broadcast_to(flat.astype(spec.dtype).reshape(stored), spec.shape)
-
-
-def _applied(
-    level: GraphLevel,
-    primitive: Primitive,
-    inputs: tuple[Vertex, ...],
-    settings: dict[str, Any],
-    number: int,
-) -> Vertex:
-    if [x.dtype for x in inputs] != primitive.operand_dtypes(inputs):
-        raise ValueError(f"the operands of node {number} are not of one dtype")
-    if "body" in settings:
-        raise ValueError(f"node {number} can't hold a subgraph")
-    if "keepdims" in settings and not _are_normal(settings["axes"], inputs[0].shape):
-        raise ValueError(f"node {number} must reduce distinct axes of its operand, in order")
-    if any(type(i) is bool for index in _indices_in(settings) for i in index):
-        raise ValueError(f"node {number} has a flag for an index")  # NumPy's is a mask
-    vertex: Vertex = level.apply(primitive, inputs, settings)
-    return vertex

@@ -18,7 +18,6 @@ from owl._primitives.care import PRODUCTS, has_nan
 from owl._primitives.random import draw_key
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.several import CALL
 from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of, to_numpy
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
@@ -193,7 +192,7 @@ class Node(Traced):
         array or number
             A copy of the value.
         """
-        if self.dtype is CALL.dtype:
+        if vertex_of(self).is_call:
             raise TypeError(f"eval: {self.op} has several results; evaluate a node that uses it")
         with using(native, FLOAT64):
             return wrap(layout.copy(native.asarray(_evaluated(vertex_of(self)), self.dtype)))

@@ -239,8 +239,8 @@ class Sequential:
         """
         weights = self._model.conforming(self._weights, copy=True)
         infer = functools.partial(self._model.infer, weights.parameters, weights.state)
-        infer = compiled(infer, "the prediction", self._users_code)
-        return functools.partial(predict_in_batches, self._model, infer)
+        fast = compiled(infer, "the prediction", self._users_code)
+        return functools.partial(predict_in_batches, self._model, fast)
 
     def evaluate(
         self,

@@ -43,7 +43,19 @@ def passes_its_argument_on(x, wrap):
     return a * b.imag
 
 
-PROGRAMS = [containers, closures_that_change_later, nested, passes_its_argument_on]
+def returns_views(x, wrap):
+    def views(u):
+        v = np.sin(u)
+        return u, u[::-1][:2], v, v, v[1:]
+
+    y = x * 1
+    same, tail, a, b, c = wrap(views)(y)
+    same[0], a[2] = 5, x[1]
+    tail *= c
+    return y * b * x
+
+
+PROGRAMS = [containers, closures_that_change_later, nested, passes_its_argument_on, returns_views]
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

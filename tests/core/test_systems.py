@@ -115,3 +115,8 @@ def test_one_compiled_gradient_factorises_once(rng, monkeypatch):
 def test_more_right_hand_sides_than_are_solved_at_once(rng):
     a, b = rng.normal(size=(3, 3)), rng.normal(size=(3, 2050))
     assert_close(owl.compile(np.linalg.solve)(a, b), np.linalg.solve(a, b))
+
+
+def test_a_singular_matrix_is_refused_without_any_right_hand_side():
+    with pytest.raises(np.linalg.LinAlgError):
+        owl.compile(np.linalg.solve)(np.zeros((2, 2)), np.zeros((2, 0)))

@@ -15,15 +15,6 @@ from owl._handle.operands import as_value
 # Of the calls in the saved files. Rare dtypes and large sizes may add others.
 CALLING_BACK = """
     adjugate argsort cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
-    lstsq mend_convolve pinv polygamma_rise print riemann_zeta roots scipy_betainc scipy_betaincc
-    scipy_betaincinv scipy_hyp1f1 scipy_hyp2f1 scipy_lambertw scipy_polygamma scipy_spherical_in
-    scipy_spherical_jn scipy_spherical_kn scipy_spherical_yn scipy_zeta standard_normal unit_uniform
-    unstable_argsort well_conditioned_inv
-"""
-
-# Of the calls in the saved files. Rare dtypes and large sizes may add others.
-CALLING_BACK = """
-    adjugate argsort cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
     lstsq mend_convolve pinv polygamma_rise print riemann_zeta roots scipy_hyp1f1 scipy_lambertw
     scipy_polygamma scipy_spherical_in scipy_spherical_jn scipy_spherical_kn scipy_spherical_yn
     scipy_zeta standard_normal unit_uniform unstable_argsort well_conditioned_inv
@@ -92,6 +83,11 @@ def test_integers(dtype, rng):
 
     for actual, expected in natively(f, *rng.integers(-99, 99, (2, 400)).astype(dtype)):
         assert_same(actual, expected)
+
+
+def test_masks_are_shifted_as_bytes():
+    mask = np.array([True, False])
+    assert_same(owl.compile(lambda a: a << a)(mask), mask << mask)
 
 
 def test_a_negative_power_of_an_integer_is_refused():

@@ -52,3 +52,19 @@ def test_a_constant_zero_still_meets_an_infinity():
 
     for actual, expected in zip(owl.compile(f)(v := np.array([np.inf, 1])), f(v), strict=True):
         assert_same(actual, expected)
+
+
+def test_a_transpose_is_factorised_as_it_was_before_a_write():
+    def f(a, b, i):
+        a = a * 2
+        before = a.T.copy()
+        a[i] = b
+        return a, np.linalg.solve(before, b), np.linalg.det(before)
+
+    args = np.array([[3.0, 1], [2, 4]]), np.array([1.0, 5]), np.array([1])
+    for actual, expected in zip(owl.compile(f)(*args), f(*args), strict=True):
+        assert_close(actual, expected)
+
+
+def test_a_sum_of_negative_zeros_is_positive():
+    assert not np.signbit(owl.compile(lambda x: (x.sum(), x @ np.ones(2)))(-np.zeros(2))).any()

@@ -22,8 +22,8 @@ def file(tmp_path):
 @pytest.mark.parametrize("layout", [{}, {"chunks": True, "compression": "gzip"}, {"dtype": ">f8"}])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_dataset_gives_what_an_array_does(file, layout, shuffle, monkeypatch):
-    for name in ("_rows.HELD_BYTES", "_batches.HELD_BYTES", "_rows._WIDEST_GAP"):
-        monkeypatch.setattr(f"owl.neural.{name}", 1000)
+    for name in ("rows.HELD_BYTES", "batches.HELD_BYTES", "rows._WIDEST_GAP"):
+        monkeypatch.setattr(f"owl.neural._fit.{name}", 1000)
     (x, y), first, second = problem(99), network(), network()
     stored = [file.create_dataset(name, data=a, **layout) for name, a in [("x", x), ("y", y)]]
     options = {"validation": 0.2, "shuffle": shuffle}

@@ -10,7 +10,7 @@ import numpy as np
 from owl._ir.vertex import GRAPH_ONLY
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import Spec
-from owl.graph._format import _decoded
+from owl.graph._nodes import _decoded
 
 NUMBERS = [-(2**63), -7, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 9, 70, 2**31, 2**61, 2**64]
 DTYPES = "bool uint8 int16 int32 int64 float32 float64 complex64 complex128".split()

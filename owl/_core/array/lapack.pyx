@@ -154,7 +154,7 @@ cdef class Solve(WithFactors):
 
 
 cdef class Determinant(WithFactors):
-    """Set ``out[i, 0, 0]`` to the ``det``, ``det_sign`` or ``log_det`` of each factorised matrix."""
+    """Set ``out[i, 0, 0]`` to the ``det``, ``det_sign`` or ``log_det`` of each matrix."""
 
     cdef Py_ssize_t step
     cdef Measure measure

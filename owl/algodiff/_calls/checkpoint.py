@@ -6,13 +6,14 @@ branches, whatever has become of its closure since.
 """
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from owl._handle.cell import Cell, read
-from owl._handle.handle import hold, overwrite
+from owl._handle.cell import Cell, read, root_of
+from owl._handle.handle import hold, overwrite, same_view
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex
 from owl._primitives import layout
 from owl._primitives.random import key_source_in_force, keys_from
@@ -167,13 +168,26 @@ def _in_terms_of(varying: Sequence[int], body: Subgraph, operands: Sequence[Valu
 _checkpoint = _Checkpoint("checkpoint")
 
 
+def _sources(results: Sequence[Any], level: Level, arguments: Container[int]) -> dict[int, Cell]:
+    """Choose the cell that each traced result is taken from, by position.
+
+    A view of an argument, or of an array that another result shows too, must stay a view.
+    """
+    cells = {i: y for i, y in enumerate(results) if isinstance(y, Cell) and belongs(read(y), level)}
+    showing = Counter(id(root_of(y)) for y in cells.values())
+    return {
+        i: root if id(root := root_of(y)) in arguments or showing[id(root)] > 1 else y
+        for i, y in cells.items()
+    }
+
+
 def _called(body: Subgraph, level: _NotingLevel, ys: Sequence[_Noted]) -> list[Value]:
     """Call the primitive on what a run has taken in. Plain results are not computed again."""
     if any(isinstance(x.value, Tracer) for x in level.taken.values()):
         return _checkpoint.call(level.inputs, {"body": body})
-    settings = {"body": body, "found": [y.value for y in ys]}
-    results = _checkpoint.call(level.inputs, settings)
-    del settings["found"]  # since a tape keeps the settings
+    found = [y.value for y in ys]
+    results = _checkpoint.call(level.inputs, {"body": body, "found": found})
+    found.clear()  # since a tape keeps the settings
     return results
 
 
@@ -218,19 +232,22 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             results, outputs = flatten(f(*args, **kwargs))
             # An argument that f wrote to is one more result, and is copied back afterwards.
             written = [i for i in traced if read(inner[i]) is not taken[i]]
-            count = len(results)
-            results += [inner[i] for i in written]
-            noted = [
-                i for i, y in enumerate(results) if isinstance(y, Cell) and belongs(read(y), level)
-            ]
-            ys = [read(results[i]) for i in noted]
+            outer = {id(inner[i]): leaves[i] for i in traced}
+            sources = _sources(results, level, outer)
+            cells = list({id(x): x for x in sources.values() if id(x) not in outer}.values())
+            ys = list(map(read, [*cells, *(inner[i] for i in written)]))
+        noted = [y for y in ys if belongs(y, level)]
         if noted:
-            body = Subgraph.of([x.vertex for x in level.taken.values()], [y.vertex for y in ys])
+            body = Subgraph.of([x.vertex for x in level.taken.values()], [y.vertex for y in noted])
             latest = latest if body.is_like(latest) else body
-            for i, value in zip(noted, _called(latest, level, ys), strict=True):
-                results[i] = hold(value)
-        for i, changed in zip(written, results[count:], strict=True):
-            overwrite(leaves[i], read(changed))
-        return outputs.fill(results[:count])
+            found = iter(_called(latest, level, noted))
+            ys = [next(found) if belongs(y, level) else y for y in ys]
+        outer |= {id(cell): hold(y) for cell, y in zip(cells, ys, strict=False)}
+        for i, y in zip(written, ys[len(cells) :], strict=True):
+            overwrite(leaves[i], y)
+        for i, source in sources.items():
+            held = outer[id(source)]
+            results[i] = held if results[i] is source else same_view(results[i], held)
+        return outputs.fill(results)
 
     return recomputed
