@@ -84,6 +84,15 @@ def drop_divisor_or_exponent_of_one(vertex: Vertex) -> Value:
     return _as(vertex, a) if _number(b) == 1 else None
 
 
+@_rewrites(_TO_RUN, "div")
+def multiply_by_exact_reciprocal(vertex: Vertex) -> Value:
+    """Replace a division by a modest power of two by a product, which is quicker. Exact."""
+    a, b = vertex.inputs
+    fraction, exponent = math.frexp(_number(b) or 0)
+    is_exact = abs(fraction) == 0.5 and abs(exponent) < 100
+    return _as(vertex, ew.mul(a, 1 / float(_number(b)))) if is_exact and a.shape else None
+
+
 @_rewrites(_ALGEBRA, "pow")
 def multiply_out_small_power(vertex: Vertex) -> Value:
     """Use products and a root for a small whole or half exponent. Rounding grows with it."""

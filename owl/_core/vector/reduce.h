@@ -6,6 +6,7 @@
 #include "vector.h"
 
 enum {
+    SHORT_ROW = 7,
     CHAINS = 4,           /* independent totals, to cover the latency of an addition */
     ROWS_PER_PARTIAL = 32 /* added up before they join a total, which keeps float32 accurate */
 };
@@ -36,22 +37,33 @@ INLINE vec terms(owl_reducer reducer, const real *x, const real *weights, ptrdif
     return n >= LANES ? v : blend(first_lanes(n), v, neutral(reducer));
 }
 
-/* Rows of a few elements, such as points in space, are not worth a vector each. */
-INLINE void sum_short_rows(owl_reduction job, const int length) {
+/* Rows of a few elements, such as points in space or a regression's covariates, are not worth a
+ * vector each. */
+INLINE void sum_short_rows(owl_reducer reducer, owl_reduction job, const int length) {
     const real *x = (const real *)job.x;
+    real weights[SHORT_ROW];
+    UNROLLED for (int i = 0; i < length; i++)
+        weights[i] = reducer == OWL_DOT ? ((const real *)job.weights)[i] : 1;
 #pragma omp simd
     for (ptrdiff_t row = 0; row < job.count; row++) {
-        real total = x[row * length] + x[row * length + 1];
-        ((real *)job.out)[row] = length == 3 ? total + x[row * length + 2] : total;
+        real total = 0;
+        UNROLLED for (int i = 0; i < length; i++) total += x[row * length + i] * weights[i];
+        ((real *)job.out)[row] = total;
     }
 }
 
 INLINE void along_rows(owl_reducer reducer, owl_reduction job) {
     const real *weights = (const real *)job.weights;
-    if (reducer == OWL_SUM && job.x_pitch == job.length * job.out_pitch &&
-        job.out_pitch == sizeof(real) && (job.length == 2 || job.length == 3)) {
-        job.length == 2 ? sum_short_rows(job, 2) : sum_short_rows(job, 3);
-        return;
+    if ((reducer == OWL_SUM || reducer == OWL_DOT) && job.out_pitch == sizeof(real) &&
+        job.x_pitch == job.length * job.out_pitch) {
+        switch (job.length) {
+        case 2: sum_short_rows(reducer, job, 2); return;
+        case 3: sum_short_rows(reducer, job, 3); return;
+        case 4: sum_short_rows(reducer, job, 4); return;
+        case 5: sum_short_rows(reducer, job, 5); return;
+        case 6: sum_short_rows(reducer, job, 6); return;
+        case 7: sum_short_rows(reducer, job, 7); return;
+        }
     }
     for (ptrdiff_t row = 0; row < job.count; row++) {
         const real *x = (const real *)(job.x + row * job.x_pitch);
