@@ -33,6 +33,7 @@ from owl.backends._protocol import Index
 
 _UPDATES = ("scatter", "update_slice")
 _MOST_WAITING_GROUPS = 6
+_MOST_TILES = 16  # as each pair is compared
 _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
 
 
@@ -415,11 +416,15 @@ class Lowering:
             self._callback(vertex)
             return
         out, indices = self.recorder.empty(vertex.shape, vertex.dtype), vertex.settings["indices"]
-        covers_most = 2 * vertex.inputs[0].size > vertex.size
-        for gap in _around(out, indices[0]) if covers_most else [out]:
-            self.recorder.fill_with_zeros(gap)
-        for i, (piece, index) in enumerate(zip(vertex.inputs, indices, strict=True)):
-            self._place(piece, out[*index, ...], adding=i > 0)
+        pairs = [(x, out[*index, ...]) for x, index in zip(vertex.inputs, indices, strict=True)]
+        if _are_tiles([view for _, view in pairs], out):
+            self._place_apart(pairs)
+        else:
+            covers_most = 2 * vertex.inputs[0].size > vertex.size
+            for gap in _around(out, indices[0]) if covers_most else [out]:
+                self.recorder.fill_with_zeros(gap)
+            for i, (piece, view) in enumerate(pairs):
+                self._place(piece, view, adding=i > 0)
         self._own(vertex, out)
 
 
@@ -439,6 +444,13 @@ _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     "scatter": Lowering._scatter,
     "update_slice": Lowering._update_slice,
 }
+
+
+def _are_tiles(views: list[Array], array: Array) -> bool:
+    """Tell whether a few views cover each of an array's elements exactly once."""
+    if len(views) > _MOST_TILES or sum(view.size for view in views) != array.size:
+        return False
+    return not any(itertools.starmap(np.shares_memory, itertools.combinations(views, 2)))
 
 
 def _around(array: Array, index: Index) -> Iterator[Array]:

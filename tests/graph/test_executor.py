@@ -209,3 +209,16 @@ def test_a_long_call_answers_a_signal(capsys):
     assert caught.traceback[-2].name.endswith("Program.run")
     assert capsys.readouterr().out == ""
     assert g(x) == [1]
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_jacobians_of_many_small_items(dtype, rng):
+    def f(x):
+        tiled = x[:3] * x[5:8] * x[3] + x[4] * np.where(x[5:8] > 0, x[:3], 1)
+        return (tiled[::-1] * tiled[1:, None]).ravel()
+
+    jacobians, x = owl.vmap(owl.jacobian(f)), rng.integers(-3, 4, (1001, 8)).astype(dtype)
+    expected = [owl.jacobian(f)(row) for row in x[::50]]
+    assert_same(owl.compile(jacobians)(x)[::50], expected)
+    assert_same(owl.compile(jacobians)(x), jacobians(x))

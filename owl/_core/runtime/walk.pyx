@@ -8,6 +8,9 @@ ctypedef fused Word:
     uint32_t
     uint64_t
 
+cdef enum:
+    SMALL_ITEM = 16
+
 # Evenly spaced runs of elements in an array, which follow each other in a block.
 cdef struct Rows:
     char* array
@@ -52,6 +55,15 @@ cdef void store(
 cdef inline char* transfer(
     const Walk* walk, char* data, Py_ssize_t position, Py_ssize_t count, char* block, bint storing
 ) noexcept nogil:
+    if walk.ndim > 2 and has_small_items(walk) and count >= 4 * SMALL_ITEM:
+        if walk.itemsize == 8:
+            move_items(walk, data, position, count, <uint64_t*>block, storing)
+        elif walk.itemsize == 4:
+            move_items(walk, data, position, count, <uint32_t*>block, storing)
+        else:
+            move_items(walk, data, position, count, <uint8_t*>block, storing)
+        return block
+
     cdef Py_ssize_t index[MOST_AXES]
     cdef int axis
     for axis in range(walk.ndim - 1):
@@ -82,6 +94,41 @@ cdef inline char* transfer(
             rows.array += walk.strides[axis + 1] - walk.shape[axis] * walk.strides[axis]
             index[axis], index[axis + 1] = 0, index[axis + 1] + 1
             axis += 1
+
+
+cdef inline bint has_small_items(const Walk* walk) noexcept nogil:
+    """Tell whether the outermost axis steps over only a few elements, as that of a batch may."""
+    cdef Py_ssize_t size = 1
+    cdef int axis
+    for axis in range(walk.ndim - 1):
+        size *= walk.shape[axis]
+    return size <= SMALL_ITEM
+
+
+cdef void move_items(
+    const Walk* walk, char* data, Py_ssize_t position, Py_ssize_t count, Word* block, bint storing
+) noexcept nogil:
+    """Move by a table of one item's offsets, since its rows are too short to be worth a loop."""
+    cdef Py_ssize_t offsets[SMALL_ITEM]
+    cdef Py_ssize_t size = 1, pitch = walk.strides[walk.ndim - 1], i, last
+    cdef int axis
+    offsets[0] = 0
+    for axis in range(walk.ndim - 1):
+        for i in range(size, size * walk.shape[axis]):
+            offsets[i] = offsets[i - size] + walk.strides[axis]
+        size *= walk.shape[axis]
+    data, position = data + position // size * pitch, position % size
+    block -= position
+    count += position
+    while count > 0:
+        last = min(size, count)
+        if storing:
+            for i in range(position, last):
+                (<Word*>(data + offsets[i]))[0] = block[i]
+        else:
+            for i in range(position, last):
+                block[i] = (<Word*>(data + offsets[i]))[0]
+        data, block, count, position = data + pitch, block + size, count - size, 0
 
 
 cdef void copy_run(
