@@ -2,9 +2,9 @@
 
 Beside each ratio it measures owl with exact precision and with one thread, its share of the FMA
 peak or of the memory's bandwidth, and its peak memory. Groups that are not named keep their last
-figures, if those are from the same machine and libraries.
+figures, as do the tables of sizes, and the manual says which machine gave which.
 
-Needs torch, jax, autograd and matplotlib beside owl, and a C compiler.
+Needs torch, jax, autograd, casadi and matplotlib beside owl, and a C compiler.
 """
 
 import argparse
@@ -31,10 +31,12 @@ LINUX = sys.platform == "linux"
 def describe_machine() -> str:
     cpus = Path("/proc/cpuinfo").read_text() if LINUX else ""
     cpu = [*re.findall(r"model name\s*: (.*)", cpus), platform.machine()][0]
-    libraries = ", ".join(f"{n} {version(n)}" for n in ("numpy", "torch", "jax", "autograd"))
+    libraries = ", ".join(f"{n} {version(n)}" for n in "numpy torch jax autograd casadi".split())
     return (
-        f"{owl.get_num_threads()} threads on {cpu} ({simd.selected()}),\n"
-        f"with Python {platform.python_version()}, {libraries}."
+        f"{owl.get_num_threads()} threads on {cpu} ({simd.selected()}), "
+        f"with Python {platform.python_version()}, {libraries}. "
+        f"The measured peak is {limits.peak_flops() / 1e9:.0f} GFLOP/s in float32, and "
+        f"main memory moves {limits.bandwidth(1 << 29) / 1e9:.0f} GB/s."
     )
 
 
@@ -53,14 +55,14 @@ def measure(name: str) -> dict[str, report.Record]:
     return records
 
 
-def write_figures(folder: Path, machine: str, groups: dict[str, dict[str, report.Record]]) -> None:
-    groups = {name: groups[name] for name in GROUPS if name in groups}
+def write_figures(folder: Path, machines: dict[str, dict[str, dict[str, report.Record]]]) -> None:
+    groups = {name: found[name] for name in GROUPS for found in machines.values() if name in found}
     texts = {n: report.group_table(found, owl.get_num_threads()) for n, found in groups.items()}
     texts["summary"] = report.summary_table(groups)
-    texts["small"], texts["growth"] = sizes.small_table(), sizes.growth_table()
-    texts["machine"] = (
-        f"{machine}\nThe measured peak is {limits.peak_flops() / 1e9:.0f} GFLOP/s in float32, and "
-        f"main memory moves {limits.bandwidth(1 << 29) / 1e9:.0f} GB/s.\n"
+    texts["machine"] = "".join(
+        f"- For {', '.join(f'``{name}``' for name in found)}: {machine}\n"
+        for machine, found in machines.items()
+        if found
     )
     for name, text in texts.items():
         (folder / f"{name}.inc").write_text(text, encoding="utf-8")
@@ -78,11 +80,16 @@ def main() -> None:
 
     args.into.mkdir(parents=True, exist_ok=True)
     machine, saved = describe_machine(), args.into / "measurements.json"
-    groups = json.loads(saved.read_text()).get(machine, {}) if saved.exists() else {}
+    machines = json.loads(saved.read_text()) if saved.exists() else {}
     for name in args.groups or GROUPS:
-        groups[name] = measure(name)
-        saved.write_text(json.dumps({machine: groups}) + "\n")
-    write_figures(args.into, machine, groups)
+        for groups in machines.values():
+            groups.pop(name, None)
+        machines.setdefault(machine, {})[name] = measure(name)
+        saved.write_text(json.dumps({key: x for key, x in machines.items() if x}) + "\n")
+    write_figures(args.into, machines)
+    if not args.groups:
+        (args.into / "small.inc").write_text(sizes.small_table(), encoding="utf-8")
+        (args.into / "growth.inc").write_text(sizes.growth_table(), encoding="utf-8")
 
 
 if __name__ == "__main__":

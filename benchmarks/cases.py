@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import models
 import numpy as np
+from science import warm_call
 from workloads import Case, Group, conv, derivative, iterate, maths_call, pool, training_gradient
 
 
@@ -55,6 +57,15 @@ def derivatives(mode: str) -> dict[str, Any]:
     }
 
 
+SCIENCE = {
+    "Gaussian mixture, 1000 points": warm_call(models.gaussian_mixture, 10, 25, 1000),
+    "bundle adjustment, 31843 rays": warm_call(models.bundle_adjustment, 31_843),
+    "robot arm, 7 joints": warm_call(models.robot_arm, 7),
+    "Gaussian process, 300 points": warm_call(models.gaussian_process, 300, 4),
+    "regression, 5000 in 100 groups": warm_call(models.hierarchical_regression, 5000, 100, 5),
+    "Lennard-Jones, 2048 atoms": warm_call(models.lennard_jones, 8),
+    "phase retrieval, 4x128x128": warm_call(models.phase_retrieval, 128, 4),
+}
 CONV = {
     "64x28x28x1 k5 f32": conv((64, 28, 28, 1), 5, 32),
     "64x14x14x32 k3 f64": conv((64, 14, 14, 32), 3, 64),
@@ -151,6 +162,14 @@ def derivative_group(mode: str, peers: tuple[str, ...], mean: float, worst: floa
 
 
 GROUPS = {
+    "science": Group(
+        ("jax", "torch", "casadi"),
+        SCIENCE,
+        warm_call(models.robot_arm, 1),
+        mean=1.6,
+        worst=1.0,
+        tolerance=1e-10,
+    ),
     "conv": conv_group(CONV),
     "odd-conv": conv_group(ODD_CONV),
     "pool": pool_group(POOL),

@@ -5,7 +5,7 @@ thread pool disturbs another. Results are compared before any time counts. A rat
 the fastest peer's time over owl's: above 1, owl is ahead. The exit status is 0 when
 the group's geometric mean and its worst case both reach the group's targets.
 
-Needs torch, jax and autograd beside owl.
+Needs torch, jax, autograd and casadi beside owl.
 """
 
 import argparse
@@ -67,6 +67,8 @@ def answer(pipe: Connection, cases: dict[str, Case], library: str) -> None:
                 call()
                 calls += 1
             pipe.send(spent / calls)
+        except NotImplementedError:  # a peer that isn't meant for such work
+            pipe.send(None)
         except Exception as error:
             pipe.send(f"{type(error).__name__}: {error}"[:150])
 
@@ -105,8 +107,9 @@ def agrees(results: list[np.ndarray], expected: list[np.ndarray], tolerance: flo
 def race(name: str, runners: dict[str, Runner], group: Group) -> dict[str, float]:
     """Print one case's row, and return the seconds of each runner whose result is right."""
     results = {library: runner.ask(name) for library, runner in runners.items()}
+    runners = {library: runners[library] for library in results if results[library] is not None}
     faults = {library: result for library, result in results.items() if isinstance(result, str)}
-    for library in results.keys() - faults if group.peers[0] not in faults else ():
+    for library in runners.keys() - faults if group.peers[0] not in faults else ():
         if not agrees(results[library], results[group.peers[0]], group.tolerance):
             faults[library] = "wrong result"
     if unfair := faults.keys() & set(group.peers):  # going on without a peer would flatter owl

@@ -50,11 +50,11 @@ def group_table(records: dict[str, Record], threads: int) -> str:
 
 
 def summary_table(groups: dict[str, dict[str, Record]]) -> str:
-    rows = [["Group", "Against", "Mean", "Target", "Worst", "Target"]]
+    rows = [["Group", "Against", "Mean", "Worst"]]
     for name, records in groups.items():
         group, found = GROUPS[name], ratios(records)
         peers = ", ".join(dict.fromkeys(peer.partition("-")[0] for peer in group.peers))
-        figures = (mean_of(found), group.mean, min(found), group.worst)
+        figures = mean_of(found), min(found)
         rows.append([f"``{name}``", peers, *(f"{figure:.2f}" for figure in figures)])
     return table(rows)
 

@@ -18,6 +18,7 @@ Function         float32 float64
 ``log1p``        1.53    1.94
 ``log2``         2.48    2.38
 ``pow``          0.79    1.42
+``scipy_erf``    3.14    2.44
 ``sech_squared`` 2.90    2.78
 ``sigmoid``      2.32    2.29
 ``sin``          2.29    2.50

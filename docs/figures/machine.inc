@@ -1,3 +1,2 @@
-2 threads on Intel(R) Xeon(R) Processor @ 2.00GHz (avx512),
-with Python 3.11.7, numpy 2.4.6, torch 2.13.0+cpu, jax 0.10.2, autograd 1.9.1.
-The measured peak is 221 GFLOP/s in float32, and main memory moves 18 GB/s.
+- For ``conv``, ``odd-conv``, ``pool``, ``odd-pool``, ``maths``, ``odd-maths``, ``eager``, ``compiled``, ``first-call``, ``train``: 2 threads on Intel(R) Xeon(R) Processor @ 2.00GHz (avx512), with Python 3.11.7, numpy 2.4.6, torch 2.13.0+cpu, jax 0.10.2, autograd 1.9.1. The measured peak is 221 GFLOP/s in float32, and main memory moves 18 GB/s.
+- For ``science``: 2 threads on Intel(R) Xeon(R) Processor @ 2.60GHz (avx512), with Python 3.11.7, numpy 2.4.6, torch 2.13.0+cpu, jax 0.10.2, autograd 1.9.1, casadi 3.8.2. The measured peak is 337 GFLOP/s in float32, and main memory moves 22 GB/s.
