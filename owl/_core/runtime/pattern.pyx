@@ -1,4 +1,4 @@
-"""Recognise, in nanoseconds for each leaf, arguments that are just like those of an earlier call."""
+"""Recognise, in nanoseconds for each leaf, arguments that are like those of an earlier call."""
 
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
