@@ -313,3 +313,11 @@ def test_exact_second_derivatives(driver, f, x, true):
 @each("f, x, true", SINGULAR_HESSIANS)
 def test_second_derivatives_through_a_kink(driver, f, x, true):
     assert_true_or_nan(driver(f), x, true)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, owl.compile])
+@pytest.mark.parametrize("mode", [owl.diff, owl.grad])
+@pytest.mark.parametrize("f", [lambda x: x * np.sqrt(x), lambda x: x**0.5 * x])
+def test_a_number_times_its_root(f, mode, wrap):
+    assert [wrap(mode(f))(x) for x in np.array([0.0, 4.0])] == [0, 3]
+    assert [wrap(mode(mode(f)))(x) for x in np.array([0.0, 4.0])] == [np.inf, 0.375]

@@ -76,8 +76,16 @@ def _are_one_root(a: Any, b: Any) -> bool:
     )
 
 
+def _is_square_root(y: Any, x: Any) -> bool:
+    return bool(y.root) and y.root.primitive in (ew.sqrt, ew.pow) and y.root.operands[0] is x
+
+
 def smooth_form(level: Any, primitive: Primitive, operands: Sequence[Any]) -> Any | None:
-    """For an even power of a root, give a value that has its exact derivative at this level."""
+    """For a power of a root, give a value that has its exact derivative at this level."""
+    if primitive is ew.mul:
+        for root, other in (operands, operands[::-1]):
+            if belongs(root, level) and _is_square_root(root, other) and not is_regular(root):
+                return ew.power(other, 1.5)
     x = operands[0]
     if not belongs(x, level) or x.root is None:
         return None
