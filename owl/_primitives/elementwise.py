@@ -30,6 +30,7 @@ from owl._tracing.values import (
     Value,
     dtype_of,
     shape_of,
+    to_numpy,
 )
 from owl.backends._native import native
 from owl.backends._protocol import DType
@@ -186,7 +187,8 @@ class _Item(Elementwise):
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
         (x,) = operands
-        return x.item() if isinstance(x, np.ndarray | np.generic) else x
+        has_data = isinstance(x, np.generic) or hasattr(x, "__dlpack__")  # a node has none yet
+        return to_numpy(x).item() if has_data else x
 
 
 def fading(slope: Value) -> Value:
