@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from mpmath import mp, mpf
+from numpy.polynomial.polynomial import polyval
 
 mp.prec = 200
 HEADER = Path(__file__).parents[1] / "owl/_core/vector/coefficients.h"
@@ -39,7 +40,7 @@ def remez(points: list[tuple[mpf, mpf, mpf]], terms: int) -> list[mpf]:
             for i, (x, _, weight) in enumerate(nodes)
         ]
         *coefficients, level = mp.lu_solve(rows, [y for _, y, _ in nodes])
-        errors = [((mp.polyval(coefficients[::-1], p[0]) - p[1]) * p[2], p) for p in points]
+        errors = [((polyval(p[0], coefficients) - p[1]) * p[2], p) for p in points]
         large = [error for error in errors if abs(error[0]) > 0.999999 * abs(level)]
         runs = groupby(large, lambda error: error[0] > 0)
         peaks = [max((abs(error), point) for error, point in run) for _, run in runs]

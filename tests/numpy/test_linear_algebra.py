@@ -29,7 +29,7 @@ every_way = pytest.mark.parametrize("way", [eagerly, owl.compile, batched])
 def exact_fit(shift):
     """Evaluate at 2010 the quadratic that fits best when the years are unevenly shifted."""
     a = mp.matrix([[(t + shift * (1 + t % 3)) ** k for k in (2, 1, 0)] for t in map(mp.mpf, YEARS)])
-    return mp.polyval(list(mp.lu_solve(a.T * a, a.T * mp.matrix(HEIGHTS))), 2010)
+    return mp.fdot(mp.lu_solve(a.T * a, a.T * mp.matrix(HEIGHTS)), [2010**2, 2010, 1])
 
 
 @pytest.mark.parametrize("way", [lambda f: f, owl.compile])
