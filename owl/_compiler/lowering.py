@@ -38,7 +38,7 @@ _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
 
 
 class Lowering:
-    """The tasks for a subgraph, and the stand-ins for its arguments, results and constants."""
+    """The tasks for a subgraph, and the placeholders for its arguments, results and constants."""
 
     def __init__(self, subgraph: Subgraph) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))

@@ -1,6 +1,6 @@
-"""Record the tasks of a program, on stand-in arrays.
+"""Record the tasks of a program, on placeholder arrays.
 
-A stand-in is never touched, so all of them can lie on the same unused pages. NumPy works out the
+A placeholder is never touched, so all of them can lie on the same unused pages. NumPy works out the
 strides of its views, and the kernels plan their jobs on it as they would on real data.
 """
 
@@ -42,7 +42,7 @@ class Callback:
         self._views: list[tuple[tuple[Shape, DType], int, tuple[int, Shape]]] = []
 
     def link(self, places: dict[int, tuple[int, int]]) -> None:
-        """Note where the arrays will lie, and let go of the stand-ins."""
+        """Note where the arrays will lie, and let go of the placeholders."""
         for array in self.arrays:
             owner = owner_of(array)
             region, offset = places[id(owner)]
@@ -79,7 +79,7 @@ class Recorder(Emitter):
 
     def __init__(self, most_registers: int) -> None:
         self.tasks: list[Task] = []
-        self.constants: dict[int, Array] = {}  # the real arrays among the stand-ins, by id
+        self.constants: dict[int, Array] = {}  # the real arrays among the placeholders, by id
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
         self.registers: Array = np.zeros(most_registers + 1)

@@ -44,7 +44,7 @@ modules = {
     'checks', 'elementwise', 'fused', 'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars',
     'sequences', 'triangular', 'ufuncs',
   ],
-  'conv': ['convolution', 'direct', 'pool', 'slab', 'squares', 'winograd'],
+  'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
     'disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'pattern', 'simd', 'walk',
   ],

@@ -29,7 +29,6 @@ from owl._handle.operators import (
     implement,
 )
 from owl._handle.python_integers import PythonInteger
-from owl._primitives import elementwise as ew
 from owl._primitives.linalg import matmul
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE, explained
@@ -124,10 +123,6 @@ def _in_place(operator: Operator) -> Method:
     return method
 
 
-def _contains(self: TracedArray, item: Any) -> bool:
-    return bool(to_numpy(ew.equal(read(self), as_value(item))).any())
-
-
 implement(Traced, UnaryOperators, _unary)
 implement(Traced, BinaryOperators, _binary)
 implement(IndexableScalar, Comparisons, _comparison)
@@ -135,4 +130,3 @@ implement(PythonInteger, UnaryOperators, python_integers.unary)
 implement(PythonInteger, BinaryOperators, python_integers.binary)
 implement(TracedArray, InPlaceOperators, _in_place)
 implement(Element, InPlaceOperators, _in_place)
-TracedArray.__contains__ = _contains

@@ -4,9 +4,8 @@ The handle alone owns Python's operators, NumPy's protocols and mutation. It sub
 ``float`` nor ``ndarray``, or ``math.exp`` and ``np.asarray`` would strip it silently. Yet
 ``isinstance`` takes it for one, so that code which branches on its type does as it does untraced.
 
-Here are its classes, with what they answer in plain Python, and `hold`, which chooses among them.
-Methods that give handles need `hold`, so modules above this one attach them: `handle_arithmetic`
-the operators, `handle_indexing` the square brackets, and `owl.numpy` all that an ndarray has.
+Here are its classes, and `hold`, which chooses among them. `arithmetic` generates their operators
+from a table, and `owl.numpy` adds what an ndarray has.
 """
 
 from __future__ import annotations
@@ -21,16 +20,50 @@ import numpy as np
 
 from owl._core.runtime.disguise import ApparentClass
 from owl._handle import callers
-from owl._handle.cell import Cell, make_view, read, unread_view, write
-from owl._handle.memory_order import order_like, order_of_argument, ordered
+from owl._handle.cell import (
+    Cell,
+    goes_by_position,
+    has_pending_writes,
+    is_slice_of,
+    is_stale_view_of,
+    make_view,
+    read,
+    read_at,
+    read_slice,
+    unread_view,
+    write,
+    write_at,
+    write_slice,
+)
+from owl._handle.memory_order import order_like, order_of_argument, order_of_pick, ordered
 from owl._handle.object_arrays import plain
-from owl._handle.operators import BinaryOperators, InPlaceOperators, Method, UnaryOperators
-from owl._handle.subscript import assignable
-from owl._handle.views import View
+from owl._handle.operands import as_key, as_value
+from owl._handle.operators import (
+    BinaryOperators,
+    InPlaceOperators,
+    Method,
+    UnaryOperators,
+)
+from owl._handle.subscript import (
+    Subscript,
+    assignable,
+    filled_by_mask,
+    has_ellipsis,
+    has_one_unknown_mask,
+    simple_index,
+    with_new_axes,
+)
+from owl._handle.views import Reshaped, Sliced, View
+from owl._primitives import elementwise as ew
+from owl._primitives import layout
+from owl._primitives.indexing import check_index, gather, sliced_shape, take_slice
 from owl._primitives.random import is_lazy
 from owl._tracing.advice import is_search
+from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import (
     BOOL,
+    INT64,
+    Spec,
     Tracer,
     Value,
     describe,
@@ -40,7 +73,7 @@ from owl._tracing.values import (
     to_numpy,
 )
 from owl.backends._native import native
-from owl.backends._protocol import DType, Shape
+from owl.backends._protocol import DType, Index, Shape
 from owl.backends._selection import backend_in_force
 
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
@@ -148,9 +181,6 @@ class TracedArray(Traced, InPlaceOperators):
 
     __slots__ = ()
 
-    __getitem__: ClassVar[Method]
-    __setitem__: ClassVar[Method]
-    __contains__: ClassVar[Method]
     __array__: ClassVar[Method]
 
     @property
@@ -165,6 +195,85 @@ class TracedArray(Traced, InPlaceOperators):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(to_numpy(ew.equal(read(self), as_value(item))).any())
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            shape = shape_of(self._value)
+            index = simple_index(key, shape)
+            if index is None:
+                is_usual = type(key) is np.ndarray and key.dtype is INT64 and shape
+                if (
+                    is_usual
+                    and self._link is None
+                    and self._order is None
+                    and not has_pending_writes(self)
+                ):
+                    return hold(gather(read(self), check_index(key, shape[0])))
+                if (spaced := with_new_axes(key, shape)) is not None:
+                    return view_of(self, Reshaped(spaced))
+                subscript = Subscript(items := as_key(key), shape)
+                if not subscript.is_view:
+                    order = subscript.memory_order
+                    if self._order is not None and len(subscript.shape) > 2:
+                        order = order_of_pick(self, items)
+                    return ordered(hold(self._picked(subscript)), order)
+                if (index := subscript.as_slice) is None:
+                    return view_of(self, subscript)
+                if not subscript.shape and has_ellipsis(key) and not callers.is_owl():
+                    return self._element(index)
+            return self._sliced(index)
+        except EXPLAINABLE as error:
+            raise explained(error, "indexing", [self]) from None
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        try:
+            index = simple_index(key, self.shape)
+            if index is None:
+                key = as_key(key)
+                if has_one_unknown_mask(key) and not shape_of(number := as_value(values)):
+                    write(self, filled_by_mask(read(self), key, number))
+                    return
+                subscript = Subscript(key, self.shape)
+                if (index := subscript.as_slice) is None:
+                    _put(self, subscript, as_value(values))
+                    return
+            if not is_slice_of(values, self, index):  # as it is at the end of a[i:j] += x
+                if is_stale_view_of(values, self) and callers.is_shuffle():
+                    raise TypeError("shuffle would duplicate rows; take x[rng.permutation(len(x))]")
+                shape = sliced_shape(self.shape, index)
+                write_slice(self, index, assignable(as_value(values), shape, self._value))
+        except EXPLAINABLE as error:
+            raise explained(error, "assignment", [self, values]) from None
+
+    def _picked(self, subscript: Subscript) -> Value:
+        if goes_by_position(self, math.prod(subscript.shape), writing=False):
+            return read_at(self, subscript.positions())
+        return subscript.get(read(self))
+
+    def _sliced(self, index: Index) -> Any:
+        if not has_pending_writes(self):
+            part = hold(take_slice.call((read(self),), {"index": index}))
+        elif shape := sliced_shape(self.shape, index):
+            # With writes pending, a view is read only when used: a[i][j] then skips the row.
+            part = TracedArray(Spec(shape, self.dtype))
+        else:
+            return hold(read_slice(self, index))
+        if isinstance(part, TracedArray):
+            make_view(part, self, Sliced(index))
+        return part
+
+    def _element(self, index: Index) -> Any:
+        """Make the view without axes that ``a[..., i]`` is."""
+        value = read_slice(self, index)
+        if not can_be_buffered(value):
+            return hold(value)
+        is_real_tracer = isinstance(value, Tracer) and value.dtype.kind == "f"
+        view = (IndexableElement if is_real_tracer else TracedArray)(value)
+        make_view(view, self, Sliced(index))
+        return view
 
 
 class TracedScalar(Traced):
@@ -207,7 +316,14 @@ class IndexableScalar(TracedScalar):
 
     __slots__ = ()
 
-    __getitem__: ClassVar[Method]
+    def __getitem__(self, key: Any) -> Any:
+        value = read(self)
+        array = TracedArray(layout.cast(value, dtype_of(value)))  # which is no longer weak
+        if isinstance(self, Element):
+            make_view(array, self, Reshaped(()))
+        part = array[key]
+        is_whole = has_ellipsis(key) and not part.shape
+        return array._element(()) if is_whole and not callers.is_owl() else part
 
 
 class Element(TracedScalar, InPlaceOperators):
@@ -215,7 +331,7 @@ class Element(TracedScalar, InPlaceOperators):
 
     __slots__ = ()
 
-    __setitem__: ClassVar[Method]
+    __setitem__ = TracedArray.__setitem__
 
     # As on any array without axes, these exist but raise.
     __len__ = TracedArray.__len__
@@ -318,3 +434,10 @@ def same_view(cell: Cell, root: Any) -> Any:
 def overwrite(handle: TracedArray, value: Value) -> None:
     """Replace all of a handle's elements by a value that nobody else can change."""
     write(handle, assignable(value, handle.shape, handle._value))
+
+
+def _put(cell: Cell, subscript: Subscript, values: Value) -> None:
+    if goes_by_position(cell, math.prod(subscript.shape), writing=True):
+        write_at(cell, subscript.positions(), assignable(values, subscript.shape, cell._value))
+    else:
+        write(cell, subscript.put(read(cell), values))

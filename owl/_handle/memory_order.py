@@ -24,7 +24,7 @@ class Strided(NamedTuple):
 
     steps: Shape  # along each axis, in elements
 
-    def stand_in(self, shape: Shape) -> np.ndarray[Any, Any]:
+    def placeholder(self, shape: Shape) -> np.ndarray[Any, Any]:
         """Make an array with these steps. Its data is unset."""
         reaches = [step * (size - 1) for step, size in zip(self.steps, shape, strict=True)]
         memory = np.empty(sum(map(abs, reaches)) + 1, np.bool_)
@@ -63,17 +63,17 @@ def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     shape = shape_of(root)
     order: Any = root._order or range(len(shape))
     if type(order) is Strided:
-        stand_in = order.stand_in(shape)
+        placeholder = order.placeholder(shape)
     else:
-        stand_in = np.empty([shape[i] for i in order], np.bool_)
-        stand_in = stand_in.transpose(inverse_permutation(order))
-    if Component in map(type, views) and stand_in.size:  # the other parts lie in between
-        stand_in = Strided(tuple(2 * step for step in stand_in.strides)).stand_in(shape)
+        placeholder = np.empty([shape[i] for i in order], np.bool_)
+        placeholder = placeholder.transpose(inverse_permutation(order))
+    if Component in map(type, views) and placeholder.size:  # the other parts lie in between
+        placeholder = Strided(tuple(2 * step for step in placeholder.strides)).placeholder(shape)
     with using(native, FLOAT64):
         for view in views:
             if not isinstance(view, Component):
-                stand_in = view.get(stand_in)
-    return stand_in
+                placeholder = view.get(placeholder)
+    return placeholder
 
 
 def order_like(sources: Sequence[Any], shape: Shape) -> Shape | None:

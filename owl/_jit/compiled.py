@@ -16,7 +16,7 @@ from owl._core.runtime.pattern import Pattern
 from owl._handle.cell import read
 from owl._ir.vertex import COMPILING, KEY, collector_paused
 from owl._jit.call import Call
-from owl._jit.draws import stand_in_for
+from owl._jit.draws import proxy_for
 from owl._jit.guarded import Outcome, Ready
 from owl._jit.level import TraceLevel, UnreadCode, Unrepeatable
 from owl._jit.site import Site
@@ -208,7 +208,7 @@ class Compiled:
 
         level = TraceLevel()
         objects = [
-            stand_in_for(x, level) if repeats_draws and is_generator(x) else x for x in call.objects
+            proxy_for(x, level) if repeats_draws and is_generator(x) else x for x in call.objects
         ]
         try:
             with level:

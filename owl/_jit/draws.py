@@ -1,4 +1,4 @@
-"""Stand-ins for random generators, whose draws become inputs of a graph.
+"""Proxies for random generators, whose draws become inputs of a graph.
 
 The real generator repeats each draw before every run, so the stream is the uncompiled function's.
 """
@@ -24,7 +24,7 @@ _NOT_DRAWS = frozenset({"shuffle", "spawn", "bytes", "get_state", "getstate", "b
 _NOT_DRAWS_OF_PYTHON = frozenset({"choice", "choices", "sample", "getrandbits", "randbytes"})
 
 
-class StandIn:
+class Proxy:
     """The base of a subclass of each generator's class."""
 
     _real: Any
@@ -44,37 +44,37 @@ class StandIn:
         return partial(_drawn, self, name)
 
 
-def stand_in_for(generator: Any, level: TraceLevel) -> Any:
+def proxy_for(generator: Any, level: TraceLevel) -> Any:
     """Make an object that passes for a generator, and records its draws."""
     kind = _subclass(generator.__class__)
-    stand_in = kind.__new__(kind)
+    proxy = kind.__new__(kind)
     if hasattr(generator, "_bit_generator"):  # so that compiled code which gets round it is seen
-        type(generator).__init__(stand_in, generator._bit_generator)
+        type(generator).__init__(proxy, generator._bit_generator)
     state = {"_real": generator, "_level": level, "_rehearsal": copy.deepcopy(generator)}
-    object.__getattribute__(stand_in, "__dict__").update(state)
-    return stand_in
+    object.__getattribute__(proxy, "__dict__").update(state)
+    return proxy
 
 
 def real_generator(generator: Any) -> Any:
-    """Return the generator behind a stand-in, or else the one given."""
-    return generator._real if isinstance(generator, StandIn) else generator
+    """Return the generator behind a proxy, or else the one given."""
+    return generator._real if isinstance(generator, Proxy) else generator
 
 
 @cache
 def _subclass(kind: type) -> Any:
-    return type(kind.__name__, (StandIn, kind), {"__module__": __name__})
+    return type(kind.__name__, (Proxy, kind), {"__module__": __name__})
 
 
-def _drawn(stand_in: StandIn, method: str, /, *args: Any, **kwargs: Any) -> Any:
+def _drawn(proxy: Proxy, method: str, /, *args: Any, **kwargs: Any) -> Any:
     note_plain_draw()
     if "out" in kwargs or any(isinstance(x, Cell) for x in flatten((args, kwargs))[0]):
         raise TypeError(
             f"a generator's {method} can't take a traced value or out=. Draw plain numbers and "
             "scale them, as in mean + width * rng.normal()"
         )
-    level, (args, kwargs) = stand_in._level, copy.deepcopy((args, kwargs))
-    example = getattr(stand_in._rehearsal, method)(*args, **kwargs)
-    draw = Draw(level.position_of(stand_in._real), method, args, kwargs)
+    level, (args, kwargs) = proxy._level, copy.deepcopy((args, kwargs))
+    example = getattr(proxy._rehearsal, method)(*args, **kwargs)
+    draw = Draw(level.position_of(proxy._real), method, args, kwargs)
     if example is None:  # as from seed
         level.draws.append((draw, None))
         return None

@@ -18,7 +18,7 @@ from owl._handle.object_arrays import ObjectArrayWarning
 from owl._handle.operands import as_value
 from owl._ir.vertex import Vertex
 from owl._jit.call import is_traceable
-from owl._jit.draws import stand_in_for
+from owl._jit.draws import proxy_for
 from owl._jit.level import FrugalLevel, TraceLevel, Unrepeatable
 from owl._jit.trace import placeholder
 from owl._reach import Survey
@@ -81,11 +81,11 @@ def lent(
         replacements += [(place, handles[-1][1]) for place in places]
         if isinstance(level, FrugalLevel) and places in by_reference:
             level.by_reference[vertices[-1]] = places
-    stand_ins: dict[int, Any] = {}
+    proxies: dict[int, Any] = {}
     for place in generators:
-        if id(place.value) not in stand_ins:
-            stand_ins[id(place.value)] = stand_in_for(place.value, level)
-        replacements.append((place, stand_ins[id(place.value)]))
+        if id(place.value) not in proxies:
+            proxies[id(place.value)] = proxy_for(place.value, level)
+        replacements.append((place, proxies[id(place.value)]))
 
     # An object array would turn one read of a captured array into thousands.
     strictness = warnings.catch_warnings(action="error", category=ObjectArrayWarning)

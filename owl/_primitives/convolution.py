@@ -86,13 +86,13 @@ class _Convolution(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return [1 - position for position in varying]
 
-    def push(
+    def partial_jvp(
         self, position: int, tangent: Value, y: Spec, /, *operands: Value, **settings: Any
     ) -> Value:
         pair = (tangent, operands[1]) if position == 0 else (operands[0], tangent)
         return self(*pair, **settings)
 
-    def pull(
+    def partial_vjp(
         self, position: int, dy: Value, y: Spec, /, *operands: Value, **settings: Any
     ) -> Value:
         known = {self._roles[1 - position]: operands[1 - position], self._result: dy}

@@ -116,7 +116,7 @@ class _UpdateSlice(Linear):
         _checked_part(x.shape, index, values)
         return x
 
-    def pull(
+    def partial_vjp(
         self, position: int, dy: Value, y: Spec, x: Spec, values: Spec, *, index: Index
     ) -> Value:
         if position == 0:
@@ -135,7 +135,7 @@ class _ByIndices(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (1,)
 
-    def push(
+    def partial_jvp(
         self, position: int, tangent: Value, y: Spec, x: Spec, indices: Value, /, **settings: Any
     ) -> Value:
         return self(tangent, indices, **settings)
@@ -152,7 +152,7 @@ class _Gather(_ByIndices):
     def infer(self, x: Spec, indices: Spec) -> Spec:
         return Spec(indices.shape + x.shape[1:], x.dtype)
 
-    def pull(self, position: int, dy: Value, y: Spec, x: Spec, indices: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Spec, indices: Value) -> Value:
         if is_small_part(math.prod(y.shape), x.shape):
             return Piece(dy, indices)
         return scatter_add(dy, indices, size=x.shape[0])
@@ -176,7 +176,7 @@ class _Pick(_ByIndices):
     def decompose(self, x: Value, indices: Value, *, merged: int) -> Value:
         return gather(_as_rows(x, merged), indices)
 
-    def pull(
+    def partial_vjp(
         self, position: int, dy: Value, y: Spec, x: Spec, indices: Value, *, merged: int
     ) -> Value:
         if is_small_part(math.prod(y.shape), x.shape):
@@ -240,7 +240,7 @@ class _ScatterAdd(_ByIndices):
     def infer(self, values: Spec, indices: Spec, *, size: int) -> Spec:
         return Spec((size, *values.shape[len(indices.shape) :]), values.dtype)
 
-    def pull(
+    def partial_vjp(
         self, position: int, dy: Value, y: Spec, x: Spec, indices: Value, *, size: int
     ) -> Value:
         return gather(dy, indices)

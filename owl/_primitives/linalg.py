@@ -53,10 +53,10 @@ class _Matmul(_Product):
         rows = reshape(a, (*a.shape, 1))
         return sum.over(ew.mul(rows, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))), -2)
 
-    def push(self, position: int, tangent: Value, y: Spec, a: Value, b: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, a: Value, b: Value) -> Value:
         return _checked(_matmul(tangent, b) if position == 0 else _matmul(a, tangent))
 
-    def pull(self, position: int, dy: Value, y: Spec, a: Value, b: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, a: Value, b: Value) -> Value:
         if y.shape[-2:] == (1, 1):
             own, other = (b, a) if position else (a, b)
             return unbroadcast(self._outer(dy, swap(other)), shape_of(own))
@@ -88,10 +88,10 @@ class _MatrixTimesVector(_Product):
         matrix = a if len(a.shape) == 2 else reshape(a, (1, *a.shape))
         return reshape(_matmul(matrix, reshape(x, (*x.shape, 1))), a.shape[:-1])
 
-    def push(self, position: int, tangent: Value, y: Spec, a: Value, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, a: Value, x: Value) -> Value:
         return _checked(_matvec(tangent, x) if position == 0 else _matvec(a, tangent))
 
-    def pull(self, position: int, dy: Value, y: Spec, a: Value, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, a: Value, x: Value) -> Value:
         if len(a.shape) == 1:
             return self._outer.call((dy, a if position else x), NO_SETTINGS)
         if position == 0:
@@ -113,11 +113,11 @@ class Inverse(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (RESULT,)
 
-    def push(self, position: int, tangent: Value, y: Value, x: Spec) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Value, x: Spec) -> Value:
         return ew.neg(_matmul(y, _matmul(tangent, y)))
 
-    def pull(self, position: int, dy: Value, y: Value, x: Spec) -> Value:
-        return self.push(position, dy, swap(y), x)
+    def partial_vjp(self, position: int, dy: Value, y: Value, x: Spec) -> Value:
+        return self.partial_jvp(position, dy, swap(y), x)
 
     def batch(self, size: int, batched: Sequence[bool], x: Value) -> Value:
         return self(x)

@@ -61,10 +61,12 @@ class _Average(_Pooling):
             return self._carry(ew.div(source, counts), window, itertools.repeat(True))
         return ew.div(self._carry(source, window, itertools.repeat(True)), counts)
 
-    def push(self, position: int, tangent: Value, y: Spec, x: Spec, *, window: Window) -> Value:
+    def partial_jvp(
+        self, position: int, tangent: Value, y: Spec, x: Spec, *, window: Window
+    ) -> Value:
         return self(tangent, window=window)
 
-    def pull(self, position: int, dy: Value, y: Spec, x: Spec, *, window: Window) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Spec, *, window: Window) -> Value:
         return (avg_pool if self._spreads else avg_pool_spread)(dy, window=window)
 
 
@@ -79,12 +81,12 @@ class _AtMaxima(_Pooling):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0,)
 
-    def push(
+    def partial_jvp(
         self, position: int, tangent: Value, y: Spec, x: Value, source: Spec, *, window: Window
     ) -> Value:
         return self(x, tangent, window=window)
 
-    def pull(
+    def partial_vjp(
         self, position: int, dy: Value, y: Spec, x: Value, source: Spec, *, window: Window
     ) -> Value:
         return (max_pool_select if self._spreads else max_pool_spread)(x, dy, window=window)
@@ -101,10 +103,12 @@ class _Maximum(_Pooling):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0,)
 
-    def push(self, position: int, tangent: Value, y: Spec, x: Value, *, window: Window) -> Value:
+    def partial_jvp(
+        self, position: int, tangent: Value, y: Spec, x: Value, *, window: Window
+    ) -> Value:
         return max_pool_select(x, tangent, window=window)
 
-    def pull(self, position: int, dy: Value, y: Spec, x: Value, *, window: Window) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value, *, window: Window) -> Value:
         return max_pool_spread(x, dy, window=window)
 
 

@@ -70,11 +70,11 @@ class _Cumprod(_Product):
             products.append(ew.mul(products[-1], layout.slice_along(x, len(front), k)))
         return layout.stack(products, len(front))
 
-    def push(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
         scale, factors, before = self._scaled(x, y)
         return ew.slope_product(_recurrence(factors, ew.slope_product(tangent, before)), scale)
 
-    def pull(self, position: int, dy: Value, y: Value, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value) -> Value:
         scale, factors, before = self._scaled(x, y)
         later = _recurrence(
             _delayed(_backwards(factors), 1, 1), _backwards(ew.slope_product(dy, scale))
@@ -104,10 +104,10 @@ class _Prod(_Product):
     def decompose(self, x: Value) -> Value:
         return layout.slice_along(cumprod(x), _last_axis(x), shape_of(x)[-1] - 1)
 
-    def push(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
         return reductions.sum.over(ew.slope_product(tangent, self._of_others(x, y)), -1)
 
-    def pull(self, position: int, dy: Value, y: Value, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value) -> Value:
         return ew.slope_product(layout.reshape(dy, (*shape_of(y), 1)), self._of_others(x, y))
 
     def _of_others(self, x: Value, y: Value) -> Value:

@@ -101,13 +101,13 @@ class _Weighted(_Reduction):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0, RESULT)
 
-    def push(
+    def partial_jvp(
         self, position: int, tangent: Value, y: Value, x: Value, *, axes: Shape, keepdims: bool
     ) -> Value:
         weights = self.weights(x, reshape(y, _kept(shape_of(x), axes)), axes)
         return sum(ew.slope_product(tangent, weights), axes=axes, keepdims=keepdims)
 
-    def pull(
+    def partial_vjp(
         self, position: int, dy: Value, y: Value, x: Value, *, axes: Shape, keepdims: bool
     ) -> Value:
         kept = _kept(shape_of(x), axes)

@@ -154,10 +154,10 @@ class _Mend(Primitive):
     ) -> Value:
         return self(*layout.all_batched(size, batched, operands), **settings)
 
-    def push(self, position: int, change: Value, /, *values: Any, **settings: Any) -> Value:
+    def partial_jvp(self, position: int, change: Value, /, *values: Any, **settings: Any) -> Value:
         return change
 
-    pull = push
+    partial_vjp = partial_jvp
 
 
 class _JoinParts(Linear):
@@ -176,7 +176,7 @@ class _JoinParts(Linear):
     def batch(self, size: int, batched: Sequence[bool], /, *parts: Value) -> Value:
         return self(*layout.all_batched(size, batched, parts))
 
-    def pull(self, position: int, dy: Value, y: Spec, /, *parts: Spec) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, /, *parts: Spec) -> Value:
         return ew.neg(layout.imag(dy)) if position else layout.real(dy)
 
 

@@ -12,7 +12,7 @@ from owl._primitives.layout import broadcast_to
 from owl._tracing.dispatch import PRIMITIVES, RESULT, Primitive
 from owl._tracing.values import FLOAT64, NO_SETTINGS, Level, Settings, Tracer, Value, shape_of
 from owl.backends._native import native
-from owl.backends._native.elementwise import Step, formula_kernel
+from owl.backends._native.elementwise import Instruction, formula_kernel
 from owl.backends._protocol import Kernel
 from owl.backends._selection import backend_in_force
 
@@ -116,7 +116,7 @@ class _Spelling(Level):
     def __init__(self, arity: int) -> None:
         super().__init__()
         self.operands = [_Symbol(self, number) for number in range(arity)]
-        self.steps: list[Step] = []
+        self.steps: list[Instruction] = []
 
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         if primitive.name == "varying":

@@ -128,17 +128,17 @@ class _Cholesky(_Square):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (RESULT,)
 
-    def push(self, position: int, tangent: Value, y: Value, x: Spec) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Value, x: Spec) -> Value:
         whitened = swap(solve_lower(layout.conj(y), swap(solve_lower(y, tangent))))
         return matmul(y, lower_half(whitened))
 
-    def pull(self, position: int, dy: Value, y: Value, x: Spec) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Value, x: Spec) -> Value:
         half = solve_upper(swap(y), lower_half(matmul(swap(y), dy)))
         return swap(solve_upper(hermitian(y), swap(half)))
 
 
 class _Exponential(_Square):
-    def push(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
         """Read the derivative off the corner of ``expm([[x, tangent], [0, x]])``."""
         size, last = x.shape[-1], len(x.shape) - 1
         # A large tangent would cause needless squarings, which lose accuracy.
@@ -151,8 +151,8 @@ class _Exponential(_Square):
         )
         return ew.mul(layout.slice_along(upper, last, slice(size, 2 * size, 1)), scale)
 
-    def pull(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
-        return self.push(position, dy, y, swap(x))
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
+        return self.partial_jvp(position, dy, y, swap(x))
 
 
 class _WellConditionedInverse(Inverse):
@@ -173,13 +173,13 @@ class _WellConditionedInverse(Inverse):
 class _Adjugate(_Square):
     """``det(x) * inv(x)``, which exists for a singular x too. Its own derivative needs inv(x)."""
 
-    def push(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
         inverse, y = _well_conditioned_inverse(x), self(x)
         growth = _scaled(y, _trace_of_product(inverse, tangent))
         return ew.sub(growth, matmul(y, matmul(tangent, inverse)))
 
-    def pull(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
-        return self.push(position, dy, y, swap(x))
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
+        return self.partial_jvp(position, dy, y, swap(x))
 
 
 def _window(x: Value, row: int, column: int, size: int) -> Value:
@@ -223,10 +223,10 @@ class _Determinant(_Square):
             ew.div(_trace_of_product(_adjugate(wide), wide), x.shape[-1]), dtype_of(x)
         )
 
-    def push(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
         return _trace_of_product(self._slope(x), tangent)
 
-    def pull(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
         return _scaled(swap(self._slope(x)), dy)
 
 

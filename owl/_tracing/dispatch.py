@@ -130,14 +130,16 @@ class Primitive:
         """List the positions whose data the derivatives in these operands need."""
         return ()
 
-    def push(
+    def partial_jvp(
         self, position: int, tangent: Value, y: Any, /, *operands: Any, **settings: Any
     ) -> Value:
         """Return one operand's share of the result's tangent."""
         raise NotImplementedError
 
-    def pull(self, position: int, dy: Value, y: Any, /, *operands: Any, **settings: Any) -> Value:
-        """Return one operand's adjoint: the transpose of `push`, with no conjugation."""
+    def partial_vjp(
+        self, position: int, dy: Value, y: Any, /, *operands: Any, **settings: Any
+    ) -> Value:
+        """Return one operand's adjoint: the transpose of `partial_jvp`, with no conjugation."""
         raise NotImplementedError
 
     def jvp(
@@ -146,7 +148,7 @@ class Primitive:
         """Return the result's tangent, given those of some operands by position."""
         total = None
         for position, tangent in tangents.items():
-            share = self.push(position, tangent, y, *operands, **settings)
+            share = self.partial_jvp(position, tangent, y, *operands, **settings)
             total = share if total is None else PRIMITIVES["add"](total, share)
         return total
 
@@ -160,8 +162,8 @@ class Primitive:
     ) -> list[Value]:
         """Return the adjoints of the operands at these positions."""
         if len(varying) == 1:
-            return [self.pull(varying[0], dy, y, *operands, **settings)]
-        return [self.pull(position, dy, y, *operands, **settings) for position in varying]
+            return [self.partial_vjp(varying[0], dy, y, *operands, **settings)]
+        return [self.partial_vjp(position, dy, y, *operands, **settings) for position in varying]
 
     def check(self, operands: Sequence[Value], settings: Settings) -> Spec:
         """Describe the result of a call, or raise the error that it deserves."""

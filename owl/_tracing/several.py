@@ -42,10 +42,10 @@ class _Result(Primitive):
     def call(self, operands: Sequence[Value], settings: Settings) -> Value:
         return operands[0][settings["position"]]
 
-    def push(self, _: int, tangents: list[Value], /, *specs: Any, position: int) -> Value:
+    def partial_jvp(self, _: int, tangents: list[Value], /, *specs: Any, position: int) -> Value:
         return tangents[position]
 
-    def pull(self, _: int, dy: Value, /, *specs: Any, position: int) -> dict[int, Value]:
+    def partial_vjp(self, _: int, dy: Value, /, *specs: Any, position: int) -> dict[int, Value]:
         return {position: dy}  # a sweep gathers these for the call
 
 

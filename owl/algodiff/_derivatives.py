@@ -9,7 +9,7 @@ from owl._tracing.values import FLOAT64, Value, dtype_of, shape_of
 from owl._util.containers import Structure
 from owl.algodiff._boundary import Call, direction, read_leaves
 from owl.algodiff._jacobians import jacobian_blocks, jacobian_trace
-from owl.algodiff._modes.forward import push_forward
+from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 
 # The leaves of f's value, the derivatives as nested values, and f's extras.
@@ -24,7 +24,7 @@ def directions(caller: str, v: Any, structure: Structure, values: Sequence[Value
 
 def pulled(tape: Tape, dys: Sequence[Value]) -> list[Value]:
     """Pull adjoints back. Rules work on the conjugates of what users call an adjoint."""
-    return list(map(layout.conj, tape.pull(list(map(layout.conj, dys)))))
+    return list(map(layout.conj, tape.vjp(list(map(layout.conj, dys)))))
 
 
 def _value_and_gradient(call: Call, xs: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -41,7 +41,7 @@ def _value_and_gradient(call: Call, xs: list[Value]) -> tuple[list[Value], list[
     if dtype.kind == "c":
         raise TypeError(f"{call.caller}: f must return a real number; take its .real or abs")
     seed = (dtype if dtype.kind == "f" else FLOAT64).type(1)
-    return [*tape.ys, *map(layout.conj, tape.pull([seed]))], tape.extras
+    return [*tape.ys, *map(layout.conj, tape.vjp([seed]))], tape.extras
 
 
 def _gradient_tape(call: Call, xs: list[Value]) -> Tape:
@@ -84,7 +84,7 @@ def jacobian(call: Call, xs: list[Value]) -> Outcome:
 
 def jacobianv(call: Call, xs: list[Value], v: Any) -> Outcome:
     """Multiply the Jacobian by a vector."""
-    ys, tangents, extras = push_forward(call, xs, directions(call.caller, v, call.inputs, xs))
+    ys, tangents, extras = forward_jvp(call, xs, directions(call.caller, v, call.inputs, xs))
     return ys, [call.outputs.fill(tangents)], extras
 
 
@@ -119,7 +119,7 @@ def gradhessianv(call: Call, xs: list[Value], v: Any) -> Outcome:
     """Multiply the gradient and the Hessian by a vector."""
     tangents = directions(call.caller, v, call.inputs, xs)
     gradient = partial(_value_and_gradient, call)
-    (y, *_), (slope, *product), extras = push_forward(gradient, xs, tangents)
+    (y, *_), (slope, *product), extras = forward_jvp(gradient, xs, tangents)
     return [y], [slope, call.inputs.fill(product)], extras
 
 

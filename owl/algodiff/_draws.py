@@ -115,7 +115,7 @@ def own_draws(level: BatchLevel, generators: list[Any] | None) -> Iterator[None]
     def batched_key(generator: Any, operands: Sequence[Value]) -> Value:
         if not tracing.get():  # within a custom_op, which is called for each item
             return outer(generator, operands)
-        is_watched = is_generator(generator)  # and not compile's stand-in, which tells of draws
+        is_watched = is_generator(generator)  # and not compile's proxy, which tells of draws
         # One that f has made itself would give every item of a loop the same numbers.
         if is_watched and _state(generator) != expected.get(generator):
             raise LoopNeeded

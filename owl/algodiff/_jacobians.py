@@ -28,7 +28,7 @@ def jacobian_blocks(tape: Tape) -> list[list[Value]]:
         )
     # Real basis vectors span only the real side.
     if complex_ys or (not complex_xs and _size(tape.xs) <= _size(tape.ys)):
-        columns = _applied_to_basis(tape, tape.push, tape.xs)
+        columns = _applied_to_basis(tape, tape.jvp, tape.xs)
         return [
             [
                 _shaped(layout.move_axis(column[i], 0, -1), y, x)
@@ -36,7 +36,7 @@ def jacobian_blocks(tape: Tape) -> list[list[Value]]:
             ]
             for i, y in enumerate(tape.ys)
         ]
-    rows = _applied_to_basis(tape, tape.pull, tape.ys)
+    rows = _applied_to_basis(tape, tape.vjp, tape.ys)
     return [
         [_shaped(layout.conj(block), y, x) for x, block in zip(tape.xs, row, strict=True)]
         for y, row in zip(tape.ys, rows, strict=True)
@@ -47,7 +47,7 @@ def jacobian_trace(tape: Tape) -> Value:
     """Sum the diagonal of a square Jacobian, without storing the rest."""
     sums = [
         reductions.sum.over(ew.where(vectors != 0, image, 0))
-        for basis, images in _sweeps(tape, tape.push, tape.xs)
+        for basis, images in _sweeps(tape, tape.jvp, tape.xs)
         for vectors, image in zip(basis, images, strict=True)
     ]
     return reductions.sum.over(layout.stack(sums)) if sums else 0.0

@@ -68,7 +68,7 @@ def _family(pool: Primitive, rank: int, summary: str) -> tuple[Function, Functio
                 f"dy has shape {shape_of(dy)}, but must have {y.shape} for padding {padding!r}"
             )
         dy = layout.cast(dy, pool.operand_dtypes((x, dy))[0])
-        return pool.pull(0, dy, y, x, window=geometry)
+        return pool.partial_vjp(0, dy, y, x, window=geometry)
 
     name, axes = f"{pool.name}{rank}d", _geometry.axis_names(rank)
     adjoint = f"Compute the adjoint of the input of `{name}`, given that of its output."

@@ -42,11 +42,13 @@ class _ByDriver(solvers.OfMatrix):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return self._like.reads(varying)
 
-    def push(self, position: int, tangent: Value, y: Value, x: Value, **settings: Any) -> Value:
-        return self._like.push(position, tangent, y, x, **self._settings(settings))
+    def partial_jvp(
+        self, position: int, tangent: Value, y: Value, x: Value, **settings: Any
+    ) -> Value:
+        return self._like.partial_jvp(position, tangent, y, x, **self._settings(settings))
 
-    def pull(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
-        return self._like.pull(position, dy, y, x, **self._settings(settings))
+    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
+        return self._like.partial_vjp(position, dy, y, x, **self._settings(settings))
 
 
 _lapack_eig = _ByDriver("lapack_eig", factor.eig)

@@ -116,7 +116,7 @@ def test_empty_and_constant_functions():
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 3000, 1 << 20])
-@pytest.mark.parametrize(("outputs", "unused_sweep"), [(2, "push"), (20, "pull")])
+@pytest.mark.parametrize(("outputs", "unused_sweep"), [(2, "jvp"), (20, "vjp")])
 def test_jacobians_run_f_once_in_the_cheaper_mode(
     ad, outputs, unused_sweep, chunk_bytes, monkeypatch, rng
 ):

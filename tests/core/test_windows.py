@@ -50,15 +50,15 @@ def test_convolution(data, geometry, channels, filters, groups, dtype):
         pytest.param((1, 40, 150, 66), (5, 5, 66, 2), (1, 1), (1, 1), id="strips of deep rows"),
         pytest.param((2, 5, 300, 2), (2, 3, 2, 1), (1, 2), (1, 9), id="strips with a stride"),
         pytest.param((1, 3000, 1), (700, 1, 1), (1,), (1,), id="long kernel"),
-        pytest.param((1, 2, 40_000), (2, 40_000, 2), (1,), (1,), id="window over a slab"),
+        pytest.param((1, 2, 40_000), (2, 40_000, 2), (1,), (1,), id="window over a patch"),
         pytest.param((2, 4000, 3), (3, 3, 2), (1,), (1500,), id="unfolded by rate"),
         pytest.param((2, 90, 90, 3), (2, 2, 3, 2), (40, 7), (1, 1), id="unfolded by stride"),
         pytest.param((2, 9, 9, 600), (3, 3, 600, 4), (2, 1), (1, 1), id="strips of channels"),
         pytest.param((2, 20, 21, 149), (3, 3, 1, 149), (1, 2), (1, 1), id="depthwise"),
         pytest.param((1, 900, 700), (4, 1, 700), (1,), (2,), id="depthwise and wide"),
         pytest.param((2, 30, 30, 3), (5, 5, 1, 3), (1, 1), (1, 1), id="depthwise by strips"),
-        pytest.param((2, 12, 12, 96), (3, 3, 4, 96), (1, 1), (1, 1), id="groups share a slab"),
-        pytest.param((2, 6, 6, 600), (1, 3, 200, 210), (1, 1), (1, 1), id="a slab for each group"),
+        pytest.param((2, 12, 12, 96), (3, 3, 4, 96), (1, 1), (1, 1), id="groups share a patch"),
+        pytest.param((2, 6, 6, 600), (1, 3, 200, 210), (1, 1), (1, 1), id="a patch for each group"),
     ],
 )
 def test_convolution_across_blocks(image, kernel, stride, rate, dtype, rng):

@@ -39,14 +39,14 @@ cdef union Number:
     float float32
     cnp.npy_bool flag
 
-cdef struct Step:
+cdef struct Stage:
     int position, arity  # of the operation
     int sources[MOST_OPERANDS]
 
 # Its values lie in numbered slots: first the inputs, and then the result of each step.
 cdef struct Formula:
     int inputs, length
-    Step steps[MOST_STEPS]
+    Stage steps[MOST_STEPS]
 
 cdef struct Call:
     const Formula* formula
@@ -64,7 +64,7 @@ cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef inline void run_step(
     Call* call, int index, Py_ssize_t count, const char** slots, char* out
 ) noexcept nogil:
-    cdef const Step* step = &call.formula.steps[index]
+    cdef const Stage* step = &call.formula.steps[index]
     cdef const char* sources[MOST_OPERANDS]
     cdef bint touches_arrays = index == call.formula.length - 1
     cdef int i
@@ -220,7 +220,7 @@ cdef class Kernel:
             raise ValueError("the formula is empty or too long")
         self.formula.inputs, self.formula.length = arity + len(constants), len(steps)
         constant_slots = iter(range(arity, self.formula.inputs))
-        cdef Step* step
+        cdef Stage* step
         for index, (name, sources) in enumerate(steps):
             step = &self.formula.steps[<int>index]
             step.position, step.arity = operation_names().index(name), len(sources)

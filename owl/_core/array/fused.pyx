@@ -32,7 +32,7 @@ cdef enum:
 cdef enum Kind:
     FETCH, FETCH_ONCE, APPLY, STORE, REDUCE
 
-cdef struct Step:
+cdef struct Stage:
     Kind kind
     int slot, array
     int sources[3]
@@ -42,7 +42,7 @@ cdef struct Step:
     Py_ssize_t length, inner
 
 cdef struct Run:
-    const Step* steps
+    const Stage* steps
     const Walk* walks
     Py_ssize_t count, size, block, task, slot_bytes, thread_bytes
     char** data
@@ -57,7 +57,7 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef const char* sources[3]
     cdef Py_ssize_t first = task * run.task, end = min(first + run.task, run.size), start = first
     cdef Py_ssize_t count, i
-    cdef const Step* step
+    cdef const Stage* step
     cdef char* out
     while start < end:
         count = min(run.block, end - start)
@@ -84,7 +84,7 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
 
 
 cdef void reduce_block(
-    const Step* step, const char* x, char* out, Py_ssize_t start, Py_ssize_t count
+    const Stage* step, const char* x, char* out, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t row = step.inner * step.routines.itemsize, rows = count // step.inner, runs
     cdef Reduction job
@@ -114,10 +114,10 @@ cdef class Chain(Job):
         cdef Py_ssize_t axes = sum([(<cnp.ndarray?>array).ndim + 1 for array in arrays]), i
         self.arrays = arrays
         self.tables = np.zeros(
-            len(steps) * sizeof(Step) + len(arrays) * sizeof(Walk) + 2 * axes * sizeof(Py_ssize_t),
+            len(steps) * sizeof(Stage) + len(arrays) * sizeof(Walk) + 2 * axes * sizeof(Py_ssize_t),
             np.uint8,
         )
-        cdef Step* planned = <Step*>self.tables.data
+        cdef Stage* planned = <Stage*>self.tables.data
         cdef Walk* walks = <Walk*>(planned + len(steps))
         self.plan.steps, self.plan.walks, self.plan.count = planned, walks, len(steps)
         self.plan.size, self.plan.block = size, block
@@ -145,7 +145,7 @@ cdef class Chain(Job):
         self.nanoseconds = 1e-3 * picoseconds * size + 10 * len(steps)
         self.plan.task = block * max(8, <Py_ssize_t>(1e3 * TASK_NANOSECONDS / picoseconds / block))
 
-    cdef double read_step(self, Step* step, tuple given, int* itemsizes) except -1:
+    cdef double read_step(self, Stage* step, tuple given, int* itemsizes) except -1:
         """Check and note a step, and return its rough time for an element, in picoseconds."""
         kind, step.slot, position = given[:3]
         step.array = -1 if position is None else range(len(self.arrays))[position]

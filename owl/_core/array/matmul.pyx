@@ -20,8 +20,8 @@ cdef enum:
     ROW_UNIT = 24  # a multiple of every tile's height
     # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
     MOST_ROWS = 11 * ROW_UNIT
-    SHEAF_BYTES = 4 * (PANEL_BYTES + CACHE_LINE)  # of panels that are packed together, for L2
-    THREAD_BYTES = SHEAF_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
+    PACKED_BYTES = 4 * (PANEL_BYTES + CACHE_LINE)  # of panels that are packed together, for L2
+    THREAD_BYTES = PACKED_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
     SHALLOW = 32
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
 
@@ -50,7 +50,7 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
     cdef Py_ssize_t a_steps[PANEL_DEPTH]
     cdef Py_ssize_t b_rows[PANEL_DEPTH]
     cdef char* panel = plan.scratch + thread * THREAD_BYTES
-    cdef char* copy = panel + SHEAF_BYTES
+    cdef char* copy = panel + PACKED_BYTES
     cdef Product product
     product.a_rows, product.a_steps, product.c_rows = a_rows, a_steps, c_rows
     product.rows = min(plan.rows_per_task, plan.rows - top)
@@ -92,7 +92,7 @@ cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil
 cdef inline void multiply_some(
     const Plan* plan, Product* product, Py_ssize_t columns, const Py_ssize_t* b_rows, char* room
 ) noexcept nogil:
-    """Multiply by one panel of b or by a sheaf, and leave its width in the product."""
+    """Multiply by one panel of b or by a packed block, and leave its width in the product."""
     cdef const Routines* routines = plan.routines
     cdef const char* b = product.panel
     cdef Py_ssize_t width = routines.panel_columns
@@ -109,9 +109,9 @@ cdef inline void multiply_some(
         return
     # The spare line keeps the panels' rows apart in the cache's sets.
     product.next_panel = product.depth * product.panel_pitch + CACHE_LINE
-    product.columns = width * in_even_blocks(columns // width, SHEAF_BYTES // product.next_panel)
-    routines.pack_sheaf(product, b, b_rows, plan.b.column)
-    routines.multiply_sheaf(product)
+    product.columns = width * in_even_blocks(columns // width, PACKED_BYTES // product.next_panel)
+    routines.pack_panels(product, b, b_rows, plan.b.column)
+    routines.multiply_panels(product)
 
 
 cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noexcept nogil:

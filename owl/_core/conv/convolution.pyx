@@ -19,7 +19,7 @@ from owl._core.array.reduce cimport Tree, partial_bytes, reduce_tree
 from owl._core.runtime.simd cimport (
     OWL_SUM, PANEL_BYTES, PANEL_DEPTH, Routines, product_nanoseconds, routines_for
 )
-from owl._core.conv.slab cimport crowds_the_cache, is_unpadded, largest_slab, plan_slab
+from owl._core.conv.patch cimport crowds_the_cache, is_unpadded, largest_patch, plan_patch
 from owl._core.conv.window cimport Axis, read_axes
 
 cnp.import_array()
@@ -39,8 +39,8 @@ cdef class Sliding(Job):
     """What the two jobs share. Their arrays start with x, the kernel and y."""
 
     cdef char* prepare(self, Plan* plan, char** data, char* scratch) noexcept nogil:
-        """Give a plan with a planned slab its memory, and return what is left of the shared."""
-        plan.slab.image, plan.kernel, plan.y = data[0], data[1], data[2]
+        """Give a plan with a planned patch its memory, and return what is left of the shared."""
+        plan.patch.image, plan.kernel, plan.y = data[0], data[1], data[2]
         plan.scratch, plan.scratch_pitch = scratch + self.shared_bytes, self.bytes_per_thread
         list_taps(plan, <Py_ssize_t*>scratch)
         return scratch + table_bytes(plan)
@@ -82,26 +82,26 @@ cdef class Convolve(Sliding):
         """Choose the tasks. That changes no sum, so it may depend on the threads."""
         cdef Py_ssize_t wanted = pieces(tasks_for(threads), plan.groups * plan.panels)
         cdef Py_ssize_t share = max(FEWEST_PIXELS, pieces(plan.pixels, wanted))
-        plan_slab(&plan.slab, min(box_pixels(plan), share))
-        share_bands(plan, plan.slab.boxes, threads)
+        plan_patch(&plan.patch, min(box_pixels(plan), share))
+        share_bands(plan, plan.patch.boxes, threads)
 
     cdef void pack(self, Plan* plan, int threads) noexcept nogil:
         cdef Py_ssize_t blocks = plan.groups * plan.panels * pieces(plan.taps, PANEL_DEPTH)
         run_tasks(pack_kernel, plan, blocks, threads)
 
     cdef void convolve(self, Plan* plan, int threads) noexcept nogil:
-        run_tasks(convolve_box, plan, plan.slab.boxes * tasks_per_box(plan), threads)
+        run_tasks(convolve_box, plan, plan.patch.boxes * tasks_per_box(plan), threads)
 
 
 cdef class KernelGradient(Sliding):
     cdef void cut_into_parts(self, Py_ssize_t tasks_per_part, Py_ssize_t most) noexcept:
-        """Choose the number of parts, for a planned slab."""
+        """Choose the number of parts, for a planned patch."""
         cdef Plan* plan = &self.plan
         cdef Py_ssize_t size = window_cells(plan) * plan.channels * plan.groups * plan.filters
         plan.part_step = size * plan.routines.itemsize
         plan.parts = max(1, min(
             max(PART_TASKS // tasks_per_part, LEAST_PART_BYTES // plan.part_step),
-            plan.slab.boxes,
+            plan.patch.boxes,
             most,
             MOST_PART_BYTES // plan.part_step,
         ))
@@ -132,17 +132,17 @@ cdef class KernelGradient(Sliding):
 
 
 cdef inline Py_ssize_t box_pixels(const Plan* plan) noexcept nogil:
-    return max(FEWEST_PIXELS, MOST_Y_BYTES // (plan.groups * plan.filters * plan.slab.itemsize))
+    return max(FEWEST_PIXELS, MOST_Y_BYTES // (plan.groups * plan.filters * plan.patch.itemsize))
 
 
 cdef double nanoseconds_per_pixel(const Plan* plan, Lanes lanes) noexcept:
     """A rough time for the tiles, and for moving single elements."""
     cdef const Routines* routines = plan.routines
-    cdef const Axis* width = &plan.slab.axes[3]
+    cdef const Axis* width = &plan.patch.axes[3]
     cdef double strips, moved, per_strip = (1 + plan.filters) / 1.5
     if lanes == FILTERS:
         return plan.groups * product_nanoseconds(routines, 1, plan.taps + 4, plan.filters)
-    if lanes == GROUPS:  # each product needs a load, and the slab is copied for only a few of them
+    if lanes == GROUPS:  # each product needs a load, and the patch is copied for only a few of them
         return product_nanoseconds(routines, 1, 1.5 * plan.taps + 16, plan.groups)
     if lanes == CHANNELS:
         strips = window_cells(plan) * pieces(plan.channels, routines.lanes)
@@ -150,7 +150,7 @@ cdef double nanoseconds_per_pixel(const Plan* plan, Lanes lanes) noexcept:
         return plan.groups * product_nanoseconds(routines, strips * per_strip + moved, 1, 1)
     strips = pieces(width.output, routines.lanes) / <double>width.output
     moved = plan.channels * (width.size if width.stride > 1 else 1)
-    moved *= min(plan.slab.axes[2].stride, plan.slab.axes[2].size)
+    moved *= min(plan.patch.axes[2].stride, plan.patch.axes[2].size)
     moved += plan.filters - 2 + plan.channels
     if plan.groups > 1:  # a cache line is fetched, or stored to, for only a few of its elements
         moved = 5 * (moved + 1)
@@ -172,12 +172,12 @@ cdef double choose_lanes(Plan* plan) noexcept:
             plan.lanes, least = lanes, nanoseconds_per_pixel(plan, lanes)
 
     cdef Py_ssize_t all_channels = plan.groups * plan.channels
-    plan.slab.planar = plan.lanes == PIXELS
-    plan.slab.strip = plan.routines.lanes if plan.slab.planar else 1
-    plan.shares_slab = plan.lanes == GROUPS or (
-        plan.lanes != PIXELS and all_channels * plan.slab.itemsize <= WIDEST_SHARED_PIXEL
+    plan.patch.planar = plan.lanes == PIXELS
+    plan.patch.strip = plan.routines.lanes if plan.patch.planar else 1
+    plan.shares_patch = plan.lanes == GROUPS or (
+        plan.lanes != PIXELS and all_channels * plan.patch.itemsize <= WIDEST_SHARED_PIXEL
     )
-    plan.slab.channels = all_channels if plan.shares_slab else plan.channels
+    plan.patch.channels = all_channels if plan.shares_patch else plan.channels
     if plan.lanes == CHANNELS:
         plan.taps = window_cells(plan) * pieces(plan.channels, plan.routines.lanes)
     if plan.lanes == GROUPS:
@@ -205,25 +205,25 @@ cdef int describe(
     if <double>plan.taps * y.shape[4] > 2.0**48:  # a broadcast view can be that large
         raise MemoryError("there is no room to allocate a packed copy of the kernel")
     size = (kernel.shape[0], kernel.shape[1], kernel.shape[2])
-    read_axes(plan.slab.axes, x.shape, y.shape, size, stride, dilation, before)
+    read_axes(plan.patch.axes, x.shape, y.shape, size, stride, dilation, before)
 
     plan.routines = routines_for(sizeof(floating))
     plan.group_step, plan.filter_step = kernel.strides[4], kernel.strides[5]
-    plan.channels, plan.slab.itemsize = kernel.shape[3], sizeof(floating)
+    plan.channels, plan.patch.itemsize = kernel.shape[3], sizeof(floating)
     plan.kernel_size = size
     cdef int i
     for i in range(5):
-        plan.y_strides[i], plan.slab.strides[i] = y.strides[i], x.strides[i]
+        plan.y_strides[i], plan.patch.strides[i] = y.strides[i], x.strides[i]
     for i in range(4):
         plan.kernel_strides[i] = kernel.strides[i]
     job.nanoseconds = plan.pixels * choose_lanes(plan)
-    plan.y_is_even = y.base.flags.c_contiguous and y.shape[3] > 1 and not plan.slab.planar
+    plan.y_is_even = y.base.flags.c_contiguous and y.shape[3] > 1 and not plan.patch.planar
     # The other tiles read whole vectors, which could run past the image's end.
-    plan.slab.in_place = (
-        plan.lanes == FILTERS and x.strides[4] == sizeof(floating) and is_unpadded(&plan.slab)
+    plan.patch.in_place = (
+        plan.lanes == FILTERS and x.strides[4] == sizeof(floating) and is_unpadded(&plan.patch)
     )
     job.arrays = (x.base, kernel.base, y.base)
-    job.bytes_per_thread = PANEL_BYTES + in_lines(largest_slab(&plan.slab))
+    job.bytes_per_thread = PANEL_BYTES + in_lines(largest_patch(&plan.patch))
     return 0
 
 
@@ -264,7 +264,7 @@ def kernel_gradient(
     cdef KernelGradient job = KernelGradient()
     cdef Plan* plan = &job.plan
     describe[floating](job, x, out, dy, stride, dilation, before)
-    plan.slab.in_place &= not crowds_the_cache(x.strides[3])  # as the tile walks down the pixels
-    plan_slab(&plan.slab, box_pixels(plan))
+    plan.patch.in_place &= not crowds_the_cache(x.strides[3])  # as the tile walks down the pixels
+    plan_patch(&plan.patch, box_pixels(plan))
     job.cut_into_parts(plan.groups * plan.panels, plan.pixels // PIXELS_PER_PART)
     return job

@@ -1,6 +1,6 @@
 """Convolution and its kernel gradient as products of the register tile, with no im2col.
 
-Both multiply the same implicit matrix, ``slab[pixel + tap]``, given by a table of offsets for
+Both multiply the same implicit matrix, ``patch[pixel + tap]``, given by a table of offsets for
 the pixels and another for the taps. (A tap here is one input channel of one cell of the
 window.) Convolution sums over the taps, against the kernel. The kernel gradient swaps the
 tables, and sums over the pixels, against dy.
@@ -17,17 +17,17 @@ from owl._core.runtime.parallel cimport in_even_blocks, pieces
 from owl._core.runtime.simd cimport (
     PANEL_BYTES, PANEL_DEPTH, STREAMS, Product, Stream, finish_with, is_read_in_place
 )
-from owl._core.conv.slab cimport (
-    MOST_PIXELS, Box, box_at, corner_of, fill_slab, grid_offsets, input_stream, stream_of
+from owl._core.conv.patch cimport (
+    MOST_PIXELS, Box, box_at, corner_of, fill_patch, grid_offsets, input_stream, stream_of
 )
 
 # The box that a task is working on.
 cdef struct Piece:
     Box box
     char* panel
-    char* slab
+    char* patch
     Py_ssize_t pixels  # or strips
-    Py_ssize_t slab_pixels[MOST_PIXELS]
+    Py_ssize_t patch_pixels[MOST_PIXELS]
     Py_ssize_t y_pixels[MOST_PIXELS]
     Py_ssize_t strip_lengths[MOST_PIXELS]
     Stream streams[STREAMS]
@@ -36,26 +36,26 @@ cdef struct Piece:
 cdef void load_piece(Piece* piece, const Plan* plan, Py_ssize_t box, int thread) noexcept nogil:
     cdef Py_ssize_t origin = 0
     cdef int i
-    piece.box = box_at(&plan.slab, box)
+    piece.box = box_at(&plan.patch, box)
     piece.panel = plan.scratch + thread * plan.scratch_pitch
-    piece.slab = piece.panel + PANEL_BYTES
+    piece.patch = piece.panel + PANEL_BYTES
     for i in range(4):
         origin += piece.box.start[i] * plan.y_strides[i]
 
     cdef Py_ssize_t width = piece.box.count[3], lanes = plan.routines.lanes, strip
     cdef Py_ssize_t counts[4]
-    cdef Py_ssize_t slab_steps[4]
+    cdef Py_ssize_t patch_steps[4]
     cdef Py_ssize_t y_steps[4]
     for i in range(4):
-        counts[i], slab_steps[i] = piece.box.count[i], plan.slab.pixel_steps[i]
+        counts[i], patch_steps[i] = piece.box.count[i], plan.patch.pixel_steps[i]
         y_steps[i] = plan.y_strides[i]
-    if plan.slab.planar:
+    if plan.patch.planar:
         counts[3] = pieces(width, lanes)
-        slab_steps[3], y_steps[3] = lanes * slab_steps[3], lanes * y_steps[3]
+        patch_steps[3], y_steps[3] = lanes * patch_steps[3], lanes * y_steps[3]
     piece.pixels = piece.box.pixels // width * counts[3]
-    grid_offsets(piece.slab_pixels, 0, counts, slab_steps)
+    grid_offsets(piece.patch_pixels, 0, counts, patch_steps)
     grid_offsets(piece.y_pixels, origin, counts, y_steps)
-    for strip in range(piece.pixels if plan.slab.planar else 0):
+    for strip in range(piece.pixels if plan.patch.planar else 0):
         piece.strip_lengths[strip] = (
             min(lanes, width - strip * lanes) if strip < counts[3]
             else piece.strip_lengths[strip - counts[3]]
@@ -65,16 +65,16 @@ cdef void load_piece(Piece* piece, const Plan* plan, Py_ssize_t box, int thread)
 cdef const char* load_band(
     const Piece* piece, const Plan* plan, Py_ssize_t band, bint is_first
 ) noexcept nogil:
-    """Fill the slab unless it has a band's channels already, and return the first of those."""
-    cdef Py_ssize_t group = band // plan.panels, channels = plan.slab.channels, first
-    if plan.slab.in_place:
-        return corner_of(&plan.slab, &piece.box) + group * plan.channels * plan.slab.itemsize
-    if is_first or (band % plan.panels == 0 and not plan.shares_slab):
-        first = 0 if plan.shares_slab else group * channels
-        fill_slab(&plan.slab, &piece.box, first, channels, piece.slab)
+    """Fill the patch unless it has a band's channels already, and return the first of those."""
+    cdef Py_ssize_t group = band // plan.panels, channels = plan.patch.channels, first
+    if plan.patch.in_place:
+        return corner_of(&plan.patch, &piece.box) + group * plan.channels * plan.patch.itemsize
+    if is_first or (band % plan.panels == 0 and not plan.shares_patch):
+        first = 0 if plan.shares_patch else group * channels
+        fill_patch(&plan.patch, &piece.box, first, channels, piece.patch)
     if plan.lanes == GROUPS:
-        return piece.slab + first_filter(plan, band) * plan.slab.itemsize
-    return piece.slab + plan.shares_slab * group * plan.channels * plan.slab.itemsize
+        return piece.patch + first_filter(plan, band) * plan.patch.itemsize
+    return piece.patch + plan.shares_patch * group * plan.channels * plan.patch.itemsize
 
 
 cdef void foresee(
@@ -82,10 +82,10 @@ cdef void foresee(
 ) noexcept nogil:
     """Have the box that will probably come next fetched during so many rows of each band."""
     rows *= bands
-    cdef Box coming = box_at(&plan.slab, box)
+    cdef Box coming = box_at(&plan.patch, box)
     cdef Py_ssize_t pixel = min(bands * panel_columns(plan, 0), plan.groups * plan.filters)
-    piece.streams[0] = input_stream(&plan.slab, &coming, rows)
-    piece.streams[1] = stream_of(&coming, plan.y, plan.y_strides, pixel * plan.slab.itemsize, rows)
+    piece.streams[0] = input_stream(&plan.patch, &coming, rows)
+    piece.streams[1] = stream_of(&coming, plan.y, plan.y_strides, pixel * plan.patch.itemsize, rows)
 
 
 cdef inline void multiply(const Plan* plan, const Product* product, Lanes in_rows) noexcept nogil:
@@ -136,16 +136,16 @@ cdef void convolve_box(void* data, Py_ssize_t task, int thread) noexcept nogil:
     foresee(&piece, plan, (task + 1) // across, bands, piece.pixels * pieces(plan.taps, block))
 
     cdef Product product
-    product.a_rows, product.c_rows, product.rows = piece.slab_pixels, piece.y_pixels, piece.pixels
+    product.a_rows, product.c_rows, product.rows = piece.patch_pixels, piece.y_pixels, piece.pixels
     product.strip_lengths, product.lane_step = piece.strip_lengths, plan.y_strides[3]
     product.streams = piece.streams
     for band in range(first, first + bands):
-        at, tap = first_filter(plan, band) * plan.slab.itemsize, 0
+        at, tap = first_filter(plan, band) * plan.patch.itemsize, 0
         product.a, product.c = load_band(&piece, plan, band, band == first), plan.y + at
         product.columns = panel_columns(plan, band)
         product.panel_pitch = packed_row_bytes(plan, product.columns)
         while tap < plan.taps:
-            product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
+            product.a_steps, product.depth = plan.patch_taps + tap, min(block, plan.taps - tap)
             product.panel, product.accumulate = packed_rows(plan, plan.taps, band, tap), tap > 0
             product.next_panel = product.depth * product.panel_pitch
             finish_with(&product, tap + block >= plan.taps, plan.bias, at, plan.relu)
@@ -173,17 +173,17 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Plan* plan = <Plan*>data
     cdef Py_ssize_t across = tasks_per_box(plan), first = task % across * plan.bands_per_task
     cdef Py_ssize_t bands = min(plan.bands_per_task, plan.groups * plan.panels - first)
-    cdef Py_ssize_t part = task // across, boxes = plan.slab.boxes, box, band, pixel, block
+    cdef Py_ssize_t part = task // across, boxes = plan.patch.boxes, box, band, pixel, block
     cdef Py_ssize_t start = part * boxes // plan.parts, end = (part + 1) * boxes // plan.parts
     cdef Py_ssize_t later = (task + 1) // across * boxes // plan.parts
     cdef Py_ssize_t deepest = PANEL_DEPTH
-    if plan.slab.planar:
+    if plan.patch.planar:
         deepest = min(deepest, PANEL_BYTES // (plan.filters * padded_bytes(plan, 1)))
 
     cdef Piece piece
     cdef const char* dy
     cdef Product product
-    product.a_rows, product.rows, product.c_rows = plan.slab_taps, plan.taps, plan.kernel_taps
+    product.a_rows, product.rows, product.c_rows = plan.patch_taps, plan.taps, plan.kernel_taps
     product.strip_lengths = plan.tap_lengths
     product.lane_step = plan.y_strides[3] if plan.lanes == PIXELS else plan.kernel_strides[3]
     product.bias, product.relu = NULL, False
@@ -201,7 +201,7 @@ cdef void sum_part(void* data, Py_ssize_t task, int thread) noexcept nogil:
             product.columns = panel_columns(plan, band)
             dy, pixel = plan.y + first_filter(plan, band) * plan.y_strides[4], 0
             while pixel < piece.pixels:
-                product.a_steps = piece.slab_pixels + pixel
+                product.a_steps = piece.patch_pixels + pixel
                 product.depth = min(block, piece.pixels - pixel)
                 product.accumulate = box > start or pixel > 0
                 load_adjoint(&product, plan, &piece, dy, pixel)
@@ -213,14 +213,14 @@ cdef void list_taps(Plan* plan, Py_ssize_t* tables) noexcept nogil:
     cdef Py_ssize_t each = plan.routines.lanes if plan.lanes == CHANNELS else 1, tap
     cdef Py_ssize_t counts[4]
     cdef Py_ssize_t steps[4]
-    plan.slab_taps, plan.kernel_taps = tables, tables + plan.taps
+    plan.patch_taps, plan.kernel_taps = tables, tables + plan.taps
     plan.tap_lengths = tables + 2 * plan.taps
     counts = [
         plan.kernel_size[0], plan.kernel_size[1], plan.kernel_size[2], pieces(plan.channels, each)
     ]
-    steps = plan.slab.tap_steps
+    steps = plan.patch.tap_steps
     steps[3] *= each
-    grid_offsets(plan.slab_taps, 0, counts, steps)
+    grid_offsets(plan.patch_taps, 0, counts, steps)
     steps = plan.kernel_strides
     steps[3] *= each
     grid_offsets(plan.kernel_taps, 0, counts, steps)

@@ -10,9 +10,9 @@ from libc.string cimport memset
 
 from owl._core.conv.layer cimport Plan, filters_of, first_filter, padded_bytes, panel_columns
 from owl._core.runtime.parallel cimport in_even_blocks
-from owl._core.runtime.simd cimport PANEL_DEPTH, Product, Squares, finish_with
-from owl._core.conv.slab cimport grid_offsets
-from owl._core.conv.squares cimport ALL_POINTS, MOST_SQUARES, Layout, Piece, clip, gather_piece
+from owl._core.runtime.simd cimport PANEL_DEPTH, Product, Tiles, finish_with
+from owl._core.conv.patch cimport grid_offsets
+from owl._core.conv.tiles cimport ALL_POINTS, MOST_TILES, Layout, Piece, clip, gather_piece
 
 cdef extern from *:
     const uint32_t NOT_FINITE "UINT32_MAX"  # every cell is in doubt if the reach is not finite
@@ -23,11 +23,11 @@ cdef enum:
     LEAST_SHARE = 16  # a doubtful result stands if its terms' sizes add up to its reach over this
     DOUBTS_AT_A_TIME = 1024
 
-# Some pixels of a box: the offsets of their windows in the slab, and their own in y.
+# Some pixels of a box: the offsets of their windows in the patch, and their own in y.
 cdef struct Pixels:
     Py_ssize_t count
-    Py_ssize_t in_slab[16 * MOST_SQUARES]
-    Py_ssize_t in_y[16 * MOST_SQUARES]
+    Py_ssize_t in_patch[16 * MOST_TILES]
+    Py_ssize_t in_y[16 * MOST_TILES]
 
 # What a task of the kernel gradient sums: some boxes, for some channels and a panel of filters.
 cdef struct Part:
@@ -38,13 +38,13 @@ cdef struct Part:
     char* sums  # [point, plane of the kernel, channel, filter]
     Py_ssize_t pitch, point_step
     uint32_t* marks
-    Py_ssize_t patience  # the squares that may still be summed directly
+    Py_ssize_t patience  # the tiles that may still be summed directly
 
 # A tap of a part's gradient, by its row of the sums, its filter and its cell of the kernel.
 cdef struct Doubt:
     int row, lane, cell
     float lacking  # the size of the further terms that would clear it
-    Py_ssize_t in_slab
+    Py_ssize_t in_patch
     double total
 
 
@@ -66,48 +66,49 @@ cdef inline float still_lacking(
 
 
 cdef inline void add_pixels(
-    Pixels* pixels, const Layout* layout, const Squares* square, uint32_t cells,
-    Py_ssize_t in_slab, Py_ssize_t in_y,
+    Pixels* pixels, const Layout* layout, const Tiles* tile, uint32_t cells,
+    Py_ssize_t in_patch, Py_ssize_t in_y,
 ) noexcept nogil:
-    """List those cells of a square that have a bit, and lie inside the output."""
+    """List those cells of a tile that have a bit, and lie inside the output."""
     cdef const Plan* plan = layout.plan
+    cdef const Py_ssize_t* pitch = plan.patch.pitch
     cdef Py_ssize_t i, j
-    for i in range(square.rows):
-        for j in range(square.columns):
-            pixels.in_slab[pixels.count] = in_slab + i * plan.slab.pitch[2] + j * plan.slab.pitch[3]
+    for i in range(tile.rows):
+        for j in range(tile.columns):
+            pixels.in_patch[pixels.count] = in_patch + i * pitch[2] + j * pitch[3]
             pixels.in_y[pixels.count] = in_y + i * plan.y_strides[2] + j * plan.y_strides[3]
             pixels.count += cells >> (i * layout.side + j) & 1
 
 
 cdef inline uint32_t drowned_pixels(
-    const Layout* layout, const Squares* square, const char* corner, const char* filters
+    const Layout* layout, const Tiles* tile, const char* corner, const char* filters
 ) noexcept nogil:
-    """Look into the doubts about a square of outputs, and return a bit for each that holds."""
+    """Look into the doubts about a tile of outputs, and return a bit for each that holds."""
     cdef const Plan* plan = layout.plan
-    cdef const uint32_t* doubts = <uint32_t*>square.points
-    cdef const float* reach = <float*>(square.points + square.point_step)
+    cdef const uint32_t* doubts = <uint32_t*>tile.points
+    cdef const float* reach = <float*>(tile.points + tile.point_step)
     cdef Py_ssize_t middle = plan.taps // plan.channels // 2 * plan.channels, lane
     cdef const char* window
     cdef const char* weights
     cdef uint32_t drowned = 0, cells
     cdef int cell, shift = layout.side // 2  # the side is 2 or 4
     cdef float lacking
-    for lane in range(square.channels):
+    for lane in range(tile.channels):
         cells = doubts[lane] & ~drowned
         if doubts[lane] == NOT_FINITE:
             return NOT_FINITE
         while cells:
             cell = lowest_bit(cells)
             cells &= cells - 1
-            window = corner + (cell >> shift) * plan.slab.pitch[2]
-            window += (cell & layout.side - 1) * plan.slab.pitch[3]
+            window = corner + (cell >> shift) * plan.patch.pitch[2]
+            window += (cell & layout.side - 1) * plan.patch.pitch[3]
             weights = filters + lane * plan.filter_step
             lacking = still_lacking(  # from the middle, as the first taps may lie in the padding
-                window, plan.slab_taps, weights, plan.kernel_taps,
+                window, plan.patch_taps, weights, plan.kernel_taps,
                 middle, plan.taps, reach[lane] / LEAST_SHARE,
             )
             if 0 < still_lacking(
-                window, plan.slab_taps, weights, plan.kernel_taps, 0, middle, lacking
+                window, plan.patch_taps, weights, plan.kernel_taps, 0, middle, lacking
             ):
                 drowned |= 1 << cell
     return drowned
@@ -120,13 +121,13 @@ cdef inline void convolve_again(
     cdef const Plan* plan = layout.plan
     cdef Py_ssize_t at = sizeof(float) * first_filter(plan, band)
     cdef Product product
-    product.a, product.a_rows, product.rows = piece.slab, pixels.in_slab, pixels.count
+    product.a, product.a_rows, product.rows = piece.patch, pixels.in_patch, pixels.count
     product.c, product.c_rows, product.columns = plan.y + at, pixels.in_y, panel_columns(plan, band)
     product.panel, product.panel_pitch = piece.rest, padded_bytes(plan, product.columns)
     product.next_panel, product.streams = 0, NULL
     cdef Py_ssize_t block = in_even_blocks(plan.taps, PANEL_DEPTH), tap = 0
     while tap < plan.taps:
-        product.a_steps, product.depth = plan.slab_taps + tap, min(block, plan.taps - tap)
+        product.a_steps, product.depth = plan.patch_taps + tap, min(block, plan.taps - tap)
         product.accumulate = tap > 0
         plan.routines.pack(
             piece.rest, filters_of(plan, band), plan.kernel_taps + tap,
@@ -140,7 +141,7 @@ cdef inline void convolve_again(
 cdef inline uint32_t* marks_of(
     const Layout* layout, const Part* part, Py_ssize_t box
 ) noexcept nogil:
-    """A box's marks. For every 32 squares, each row of the sums and each filter has a word."""
+    """A box's marks. For every 32 tiles, each row of the sums and each filter has a word."""
     return part.marks + (box - part.first_box) * layout.words * layout.marks_pitch
 
 
@@ -153,12 +154,12 @@ cdef inline void mark(
         marks[i] |= flag if (<uint32_t*>magnitudes)[i] else 0
 
 
-cdef inline void mark_squares(
+cdef inline void mark_tiles(
     const Layout* layout, const Piece* piece, const Part* part, Py_ssize_t box
 ) noexcept nogil:
-    """Note the squares of a transformed box in which each channel and each filter is not zero.
+    """Note the tiles of a transformed box in which each channel and each filter is not zero.
 
-    Sparse data raises many doubts, and only the squares that both have need a look.
+    Sparse data raises many doubts, and only the tiles that both have need a look.
     """
     cdef const Plan* plan = layout.plan
     cdef const char* x = piece.x + (ALL_POINTS - 1) * layout.x_point
@@ -170,7 +171,7 @@ cdef inline void mark_squares(
     for i in range(piece.box.pixels):
         word, row = marks + i // 32 * layout.marks_pitch, 0
         while row < rows:
-            mark(word + row, x + piece.x_squares[i] + piece.x_taps[row], part.channels, i % 32)
+            mark(word + row, x + piece.x_tiles[i] + piece.x_taps[row], part.channels, i % 32)
             row += part.channels
         mark(word + rows, dy + i * part.pitch, part.columns, i % 32)
 
@@ -185,7 +186,7 @@ cdef inline Py_ssize_t tap_offset(
     )
 
 
-cdef inline void add_square(
+cdef inline void add_tile(
     Doubt* doubt, const Plan* plan, const char* x, const char* dy, int rows, int columns
 ) noexcept nogil:
     cdef int j
@@ -193,10 +194,10 @@ cdef inline void add_square(
     for _ in range(rows):
         total = size = 0
         for j in range(columns):
-            term = float_at(x, j * plan.slab.pitch[3]) * float_at(dy, j * plan.y_strides[3])
+            term = float_at(x, j * plan.patch.pitch[3]) * float_at(dy, j * plan.y_strides[3])
             total, size = total + term, size + fabsf(term)
         doubt.total, doubt.lacking = doubt.total + total, doubt.lacking - size
-        x, dy = x + plan.slab.pitch[2], dy + plan.y_strides[2]
+        x, dy = x + plan.patch.pitch[2], dy + plan.y_strides[2]
 
 
 cdef inline bint settle(
@@ -205,14 +206,14 @@ cdef inline bint settle(
     """Sum some taps directly, each until it is cleared or complete. Give up if that takes long."""
     cdef const Plan* plan = layout.plan
     cdef Py_ssize_t rows = plan.kernel_size[0] * part.channels, box, k, word, i
-    cdef Py_ssize_t corners[MOST_SQUARES]
+    cdef Py_ssize_t corners[MOST_TILES]
     cdef const uint32_t* marks
     cdef uint32_t both
     cdef bint is_gathered
     cdef Doubt* doubt
     cdef const char* x
     cdef const char* dy
-    cdef Squares squares[MOST_SQUARES]
+    cdef Tiles tiles[MOST_TILES]
     for box in range(part.first_box, part.end_box):
         is_gathered = False
         for k in reversed(range(count)):
@@ -222,19 +223,19 @@ cdef inline bint settle(
                 both = marks[doubt.row] & marks[rows + doubt.lane]
                 if both and not is_gathered:
                     gather_piece(piece, layout, box, part.first_channel, part.channels, part.thread)
-                    grid_offsets(corners, 0, piece.box.count, plan.slab.pixel_steps)
+                    grid_offsets(corners, 0, piece.box.count, plan.patch.pixel_steps)
                     for i in range(piece.box.pixels):
-                        clip(&squares[i], layout, &piece.box, i)
+                        clip(&tiles[i], layout, &piece.box, i)
                     is_gathered = True
                 while both and doubt.lacking > 0:
                     i = 32 * word + lowest_bit(both)
                     both &= both - 1
-                    x = piece.slab + corners[i] + doubt.in_slab
-                    dy = part.dy + piece.y_squares[i] + doubt.lane * plan.y_strides[4]
-                    if squares[i].columns == 4:  # so that it is unrolled
-                        add_square(doubt, plan, x, dy, squares[i].rows, 4)
+                    x = piece.patch + corners[i] + doubt.in_patch
+                    dy = part.dy + piece.y_tiles[i] + doubt.lane * plan.y_strides[4]
+                    if tiles[i].columns == 4:  # so that it is unrolled
+                        add_tile(doubt, plan, x, dy, tiles[i].rows, 4)
                     else:
-                        add_square(doubt, plan, x, dy, squares[i].rows, squares[i].columns)
+                        add_tile(doubt, plan, x, dy, tiles[i].rows, tiles[i].columns)
                     part.patience -= 1
             if not doubt.lacking > 0:
                 count -= 1
@@ -250,13 +251,13 @@ cdef inline bint settle(
 cdef inline bint mend_taps(const Layout* layout, Piece* piece, Part* part) noexcept nogil:
     """Look into the doubts about a part's gradient, and tell whether it can then be trusted."""
     cdef const Plan* plan = layout.plan
-    cdef const Py_ssize_t* box = &plan.slab.box[0]
+    cdef const Py_ssize_t* box = &plan.patch.box[0]
     cdef Py_ssize_t rows = plan.kernel_size[0] * part.channels, count = 0, row, lane
     cdef Doubt doubts[DOUBTS_AT_A_TIME]
     cdef Doubt* doubt
     cdef const char* sums
     cdef uint32_t cells
-    # A square of one tap takes longer here than one of a whole panel does in the direct algorithm.
+    # A tile of one tap takes longer here than one of a whole panel does in the direct algorithm.
     part.patience = rows * layout.size * layout.size * (part.end_box - part.first_box)
     part.patience *= box[0] * box[1] * box[2] * box[3]
     for row in range(rows):
@@ -269,7 +270,7 @@ cdef inline bint mend_taps(const Layout* layout, Piece* piece, Part* part) noexc
                 doubt = &doubts[count]
                 doubt.row, doubt.lane, doubt.cell, doubt.total = row, lane, lowest_bit(cells), 0
                 doubt.lacking = (<float*>(sums + part.point_step))[lane] / LEAST_SHARE
-                doubt.in_slab = tap_offset(layout, part, doubt, plan.slab.tap_steps)
+                doubt.in_patch = tap_offset(layout, part, doubt, plan.patch.tap_steps)
                 cells &= cells - 1
                 count = (count + 1) % DOUBTS_AT_A_TIME
                 if count == 0 and not settle(layout, piece, part, doubts, DOUBTS_AT_A_TIME):

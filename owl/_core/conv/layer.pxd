@@ -3,7 +3,7 @@
 from owl._core.runtime.job cimport in_lines
 from owl._core.runtime.parallel cimport pieces, tasks_for
 from owl._core.runtime.simd cimport Routines, panel_pitch
-from owl._core.conv.slab cimport Slab
+from owl._core.conv.patch cimport Patch
 
 # What the lanes of a vector hold.
 cdef enum Lanes:
@@ -14,11 +14,11 @@ cdef enum Lanes:
 
 cdef struct Plan:
     const Routines* routines
-    Slab slab
+    Patch patch
     Lanes lanes
-    bint shares_slab  # among the groups
+    bint shares_patch  # among the groups
     Py_ssize_t groups, channels, filters, panels, taps, pixels
-    Py_ssize_t* slab_taps  # each tap's offset in a slab
+    Py_ssize_t* patch_taps  # each tap's offset in a patch
     Py_ssize_t* kernel_taps  # ... and in the kernel
     Py_ssize_t* tap_lengths  # where the taps are strips
     char* kernel
@@ -85,7 +85,7 @@ cdef inline char* packed_rows(
 
 
 cdef inline void share_bands(Plan* plan, Py_ssize_t boxes, int threads) noexcept nogil:
-    """Give each box several tasks only if the boxes are too few, as each task fills a slab."""
+    """Give each box several tasks only if the boxes are too few, as each task fills a patch."""
     plan.bands_per_task = pieces(plan.groups * plan.panels, pieces(tasks_for(threads), boxes))
 
 

@@ -1,7 +1,7 @@
 """Run a list of jobs in one call, without the GIL, in memory that was planned beforehand.
 
 Jobs address *regions*: the arena, then the inputs, the outputs and the constants. Each job was
-planned on stand-in arrays, and is linked by saying where the owner of each stand-in lies.
+planned on placeholder arrays, and is linked by saying where the owner of each placeholder lies.
 """
 
 cimport numpy as cnp
@@ -92,7 +92,7 @@ cdef unsigned long long program_count = 0
 cdef class Program:
     """Jobs and callbacks, linked.
 
-    `places` maps the id of each stand-in's owner to its region and offset. The arena starts
+    `places` maps the id of each placeholder's owner to its region and offset. The arena starts
     with a copy of `registers`. `inputs` and `outputs` hold a (shape, dtype) for each. A
     callback is given the list of regions. If the chain rule gives an inf or a NaN, which a
     callback says by returning true, `on_singular` takes the call over, unless it is None.
@@ -144,7 +144,7 @@ cdef class Program:
                     addresses += (region, offset + offset_in(array, owner))
                     if FENCED:
                         extents += (offset, owner.nbytes)
-                (<Job>task).arrays = None  # the stand-ins have served
+                (<Job>task).arrays = None  # the placeholders have served
             entry += 1
         self.addresses, self.extents = np.array(addresses, np.intp), np.array(extents, np.intp)
 

@@ -43,7 +43,7 @@ cdef extern from "vector/routines.h" nogil:
     enum:
         POINTS "OWL_WINOGRAD_POINTS"
 
-    ctypedef struct Squares "owl_squares":
+    ctypedef struct Tiles "owl_tiles":
         int side
         char* cells
         char* points
@@ -77,13 +77,13 @@ cdef extern from "vector/routines.h" nogil:
             Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,
         ) noexcept nogil
         void (*multiply)(const Product*) noexcept nogil
-        void (*pack_sheaf)(
+        void (*pack_panels)(
             const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
         ) noexcept nogil
-        void (*multiply_sheaf)(const Product*) noexcept nogil
+        void (*multiply_panels)(const Product*) noexcept nogil
         void (*multiply_lanewise)(const Product*) noexcept nogil
-        void (*to_points)(const Squares*) noexcept nogil
-        bint (*from_points)(const Squares*) noexcept nogil
+        void (*to_points)(const Tiles*) noexcept nogil
+        bint (*from_points)(const Tiles*) noexcept nogil
         void (*pack_strips)(
             const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
         ) noexcept nogil

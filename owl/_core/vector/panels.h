@@ -36,8 +36,8 @@ static void pack(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t 
     }
 }
 
-/* A sheaf is several whole panels. Reading b along its rows is quicker than down each panel. */
-static void pack_sheaf(const owl_product *job, const char *b, const ptrdiff_t *b_rows,
+/* A packed block is several whole panels. Reading b along its rows is quicker than down each panel. */
+static void pack_panels(const owl_product *job, const char *b, const ptrdiff_t *b_rows,
                        ptrdiff_t column_step) {
     char *const first = (char *)job->panel;
     const ptrdiff_t panels = job->columns / PANEL_COLUMNS, pitch = job->next_panel;

@@ -46,7 +46,7 @@ typedef struct {
     const ptrdiff_t *a_rows, *a_steps;
     const char *panel;    /* rows of whole vectors, as `pack` makes them */
     ptrdiff_t panel_pitch;
-    ptrdiff_t next_panel; /* how far on a sheaf's next lies, or the next product's, or 0 */
+    ptrdiff_t next_panel; /* how far on a block's next lies, or the next product's, or 0 */
     owl_stream *streams;  /* OWL_STREAMS of them, or null */
     char *c;
     const ptrdiff_t *c_rows;
@@ -60,16 +60,16 @@ typedef struct {
 
 enum { OWL_WINOGRAD_POINTS = 6 }; /* along each of two axes */
 
-/* A row of squares of cells, and their values at Winograd's points. Channels are contiguous. */
+/* A row of tiles of cells, and their values at Winograd's points. Channels are contiguous. */
 typedef struct {
     int side;
     char *cells, *points;
-    ptrdiff_t count, cells_pitch, points_pitch; /* from one square to the next */
+    ptrdiff_t count, cells_pitch, points_pitch; /* from one tile to the next */
     ptrdiff_t channels, row_step, column_step, point_step;
     ptrdiff_t rows, columns; /* for `from_points`: the cells that are wanted */
     const char *bias;        /* ... and how to finish them, as in a product */
     int relu;
-} owl_squares;
+} owl_tiles;
 
 typedef enum {
     OWL_MAX_POOL,
@@ -98,12 +98,12 @@ typedef struct {
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step);
     void (*multiply)(const owl_product *);
-    void (*pack_sheaf)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
+    void (*pack_panels)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
                        ptrdiff_t column_step);
-    void (*multiply_sheaf)(const owl_product *);
+    void (*multiply_panels)(const owl_product *);
     void (*multiply_lanewise)(const owl_product *);
-    void (*to_points)(const owl_squares *);
-    int (*from_points)(const owl_squares *);
+    void (*to_points)(const owl_tiles *);
+    int (*from_points)(const owl_tiles *);
     void (*pack_strips)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
                         ptrdiff_t column_step);
     void (*scale_strips)(const owl_product *);

@@ -120,9 +120,9 @@ INLINE ptrdiff_t tiles_across(const owl_product *job, ptrdiff_t first, const int
     return rows;
 }
 
-/* A product with a sheaf of whole panels. One tile's rows of a stay in L1 while the panels pass,
+/* A product with a block of whole panels. One tile's rows of a stay in L1 while the panels pass,
  * and c is written along its rows. */
-static void multiply_sheaf(const owl_product *job) {
+static void multiply_panels(const owl_product *job) {
     for (ptrdiff_t first = 0; first < job->rows;)
         first += ends_in_short_tiles(job->rows - first) ? tiles_across(job, first, SHORT_ROWS)
                                                         : tiles_across(job, first, WIDE_ROWS);

@@ -1,6 +1,6 @@
 /* The transforms of Winograd's algorithm (Lavin and Gray, 2016), a vector of channels at a time.
  *
- * A kernel of side 3 or 5 and a square of outputs of side 4 or 2 are read as polynomials, which are
+ * A kernel of side 3 or 5 and a tile of outputs of side 4 or 2 are read as polynomials, which are
  * evaluated at 6 by 6 points. Only the float32 routines are ever called.
  *
  * One more point follows those 36. It holds the square of each channel's largest magnitude, so the
@@ -96,7 +96,7 @@ INLINE void evaluate_transposed(vec *to, const vec *m, const int side, const int
     }
 }
 
-/* Of the three squares, the image's has side 6, the kernel's an odd side, and y's an even one. */
+/* Of the three tiles, the image's has side 6, the kernel's an odd side, and y's an even one. */
 INLINE void line_to_points(vec *to, const vec *line, const int side, const int step) {
     if (side == POINTS)
         interpolate_transposed(to, line, step);
@@ -110,7 +110,7 @@ INLINE void line_from_points(vec *to, vec *line, const int side, const int step)
     evaluate_transposed(to, line, side, step);
 }
 
-INLINE void vector_to_points(const owl_squares *job, const char *cells, char *points,
+INLINE void vector_to_points(const owl_tiles *job, const char *cells, char *points,
                              const int side) {
     vec line[POINTS], columns[POINTS][POINTS];
     mask largest = {0};
@@ -131,7 +131,7 @@ INLINE void vector_to_points(const owl_squares *job, const char *cells, char *po
 }
 
 /* The job comes by value, so that stores can't be thought to change it. */
-INLINE void squares_to_points(const owl_squares job, const int side) {
+INLINE void tiles_to_points(const owl_tiles job, const int side) {
     for (ptrdiff_t n = 0; n < job.count; n++)
         for (ptrdiff_t at = 0; at < job.channels * (ptrdiff_t)sizeof(real); at += VECTOR_BYTES)
             vector_to_points(&job, job.cells + n * job.cells_pitch + at,
@@ -139,14 +139,14 @@ INLINE void squares_to_points(const owl_squares job, const int side) {
 }
 
 /* It reads and writes whole vectors, past the last channel too. */
-static void to_points(const owl_squares *job) {
+static void to_points(const owl_tiles *job) {
     if (REAL_BITS != 32) return;
     switch (job->side) {
-    case 2: squares_to_points(*job, 2); break;
-    case 3: squares_to_points(*job, 3); break;
-    case 4: squares_to_points(*job, 4); break;
-    case 5: squares_to_points(*job, 5); break;
-    case 6: squares_to_points(*job, 6); break;
+    case 2: tiles_to_points(*job, 2); break;
+    case 3: tiles_to_points(*job, 3); break;
+    case 4: tiles_to_points(*job, 4); break;
+    case 5: tiles_to_points(*job, 5); break;
+    case 6: tiles_to_points(*job, 6); break;
     }
 }
 
@@ -169,7 +169,7 @@ typedef struct {
 } witnesses;
 
 /* Return, for each lane, a bit for each doubtful result. */
-INLINE mask vector_from_points(const owl_squares *job, char *cells, const char *points, vec bias,
+INLINE mask vector_from_points(const owl_tiles *job, char *cells, const char *points, vec bias,
                                vec reach, witnesses *large, const int side, const int is_whole,
                                ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
@@ -199,7 +199,7 @@ INLINE mask vector_from_points(const owl_squares *job, char *cells, const char *
     for (ptrdiff_t n = 0; n < job.count; n++)                                                      \
         for (ptrdiff_t at = 0, lanes = job.channels; lanes > 0; at += VECTOR_BYTES, lanes -= LANES)
 
-INLINE int squares_from_points(const owl_squares job, const int side) {
+INLINE int tiles_from_points(const owl_tiles job, const int side) {
     const char *magnitudes = job.points + POINTS * POINTS * job.point_step;
     mask largest = {0}, seen = {0};
     FOR_EACH_VECTOR(job) largest = raised_to(largest, load(magnitudes + n * job.points_pitch + at));
@@ -231,12 +231,12 @@ INLINE int squares_from_points(const owl_squares job, const int side) {
 
 /* Return whether no result is doubtful. For each channel, the first point is left with a bit for
  * each doubtful cell, row by row, or with all its bits set. The second is left with the reach. */
-static int from_points(const owl_squares *job) {
+static int from_points(const owl_tiles *job) {
     if (REAL_BITS != 32) return 0;
     switch (job->side) {
-    case 2: return squares_from_points(*job, 2);
-    case 3: return squares_from_points(*job, 3);
-    case 4: return squares_from_points(*job, 4);
-    default: return squares_from_points(*job, 5);
+    case 2: return tiles_from_points(*job, 2);
+    case 3: return tiles_from_points(*job, 3);
+    case 4: return tiles_from_points(*job, 4);
+    default: return tiles_from_points(*job, 5);
     }
 }

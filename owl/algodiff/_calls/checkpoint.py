@@ -35,7 +35,7 @@ from owl._tracing.values import (
 from owl._util.containers import flatten
 from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._modes.dual import FlatFunction, belongs
-from owl.algodiff._modes.forward import push_forward
+from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using
@@ -129,7 +129,7 @@ class _Checkpoint(MultiPrimitive):
     ) -> Value:
         function = _in_terms_of(list(tangents), settings["body"], operands)
         xs = [operands[i] for i in tangents]
-        return push_forward(function, xs, [*tangents.values()], within_rule=True)[1]
+        return forward_jvp(function, xs, [*tangents.values()], within_rule=True)[1]
 
     def vjp(
         self,
@@ -142,7 +142,7 @@ class _Checkpoint(MultiPrimitive):
         body = settings["body"]
         wanted = body._replace(results=[body.results[i] for i in dy])
         function = _in_terms_of(varying, wanted, operands)
-        return Tape(function, [operands[i] for i in varying], within_rule=True).pull([*dy.values()])
+        return Tape(function, [operands[i] for i in varying], within_rule=True).vjp([*dy.values()])
 
     def batch(
         self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any

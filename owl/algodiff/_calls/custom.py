@@ -191,11 +191,11 @@ class _Custom(MultiPrimitive):
             _require_a_rule(call)
             smooth = [i for i, x in enumerate(y) if is_inexact(x)]
 
-            def pull(dys: list[Value]) -> list[Value]:
+            def vjp(dys: list[Value]) -> list[Value]:
                 adjoints = dict(zip(smooth, dys, strict=True))
                 return self.vjp(list(tangents), adjoints, y, operands, settings)
 
-            found = _opposite(pull, [y[i] for i in smooth], [*tangents.values()])
+            found = _opposite(vjp, [y[i] for i in smooth], [*tangents.values()])
             return _filled(dict(zip(smooth, found, strict=True)), y)
 
         def rule(*values: Value) -> list[Value]:
@@ -221,11 +221,11 @@ class _Custom(MultiPrimitive):
         if call.vjp is None:
             _require_a_rule(call)
 
-            def push(dxs: list[Value]) -> list[Value]:
+            def jvp(dxs: list[Value]) -> list[Value]:
                 tangents = self.jvp(dict(zip(varying, dxs, strict=True)), y, operands, settings)
                 return [tangents[i] for i in dy]
 
-            return _opposite(push, likes, [*dy.values()])
+            return _opposite(jvp, likes, [*dy.values()])
 
         def rule(*values: Value) -> list[Value]:
             assert call.vjp is not None

@@ -171,7 +171,7 @@ class ForwardLevel(Level):
         return list(map(level.bare, tangent)) if type(tangent) is list else level.bare(tangent)
 
 
-def push_forward(
+def forward_jvp(
     f: FlatFunction, xs: Sequence[Value], tangents: Sequence[Value], *, within_rule: bool = False
 ) -> tuple[list[Value], list[Value], list[Value]]:
     """Run f, and return its outputs, their tangents, and its extras.

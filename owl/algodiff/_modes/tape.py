@@ -143,13 +143,13 @@ class Tape:
             self._outputs.append(y.step if is_ours else None)
         self.extras = extras and [primal_at(level, extra) for extra in extras]
 
-    def pull(self, dys: Sequence[Value]) -> list[Value]:
+    def vjp(self, dys: Sequence[Value]) -> list[Value]:
         """Return the inputs' adjoints, given the outputs'."""
-        return self._swept(self._pull, dys)
+        return self._swept(self._vjp, dys)
 
-    def push(self, tangents: Sequence[Value]) -> list[Value]:
+    def jvp(self, tangents: Sequence[Value]) -> list[Value]:
         """Return the outputs' tangents, given the inputs'."""
-        return self._swept(self._push, tangents)
+        return self._swept(self._jvp, tangents)
 
     def _swept(self, sweep: Callable[..., list[Value]], seeds: Sequence[Value]) -> list[Value]:
         def carefully(level: CarefulLevel) -> list[Value]:
@@ -158,12 +158,12 @@ class Tape:
 
         return with_care(partial(sweep, seeds), carefully, self._is_deferred)
 
-    def _pull(self, dys: Sequence[Value], read: Reader | None = None) -> list[Value]:
+    def _vjp(self, dys: Sequence[Value], read: Reader | None = None) -> list[Value]:
         seeds = [(step, dy) for step, dy in zip(self._outputs, dys, strict=True) if step]
         found = adjoints_from(seeds, keep_all=False, read=read)
         return [found[step] if step in found else zeros_like(step) for step in self._inputs]
 
-    def _push(self, tangents: Sequence[Value], read: Reader | None = None) -> list[Value]:
+    def _jvp(self, tangents: Sequence[Value], read: Reader | None = None) -> list[Value]:
         live = dict(zip(self._inputs, tangents, strict=True))
         for step, finished in self._schedule:
             if step.primitive is not None:

@@ -12,4 +12,4 @@ def transposed(
 ) -> list[Value]:
     """Apply the transpose of a linear function, whose operands are shaped as `likes` are."""
     zeros = [zeros_like(x) for x in likes]
-    return Tape(lambda xs: (linear(xs), []), zeros, within_rule=True).pull(dys)
+    return Tape(lambda xs: (linear(xs), []), zeros, within_rule=True).vjp(dys)

@@ -12,7 +12,7 @@ from owl.backends._native.warn import Line, warn_user
 from owl.backends._protocol import Kernel
 
 # An operation and its sources, as `elementwise.Kernel` takes them.
-Step: TypeAlias = tuple[str, Sequence[float]]
+Instruction: TypeAlias = tuple[str, Sequence[float]]
 
 
 class SingularityWarning(RuntimeWarning):
@@ -73,7 +73,7 @@ def _complex_slope_product(a: Any, b: Any) -> Any:
         return _complex_checked(a * b)
 
 
-def formula_kernel(arity: int, steps: list[Step]) -> Kernel:
+def formula_kernel(arity: int, steps: list[Instruction]) -> Kernel:
     """Make the kernel of a formula, or raise a ValueError if it can have none."""
     return elementwise.Kernel(arity, steps, alarm)
 

@@ -39,8 +39,10 @@ def _reduced(at: int, shape: Shape, args: list[Any], options: dict[str, Any]) ->
     if not _is_reordered(args[0]) or len(shape) - shape.count(1) < 2:
         return None
     axis = args[at] if at < len(args) else options.get("axis")
-    stand_in = corner(numpy_layout(args[0]))
-    total = np.any(stand_in, normal_axes(axis, stand_in.ndim), keepdims=stand_in.ndim == len(shape))
+    placeholder = corner(numpy_layout(args[0]))
+    total = np.any(
+        placeholder, normal_axes(axis, placeholder.ndim), keepdims=placeholder.ndim == len(shape)
+    )
     return order_of(total) if np.ndim(total) == len(shape) else None
 
 

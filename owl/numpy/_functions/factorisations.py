@@ -46,13 +46,15 @@ class _Factorisation(solvers.OfMatrix):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0, RESULT)
 
-    def push(self, position: int, tangent: Value, y: Value, x: Value, **settings: Any) -> Value:
+    def partial_jvp(
+        self, position: int, tangent: Value, y: Value, x: Value, **settings: Any
+    ) -> Value:
         assert self._rule is not None
         change = self._rule(hold(tangent), hold(y), hold(x), **settings)
         return as_value(converted(change, y.dtype))
 
-    def pull(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
-        return transposed(lambda ts: [self.push(0, ts[0], y, x, **settings)], [x], [dy])[0]
+    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
+        return transposed(lambda ts: [self.partial_jvp(0, ts[0], y, x, **settings)], [x], [dy])[0]
 
 
 def dagger(x: Any) -> Any:

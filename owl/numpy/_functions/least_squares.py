@@ -18,7 +18,7 @@ from owl._tracing.dispatch import RESULT, Domain, Primitive
 from owl._tracing.values import Settings, Spec, Tracer, Value, data_if_known, innermost
 from owl.algodiff._modes.batching import Batched
 from owl.algodiff._modes.dual import Dual
-from owl.algodiff._modes.forward import push_forward
+from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.numpy._covering.table import (
     Array,
@@ -46,8 +46,8 @@ def _qr(a: Any, dropped: Any = None) -> tuple[Any, Any]:
     """Factorise a tall matrix. Each dropped column gives zeros in Q, and leaves R regular."""
     rows, columns = a.shape[-2:]
     if dropped is not None:
-        stand_ins = converted(dropped & np.eye(columns, dtype=bool), a.dtype)
-        a = np.concatenate([np.where(dropped, 0, a), stand_ins], -2)
+        placeholders = converted(dropped & np.eye(columns, dtype=bool), a.dtype)
+        a = np.concatenate([np.where(dropped, 0, a), placeholders], -2)
     packed = applied(factor.qr, a)
     return packed[..., :rows, :], packed[..., a.shape[-2] :, :]
 
@@ -125,7 +125,7 @@ class _Modelled(Primitive):
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
         f, xs = self._flat(list(tangents), y, operands, settings)
-        return push_forward(f, xs, list(tangents.values()), within_rule=True)[1][0]
+        return forward_jvp(f, xs, list(tangents.values()), within_rule=True)[1][0]
 
     def vjp(
         self,
@@ -135,7 +135,7 @@ class _Modelled(Primitive):
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
-        return Tape(*self._flat(varying, y, operands, settings), within_rule=True).pull([dy])
+        return Tape(*self._flat(varying, y, operands, settings), within_rule=True).vjp([dy])
 
 
 class _LeastSquares(_Modelled):

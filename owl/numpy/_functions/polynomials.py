@@ -177,12 +177,14 @@ class _Roots(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0, RESULT)
 
-    def push(self, position: int, tangent: Value, y: Value, p: Value, *, count: int) -> Value:
+    def partial_jvp(
+        self, position: int, tangent: Value, y: Value, p: Value, *, count: int
+    ) -> Value:
         change = _root_slopes(hold(p), hold(y)) @ hold(tangent)[..., None]
         return as_value(converted(change[..., 0], y.dtype))
 
-    def pull(self, position: int, dy: Value, y: Value, p: Value, *, count: int) -> Value:
-        return transposed(lambda xs: [self.push(0, xs[0], y, p, count=count)], [p], [dy])[0]
+    def partial_vjp(self, position: int, dy: Value, y: Value, p: Value, *, count: int) -> Value:
+        return transposed(lambda xs: [self.partial_jvp(0, xs[0], y, p, count=count)], [p], [dy])[0]
 
 
 def _root_slopes(p: Any, roots: Any) -> Any:

@@ -102,14 +102,14 @@ def _matrix_transpose(x: Array) -> Any:
 
 
 def _order_of_axes(function: Any, a: Array, *args: Any, **kwargs: Any) -> Any:
-    """Transpose as a NumPy function does, which shows in the shape that it gives a stand-in."""
+    """Transpose as a NumPy function does, which shows in the shape that it gives a placeholder."""
     return _transpose(a, function(np.empty(range(np.ndim(a)), bool), *args, **kwargs).shape)
 
 
 def _shape_only(function: Any, a: Array, *args: Any, **kwargs: Any) -> Any:
     """Add or drop axes of size 1, as a NumPy function does."""
-    stand_in = np.broadcast_to(False, np.shape(a))
-    return viewed(a, Reshaped(function(stand_in, *args, **kwargs).shape))
+    placeholder = np.broadcast_to(False, np.shape(a))
+    return viewed(a, Reshaped(function(placeholder, *args, **kwargs).shape))
 
 
 def _each_at_least(function: Any, *arys: Any) -> Any:
@@ -306,8 +306,8 @@ def _meshgrid(
     *xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
 ) -> Sequence[Any]:
     vectors = [operand(x) for x in xi]
-    stand_ins = [np.empty(np.size(x), bool) for x in vectors]
-    shapes = [x.shape for x in np.meshgrid(*stand_ins, sparse=True, indexing=indexing)]
+    placeholders = [np.empty(np.size(x), bool) for x in vectors]
+    shapes = [x.shape for x in np.meshgrid(*placeholders, sparse=True, indexing=indexing)]
     grids: Sequence[Any] = [np.reshape(x, s) for x, s in zip(vectors, shapes, strict=True)]
     if not sparse:
         grids = _broadcast_arrays(*grids)

@@ -75,17 +75,17 @@ def _shapes(graph_def: bytes, operations: Iterable[Operation]) -> dict[str, Size
 
 def _with_placeholders(graph_def: bytes, fed: Iterable[Output]) -> bytes:
     """Give the readers of each output a placeholder. Its operation may have other outputs."""
-    graph, scratch, stand_ins = Message(graph_def), RawGraph(), {}
+    graph, scratch, placeholders = Message(graph_def), RawGraph(), {}
     for x in fed:
         given = {"dtype": x.type, "shape": x.shape()}
         attributes = checked_attributes(scratch._signature("Placeholder"), given)
         name = x.operation.graph._unused("fed")
         added = scratch._add(name, "Placeholder", [], [], attributes)
         graph.fields[NODE].append(written_by(capi.TF_OperationToNodeDef, added.address))
-        stand_ins[str(x).encode()] = added.name.encode()
+        placeholders[str(x).encode()] = added.name.encode()
     nodes = graph.messages(NODE)
     for node in nodes:
-        node.fields[INPUT] = [stand_ins.get(source, source) for source in node.fields[INPUT]]
+        node.fields[INPUT] = [placeholders.get(source, source) for source in node.fields[INPUT]]
     graph.fields[NODE] = list(map(_serialised, nodes))
     return _serialised(graph)
 

@@ -1,41 +1,41 @@
 from owl._core.conv.convolution cimport Sliding
 from owl._core.runtime.job cimport in_lines
 from owl._core.conv.layer cimport Plan
-from owl._core.runtime.simd cimport CACHE_LINE, STREAMS, Squares, Stream
-from owl._core.conv.slab cimport Box
+from owl._core.runtime.simd cimport CACHE_LINE, STREAMS, Tiles, Stream
+from owl._core.conv.patch cimport Box
 
 cdef enum:
     ALL_POINTS = 37  # the last is for magnitudes, as vector/winograd.h explains
-    MOST_SQUARES = 96  # in a box
+    MOST_TILES = 96  # in a box
     MOST_DEPTH = 2048  # channels times taps along the depth
 
 cdef struct Layout:
     Plan* plan
-    int size, side  # of the kernel, and of a square of outputs
+    int size, side  # of the kernel, and of a tile of outputs
     Py_ssize_t height, width  # of the output, in pixels
     Py_ssize_t depth  # of the product at each point: taps along the depth, times channels
-    # The transformed slab is [point, batch, plane, height, width, channel].
+    # The transformed patch is [point, batch, plane, height, width, channel].
     Py_ssize_t x_steps[4]
-    Py_ssize_t x_point, y_point  # its step between points, and that of [point, square, filter]
-    Py_ssize_t x_at, y_at, rest_at  # where these lie in a thread's scratch, after the slab
+    Py_ssize_t x_point, y_point  # its step between points, and that of [point, tile, filter]
+    Py_ssize_t x_at, y_at, rest_at  # where these lie in a thread's scratch, after the patch
     Py_ssize_t marks_at, marks_pitch, words  # for a kernel gradient: see doubts.pxd
     bint is_sound
 
-# A box's squares.
+# A box's tiles.
 cdef struct Piece:
     Box box
-    char* slab
+    char* patch
     char* x
     char* y
     char* rest
-    Py_ssize_t x_squares[MOST_SQUARES]
-    Py_ssize_t y_squares[MOST_SQUARES]
+    Py_ssize_t x_tiles[MOST_TILES]
+    Py_ssize_t y_tiles[MOST_TILES]
     Py_ssize_t x_taps[MOST_DEPTH]
     Stream streams[STREAMS]
 
 cdef bint is_suited(const Plan* plan) noexcept
 cdef double take_over(Sliding job, Layout* layout, Sliding direct) noexcept
-cdef void plan_boxes(Layout* layout, double squares) noexcept
+cdef void plan_boxes(Layout* layout, double tiles) noexcept
 cdef void gather_piece(
     Piece* piece, const Layout* layout, Py_ssize_t box,
     Py_ssize_t first_channel, Py_ssize_t channels, int thread,
@@ -48,7 +48,7 @@ cdef void foresee(
     Piece* piece, const Layout* layout, Py_ssize_t x_box, Py_ssize_t y_box, double rows
 ) noexcept nogil
 cdef void clip(
-    Squares* square, const Layout* layout, const Box* box, Py_ssize_t index
+    Tiles* tile, const Layout* layout, const Box* box, Py_ssize_t index
 ) noexcept nogil
 
 
