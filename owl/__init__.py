@@ -12,6 +12,7 @@ from owl.algodiff import (
     Algodiff,
     check_grads,
     checkpoint,
+    cond,
     custom_op,
     diff,
     grad,
@@ -23,6 +24,7 @@ from owl.algodiff import (
     jacobian_tv,
     jacobianv,
     laplacian,
+    scan,
     stop_gradient,
     value_and_diff,
     value_and_grad,
@@ -36,6 +38,7 @@ from owl.algodiff import (
     value_and_laplacian,
     vjp,
     vmap,
+    while_loop,
 )
 from owl.backends._native.elementwise import SingularityWarning
 
@@ -53,6 +56,7 @@ __all__ = [
     "check_grads",
     "checkpoint",
     "compile",
+    "cond",
     "custom_op",
     "diff",
     "get_num_threads",
@@ -70,6 +74,7 @@ __all__ = [
     "neural",
     "optimise",
     "precision",
+    "scan",
     "seed",
     "set_num_threads",
     "show_config",
@@ -87,6 +92,7 @@ __all__ = [
     "value_and_laplacian",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 

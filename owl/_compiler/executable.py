@@ -1,17 +1,17 @@
 """From a subgraph to a program: optimise, lower, plan and link."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from owl._compiler.inlining import inlined
 from owl._compiler.kernels import ALIASES, VIEWS
+from owl._compiler.linking import linked
 from owl._compiler.lowering import Lowering
 from owl._compiler.mending import Mender
-from owl._compiler.planner import aligned, plan_arena
-from owl._compiler.recorder import Callback
-from owl._compiler.rules import optimised
-from owl._core.runtime.executor import Program, owner_of
+from owl._compiler.planner import aligned
+from owl._core.runtime.executor import Program
 from owl._ir.vertex import Subgraph, Vertex, collector_paused
+from owl.backends._native.elementwise import alarm
 
 
 @dataclass(frozen=True)
@@ -29,49 +29,30 @@ class Plan:
 
 
 @collector_paused()
-def build(subgraph: Subgraph, *, is_careful: bool = False) -> tuple[Program, Plan]:
+def build(subgraph: Subgraph) -> tuple[Program, Plan]:
     """Make the program that maps a subgraph's arguments to its results."""
-    mender = None if is_careful else Mender(subgraph, lambda twin: build(twin, is_careful=True)[0])
+    return _built(subgraph, Mender(subgraph, lambda twin: _built(twin)[0]))
+
+
+@collector_paused()
+def build_kernel(subgraph: Subgraph) -> Program:
+    """Make a program that leaves 0 * inf to its caller, as any kernel does."""
+    return _built(subgraph, alarm=alarm)[0]
+
+
+def _built(
+    subgraph: Subgraph, mender: Mender | None = None, alarm: Callable[[], None] | None = None
+) -> tuple[Program, Plan]:
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
-    if any(map(_computes_on_arrays, subgraph.body)):
-        subgraph = inlined(subgraph, partial(optimised, to_run=True))
+    if any(map(_needs_rewriting, subgraph.body)):
+        subgraph = inlined(subgraph)
     lowering = Lowering(subgraph)
-    recorder, constants = lowering.recorder, list(lowering.constants.values())
-
-    regions = [
-        recorder.registers,
-        *lowering.arguments,
-        *map(owner_of, lowering.results),
-        *constants,
-    ]
-    places = {id(owner): (region, 0) for region, owner in enumerate(regions)}
-    offsets, peak_bytes = plan_arena(recorder.tasks, places)
-    start = aligned(recorder.registers.nbytes)
-    places |= {buffer: (0, start + offset) for buffer, offset in offsets.items()}
-
-    tasks = [task.work for task in recorder.tasks]
-    callbacks = [task for task in tasks if isinstance(task, Callback)]
-    for callback in callbacks:
-        callback.link(places)
-    inputs, outputs = (
-        [(vertex.shape, vertex.dtype) for vertex in vertices]
-        for vertices in (subgraph.arguments, subgraph.results)
-    )
-    program = Program(
-        tasks,
-        places,
-        start + peak_bytes,
-        recorder.registers,
-        inputs,
-        outputs,
-        constants,
-        mender,
-    )
-    names = tuple(callback.primitive.name for callback in callbacks)
-    return program, Plan(peak_bytes, _unshared_bytes(subgraph), names)
+    recorder = lowering.recorder
+    program, peak_bytes = linked(recorder, lowering.arguments, lowering.results, mender, alarm)
+    return program, Plan(peak_bytes, _unshared_bytes(subgraph), tuple(recorder.callbacks))
 
 
-def _computes_on_arrays(vertex: Vertex) -> bool:
+def _needs_rewriting(vertex: Vertex) -> bool:
     """Tell whether a vertex does more than real scalar arithmetic, or moving single elements."""
     if not vertex.inputs or not (vertex.shape or vertex.inputs[0].shape):
         return vertex.dtype.kind == "c" or vertex.is_call

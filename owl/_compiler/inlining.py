@@ -1,33 +1,40 @@
-"""Put the subgraphs that calls hold in the place of those calls."""
+"""Optimise a subgraph with those inside it, and put each checkpoint's in the place of its call."""
 
-from collections.abc import Callable
-
+from owl._compiler.pruning import pruned
+from owl._compiler.rules import optimised
+from owl._ir.loops import is_loop
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex
 from owl._tracing.several import result
 
 
-def inlined(subgraph: Subgraph, optimise: Callable[[Subgraph], Subgraph]) -> Subgraph:
-    """Flatten a subgraph, having optimised it and each one inside it on its own.
+def inlined(subgraph: Subgraph) -> Subgraph:
+    """Flatten a subgraph but for its loops, having optimised each part on its own.
 
     Optimised together, what a checkpoint recomputes would be merged with what it chose not to keep.
     """
     level = GraphLevel()
-    flattened: dict[int, Subgraph] = {}  # by the id of the original, which a loop's calls share
+    flattened: dict[int, Subgraph] = {}  # by the id of the original, which many calls may share
 
     def translate(vertex: Vertex, inputs: list[Vertex]) -> Vertex | list[Vertex]:
         if (body := vertex.settings.get("body")) is not None:
             if id(body) not in flattened:
                 flattened[id(body)] = flatten(body)
+                originals.append(body)
             return flattened[id(body)].moved_to(level, inputs)
         if vertex.primitive is result and isinstance(inputs[0], list):
             return inputs[0][vertex.settings["position"]]
-        return level.copy(vertex, inputs)
+        new = level.copy(vertex, inputs)
+        if is_loop(vertex):
+            new.settings = vertex.settings | {"bodies": (*map(flatten, vertex.settings["bodies"]),)}
+        return new
 
     def flatten(outer: Subgraph) -> Subgraph:
-        outer = optimise(outer)
+        outer = optimised(outer, to_run=True)
         if not outer.bodies():
             return outer
+        outer = pruned(outer)
         arguments = [level.copy(x, ()) for x in outer.arguments]
         return Subgraph.of(arguments, outer.translated(arguments, translate))
 
+    originals: list[Subgraph] = []  # so that their ids stay theirs
     return flatten(subgraph)

@@ -12,17 +12,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from owl._compiler import borrowing
 from owl._compiler.fusion import Group, Member
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
-from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
+from owl._compiler.linking import linked
+from owl._compiler.loops import record_loop
+from owl._compiler.recorder import MOVABLE_SIZES, Recorder
 from owl._compiler.rules import swaps_matrices
 from owl._compiler.unrolling import registers_for, unrolled
+from owl._core.runtime import control
 from owl._core.runtime.executor import owner_of
+from owl._ir.loops import Sweep
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.indexing import take_slice
@@ -38,9 +42,13 @@ _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
 
 
 class Lowering:
-    """The tasks for a subgraph, and the placeholders for its arguments, results and constants."""
+    """The tasks for a subgraph, and the placeholders for its arguments, results and constants.
 
-    def __init__(self, subgraph: Subgraph) -> None:
+    The arguments at the positions `carried` are a loop's carries, whose next values are the first
+    results. They may be overwritten, and `kept` tells which one's buffer each of those lies in.
+    """
+
+    def __init__(self, subgraph: Subgraph, carried: range = range(0)) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))
         arrays = (x for x in subgraph.body if x.shape or (x.inputs and x.inputs[0].shape))
         self._tiny = {x: count for x in arrays if (count := registers_for(x))}
@@ -57,7 +65,8 @@ class Lowering:
         self._factors: dict[Vertex, Array] = {}
         self._waiting: dict[Vertex, Member] = {}  # a reduction waits on the member it reduces
         self._groups: list[Group] = []  # those that wait, by when they last grew
-        self._exclusive: set[Vertex] = set()  # whose buffers no other vertex has a view of
+        # Those whose buffers no other vertex has a view of.
+        self._exclusive = {subgraph.arguments[i] for i in carried}
         self._fused_readers: dict[Vertex, list[Member]] = defaultdict(list)
         self._uses = Counter(filter(attrgetter("shape"), operands))
         self._uses.update(subgraph.results)
@@ -68,7 +77,10 @@ class Lowering:
                 self._scalar(vertex, operation)  # such code is long, so it takes the shortest way
             elif not self._is_lowered(vertex):
                 self._lower(vertex)
-        self.results = self._separate(list(map(self._array, subgraph.results)))
+        results = list(map(self._array, subgraph.results))
+        self.kept = _kept(results[: len(carried)], [self.arguments[i] for i in carried])
+        fresh = [y for y, kept in itertools.zip_longest(results, self.kept) if kept is None]
+        self.results = self._separate(fresh)
         self.recorder.end_scalar_code()
 
     def _separate(self, results: list[Array]) -> list[Array]:
@@ -193,16 +205,30 @@ class Lowering:
 
     def _callback(self, vertex: Vertex) -> None:
         primitive, operands = vertex.primitive, list(map(self._array, vertex.inputs))
-        if isinstance(primitive, MultiPrimitive):
-            specs = primitive.specs(vertex.inputs, vertex.settings)
-            outs = self._several[vertex] = [self.recorder.empty(x.shape, x.dtype) for x in specs]
+        if vertex.is_call:
+            outs = self._results_of(vertex)
         else:
             outs = [self.recorder.empty(vertex.shape, vertex.dtype)]
             self._own(vertex, outs[0])
-        self.recorder.run(Callback(primitive, vertex.settings, operands, outs))
+        self.recorder.call_back(primitive, vertex.settings, operands, outs)
+
+    def _results_of(self, call: Vertex) -> list[Array]:
+        specs = cast(MultiPrimitive, call.primitive).specs(call.inputs, call.settings)
+        self._several[call] = [self.recorder.empty(x.shape, x.dtype) for x in specs]
+        return self._several[call]
+
+    def _loop(self, call: Vertex) -> None:
+        def compiled(sweep: Sweep) -> control.Sweep:
+            body = Lowering(sweep.body, sweep.carried)
+            self.recorder.callbacks += body.recorder.callbacks
+            program, _ = linked(body.recorder, body.arguments, body.results)
+            return control.Sweep(program, sweep.constants, body.kept)
+
+        operands = list(map(self._array, call.inputs))
+        record_loop(self.recorder, call.settings, operands, self._results_of(call), compiled)
 
     def _result(self, vertex: Vertex) -> None:
-        self._arrays[vertex] = self._several[vertex.inputs[0]][vertex.settings["position"]]
+        self._own(vertex, self._several[vertex.inputs[0]][vertex.settings["position"]])
 
     def _by_factors(self, vertex: Vertex) -> None:
         """Work from a matrix's LU factors, which all that uses it or its transpose shares."""
@@ -441,9 +467,22 @@ _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     "constant": Lowering._constant,
     "join_parts": Lowering._join_parts,
     "result": Lowering._result,
+    "scan": Lowering._loop,
     "scatter": Lowering._scatter,
     "update_slice": Lowering._update_slice,
+    "while_loop": Lowering._loop,
 }
+
+
+def _kept(results: list[Array], carries: list[Array]) -> list[int | None]:
+    """For each result, find the carry whose whole buffer it is, unless an earlier one has that."""
+    free = {id(x): i for i, x in enumerate(carries)}
+    return [
+        free.pop(id(owner_of(y)), None)
+        if y.flags.c_contiguous and y.nbytes == owner_of(y).nbytes
+        else None
+        for y in results
+    ]
 
 
 def _are_tiles(views: list[Array], array: Array) -> bool:

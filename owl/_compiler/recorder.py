@@ -8,13 +8,15 @@ import itertools
 import math
 import mmap
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from owl._compiler.instructions import ZERO, Instructions
 from owl._core.array.fused import Chain
 from owl._core.array.scalars import Scalars
+from owl._core.runtime.callback import Callback
 from owl._core.runtime.executor import offset_in, owner_of
 from owl._core.runtime.job import Job
 from owl._tracing.dispatch import PRIMITIVES, Primitive
@@ -27,68 +29,29 @@ from owl.backends._protocol import DType, Shape
 from owl.backends._selection import using
 
 MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
-ZERO = 0  # the register whose bits are all zero
-_ONE = np.float64(1).tobytes()
-
-
-class Callback:
-    """A call that Python makes as eager code would, and whose results it copies to some arrays."""
-
-    def __init__(
-        self, primitive: Primitive, settings: Settings, operands: list[Array], outs: list[Array]
-    ) -> None:
-        self.primitive, self._settings, self._count = primitive, settings, len(operands)
-        self.arrays: tuple[Array, ...] = (*operands, *outs)
-        self._views: list[tuple[tuple[Shape, DType], int, tuple[int, Shape]]] = []
-
-    def link(self, places: dict[int, tuple[int, int]]) -> None:
-        """Note where the arrays will lie, and let go of the placeholders."""
-        for array in self.arrays:
-            owner = owner_of(array)
-            region, offset = places[id(owner)]
-            offset += offset_in(array, owner)
-            self._views.append(((array.shape, array.dtype), region, (offset, array.strides)))
-        self.arrays = ()
-
-    def __call__(self, regions: list[Array]) -> bool:
-        """Run, and tell whether the chain rule gave an inf or a NaN."""
-        arrays = [np.ndarray(*form, regions[region], *at) for form, region, at in self._views]
-        operands, outs, before = arrays[: self._count], arrays[self._count :], alarm.latest
-        for operand in operands:
-            operand.flags.writeable = False
-        with using(native, FLOAT64):
-            result = self.primitive(*operands, **self._settings)
-        for out, y in zip(outs, result if type(result) is list else [result], strict=True):
-            if np.shape(y) != out.shape:
-                raise ValueError(
-                    f"a compiled step gave shape {np.shape(y)}, but gave {out.shape} when traced"
-                )
-            np.copyto(out, y)
-        return alarm.latest is not before
 
 
 class Task(NamedTuple):
-    """A job or a callback, and the pairs (result, operand) that may share their memory."""
+    """A job, and the pairs (result, operand) that may share their memory."""
 
-    work: Job | Callback
+    work: Job
     in_place: Sequence[tuple[Array, Array]] = ()
 
 
-class Recorder(Emitter):
-    """Collects tasks in running order. Single numbers live in registers of 8 bytes."""
+class Recorder(Emitter, Instructions):
+    """Collects tasks in running order.
+
+    Single numbers live in registers of 8 bytes. Their `code` becomes one job when another follows.
+    """
 
     def __init__(self, most_registers: int) -> None:
+        super().__init__()
         self.tasks: list[Task] = []
+        self.callbacks: list[str] = []  # the names of their primitives
         self.constants: dict[int, Array] = {}  # the real arrays among the placeholders, by id
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
         self.registers: Array = np.zeros(most_registers + 1)
-        self.new_register = itertools.count(ZERO + 1).__next__
-        # Scalar instructions, which become one job when another task must follow them.
-        self.code: list[tuple[Any, ...]] = []
-        self._numbers: dict[bytes, int] = {}
-        self._promised: dict[int, tuple[Any, ...]] = {}  # instructions, by their results
-        self._results: dict[tuple[Any, ...], int] = {}  # so that equal instructions are merged
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -110,7 +73,7 @@ class Recorder(Emitter):
         self.copy_to(out, x)
         return out
 
-    def run(self, job: Job | Callback, in_place: Sequence[tuple[Array, Array]] = ()) -> None:
+    def run(self, job: Job, in_place: Sequence[tuple[Array, Array]] = ()) -> None:
         self.end_scalar_code()
         self.tasks.append(Task(job, in_place))
 
@@ -127,7 +90,7 @@ class Recorder(Emitter):
             self.copy_to(out.real, x.real)
             self.copy_to(out.imag, x.imag)
         elif out.itemsize not in MOVABLE_SIZES:
-            self.run(Callback(PRIMITIVES["copy"], {}, [x], [out]))
+            self.call_back(PRIMITIVES["copy"], {}, [x], [out])
         elif out.size == 1:
             self.move(out, x, out.itemsize)
         else:
@@ -146,35 +109,17 @@ class Recorder(Emitter):
         """Copy one element, from and to a register or an array."""
         self.code.append(("move", itemsize, *self._address(to), *self._address(source)))
 
-    def compute(self, name: str, itemsize: int, *operands: int) -> int:
-        """Name the register for an operation's result. It is only filled if `demand` asks."""
-        one = self._numbers.get(_ONE)
-        if itemsize == 8 and name in ("mul", "multiply_add") and one in operands[:2]:
-            other = operands[1] if operands[0] == one else operands[0]
-            return other if name == "mul" else self.compute("add", 8, other, operands[2])
-        key = name, itemsize, operands
-        if key not in self._results:
-            out = self._results[key] = self.new_register()
-            self._promised[out] = (name, itemsize, out, *operands)
-        return self._results[key]
-
-    def demand(self, registers: list[int]) -> list[int]:
-        """Record the instructions that some results of `compute` still need, and return those."""
-        needed, due = list(registers), {}
-        for register in needed:
-            if instruction := self._promised.pop(register, None):
-                due[register] = instruction
-                needed += instruction[3:]
-        self.code += map(due.__getitem__, sorted(due))
-        return registers
-
     def number(self, value: Array) -> int:
-        """Return a register that holds a constant, given as an array without axes."""
-        key = value.tobytes()
-        if key not in self._numbers:
-            self._numbers[key] = self.new_register()
-            self.register_view(self._numbers[key], (), value.dtype)[...] = value
-        return self._numbers[key]
+        register = super().number(value)
+        self.register_view(register, (), value.dtype)[...] = value
+        return register
+
+    def call_back(
+        self, primitive: Primitive, settings: Settings, operands: list[Array], outs: list[Array]
+    ) -> None:
+        """Have Python make a call as eager code would, and copy its results to some arrays."""
+        self.callbacks.append(primitive.name)
+        self.run(Callback(partial(_called, primitive, settings), operands, outs))
 
     def load(self, x: Array) -> list[int]:
         """Copy each element of an array to a new register."""
@@ -206,6 +151,13 @@ class Recorder(Emitter):
         owner = owner_of(place)
         position, _ = self._code_arrays.setdefault(id(owner), (len(self._code_arrays) + 1, owner))
         return position, offset_in(place, owner)
+
+
+def _called(primitive: Primitive, settings: Settings, *operands: Array) -> tuple[list[Any], bool]:
+    before = alarm.latest
+    with using(native, FLOAT64):
+        result = primitive(*operands, **settings)
+    return result if type(result) is list else [result], alarm.latest is not before
 
 
 @lru_cache(256)

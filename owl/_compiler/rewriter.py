@@ -6,14 +6,12 @@ those changes a result.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
 
-import numpy as np
-
-from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex
+from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex, frozen
 from owl._primitives import printing
 from owl._primitives.elementwise import varying
 from owl._tracing.dispatch import Primitive
+from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import FLOAT64, PYTHON_NUMBERS, Settings, Value
 from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
@@ -24,7 +22,6 @@ from owl.backends._selection import using
 Rule = Callable[[Vertex], Value | None]
 Rules = Mapping[str, Sequence[Rule]]
 
-_PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
 _MOST_FOLDED_BYTES = 64 << 20  # all are held until the pass ends
 _LARGEST_COMPARED = 4096  # bytes; larger equal constants already share one snapshot
 
@@ -122,19 +119,5 @@ def _identity(primitive: Primitive, inputs: tuple[Vertex, ...], settings: Settin
     """Return what equal calls share, or None for one that must run as often as it was made."""
     if not settings:
         return None if primitive is printing.print else (primitive, inputs)
-    try:
-        return primitive, inputs, _hashable(settings)
-    except TypeError:  # it holds the user's code
-        return None
-
-
-def _hashable(setting: Any) -> Hashable:
-    if isinstance(setting, dict):
-        return tuple([(name, _hashable(value)) for name, value in setting.items()])
-    if isinstance(setting, tuple):
-        return tuple([item if type(item) is int else _hashable(item) for item in setting])
-    if isinstance(setting, slice):
-        return (slice, setting.start, setting.stop, setting.step)
-    if isinstance(setting, _PLAIN_SETTINGS):
-        return repr(setting) if isinstance(setting, float) else setting
-    raise TypeError("not a plain setting")
+    # Merging calls would undo a checkpoint, or skip the user's code.
+    return None if isinstance(primitive, MultiPrimitive) else (primitive, inputs, frozen(settings))

@@ -4,6 +4,7 @@ A job costs tens of nanoseconds to start, which buys about as many scalar instru
 is held as an array of register numbers, so NumPy rearranges it here and nothing does at run time.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from owl._compiler.instructions import ZERO, Instructions
 from owl._compiler.kernels import ALIASES, VIEWS, loop_for
-from owl._compiler.recorder import ZERO, Recorder
 from owl._ir.vertex import CONSTANT, Vertex
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Index, Shape
@@ -22,10 +23,10 @@ MOST_ELEMENTS = 16  # so a product takes at most 64 multiplications, or 256 for 
 _REDUCERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
-def registers_for(vertex: Vertex) -> int:
+def registers_for(vertex: Vertex, most: int = MOST_ELEMENTS) -> int:
     """Bound the registers that unrolling a vertex takes, or give 0 if it isn't to be unrolled."""
     name, operands = vertex.primitive.name, vertex.inputs
-    if not 0 < vertex.size <= MOST_ELEMENTS or not operands:
+    if not 0 < vertex.size <= most or not operands:
         return 0
     if name in ("gather", "scatter_add"):
         indices = operands[1]
@@ -37,18 +38,19 @@ def registers_for(vertex: Vertex) -> int:
         operands = operands[:1]
     elif name not in _RULES and not loop_for(vertex):
         return 0
-    # Only float64 has instructions that are done on the spot.
-    if vertex.dtype.char not in "d?" or (vertex.dtype.char == "?" and name in _ARITHMETIC):
+    if vertex.dtype.char != "d" and name in _ARITHMETIC:
         return 0
-    if not all(0 < x.size <= MOST_ELEMENTS and x.dtype.char in "d?" for x in operands):
+    if not all(0 < x.size <= most for x in operands):
         return 0
-    if (len(operands) > 2 and name == "product_layer") or vertex.settings.get("relu"):
+    # Only float64 has instructions that are done on the spot. A loop's step is lost without others.
+    kinds = {x.dtype.char for x in (vertex, *operands)}
+    if not kinds <= {"d", "?"} and (most == MOST_ELEMENTS or not kinds <= set("fd?ilq")):
         return 0
     depth = max(operands[0].shape[-2:]) if name in ("matmul", "product_layer") else 1
     return vertex.size * depth + 2 * sum(x.size for x in operands)
 
 
-def unrolled(recorder: Recorder, vertex: Vertex, elements: Callable[[Vertex], Array]) -> Array:
+def unrolled(code: Instructions, vertex: Vertex, elements: Callable[[Vertex], Array]) -> Array:
     """Compute a vertex's registers, given those of any other."""
     name, shape = vertex.primitive.name, vertex.shape
     if name in ("gather", "scatter_add"):
@@ -56,9 +58,9 @@ def unrolled(recorder: Recorder, vertex: Vertex, elements: Callable[[Vertex], Ar
     else:
         operands = list(map(elements, vertex.inputs))
     if operation := loop_for(vertex):
-        registers: Any = _each(partial(recorder.compute, *operation), shape, *operands)
+        registers: Any = _each(partial(code.compute, *operation), shape, *operands)
     else:
-        registers = _RULES[name](recorder, *operands, **vertex.settings)
+        registers = _RULES[name](code, *operands, **vertex.settings)
     return np.asarray(registers).reshape(shape)
 
 
@@ -67,24 +69,24 @@ def _each(compute: Callable[..., int], shape: Shape, *operands: Array) -> list[i
     return list(map(compute, *(x.ravel().tolist() for x in flat)))
 
 
-def _folded(recorder: Recorder, name: str, terms: list[int]) -> int:
+def _folded(code: Instructions, name: str, terms: list[int]) -> int:
     total, *terms = [ZERO, *terms] if name == "add" else terms  # a sum of -0 is 0
     for term in terms:
-        total = recorder.compute(name, 8, total, term)
+        total = code.compute(name, 8, total, term)
     return total
 
 
-def _reduce(name: str, recorder: Recorder, x: Array, *, axes: Shape, keepdims: bool) -> list[int]:
+def _reduce(name: str, code: Instructions, x: Array, *, axes: Shape, keepdims: bool) -> list[int]:
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     rows = x.transpose(*kept, *axes).reshape(-1, math.prod(x.shape[axis] for axis in axes))
-    return [_folded(recorder, name, row) for row in rows.tolist()]
+    return [_folded(code, name, row) for row in rows.tolist()]
 
 
 def _matmul(
-    recorder: Recorder,
+    code: Instructions,
     a: Array,
     b: Array,
-    *,
+    *bias: Array,
     transposed: tuple[bool, bool] = (False, False),
     relu: bool = False,
 ) -> list[int]:
@@ -94,38 +96,42 @@ def _matmul(
     # All the sums advance together, so that no instruction waits for the one before it.
     totals = [ZERO] * len(lefts[0])
     for left, right in zip(lefts, rights, strict=True):
-        totals = list(map(partial(recorder.compute, "multiply_add", 8), left, right, totals))
-    return totals
+        totals = list(map(partial(code.compute, "multiply_add", 8), left, right, totals))
+    for vector in bias:
+        totals = list(
+            map(partial(code.compute, "add", 8), totals, itertools.cycle(vector.tolist()))
+        )
+    return [code.compute("relu", 8, x) for x in totals] if relu else totals
 
 
-def _sums(recorder: Recorder, size: int, *placed: tuple[Array, Array]) -> list[int]:
+def _sums(code: Instructions, size: int, *placed: tuple[Array, Array]) -> list[int]:
     """Add up registers by the flat positions that are given with them."""
     terms: list[list[int]] = [[] for _ in range(size)]
     for positions, registers in placed:
         for position, register in zip(positions.flat, registers.ravel().tolist(), strict=True):
             terms[position].append(register)
-    return [_folded(recorder, "add", row) for row in terms]
+    return [_folded(code, "add", row) for row in terms]
 
 
 def _assemble(
-    recorder: Recorder, *pieces: Array, indices: tuple[Index, ...], shape: Shape
+    code: Instructions, *pieces: Array, indices: tuple[Index, ...], shape: Shape
 ) -> list[int]:
     cells = np.arange(math.prod(shape)).reshape(shape)
-    return _sums(recorder, cells.size, *zip((cells[*i, ...] for i in indices), pieces, strict=True))
+    return _sums(code, cells.size, *zip((cells[*i, ...] for i in indices), pieces, strict=True))
 
 
-def _scatter_add(recorder: Recorder, values: Array, indices: Array, *, size: int) -> list[int]:
+def _scatter_add(code: Instructions, values: Array, indices: Array, *, size: int) -> list[int]:
     cells = np.arange(size * values.size // indices.size).reshape(size, -1)
-    return _sums(recorder, cells.size, (cells[indices], values))
+    return _sums(code, cells.size, (cells[indices], values))
 
 
-def _update_slice(_: Recorder, x: Array, values: Array, *, index: Index) -> Array:
+def _update_slice(_: Instructions, x: Array, values: Array, *, index: Index) -> Array:
     updated = x.copy()
     updated[index] = values
     return updated
 
 
-def _by_view(name: str, _: Recorder, x: Array, **settings: Any) -> Array:
+def _by_view(name: str, _: Instructions, x: Array, **settings: Any) -> Array:
     return VIEWS[name](x, **settings) if name in VIEWS else x
 
 

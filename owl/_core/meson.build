@@ -41,12 +41,13 @@ endif
 
 modules = {
   'array': [
-    'checks', 'elementwise', 'fused', 'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars',
+    'checks', 'elementwise', 'fused', 'lanes', 'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars',
     'sequences', 'triangular', 'ufuncs',
   ],
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
-    'disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'pattern', 'simd', 'walk',
+    'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'pattern',
+    'simd', 'walk',
   ],
 }
 extras = {

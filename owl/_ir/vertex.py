@@ -5,11 +5,11 @@ from __future__ import annotations
 import gc
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from owl._tracing.values import (
     Value,
     describe,
     dtype_of,
+    innermost,
     shape_of,
     to_numpy,
 )
@@ -54,7 +55,9 @@ KEY = GraphOnly("random_key")
 # Whether `compile` is running a function, whose side effects then happen only this once.
 COMPILING = ContextVar("owl_compiling", default=False)
 
-_next_serial = itertools.count().__next__
+_PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
+
+next_serial = itertools.count().__next__
 
 
 class Vertex(Tracer):
@@ -78,7 +81,7 @@ class Vertex(Tracer):
     ) -> None:
         self.level, self.primitive, self.inputs, self.settings = level, primitive, inputs, settings
         self.shape, self.dtype, self.weak = shape, dtype, weak
-        self.serial, self.value = _next_serial(), None
+        self.serial, self.value = next_serial(), None
 
     @property
     def size(self) -> int:
@@ -88,6 +91,13 @@ class Vertex(Tracer):
     def is_call(self) -> bool:
         """Whether it stands for a call with several results, and not for an array."""
         return self.dtype is CALL.dtype
+
+    @property
+    def bodies(self) -> tuple[Subgraph, ...]:
+        """The subgraphs that it holds: a checkpoint's one, or those of a loop."""
+        return (
+            (self.settings["body"],) if "body" in self.settings else self.settings.get("bodies", ())
+        )
 
     def concrete(self) -> Value:
         raise TypeError(self.level.why_there_is_no_value(self))
@@ -138,13 +148,19 @@ class GraphLevel(Level):
         specs = primitive.specs(operands, settings)
         inputs = tuple(self.lift(x, dtype_of(x)) for x in operands)
         call = self.vertex(self, primitive, inputs, settings, CALL.shape, CALL.dtype)
-        return [
+        results = [
             self.vertex(self, result, (call,), {"position": i}, *describe(spec))
             for i, spec in enumerate(specs)
         ]
+        for position in primitive.fallible(settings):
+            self.note_fallible(results[position])
+        return results
 
     def note_fallible(self, vertex: Vertex) -> None:
         """Learn of a vertex that may raise an error, and so matters even if nothing uses it."""
+
+    def forget_fallible(self, vertex: Vertex) -> None:
+        """Learn that a vertex is to raise its error only where it is used."""
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
         """Return the vertex for an operand."""
@@ -220,8 +236,7 @@ class Subgraph(NamedTuple):
 
     def bodies(self) -> list[Subgraph]:
         """List the distinct subgraphs that this one's calls hold."""
-        calls = (x for x in self.body if x.is_call and "body" in x.settings)
-        return list({id(x.settings["body"]): x.settings["body"] for x in calls}.values())
+        return list({id(body): body for x in self.body if x.is_call for body in x.bodies}.values())
 
     def names(self) -> set[str]:
         """Collect the names of the primitives in it, at any depth."""
@@ -229,19 +244,21 @@ class Subgraph(NamedTuple):
 
     def is_like(self, other: Subgraph) -> bool:
         """Tell whether two subgraphs make the same calls."""
-        return len(self.body) == len(other.body) and self._outline() == other._outline()
+        return len(self.body) == len(other.body) and self.outline() == other.outline()
 
-    def _outline(self) -> list[Any]:
+    def outline(self) -> Hashable:
+        """Return what subgraphs that make the same calls share."""
         numbers = {x: i for i, x in enumerate((*self.arguments, *self.body))}
+        number = numbers.__getitem__
         calls = [
-            (x.primitive, [numbers[y] for y in x.inputs], x.settings, describe(x), _bits(x.value))
+            (x.primitive, frozen(x.settings), *describe(x), _bits(x.value), *map(number, x.inputs))
             for x in numbers
         ]
-        return [calls, [numbers[y] for y in self.results]]
+        return tuple(calls), tuple(map(number, self.results))
 
     def run(self, values: Sequence[Value]) -> list[Value]:
         """Call the primitives on other values, so that any transformation can interpret them."""
-        return self.through(lambda primitive, xs, settings, _: primitive(*xs, **settings), values)
+        return self.through(called_at, values)
 
     def replay(self, values: Sequence[Value]) -> list[Value]:
         """Run it, and mend the derivatives in it if they meet 0 * inf."""
@@ -279,9 +296,46 @@ class Subgraph(NamedTuple):
         return [known[y] for y in self.results]
 
 
-def _bits(number: Any) -> Any:
+def called_at(primitive: Primitive, operands: list[Value], settings: Settings, line: Any) -> Value:
+    """Make a recorded call again. If its new vertex is to blame a line, let it be the first one."""
+    y = primitive(*operands, **settings)
+    if line and hasattr(vertex := innermost(y), "line"):
+        vertex.line = line
+    return y
+
+
+def _bits(number: Any) -> Hashable:
     """Make what tells 1 from 1.0, and 0.0 from -0.0."""
-    return number.tobytes() if isinstance(number, np.ndarray) else repr(number)
+    if not isinstance(number, np.ndarray):
+        return repr(number)
+    return number.tobytes() if any(number.strides) else number.flat[:1].tobytes()
+
+
+def frozen(setting: Any) -> Hashable:
+    """Return what equal settings share. The user's objects count as equal only to themselves."""
+    kind = type(setting)
+    if kind is dict:
+        return tuple([(name, frozen(value)) for name, value in setting.items()])
+    if kind is Subgraph:
+        return cast(Hashable, setting.outline())
+    if isinstance(setting, tuple):
+        return tuple([item if type(item) is int else frozen(item) for item in setting])
+    if kind is slice:
+        return (slice, setting.start, setting.stop, setting.step)
+    if isinstance(setting, _PLAIN_SETTINGS):
+        return repr(setting) if isinstance(setting, float) else setting
+    return _Identity(setting)
+
+
+class _Identity:
+    def __init__(self, thing: object) -> None:
+        self._thing = thing
+
+    def __hash__(self) -> int:
+        return id(self._thing)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Identity and other._thing is self._thing
 
 
 def ancestry(

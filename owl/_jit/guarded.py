@@ -10,13 +10,14 @@ from owl._core.runtime.guard import Guard, have_same_bytes
 from owl._handle.cell import read
 from owl._ir.vertex import collector_paused
 from owl._jit.call import Call
-from owl._jit.lending import Input, is_alone, lent, possible_inputs
+from owl._jit.lending import Input, lent, possible_inputs
 from owl._jit.level import FrugalLevel, Interruption, TraceLevel, Unrepeatable, ValuesNeeded
 from owl._jit.trace import Trace
 from owl._jit.watch import untraceable, watched
 from owl._reach import Snapshot, Survey, kinds
 from owl._reach.bytecode import Habit
 from owl._reach.places import Place
+from owl._reach.survey import is_alone
 from owl._tracing.values import Tracer
 
 _LARGE = 32 << 10  # bytes, which take a microsecond to compare

@@ -3,8 +3,6 @@
 So a captured value becomes an input of the graph. Other threads must not come across them.
 """
 
-import sys
-import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -22,27 +20,11 @@ from owl._jit.draws import proxy_for
 from owl._jit.level import FrugalLevel, TraceLevel, Unrepeatable
 from owl._jit.trace import placeholder
 from owl._reach import Survey
-from owl._reach.libraries import is_installed
-from owl._reach.places import Place, Receiver
+from owl._reach.places import Place, Receiver, replaced
 from owl._tracing.values import describe
 
 # The places of one array, or the one place of a number.
 Input = tuple[Place, ...]
-
-
-def is_alone(survey: Survey) -> bool:
-    """Tell whether all other threads are in installed code, which is not what was surveyed."""
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    for frame in frames.values():
-        caller: Any = frame
-        while caller is not None:
-            if id(caller.f_globals) in survey.modules or not is_installed(
-                caller.f_code.co_filename
-            ):
-                return False
-            caller = caller.f_back
-    return True
 
 
 def possible_inputs(survey: Survey) -> list[Input]:
@@ -89,19 +71,8 @@ def lent(
 
     # An object array would turn one read of a captured array into thousands.
     strictness = warnings.catch_warnings(action="error", category=ObjectArrayWarning)
-    anchors: dict[Place, Any] = {}
-    try:
-        for place, replacement in replacements:
-            assert place.anchor is not None
-            place.write(replacement)
-            anchors[place.anchor] = place.anchor.read()
-        with strictness if vertices else nullcontext():
-            yield vertices
-    finally:
-        assigned = [x for x, replacement in anchors.items() if x.read() is not replacement]
-        for anchor in anchors:
-            if anchor not in assigned:
-                anchor.write(anchor.value)
+    with replaced(replacements) as assigned, strictness if vertices else nullcontext():
+        yield vertices
     pairs = zip(handles, vertices, strict=True)
     assigned += [place for (place, handle), vertex in pairs if read(handle) is not vertex]
     if assigned:

@@ -57,7 +57,7 @@ class TraceLevel(GraphLevel):
         # Unused ones too, so that later numbers are the uncompiled function's.
         self.draws: list[tuple[Draw, Vertex | None]] = []
         self.interruption: Interruption | None = None  # kept, as a bare `except` swallows it
-        self.fallible: list[Vertex] = []
+        self.fallible: dict[Vertex, None] = {}
         self._numbers: dict[tuple[Any, ...], Vertex] = {}
 
     def __enter__(self) -> None:
@@ -90,7 +90,10 @@ class TraceLevel(GraphLevel):
             book.clear()
 
     def note_fallible(self, vertex: Vertex) -> None:
-        self.fallible.append(vertex)
+        self.fallible[vertex] = None
+
+    def forget_fallible(self, vertex: Vertex) -> None:
+        self.fallible.pop(vertex, None)
 
     def note_shown(self, tracer: Tracer) -> None:
         if tracer.weak and not self.finished:  # a Python float's text often serves as a key

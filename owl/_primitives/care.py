@@ -50,7 +50,9 @@ from owl.backends._selection import backend_in_force
 
 # A record without these has no derivative that could be mended.
 PRODUCTS = frozenset({"slope_product", "checked"})
-_INTERPRETED = frozenset({"varying", "slope_product", "matmul", "product_layer", "checkpoint"})
+_INTERPRETED = frozenset(
+    "varying slope_product matmul product_layer checkpoint scan while_loop".split()
+)
 
 
 class Marked(Tracer):
@@ -105,18 +107,20 @@ class CarefulLevel(Level):
             return result.call(variations, settings)
         if not isinstance(primitive, MultiPrimitive):
             return variation_of(primitive, operands, variations, y, settings)
-        if primitive.inlined is None:
+        if primitive.inlined is primitive.carefully is None:
             return [variation_of(primitive, operands, variations, x, settings) for x in y]
         inner = CarefulLevel()
-        ys = primitive.inlined(*map(inner.marked, operands, variations), **settings)
-        return [inner._own(x).variation for x in ys]
+        ys = inner.apply_many(primitive, (*map(inner.marked, operands, variations),), settings)
+        return [inner.own(x).variation for x in ys]
 
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
     ) -> list[Value]:
         if primitive.inlined is not None:
             return primitive.inlined(*operands, **settings)
-        marks = list(map(self._own, operands))
+        marks = list(map(self.own, operands))
+        if primitive.carefully is not None:
+            return primitive.carefully(self, marks, settings)
         values, line = [x.primal for x in marks], next((x.line for x in marks if x.line), None)
         ys = primitive.call(values, settings)
         variations = self.variation_of(
@@ -127,7 +131,7 @@ class CarefulLevel(Level):
     def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
         if primitive.is_shorthand:
             return primitive.decompose(*operands, **settings)
-        marks = list(map(self._own, operands))
+        marks = list(map(self.own, operands))
         first, values = marks[0], [x.primal for x in marks]
         line = next((x.line for x in marks if x.line), None)
         if primitive is ew.varying:
@@ -155,7 +159,7 @@ class CarefulLevel(Level):
     ) -> Value:
         """Make a call that was recorded, and perhaps written at some line."""
         if primitive.name in _INTERPRETED or line:
-            operands = [*map(self._own, operands)]
+            operands = [*map(self.own, operands)]
         y = primitive(*operands, **settings)
         if line and type(y) is Marked:
             y.line = line
@@ -168,7 +172,8 @@ class CarefulLevel(Level):
         if self.suspects and has_nan(results):
             warn_of_singularity(self.suspects[max(self.suspects)])
 
-    def _own(self, x: Value) -> Marked:
+    def own(self, x: Value) -> Marked:
+        """Mark a value as a constant, unless it has a mark."""
         return x if type(x) is Marked and x.level is self else Marked(self, x, STEADY)
 
     def _product(self, a: Marked, b: Marked) -> tuple[Value, Line | None]:

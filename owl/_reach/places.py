@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -167,3 +169,21 @@ class Receiver(_Part):
 
     def _replaced_in(self, whole: Any, value: Any) -> Any:
         return getattr(value, self.parent.value.__name__)
+
+
+@contextmanager
+def replaced(replacements: Iterable[tuple[Place, Any]]) -> Iterator[list[Place]]:
+    """Put other values in some places for a while. Then list those that were assigned to."""
+    anchors: dict[Place, Any] = {}
+    assigned: list[Place] = []
+    try:
+        for place, replacement in replacements:
+            assert place.anchor is not None
+            place.write(replacement)
+            anchors[place.anchor] = place.anchor.read()
+        yield assigned
+    finally:
+        assigned += [x for x, replacement in anchors.items() if x.read() is not replacement]
+        for anchor in anchors:
+            if anchor not in assigned:
+                anchor.write(anchor.value)

@@ -84,6 +84,13 @@ class Snapshot:
             for x in self.changed()
         )
 
+    def gained(self, place: Place) -> list[Any]:
+        """List what has been appended to the list in a place, if it has changed in no other way."""
+        for container, old in self._contents:
+            if container.place is place and isinstance(items := container.items, list):
+                return items[len(old) :] if _holds(items[: len(old)], old) else []
+        return []
+
     def undo(self) -> None:
         """Put everything back."""
         for container, old in self._contents:

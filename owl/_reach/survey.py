@@ -6,6 +6,8 @@ whole.
 """
 
 import enum
+import sys
+import threading
 from collections.abc import Collection, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -14,7 +16,7 @@ import numpy as np
 
 from owl._reach import code, data, kinds
 from owl._reach.generators import generator_behind, global_generators, is_generator
-from owl._reach.libraries import is_library, is_library_class
+from owl._reach.libraries import is_installed, is_library, is_library_class
 from owl._reach.places import Item, Place, Receiver
 from owl._reach.walk import Walk
 
@@ -132,3 +134,18 @@ class Survey(Walk):
                 data.visit_container(self, place)
         elif not is_generator(place.value):
             data.visit_object(self, place)
+
+
+def is_alone(survey: Survey) -> bool:
+    """Tell whether all other threads are in installed code, which is not what was surveyed."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    for frame in frames.values():
+        caller: Any = frame
+        while caller is not None:
+            if id(caller.f_globals) in survey.modules or not is_installed(
+                caller.f_code.co_filename
+            ):
+                return False
+            caller = caller.f_back
+    return True

@@ -1,6 +1,6 @@
 """Primitives that give several results from one call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class MultiPrimitive(Primitive):
     passive = EVERY_OPERAND
     # For one that holds a subgraph, as the setting ``body``: runs it, for a level to see inside.
     inlined: Callable[..., list[Value]] | None = None
+    # For a loop: takes a `CarefulLevel`, its marked operands and the settings, and marks the results.
+    carefully: Callable[..., list[Value]] | None = None
 
     def call(self, operands: Sequence[Value], settings: Settings) -> list[Value]:
         levels = [x.level for x in operands if isinstance(x, Tracer)]
@@ -34,6 +36,23 @@ class MultiPrimitive(Primitive):
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         """Describe the results of a call, or raise the error that it deserves."""
         raise NotImplementedError
+
+    def fallible(self, settings: Settings) -> Iterable[int]:
+        """List the results that may raise an error, and so matter even if nothing uses them."""
+        return ()
+
+    def for_reverse(
+        self, varying: Sequence[int], operands: Sequence[Value], settings: Settings
+    ) -> Settings:
+        """Return the settings for a call on a tape. They may add results that `vjp` will read."""
+        return settings
+
+    def value_and_jvp(
+        self, tangents: dict[int, Value], operands: Sequence[Value], settings: Settings
+    ) -> tuple[list[Value], list[Value]]:
+        """Return the results and their tangents, of which those that don't vary may be None."""
+        ys = self.call(operands, settings)
+        return ys, self.jvp(tangents, ys, operands, settings)
 
 
 class _Result(Primitive):

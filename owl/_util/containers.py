@@ -1,6 +1,7 @@
 """Nested lists, tuples and dicts, taken apart into leaves and put together again."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -21,6 +22,13 @@ class Structure:
         """Build a value of this structure from leaves."""
         return _filled(self._skeleton, iter(leaves))
 
+    def __str__(self) -> str:
+        return repr(self.fill(itertools.repeat(...))).replace("Ellipsis", "_")
+
+    def paths(self) -> list[str]:
+        """Spell the way to each leaf, as in ``['u'][0]``."""
+        return list(_paths(self._skeleton))
+
     def leaves_of(self, tree: Any, name: str) -> list[Any]:
         """List the parts of `tree` that stand where this structure has its leaves."""
         return list(_parts(self._skeleton, tree, name))
@@ -35,6 +43,14 @@ def _filled(skeleton: Any, leaves: Iterator[Any]) -> Any:
     if type(skeleton) is tuple:  # the usual results, for which a compiled call can't wait
         return tuple([next(leaves) if x is _LEAF else _filled(x, leaves) for x in skeleton])
     return map_leaves(lambda _: next(leaves), skeleton)
+
+
+def _paths(skeleton: Any) -> Iterator[str]:
+    if skeleton is _LEAF:
+        yield ""
+    elif skeleton is not None:
+        for key, item in skeleton.items() if isinstance(skeleton, dict) else enumerate(skeleton):
+            yield from (f"[{key!r}]{path}" for path in _paths(item))
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

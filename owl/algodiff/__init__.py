@@ -26,6 +26,7 @@ from owl.algodiff._drivers import (
     value_and_laplacian,
 )
 from owl.algodiff._functor import Algodiff
+from owl.algodiff._loops.control import cond, scan, while_loop
 from owl.algodiff._low_level import (
     adjref,
     adjval,
@@ -57,6 +58,7 @@ __all__ = [
     "adjval",
     "check_grads",
     "checkpoint",
+    "cond",
     "custom_op",
     "deep_primal",
     "diff",
@@ -76,6 +78,7 @@ __all__ = [
     "pack_mat",
     "primal",
     "reverse_prop",
+    "scan",
     "stop_gradient",
     "tag",
     "tangent",
@@ -95,4 +98,5 @@ __all__ = [
     "value_and_laplacian",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -1,11 +1,11 @@
-"""Random draws under `vmap`, where each item has its own."""
+"""Random draws under `vmap` and in loops, where each item or step has its own."""
 
 import dis
 import functools
 import itertools
 import pickle
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import is_
 from types import BuiltinFunctionType, CodeType
@@ -24,7 +24,6 @@ from owl._reach.generators import is_generator, set_state, state_of
 from owl._reach.kinds import home_of
 from owl._reach.libraries import is_library
 from owl._tracing.values import Value, tracing
-from owl.algodiff._modes.batching import Batched, BatchLevel
 
 _MAKERS = frozenset(
     {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "PCG64"}
@@ -58,14 +57,18 @@ class Generators:
         if found and is_repeat and found.guard and found.guard.read() is not None:
             return found.generators
         survey = Survey(roots)
-        is_hidden = any(_hides_draws(x.value) for x in survey.places if not x.is_sealed)
-        generators = None if is_hidden else [x.value for x in survey.generators]
-        guard = None
+        generators, guard = generators_in(survey), None
         if is_repeat:  # a function that is made for one call would not repay it
             numbers = {*survey.arrays, *(x for x in survey.places if isinstance(x.value, float))}
             guard = Snapshot(survey, numbers).guard()
         self._found = _Found(roots, generators, guard)
         return generators
+
+
+def generators_in(survey: Survey) -> list[Any] | None:
+    """List a survey's generators, or return None if the code may draw in a way that none shows."""
+    is_hidden = any(_hides_draws(x.value) for x in survey.places if not x.is_sealed)
+    return None if is_hidden else [x.value for x in survey.generators]
 
 
 def _hides_draws(value: Any) -> bool:
@@ -98,21 +101,18 @@ def _makes_one(code: CodeType) -> bool:
 
 
 @contextmanager
-def own_draws(level: BatchLevel, generators: list[Any] | None) -> Iterator[None]:
-    """Give owl's random functions batched keys, and raise `LoopNeeded` at any other draw.
+def own_draws(generators: list[Any] | None, varied: Callable[[Value], Value]) -> Iterator[None]:
+    """Give owl's random functions `varied` keys, and raise `LoopNeeded` at any other draw.
 
     Nothing tells of a draw from a plain generator, so this watches the states of those that the
     function can reach. They are put back before the loop.
     """
-    if not level.size:
-        yield
-        return
     if generators is None:
         raise LoopNeeded
     first = {generator: _state(generator) for generator in generators}
     expected, outer = dict(first), key_source_in_force()
 
-    def batched_key(generator: Any, operands: Sequence[Value]) -> Value:
+    def varied_key(generator: Any, operands: Sequence[Value]) -> Value:
         if not tracing.get():  # within a custom_op, which is called for each item
             return outer(generator, operands)
         is_watched = is_generator(generator)  # and not compile's proxy, which tells of draws
@@ -124,11 +124,11 @@ def own_draws(level: BatchLevel, generators: list[Any] | None) -> Iterator[None]
         key = outer(generator, operands)
         if is_watched:
             expected[generator] = _state(generator)
-        return Batched(level, level.items_of(key))
+        return varied(key)
 
     token = batching.set(True)
     try:
-        with keys_from(batched_key):
+        with keys_from(varied_key):
             yield
         if any(_state(generator) != state for generator, state in expected.items()):
             raise LoopNeeded

@@ -1,6 +1,7 @@
 """Apply a function to every item of a batch at once."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -84,7 +85,8 @@ def _batched(
         objects = [x for x in (*shared, *kwargs.values()) if not isinstance(x, _DATA)]
         reached = generators.reached_from([f, *objects])
         try:
-            with BatchLevel(size) as level, own_draws(level, reached):
+            draws = own_draws(reached, lambda key: Batched(level, level.items_of(key)))
+            with BatchLevel(size) as level, draws if size else nullcontext():
                 outputs, ys, axes = call(Batched(level, stack) for stack in stacks)
             ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
         except LoopNeeded:

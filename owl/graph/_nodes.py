@@ -18,6 +18,12 @@ from owl.graph._lazy import LAZY, assign
 MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
 MOST_DEPTH, MOST_INNER_NODES = 32, 20_000_000  # of the subgraphs that calls hold
 
+_CALL_SETTINGS = {
+    "checkpoint": ["body"],
+    "scan": ["bodies", "carries", "constants", "length", "reverse"],
+    "while_loop": ["bodies", "carries", "constants"],
+}
+
 
 class Writer:
     """Describes subgraphs, and gathers their `data` and the `subgraphs` that they hold."""
@@ -46,8 +52,7 @@ class Writer:
             node |= {"shape": _limited(vertex.shape), "dtype": vertex.dtype.name}
             node["weak"] = vertex.weak
         node["settings"] = {
-            name: {"subgraph": self._numbers[id(x)]} if name == "body" else _encoded(x, vertex)
-            for name, x in vertex.settings.items()
+            name: self._setting(x, name, vertex) for name, x in vertex.settings.items()
         }
         if vertex.primitive in (CONSTANT, VARIABLE) and vertex.value is not None:
             with np.errstate(over="ignore"):
@@ -56,6 +61,15 @@ class Writer:
             node["stored"] = value.shape
             self.data.append(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
         return node
+
+    def _setting(self, setting: Any, name: str, vertex: Vertex) -> Any:
+        if name == "bodies":
+            return [self._setting(body, "body", vertex) for body in setting]
+        return (
+            {"subgraph": self._numbers[id(setting)]}
+            if name == "body"
+            else _encoded(setting, vertex)
+        )
 
 
 class _Nesting:
@@ -66,15 +80,13 @@ class _Nesting:
 
     def admit(self, subgraph: Subgraph) -> None:
         """Measure a subgraph, all of whose bodies have been admitted."""
-        called = [
-            self._measures[id(x.settings["body"])] for x in subgraph.body if "body" in x.settings
-        ]
+        called = [self._measures[id(body)] for x in subgraph.body for body in x.bodies]
         depth = max((depth + 1 for depth, _ in called), default=0)
         inner = sum(size for _, size in called)
         if depth > MOST_DEPTH or inner > MOST_INNER_NODES:
             raise ValueError(
-                f"saved checkpoints can be nested at most {MOST_DEPTH} deep, and stand for at most "
-                f"{MOST_INNER_NODES:,} nodes"
+                f"saved loops and checkpoints can be nested at most {MOST_DEPTH} deep, and stand "
+                f"for at most {MOST_INNER_NODES:,} nodes"
             )
         self._measures[id(subgraph)] = depth, inner + len(subgraph.body)
 
@@ -165,8 +177,10 @@ class Reader:
             settings = {name: self._setting(name, x) for name, x in node["settings"].items()}
             if isinstance(primitive, MultiPrimitive):
                 inputs = tuple(vertices[i] for i in node["inputs"])
-                if primitive.inlined is None or list(settings) != ["body"] or not inputs:
-                    raise ValueError(f"node {number} must call a subgraph on some operands")
+                if sorted(settings) != _CALL_SETTINGS.get(primitive.name):
+                    raise ValueError(
+                        f"node {number} must have the settings of a checkpoint or a loop"
+                    )
                 calls[number] = level.apply_many(primitive, inputs, settings)
                 continue
             shape, dtype = _limited(as_shape(node["shape"])), _dtype(node["dtype"])
@@ -185,6 +199,8 @@ class Reader:
         return [[vertices[i] for i in described[name]] for name in names]
 
     def _setting(self, name: str, setting: Any) -> Any:
+        if name == "bodies":
+            return tuple(self._setting("body", body) for body in setting)
         return self._subgraphs[setting["subgraph"]] if name == "body" else _decoded(setting)
 
     def _source(self, level: GraphLevel, primitive: Primitive, node: Any, spec: Spec) -> Vertex:
@@ -219,7 +235,7 @@ def _applied(
 ) -> Vertex:
     if [x.dtype for x in inputs] != primitive.operand_dtypes(inputs):
         raise ValueError(f"the operands of node {number} are not of one dtype")
-    if "body" in settings:
+    if "body" in settings or "bodies" in settings:
         raise ValueError(f"node {number} can't hold a subgraph")
     if "keepdims" in settings and not _are_normal(settings["axes"], inputs[0].shape):
         raise ValueError(f"node {number} must reduce distinct axes of its operand, in order")

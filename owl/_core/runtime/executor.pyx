@@ -5,14 +5,13 @@ planned on placeholder arrays, and is linked by saying where the owner of each p
 """
 
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
 from owl._core.runtime.fence cimport FENCED, allow, forbid
-from owl._core.runtime.job cimport FAILED, SINGULAR, Job, Status
+from owl._core.runtime.job cimport Job
 from owl._core.runtime.memory cimport aligned_bytes, allocate
-from owl._core.runtime.parallel cimport threads_allowed, threads_within
+from owl._core.runtime.parallel cimport threads_allowed
 
 import math
 
@@ -30,17 +29,12 @@ cdef extern from "Python.h":
 cdef enum:
     MOST_IDLE_FRAMES = 4
     DETOURS = 15  # calls that go straight to `on_singular` after one has had to
-    NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10_000_000
-
-cdef struct Address:
-    Py_ssize_t region, offset
 
 cdef struct Extent:
     Py_ssize_t offset, size
 
 cdef struct Entry:
-    PyObject* task  # a job, or else a Python callable
-    bint is_job
+    PyObject* job
     Py_ssize_t arrays
 
 
@@ -71,10 +65,6 @@ cpdef Py_ssize_t offset_in(cnp.ndarray view, cnp.ndarray owner) except -1:
 cdef class Frame:
     """The memory of one call at a time. All programs share the frames, which grow to fit."""
 
-    cdef cnp.ndarray arena, space, pointers
-    # Programs by their serial numbers: the last to run here, and the last to need more room.
-    cdef unsigned long long tenant, largest
-
     cdef cnp.ndarray grown(self, cnp.ndarray buffer, Py_ssize_t size):
         """Return a buffer with room for `size` bytes. It grows by halves, and so seldom."""
         cdef Py_ssize_t room = 0 if buffer is None else buffer.shape[0]
@@ -90,63 +80,54 @@ cdef unsigned long long program_count = 0
 
 
 cdef class Program:
-    """Jobs and callbacks, linked.
+    """Jobs, linked.
 
     `places` maps the id of each placeholder's owner to its region and offset. The arena starts
-    with a copy of `registers`. `inputs` and `outputs` hold a (shape, dtype) for each. A
-    callback is given the list of regions. If the chain rule gives an inf or a NaN, which a
-    callback says by returning true, `on_singular` takes the call over, unless it is None.
+    with a copy of `registers`. `inputs` and `outputs` hold a (shape, dtype) for each. If the
+    chain rule gives an inf or a NaN, `on_singular` takes the call over, or else `alarm` is called.
+    Either may be None.
     """
 
-    cdef list tasks, inputs, outputs, constants
-    cdef cnp.ndarray entries, addresses, registers
-    cdef cnp.ndarray extents  # of each address's owner, under AddressSanitizer only
-    cdef Py_ssize_t arena_bytes, region_count, most_arrays
-    cdef Py_ssize_t space_bytes  # for `space_threads` threads
-    cdef int space_threads
-    cdef unsigned long long serial
-    cdef double longest
-    cdef bint calls_back
-    cdef object on_singular
-    cdef int detours
-
     def __init__(
-        self, list tasks, dict places, Py_ssize_t arena_bytes, cnp.ndarray registers,
-        list inputs, list outputs, list constants, on_singular,
+        self, list jobs, dict places, Py_ssize_t arena_bytes, cnp.ndarray registers,
+        list inputs, list outputs, list constants, on_singular, alarm=None,
     ):
-        self.tasks, self.constants, self.on_singular = tasks, constants, on_singular
+        self.jobs, self.constants = jobs, constants
+        self.on_singular, self.alarm = on_singular, alarm
         self.inputs, self.outputs = described(inputs), described(outputs)
         global program_count
         self.serial = program_count = program_count + 1
         self.arena_bytes, self.registers = arena_bytes, registers
-        sizes = [arena_bytes]
-        sizes += [dtype.itemsize * math.prod(shape) for shape, dtype in inputs + outputs]
-        sizes += [constant.nbytes for constant in constants]
-        self.region_count = len(sizes)
+        self.sizes = [arena_bytes]
+        self.sizes += [dtype.itemsize * math.prod(shape) for shape, dtype in inputs + outputs]
+        self.sizes += [constant.nbytes for constant in constants]
+        self.region_count = self.pointer_count = len(self.sizes)
         if registers.nbytes > arena_bytes:
             raise ValueError("the registers must fit in the arena")
 
-        self.entries = np.zeros(len(tasks) * sizeof(Entry), np.uint8)
+        self.entries = np.zeros(len(jobs) * sizeof(Entry), np.uint8)
         cdef Entry* entry = <Entry*>self.entries.data
+        cdef Job job
         addresses, extents = [], []
-        for task in tasks:
-            entry.task, entry.is_job = <PyObject*>task, isinstance(task, Job)
-            self.calls_back |= not entry.is_job
-            if entry.is_job:
-                entry.arrays = len((<Job>task).arrays)
-                self.most_arrays = max(self.most_arrays, entry.arrays)
-                self.longest = max(self.longest, (<Job>task).nanoseconds)
-                for array in (<Job>task).arrays:
-                    owner = owner_of(array)
-                    region, offset = places[id(owner)]
-                    if min(region, offset) < 0 or offset + owner.nbytes > sizes[region]:
-                        raise ValueError("a buffer reaches outside its region")
-                    addresses += (region, offset + offset_in(array, owner))
-                    if FENCED:
-                        extents += (offset, owner.nbytes)
-                (<Job>task).arrays = None  # the placeholders have served
+        for job in jobs:
+            entry.job, entry.arrays = <PyObject*>job, len(job.arrays)
+            self.pointer_count = max(self.pointer_count, self.region_count + entry.arrays)
+            self.longest = max(self.longest, job.nanoseconds)
+            self.nanoseconds += job.nanoseconds
+            for array in job.arrays:
+                owner = owner_of(array)
+                region, offset = places[id(owner)]
+                if min(region, offset) < 0 or offset + owner.nbytes > self.sizes[region]:
+                    raise ValueError("a buffer reaches outside its region")
+                addresses += (region, offset + offset_in(array, owner))
+                if FENCED:
+                    extents += (offset, owner.nbytes)
+            job.arrays = None  # the placeholders have served
             entry += 1
         self.addresses, self.extents = np.array(addresses, np.intp), np.array(extents, np.intp)
+        self.constant_starts = np.array(
+            [<Py_ssize_t>(<cnp.ndarray?>constant).data for constant in constants], np.intp
+        )
 
     def __dealloc__(self):
         """Free the frames that are only so large for this program's sake."""
@@ -178,17 +159,18 @@ cdef class Program:
             starts[i] = (<cnp.ndarray>regions[i]).data
 
         cdef list results = regions[1 + len(arguments):]
-        if self.calls_back:
-            regions += self.constants
         cdef bint singular
+        cdef double unchecked = 0
         with nogil:
-            singular = self.run(regions, starts, frame.space.data, threads)
+            singular = self.run(starts, frame.space.data, threads, &unchecked)
         raise_if_set()  # by a library's loop, such as SciPy's under ``special.errstate``
         if len(idle_frames) < MOST_IDLE_FRAMES:
             idle_frames.append(frame)
         if singular and self.on_singular is not None:
             self.detours = DETOURS
             return self.on_singular(*arguments)
+        if singular and self.alarm is not None:
+            self.alarm()
 
         for i in range(len(results)):
             array = <cnp.ndarray>results[i]
@@ -196,41 +178,31 @@ cdef class Program:
                 results[i] = PyArray_Scalar(array.data, array.descr, NULL)
         return results
 
-    cdef int run(self, list regions, char** starts, char* space, int threads) except -1 nogil:
+    cdef void prepare(self, char** starts, char* arena) noexcept nogil:
+        """Fill an arena's registers, and point at it and at the constants."""
+        cdef Py_ssize_t count = self.constant_starts.shape[0]
+        starts[0] = arena
+        memcpy(arena, self.registers.data, cnp.PyArray_NBYTES(self.registers))
+        memcpy(starts + self.region_count - count, self.constant_starts.data, count * sizeof(char*))
+
+    cdef int run(self, char** starts, char* space, int threads, double* unchecked) except -1 nogil:
+        """Run on the regions that `starts` points at. It has room for `pointer_count` pointers."""
         cdef const Entry* entry = <const Entry*>self.entries.data
         cdef const Address* address = <const Address*>self.addresses.data
         cdef char** data = starts + self.region_count
-        cdef double since_check = 0, nanoseconds
         cdef Py_ssize_t _, i
-        cdef int used
-        cdef Status status
-        cdef bint singular = False
+        cdef int singular = False
         for _ in range(self.entries.shape[0] // sizeof(Entry)):
-            if entry.is_job:
-                for i in range(entry.arrays):
-                    data[i] = starts[address[i].region] + address[i].offset
-                nanoseconds = (<Job>entry.task).nanoseconds
-                used = threads_within(nanoseconds, threads)
-                if FENCED:
-                    self.fence_arena(starts[0], address, entry.arrays)
-                    allow(space, (<Job>entry.task).scratch_bytes(used))
-                status = (<Job>entry.task).run(data, space, used)
-                if FENCED:
-                    allow(starts[0], self.arena_bytes)
-                    forbid(space, (<Job>entry.task).scratch_bytes(used))
-                if status == FAILED:
-                    with gil:
-                        raise (<Job>entry.task).error(data)
-                singular |= status == SINGULAR
-                address += entry.arrays
-                since_check += nanoseconds
-            else:
-                with gil:
-                    singular |= (<object>entry.task)(regions) is True
-            if since_check > NANOSECONDS_BETWEEN_SIGNAL_CHECKS:
-                since_check = 0
-                with gil:
-                    PyErr_CheckSignals()
+            for i in range(entry.arrays):
+                data[i] = starts[address[i].region] + address[i].offset
+            if FENCED:
+                self.fence_arena(starts[0], address, entry.arrays)
+                allow(space, (<Job>entry.job).scratch_bytes(threads))
+            singular |= (<Job>entry.job).perform(data, space, threads, unchecked)
+            if FENCED:
+                allow(starts[0], self.arena_bytes)
+                forbid(space, (<Job>entry.job).scratch_bytes(threads))
+            address += entry.arrays
             entry += 1
         return singular
 
@@ -249,8 +221,6 @@ cdef class Program:
     cdef Frame frame(self, int threads):
         """Take an idle frame, and make it this program's if it isn't still."""
         cdef Frame frame = idle_frames.pop() if idle_frames else Frame()
-        cdef Py_ssize_t first_constant = 1 + len(self.inputs) + len(self.outputs), i
-        cdef char** starts
         if threads > self.space_threads:
             self.space_bytes, self.space_threads = self.scratch_bytes(threads), threads
         if frame.tenant != self.serial:
@@ -258,21 +228,17 @@ cdef class Program:
             frame.arena = frame.grown(frame.arena, self.arena_bytes)
             forbid(frame.arena.data, frame.arena.shape[0])
             allow(frame.arena.data, self.arena_bytes)
-            memcpy(frame.arena.data, self.registers.data, cnp.PyArray_NBYTES(self.registers))
-            i = (self.region_count + self.most_arrays) * sizeof(char*)
-            frame.pointers = frame.grown(frame.pointers, i)
-            allow(frame.pointers.data, i)
-            starts = <char**>frame.pointers.data
-            for i in range(len(self.constants)):
-                starts[first_constant + i] = (<cnp.ndarray?>self.constants[i]).data
+            frame.pointers = frame.grown(frame.pointers, self.pointer_count * sizeof(char*))
+            allow(frame.pointers.data, self.pointer_count * sizeof(char*))
+            self.prepare(<char**>frame.pointers.data, frame.arena.data)
         frame.space = frame.grown(frame.space, self.space_bytes)
         return frame
 
-    cdef Py_ssize_t scratch_bytes(self, int threads) except -1:
-        cdef Py_ssize_t most = 0
-        for task in self.tasks:
-            if isinstance(task, Job):
-                most = max(most, (<Job>task).scratch_bytes(threads))
+    cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil:
+        cdef const Entry* entries = <const Entry*>self.entries.data
+        cdef Py_ssize_t most = 0, i
+        for i in range(self.entries.shape[0] // sizeof(Entry)):
+            most = max(most, (<Job>entries[i].job).scratch_bytes(threads))
         return most
 
 

@@ -1,9 +1,10 @@
 """A kernel call that has been checked and planned, but not yet run."""
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 
 from owl._core.runtime.memory cimport aligned_bytes
-from owl._core.runtime.parallel cimport threads_for
+from owl._core.runtime.parallel cimport threads_for, threads_within
 
 cnp.import_array()
 
@@ -43,3 +44,22 @@ cdef class Job:
     cdef object error(self, char** data):
         """Make the exception for a run that has just failed on this data."""
         return RuntimeError(f"{type(self).__name__} failed")
+
+    cdef int perform(
+        self, char** data, char* scratch, int threads, double* unchecked
+    ) except -1 nogil:
+        """Run as part of a program, and tell whether the chain rule gave an inf or a NaN.
+
+        A job that must raise an exception while it runs overrides this, and not `run`.
+        """
+        cdef Status status = self.run(data, scratch, threads_within(self.nanoseconds, threads))
+        if status == FAILED:
+            with gil:
+                raise self.error(data)
+        note_time(unchecked, self.nanoseconds)
+        return status == SINGULAR
+
+
+cdef int check_signals() except -1 nogil:
+    with gil:
+        return PyErr_CheckSignals()

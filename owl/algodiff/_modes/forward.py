@@ -119,18 +119,22 @@ class ForwardLevel(Level):
             return primitive.inlined(*operands, **settings)
         ours = {i: x for i, x in enumerate(operands) if belongs(x, self)}
         primals = [primal_at(self, x) for x in operands]
-        ys, line = primitive.call(primals, settings), next((x.line for x in ours.values()), None)
-        before = alarm.latest
-        tangents = primitive.jvp({i: x.tangent for i, x in ours.items()}, ys, primals, settings)
-        variations = [LIVE] * len(ys)
-        if not self._is_deferred:
+        before, line = alarm.latest, next((x.line for x in ours.values()), None)
+        ys, found = primitive.value_and_jvp(
+            {i: x.tangent for i, x in ours.items()}, primals, settings
+        )
+        tangents, variations = found, [LIVE] * len(ys)
+        varied = [t for t in found if t is not None]
+        if not self._is_deferred and (
+            alarm.latest is not before or not all(map(is_regular, varied))
+        ):
             given = [ours[i].variation if i in ours else STEADY for i in range(len(operands))]
             variations = self.care.variation_of(primitive, primals, given, ys, settings)
-            if alarm.latest is not before or any(host_data(t) is None for t in tangents):
+            if alarm.latest is not before or any(host_data(t) is None for t in varied):
                 tangents = self._careful_jvp(primitive, operands, settings, ys, variations, line)
         return [
-            DF(self, y, tangent, variation, line) if is_inexact(y) else y
-            for y, tangent, variation in zip(ys, tangents, variations, strict=True)
+            DF(self, y, tangent, variation, line) if is_inexact(y) and first is not None else y
+            for y, first, tangent, variation in zip(ys, found, tangents, variations, strict=True)
         ]
 
     def _with_care(

@@ -171,8 +171,11 @@ class ReverseLevel(Level):
         """Record one step for the call, and a newer one for each of its results."""
         varying = [i for i, x in enumerate(operands) if belongs(x, self)]
         primals = [x.primal if belongs(x, self) else snapshot(x) for x in operands]
+        given, settings = settings, primitive.for_reverse(varying, primals, settings)
         ys = primitive.call(primals, settings)
         saved = ys if RESULT in primitive.reads(varying) else None
+        if settings is not given:
+            ys = ys[: len(primitive.specs(primals, given))]
         parents = [operands[i].step for i in varying]
         call = (DR(self, CALL, primitive, primals, settings, varying, parents, saved).step,)
         return [

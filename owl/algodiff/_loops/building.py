@@ -1,0 +1,84 @@
+"""Make a loop's call out of Python functions. Every rule for loops states its result so."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from owl._ir.capturing import CapturingLevel
+from owl._ir.loops import Sweep, parted, settings_of, sweeps_of
+from owl._primitives import layout
+from owl._tracing.dispatch import PRIMITIVES
+from owl._tracing.values import Settings, Spec, Value, dtype_of, shape_of
+from owl._util.containers import flatten, map_leaves
+from owl.backends._native import native
+from owl.backends._selection import dtype_in_force, using
+
+# Values in nested containers, with None for what is absent.
+Tree: TypeAlias = Any
+Rows: TypeAlias = dict[Hashable, Tree]
+
+
+class Stage(NamedTuple):
+    """One sweep. Its step maps a level, the constants, the carry and the rows to the last two."""
+
+    step: Callable[[CapturingLevel, list[Tree], Tree, Rows], tuple[Tree, Rows]]
+    carry: Tree
+
+
+def strong(x: Value) -> Value:
+    """Give a Python number the type that it is computed in."""
+    return layout.cast(x, dtype_of(x))
+
+
+def looped(
+    stages: Sequence[Stage], constants: list[Tree], stacks: Rows, settings: Settings
+) -> tuple[list[Tree], Rows]:
+    """Trace some stages, and run them as the kind of loop that `settings` are for.
+
+    Return each one's last carry and, for a scan, the stacks of the new rows.
+    """
+    is_scan = "length" in settings
+    initial = [map_leaves(strong, stage.carry) for stage in stages]
+    bodies, written = [], {}
+    with CapturingLevel() as level, using(native, dtype_in_force()):
+        # What depends on constants alone is computed outside, unless the loop may take no step.
+        if not is_scan:
+            constants = map_leaves(level.vertex_for, constants)
+        rows = map_leaves(lambda x: level.like(Spec(shape_of(x)[1:], dtype_of(x))), stacks)
+        for stage, first in zip(stages, initial, strict=True):
+            carry = map_leaves(level.like, first)
+            arguments = flatten((carry, rows))[0]
+            carry, written = stage.step(level, constants, carry, rows)
+            bodies.append((arguments, [*map(level.vertex_for, flatten((carry, written))[0])]))
+            rows = rows | map_leaves(lambda y: level.like(Spec(shape_of(y), dtype_of(y))), written)
+        subgraphs, captured = level.closed(bodies)
+
+    counts = [len(flatten(carry)[0]) for carry in initial]
+    sweeps = [Sweep(body, len(captured), n) for body, n in zip(subgraphs, counts, strict=True)]
+    operands = [*captured, *flatten((initial, stacks))[0]]
+    primitive = PRIMITIVES["scan" if is_scan else "while_loop"]
+    results = primitive.call(operands, settings | settings_of(sweeps))
+    finals, new_stacks = flatten((initial, written if is_scan else {}))[1].fill(results)
+    return finals, new_stacks
+
+
+def restated(
+    run: Callable[[int, Sweep, list[Tree]], list[Tree]],
+    operands: Sequence[Tree],
+    settings: Settings,
+) -> list[Tree]:
+    """Run a loop on trees in place of values.
+
+    `run` stands for each body: it maps a sweep's number, the sweep and its arguments to its results.
+    """
+
+    def stage(number: int, sweep: Sweep, first: list[Tree]) -> Stage:
+        def step(_: object, constants: list[Tree], carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
+            ys = run(number, sweep, [*constants, *carry, *rows.values()])
+            return ys[: sweep.carries], dict(enumerate(ys[sweep.carries :], len(rows)))
+
+        return Stage(step, first)
+
+    constants, carries, stacks = parted(operands, settings)
+    stages = list(map(stage, range(len(carries)), sweeps_of(settings), carries))
+    finals, written = looped(stages, constants, dict(enumerate(stacks)), settings)
+    return [*(x for carry in finals for x in carry), *written.values()]
