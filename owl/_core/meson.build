@@ -39,10 +39,17 @@ if openmp.found() and cc.has_function('omp_pause_resource_all', dependencies: op
   openmp_args += '-DOWL_OPENMP_PAUSES'
 endif
 
+# NumPy ships its samplers as a static library, which calls its library of mathematics.
+numpy_core = numpy_include.stdout().strip() / '..'
+samplers = [
+  cc.find_library('npyrandom', dirs: numpy_core / '../random/lib'),
+  cc.find_library('npymath', dirs: numpy_core / 'lib'),
+]
+
 modules = {
   'array': [
-    'checks', 'elementwise', 'fused', 'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars',
-    'sequences', 'triangular', 'ufuncs',
+    'checks', 'draws', 'elementwise', 'fused', 'lapack', 'layout', 'matmul', 'reduce', 'rows',
+    'scalars', 'sequences', 'sorting', 'triangular', 'ufuncs',
   ],
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
@@ -50,6 +57,7 @@ modules = {
   ],
 }
 extras = {
+  'draws': {'dependencies': samplers},
   'parallel': {'dependencies': [openmp], 'c_args': openmp_args},
   'simd': {'c_args': target_args, 'link_with': routines},
 }
@@ -63,7 +71,7 @@ foreach folder, names : modules
       name,
       folder / name + '.pyx',
       c_args: extra.get('c_args', []),
-      dependencies: [numpy, libm] + extra.get('dependencies', []),
+      dependencies: [numpy] + extra.get('dependencies', []) + [libm],
       link_with: extra.get('link_with', []),
       subdir: 'owl/_core' / folder,
       install: true,

@@ -11,6 +11,8 @@ import numpy as np
 from owl._primitives.layout import slice_along
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
 from owl._tracing.values import Settings, Spec, Value, innermost, to_numpy
+from owl.backends._native import PLANNED_KERNELS, native
+from owl.backends._native.emitter import Emitter
 from owl.backends._protocol import DType, Shape
 from owl.backends._selection import backend_in_force
 
@@ -20,6 +22,8 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 
 # Gives a key, given the user's generator if there is one, and the operands of the random function.
 KeySource: TypeAlias = Callable[["Generator | None", Sequence[Value]], Value]
+
+_INT64 = np.dtype(np.int64)
 
 _default: "Generator | None" = None
 _seeded = False
@@ -116,13 +120,12 @@ def next_key(chosen: Seed, *operands: Value) -> Value:
 
 
 class _Random(Primitive):
-    """Drawn on the host, so that a seed means the same on every backend, unless its key is lazy."""
+    """Drawn on the host, so that a seed means the same on every backend, unless its key is lazy.
+
+    Any two int64s are a key, and keys that differ by little give unrelated numbers.
+    """
 
     flat_in = EVERY_OPERAND
-
-    def __init__(self, name: str, method: str) -> None:
-        super().__init__(name)
-        self._method = method
 
     def infer(self, key: Spec, *, shape: Shape, dtype: DType) -> Spec:
         return Spec(shape, dtype)
@@ -136,9 +139,9 @@ class _Random(Primitive):
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
         if is_lazy(operands[0]):
             return super()._evaluate(operands, settings)
-        generator = np.random.default_rng(to_numpy(operands[0]))
-        return getattr(generator, self._method)(settings["shape"], settings["dtype"])
+        key = native.asarray(to_numpy(operands[0]), _INT64)
+        return PLANNED_KERNELS[self.name](Emitter(), key, **settings)
 
 
-unit_uniform = _Random("unit_uniform", "random")
-standard_normal = _Random("standard_normal", "standard_normal")
+unit_uniform = _Random("unit_uniform")
+standard_normal = _Random("standard_normal")

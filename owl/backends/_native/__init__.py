@@ -10,14 +10,23 @@ from typing import Any
 import numpy as np
 
 from owl.backends._array_api import STANDARD_NAMES, ArrayApi
-from owl.backends._native import elementwise, layout, library, products, sequences, systems, windows
+from owl.backends._native import (
+    draws,
+    elementwise,
+    layout,
+    library,
+    products,
+    sequences,
+    systems,
+    windows,
+)
 from owl.backends._native.emitter import Emitter
 from owl.backends._protocol import DType, Kernel
 
 _numpy = ArrayApi(np)
 
 # These take an emitter first, so that a compiled graph can use them too.
-PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS
+PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS | draws.KERNELS
 
 
 def _library_kernel(name: str) -> Kernel | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from owl._core.array.sequences import Accumulate, ArgExtremum, Search
+from owl._core.array.sorting import ArgSort, can_sort
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Kernel
@@ -86,12 +87,22 @@ def _search(emitter: Emitter, edges: Array, x: Array, *, side: str) -> Any:
     return out
 
 
+def _argsort(stable: bool, emitter: Emitter, x: Array) -> Any:
+    if not can_sort(x.dtype, stable):
+        return NotImplemented
+    rows, out = emitter.contiguous(x).reshape(-1, x.shape[-1]), emitter.empty(x.shape, _INT64)
+    emitter.run(ArgSort(rows, out.reshape(rows.shape), stable))
+    return out
+
+
 # These only spare a compiled graph its calls of Python.
 JOBS: dict[str, Kernel] = {
     "argmax": partial(_arg_extremum, True),
     "argmin": partial(_arg_extremum, False),
+    "argsort": partial(_argsort, True),
     "cumprod": partial(_accumulate, True),
     "cumsum": partial(_accumulate, False),
     "prod": _product,
     "searchsorted": _search,
+    "unstable_argsort": partial(_argsort, False),
 }
