@@ -4,12 +4,12 @@ Each returns NotImplemented if there is no such loop, and Python then makes the 
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from owl._compiler.recorder import Recorder
+from owl._compiler.fusion import Borrowed
+from owl._compiler.recorder import MOVABLE_SIZES, Recorder
 from owl._core.array.fused import Chain
 from owl._core.array.ufuncs import Loop, has_loop
 from owl._ir.vertex import Vertex
@@ -17,33 +17,46 @@ from owl.backends._native import library, ufunc_of
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Kernel
 
-# These are where NumPy 2 keeps the generalised ufuncs behind its public functions.
+# This is where NumPy 2 keeps the generalised ufuncs behind its public functions.
 _FOURIER = getattr(np.fft, "_pocketfft_umath", None)
-_LINALG = getattr(np.linalg, "_umath_linalg", None)
-
-_LARGEST_MATRIX = 64  # beyond it LAPACK starts threads of its own, and Python's share is small
 
 
-def elementwise(recorder: Recorder, vertex: Vertex, *operands: Array) -> Any:
-    """Compute an elementwise primitive that has no vector loop for these dtypes."""
+def _loop_for(vertex: Vertex) -> Borrowed | None:
+    """Find the loop of an elementwise primitive that has no vector loop for these dtypes."""
     name = vertex.primitive.name
     function, output = ufunc_of(name)
     # Only Python can receive the error for a negative power of an integer.
     if not isinstance(function, np.ufunc) or (name == "pow" and vertex.dtype.kind == "i"):
-        return NotImplemented
-    dtypes = [x.dtype for x in operands] + [vertex.dtype] * function.nout
+        return None
+    dtypes = [x.dtype for x in vertex.inputs] + [vertex.dtype] * function.nout
     if not has_loop(function, dtypes):
         # An order or a degree may be an integer where the loop wants a float.
         is_double = vertex.dtype == float and all(x in (np.int64, float) for x in dtypes)
-        if not is_double or not has_loop(function, [vertex.dtype] * len(dtypes)):
-            return NotImplemented
-        operands = tuple(x if x.dtype == float else _as_floats(recorder, x) for x in operands)
-    outs = [recorder.empty(vertex.shape, vertex.dtype) for _ in range(function.nout)]
-    wide = [np.broadcast_to(x, vertex.shape) for x in operands]
+        dtypes = [vertex.dtype] * len(dtypes)
+        if not is_double or not has_loop(function, dtypes):
+            return None
     is_cheap = vertex.dtype.kind in "biu" and not library.is_borrowed(name)
+    return Borrowed(function, dtypes, output, 1 if is_cheap else 30)
+
+
+def step_for(vertex: Vertex) -> Borrowed | None:
+    """Find such a loop, if a chain can run it."""
+    loop = _loop_for(vertex) if vertex.size > 1 else None
+    fits = loop and all(x.kind != "c" and x.itemsize in MOVABLE_SIZES for x in loop.dtypes)
+    return loop if fits else None
+
+
+def elementwise(recorder: Recorder, vertex: Vertex, *operands: Array) -> Any:
+    """Run such a loop as a job of its own."""
+    if (loop := _loop_for(vertex)) is None:
+        return NotImplemented
+    pairs = zip(operands, loop.dtypes, strict=False)
+    operands = tuple(x if x.dtype == dtype else _as_floats(recorder, x) for x, dtype in pairs)
+    outs = [recorder.empty(vertex.shape, vertex.dtype) for _ in range(loop.function.nout)]
+    wide = [np.broadcast_to(x, vertex.shape) for x in operands]
     rows = tuple(recorder.reshape(x, (1, vertex.size)) for x in (*wide, *outs))
-    recorder.run(Loop(function, rows, 1 if is_cheap else 30))
-    return outs[output]
+    recorder.run(Loop(loop.function, rows, loop.nanoseconds))
+    return outs[loop.output]
 
 
 def _as_floats(recorder: Recorder, x: Array) -> Array:
@@ -83,39 +96,8 @@ def _irfft(recorder: Recorder, x: Array, *, n: int) -> Any:
     return _transform(recorder, "irfft", x, out, x.ndim - 1, n)
 
 
-def _spectrum(recorder: Recorder, name: str, x: Array, *outs: Array) -> bool:
-    """Fill some arrays from each matrix of a stack, or return False."""
-    function: Any = getattr(_LINALG, name, None)
-    size = max(x.shape[-2:])
-    if x.dtype != float or size > _LARGEST_MATRIX:  # NumPy's functions widen float32 first
-        return False
-    if not has_loop(function, [x.dtype] * (1 + len(outs))):
-        return False
-    depth = x.ndim - 2
-    stacks = (
-        recorder.reshape(a, (1, math.prod(x.shape[:-2]), *a.shape[depth:])) for a in (x, *outs)
-    )
-    failure = "SVD did not converge" if name == "svd" else "Eigenvalues did not converge"
-    recorder.run(Loop(function, tuple(stacks), 1000 + 100 * size**2, failure))
-    return True
-
-
-def _eigh(recorder: Recorder, x: Array, *, triangle: str) -> Any:
-    out = recorder.empty((*x.shape[:-2], x.shape[-1] + 1, x.shape[-1]), x.dtype)
-    name = "eigh_lo" if triangle.upper() == "L" else "eigh_up"
-    return out if _spectrum(recorder, name, x, out[..., 0, :], out[..., 1:, :]) else NotImplemented
-
-
-def _values(name: str, recorder: Recorder, x: Array) -> Any:
-    out = recorder.empty((*x.shape[:-2], min(x.shape[-2:])), x.dtype)
-    return out if _spectrum(recorder, name, x, out) else NotImplemented
-
-
 JOBS: dict[str, Kernel] = {
-    "eigh": _eigh,
-    "eigvalsh": partial(_values, "eigvalsh_lo"),
     "fft": _fft,
     "irfft": _irfft,
     "rfft": _rfft,
-    "svdvals": partial(_values, "svd"),
 }

@@ -9,7 +9,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from owl._compiler.recorder import Recorder
 from owl._core.array.fused import Chain
@@ -23,6 +25,20 @@ _MOST_MEMBERS = 200  # a chain has 256 slots, and more gain little
 _MOST_BUFFERS = 8  # of those that a group reads in full, and so keeps alive while it waits
 _L1_BYTES = 24 << 10  # for the blocks of a chain, out of 32 kB
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 2048
+_LARGEST_SLOW_BLOCK = 512  # so that threads can share a special function of a short array
+
+
+class Borrowed(NamedTuple):
+    """One `output` of the loop that a ufunc has for some dtypes, and its time for an element."""
+
+    function: np.ufunc
+    dtypes: list[DType]
+    output: int
+    nanoseconds: float
+
+
+# The name of a vector loop with the size of its floats, or else a library's loop.
+Operation: TypeAlias = tuple[str, int] | Borrowed
 
 
 class Member:
@@ -34,11 +50,17 @@ class Member:
         self,
         group: Group,
         dtype: DType,
-        operation: tuple[str, int] = ("copy", 8),
+        operation: Operation = ("copy", 8),
         sources: tuple[Member, ...] = (),
         array: Array | None = None,
     ) -> None:
-        self.group, self.dtype, self.operation = group, dtype, operation
+        if isinstance(operation, Borrowed):  # it may want floats where it is given int64
+            sources = tuple(
+                x if x.dtype == wanted else Member(group, wanted, ("from_int64", 8), (x,))
+                for x, wanted in zip(sources, operation.dtypes, strict=False)
+            )
+        self.dtype: DType = dtype
+        self.group, self.operation = group, operation
         self.sources, self.array = sources, array
         self.vertices: dict[Vertex, None] = {}  # that have its elements, in any shape
         group.members.append(self)
@@ -123,6 +145,8 @@ class Group:
         slots = self._slots(repeating)
         widest = max(member.dtype.itemsize for member in self.members)
         block = _L1_BYTES // (widest * (max(slots.values()) + 1))
+        if any(isinstance(member.operation, Borrowed) for member in self.members):
+            block = min(block, _LARGEST_SLOW_BLOCK)
         block = max(1, min(max(block, _SMALLEST_BLOCK), _LARGEST_BLOCK) // unit) * unit
 
         arrays: list[Array] = []
@@ -145,7 +169,10 @@ class Group:
                 written.append((member, out))
                 position = numbered(out)
             sources = map(slots.get, member.sources)
-            steps.append(("apply", slots[member], position, *member.operation, *sources))
+            if isinstance(member.operation, Borrowed):
+                steps.append(("call", slots[member], position, member.operation, *sources))
+            else:
+                steps.append(("apply", slots[member], position, *member.operation, *sources))
 
         steps += [("store", slots[member], numbered(out)) for member, out in self.stores]
         partial_results = []

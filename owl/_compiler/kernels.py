@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import borrowing
+from owl._compiler import borrowing, spectra
 from owl._compiler.recorder import MOVABLE_SIZES
 from owl._core.array.checks import Check, CheckIndex
 from owl._core.array.rows import Gather, Scatter, ScatterAdd
@@ -118,6 +118,7 @@ JOBS: dict[str, Callable[..., Any]] = {
     **PLANNED_KERNELS,
     **borrowing.JOBS,
     **sequences.JOBS,
+    **spectra.JOBS,
     "check": _check,
     "check_index": _check_index,
     "conv_layer": _conv_layer,

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from owl._compiler import borrowing
-from owl._compiler.fusion import Group, Member
+from owl._compiler.fusion import Borrowed, Group, Member, Operation
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
 from owl._compiler.recorder import MOVABLE_SIZES, Callback, Recorder
 from owl._compiler.rules import swaps_matrices
@@ -96,6 +96,8 @@ class Lowering:
             self._elementwise(vertex, operation)
         elif name in _LOWERINGS:
             _LOWERINGS[name](self, vertex)
+        elif isinstance(vertex.primitive, Elementwise) and (step := borrowing.step_for(vertex)):
+            self._elementwise(vertex, step)
         elif isinstance(vertex.primitive, Elementwise):
             operands = map(self._array, vertex.inputs)
             self._own_or_call_back(vertex, borrowing.elementwise(self.recorder, vertex, *operands))
@@ -272,9 +274,9 @@ class Lowering:
         if len(self._groups) > _MOST_WAITING_GROUPS:
             self._record(self._groups.pop(0))
 
-    def _elementwise(self, vertex: Vertex, operation: tuple[str, int]) -> None:
+    def _elementwise(self, vertex: Vertex, operation: Operation) -> None:
         size = vertex.size
-        if size == 1:
+        if size == 1 and not isinstance(operation, Borrowed):
             self._scalar(vertex, operation)
             return
         for x in vertex.inputs:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 from support.arrays import FLOATS, assert_close, assert_same
+from support.compiling import natively
 
 import owl
 from owl import graph
@@ -14,19 +15,11 @@ from owl._handle.operands import as_value
 
 # Of the calls in the saved files. Rare dtypes and large sizes may add others.
 CALLING_BACK = """
-    adjugate argsort cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
+    adjugate cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
     lstsq mend_convolve pinv polygamma_rise print riemann_zeta roots scipy_hyp1f1 scipy_lambertw
     scipy_polygamma scipy_spherical_in scipy_spherical_jn scipy_spherical_kn scipy_spherical_yn
-    scipy_zeta standard_normal unit_uniform unstable_argsort well_conditioned_inv
+    scipy_zeta well_conditioned_inv
 """
-
-
-def natively(f, *args):
-    """Return compiled results beside plain ones, having checked that Python computed none."""
-    fast = owl.compile(f)
-    assert fast.graph(*args).plan().callbacks == ()
-    with np.errstate(all="ignore"):
-        return zip(fast(*args), f(*args), strict=True)
 
 
 def with_variables(node):
@@ -58,6 +51,26 @@ def test_special_functions(shape, dtype, rng):
 
     for actual, expected in natively(f, np.asarray(rng.uniform(0.1, 9, shape), dtype)):
         assert_same(actual, expected)
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_special_functions_join_chains(dtype, rng):
+    def f(x):
+        y = special.gammaln(x[::-1] * 2) + special.betainc(2, x[0] + 3, special.ndtr(x))
+        return special.airy(np.cbrt(y))[1] - special.sici(y)[0], np.max(special.erfc(x), 1)
+
+    x = rng.uniform(-2, 9, (400, 21)).astype(dtype)
+    x[1, :7] = np.nan, np.inf, -np.inf, 0, -0.0, 1e30, 1e-40
+    for actual, expected in natively(f, x):
+        assert_same(actual, expected)
+    assert owl.compile(f).graph(x).plan().peak_bytes < x.nbytes / 8
+
+
+def test_scipy_is_not_blamed_for_the_rest_of_a_chain():
+    fast, x = owl.compile(lambda x: special.erfcx(np.minimum(1 / x, 1))), np.zeros(40)
+    with special.errstate(all="raise"):
+        assert_same(fast(x), special.erfcx(x + 1))
 
 
 def test_whole_orders_of_special_functions():
@@ -146,15 +159,14 @@ def test_searching(size, dtype, rng):
 
 
 @pytest.mark.usefixtures("eager_threads")
-@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (3, 20, 30, 30)])
-def test_spectra_have_numpys_signs(shape, rng):
-    def f(a):
-        return *np.linalg.eigh(a, "U"), np.linalg.eigvalsh(a), np.linalg.svdvals(a[..., :3, :])
+@pytest.mark.parametrize("dtype", [*FLOATS, np.complex64, np.int64, np.uint8, bool])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 0), (3, 5), (7, 600)])
+def test_sorting_orders_ties_as_numpy_does(shape, dtype, rng):
+    def f(x):
+        return np.argsort(x), np.argsort(x[::-1], 0), np.argsort(x[:, ::2], stable=True)
 
-    for actual, expected in natively(f, rng.normal(size=shape)):
-        assert_close(actual, expected, 1e-14)
-
-
-def test_a_spectrum_that_does_not_converge():
-    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
-        owl.compile(np.linalg.svdvals)(np.full((3, 3), np.nan))
+    x = rng.integers(0, 9, shape).astype(dtype)
+    if x.dtype.kind in "fc":
+        x[1:][x[1:] == 1], x[x == 2], x[x == 3] = np.nan, -np.inf, -0.0
+    for actual, expected in natively(f, x):
+        assert_same(actual, expected)

@@ -5,10 +5,13 @@ Every array of a chain has the same number of elements, and is walked in row-maj
 
     ("fetch", slot, array)                      read a block of an array
     ("apply", slot, array, name, size, *slots)  compute one; straight into an array, unless None
+    ("call", slot, array, borrowed, *slots)     the same, by a loop of NumPy's or SciPy's
     ("store", slot, array)                      write one to an array of any strides
     ("reduce", slot, array, name, length, inner)  reduce each `length` rows of `inner` elements
 
 where `array` is a position among the arrays, and `size` is the itemsize of the floats.
+`borrowed` holds a ufunc, the dtypes of its operands and results, the position of the result that
+is wanted, and a rough time for an element in nanoseconds.
 """
 
 cimport numpy as cnp
@@ -16,6 +19,7 @@ cimport numpy as cnp
 from owl._core.runtime.job cimport DONE, SINGULAR, Job, Status
 from owl._core.runtime.parallel cimport pieces, run_tasks
 from owl._core.array.reduce cimport reducer_named
+from owl._core.array.ufuncs cimport MOST_ARRAYS, Call, make_call, plan_call
 from owl._core.runtime.simd cimport (
     Operation, Reducer, Reduction, Routines, itemsize_of, operation_named, routines_for_work
 )
@@ -30,21 +34,24 @@ cdef enum:
     TASK_NANOSECONDS = 20_000
 
 cdef enum Kind:
-    FETCH, FETCH_ONCE, APPLY, STORE, REDUCE
+    FETCH, FETCH_ONCE, APPLY, CALL, STORE, REDUCE
 
 cdef struct Stage:
     Kind kind
     int slot, array
-    int sources[3]
+    int sources[MOST_ARRAYS]
     const Operation* operation
     const Routines* routines
     Reducer reducer
     Py_ssize_t length, inner
+    const Call* call
+    int result  # which of the call's is wanted
 
 cdef struct Run:
     const Stage* steps
     const Walk* walks
     Py_ssize_t count, size, block, task, slot_bytes, thread_bytes
+    Py_ssize_t spare  # the offset of the blocks for results that aren't wanted
     char** data
     char* scratch
     bint singular
@@ -72,6 +79,11 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
                 if step.operation.loop(count, sources, out):
                     run.singular = True
                 slots[step.slot] = out
+            elif step.kind == CALL:
+                if step.array >= 0:
+                    out = run.data[step.array] + start * run.walks[step.array].itemsize
+                call_on_block(step, slots, out, buffers + run.spare, run.slot_bytes, count)
+                slots[step.slot] = out
             elif step.kind == FETCH or (step.kind == FETCH_ONCE and start == first):
                 slots[step.slot] = fetch(
                     &run.walks[step.array], run.data[step.array], start, count, out
@@ -81,6 +93,22 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
             elif step.kind == REDUCE:
                 reduce_block(step, slots[step.slot], run.data[step.array], start, count)
         start += count
+
+
+cdef void call_on_block(
+    const Stage* step, const char** slots, char* out, char* spare, Py_ssize_t slot_bytes,
+    Py_ssize_t count,
+) noexcept nogil:
+    cdef char* blocks[MOST_ARRAYS]
+    cdef int i, operands = step.call.operands
+    for i in range(operands):
+        blocks[i] = <char*>slots[step.sources[i]]
+    for i in range(step.call.results):
+        if i == step.result:
+            blocks[operands + i] = out
+        else:
+            blocks[operands + i], spare = spare, spare + slot_bytes
+    make_call(step.call, blocks, count)
 
 
 cdef void reduce_block(
@@ -109,10 +137,11 @@ cdef class Chain(Job):
 
     cdef Run plan
     cdef cnp.ndarray tables
+    cdef list borrowed  # what the steps that call point into
 
     def __init__(self, Py_ssize_t size, Py_ssize_t block, tuple arrays, list steps):
         cdef Py_ssize_t axes = sum([(<cnp.ndarray?>array).ndim + 1 for array in arrays]), i
-        self.arrays = arrays
+        self.arrays, self.borrowed = arrays, []
         self.tables = np.zeros(
             len(steps) * sizeof(Stage) + len(arrays) * sizeof(Walk) + 2 * axes * sizeof(Py_ssize_t),
             np.uint8,
@@ -132,18 +161,22 @@ cdef class Chain(Job):
         cdef double picoseconds = 0
         for i in range(len(steps)):
             picoseconds += self.read_step(&planned[i], steps[i], itemsizes)
-            writes[planned[i].slot] += planned[i].kind in (FETCH, APPLY)
+            writes[planned[i].slot] += planned[i].kind in (FETCH, APPLY, CALL)
 
-        cdef int slots = 0
+        cdef int slots = 0, spares = 0
         for i in range(len(steps)):
             slots = max(slots, planned[i].slot + 1)
+            if planned[i].kind == CALL:
+                spares = max(spares, planned[i].call.results - 1)
             if planned[i].kind == FETCH and writes[planned[i].slot] == 1:
                 if repeats_every(&walks[planned[i].array], size, block):
                     planned[i].kind = FETCH_ONCE
         self.plan.slot_bytes = pieces(min(block, size), 8) * 64
-        self.bytes_per_thread = self.plan.thread_bytes = slots * self.plan.slot_bytes
+        self.plan.spare = slots * self.plan.slot_bytes
+        self.bytes_per_thread = self.plan.thread_bytes = (slots + spares) * self.plan.slot_bytes
         self.nanoseconds = 1e-3 * picoseconds * size + 10 * len(steps)
-        self.plan.task = block * max(8, <Py_ssize_t>(1e3 * TASK_NANOSECONDS / picoseconds / block))
+        cdef Py_ssize_t blocks = <Py_ssize_t>(1e3 * TASK_NANOSECONDS / picoseconds / block)
+        self.plan.task = block * max(1 if self.borrowed else 8, blocks)
 
     cdef double read_step(self, Stage* step, tuple given, int* itemsizes) except -1:
         """Check and note a step, and return its rough time for an element, in picoseconds."""
@@ -165,6 +198,10 @@ cdef class Chain(Job):
                     fits &= itemsizes[step.sources[i]] == itemsize_of(types[i], given[4])
             itemsizes[step.slot] = itemsize_of(types[len(types) - 1], given[4])
             cost = step.operation.cost * given[4] / 8
+        elif kind == "call":
+            fits = self.read_call(step, given[3], given[4:], itemsizes)
+            fits &= position is None or is_contiguous(walk)
+            cost = max(cost, 1e3 * given[3][3])
         elif kind == "fetch" and fits:
             step.kind, itemsizes[step.slot] = FETCH, walk.itemsize
         elif kind == "store":
@@ -183,6 +220,24 @@ cdef class Chain(Job):
         if not fits:
             raise ValueError(f"the step {given} doesn't fit its chain")
         return cost
+
+    cdef bint read_call(self, Stage* step, borrowed, tuple sources, int* itemsizes) except -1:
+        """Note a step that calls a ufunc's loop, and tell whether its slots suit that."""
+        function, dtypes, result, _ = borrowed
+        cdef cnp.ndarray room = np.zeros(sizeof(Call), np.uint8)
+        cdef Call* call = <Call*>room.data
+        cdef int i
+        plan_call(call, function, dtypes)
+        self.borrowed.append((function, room))
+        step.kind, step.call, step.result = CALL, call, range(call.results)[result]
+        if len(sources) != call.operands or any([x.itemsize not in (1, 4, 8) for x in dtypes]):
+            return False
+        for i in range(call.operands):
+            step.sources[i] = range(MOST_SLOTS)[sources[i]]
+            if itemsizes[step.sources[i]] != call.itemsizes[i]:
+                return False
+        itemsizes[step.slot] = call.itemsizes[call.operands + step.result]
+        return True
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Run run = self.plan

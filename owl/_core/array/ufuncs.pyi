@@ -15,4 +15,5 @@ class Loop(Job):
         arrays: tuple[NDArray[Any], ...],
         item_nanoseconds: float,
         failure: str | None = None,
+        has_threads: bool = False,
     ) -> None: ...

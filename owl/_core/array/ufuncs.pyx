@@ -13,17 +13,13 @@ cnp.import_ufunc()
 
 
 cdef extern from "<fenv.h>" nogil:
-    int FE_INVALID
+    int FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
     int feclearexcept(int flags)
     int fetestexcept(int flags)
 
-ctypedef void (*InnerLoop)(
-    char** data, const cnp.npy_intp* sizes, const cnp.npy_intp* steps, void* context
-) noexcept nogil
-
 cdef extern from "numpy/ufuncobject.h":
     ctypedef struct Ufunc "PyUFuncObject":
-        int nargs, ntypes, core_enabled
+        int nin, nout, nargs, ntypes, core_enabled
         void** functions
         void** data
         const char* types
@@ -31,7 +27,6 @@ cdef extern from "numpy/ufuncobject.h":
         int* core_dim_ixs
 
 cdef enum:
-    MOST_ARRAYS = 8
     MOST_CORE_AXES = 8  # of all the arrays together
     TASK_NANOSECONDS = 30_000
     LANES = 8  # a loop may work on so many items at once
@@ -64,6 +59,32 @@ def has_loop(function, dtypes):
     return isinstance(function, np.ufunc) and position_of_loop(function, dtypes) >= 0
 
 
+cdef inline void clear_exceptions() noexcept nogil:
+    """Forget what earlier arithmetic raised, which SciPy's loops would report as their own."""
+    cdef int raised = fetestexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW)
+    if raised:
+        feclearexcept(raised)
+
+
+cdef int plan_call(Call* call, function, dtypes) except -1:
+    cdef int position = position_of_loop(function, dtypes), i
+    cdef const Ufunc* ufunc = <const Ufunc*><void*>function
+    are_numbers = all([dtype.kind in "biuf" for dtype in dtypes])
+    if position < 0 or ufunc.core_enabled or ufunc.nargs > MOST_ARRAYS or not are_numbers:
+        raise ValueError(f"{function} has no elementwise loop for these dtypes")
+    call.loop, call.operands = <InnerLoop>ufunc.functions[position], ufunc.nin
+    call.context, call.results = NULL if ufunc.data == NULL else ufunc.data[position], ufunc.nout
+    for i in range(ufunc.nargs):
+        call.itemsizes[i] = (<cnp.dtype?>dtypes[i]).itemsize
+    return 0
+
+
+cdef void make_call(const Call* call, char** blocks, cnp.npy_intp count) noexcept nogil:
+    """Compute the results' blocks from the operands'. The loop may change the pointers."""
+    clear_exceptions()
+    call.loop(blocks, &count, call.itemsizes, call.context)
+
+
 cdef void run_block(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Plan* plan = <Plan*>data
     cdef Py_ssize_t across = pieces(plan.columns, plan.block), i
@@ -74,7 +95,7 @@ cdef void run_block(void* data, Py_ssize_t task, int thread) noexcept nogil:
         starts[i] = plan.data[i] + row * plan.pitches[i] + first * plan.steps[i]
     memcpy(sizes, plan.sizes, sizeof(sizes))
     sizes[0] = min(plan.block, plan.columns - first)
-    feclearexcept(FE_INVALID)
+    clear_exceptions()
     plan.loop(starts, sizes, plan.steps, plan.context)
     if fetestexcept(FE_INVALID):
         plan.invalid = True
@@ -85,12 +106,16 @@ cdef class Loop(Job):
 
     Any further axes are a generalised ufunc's own. Those of ``numpy.linalg`` report a failure as an
     invalid operation, which raises ``LinAlgError(failure)`` if `failure` is given.
+    A loop that `has_threads` of its own gets none of owl's.
     """
 
     cdef Plan plan
     cdef object function, failure
+    cdef bint has_threads
 
-    def __init__(self, function, tuple arrays, double item_nanoseconds, failure=None):
+    def __init__(
+        self, function, tuple arrays, double item_nanoseconds, failure=None, bint has_threads=False
+    ):
         cdef int position = position_of_loop(function, [array.dtype for array in arrays]), i
         if position < 0 or len(arrays) > MOST_ARRAYS or item_nanoseconds <= 0:
             raise ValueError(f"{function} has no loop for these arrays")
@@ -119,11 +144,12 @@ cdef class Loop(Job):
         if plan.columns >= 2 * LANES:
             plan.block = pieces(plan.block, LANES) * LANES
         self.arrays, self.function, self.failure = arrays, function, failure
+        self.has_threads = has_threads
         self.nanoseconds = item_nanoseconds * plan.rows * plan.columns
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
-        plan.data = data
+        plan.data, threads = data, 1 if self.has_threads else threads
         run_tasks(run_block, &plan, plan.rows * pieces(plan.columns, plan.block), threads)
         return FAILED if plan.invalid and self.failure is not None else DONE
 
