@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from owl._primitives import elementwise as ew
+from owl._primitives.factored import Factored
 from owl._primitives.layout import reshape, transpose, unbroadcast, with_equal_ranks
 from owl._primitives.reductions import sum
 from owl._tracing.dispatch import RESULT, Domain, Primitive
@@ -99,7 +100,7 @@ class _MatrixTimesVector(_Product):
         return _checked(_matvec.call((transpose(a, (1, 0)), dy), NO_SETTINGS))
 
 
-class Inverse(Primitive):
+class Inverse(Factored):
     """The inverse of each matrix."""
 
     can_fail = True

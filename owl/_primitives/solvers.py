@@ -7,6 +7,7 @@ import numpy as np
 
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
+from owl._primitives.factored import Factored
 from owl._primitives.linalg import Inverse, inv, matmul, swap
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
 from owl._tracing.values import Settings, Spec, Value, dtype_of, shape_of, to_numpy
@@ -57,7 +58,7 @@ def batch_of_systems(
     return solver(*layout.with_equal_ranks(batched, (a, b)))
 
 
-class _Solve(Primitive):
+class _Solve(Factored):
     """Solve ``a @ y = b`` for a matrix y. With `lower` true or false, read one triangle of a."""
 
     can_fail = True
@@ -99,7 +100,7 @@ class _Solve(Primitive):
         settings: Settings,
     ) -> list[Value]:
         transposed = {None: solve, True: solve_upper, False: solve_lower}[self._lower]
-        db = transposed(swap(operands[0]), dy)
+        db = transposed.sharing(self, transposed=True)(swap(operands[0]), dy)
         return [
             layout.unbroadcast(
                 db if i else self._part_read(ew.neg(matmul(db, swap(y)))), shape_of(operands[i])
@@ -207,16 +208,14 @@ def _adjugate(x: Value) -> Value:
 class _Determinant(_Square):
     """A number whose gradient is the transpose of `slope` of the matrix."""
 
-    def __init__(self, name: str, slope: Callable[[Value], Value] | None) -> None:
-        super().__init__(name)
-        self._slope: Any = slope
-        self.flat_in = () if slope else EVERY_OPERAND
+    def slope(self, x: Value) -> Value:
+        return _adjugate(x)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape[:-2], x.dtype)
 
     def decompose(self, x: Value) -> Value:
-        if self._slope is not _adjugate or not 0 < x.shape[-1] <= 3:
+        if not 0 < x.shape[-1] <= 3:
             return NotImplemented
         wide = layout.cast(x, np.promote_types(dtype_of(x), np.float64))
         return layout.cast(
@@ -224,19 +223,28 @@ class _Determinant(_Square):
         )
 
     def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
-        return _trace_of_product(self._slope(x), tangent)
+        return _trace_of_product(self.slope(x), tangent)
 
     def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
-        return _scaled(swap(self._slope(x)), dy)
+        return _scaled(swap(self.slope(x)), dy)
 
 
-solve: Primitive = _Solve("solve", None)
-solve_lower: Primitive = _Solve("solve_lower", True)
-solve_upper: Primitive = _Solve("solve_upper", False)
+class _LogDeterminant(Factored, _Determinant):
+    def slope(self, x: Value) -> Value:
+        return inv.sharing(self)(x)
+
+
+class _DeterminantSign(Factored, _Determinant):
+    flat_in = EVERY_OPERAND
+
+
+solve: Factored = _Solve("solve", None)
+solve_lower: Factored = _Solve("solve_lower", True)
+solve_upper: Factored = _Solve("solve_upper", False)
 cholesky = _Cholesky("cholesky")
 expm = _Exponential("expm")
 _well_conditioned_inverse = _WellConditionedInverse("well_conditioned_inv")
 _any_adjugate = _Adjugate("adjugate")
-det = _Determinant("det", _adjugate)
-log_det = _Determinant("log_det", inv)  # of the absolute value, for a real matrix
-det_sign = _Determinant("det_sign", None)
+det = _Determinant("det")
+log_det = _LogDeterminant("log_det")  # of the absolute value, for a real matrix
+det_sign = _DeterminantSign("det_sign")
