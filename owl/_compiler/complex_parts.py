@@ -2,13 +2,15 @@
 
 Each gives ``join_parts(real, imag)``, and taking a part of that cancels it. So numbers are
 interleaved only where something needs them whole, as a Fourier transform does. The formulas are
-NumPy's, but the last bits may differ, and so may the NaN part of a complex infinity.
+NumPy's, but the last bits may differ, and so may a zero's sign where C99 leaves that open.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
+
+import numpy as np
 
 from owl._compiler.rewriter import Rule
 from owl._ir.vertex import CONSTANT, Vertex
@@ -108,25 +110,51 @@ def _quotient(a: Value, b: Value, c: Value, d: Value) -> Parts:
     is_flat = ew.less_equal(ew.abs(d), ew.abs(c))
     large, small = ew.where(is_flat, c, d), ew.where(is_flat, d, c)
     ratio = ew.ratio(small, large)
-    scale = ew.div(1, ew.add(large, ew.mul(small, ratio)))
+    size = ew.add(large, ew.mul(small, ratio))
     u, v = ew.where(is_flat, 1, ratio), ew.where(is_flat, ratio, 1)
     real, imag = _product(a, b, u, ew.neg(v))
-    return ew.mul(real, scale), ew.mul(imag, scale)
+    is_zero = ew.equal(size, 0)  # then NumPy divides each part by +0
+    scale = ew.div(1, ew.add(size, 0))
+    return ew.mul(ew.where(is_zero, a, real), scale), ew.mul(ew.where(is_zero, b, imag), scale)
+
+
+def _is_infinite(x: Value) -> Value:
+    return ew.equal(ew.abs(x), math.inf)
+
+
+def _has_no_phase(growth: Value, angle: Value) -> Value:
+    """Tell where the size is 0 or infinite, which one part then is, whatever the angle."""
+    return ew.logical_and(_is_infinite(growth), ew.not_equal(ew.mul(angle, 0), 0))
 
 
 def _exp(a: Value, b: Value) -> Parts:
     root = ew.exp(ew.mul(a, 0.5))  # as exp(a) can overflow where neither part does
-    angle = ew.where(ew.equal(a, -math.inf), 0, b)
+    angle = ew.where(_has_no_phase(a, b), 0, b)
     real, imag = (ew.mul(ew.mul(root, wave(angle)), root) for wave in (ew.cos, ew.sin))
     return real, ew.where(ew.equal(b, 0), b, imag)
 
 
+def _hyperbolic_products(u: Value, v: Value, b: Value) -> Parts:
+    """Find ``u * cosh(b)`` and ``v * sinh(b)``, overflowing only where those products do.
+
+    In the second, a zero wins over a NaN.
+    """
+    limit = math.floor(math.log(np.finfo(b.dtype).max))
+    modest = ew.maximum(ew.minimum(b, limit), -limit)
+    excess = ew.where(ew.less(limit, ew.abs(b)), ew.sub(ew.abs(b), limit), 0)
+    root = ew.exp(ew.minimum(ew.mul(excess, 0.5), limit))
+    even, odd = ew.mul(u, ew.cosh(modest)), ew.chain(v, ew.sinh(modest))
+    return ew.mul(ew.mul(even, root), root), ew.mul(ew.mul(odd, root), root)
+
+
 def _sin(a: Value, b: Value) -> Parts:
-    return ew.mul(ew.sin(a), ew.cosh(b)), ew.mul(ew.cos(a), ew.sinh(b))
+    real, imag = _hyperbolic_products(ew.sin(a), ew.cos(a), b)
+    return ew.where(ew.equal(a, 0), a, real), ew.where(_has_no_phase(b, a), math.inf, imag)
 
 
 def _cos(a: Value, b: Value) -> Parts:
-    return ew.mul(ew.cos(a), ew.cosh(b)), ew.neg(ew.mul(ew.sin(a), ew.sinh(b)))
+    real, imag = _hyperbolic_products(ew.cos(a), ew.sin(a), b)
+    return ew.where(_has_no_phase(b, a), math.inf, real), ew.neg(imag)
 
 
 _FORMULAS: dict[str, Callable[..., Parts]] = {

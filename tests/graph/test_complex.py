@@ -63,3 +63,50 @@ def test_the_exponential_of_infinities():
     z = np.array([complex(-np.inf, 2), complex(-np.inf, np.inf), np.inf, complex(np.nan, 0)])
     actual, expected = owl.compile(np.exp)(z), np.exp(z)
     np.testing.assert_array_equal(actual.view(float), expected.view(float))
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    edge = np.log(info.max)
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        0.7,
+        2,
+        edge + 0.5,
+        1.9 * edge,
+        info.max,
+        np.inf,
+    ]
+    parts = np.array([*sizes, *np.negative(sizes), np.nan], info.dtype)
+    return np.array(list(itertools.product(parts, repeat=2))).view(dtype).ravel()
+
+
+def assert_parts_agree(actual, expected, has_signs):
+    """Compare each part on its own, and where a mask holds, the signs of zeros too."""
+    info = np.finfo(expected.dtype)
+    for ours, theirs in ((actual.real, expected.real), (actual.imag, expected.imag)):
+        np.testing.assert_allclose(ours, theirs, 8 * info.eps, info.tiny, strict=True)
+        has_sign = has_signs & ~np.isnan(theirs)
+        np.testing.assert_array_equal(np.signbit(ours[has_sign]), np.signbit(theirs[has_sign]))
+
+
+@pytest.mark.parametrize("f", [np.exp, np.sin, np.cos])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@np.errstate(all="ignore")
+def test_functions_at_special_values(f, dtype):
+    z, fast = special_values(dtype), owl.compile(f)
+    # C99 leaves the sign of a zero open where an angle isn't finite, and beside a NaN.
+    has_signs = np.isfinite(z.imag if f is np.exp else z.real) & ~np.isnan(z)
+    assert_parts_agree(fast(z), f(z), has_signs)
+    assert_parts_agree(np.array([fast(number) for number in z]), f(z), has_signs)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@np.errstate(all="ignore")
+def test_division_at_special_values(dtype):
+    z, w = np.meshgrid(special_values(dtype), special_values(dtype))
+    assert_parts_agree(owl.compile(np.divide)(z, w), z / w, True)
+    for f in (lambda z: z / 0, lambda z: z / z.imag[::-1], lambda z: 1 / z):
+        assert_parts_agree(owl.compile(f)(z[0]), f(z[0]), True)
