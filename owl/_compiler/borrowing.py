@@ -67,33 +67,36 @@ def _as_floats(recorder: Recorder, x: Array) -> Array:
     return out
 
 
-def _transform(recorder: Recorder, name: str, x: Array, out: Array, axis: int, points: int) -> Any:
+def _transform(
+    recorder: Recorder, name: str, x: Array, out: Array, axis: int, scale: float = 1
+) -> Any:
     function: Any = getattr(_FOURIER, name, None)
-    one = np.ones((), x.real.dtype)
-    if not has_loop(function, (x.dtype, one.dtype, out.dtype)) or not x.size:
+    factor = np.array(scale, x.real.dtype)
+    points = max(x.shape[axis], out.shape[axis])
+    if not has_loop(function, (x.dtype, factor.dtype, out.dtype)) or not x.size:
         return NotImplemented
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     lines = [recorder.reshape(a, (before, a.shape[axis], after)) for a in (x, out)]
     source, target = (a.transpose((0, 2, 1) if after > 1 else (2, 0, 1)) for a in lines)
-    scale = recorder.register_view(recorder.number(one), source.shape[:2], one.dtype)
-    recorder.run(Loop(function, (source, scale, target), 20 + points * math.log2(points)))
+    factors = recorder.register_view(recorder.number(factor), source.shape[:2], factor.dtype)
+    recorder.run(Loop(function, (source, factors, target), 20 + points * math.log2(points)))
     return out
 
 
-def _fft(recorder: Recorder, x: Array, *, axis: int, inverse: bool) -> Any:
+def _fft(recorder: Recorder, x: Array, *, axis: int, inverse: bool, scale: float = 1) -> Any:
     out = recorder.empty(x.shape, x.dtype)
-    return _transform(recorder, "ifft" if inverse else "fft", x, out, axis, x.shape[axis])
+    return _transform(recorder, "ifft" if inverse else "fft", x, out, axis, scale)
 
 
 def _rfft(recorder: Recorder, x: Array) -> Any:
     *stack, n = x.shape
     out = recorder.empty((*stack, n // 2 + 1), np.result_type(x, np.complex64))
-    return _transform(recorder, "rfft_n_odd" if n % 2 else "rfft_n_even", x, out, len(stack), n)
+    return _transform(recorder, "rfft_n_odd" if n % 2 else "rfft_n_even", x, out, len(stack))
 
 
-def _irfft(recorder: Recorder, x: Array, *, n: int) -> Any:
+def _irfft(recorder: Recorder, x: Array, *, n: int, scale: float = 1) -> Any:
     out = recorder.empty((*x.shape[:-1], n), x.real.dtype)
-    return _transform(recorder, "irfft", x, out, x.ndim - 1, n)
+    return _transform(recorder, "irfft", x, out, x.ndim - 1, scale)
 
 
 JOBS: dict[str, Kernel] = {

@@ -22,7 +22,7 @@ from owl.backends._native import native
 _LARGEST_MULTIPLIED_POWER = 16
 
 _ALGEBRA: dict[str, list[Rule]] = defaultdict(list)
-_TO_RUN = defaultdict(list, {name: [rule] for name, rule in complex_parts.RULES.items()})
+_TO_RUN: dict[str, list[Rule]] = defaultdict(list)
 _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 
@@ -37,7 +37,9 @@ def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
 
 @cache
 def _every_rule() -> Rules:
-    return {name: _ALGEBRA[name] + _TO_RUN[name] for name in _ALGEBRA | _TO_RUN}
+    parts = defaultdict(list, {name: [rule] for name, rule in complex_parts.RULES.items()})
+    names = _ALGEBRA | _TO_RUN | parts
+    return {name: _ALGEBRA[name] + _TO_RUN[name] + parts[name] for name in names}
 
 
 def _rewrites(rules: dict[str, list[Rule]], *names: str) -> Callable[[Rule], Rule]:
@@ -91,6 +93,22 @@ def multiply_by_exact_reciprocal(vertex: Vertex) -> Value:
     fraction, exponent = math.frexp(_number(b) or 0)
     is_exact = abs(fraction) == 0.5 and abs(exponent) < 100
     return _as(vertex, ew.mul(a, 1 / float(_number(b)))) if is_exact and a.shape else None
+
+
+@_rewrites(_TO_RUN, "mul")
+def scale_within_transform(vertex: Vertex) -> Value:
+    """Have a Fourier transform normalise its own result, as NumPy's does. Exact for what is finite.
+
+    Any other factor stays outside, as the plain transform may well have further uses.
+    """
+    y, factor = vertex.inputs
+    if y.primitive.name not in ("fft", "irfft") or "scale" in y.settings or not y.size:
+        return None
+    n = y.shape[y.settings.get("axis", -1)]
+    is_number = factor.primitive is CONSTANT and factor.weak
+    if not is_number or factor.value not in (1 / n, 1 / n**0.5):
+        return None
+    return y.primitive(*y.inputs, **y.settings, scale=factor.value.real)
 
 
 @_rewrites(_ALGEBRA, "pow")

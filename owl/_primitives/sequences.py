@@ -24,9 +24,12 @@ class _Cumsum(Linear):
 
 
 class _Fourier(Linear):
-    """Of complex numbers, and unscaled in both directions. Its matrix is symmetric."""
+    """Of complex numbers, and unscaled in both directions. Its matrix is symmetric.
 
-    def infer(self, x: Spec, *, axis: int, inverse: bool) -> Spec:
+    Only the compiler gives it, or `irfft`, a `scale`, and only in a graph that is about to run.
+    """
+
+    def infer(self, x: Spec, *, axis: int, inverse: bool, scale: float = 1) -> Spec:
         return Spec(x.shape, x.dtype)
 
     def transposed(self, dy: Value, x: Spec, *, axis: int, inverse: bool) -> Value:
@@ -69,7 +72,7 @@ class _RealFourier(Linear):
 class _InverseRealFourier(Linear):
     """Along the last axis, and unscaled, to n points."""
 
-    def infer(self, z: Spec, *, n: int) -> Spec:
+    def infer(self, z: Spec, *, n: int, scale: float = 1) -> Spec:
         if z.dtype.kind != "c" or n < 1 or z.shape[-1] != n // 2 + 1:
             raise ValueError(f"{n} points need {n // 2 + 1} complex amplitudes")
         return Spec((*z.shape[:-1], n), z.dtype.type(0).real.dtype)

@@ -1,5 +1,6 @@
 """What a compiled graph computes without Python, and that it gives what NumPy and SciPy give."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,26 @@ def test_fourier_transforms(shape, dtype, rng):
     for actual, expected in natively(f, rng.normal(size=shape).astype(dtype)):
         assert actual.dtype == expected.dtype
         assert_close(actual, expected, 10 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_transforms_normalise_their_own_results(dtype, norm, rng):
+    z = rng.normal(size=(70, 24)).view(complex).astype(dtype)
+    for transform in (np.fft.fft, np.fft.ifft, np.fft.irfft):
+        f = partial(transform, norm=norm)
+        assert_close(owl.compile(f)(z), f(z), 4 * np.finfo(dtype).eps)
+        assert owl.compile(f).graph(z).plan().peak_bytes == 0
+
+
+@pytest.mark.usefixtures("eager_threads")
+def test_transforms_are_the_same_on_any_threads(rng):
+    x, fast, results = rng.normal(size=(3, 203, 300)), owl.compile(np.fft.rfft2), []
+    for threads in (1, 2, 5):
+        owl.set_num_threads(threads)
+        results.append(fast(x))
+        assert_same(results[-1], results[0])
+    assert_close(results[0], np.fft.rfft2(x), 1e-15)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int64])

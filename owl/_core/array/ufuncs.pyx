@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.string cimport memcpy
 
 from owl._core.runtime.job cimport DONE, FAILED, Job, Status
-from owl._core.runtime.parallel cimport in_even_blocks, pieces, run_tasks
+from owl._core.runtime.parallel cimport in_even_blocks, pieces, run_tasks, tasks_for
 
 import numpy as np
 
@@ -111,7 +111,7 @@ cdef class Loop(Job):
 
     cdef Plan plan
     cdef object function, failure
-    cdef bint has_threads
+    cdef bint has_threads, merges_blocks
 
     def __init__(
         self, function, tuple arrays, double item_nanoseconds, failure=None, bint has_threads=False
@@ -143,6 +143,7 @@ cdef class Loop(Job):
         plan.block = in_even_blocks(plan.columns, 1 + int(TASK_NANOSECONDS / item_nanoseconds))
         if plan.columns >= 2 * LANES:
             plan.block = pieces(plan.block, LANES) * LANES
+            self.merges_blocks = ufunc.core_enabled
         self.arrays, self.function, self.failure = arrays, function, failure
         self.has_threads = has_threads
         self.nanoseconds = item_nanoseconds * plan.rows * plan.columns
@@ -150,6 +151,8 @@ cdef class Loop(Job):
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         plan.data, threads = data, 1 if self.has_threads else threads
+        if self.merges_blocks:  # each call makes a plan or a workspace, as for an FFT
+            plan.block *= max(1, plan.columns // plan.block // pieces(tasks_for(threads), plan.rows))
         run_tasks(run_block, &plan, plan.rows * pieces(plan.columns, plan.block), threads)
         return FAILED if plan.invalid and self.failure is not None else DONE
 

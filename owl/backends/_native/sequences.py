@@ -17,8 +17,14 @@ _INT64 = np.dtype(np.int64)
 _LONGEST_SEARCHED = 4096  # beyond it NumPy's vector code makes up for the call of Python
 
 
-def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
-    return np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+def _fft(x: Array, *, axis: int, inverse: bool, scale: float = 1) -> Array:
+    y = np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+    return y if scale == 1 else y * scale
+
+
+def _irfft(x: Array, *, n: int, scale: float = 1) -> Array:
+    y = np.fft.irfft(x, n, norm="forward")
+    return y if scale == 1 else y * scale
 
 
 def _join_parts(real: Array, imag: Array) -> Array:
@@ -43,7 +49,7 @@ KERNELS: dict[str, Kernel] = {
     "cumprod": _quietly(lambda x: x.cumprod(-1, x.dtype)),
     "cumsum": _quietly(lambda x, *, axis: x.cumsum(axis, x.dtype)),
     "fft": _quietly(_fft),
-    "irfft": _quietly(lambda x, *, n: np.fft.irfft(x, n, norm="forward")),
+    "irfft": _quietly(_irfft),
     "join_parts": _join_parts,
     "mend_convolve": _mend_convolve,
     "prod": _quietly(lambda x: x.prod(-1, x.dtype)),
