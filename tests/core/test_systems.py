@@ -105,10 +105,10 @@ def test_one_compiled_gradient_factorises_once(rng, monkeypatch):
     def cost(a, b):
         return b @ np.linalg.solve(a, b) + np.linalg.slogdet(a)[1] + np.linalg.inv(a.T)[0, 1]
 
-    jobs, factorise = [], systems.Factorise
-    monkeypatch.setattr(systems, "Factorise", lambda *xs: jobs.append(xs) or factorise(*xs))
     gradient, args = owl.grad(cost), (rng.normal(size=(70, 70)), rng.normal(size=70))
-    assert_close(owl.compile(gradient)(*args), gradient(*args), 1e-10)
+    expected, jobs, factorise = gradient(*args), [], systems.Factorise
+    monkeypatch.setattr(systems, "Factorise", lambda *xs: jobs.append(xs) or factorise(*xs))
+    assert_close(owl.compile(gradient)(*args), expected, 1e-10)
     assert len(jobs) == 1
 
 

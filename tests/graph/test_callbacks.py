@@ -11,6 +11,7 @@ from support.compiling import natively
 
 import owl
 from owl import graph
+from owl._core.array.fused import Chain
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
 
@@ -66,6 +67,16 @@ def test_special_functions_join_chains(dtype, rng):
     for actual, expected in natively(f, x):
         assert_same(actual, expected)
     assert owl.compile(f).graph(x).plan().peak_bytes < x.nbytes / 8
+
+
+@pytest.mark.parametrize(
+    ("function", "types", "slots"),
+    [(np.cbrt, "ff", [0]), (np.cbrt, "dd", [1]), (np.fmod, "ddd", [0]), (np.matmul, "ddd", [0, 0])],
+)
+def test_a_chain_refuses_a_loop_that_does_not_suit(function, types, slots):
+    call = ("call", 1, 1, (function, list(map(np.dtype, types)), 0, 30), *slots)
+    with pytest.raises(ValueError, match=r"doesn't fit|no elementwise loop"):
+        Chain(9, 4, (np.ones(9), np.ones(9)), [("fetch", 0, 0), call])
 
 
 def test_scipy_is_not_blamed_for_the_rest_of_a_chain():

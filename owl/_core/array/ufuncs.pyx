@@ -150,9 +150,11 @@ cdef class Loop(Job):
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
+        cdef Py_ssize_t tasks_in_row
         plan.data, threads = data, 1 if self.has_threads else threads
         if self.merges_blocks:  # each call makes a plan or a workspace, as for an FFT
-            plan.block *= max(1, plan.columns // plan.block // pieces(tasks_for(threads), plan.rows))
+            tasks_in_row = pieces(tasks_for(threads), plan.rows)
+            plan.block *= max(1, plan.columns // plan.block // tasks_in_row)
         run_tasks(run_block, &plan, plan.rows * pieces(plan.columns, plan.block), threads)
         return FAILED if plan.invalid and self.failure is not None else DONE
 
