@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from owl._core.array.sequences import Accumulate, ArgExtremum, Search
+from owl._core.array.sorting import ArgSort, can_sort
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Kernel
@@ -16,8 +17,14 @@ _INT64 = np.dtype(np.int64)
 _LONGEST_SEARCHED = 4096  # beyond it NumPy's vector code makes up for the call of Python
 
 
-def _fft(x: Array, *, axis: int, inverse: bool) -> Array:
-    return np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+def _fft(x: Array, *, axis: int, inverse: bool, scale: float = 1) -> Array:
+    y = np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+    return y if scale == 1 else y * scale
+
+
+def _irfft(x: Array, *, n: int, scale: float = 1) -> Array:
+    y = np.fft.irfft(x, n, norm="forward")
+    return y if scale == 1 else y * scale
 
 
 def _join_parts(real: Array, imag: Array) -> Array:
@@ -42,7 +49,7 @@ KERNELS: dict[str, Kernel] = {
     "cumprod": _quietly(lambda x: x.cumprod(-1, x.dtype)),
     "cumsum": _quietly(lambda x, *, axis: x.cumsum(axis, x.dtype)),
     "fft": _quietly(_fft),
-    "irfft": _quietly(lambda x, *, n: np.fft.irfft(x, n, norm="forward")),
+    "irfft": _quietly(_irfft),
     "join_parts": _join_parts,
     "mend_convolve": _mend_convolve,
     "prod": _quietly(lambda x: x.prod(-1, x.dtype)),
@@ -86,12 +93,22 @@ def _search(emitter: Emitter, edges: Array, x: Array, *, side: str) -> Any:
     return out
 
 
+def _argsort(stable: bool, emitter: Emitter, x: Array) -> Any:
+    if not can_sort(x.dtype, stable):
+        return NotImplemented
+    rows, out = emitter.contiguous(x).reshape(-1, x.shape[-1]), emitter.empty(x.shape, _INT64)
+    emitter.run(ArgSort(rows, out.reshape(rows.shape), stable))
+    return out
+
+
 # These only spare a compiled graph its calls of Python.
 JOBS: dict[str, Kernel] = {
     "argmax": partial(_arg_extremum, True),
     "argmin": partial(_arg_extremum, False),
+    "argsort": partial(_argsort, True),
     "cumprod": partial(_accumulate, True),
     "cumsum": partial(_accumulate, False),
     "prod": _product,
     "searchsorted": _search,
+    "unstable_argsort": partial(_argsort, False),
 }
