@@ -8,7 +8,7 @@ NumPy's, but the last bits may differ, and so may the NaN part of a complex infi
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from owl._compiler.rewriter import Rule
 from owl._ir.vertex import CONSTANT, Vertex
@@ -22,7 +22,7 @@ from owl.backends._native import native
 Parts: TypeAlias = tuple[Value, Value]
 
 
-def _parts(z: Value) -> Parts:
+def _parts(z: Any) -> Parts:
     if z.primitive is CONSTANT and z.weak:  # a Python number, which is to have z's precision
         z = native.asarray(z.value, z.dtype)
     return layout.real(z), layout.imag(z)
@@ -35,7 +35,7 @@ def _joined(like: Vertex, parts: Parts) -> Value:
 def _by_formula(formula: Callable[..., Parts]) -> Rule:
     """Make the rule of a formula in the parts of each operand."""
 
-    def rule(vertex: Vertex) -> Value:
+    def rule(vertex: Vertex) -> Value | None:
         if vertex.dtype.kind != "c":
             return None
         return _joined(vertex, formula(*(part for z in vertex.inputs for part in _parts(z))))
@@ -43,7 +43,7 @@ def _by_formula(formula: Callable[..., Parts]) -> Rule:
     return rule
 
 
-def _part_by_part(vertex: Vertex) -> Value:
+def _part_by_part(vertex: Vertex) -> Value | None:
     """Apply a real linear function to each part."""
     if vertex.dtype.kind != "c":
         return None
@@ -54,12 +54,12 @@ def _part_by_part(vertex: Vertex) -> Value:
     return _joined(vertex, (real, imag))
 
 
-def _view_of_parts(vertex: Vertex) -> Value:
+def _view_of_parts(vertex: Vertex) -> Value | None:
     """Keep parts apart through a view. A view of whole numbers costs nothing as it is."""
     return _part_by_part(vertex) if vertex.inputs[0].primitive is join_parts else None
 
 
-def _part_of_joined(vertex: Vertex) -> Value:
+def _part_of_joined(vertex: Vertex) -> Value | None:
     (z,) = vertex.inputs
     if z.primitive is not join_parts:
         return None
@@ -67,13 +67,13 @@ def _part_of_joined(vertex: Vertex) -> Value:
     return real if vertex.primitive.name == "real" else imag
 
 
-def _whole_again(vertex: Vertex) -> Value:
+def _whole_again(vertex: Vertex) -> Value | None:
     real, imag = vertex.inputs
     are_parts = (real.primitive.name, imag.primitive.name) == ("real", "imag")
     return real.inputs[0] if are_parts and real.inputs == imag.inputs else None
 
 
-def _cast(vertex: Vertex) -> Value:
+def _cast(vertex: Vertex) -> Value | None:
     if vertex.dtype.kind != "c":
         return None
     (x,), dtype = vertex.inputs, vertex.dtype.type(0).real.dtype
@@ -81,14 +81,14 @@ def _cast(vertex: Vertex) -> Value:
     return _joined(vertex, (layout.cast(layout.real(x), dtype), layout.cast(imag, dtype)))
 
 
-def _comparison(vertex: Vertex) -> Value:
+def _comparison(vertex: Vertex) -> Value | None:
     if vertex.inputs[0].dtype.kind != "c":
         return None
     real, imag = map(vertex.primitive, *map(_parts, vertex.inputs))
     return (ew.logical_and if vertex.primitive is ew.equal else ew.logical_or)(real, imag)
 
 
-def _square(vertex: Vertex) -> Value:
+def _square(vertex: Vertex) -> Value | None:
     z, power = vertex.inputs
     is_square = power.primitive is CONSTANT and not power.shape and power.value == 2
     return ew.mul(z, z) if vertex.dtype.kind == "c" and is_square else None
@@ -98,7 +98,7 @@ def _product(a: Value, b: Value, c: Value, d: Value, times: Callable[..., Value]
     return ew.sub(times(a, c), times(b, d)), ew.add(times(a, d), times(b, c))
 
 
-def _slope_product(*parts: Value) -> Parts:
+def _slope_product(*parts: Any) -> Parts:
     real, imag = _product(*parts)
     return ew.checked(real), ew.checked(imag)
 

@@ -18,7 +18,7 @@ from owl._core.array.scalars import Scalars
 from owl._core.runtime.executor import offset_in, owner_of
 from owl._core.runtime.job import Job
 from owl._tracing.dispatch import PRIMITIVES, Primitive
-from owl._tracing.values import FLOAT64, Settings
+from owl._tracing.values import FLOAT64, Outcome, Settings
 from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
 from owl.backends._native.emitter import Emitter
@@ -57,7 +57,7 @@ class Callback:
         for operand in operands:
             operand.flags.writeable = False
         with using(native, FLOAT64):
-            result = self.primitive(*operands, **self._settings)
+            result: Outcome = self.primitive(*operands, **self._settings)
         for out, y in zip(outs, result if type(result) is list else [result], strict=True):
             if np.shape(y) != out.shape:
                 raise ValueError(

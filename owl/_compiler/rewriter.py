@@ -38,7 +38,7 @@ class Rewriter(GraphLevel):
         self._known: dict[Hashable, Vertex] = {}
         self.used_once: set[Vertex] = set()
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Any:
         vertex = super().apply(primitive, operands, settings)
         return self.simplified(vertex, vertex.inputs)
 

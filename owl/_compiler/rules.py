@@ -16,7 +16,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, pooling
 from owl._primitives.indexing import assemble, take_slice, update_slice
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import BOOL, FLOAT32, Value
+from owl._tracing.values import BOOL, FLOAT32, Computed, Value
 from owl.backends._native import native
 
 _LARGEST_MULTIPLIED_POWER = 16
@@ -69,7 +69,7 @@ def _as(result: Vertex, x: Value) -> Value:
 
 
 @_rewrites(_ALGEBRA, "mul", "chain", "slope_product")
-def drop_factor_of_one(vertex: Vertex) -> Value:
+def drop_factor_of_one(vertex: Vertex) -> Value | None:
     """Replace x * 1 by x. Exact, whereas x * 0 must stay: it is NaN for an infinite x."""
     a, b = vertex.inputs
     if b.primitive is CONSTANT and _number(b) == 1:
@@ -78,14 +78,14 @@ def drop_factor_of_one(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "div", "pow")
-def drop_divisor_or_exponent_of_one(vertex: Vertex) -> Value:
+def drop_divisor_or_exponent_of_one(vertex: Vertex) -> Value | None:
     """Replace x / 1 and x ** 1 by x. Exact."""
     a, b = vertex.inputs
     return _as(vertex, a) if _number(b) == 1 else None
 
 
 @_rewrites(_TO_RUN, "div")
-def multiply_by_exact_reciprocal(vertex: Vertex) -> Value:
+def multiply_by_exact_reciprocal(vertex: Vertex) -> Value | None:
     """Replace a division by a modest power of two by a product, which is quicker. Exact."""
     a, b = vertex.inputs
     fraction, exponent = math.frexp(_number(b) or 0)
@@ -94,8 +94,9 @@ def multiply_by_exact_reciprocal(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "pow")
-def multiply_out_small_power(vertex: Vertex) -> Value:
+def multiply_out_small_power(vertex: Vertex) -> Value | None:
     """Use products and a root for a small whole or half exponent. Rounding grows with it."""
+    x: Value
     x, exponent = vertex.inputs
     number = _number(exponent)
     if not number or abs(number) > _LARGEST_MULTIPLIED_POWER or 2 * number % 1:
@@ -112,7 +113,7 @@ def multiply_out_small_power(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "sub")
-def drop_subtracted_zero(vertex: Vertex) -> Value:
+def drop_subtracted_zero(vertex: Vertex) -> Value | None:
     """Replace x - 0 by x. Exact, whereas x + 0 must stay: it turns -0 into 0."""
     a, b = vertex.inputs
     number = _number(b)
@@ -120,7 +121,7 @@ def drop_subtracted_zero(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "neg")
-def cancel_negations(vertex: Vertex) -> Value:
+def cancel_negations(vertex: Vertex) -> Value | None:
     """Replace -(-x) by x. Exact."""
     (x,) = vertex.inputs
     return x.inputs[0] if x.primitive is ew.neg else None
@@ -134,7 +135,7 @@ def drop_mark(vertex: Vertex) -> Value:
 
 @_rewrites(_ALGEBRA, "chain")
 @_rewrites(_TO_RUN, "slope_product")
-def multiply_by_regular_slope(vertex: Vertex) -> Value:
+def multiply_by_regular_slope(vertex: Vertex) -> Value | None:
     """Use the plain product where one factor is a finite constant other than 0. Exact."""
     for factor in vertex.inputs:
         if factor.primitive is CONSTANT and (number := _number(factor)) and math.isfinite(number):
@@ -143,7 +144,7 @@ def multiply_by_regular_slope(vertex: Vertex) -> Value:
 
 
 @_rewrites(_TO_RUN, "max", "min")
-def reduce_mask_as_floats(vertex: Vertex) -> Value:
+def reduce_mask_as_floats(vertex: Vertex) -> Value | None:
     """Find whether any or all of a mask holds with the kernels of floats. Exact."""
     (mask,) = vertex.inputs
     if mask.dtype != BOOL:
@@ -152,7 +153,7 @@ def reduce_mask_as_floats(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "reshape", "broadcast_to")
-def merge_reshapes_or_broadcasts(vertex: Vertex) -> Value:
+def merge_reshapes_or_broadcasts(vertex: Vertex) -> Value | None:
     """Keep only the second of two reshapes, or of two broadcasts. Exact."""
     (x,) = vertex.inputs
     if x.primitive is not vertex.primitive:
@@ -166,7 +167,7 @@ def merge_reshapes_or_broadcasts(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "transpose")
-def merge_transposes(vertex: Vertex) -> Value:
+def merge_transposes(vertex: Vertex) -> Value | None:
     """Replace two permutations in a row by their composition. Exact."""
     (x,) = vertex.inputs
     if x.primitive is not vertex.primitive:
@@ -175,7 +176,7 @@ def merge_transposes(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "slice", "assemble")
-def drop_whole_slice(vertex: Vertex) -> Value:
+def drop_whole_slice(vertex: Vertex) -> Value | None:
     """Replace a slice that takes every element, or its adjoint, by the array. Exact."""
     x, *others = vertex.inputs
     if others or x.shape != vertex.shape:
@@ -185,7 +186,7 @@ def drop_whole_slice(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "assemble")
-def add_pieces_of_one_place(vertex: Vertex) -> Value:
+def add_pieces_of_one_place(vertex: Vertex) -> Value | None:
     """Add pieces with the same index before placing them. The order of a sum may change."""
     by_place: dict[str, tuple[Any, list[Vertex]]] = {}
     for piece, index in zip(vertex.inputs, vertex.settings["indices"], strict=True):
@@ -199,11 +200,12 @@ def add_pieces_of_one_place(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "add")
-def add_small_pieces_in_place(vertex: Vertex) -> Value:
+def add_small_pieces_in_place(vertex: Vertex) -> Computed | None:
     """Add a few pieces to their slices, not to the whole. The order of a sum may change.
 
     So the reverse pass of a recurrence over an array costs O(1) a step, not O(n).
     """
+    total: Any
     total, pieces = vertex.inputs
     if pieces.primitive is not assemble or total.shape != pieces.shape:
         return None
@@ -221,7 +223,7 @@ def expand_composition(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "chain", "slope_product")
-def apply_relu_slope_before_unpooling(vertex: Vertex) -> Value:
+def apply_relu_slope_before_unpooling(vertex: Vertex) -> Value | None:
     """Mask the small adjoint of a max pooling by its result, not the large one by its input. Exact.
 
     The adjoint is zero but at the maxima, where the input equals the result.
@@ -237,7 +239,7 @@ def apply_relu_slope_before_unpooling(vertex: Vertex) -> Value:
 
 
 @_rewrites(_ALGEBRA, "sum")
-def sum_before_unpooling(vertex: Vertex) -> Value:
+def sum_before_unpooling(vertex: Vertex) -> Value | None:
     """Add up the adjoint of a max pooling before it is spread. The order of a sum may change."""
     (spread,) = vertex.inputs
     if spread.primitive is not pooling.max_pool_spread:
@@ -254,7 +256,7 @@ def swaps_matrices(vertex: Vertex) -> bool:
 
 
 @_rewrites(_LAYERS, "matmul")
-def fold_transposes_into_product(vertex: Vertex) -> Value:
+def fold_transposes_into_product(vertex: Vertex) -> Value | None:
     """Have a product read transposed factors where they lie. Exact."""
     transposed = tuple(map(swaps_matrices, vertex.inputs))
     if not any(transposed):
@@ -284,14 +286,14 @@ def _is_per_channel(vector: Vertex, y: Vertex) -> bool:
 
 
 @_rewrites(_LAYERS, "add")
-def fold_bias_into_layer(vertex: Vertex) -> Value:
+def fold_bias_into_layer(vertex: Vertex) -> Value | None:
     """Add a bias to each tile of a convolution or a product as it is stored.
 
     Exact, except that two constant biases are added to each other first.
     """
     for y, bias in (vertex.inputs, vertex.inputs[::-1]):
         if _is_per_channel(bias, y) and (found := _open_layer(y)):
-            biases = [*y.inputs[2:], layout.reshape(bias, (bias.size,))]
+            biases: list[Any] = [*y.inputs[2:], layout.reshape(bias, (bias.size,))]
             if len(biases) == 1 or all(b.primitive is CONSTANT for b in biases):
                 operands = (*y.inputs[:2], reduce(ew.add, biases))
                 return vertex.level.apply(found[0], operands, found[1])
@@ -299,7 +301,7 @@ def fold_bias_into_layer(vertex: Vertex) -> Value:
 
 
 @_rewrites(_LAYERS, "mul")
-def fold_scale_into_weights(vertex: Vertex) -> Value:
+def fold_scale_into_weights(vertex: Vertex) -> Value | None:
     """Scale a layer's constant weights, and not its result, as for a frozen batch normalisation.
 
     Rounding changes. It is left alone if a weight would overflow or underflow.
@@ -324,7 +326,7 @@ def _stays_in_range(old: Any, new: Any) -> bool:
 
 
 @_rewrites(_LAYERS, "relu")
-def fold_relu_into_layer(vertex: Vertex) -> Value:
+def fold_relu_into_layer(vertex: Vertex) -> Value | None:
     """Apply relu to each tile of a convolution or a product as it is stored. Exact."""
     (y,) = vertex.inputs
     found = _open_layer(y)

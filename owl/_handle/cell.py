@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from owl._primitives.indexing import (
     take_slice,
     update_slice,
 )
-from owl._tracing.values import Spec, Value, dtype_of, shape_of
+from owl._tracing.values import Computed, Spec, Value, dtype_of, shape_of
 from owl.backends._protocol import Index, Shape
 
 _REORDERING = (Transposed, ReadOnly)
@@ -63,8 +63,8 @@ class Cell:
 
     __slots__ = ("_link", "_order", "_value", "_version")
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
+    def __init__(self, value: Value | Spec) -> None:
+        self._value: Any = value  # a mere `Spec`, or pending writes, until it is read
         self._link: _Link | None = None
         self._order: Shape | None = None
         self._version = 0
@@ -84,7 +84,7 @@ def root_of(cell: Cell) -> Cell:
     return cell if cell._link is None else cell._link.root
 
 
-def read(cell: Cell) -> Value:
+def read(cell: Cell) -> Computed:
     """Return a cell's present value."""
     link = cell._link
     if link is None:
@@ -112,7 +112,7 @@ def write(cell: Cell, value: Value) -> None:
     _note_change(cell)
 
 
-def read_slice(cell: Cell, index: Index) -> Value:
+def read_slice(cell: Cell, index: Index) -> Computed:
     """Return ``read(cell)[index]``, and leave the writes elsewhere in the array pending."""
     if has_pending_writes(cell):
         cell, index = _unsliced(cell, index)

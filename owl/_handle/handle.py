@@ -14,7 +14,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -63,6 +63,7 @@ from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import (
     BOOL,
     INT64,
+    Outcome,
     Spec,
     Tracer,
     Value,
@@ -79,7 +80,7 @@ from owl.backends._selection import backend_in_force
 # Filled by `owl.numpy` and `owl.scipy`. A ufunc's entry, under its name, maps values to a value or
 # a tuple of them. A function's, under its dotted name, takes the user's arguments and returns what
 # the user gets. "scipy.sparse.operator" takes an operator whose other operand is a sparse matrix.
-UFUNCS: dict[str, Callable[..., Value]] = {}
+UFUNCS: dict[str, Callable[..., Outcome]] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -253,7 +254,7 @@ class TracedArray(Traced, InPlaceOperators):
             return read_at(self, subscript.positions())
         return subscript.get(read(self))
 
-    def _sliced(self, index: Index) -> Any:
+    def _sliced(self, index: Index) -> Handle:
         if not has_pending_writes(self):
             part = hold(take_slice.call((read(self),), {"index": index}))
         elif shape := sliced_shape(self.shape, index):
@@ -265,7 +266,7 @@ class TracedArray(Traced, InPlaceOperators):
             make_view(part, self, Sliced(index))
         return part
 
-    def _element(self, index: Index) -> Any:
+    def _element(self, index: Index) -> Handle:
         """Make the view without axes that ``a[..., i]`` is."""
         value = read_slice(self, index)
         if not can_be_buffered(value):
@@ -344,7 +345,11 @@ class IndexableElement(Element, IndexableScalar):
     __slots__ = ()
 
 
-def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
+# What user code is given. `Any` stands for a plain array or number, which may need no handle.
+Handle: TypeAlias = TracedArray | IndexableScalar | Any
+
+
+def hold(value: Value, sources: Sequence[Any] = ()) -> Handle:
     """Wrap the result of an operation on handles. It takes the memory order of its `sources`.
 
     An array of plain floats is wrapped too, so that traced values can be stored in it later. So is
@@ -374,7 +379,7 @@ def hold(value: Value, sources: Sequence[Any] = ()) -> Any:
     return handle
 
 
-def hold_argument(value: Value, argument: Any, batch_axis: int | None = None) -> Any:
+def hold_argument(value: Value, argument: Any, batch_axis: int | None = None) -> Handle:
     """Wrap the value that f gets for an argument, or for each item along one of its axes.
 
     The handle lies in memory as the argument does, so reshaping it copies just where NumPy would.
@@ -398,17 +403,17 @@ def can_be_buffered(value: Value) -> bool:
     return dtype_of(value).kind in "fc" and not getattr(value, "make_handle", None)
 
 
-def wrap(value: Value) -> Any:
+def wrap(value: Value) -> Handle:
     """Give the user a handle for a tracer, and a plain value as NumPy would."""
     if type(value) is np.ndarray:
         return value if value.ndim else value[()]
     return hold(value) if isinstance(value, Tracer) else value
 
 
-def view_of(handle: Traced, view: View) -> Any:
+def view_of(handle: Traced, view: View) -> Handle:
     """Return a handle that shares the elements that a view shows."""
     spec = unread_view(handle, view) if isinstance(handle, TracedArray) else None
-    value = view.get(read(handle)) if spec is None else spec
+    value: Any = view.get(read(handle)) if spec is None else spec
     result = hold(value) if spec is None else TracedArray(spec)
     if isinstance(handle, (TracedArray, Element)):
         if not shape_of(value) and can_be_buffered(value) and callers.is_users_reshape():
@@ -419,7 +424,7 @@ def view_of(handle: Traced, view: View) -> Any:
     return result
 
 
-def same_view(cell: Cell, root: Any) -> Any:
+def same_view(cell: Cell, root: Any) -> Handle:
     """Make the view of another array that a cell is of its own root."""
     if cell._link is None:
         return root

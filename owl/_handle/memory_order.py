@@ -60,7 +60,7 @@ def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     if not isinstance(a, Cell):
         return a if type(a) is np.ndarray else np.empty(shape_of(a), np.bool_)
     root, views = view_path(a)
-    shape = shape_of(root)
+    shape = shape_of(root._value)
     order: Any = root._order or range(len(shape))
     if type(order) is Strided:
         placeholder = order.placeholder(shape)
@@ -72,7 +72,7 @@ def numpy_layout(a: Any) -> np.ndarray[Any, Any]:
     with using(native, FLOAT64):
         for view in views:
             if not isinstance(view, Component):
-                placeholder = view.get(placeholder)
+                placeholder = np.asarray(view.get(placeholder))
     return placeholder
 
 

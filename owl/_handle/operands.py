@@ -19,8 +19,8 @@ from owl._tracing.values import (
     FLOAT64,
     INT64,
     PYTHON_NUMBERS,
+    Computed,
     Tracer,
-    Value,
     describe,
     dtype_of,
     shape_of,
@@ -33,7 +33,7 @@ class NotNumericError(TypeError):
     """Something is no kind of number or array."""
 
 
-def as_value(x: Any) -> Value:
+def as_value(x: Any) -> Computed:
     """Read a handle, pass on a number or a backend's array, and convert what is plainly one."""
     if isinstance(x, Cell):
         return read(x)
@@ -65,7 +65,7 @@ def as_value(x: Any) -> Value:
     return _standard(array)
 
 
-def as_data(x: Any) -> Value:
+def as_data(x: Any) -> Computed:
     """Like `as_value`, for a use that goes by position alone, so that labels can't matter."""
     try:
         return as_value(x)
@@ -78,11 +78,11 @@ def is_sparse(x: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(x))
 
 
-def as_inexact(x: Any) -> Value:
+def as_inexact(x: Any) -> Computed:
     """Like `as_value`, but integers and booleans become float64."""
     if type(x) is float or (type(x) is np.ndarray and (x.dtype is FLOAT64 or x.dtype is FLOAT32)):
         return x
-    value = as_value(x)
+    value: Any = as_value(x)
     _, dtype, weak = describe(value)
     if dtype.kind in "fc":
         return value
@@ -119,7 +119,7 @@ def as_dtype(dtype: Any) -> DType:
     return standard
 
 
-def _standard(array: np.ndarray[Any, Any]) -> Value:
+def _standard(array: np.ndarray[Any, Any]) -> Any:
     """Convert to a dtype that owl computes in, in this machine's byte order."""
     if array.dtype is INT64 or array.dtype is BOOL:
         return array
@@ -134,7 +134,7 @@ def _standard(array: np.ndarray[Any, Any]) -> Value:
     return array.astype(FLOAT32 if array.dtype.char == "e" else as_dtype(array.dtype), copy=False)
 
 
-def _from_sequence(items: list[Any] | tuple[Any, ...]) -> Value:
+def _from_sequence(items: list[Any] | tuple[Any, ...]) -> Computed:
     if all(type(item) in PYTHON_NUMBERS for item in items):
         return _standard(np.array(items))
     values = list(map(as_value, items))
@@ -148,6 +148,6 @@ def _as_key_item(item: Any) -> Any:
         return item
     if isinstance(item, list | tuple) and not item:
         return np.zeros(0, np.int64)
-    value = as_data(item)
+    value: Any = as_data(item)
     is_integer = dtype_of(value).kind in "iu" and not shape_of(value)
     return operator.index(value) if is_integer and not isinstance(value, Tracer) else value

@@ -103,7 +103,7 @@ class PendingWrites(Spec):
         self._noted = len(self._sources)
         return notes
 
-    def _collected(self, positions: Integers) -> tuple[Value, int]:
+    def _collected(self, positions: Any) -> tuple[Value, int]:
         """Pick elements from the sources that they come from, and count those."""
         flat = positions.ravel()
         numbers, offsets = np.divmod(self._current_notes().take(flat), 1 << _OFFSET_BITS)

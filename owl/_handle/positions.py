@@ -5,13 +5,13 @@ All the work is in proportion to the number of positions, however large the arra
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from owl._primitives import elementwise as ew
 from owl._primitives.indexing import pick, scatter
-from owl._tracing.values import INT64, Value
+from owl._tracing.values import INT64, Computed, Value
 from owl.backends._protocol import Index, Shape
 
 
@@ -48,7 +48,7 @@ def walk_of(index: Index, shape: Shape) -> tuple[int, list[int]]:
     return start, strides
 
 
-def reached(start: int, strides: Iterable[int], coordinates: Iterable[Value]) -> Value:
+def reached(start: int, strides: Iterable[int], coordinates: Iterable[Any]) -> Computed:
     """Return the positions that some steps along each axis lead to. The coordinates broadcast."""
     known, unknown = np.int64(start), []
     for stride, steps in zip(strides, coordinates, strict=True):
@@ -62,7 +62,7 @@ def reached(start: int, strides: Iterable[int], coordinates: Iterable[Value]) ->
     return total
 
 
-def coordinates_of(positions: Value, shape: Sequence[int]) -> list[Value]:
+def coordinates_of(positions: Any, shape: Sequence[int]) -> list[Value]:
     """Split flat positions into the coordinates along each axis."""
     coordinates = []
     for size in reversed(shape[1:]):

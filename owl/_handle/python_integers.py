@@ -23,7 +23,7 @@ class PythonInteger(IndexableScalar):
 
     _is_pythons = True
 
-    def __init__(self, value: Value, twin: Value = None) -> None:
+    def __init__(self, value: Value, twin: Value | None = None) -> None:
         super().__init__(value)
         self._twin = ew.where(value, 1.0, 0.0) if dtype_of(value) == BOOL else twin
 

@@ -13,7 +13,8 @@ from owl._tracing.values import Spec, Value
 class _Layer(GraphOnly):
     """Takes two operands and perhaps a bias. Outside the executor it runs as its parts."""
 
-    def __call__(self, a: Value, b: Value, *bias: Value, relu: bool, **settings: Any) -> Value:
+    def __call__(self, *operands: Value, **settings: Any) -> Value:
+        (a, b, *bias), relu = operands, settings.pop("relu")
         y = self.linear_part(a, b, **settings)
         y = ew.add(y, *bias) if bias else y
         return ew.relu(y) if relu else y

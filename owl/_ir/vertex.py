@@ -21,6 +21,7 @@ from owl._tracing.several import CALL, MultiPrimitive, result
 from owl._tracing.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
+    Computed,
     Level,
     Settings,
     Tracer,
@@ -106,7 +107,9 @@ class GraphLevel(Level):
         """Tell the user why Python can't branch on a vertex."""
         return "a graph node has no value yet; call its eval(), or choose with owl.maths.where"
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply(
+        self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
+    ) -> Vertex | Any:
         # The usual call has a result like one of its operands, and tracing it must be quick.
         if type(primitive) is Elementwise and len(operands) <= 2:
             a, b = operands[0], operands[-1]
@@ -121,7 +124,8 @@ class GraphLevel(Level):
                     return self.vertex(self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak)
 
         if primitive.is_shorthand:
-            return primitive.decompose(*operands, **settings)
+            decomposed: Any = primitive.decompose(*operands, **settings)
+            return decomposed
         spec = primitive.check(operands, settings)
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
         weak = _keeps_weakness(primitive) and not spec.shape and spec.dtype.kind in "fc"
@@ -134,7 +138,7 @@ class GraphLevel(Level):
 
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
-    ) -> list[Value]:
+    ) -> list[Any]:
         specs = primitive.specs(operands, settings)
         inputs = tuple(self.lift(x, dtype_of(x)) for x in operands)
         call = self.vertex(self, primitive, inputs, settings, CALL.shape, CALL.dtype)
@@ -251,7 +255,7 @@ class Subgraph(NamedTuple):
     def through(self, apply: Callable[..., Value], values: Sequence[Value]) -> list[Value]:
         """Give each call's primitive, operands, settings and line to a function, in order."""
 
-        def call(vertex: Vertex, inputs: list[Value]) -> Value:
+        def call(vertex: Vertex, inputs: list[Value]) -> Computed:
             if vertex.primitive is CONSTANT:
                 return vertex.value
             return apply(vertex.primitive, inputs, vertex.settings, getattr(vertex, "line", None))

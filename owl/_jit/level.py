@@ -129,7 +129,9 @@ class FrugalLevel(TraceLevel):
         super().__init__()
         self.by_reference: dict[Vertex, Collection[Place]] = {}  # with their views
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply(
+        self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings
+    ) -> Vertex | Any:
         places: list[Place] = []
         for x in operands:
             if isinstance(x, Tracer):
@@ -144,7 +146,7 @@ class FrugalLevel(TraceLevel):
 
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
-    ) -> list[Value]:
+    ) -> list[Any]:
         traced: list[Any] = [x for x in operands if isinstance(x, Tracer)]
         if all(x in self.by_reference for x in traced):
             places = [place for x in traced for place in self.by_reference[x]]

@@ -34,6 +34,7 @@ from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import (
     Level,
+    Outcome,
     Settings,
     Tracer,
     Value,
@@ -81,7 +82,7 @@ class CarefulLevel(Level):
         # The first line to have given a NaN, under True, and an infinity, which may give one later.
         self.suspects: dict[bool, Line | None] = {}
 
-    def marked(self, x: Value, variation: Any = STEADY, line: Line | None = None) -> Value:
+    def marked(self, x: Outcome, variation: Any = STEADY, line: Line | None = None) -> Outcome:
         """Mark a value, or a list of them. A spec that a tape keeps for one stays as it is."""
         if type(x) is list:
             pairs = zip(x, variation, strict=True)
@@ -97,7 +98,7 @@ class CarefulLevel(Level):
         primitive: Primitive,
         operands: Sequence[Value],
         variations: Sequence[Variation],
-        y: Value,
+        y: Outcome,
         settings: Settings,
     ) -> Any:
         """Find the variation of a result that is computed already, or list those of several."""
@@ -151,7 +152,7 @@ class CarefulLevel(Level):
         return marked
 
     def replayed(
-        self, primitive: Primitive, operands: Sequence[Value], settings: Settings, line: Line | None
+        self, primitive: Primitive, operands: Sequence[Any], settings: Settings, line: Line | None
     ) -> Value:
         """Make a call that was recorded, and perhaps written at some line."""
         if primitive.name in _INTERPRETED or line:

@@ -14,7 +14,7 @@ from owl._primitives.indexing import assemble, sliced_shape, take_slice
 from owl._primitives.layout import WHOLE, copy, full, move_axis, reshape
 from owl._primitives.linalg import matmul, swap
 from owl._tracing.dispatch import Domain, Primitive
-from owl._tracing.values import Spec, Value, dtype_of, spec_of
+from owl._tracing.values import Shaped, Spec, Value, dtype_of, spec_of
 from owl.backends._protocol import Index, Shape
 from owl.backends._window import Window, check_shapes
 
@@ -97,10 +97,10 @@ class _Convolution(Primitive):
     ) -> Value:
         known = {self._roles[1 - position]: operands[1 - position], self._result: dy}
         transposed = _BY_RESULT[self._roles[position]]
-        return transposed(*map(known.get, transposed._roles), **settings)
+        return transposed(*map(known.__getitem__, transposed._roles), **settings)
 
     def batch(
-        self, size: int, batched: Sequence[bool], /, *operands: Value, groups: int, **settings: Any
+        self, size: int, batched: Sequence[bool], /, *operands: Shaped, groups: int, **settings: Any
     ) -> Value:
         if all(batched):  # each item of the batch becomes groups of its own
             axes, all_groups = dict.fromkeys(_ROLES, (-1, False)), groups * size
@@ -116,7 +116,7 @@ class _Convolution(Primitive):
         )
 
 
-def _by_group(x: Value, groups: int) -> Value:
+def _by_group(x: Shaped, groups: int) -> Value:
     """Make a matrix for each group: pixels by channels, or a tap's channels by filters."""
     return move_axis(reshape(x, (math.prod(x.shape[:-1]), groups, x.shape[-1] // groups)), 1, 0)
 
@@ -126,7 +126,7 @@ def _around(shape: Shape, axis: int) -> tuple[Shape, int, Shape]:
     return shape[:axis], shape[axis], shape[axis + 1 :]
 
 
-def _merge_batch(x: Value, axis: int, blocks: int) -> Value:
+def _merge_batch(x: Shaped, axis: int, blocks: int) -> Value:
     """Merge the batch axis into an axis of the items, inside each of that axis's blocks."""
     size = x.shape[0]
     front, length, back = _around(tuple(x.shape[1:]), axis)
@@ -134,7 +134,7 @@ def _merge_batch(x: Value, axis: int, blocks: int) -> Value:
     return reshape(x, (*front, size * length, *back))
 
 
-def _split_batch(x: Value, size: int, axis: int, blocks: int) -> Value:
+def _split_batch(x: Shaped, size: int, axis: int, blocks: int) -> Value:
     """Undo `_merge_batch`."""
     front, length, back = _around(tuple(x.shape), axis)
     x = reshape(x, (*front, blocks, size, length // size // blocks, *back))

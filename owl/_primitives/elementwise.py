@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from copy import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,9 @@ from owl._tracing.values import (
     INT64,
     NO_SETTINGS,
     PYTHON_NUMBERS,
+    Computed,
     Settings,
+    Shaped,
     Spec,
     Tracer,
     Value,
@@ -96,7 +99,8 @@ class Elementwise(Primitive):
     def jvp(
         self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
     ) -> Value:
-        values, total = (*operands, y), None
+        total: Any = None
+        values = (*operands, y)
         for position, tangent in tangents.items():
             share = self._forward_slopes[position].times(tangent, values)
             total = share if total is None else add(total, share)
@@ -105,7 +109,7 @@ class Elementwise(Primitive):
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
+        dy: Shaped,
         y: Value,
         operands: Sequence[Value],
         settings: Settings,
@@ -120,7 +124,7 @@ class Elementwise(Primitive):
             adjoints.append(adjoint)
         return adjoints
 
-    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Computed:
         if not all(type(x) in PYTHON_NUMBERS for x in operands):
             return super()._evaluate(operands, settings)
         # Python numbers give a Python number on every backend, so that they widen nothing.
@@ -202,7 +206,7 @@ def undefined_where(mask: Value, x: Value) -> Value:
     return slope_product(infinities, sub(x, x))
 
 
-def _pow_slope_in_base(a: Value, b: Value) -> Value:
+def _pow_slope_in_base(a: Value, b: Any) -> Value:
     if type(b) in PYTHON_NUMBERS:
         slope = 0 if b == 0 else mul(b, a if b == 2 else power(a, b - 1))
         return fading(slope) if 0 < b.real < 1 else slope
@@ -210,7 +214,7 @@ def _pow_slope_in_base(a: Value, b: Value) -> Value:
     return chain(b, fading(pow(where(at_origin, 1, a), sub(b, 1))))
 
 
-def _pow_slope_in_exponent(a: Value, y: Value) -> Value:
+def _pow_slope_in_exponent(a: Any, y: Value) -> Value:
     if not isinstance(a, Tracer) and not (type(a) in (int, float) and a > 0):
         flat = logical_and(equal(a, 0), equal(y, 0))  # 0**b is flat for b > 0, when it is 0
         a = cast(where(flat, 1, a), dtype_of(y))
@@ -430,6 +434,6 @@ def is_finite(x: Value) -> Value:
     return less(abs(x), math.inf)
 
 
-def as_mask(x: Value) -> Value:
+def as_mask(x: Value) -> Computed:
     """Tell where x is not zero."""
     return x if dtype_of(x) == BOOL else not_equal(x, 0)

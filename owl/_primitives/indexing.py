@@ -19,7 +19,7 @@ from owl._primitives.layout import (
     zeros_like,
 )
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
-from owl._tracing.values import INT64, Settings, Spec, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Settings, Shaped, Spec, Value, dtype_of, shape_of
 from owl.backends._protocol import Index, Shape
 
 _SMALLEST_ARRAY = 1024  # elements; a smaller array is quicker to copy than to keep notes on
@@ -65,7 +65,7 @@ class _Slice(Linear):
     def infer(self, x: Spec, *, index: Index) -> Spec:
         return Spec(_checked_part(x.shape, index), x.dtype)
 
-    def transposed(self, dy: Value, x: Spec, *, index: Index) -> Value:
+    def transposed(self, dy: Value, x: Spec, *, index: Index) -> Piece:
         return Piece(dy, index)
 
     def batch(self, size: int, batched: Sequence[bool], x: Value, *, index: Index) -> Value:
@@ -141,7 +141,7 @@ class _ByIndices(Primitive):
         return self(tangent, indices, **settings)
 
 
-def _offsets(count: int, step: int, like: Value) -> Value:
+def _offsets(count: int, step: int, like: Shaped) -> Value:
     """Return a multiple of `step` for each item of a batch, to add to the batched `like`."""
     return with_item_rank(np.arange(count, dtype=INT64) * step, len(like.shape) - 1)
 
@@ -152,12 +152,14 @@ class _Gather(_ByIndices):
     def infer(self, x: Spec, indices: Spec) -> Spec:
         return Spec(indices.shape + x.shape[1:], x.dtype)
 
-    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Spec, indices: Value) -> Value:
+    def partial_vjp(
+        self, position: int, dy: Value, y: Spec, x: Spec, indices: Value
+    ) -> Value | Piece:
         if is_small_part(math.prod(y.shape), x.shape):
             return Piece(dy, indices)
         return scatter_add(dy, indices, size=x.shape[0])
 
-    def batch(self, size: int, batched: Sequence[bool], x: Value, indices: Value) -> Value:
+    def batch(self, size: int, batched: Sequence[bool], x: Shaped, indices: Value) -> Value:
         if not batched[0]:
             return self(x, indices)
         x, indices = all_batched(size, batched, (x, indices))
@@ -178,7 +180,7 @@ class _Pick(_ByIndices):
 
     def partial_vjp(
         self, position: int, dy: Value, y: Spec, x: Spec, indices: Value, *, merged: int
-    ) -> Value:
+    ) -> Value | Piece:
         if is_small_part(math.prod(y.shape), x.shape):
             return Piece(dy, indices)
         return reshape(scatter_add(dy, indices, size=math.prod(x.shape[:merged])), x.shape)
@@ -214,7 +216,7 @@ class _Scatter(Primitive):
         varying: Sequence[int],
         dy: Value,
         y: Value,
-        operands: Sequence[Value],
+        operands: Sequence[Shaped],
         settings: Settings,
     ) -> list[Value]:
         x, indices, values = operands
@@ -229,7 +231,7 @@ class _Scatter(Primitive):
             adjoints[0] = self(dy, indices, zeros_like(values))
         return [adjoints[position] for position in varying]
 
-    def batch(self, size: int, batched: Sequence[bool], /, *operands: Value) -> Value:
+    def batch(self, size: int, batched: Sequence[bool], /, *operands: Shaped) -> Value:
         x, indices, values = all_batched(size, batched, operands)
         return scatter(x, ew.add(indices, _offsets(size, x.shape[1], indices)), values, 2)
 
@@ -272,7 +274,7 @@ class _LastOccurrence(Primitive):
     def infer(self, indices: Spec, *, size: int) -> Spec:
         return Spec((size,), INT64)
 
-    def batch(self, count: int, batched: Sequence[bool], indices: Value, *, size: int) -> Value:
+    def batch(self, count: int, batched: Sequence[bool], indices: Shaped, *, size: int) -> Value:
         length = indices.shape[1]
         spaced = reshape(ew.add(indices, _offsets(count, size, indices)), (count * length,))
         last = reshape(self(spaced, size=count * size), (count, size))
@@ -290,7 +292,7 @@ class _LastEqual(Primitive):
     def decompose(self, indices: Value, *, size: int) -> Value:
         return gather(_last_occurrence(indices, size=size), indices)
 
-    def batch(self, count: int, batched: Sequence[bool], indices: Value, *, size: int) -> Value:
+    def batch(self, count: int, batched: Sequence[bool], indices: Shaped, *, size: int) -> Value:
         length = indices.shape[1]
         spaced = reshape(ew.add(indices, _offsets(count, size, indices)), (count * length,))
         last = reshape(self(spaced, size=count * size), (count, length))
@@ -342,7 +344,7 @@ def with_pieces(whole: Value, pieces: Sequence[Piece], shape: Shape) -> Value:
     kinds: dict[int | None, list[Piece]] = {}  # by the rank of a row, which slices don't have
     for piece in pieces:
         value, place = piece
-        rank = None if type(place) is tuple else len(shape_of(value)) - len(shape_of(place))
+        rank = None if isinstance(place, tuple) else len(shape_of(value)) - len(shape_of(place))
         kinds.setdefault(rank, []).append(piece)
     for rank, alike in kinds.items():
         values, places = zip(*alike, strict=True)

@@ -11,7 +11,10 @@ from owl._tracing.dispatch import EVERY_OPERAND, PRIMITIVES, Primitive
 from owl._tracing.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
+    Computed,
+    Outcome,
     Settings,
+    Shaped,
     Spec,
     Tracer,
     Value,
@@ -28,7 +31,7 @@ _IMMUTABLE = (Tracer, np.generic)
 class Linear(Primitive):
     """Linear in its operands together, so it is its own forward derivative."""
 
-    def transposed(self, dy: Value, /, *specs: Any, **settings: Any) -> Value:
+    def transposed(self, dy: Value, /, *specs: Any, **settings: Any) -> Outcome:
         """Return the adjoint of the first operand, for a primitive that has no other."""
         raise NotImplementedError
 
@@ -41,9 +44,9 @@ class Linear(Primitive):
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
+        dy: Shaped,
         y: Value,
-        operands: Sequence[Value],
+        operands: Sequence[Shaped],
         settings: Settings,
     ) -> list[Value]:
         if len(operands) == 1:
@@ -100,7 +103,7 @@ class _BroadcastTo(Linear):
     def transposed(self, dy: Value, x: Spec, *, shape: Shape) -> Value:
         return unbroadcast(dy, shape_of(x))
 
-    def batch(self, size: int, batched: Sequence[bool], x: Value, *, shape: Shape) -> Value:
+    def batch(self, size: int, batched: Sequence[bool], x: Shaped, *, shape: Shape) -> Value:
         return broadcast_to(with_item_rank(x, len(shape)), (size, *shape))
 
 
@@ -116,9 +119,9 @@ class _Concatenate(Linear):
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
+        dy: Shaped,
         y: Value,
-        operands: Sequence[Value],
+        operands: Sequence[Shaped],
         settings: Settings,
     ) -> list[Value]:
         axis = settings["axis"]
@@ -195,31 +198,31 @@ copy = _Copy("copy")
 stop_gradient = _StopGradient("stop_gradient")
 
 
-def reshape(x: Value, shape: Sequence[int]) -> Value:
+def reshape(x: Value, shape: Sequence[int]) -> Computed:
     """Give x a shape with no unknown size."""
     shape = tuple(shape)
     return x if shape_of(x) == shape else _reshape.call((x,), {"shape": shape})
 
 
-def transpose(x: Value, axes: Sequence[int]) -> Value:
+def transpose(x: Value, axes: Sequence[int]) -> Computed:
     """Permute the axes, none of which is given as negative."""
     axes = tuple(axes)
     return x if axes == tuple(range(len(shape_of(x)))) else _transpose.call((x,), {"axes": axes})
 
 
-def move_axis(x: Value, source: int, destination: int) -> Value:
+def move_axis(x: Value, source: int, destination: int) -> Computed:
     """Move one axis, which may be counted from the end, and keep the others in order."""
     axes = list(range(len(shape_of(x))))
     axes.insert(destination % len(axes), axes.pop(source))
     return transpose(x, axes)
 
 
-def flip(x: Value, axes: Sequence[int]) -> Value:
+def flip(x: Value, axes: Sequence[int]) -> Computed:
     """Reverse the order of the elements along some axes."""
     return _flip(x, axes=tuple(axes)) if axes else x
 
 
-def broadcast_to(x: Value, shape: Shape) -> Value:
+def broadcast_to(x: Value, shape: Shape) -> Computed:
     """Repeat x to fill a shape, by NumPy's rules."""
     return x if shape_of(x) == shape else _broadcast_to.call((x,), {"shape": shape})
 
@@ -234,12 +237,12 @@ def unbroadcast(dy: Value, shape: Shape) -> Value:
     return reshape(PRIMITIVES["sum"].call((dy,), {"axes": axes, "keepdims": added == 0}), shape)
 
 
-def concatenate(xs: Sequence[Value], axis: int) -> Value:
+def concatenate(xs: Sequence[Value], axis: int) -> Computed:
     """Join values along an axis that they have."""
     return _concatenate.call(xs, {"axis": axis})
 
 
-def stack(xs: Sequence[Value], axis: int = 0) -> Value:
+def stack(xs: Sequence[Value], axis: int = 0) -> Computed:
     """Join values of one shape along a new axis."""
     shapes = set(map(shape_of, xs))
     if len(shapes) != 1:
@@ -250,13 +253,13 @@ def stack(xs: Sequence[Value], axis: int = 0) -> Value:
     return concatenate([reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in items], axis)
 
 
-def slice_along(x: Value, axis: int, part: int | slice) -> Value:
+def slice_along(x: Shaped, axis: int, part: int | slice) -> Computed:
     """Index one axis."""
     index: Index = (*[WHOLE] * axis, part, *[WHOLE] * (len(x.shape) - axis - 1))
     return PRIMITIVES["slice"].call((x,), {"index": index})
 
 
-def cast(x: Value, dtype: DType) -> Value:
+def cast(x: Value, dtype: DType) -> Computed:
     """Convert to a dtype. A real type takes the real part, and an integer has no derivative."""
     _, own, weak = describe(x)
     if own.kind == "c" and dtype.kind == "b":
@@ -283,18 +286,18 @@ def conj(z: Value) -> Value:
     return _conj(z) if dtype_of(z).kind == "c" else z
 
 
-def detached(value: Value) -> Value:
+def detached(value: Value) -> Computed:
     """Copy a value if someone could write to it, so that it shares memory with nothing."""
     is_immutable = type(value) in PYTHON_NUMBERS or isinstance(value, _IMMUTABLE)
     return value if is_immutable else copy.call((value,), NO_SETTINGS)
 
 
-def full(shape: Shape, value: complex, dtype: DType) -> Value:
+def full(shape: Shape, value: complex, dtype: DType) -> Computed:
     """Repeat one number over a shape, with no memory behind it."""
     return broadcast_to(dtype.type(value), shape)
 
 
-def zeros_like(x: Value) -> Value:
+def zeros_like(x: Value | Spec) -> Computed:
     """Make zeros of the shape and dtype of a value or a spec."""
     return full(shape_of(x), 0, dtype_of(x))
 
@@ -314,13 +317,13 @@ def after_batch(axes: Shape) -> Shape:
     return tuple(axis + 1 for axis in axes)
 
 
-def with_item_rank(x: Value, rank: int) -> Value:
+def with_item_rank(x: Shaped, rank: int) -> Value:
     """Insert axes after the batch axis, so that it broadcasts in front of `rank` others."""
     size, *item = x.shape
     return reshape(x, (size, *[1] * (rank - len(item)), *item))
 
 
-def all_batched(size: int, batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+def all_batched(size: int, batched: Sequence[bool], operands: Sequence[Value]) -> list[Computed]:
     """Repeat the operands that have no batch axis along one."""
     return [
         x if flag else broadcast_to(x, (size, *shape_of(x)))
@@ -328,7 +331,7 @@ def all_batched(size: int, batched: Sequence[bool], operands: Sequence[Value]) -
     ]
 
 
-def with_equal_ranks(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+def with_equal_ranks(batched: Sequence[bool], operands: Sequence[Any]) -> list[Value]:
     """Insert axes in the batched operands, so that their items broadcast with the others."""
     pairs = list(zip(operands, batched, strict=True))
     rank = max(len(shape_of(x)) - flag for x, flag in pairs)

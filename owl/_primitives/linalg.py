@@ -12,7 +12,7 @@ from owl._primitives.layout import reshape, transpose, unbroadcast, with_equal_r
 from owl._primitives.reductions import sum
 from owl._tracing.dispatch import RESULT, Domain, Primitive
 from owl._tracing.errors import explained
-from owl._tracing.values import NO_SETTINGS, Spec, Value, shape_of
+from owl._tracing.values import NO_SETTINGS, Computed, Shaped, Spec, Value, shape_of
 
 
 def _check_depths(columns: int, rows: int) -> None:
@@ -49,14 +49,14 @@ class _Matmul(_Product):
                 raise ValueError(f"stacks of {stack} and {b.shape[:-2]} don't broadcast") from None
         return Spec((*stack, a.shape[-2], b.shape[-1]), a.dtype)
 
-    def decompose(self, a: Value, b: Value) -> Value:
+    def decompose(self, a: Shaped, b: Shaped) -> Value:
         rows = reshape(a, (*a.shape, 1))
         return sum.over(ew.mul(rows, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))), -2)
 
     def partial_jvp(self, position: int, tangent: Value, y: Spec, a: Value, b: Value) -> Value:
         return _checked(_matmul(tangent, b) if position == 0 else _matmul(a, tangent))
 
-    def partial_vjp(self, position: int, dy: Value, y: Spec, a: Value, b: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Shaped, y: Spec, a: Shaped, b: Shaped) -> Value:
         if y.shape[-2:] == (1, 1):
             own, other = (b, a) if position else (a, b)
             return unbroadcast(self._outer(dy, swap(other)), shape_of(own))
@@ -67,7 +67,7 @@ class _Matmul(_Product):
             a, dy = reshape(a, (rows, a.shape[-1])), reshape(dy, (rows, dy.shape[-1]))
         return unbroadcast(_checked(_matmul(swap(a), dy)), shape_of(b))
 
-    def batch(self, size: int, batched: Sequence[bool], a: Value, b: Value) -> Value:
+    def batch(self, size: int, batched: Sequence[bool], a: Shaped, b: Shaped) -> Value:
         if len(a.shape) == 2 and len(b.shape) == 3 and b.shape[-1] == 1:
             # One matrix times many vectors is a single product of matrices.
             products = self(reshape(b, b.shape[:2]), swap(a))
@@ -84,14 +84,14 @@ class _MatrixTimesVector(_Product):
         _check_depths(a.shape[-1], x.shape[0])
         return Spec(a.shape[:-1], a.dtype)
 
-    def decompose(self, a: Value, x: Value) -> Value:
+    def decompose(self, a: Shaped, x: Shaped) -> Value:
         matrix = a if len(a.shape) == 2 else reshape(a, (1, *a.shape))
         return reshape(_matmul(matrix, reshape(x, (*x.shape, 1))), a.shape[:-1])
 
     def partial_jvp(self, position: int, tangent: Value, y: Spec, a: Value, x: Value) -> Value:
         return _checked(_matvec(tangent, x) if position == 0 else _matvec(a, tangent))
 
-    def partial_vjp(self, position: int, dy: Value, y: Spec, a: Value, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Shaped, y: Spec, a: Shaped, x: Value) -> Value:
         if len(a.shape) == 1:
             return self._outer.call((dy, a if position else x), NO_SETTINGS)
         if position == 0:
@@ -128,7 +128,7 @@ _matvec = _MatrixTimesVector("matvec")
 inv = Inverse("inv")
 
 
-def swap(x: Value) -> Value:
+def swap(x: Value) -> Computed:
     """Transpose each matrix of a stack."""
     rank = len(shape_of(x))
     return transpose(x, (*range(rank - 2), rank - 1, rank - 2))

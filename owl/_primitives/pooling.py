@@ -10,7 +10,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives.indexing import assemble, take_slice, update_slice
 from owl._primitives.layout import all_batched, copy, full, reshape
 from owl._tracing.dispatch import Domain, Primitive
-from owl._tracing.values import BOOL, Spec, Value, dtype_of
+from owl._tracing.values import BOOL, Shaped, Spec, Value, dtype_of
 from owl.backends._protocol import Shape
 from owl.backends._window import Window, check_shapes
 
@@ -24,7 +24,7 @@ class _Pooling(Primitive):
         super().__init__(name)
         self._spreads = spreads
 
-    def _shape(self, image: Value, window: Window) -> Shape:
+    def _shape(self, image: Shaped | Spec, window: Window) -> Shape:
         spatial = window.extent if self._spreads else window.output
         return (image.shape[0], *spatial, image.shape[-1])
 
@@ -35,13 +35,15 @@ class _Pooling(Primitive):
             raise ValueError("the two images must have the same batch and channels")
         return Spec(self._shape(images[0], window), images[0].dtype)
 
-    def batch(self, size: int, batched: Sequence[bool], /, *images: Value, window: Window) -> Value:
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *images: Shaped, window: Window
+    ) -> Value:
         stacked = all_batched(size, batched, images)
         count = stacked[0].shape[1]
         result = self(*(reshape(x, (size * count, *x.shape[2:])) for x in stacked), window=window)
         return reshape(result, (size, count, *result.shape[1:]))
 
-    def _carry(self, source: Value, window: Window, masks: Iterator[Value]) -> Value:
+    def _carry(self, source: Shaped, window: Window, masks: Iterator[Value]) -> Value:
         """Add up what each tap takes from the source, where its mask allows."""
         shape = self._shape(source, window)
         total = copy(full(shape, 0, dtype_of(source)))
@@ -53,7 +55,7 @@ class _Pooling(Primitive):
 
 
 class _Average(_Pooling):
-    def decompose(self, source: Value, *, window: Window) -> Value:
+    def decompose(self, source: Shaped, *, window: Window) -> Value:
         counts = np.zeros((1, *window.output, 1), dtype_of(source))
         for _, _, outputs in window.taps():
             counts[outputs] += 1
@@ -75,7 +77,7 @@ class _AtMaxima(_Pooling):
 
     flat_in = (0,)
 
-    def decompose(self, x: Value, source: Value, *, window: Window) -> Value:
+    def decompose(self, x: Shaped, source: Shaped, *, window: Window) -> Value:
         return self._carry(source, window, _winners(x, window))
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
@@ -93,7 +95,7 @@ class _AtMaxima(_Pooling):
 
 
 class _Maximum(_Pooling):
-    def decompose(self, x: Value, *, window: Window) -> Value:
+    def decompose(self, x: Shaped, *, window: Window) -> Value:
         best = copy(full(self._shape(x, window), -math.inf, dtype_of(x)))
         for _, cells, outputs in window.taps():
             larger = ew.maximum(take_slice(best, index=outputs), take_slice(x, index=cells))

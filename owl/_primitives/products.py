@@ -11,21 +11,21 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.dispatch import RESULT, Primitive
-from owl._tracing.values import Spec, Value, dtype_of, shape_of
+from owl._tracing.values import Computed, Shaped, Spec, Value, dtype_of, shape_of
 
 
 def _last_axis(x: Value) -> int:
     return len(shape_of(x)) - 1
 
 
-def _delayed(x: Value, gap: int, filler: int) -> Value:
+def _delayed(x: Shaped, gap: int, filler: int) -> Computed:
     """Shift along the last axis, and fill the places that fall empty."""
     *front, length = shape_of(x)
     kept = layout.slice_along(x, len(front), slice(0, length - gap))
     return layout.concatenate([layout.full((*front, gap), filler, dtype_of(x)), kept], len(front))
 
 
-def _backwards(x: Value) -> Value:
+def _backwards(x: Value) -> Computed:
     return layout.flip(x, [_last_axis(x)])
 
 
@@ -33,7 +33,7 @@ def _gaps(x: Value) -> list[int]:
     return [2**i for i in range((shape_of(x)[-1] - 1).bit_length())]
 
 
-def _recurrence(factors: Value, terms: Value) -> Value:
+def _recurrence(factors: Shaped, terms: Shaped) -> Value:
     """Solve z[k] = factors[k] * z[k - 1] + terms[k], in log n steps on whole arrays."""
     for gap in _gaps(terms):
         terms = ew.add(terms, ew.slope_product(_delayed(terms, gap, 0), factors))
@@ -63,25 +63,25 @@ class _Product(Primitive):
 
 
 class _Cumprod(_Product):
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Shaped) -> Value:
         *front, length = shape_of(x)
         products = [layout.slice_along(x, len(front), 0)]
         for k in range(1, length):
             products.append(ew.mul(products[-1], layout.slice_along(x, len(front), k)))
         return layout.stack(products, len(front))
 
-    def partial_jvp(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Shaped, x: Shaped) -> Value:
         scale, factors, before = self._scaled(x, y)
         return ew.slope_product(_recurrence(factors, ew.slope_product(tangent, before)), scale)
 
-    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Shaped, x: Shaped) -> Value:
         scale, factors, before = self._scaled(x, y)
         later = _recurrence(
             _delayed(_backwards(factors), 1, 1), _backwards(ew.slope_product(dy, scale))
         )
         return ew.slope_product(_backwards(later), before)
 
-    def _scaled(self, x: Value, y: Value) -> tuple[Value, Value, Value]:
+    def _scaled(self, x: Value, y: Shaped) -> tuple[Computed, Computed, Computed]:
         """Return a scale for each product, and in its units the factor and the product before.
 
         The scale is 1, unless the products span so much of the range that a run of factors could
@@ -101,16 +101,16 @@ class _Prod(_Product):
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape[:-1], x.dtype)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Shaped) -> Value:
         return layout.slice_along(cumprod(x), _last_axis(x), shape_of(x)[-1] - 1)
 
-    def partial_jvp(self, position: int, tangent: Value, y: Value, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Shaped, x: Shaped) -> Value:
         return reductions.sum.over(ew.slope_product(tangent, self._of_others(x, y)), -1)
 
-    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Shaped, x: Shaped) -> Value:
         return ew.slope_product(layout.reshape(dy, (*shape_of(y), 1)), self._of_others(x, y))
 
-    def _of_others(self, x: Value, y: Value) -> Value:
+    def _of_others(self, x: Shaped, y: Shaped) -> Value:
         """For each factor, multiply all the others."""
         y = layout.reshape(y, (*shape_of(y), 1))
         before = cumprod(_delayed(x, 1, 1))

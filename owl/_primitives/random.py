@@ -10,7 +10,7 @@ import numpy as np
 
 from owl._primitives.layout import slice_along
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
-from owl._tracing.values import Settings, Spec, Value, innermost, to_numpy
+from owl._tracing.values import Computed, Settings, Shaped, Spec, Value, innermost, to_numpy
 from owl.backends._protocol import DType, Shape
 from owl.backends._selection import backend_in_force
 
@@ -75,17 +75,17 @@ def default_generator() -> Generator:
     return _default
 
 
-def draw_key(generator: "Generator | None") -> Value:
+def draw_key(generator: "Generator | None") -> np.ndarray[Any, Any]:
     """Take 126 random bits from a generator, or from the default one."""
     return (generator or default_generator()).integers(2**63, size=2)
 
 
-def is_lazy(place: Value) -> bool:
+def is_lazy(place: Any) -> bool:
     """Tell whether a value or a backend computes only when a graph runs, and so has lazy keys."""
     return hasattr(innermost(place), "_owl_lazy_key")
 
 
-def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Value:
+def _nearest_key(generator: "Generator | None", operands: Sequence[Value]) -> Computed:
     """Draw a key now, unless an operand or the backend is lazy."""
     places: list[Any] = [*map(innermost, operands), backend_in_force()]
     for place in places:
@@ -128,12 +128,12 @@ class _Random(Primitive):
         return Spec(shape, dtype)
 
     def batch(
-        self, size: int, batched: Sequence[bool], /, keys: Value, *, shape: Shape, dtype: DType
+        self, size: int, batched: Sequence[bool], /, keys: Shaped, *, shape: Shape, dtype: DType
     ) -> Value:
         # A key is batched only to ask for a draw for each item, so the first one serves for all.
         return self(slice_along(keys, 0, 0), shape=(size, *shape), dtype=dtype)
 
-    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Computed:
         if is_lazy(operands[0]):
             return super()._evaluate(operands, settings)
         generator = np.random.default_rng(to_numpy(operands[0]))

@@ -12,7 +12,7 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives.layout import Linear, after_batch, broadcast_to, cast, reshape, without
 from owl._tracing.dispatch import RESULT, Domain, Primitive
-from owl._tracing.values import INT64, Spec, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Shaped, Spec, Value, dtype_of, shape_of
 from owl.backends._protocol import Shape
 
 Axes: TypeAlias = SupportsIndex | Iterable[SupportsIndex] | None
@@ -137,7 +137,7 @@ class _Norm(_Weighted):
     def weights(self, x: Value, y: Value, axes: Shape) -> Value:
         return ew.ratio(x, y)
 
-    def decompose(self, x: Value, *, axes: Shape, keepdims: bool) -> Value:
+    def decompose(self, x: Shaped, *, axes: Shape, keepdims: bool) -> Value:
         if any(x.shape[axis] == 0 for axis in axes):
             return sum(x, axes=axes, keepdims=keepdims)
         # Dividing by a power of two is exact. One near the largest element keeps the squares in

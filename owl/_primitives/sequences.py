@@ -9,7 +9,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.layout import Linear
 from owl._tracing.dispatch import EVERY_OPERAND, Domain, Primitive
-from owl._tracing.values import INT64, Spec, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Shaped, Spec, Value, dtype_of, shape_of
 
 
 class _Cumsum(Linear):
@@ -53,7 +53,7 @@ class _RealFourier(Linear):
     def infer(self, x: Spec) -> Spec:
         return Spec((*x.shape[:-1], x.shape[-1] // 2 + 1), np.result_type(x.dtype, np.complex64))
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Shaped) -> Value:
         last, dtype = len(x.shape) - 1, np.result_type(dtype_of(x), np.complex64)
         whole = fft(layout.cast(x, dtype), axis=last, inverse=False)
         return layout.slice_along(whole, last, slice(0, x.shape[-1] // 2 + 1, 1))
@@ -74,7 +74,7 @@ class _InverseRealFourier(Linear):
             raise ValueError(f"{n} points need {n // 2 + 1} complex amplitudes")
         return Spec((*z.shape[:-1], n), z.dtype.type(0).real.dtype)
 
-    def decompose(self, z: Value, *, n: int) -> Value:
+    def decompose(self, z: Shaped, *, n: int) -> Value:
         last = len(z.shape) - 1
         mirrored = layout.flip(layout.slice_along(z, last, slice(1, (n + 1) // 2, 1)), [last])
         whole = layout.concatenate([z, layout.conj(mirrored)], last)
@@ -123,7 +123,7 @@ class _Searchsorted(Primitive):
         return Spec(x.shape, INT64)
 
     def batch(
-        self, size: int, batched: Sequence[bool], edges: Value, x: Value, *, side: str
+        self, size: int, batched: Sequence[bool], edges: Value, x: Shaped, *, side: str
     ) -> Value:
         if not batched[0]:
             return self(edges, x, side=side)

@@ -5,12 +5,22 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from owl._primitives.layout import broadcast_to
 from owl._tracing.dispatch import PRIMITIVES, RESULT, Primitive
-from owl._tracing.values import FLOAT64, NO_SETTINGS, Level, Settings, Tracer, Value, shape_of
+from owl._tracing.values import (
+    FLOAT64,
+    NO_SETTINGS,
+    Computed,
+    Level,
+    Settings,
+    Tracer,
+    Value,
+    shape_of,
+)
 from owl.backends._native import native
 from owl.backends._native.elementwise import Instruction, formula_kernel
 from owl.backends._protocol import Kernel
@@ -56,7 +66,7 @@ class Slope:
         """Compute the slope."""
         return self._rule(*self._read(values))
 
-    def times(self, change: Value, values: Sequence[Value]) -> Value:
+    def times(self, change: Value, values: Sequence[Value]) -> Computed:
         """Multiply a tangent or an adjoint by the slope."""
         if self._is_one:
             return change
@@ -70,7 +80,7 @@ class Slope:
             return slope  # the product would only lengthen a graph or an outer tape
         return PRIMITIVES[self._product].call((change, slope), NO_SETTINGS)
 
-    def times_repeated(self, change: Value, values: Sequence[Value]) -> Value:
+    def times_repeated(self, change: Any, values: Sequence[Value]) -> Computed:
         """Like `times`, for an adjoint that repeats one number. A sum's does, nearly always 1."""
         if self._is_one:
             return change
@@ -118,7 +128,9 @@ class _Spelling(Level):
         self.operands = [_Symbol(self, number) for number in range(arity)]
         self.steps: list[Instruction] = []
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply(
+        self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
+    ) -> Computed:
         if primitive.name == "varying":
             return operands[0]
         if settings or not all(type(x) in (_Symbol, float, int) for x in operands):

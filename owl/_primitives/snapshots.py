@@ -2,12 +2,12 @@
 
 import weakref
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from owl._primitives import layout
-from owl._tracing.values import Value
+from owl._tracing.values import Computed, Value
 from owl.backends._native.layout import fresh_copy
 
 _SMALLEST_SHARED = 4096  # bytes; smaller arrays are quicker to copy than to look up
@@ -17,7 +17,11 @@ _LARGEST_COMPARED_AS_BYTES = 32 << 10  # two copies of that cost less than NumPy
 _latest: dict[Any, weakref.ref[np.ndarray[Any, Any]]] = {}
 
 
-def snapshot(value: Value) -> Value:
+@overload
+def snapshot(value: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]: ...
+@overload
+def snapshot(value: Value) -> Computed: ...
+def snapshot(value: Value) -> Computed:
     """Return an equal value that nobody can change."""
     if type(value) is not np.ndarray:
         return layout.detached(value)

@@ -9,7 +9,16 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.linalg import Inverse, inv, matmul, swap
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
-from owl._tracing.values import Settings, Spec, Value, dtype_of, shape_of, to_numpy
+from owl._tracing.values import (
+    Computed,
+    Settings,
+    Shaped,
+    Spec,
+    Value,
+    dtype_of,
+    shape_of,
+    to_numpy,
+)
 
 
 class OfMatrix(Primitive):
@@ -21,7 +30,7 @@ class OfMatrix(Primitive):
         return self(x, **settings)
 
 
-def require_square(x: Value) -> None:
+def require_square(x: Shaped | Spec) -> None:
     """Refuse anything but a stack of square matrices."""
     if len(shape_of(x)) < 2 or x.shape[-1] != x.shape[-2]:
         raise np.linalg.LinAlgError("expected a square matrix, or a stack of them")
@@ -47,7 +56,11 @@ def _scaled(matrices: Value, numbers: Value) -> Value:
 
 
 def batch_of_systems(
-    solver: Callable[[Value, Value], Value], size: int, batched: Sequence[bool], a: Value, b: Value
+    solver: Callable[[Value, Value], Computed],
+    size: int,
+    batched: Sequence[bool],
+    a: Shaped,
+    b: Shaped,
 ) -> Value:
     """Batch a solver that treats each column of b alike."""
     if len(a.shape) == 2 and len(b.shape) == 3:  # one factorisation serves every item
@@ -107,7 +120,7 @@ class _Solve(Primitive):
             for i in varying
         ]
 
-    def batch(self, size: int, batched: Sequence[bool], a: Value, b: Value) -> Value:
+    def batch(self, size: int, batched: Sequence[bool], a: Shaped, b: Shaped) -> Value:
         return batch_of_systems(self, size, batched, a, b)
 
 
@@ -138,7 +151,7 @@ class _Cholesky(_Square):
 
 
 class _Exponential(_Square):
-    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Shaped) -> Value:
         """Read the derivative off the corner of ``expm([[x, tangent], [0, x]])``."""
         size, last = x.shape[-1], len(x.shape) - 1
         # A large tangent would cause needless squarings, which lose accuracy.
@@ -173,7 +186,7 @@ class _WellConditionedInverse(Inverse):
 class _Adjugate(_Square):
     """``det(x) * inv(x)``, which exists for a singular x too. Its own derivative needs inv(x)."""
 
-    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Any, x: Value) -> Value:
         inverse, y = _well_conditioned_inverse(x), self(x)
         growth = _scaled(y, _trace_of_product(inverse, tangent))
         return ew.sub(growth, matmul(y, matmul(tangent, inverse)))
@@ -182,13 +195,13 @@ class _Adjugate(_Square):
         return self.partial_jvp(position, dy, y, swap(x))
 
 
-def _window(x: Value, row: int, column: int, size: int) -> Value:
+def _window(x: Shaped, row: int, column: int, size: int) -> Value:
     last = len(x.shape) - 1
     rows = layout.slice_along(x, last - 1, slice(row, row + size, 1))
     return layout.slice_along(rows, last, slice(column, column + size, 1))
 
 
-def _adjugate(x: Value) -> Value:
+def _adjugate(x: Shaped) -> Value:
     """Write out a small matrix's cofactors, whose derivatives exist where it is singular too."""
     size, last, dtype = x.shape[-1], len(x.shape) - 1, dtype_of(x)
     if size == 1:
@@ -207,7 +220,7 @@ def _adjugate(x: Value) -> Value:
 class _Determinant(_Square):
     """A number whose gradient is the transpose of `slope` of the matrix."""
 
-    def __init__(self, name: str, slope: Callable[[Value], Value] | None) -> None:
+    def __init__(self, name: str, slope: Callable[[Any], Value] | None) -> None:
         super().__init__(name)
         self._slope: Any = slope
         self.flat_in = () if slope else EVERY_OPERAND
@@ -215,7 +228,7 @@ class _Determinant(_Square):
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape[:-2], x.dtype)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Shaped) -> Computed:
         if self._slope is not _adjugate or not 0 < x.shape[-1] <= 3:
             return NotImplemented
         wide = layout.cast(x, np.promote_types(dtype_of(x), np.float64))

@@ -10,7 +10,7 @@ wrong number. So a primitive without a rule here varies wherever any of its oper
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -64,7 +64,7 @@ _REDUCTIONS = frozenset({"max", "min", "norm"})
 DISCARDING = _FILLING | {"where", "relu", "maximum", "minimum"}
 
 
-def host_data(x: Value) -> Value | None:
+def host_data(x: Value) -> np.ndarray[Any, Any] | np.generic | complex | None:
     """Return the numbers under a value, those of a whole batch too, if NumPy holds them."""
     data = innermost(x)
     return data if isinstance(data, np.ndarray | np.generic | float | int | complex) else None
@@ -220,7 +220,8 @@ def _bilinear(
     def counted(i: int) -> Mask:
         return unless(known_zeros(operands[i], Variation(lives[i])))
 
-    first = second = False
+    first: Mask = False
+    second: Mask = False
     if lives[0] is not False and (lives[1] is not True or lives[0] is True):
         first = meeting(primitive, operands, lives[0], counted(1), settings)
     if lives[1] is not False and lives[0] is not True:

@@ -13,6 +13,8 @@ from owl._tracing.values import (
     FLOAT32,
     FLOAT64,
     PYTHON_NUMBERS,
+    Computed,
+    Outcome,
     Settings,
     Spec,
     Tracer,
@@ -74,10 +76,10 @@ class Primitive:
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *operands: Value, **settings: Any) -> Value:
+    def __call__(self, *operands: Value, **settings: Any) -> Computed:
         return self.call(operands, settings)
 
-    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def call(self, operands: Sequence[Value], settings: Settings) -> Computed:
         """Hand the call to the innermost level among the operands, or else to a backend.
 
         Hot paths come here directly, as Python calls a method faster than it calls an object.
@@ -116,13 +118,13 @@ class Primitive:
         """Check the operands' shapes, and describe the result."""
         raise NotImplementedError
 
-    def decompose(self, *operands: Any, **settings: Any) -> Value:
+    def decompose(self, *operands: Any, **settings: Any) -> Computed:
         """Compute through other primitives, for a backend without a kernel."""
         return NotImplemented
 
     def batch(
         self, size: int, batched: Sequence[bool], /, *operands: Any, **settings: Any
-    ) -> Value:
+    ) -> Outcome:
         """Apply to each item along the first axis of the operands marked as batched."""
         raise NotImplementedError
 
@@ -131,20 +133,20 @@ class Primitive:
         return ()
 
     def partial_jvp(
-        self, position: int, tangent: Value, y: Any, /, *operands: Any, **settings: Any
-    ) -> Value:
+        self, position: int, tangent: Outcome, y: Any, /, *operands: Any, **settings: Any
+    ) -> Outcome:
         """Return one operand's share of the result's tangent."""
         raise NotImplementedError
 
     def partial_vjp(
-        self, position: int, dy: Value, y: Any, /, *operands: Any, **settings: Any
-    ) -> Value:
+        self, position: int, dy: Outcome, y: Any, /, *operands: Any, **settings: Any
+    ) -> Outcome:
         """Return one operand's adjoint: the transpose of `partial_jvp`, with no conjugation."""
         raise NotImplementedError
 
     def jvp(
-        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+        self, tangents: dict[int, Value], y: Outcome, operands: Sequence[Any], settings: Settings
+    ) -> Outcome:
         """Return the result's tangent, given those of some operands by position."""
         total = None
         for position, tangent in tangents.items():
@@ -155,11 +157,11 @@ class Primitive:
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
-        y: Value,
-        operands: Sequence[Value],
+        dy: Outcome,
+        y: Outcome,
+        operands: Sequence[Any],
         settings: Settings,
-    ) -> list[Value]:
+    ) -> list[Outcome]:
         """Return the adjoints of the operands at these positions."""
         if len(varying) == 1:
             return [self.partial_vjp(varying[0], dy, y, *operands, **settings)]
@@ -184,7 +186,7 @@ class Primitive:
         common = _common_dtype(active, self.domain, self.name)
         return [own if i in self.passive else common for i, (_, own, _) in enumerate(described)]
 
-    def _call_mixed(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _call_mixed(self, operands: Sequence[Value], settings: Settings) -> Computed:
         """Take the long way, on which any levels and any dtypes may meet."""
         level = None
         for x in operands:
@@ -217,12 +219,12 @@ class Primitive:
             for x, to in zip(operands, self.operand_dtypes(operands), strict=True)
         )
 
-    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         return self._evaluate_on(backend_for(operands), operands, settings)
 
     def _evaluate_on(
         self, backend: Backend, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+    ) -> Outcome:
         try:
             dtypes = self.operand_dtypes(operands)
             self.infer(*map(Spec, map(shape_of, operands), dtypes), **settings)

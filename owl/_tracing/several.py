@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
-from owl._tracing.values import Settings, Spec, Tracer, Value
+from owl._tracing.values import Computed, Outcome, Settings, Spec, Tracer, Value
 
 # What a tape or a graph says of the call itself. Only its results are arrays.
 CALL = Spec((), np.dtype(np.void))
@@ -39,7 +39,7 @@ class MultiPrimitive(Primitive):
 class _Result(Primitive):
     """One result of a call. Tapes and graphs hold it after the call, and no backend sees it."""
 
-    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def call(self, operands: Sequence[Outcome], settings: Settings) -> Computed:
         return operands[0][settings["position"]]
 
     def partial_jvp(self, _: int, tangents: list[Value], /, *specs: Any, position: int) -> Value:

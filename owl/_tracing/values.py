@@ -12,14 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 
 from owl._tracing.advice import conclude
-from owl.backends._protocol import DType, Shape
+from owl.backends._protocol import BackendArray, DType, Shape
 
 if TYPE_CHECKING:
     from owl._tracing.dispatch import Primitive
     from owl._tracing.several import MultiPrimitive
 
-# Any backend's array may be one, so no narrower type fits.
-Value: TypeAlias = Any
 Settings: TypeAlias = dict[str, Any]
 
 NO_SETTINGS: Settings = {}
@@ -86,13 +84,15 @@ class Level:
         self._endings = self._endings or ExitStack()
         self._endings.push(lambda failure, *_: ending(failure is None))
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply(
+        self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings
+    ) -> Computed:
         """Unwrap this level's tracers, hand simpler work down, and wrap the result."""
         raise NotImplementedError
 
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
-    ) -> list[Value]:
+    ) -> list[Computed]:
         """Do the same for a primitive with several results."""
         raise NotImplementedError
 
@@ -126,7 +126,18 @@ class Tracer(Spec):
         raise NotImplementedError
 
 
-def describe(value: Value) -> tuple[Shape, DType, bool]:
+# The values that have a shape and a dtype. No handle is one, so mypy tells the two apart.
+Shaped: TypeAlias = Tracer | np.ndarray[Any, Any] | np.generic | BackendArray
+Value: TypeAlias = Shaped | complex  # to mypy, a bool, an int and a float are complex too
+# What a primitive gives. That is a Python number only if every operand is, which callers know and
+# mypy can't. So `Any` stands for the number: no caller need rule it out, yet this is no handle.
+Computed: TypeAlias = Shaped | Any
+# A result, or its derivative, in code that serves every primitive. It may be a value, a list or a
+# dict of them for a `MultiPrimitive`, or a sparse piece of an adjoint.
+Outcome: TypeAlias = Any
+
+
+def describe(value: Value | Spec) -> tuple[Shape, DType, bool]:
     """Return a value's shape, dtype and weakness."""
     if isinstance(value, Spec):
         return value.shape, value.dtype, value.weak
@@ -134,26 +145,27 @@ def describe(value: Value) -> tuple[Shape, DType, bool]:
         return value.shape, value.dtype, False
     if type(value) in PYTHON_NUMBERS:
         return (), PYTHON_NUMBERS[type(value)], True
-    dtype = value.dtype
+    array: Any = value  # another backend's, with that backend's kind of dtype
+    dtype = array.dtype
     if not isinstance(dtype, np.dtype) or not dtype.isnative:  # NumPy is slow to spell its own
         dtype = _dtype_named(str(dtype))
-    return tuple(value.shape), dtype, False
+    return tuple(array.shape), dtype, False
 
 
-def spec_of(value: Value) -> Spec:
+def spec_of(value: Value | Spec) -> Spec:
     """Describe a value without keeping it alive."""
     if type(value) is np.ndarray:
         return Spec(value.shape, value.dtype)
     return Spec(*describe(value))
 
 
-def shape_of(value: Value) -> Shape:
+def shape_of(value: Value | Spec) -> Shape:
     """Return a value's shape."""
     shape = getattr(value, "shape", ())
     return shape if type(shape) is tuple else tuple(shape)
 
 
-def dtype_of(value: Value) -> DType:
+def dtype_of(value: Value | Spec) -> DType:
     """Return NumPy's name for a value's element type."""
     dtype = getattr(value, "dtype", None)
     return dtype if dtype is FLOAT64 else describe(value)[1]
@@ -169,7 +181,7 @@ def innermost(value: Value) -> Value:
     return value.innermost() if isinstance(value, Tracer) else value
 
 
-def concrete(value: Value) -> Value:
+def concrete(value: Value) -> Computed:
     """Strip every tracer from a value."""
     if isinstance(value, Tracer):
         value.level.require_running()
@@ -179,13 +191,13 @@ def concrete(value: Value) -> Value:
 
 def to_numpy(value: Value) -> np.ndarray[Any, Any]:
     """Strip every tracer from a value, and bring it to the host."""
-    value = concrete(value)
+    plain: Any = concrete(value)
     try:
-        return np.asarray(value)
+        return np.asarray(plain)
     except (RuntimeError, TypeError):  # an array on a device leaves it only when asked to
-        if not hasattr(value, "__dlpack__"):
+        if not hasattr(plain, "__dlpack__"):
             raise
-        return np.from_dlpack(value, device="cpu")
+        return np.from_dlpack(plain, device="cpu")
 
 
 def data_if_known(value: Value) -> np.ndarray[Any, Any] | None:

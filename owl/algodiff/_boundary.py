@@ -14,7 +14,7 @@ from owl._handle.operands import as_data, as_value
 from owl._primitives import layout
 from owl._primitives.snapshots import snapshot
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
+from owl._tracing.values import FLOAT64, Computed, Tracer, Value, describe, dtype_of, shape_of
 from owl._util.containers import Structure, flatten, map_leaves
 from owl.backends._native import native
 from owl.backends._native.layout import fresh_copy
@@ -55,14 +55,14 @@ def read_arguments(caller: str, leaves: Iterable[Any]) -> list[Value]:
     return read_leaves(caller, leaves, as_value)
 
 
-def taken_in(value: Value) -> Value:
+def taken_in(value: Value) -> Computed:
     """Make a value the transformation's own, on the backend in force."""
     if isinstance(value, Tracer):
         return value
     return backend_in_force().asarray(snapshot(value), dtype_of(value))
 
 
-def variable(value: Value) -> Value:
+def variable(value: Value) -> Computed:
     """Take in a value that is to be differentiated, and so must not be an integer."""
     if type(value) is np.ndarray and value.dtype is FLOAT64 and backend_in_force() is native:
         return fresh_copy(value)

@@ -76,7 +76,7 @@ def _sweeps(
     chunk = max(1, CHUNK_BYTES // max(1, tape.sweep_bytes()))
     for start in range(0, max(total, 1), chunk):
         count = min(chunk, total - start)
-        basis = [
+        basis: list[Value] = [
             np.eye(count, end - first, start - first, dtype_of(x)).reshape(count, *shape_of(x))
             for x, (first, end) in zip(sources, _bounds(sources), strict=True)
         ]

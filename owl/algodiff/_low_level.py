@@ -158,7 +158,7 @@ def adjval(x: Any) -> Any:
 
 class _AdjointCell:
     def __init__(self, x: Value) -> None:
-        self._x = x
+        self._x: Any = x
 
     @property
     def value(self) -> Any:

@@ -12,7 +12,7 @@ from owl._primitives import layout
 from owl._primitives.random import LoopNeeded, note_plain_draw
 from owl._primitives.reductions import normal_axis
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import Value, concrete, shape_of, to_numpy
+from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy
 from owl._util.containers import Structure, flatten, is_table, spread
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
 from owl.algodiff._draws import Generators, own_draws
@@ -96,7 +96,7 @@ def _batched(
         return outputs.fill(map(given_out, ys))
 
 
-def _moved(x: Value, source: int, destination: int) -> Value:
+def _moved(x: Value, source: int, destination: int) -> Computed:
     rank = len(shape_of(x))
     try:
         return layout.move_axis(x, normal_axis(source, rank), normal_axis(destination, rank))
@@ -104,7 +104,7 @@ def _moved(x: Value, source: int, destination: int) -> Value:
         raise explained(error, "vmap", [x]) from None
 
 
-def _common_size(stacks: list[Value]) -> int:
+def _common_size(stacks: list[Any]) -> int:
     sizes = [shape_of(stack)[0] for stack in stacks]
     if len(set(sizes)) != 1:
         raise ValueError(

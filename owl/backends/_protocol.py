@@ -1,7 +1,7 @@
 """What the functor asks of a backend."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -10,6 +10,23 @@ Shape: TypeAlias = tuple[int, ...]
 Kernel: TypeAlias = Callable[..., Any]
 # One entry per axis: a position in range, or a slice in range with a positive step.
 Index: TypeAlias = tuple[int | slice, ...]
+
+
+class BackendArray:
+    """Stands in annotations for the array of a backend other than NumPy's.
+
+    Those of other libraries arrive untyped, so only owl's own inherit from it.
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Any: ...  # of the backend's own type, as is the dtype
+
+        @property
+        def dtype(self) -> Any: ...
 
 
 @runtime_checkable

@@ -18,7 +18,16 @@ from owl._primitives.care import PRODUCTS, has_nan
 from owl._primitives.random import draw_key
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of, to_numpy
+from owl._tracing.values import (
+    FLOAT64,
+    Computed,
+    Tracer,
+    Value,
+    describe,
+    dtype_of,
+    shape_of,
+    to_numpy,
+)
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
 from owl.backends._selection import using
@@ -49,7 +58,7 @@ LAZY = _LazyLevel(tag=0)
 _assignment_numbers = itertools.count(1)
 
 
-def assigned(variable: Vertex) -> Value:
+def assigned(variable: Vertex) -> Computed:
     """Return a variable's value."""
     if variable.value is None:
         name = variable.settings["name"]
@@ -63,7 +72,7 @@ def assign(variable: Any, value: Value) -> None:
     LAZY.latest_assignment = variable.as_of
 
 
-def conforming(value: Value, variable: Vertex) -> Value:
+def conforming(value: Any, variable: Vertex) -> Computed:
     """Check a value for a variable, and convert it to the variable's dtype."""
     shape, dtype, _ = describe(value)
     name = variable.settings["name"]
@@ -71,7 +80,7 @@ def conforming(value: Value, variable: Vertex) -> Value:
         raise ValueError(f"the variable {name!r} has shape {variable.shape}, not {shape}")
     if dtype == variable.dtype:
         return value
-    converted = layout.cast(value, variable.dtype)
+    converted: Any = layout.cast(value, variable.dtype)
     if variable.dtype.kind in "fc":
         is_lossy = dtype.kind == "c" and variable.dtype.kind != "c"
     else:
@@ -83,7 +92,7 @@ def conforming(value: Value, variable: Vertex) -> Value:
     return converted
 
 
-def _evaluated(target: Any) -> Value:
+def _evaluated(target: Any) -> Computed:
     now = LAZY.latest_assignment
     unchecked: list[Any] = ancestry([target], lambda vertex: vertex.checked_at != now)
     for vertex in unchecked:
@@ -117,12 +126,9 @@ class Nodes(list["Node"]):
 
 def node_of(vertex: Any) -> Node:
     """Return a handle for a vertex: for a variable, always the one that can assign to it."""
-    if (
-        vertex.primitive is VARIABLE
-        and vertex.own_handle is not None
-        and read(vertex.own_handle) is vertex
-    ):
-        return cast(Node, vertex.own_handle)
+    own: Node | None = vertex.own_handle if vertex.primitive is VARIABLE else None
+    if own is not None and read(own) is vertex:
+        return own
     node: Node = vertex.make_handle()
     if vertex.primitive is VARIABLE:
         vertex.own_handle = node
@@ -248,7 +254,7 @@ class _UnshapedNode(Node, TracedArray):
         return f"Node({self.name}: no shape yet)"
 
 
-def _plain(x: Any) -> Value:
+def _plain(x: Any) -> Computed:
     value = as_value(x)
     if isinstance(value, LazyVertex):
         return wrap(value).eval()

@@ -9,7 +9,7 @@ from owl._handle.foreign import numbers_of
 from owl._handle.handle import wrap
 from owl._handle.operands import as_value
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import Value, shape_of
+from owl._tracing.values import Computed, Outcome, Value, shape_of
 
 # A number, anything array-like, or a traced value. Results are plain unless an operand is traced.
 Operand: TypeAlias = Any
@@ -17,7 +17,7 @@ Operand: TypeAlias = Any
 P = ParamSpec("P")
 
 
-def operation(function: Callable[P, Value]) -> Callable[P, Operand]:
+def operation(function: Callable[P, Outcome]) -> Callable[P, Operand]:
     """Wrap a function's result for the user, and make its errors name it and its shapes."""
 
     @functools.wraps(function)
@@ -52,7 +52,7 @@ def named(name: str, doc: str, function: Callable[P, Value]) -> Callable[P, Oper
     return operation(function)
 
 
-def as_matrix(x: Operand) -> Value:
+def as_matrix(x: Operand) -> Computed:
     """Read an operand that must have two axes."""
     matrix = as_value(x)
     if len(shape_of(matrix)) != 2:

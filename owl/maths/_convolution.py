@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from owl._handle.operands import as_inexact
 from owl._primitives import layout
 from owl._primitives.convolution import conv, conv_input, conv_kernel
-from owl._tracing.values import Value, shape_of
+from owl._tracing.values import Shaped, Value, shape_of
 from owl._util.settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
@@ -22,8 +22,8 @@ Function = Callable[..., Operand]
 class _Layer(NamedTuple):
     """One call's checked arguments."""
 
-    x: Value
-    kernel: Value
+    x: Shaped
+    kernel: Shaped
     window: Window
     groups: int
     transposed: bool
@@ -66,7 +66,7 @@ class _Kind(NamedTuple):
     transposed: bool = False
 
     def layer(
-        self, x: Value, kernel: Value, stride: Sizes, rate: Sizes, padding: Padding, groups: int
+        self, x: Shaped, kernel: Shaped, stride: Sizes, rate: Sizes, padding: Padding, groups: int
     ) -> _Layer:
         extent = _geometry.spatial_shape("x", shape_of(x), self.rank)
         *size, inputs, outputs = self._kernel_shape(kernel)

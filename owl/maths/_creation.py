@@ -13,7 +13,7 @@ from owl._handle.operands import as_dtype, as_inexact, as_shape, as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.indexing import check_index
-from owl._tracing.values import INT64, Tracer, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Computed, Tracer, Value, dtype_of, shape_of
 from owl.backends._protocol import DType
 from owl.backends._selection import backend_in_force, dtype_in_force
 from owl.maths._boundary import Operand, as_matrix, explaining, named, operation
@@ -40,7 +40,7 @@ def chosen_dtype(dtype: DTypeLike | None) -> DType:
     return dtype_in_force() if dtype is None else as_dtype(dtype)
 
 
-def _on_backend(value: Value, dtype: DType) -> Value:
+def _on_backend(value: Value, dtype: DType) -> Computed:
     """Convert a value that was made on the host."""
     if isinstance(value, np.ndarray | np.generic):
         return backend_in_force().asarray(value, dtype)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def _with_scalars(name: str, formula: Formula, summary: str) -> tuple[Binary, Bi
 
 def _comparisons(name: str, test: Formula, symbol: str) -> tuple[Binary, Binary]:
     def indicator(a: Value, b: Value) -> Value:
-        mask = test(a, b)
+        mask: Any = test(a, b)
         if type(a) is type(mask) is np.ndarray and a.dtype.kind == "f":
             if type(b) is float or getattr(b, "dtype", None) is a.dtype:  # the usual call
                 return mask.astype(a.dtype)

@@ -10,7 +10,7 @@ from owl._handle.operands import as_inexact, as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.reductions import normal_axis
-from owl._tracing.values import Value, dtype_of, shape_of
+from owl._tracing.values import Shaped, dtype_of, shape_of
 from owl.maths._boundary import Operand, explaining
 from owl.maths._creation import from_elements
 
@@ -114,6 +114,6 @@ def scan(f: Callable[[Operand, Operand], Operand], x: Operand, axis: int = -1) -
     return wrap(layout.stack(totals, axis) if totals else layout.detached(x))
 
 
-def _slices(x: Value, axis: int) -> Iterator[Operand]:
+def _slices(x: Shaped, axis: int) -> Iterator[Operand]:
     for i in range(shape_of(x)[axis]):
         yield wrap(layout.detached(layout.slice_along(x, axis, i)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from owl._primitives import solvers
 from owl._tracing.dispatch import Primitive
-from owl._tracing.values import Settings, Spec, Value
+from owl._tracing.values import Computed, Settings, Spec, Value
 from owl.numpy._covering.table import Array, applied, converted, fresh, is_complex
 from owl.numpy._functions import factorisations as factor
 from owl.numpy._functions.factorisations import dagger
@@ -44,10 +44,12 @@ class _ByDriver(solvers.OfMatrix):
 
     def partial_jvp(
         self, position: int, tangent: Value, y: Value, x: Value, **settings: Any
-    ) -> Value:
+    ) -> Computed:
         return self._like.partial_jvp(position, tangent, y, x, **self._settings(settings))
 
-    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
+    def partial_vjp(
+        self, position: int, dy: Value, y: Value, x: Value, **settings: Any
+    ) -> Computed:
         return self._like.partial_vjp(position, dy, y, x, **self._settings(settings))
 
 

@@ -16,6 +16,7 @@ from owl._handle.operators import BinaryOperators, Method, Operator, UnaryOperat
 from owl._primitives import elementwise as ew
 from owl._tracing.values import Value, shape_of, tracing
 from owl._util.containers import map_leaves
+from owl.backends._protocol import BackendArray
 from owl.maths import get_slice
 from owl.tensorflow._raw.operations import Output
 from owl.tensorflow._raw.running import value_of
@@ -70,7 +71,7 @@ class _Sameness:
         )
 
 
-class Arithmetic(UnaryOperators, BinaryOperators):
+class Arithmetic(BackendArray, UnaryOperators, BinaryOperators):
     """An output whose operators are owl's primitives, which find its graph's backend."""
 
     __slots__ = ("_output",)

@@ -92,7 +92,7 @@ class _NotingLevel(Level):
         return [_Noted(self, y, vertex) for y, vertex in pairs]
 
     def _parted(
-        self, primitive: Primitive, operands: Sequence[Value]
+        self, primitive: Primitive, operands: Sequence[Any]
     ) -> tuple[list[Value], tuple[Value, ...], bool]:
         """Return the operands' values and vertices, and whether the result has no derivative."""
         pairs, is_constant = [], True
@@ -115,7 +115,7 @@ class _Checkpoint(MultiPrimitive):
             raise ValueError("a checkpoint's operands must be like its subgraph's arguments")
         return list(map(spec_of, body.results))
 
-    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> list[Value]:
         return settings.get("found") or self.inlined(*operands, **settings)
 
     def inlined(self, *operands: Value, body: Subgraph, found: object = None) -> list[Value]:
@@ -125,8 +125,12 @@ class _Checkpoint(MultiPrimitive):
         return EVERY_OPERAND
 
     def jvp(
-        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+        self,
+        tangents: dict[int, Value],
+        y: list[Value],
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
         function = _in_terms_of(list(tangents), settings["body"], operands)
         xs = [operands[i] for i in tangents]
         return forward_jvp(function, xs, [*tangents.values()], within_rule=True)[1]
@@ -134,8 +138,8 @@ class _Checkpoint(MultiPrimitive):
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
-        y: Value,
+        dy: dict[int, Value],
+        y: list[Value],
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:

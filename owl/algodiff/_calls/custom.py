@@ -15,7 +15,10 @@ from owl._primitives.linalg import matmul
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import (
+    Computed,
+    Outcome,
     Settings,
+    Shaped,
     Spec,
     Tracer,
     Value,
@@ -69,7 +72,7 @@ class _Opaque:
         """Make one None per argument."""
         return [None] * len(self._static)
 
-    def packed(self, values: Sequence[Value], show: Function = shown) -> Any:
+    def packed(self, values: Outcome, show: Function = shown) -> Any:
         """Show one value for each of f's results, in the form that f returns them."""
         items = list(map(show, values))
         return items[0] if self._container is None else self._container(items)
@@ -107,9 +110,10 @@ class _Opaque:
         return ys
 
 
-def _example(x: Value) -> Value:
+def _example(x: Value) -> Computed:
     """Find plain data like x, on which to learn the shape of f's result."""
-    data, (shape, dtype, _) = innermost(x), describe(x)
+    data: Any = innermost(x)
+    shape, dtype, _ = describe(x)
     if not isinstance(data, Tracer) and (np.size(data) or not math.prod(shape)):
         return np.reshape(np.ravel(data)[: math.prod(shape)], shape)
     is_square = len(shape) > 1 and shape[-1] == shape[-2]  # then positive definite
@@ -148,7 +152,7 @@ def _opposite(
     def matrix_times_vectors(position: int, like: Value) -> Value:
         size, zeros = math.prod(shape_of(like)), [layout.zeros_like(x) for x in likes]
         basis = np.eye(size, dtype=dtype_of(like)).reshape(size, *shape_of(like))
-        images = map_batch(
+        images: list[Computed] = map_batch(
             lambda e: linear([*zeros[:position], *e, *zeros[position + 1 :]]), size, [basis]
         )
         matrix = layout.concatenate(
@@ -177,15 +181,19 @@ class _Custom(MultiPrimitive):
         call: _Opaque = settings["call"]
         return call.specs or list(map(spec_of, call.run([_example(x) for x in operands])))
 
-    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         return settings["call"].run(operands)
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return range(RESULT, EVERY_OPERAND.stop - 1)
 
     def jvp(
-        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+        self,
+        tangents: dict[int, Value],
+        y: list[Value],
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
         call: _Opaque = settings["call"]
         if call.jvp is None:
             _require_a_rule(call)
@@ -211,8 +219,8 @@ class _Custom(MultiPrimitive):
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
-        y: Value,
+        dy: dict[int, Value],
+        y: list[Value],
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
@@ -249,8 +257,8 @@ class _Custom(MultiPrimitive):
         return _by_rule(rule, [*_filled(dy, y), *y, *operands], likes)
 
     def batch(
-        self, size: int, batched: Sequence[bool], /, *operands: Value, call: _Opaque
-    ) -> Value:
+        self, size: int, batched: Sequence[bool], /, *operands: Shaped, call: _Opaque
+    ) -> list[Value]:
         pairs = list(zip(operands, batched, strict=True))
         items = ([layout.slice_along(x, 0, i) if b else x for x, b in pairs] for i in range(size))
         results = zip(*(self(*item, call=call) for item in items), strict=True)

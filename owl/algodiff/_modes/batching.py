@@ -1,11 +1,22 @@
 """Batching: each value stands for the items along its first axis."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from owl._primitives.layout import broadcast_to, full
 from owl._tracing.dispatch import Primitive
 from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import Level, Settings, Tracer, Value, describe, innermost, shape_of
+from owl._tracing.values import (
+    Computed,
+    Level,
+    Outcome,
+    Settings,
+    Tracer,
+    Value,
+    describe,
+    innermost,
+    shape_of,
+)
 from owl.algodiff._modes.dual import belongs
 
 
@@ -53,13 +64,13 @@ class BatchLevel(Level):
         return [Batched(self, y) for y in self._by_rule(primitive, operands, settings)]
 
     def _by_rule(
-        self, primitive: Primitive, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+        self, primitive: Primitive, operands: Sequence[Any], settings: Settings
+    ) -> Outcome:
         batched = [belongs(operand, self) for operand in operands]
         stacked = [x.items if flag else x for x, flag in zip(operands, batched, strict=True)]
         return primitive.batch(self.size, batched, *stacked, **settings)
 
-    def items_of(self, value: Value) -> Value:
+    def items_of(self, value: Any) -> Computed:
         """Return a value's items, which are all the same if it isn't batched."""
         if belongs(value, self):
             return value.items

@@ -1,12 +1,12 @@
 """What the two modes have in common."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from owl._handle.cell import Cell, read
 from owl._primitives.care import is_recorded
 from owl._primitives.elementwise import varying
-from owl._tracing.values import Level, Tracer, Value, concrete, innermost
+from owl._tracing.values import Computed, Level, Tracer, Value, concrete, innermost
 
 # What the engines transform: values to (outputs, extras). Extras are not differentiated.
 FlatFunction: TypeAlias = Callable[[list[Value]], tuple[list[Value], list[Value]]]
@@ -39,11 +39,11 @@ def declared(x: Value) -> Value:
     return varying(x) if is_recorded(x) else x
 
 
-def primal_at(level: Level, value: Value) -> Value:
+def primal_at(level: Level, value: Any) -> Computed:
     """Strip one level from a value, if it has that level."""
     return value.primal if belongs(value, level) else value
 
 
-def belongs(value: Value, level: Level) -> bool:
-    """Tell whether a value is a tracer of this level."""
+def belongs(value: object, level: Level) -> TypeGuard[Any]:
+    """Tell whether a value is a tracer of this level, whose class the caller knows."""
     return isinstance(value, Tracer) and value.level is level

@@ -1,6 +1,7 @@
 """Forward mode: each value carries its tangent."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from owl._primitives import elementwise as ew
 from owl._primitives.care import CarefulLevel, is_recorded
@@ -17,7 +18,7 @@ from owl._primitives.variation import (
 )
 from owl._tracing.dispatch import Primitive
 from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import Level, Settings, Value, describe, is_inexact
+from owl._tracing.values import Level, Outcome, Settings, Value, describe, is_inexact
 from owl.algodiff._modes.dual import Dual, FlatFunction, belongs, declared, primal_at
 from owl.algodiff._modes.kinks import (
     is_root_of_even,
@@ -113,7 +114,7 @@ class ForwardLevel(Level):
         return result
 
     def apply_many(
-        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+        self, primitive: MultiPrimitive, operands: tuple[Any, ...], settings: Settings
     ) -> list[Value]:
         if primitive.inlined is not None:  # tangents keep nothing, so no call is worth its while
             return primitive.inlined(*operands, **settings)
@@ -136,7 +137,7 @@ class ForwardLevel(Level):
     def _with_care(
         self,
         primitive: Primitive,
-        operands: Sequence[Value],
+        operands: Sequence[Any],
         primals: Sequence[Value],
         settings: Settings,
         y: Value,
@@ -154,12 +155,12 @@ class ForwardLevel(Level):
     def _careful_jvp(
         self,
         primitive: Primitive,
-        operands: Sequence[Value],
+        operands: Sequence[Any],
         settings: Settings,
-        y: Value,
+        y: Outcome,
         variation: Variation | list[Variation],
         line: Line | None,
-    ) -> Value:
+    ) -> Outcome:
         level, tangents, marked = CarefulLevel(), {}, [primal_at(self, x) for x in operands]
         for i, x in enumerate(operands):
             if belongs(x, self) and i not in primitive.flat_in:

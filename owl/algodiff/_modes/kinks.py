@@ -120,6 +120,7 @@ def may_be_singular(
 def line_of(y: Value) -> Line | None:
     """Find the user's line that is making a value. A graph keeps it for when it runs."""
     line = users_line(4)
+    vertex: Any
     if isinstance(y, Tracer) and hasattr(type(vertex := y.innermost()), "line"):
         vertex.line = line
     return line

@@ -5,6 +5,7 @@ Steps point only at earlier steps, so whatever the output doesn't depend on is f
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from owl._tracing.several import CALL, MultiPrimitive
 from owl._tracing.values import (
     NO_SETTINGS,
     Level,
+    Outcome,
     Settings,
     Spec,
     Value,
@@ -83,13 +85,13 @@ class DR(Dual):
     def __init__(
         self,
         level: Level,
-        primal: Value,
+        primal: Any,
         primitive: Primitive | None = None,
         operands: Sequence[Value] = (),
         settings: Settings = NO_SETTINGS,
         varying: Sequence[int] = (),
         parents: Sequence[Step] = (),
-        y: Value = None,
+        y: Outcome = None,
     ) -> None:
         if type(primal) is np.ndarray or type(primal) is np.float64:
             shape, dtype, weak = primal.shape, primal.dtype, False
@@ -103,7 +105,7 @@ class DR(Dual):
         step.varying, step.parents, step.y, step.age = varying, parents, y, _next_age()
 
 
-def _is_infinite_term(primitive: Primitive, x: Value) -> bool:
+def _is_infinite_term(primitive: Primitive, x: Any) -> bool:
     """Tell whether a constant makes part of a sum infinite, which a careful sweep must know."""
     is_host = isinstance(x, np.ndarray | np.generic)
     return is_host and primitive.name in ("add", "sub") and bool(np.isinf(x).any())
@@ -116,7 +118,7 @@ class ReverseLevel(Level):
         super().__init__(tag)
         self.adjoints: dict[Step, Value] = {}
 
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
+    def apply(self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings) -> Value:
         if len(operands) == 1:  # most calls; the loops below would cost more than the kernel
             (x,) = operands
             y = primitive.call((x.primal,), settings)
@@ -130,7 +132,7 @@ class ReverseLevel(Level):
                 self._attend(result, primitive, operands, settings)
             return result
 
-        primals: list[Value] = []
+        primals: list[Any] = []
         varying: list[int] = []
         parents: list[Step] = []
         has_arrays, needs_attention = False, primitive.is_steep
@@ -166,7 +168,7 @@ class ReverseLevel(Level):
         return result
 
     def apply_many(
-        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+        self, primitive: MultiPrimitive, operands: tuple[Any, ...], settings: Settings
     ) -> list[Value]:
         """Record one step for the call, and a newer one for each of its results."""
         varying = [i for i, x in enumerate(operands) if belongs(x, self)]

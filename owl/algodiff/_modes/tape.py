@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from heapq import heappop, heappush
+from typing import Any
 
 from owl._primitives.care import CarefulLevel, is_recorded, with_care
 from owl._primitives.elementwise import add
 from owl._primitives.indexing import Piece, with_pieces
 from owl._primitives.layout import zeros_like
 from owl._primitives.variation import LIVE, STEADY, Variation
-from owl._tracing.values import NO_SETTINGS, Value, shape_of
+from owl._tracing.values import NO_SETTINGS, Computed, Outcome, Value, shape_of
 from owl.algodiff._modes.dual import FlatFunction, declared, primal_at
 from owl.algodiff._modes.reverse import DR, ReverseLevel, Step
 from owl.backends._native.warn import Line
@@ -22,11 +23,11 @@ _SPARE_ELEMENTS = 1 << 16  # so that scalar code which reads a short vector stay
 class _SparseAdjoint:
     """An adjoint that arrives in pieces. They are added in once they outweigh the whole."""
 
-    def __init__(self, step: Step, whole: Value, piece: Piece) -> None:
+    def __init__(self, step: Step, whole: Outcome, piece: Piece) -> None:
         self._shape, self._whole, self._pieces = step.shape, whole, [piece]
         self._room = self._most = 2 * math.prod(step.shape) + _SPARE_ELEMENTS
 
-    def include(self, adjoint: Value) -> None:
+    def include(self, adjoint: Outcome) -> None:
         if type(adjoint) is not Piece:
             self._whole = adjoint if self._whole is None else add(self._whole, adjoint)
             return
@@ -35,7 +36,7 @@ class _SparseAdjoint:
         if self._room < 0:
             self.total()
 
-    def total(self) -> Value:
+    def total(self) -> Computed:
         if self._pieces:
             self._whole = with_pieces(self._whole, self._pieces, self._shape)
             self._pieces, self._room = [], self._most
@@ -84,13 +85,13 @@ def marking(level: CarefulLevel, outputs: Iterable[Step]) -> Reader:
 
 
 def adjoints_from(
-    seeds: Iterable[tuple[Step, Value]], *, keep_all: bool, read: Reader | None = None
-) -> dict[Step, Value]:
+    seeds: Iterable[tuple[Step, Outcome]], *, keep_all: bool, read: Reader | None = None
+) -> dict[Step, Outcome]:
     """Find the adjoints of the inputs, or of every step, given those of some steps."""
-    pending: dict[Step, Value] = {}
+    pending: dict[Step, Outcome] = {}
     newest_first: list[tuple[int, Step]] = []
-    found: dict[Step, Value] = {}
-    shares: Iterable[tuple[Step, Value]] = seeds
+    found: dict[Step, Outcome] = {}
+    shares: Iterable[tuple[Step, Outcome]] = seeds
     while True:
         for step, share in shares:
             if step not in pending:
@@ -131,12 +132,13 @@ class Tape:
     def __init__(self, f: FlatFunction, xs: Sequence[Value], *, within_rule: bool = False) -> None:
         self._is_deferred = within_rule or all(map(is_recorded, xs))
         with ReverseLevel() as level:
-            inputs = [DR(level, x) for x in (xs if within_rule else map(declared, xs))]
+            inputs: list[Any] = [DR(level, x) for x in (xs if within_rule else map(declared, xs))]
             self._inputs = [x.step for x in inputs]
             outputs, extras = f(inputs)
         self.xs = xs
         self.ys: list[Value] = []
         self._outputs: list[Step | None] = []
+        y: Any
         for y in outputs:
             is_ours = type(y) is DR and y.level is level
             self.ys.append(y.primal if is_ours else y)
@@ -167,7 +169,9 @@ class Tape:
         live = dict(zip(self._inputs, tangents, strict=True))
         for step, finished in self._schedule:
             if step.primitive is not None:
-                known = dict(zip(step.varying, map(live.get, step.parents), strict=True))
+                known: dict[int, Any] = dict(
+                    zip(step.varying, map(live.get, step.parents), strict=True)
+                )
                 y = step if step.y is None else step.y
                 y, operands = read(step) if read else (y, step.operands)
                 live[step] = step.primitive.jvp(known, y, operands, step.settings)

@@ -58,7 +58,7 @@ def examine_loss(
         needs_values = isinstance(error, TypeError) and "until the graph runs" in str(error)
         return Extent.ALL if needs_values else Extent.BATCH  # it may need its own batch size
     inputs, nodes, results = (
-        list(map(read, x)) for x in (graph.inputs, graph.nodes, graph.outputs)
+        list[Any](map(read, x)) for x in (graph.inputs, graph.nodes, graph.outputs)
     )
     sources = Counter(dict(zip(inputs, (_OUTPUTS, _TARGETS), strict=True)))
     for vertex in nodes:

@@ -14,7 +14,7 @@ from owl._handle.operands import as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import solvers
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
-from owl._tracing.values import Spec, Value
+from owl._tracing.values import Shaped, Spec, Value
 from owl.algodiff._modes.transposition import transposed
 from owl.numpy._covering.table import applied, constant, converted, is_complex
 
@@ -47,13 +47,13 @@ class _Factorisation(solvers.OfMatrix):
         return (0, RESULT)
 
     def partial_jvp(
-        self, position: int, tangent: Value, y: Value, x: Value, **settings: Any
+        self, position: int, tangent: Value, y: Shaped, x: Value, **settings: Any
     ) -> Value:
         assert self._rule is not None
         change = self._rule(hold(tangent), hold(y), hold(x), **settings)
         return as_value(converted(change, y.dtype))
 
-    def partial_vjp(self, position: int, dy: Value, y: Value, x: Value, **settings: Any) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Shaped, x: Value, **settings: Any) -> Value:
         return transposed(lambda ts: [self.partial_jvp(0, ts[0], y, x, **settings)], [x], [dy])[0]
 
 

@@ -15,7 +15,7 @@ from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._primitives import checks, layout, solvers
 from owl._tracing.dispatch import RESULT, Domain, Primitive
-from owl._tracing.values import Settings, Spec, Tracer, Value, data_if_known, innermost
+from owl._tracing.values import Settings, Shaped, Spec, Tracer, Value, data_if_known, innermost
 from owl.algodiff._modes.batching import Batched
 from owl.algodiff._modes.dual import Dual
 from owl.algodiff._modes.forward import forward_jvp
@@ -107,7 +107,7 @@ class _Modelled(Primitive):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (0, 1, RESULT)
 
-    def _flat(self, varying: Sequence[int], y: Value, operands: Any, settings: Settings) -> Any:
+    def _flat(self, varying: Sequence[int], y: Shaped, operands: Any, settings: Settings) -> Any:
         double = np.promote_types(y.dtype, np.float64)
 
         def f(moved: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -122,7 +122,7 @@ class _Modelled(Primitive):
         return f, [operands[i] for i in varying]
 
     def jvp(
-        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
+        self, tangents: dict[int, Value], y: Shaped, operands: Sequence[Value], settings: Settings
     ) -> Value:
         f, xs = self._flat(list(tangents), y, operands, settings)
         return forward_jvp(f, xs, list(tangents.values()), within_rule=True)[1][0]
@@ -131,7 +131,7 @@ class _Modelled(Primitive):
         self,
         varying: Sequence[int],
         dy: Value,
-        y: Value,
+        y: Shaped,
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
@@ -147,7 +147,7 @@ class _LeastSquares(_Modelled):
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return Spec((*stack, a.shape[-1] + 1, b.shape[-1]), a.dtype)
 
-    def batch(self, size: int, batched: Sequence[bool], a: Value, b: Value, **how: Any) -> Value:
+    def batch(self, size: int, batched: Sequence[bool], a: Shaped, b: Shaped, **how: Any) -> Value:
         return solvers.batch_of_systems(partial(self, **how), size, batched, a, b)
 
     def rank(self, y: Any, a: Any, **settings: Any) -> Any:

@@ -14,7 +14,7 @@ from owl._handle import callers
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._tracing.dispatch import RESULT, Domain, Primitive
-from owl._tracing.values import Spec, Value, data_if_known, to_numpy
+from owl._tracing.values import Shaped, Spec, Value, data_if_known, to_numpy
 from owl.algodiff._modes.transposition import transposed
 from owl.numpy._covering.table import (
     Array,
@@ -178,12 +178,12 @@ class _Roots(Primitive):
         return (0, RESULT)
 
     def partial_jvp(
-        self, position: int, tangent: Value, y: Value, p: Value, *, count: int
+        self, position: int, tangent: Value, y: Shaped, p: Value, *, count: int
     ) -> Value:
         change = _root_slopes(hold(p), hold(y)) @ hold(tangent)[..., None]
         return as_value(converted(change[..., 0], y.dtype))
 
-    def partial_vjp(self, position: int, dy: Value, y: Value, p: Value, *, count: int) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Shaped, p: Value, *, count: int) -> Value:
         return transposed(lambda xs: [self.partial_jvp(0, xs[0], y, p, count=count)], [p], [dy])[0]
 
 

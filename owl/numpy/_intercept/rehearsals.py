@@ -75,7 +75,7 @@ def _described(x: Any, roots: list[Cell]) -> Any:
             roots.append(view_path(x)[0])
         order = order_of_argument(x)
         order = order_of(numpy_layout(x)) if type(order) is Strided else order
-        return _Array(shape_of(x), dtype(x), order)
+        return _Array(shape_of(x._value if isinstance(x, Cell) else x), dtype(x), order)
     if isinstance(x, list | tuple) and len(x) <= _SMALL**2:
         return _Sequence(type(x), tuple(_described(item, roots) for item in x))
     if isinstance(x, list | tuple):

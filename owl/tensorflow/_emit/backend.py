@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from owl._primitives import layout
 from owl._primitives.random import draw_key
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import INT64, Value, spec_of
+from owl._tracing.values import INT64, spec_of
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
 from owl.tensorflow._emit import kernels, windows
@@ -82,10 +83,9 @@ class Backend:
         if 0 not in array.strides:
             return constant(self._graph, array)
         distinct = array[*(slice(None if stride else 1) for stride in array.strides), ...]
-        node: Node = layout.broadcast_to(constant(self._graph, distinct), array.shape)
-        return node
+        return typing.cast(Node, layout.broadcast_to(constant(self._graph, distinct), array.shape))
 
-    def _build(self, name: str, /, *operands: Node, **settings: Any) -> Value:
+    def _build(self, name: str, /, *operands: Node, **settings: Any) -> Any:
         primitive = PRIMITIVES[name]
         result = primitive.infer(*map(spec_of, operands), **settings)
         if 0 in result.shape:  # many of TensorFlow's kernels refuse to make an empty tensor

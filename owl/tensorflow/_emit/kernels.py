@@ -12,7 +12,7 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout, reductions
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import FLOAT64, INT64, Value, shape_of
+from owl._tracing.values import FLOAT64, INT64, Computed, Shaped, Value, shape_of
 from owl.backends._native import native
 from owl.backends._protocol import DType, Index, Kernel, Shape
 from owl.backends._selection import using
@@ -50,7 +50,7 @@ SAME_MEANING = {
 }
 
 
-def _elementwise(op_name: str, *operands: Value, **attributes: Any) -> Value:
+def _elementwise(op_name: str, *operands: Shaped, **attributes: Any) -> Computed:
     # Atan2's own gradient forgets to undo broadcasting.
     if op_name != "Atan2" and all(len(x.shape) <= _BROADCAST_AXES for x in operands):
         return op(op_name, *operands, **attributes)
@@ -117,19 +117,19 @@ def _first_extremum(reduction: Any, x: Node) -> Value:
     return reductions.min.over(ew.where(is_best, np.arange(size, dtype=INT64), size), -1)
 
 
-def _matmul(a: Value, b: Value) -> Node:
+def _matmul(a: Shaped, b: Shaped) -> Node:
     if len(a.shape) == len(b.shape) == 2:
         return op("MatMul", a, b)
     return op("BatchMatMulV2", a, b)
 
 
-def _solve(op_name: str, a: Value, b: Value, **attributes: Any) -> Node:
+def _solve(op_name: str, a: Shaped, b: Shaped, **attributes: Any) -> Node:
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (layout.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
     return op(op_name, a, b, **attributes)
 
 
-def _broadcast_to(x: Value, *, shape: Shape) -> Value:
+def _broadcast_to(x: Shaped, *, shape: Shape) -> Value:
     if len(shape) <= _BROADCAST_AXES:
         return op("BroadcastTo", x, shape)
     sizes = [1] * (len(shape) - len(x.shape)) + list(x.shape)
@@ -141,7 +141,7 @@ def _broadcast_to(x: Value, *, shape: Shape) -> Value:
     return layout.reshape(x, shape)
 
 
-def _flip(x: Value, *, axes: Shape) -> Value:
+def _flip(x: Shaped, *, axes: Shape) -> Value:
     if len(x.shape) <= _SLICED_AXES:
         return op("ReverseV2", x, axes)
     return _picked(x, np.flip(_cells(x.shape), axes))
@@ -151,11 +151,11 @@ def _cells(shape: Shape) -> Any:
     return np.arange(math.prod(shape), dtype=INT64).reshape(shape)
 
 
-def _flat(x: Value) -> Value:
+def _flat(x: Shaped) -> Value:
     return layout.reshape(x, (math.prod(x.shape),))
 
 
-def _picked(x: Value, cells: Any) -> Value:
+def _picked(x: Shaped, cells: Any) -> Value:
     return indexing.gather(_flat(x), cells)
 
 
@@ -173,7 +173,7 @@ def _dropped(index: Index) -> dict[str, int]:
     return {"shrink_axis_mask": mask}
 
 
-def _slice(x: Value, *, index: Index) -> Value:
+def _slice(x: Shaped, *, index: Index) -> Value:
     if (shape := indexing.sliced_shape(x.shape, index)) == x.shape:
         return x
     if len(x.shape) > _SLICED_AXES:
@@ -181,7 +181,7 @@ def _slice(x: Value, *, index: Index) -> Value:
     return op("StridedSlice", x, *_bounds(x.shape, index), **_dropped(index))
 
 
-def _update_slice(x: Value, values: Value, *, index: Index) -> Value:
+def _update_slice(x: Shaped, values: Shaped, *, index: Index) -> Value:
     if 0 in values.shape or values.shape == x.shape:
         return x if 0 in values.shape else values
     if len(x.shape) > _SLICED_AXES:
@@ -189,7 +189,7 @@ def _update_slice(x: Value, values: Value, *, index: Index) -> Value:
     return op("TensorStridedSliceUpdate", x, *_bounds(x.shape, index), values, **_dropped(index))
 
 
-def _assemble(*pieces: Value, indices: tuple[Index, ...], shape: Shape) -> Value:
+def _assemble(*pieces: Shaped, indices: tuple[Index, ...], shape: Shape) -> Value:
     pairs = [(x, index) for x, index in zip(pieces, indices, strict=True) if 0 not in x.shape]
     size = math.prod(shape)
     # Spreading each of many small pieces over the whole shape would take quadratic time.
@@ -221,7 +221,7 @@ def _on_host(name: str, indices: Node, size: int) -> Node:
 def _check_index(indices: Node, *, size: int) -> Value:
     if indices._output.operation.is_constant:
         return _on_host("check_index", indices, size)
-    is_inside = ew.logical_and(ew.less_equal(-size, indices), ew.less(indices, size))
+    is_inside: Any = ew.logical_and(ew.less_equal(-size, indices), ew.less(indices, size))
     checked = after(indices, is_inside, f"an index is out of range for an axis of size {size}")
     return ew.where(ew.less(checked, 0), ew.add(checked, size), checked)
 

@@ -11,7 +11,7 @@ from typing import Any
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.indexing import take_slice
-from owl._tracing.values import Value
+from owl._tracing.values import Computed, Shaped, Value
 from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
 from owl.maths._geometry import sliding
@@ -42,7 +42,9 @@ def _in_two_or_three_dimensions(kernel: Kernel, *kernel_positions: int) -> Kerne
     TensorFlow's CPU kernels add up the plain products, so `exact` asks nothing more of them.
     """
 
-    def general(*operands: Value, window: Window, groups: int = 1, exact: bool = False) -> Value:
+    def general(
+        *operands: Shaped, window: Window, groups: int = 1, exact: bool = False
+    ) -> Computed:
         is_usual = groups == max(window.dilation) == 1 and len(window.size) <= 3
         if not is_usual or max(window.size + window.stride + window.before) > _LONGEST_SPAN:
             return NotImplemented
@@ -64,7 +66,7 @@ def _in_two_or_three_dimensions(kernel: Kernel, *kernel_positions: int) -> Kerne
 
 def _convolution(
     op_names: tuple[str, str], inputs: Callable[..., tuple[Any, ...]], window: Window
-) -> Value:
+) -> Computed:
     """Call the 2-D or the 3-D operation. `inputs` takes the padding that it must supply itself."""
     named, pads = _named_padding(window), _pads(window)
     if not named:
@@ -88,13 +90,13 @@ def _conv(x: Value, kernel: Value, window: Window) -> Value:
     return _convolution(("Conv2D", "Conv3D"), lambda pads: (_padded(x, pads), kernel), window)
 
 
-def _conv_kernel(x: Value, dy: Value, window: Window) -> Value:
+def _conv_kernel(x: Shaped, dy: Shaped, window: Window) -> Value:
     shape = (*window.size, x.shape[-1], dy.shape[-1])
     op_names = "Conv2DBackpropFilter", "Conv3DBackpropFilterV2"
     return _convolution(op_names, lambda pads: (_padded(x, pads), shape, dy), window)
 
 
-def _conv_input(kernel: Value, dy: Value, window: Window) -> Value:
+def _conv_input(kernel: Shaped, dy: Shaped, window: Window) -> Value:
     def inputs(pads: list[tuple[int, int]]) -> tuple[Any, ...]:
         extent = (n + sum(pair) for n, pair in zip(window.extent, pads, strict=True))
         return (dy.shape[0], *extent, kernel.shape[-2]), kernel, dy
@@ -122,23 +124,23 @@ def _pooling(kernel: Kernel) -> Kernel:
     )
 
 
-def _avg_pool_spread(dy: Value, window: Window) -> Value:
+def _avg_pool_spread(dy: Shaped, window: Window) -> Value:
     return _pool("Avg", "Grad", window, (dy.shape[0], *window.extent, dy.shape[-1]), dy)
 
 
-def _ranks(x: Value) -> Value:
+def _ranks(x: Shaped) -> Value:
     """Give 0 for -inf, 2 for NaN and 1 for any other number."""
     return ew.where(ew.is_nan(x), 2, layout.cast(ew.less(-math.inf, x), x.dtype))
 
 
-def _max_pool(x: Value, window: Window) -> Value:
+def _max_pool(x: Shaped, window: Window) -> Value:
     """MaxPool loses NaN and -inf, so a second one finds the windows where they win."""
     winner = _pool("Max", "", window, _ranks(x))
     special = ew.where(ew.equal(winner, 2), x.dtype.type(math.nan), -math.inf)
     return ew.where(ew.equal(winner, 1), _pool("Max", "", window, x), special)
 
 
-def _max_pool_spread(x: Value, dy: Value, window: Window) -> Value:
+def _max_pool_spread(x: Shaped, dy: Value, window: Window) -> Computed:
     """Spread by x where a window's maximum is a number, and otherwise by where the NaNs are."""
     if len(window.size) == 3:  # MaxPool3DGrad gives all of dy to each of several tied maxima
         return NotImplemented

@@ -131,7 +131,9 @@ class _Excerpt:
         """Apply owl's primitives to values for the inputs, and add to the flags that must hold."""
         known = _Values(zip(self.sources, values, strict=True))
         for operation, inputs, translation in self._steps:
-            operands = [[known[y] for y in x] if isinstance(x, list) else known[x] for x in inputs]
+            operands: list[Any] = [
+                [known[y] for y in x] if isinstance(x, list) else known[x] for x in inputs
+            ]
             if isinstance(translation, _Excerpt):
                 translation = partial(translation.evaluate, checks=checks)
             try:

@@ -8,7 +8,7 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout, pooling
 from owl._primitives.convolution import conv, conv_input, conv_kernel
-from owl._tracing.values import Tracer, Value, dtype_of, shape_of
+from owl._tracing.values import Computed, Shaped, Tracer, Value, dtype_of, shape_of
 from owl._util.settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
@@ -30,7 +30,7 @@ class _Format:
             raise ValueError(f"the data format {data_format} is not supported")
         self._channels_first, self._attributes = data_format[1] == "C", attributes
 
-    def take(self, x: Value) -> Value:
+    def take(self, x: Value) -> Computed:
         return layout.move_axis(x, 1, -1) if self._channels_first else x
 
     def give(self, y: Value) -> Value:
@@ -62,32 +62,32 @@ class _Format:
         return {"window": window, "groups": groups, "exact": is_exact()}
 
 
-def _conv(x: Value, kernel: Value, **attributes: Any) -> Value:
+def _conv(x: Shaped, kernel: Shaped, **attributes: Any) -> Value:
     form = _Format(**attributes)
     x = form.take(x)
     return form.give(conv(x, kernel, **form.convolution(x.shape, kernel.shape)))
 
 
-def _depthwise_conv(x: Value, kernel: Value, **attributes: Any) -> Value:
+def _depthwise_conv(x: Shaped, kernel: Shaped, **attributes: Any) -> Value:
     *size, channels, multiplier = kernel.shape
     return _conv(x, layout.reshape(kernel, (*size, 1, channels * multiplier)), **attributes)
 
 
-def _conv_input(sizes: Value, kernel: Value, dy: Value, **attributes: Any) -> Value:
+def _conv_input(sizes: Value, kernel: Shaped, dy: Value, **attributes: Any) -> Value:
     form, shape = _Format(**attributes), plain(sizes)
     # The sizes may be only the spatial ones.
     shape = form.reordered(shape) if len(shape) > 2 else (0, *shape, kernel.shape[-2])
     return form.give(conv_input(kernel, form.take(dy), **form.convolution(shape, kernel.shape)))
 
 
-def _conv_kernel(x: Value, sizes: Value, dy: Value, **attributes: Any) -> Value:
+def _conv_kernel(x: Shaped, sizes: Value, dy: Value, **attributes: Any) -> Value:
     form, shape = _Format(**attributes), tuple(plain(sizes))
     x = form.take(x)
     return conv_kernel(x, form.take(dy), **form.convolution(x.shape, shape))
 
 
 def _pool(primitive: Callable[..., Value]) -> Callable[..., Value]:
-    def translation(x: Value, **attributes: Any) -> Value:
+    def translation(x: Shaped, **attributes: Any) -> Value:
         form = _Format(**attributes)
         x = form.take(x)
         return form.give(primitive(x, window=form.window(x.shape)))
@@ -95,7 +95,7 @@ def _pool(primitive: Callable[..., Value]) -> Callable[..., Value]:
     return translation
 
 
-def _max_pool_grad(x: Value, y: Value, dy: Value, **attributes: Any) -> Value:
+def _max_pool_grad(x: Shaped, y: Value, dy: Value, **attributes: Any) -> Value:
     form = _Format(**attributes)
     x = form.take(x)
     return form.give(pooling.max_pool_spread(x, form.take(dy), window=form.window(x.shape)))
@@ -120,7 +120,7 @@ def _batch_norm(
     return [form.give(ew.add(ew.mul(ew.sub(form.take(x), mean), gain), offset)), mean, variance]
 
 
-def _depth_to_space(x: Value, *, block_size: int, **attributes: Any) -> Value:
+def _depth_to_space(x: Shaped, *, block_size: int, **attributes: Any) -> Value:
     form, n = _Format(**attributes), block_size
     batch, height, width, depth = (x := form.take(x)).shape
     x = layout.reshape(x, (batch, height, width, n, n, depth // n**2))
@@ -128,7 +128,7 @@ def _depth_to_space(x: Value, *, block_size: int, **attributes: Any) -> Value:
     return form.give(layout.reshape(layout.move_axis(x, 3, 2), shape))
 
 
-def _space_to_depth(x: Value, *, block_size: int, **attributes: Any) -> Value:
+def _space_to_depth(x: Shaped, *, block_size: int, **attributes: Any) -> Value:
     form, n = _Format(**attributes), block_size
     batch, height, width, depth = (x := form.take(x)).shape
     x = layout.reshape(x, (batch, height // n, n, width // n, n, depth))

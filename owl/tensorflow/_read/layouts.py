@@ -13,7 +13,7 @@ from owl._handle.subscript import Subscript
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout
 from owl._primitives.reductions import normal_axes, normal_axis
-from owl._tracing.values import INT64, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Computed, Shaped, Value, dtype_of, shape_of
 from owl.tensorflow._raw.types import Type
 from owl.tensorflow._read.layers import plain
 
@@ -92,7 +92,7 @@ def _split_evenly(axis: Value, x: Value, *, num_split: int, **_: Any) -> list[Va
     return _split(x, [shape_of(x)[plain(axis)] // num_split] * num_split, plain(axis))
 
 
-def _unpack(x: Value, *, num: int, axis: int, **_: Any) -> list[Value]:
+def _unpack(x: Shaped, *, num: int, axis: int, **_: Any) -> list[Value]:
     axis = normal_axis(axis, len(shape_of(x)))
     if shape_of(x)[axis] != num:
         raise ValueError(f"axis {axis} must have size {num}")
@@ -125,7 +125,7 @@ def _segment_sum(values: Value, indices: Value, count: Value, **_: Any) -> Value
     )
 
 
-def _pad(x: Value, paddings: Value, fill: Value = 0, **_: Any) -> Value:
+def _pad(x: Value, paddings: Value, fill: Value = 0, **_: Any) -> Computed:
     pairs = list(zip(shape_of(x), plain(paddings), strict=True))
     shape = tuple(n + sum(pads) for n, pads in pairs)
     inside = tuple(slice(before, before + n, 1) for n, (before, _) in pairs)
@@ -140,7 +140,7 @@ def _mirror_pad(x: Value, paddings: Value, *, mode: str, **_: Any) -> Value:
     return x
 
 
-def _space_to_batch(x: Value, block_shape: Value, paddings: Value, **_: Any) -> Value:
+def _space_to_batch(x: Shaped, block_shape: Value, paddings: Value, **_: Any) -> Value:
     blocks = plain(block_shape)
     rank, rest = len(blocks), shape_of(x)[len(blocks) + 1 :]
     x = _pad(x, np.array([(0, 0), *plain(paddings), *[(0, 0)] * len(rest)]))
@@ -150,7 +150,7 @@ def _space_to_batch(x: Value, block_shape: Value, paddings: Value, **_: Any) -> 
     return layout.reshape(x, (math.prod(x.shape[: rank + 1]), *coarse, *rest))
 
 
-def _batch_to_space(x: Value, block_shape: Value, crops: Value, **_: Any) -> Value:
+def _batch_to_space(x: Shaped, block_shape: Value, crops: Value, **_: Any) -> Value:
     blocks = plain(block_shape)
     rank, batch = len(blocks), shape_of(x)[0] // math.prod(blocks)
     fine, rest = np.multiply(x.shape[1 : rank + 1], blocks).tolist(), x.shape[rank + 1 :]

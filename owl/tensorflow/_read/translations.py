@@ -20,7 +20,7 @@ from owl._primitives.reductions import normal_axis
 from owl._primitives.solvers import hermitian
 from owl._primitives.special import NUMPY
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import Value, dtype_of, shape_of
+from owl._tracing.values import Computed, Value, dtype_of, shape_of
 from owl.tensorflow._emit.kernels import SAME_MEANING
 from owl.tensorflow._raw.operations import Operation
 from owl.tensorflow._raw.types import Type
@@ -111,7 +111,7 @@ def _solve(a: Value, b: Value, *, adjoint: bool, lower: bool | None = None, **_:
     return (solvers.solve if lower is None else triangular)(hermitian(a) if adjoint else a, b)
 
 
-def _range(*bounds: Value) -> Value:
+def _range(*bounds: Value) -> Computed:
     """Count in the bounds' own precision, where NumPy would count in double."""
     start, limit, delta = (dtype_of(bounds[0]).type(plain(x)) for x in bounds)
     if delta == 0 or (limit < start if delta > 0 else limit > start):
