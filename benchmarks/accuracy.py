@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from report import FIGURES, table
 
+import owl.scipy  # noqa: F401  (it declares erf)
 from owl._core.runtime import simd
 from owl._tracing.dispatch import PRIMITIVES
 

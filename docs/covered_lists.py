@@ -7,6 +7,7 @@ import numpy as np
 from docutils import nodes
 from docutils.parsers.rst import Directive
 
+import owl.scipy  # noqa: F401  (it fills the tables)
 from owl._handle.handle import FUNCTIONS, UFUNCS, TracedArray
 
 

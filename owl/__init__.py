@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from owl import algodiff, backends, maths, numpy, scipy  # noqa: F401
+from owl import algodiff, backends, maths
 from owl._handle.object_arrays import ObjectArrayWarning
 from owl._primitives.random import seed
 from owl._util import settings
@@ -41,6 +41,8 @@ from owl.backends._native.elementwise import SingularityWarning
 
 if _typing.TYPE_CHECKING:
     from owl import graph, neural, optimise, tensorflow
+    from owl import numpy as numpy
+    from owl import scipy as scipy
     from owl._jit import CompileWarning, compile
 
 __all__ = [
@@ -95,7 +97,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("graph", "neural", "optimise", "tensorflow"):  # loaded on first use
+    if name in ("graph", "neural", "numpy", "optimise", "scipy", "tensorflow"):  # on first use
         return _importlib.import_module(f"owl.{name}")
     if name in ("compile", "CompileWarning"):
         return getattr(_importlib.import_module("owl._jit"), name)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import owl
+import owl.scipy  # some tests list the tables, which load late
 from owl._core.runtime import parallel, simd
 from owl.backends import ArrayApi, native
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import owl
+import owl.scipy  # so that the tables are full
 from owl._handle.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
 from owl.algodiff import DF, DR
 

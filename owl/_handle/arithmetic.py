@@ -33,6 +33,7 @@ from owl._primitives.linalg import matmul
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import NO_SETTINGS, Tracer, shape_of, to_numpy
+from owl._util.late import cover_scipy
 
 
 def _unary(operator: Operator) -> Method:
@@ -58,6 +59,7 @@ def _binary(operator: Operator) -> Method:
                 other = as_value(given)
             except NotNumericError:
                 if is_sparse(given):
+                    cover_scipy()
                     return FUNCTIONS["scipy.sparse.operator"](function, self, given, reflected)
                 return NotImplemented
             except ForeignArrayError:

@@ -8,7 +8,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives.elementwise import Elementwise, div, mul, sqr, sub
 from owl._primitives.layout import cast
 from owl._primitives.slopes import Formula
-from owl._tracing.dispatch import PRIMITIVES, Domain
+from owl._tracing.dispatch import Domain
 from owl._tracing.values import Value, dtype_of
 
 _COMPLEX = Domain.COMPLEX
@@ -80,8 +80,3 @@ bitwise_or = _bitwise("bitwise_or", ew.logical_or)
 bitwise_xor = _bitwise("bitwise_xor", ew.logical_xor)
 invert = _bitwise("invert", ew.logical_not)
 signbit = NUMPY["signbit"] = ew.Predicate("numpy_signbit", domain=Domain.REAL)
-
-
-def iv(order: Value, x: Value) -> Value:
-    """Compute the modified Bessel function, which ``owl.scipy`` declares."""
-    return PRIMITIVES["scipy_iv"](order, x)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 
 from owl._tracing.advice import conclude
+from owl._util.late import cover_numpy
 from owl.backends._protocol import BackendArray, DType, Shape
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class Level:
     _endings: ExitStack | None = None  # made on first use
 
     def __init__(self, tag: int | None = None) -> None:
+        cover_numpy()  # before user code can hold a tracer
         self.tag = next_tag() if tag is None else tag
         self.finished = False
 

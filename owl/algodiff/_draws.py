@@ -6,7 +6,7 @@ import itertools
 import pickle
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from operator import is_
 from types import BuiltinFunctionType, CodeType
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from owl._reach.generators import is_generator, set_state, state_of
 from owl._reach.kinds import home_of
 from owl._reach.libraries import is_library
 from owl._tracing.values import Value, tracing
+from owl._util.late import cover_scipy
 from owl.algodiff._modes.batching import Batched, BatchLevel
 
 _MAKERS = frozenset(
@@ -43,6 +44,7 @@ class Generators:
     """Finds the plain generators that a function can reach, and remembers them between calls."""
 
     def __init__(self) -> None:
+        cover_scipy()  # a survey follows `owl.numpy` and `owl.scipy` only if they are loaded
         self._found: _Found | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,6 +68,12 @@ class Generators:
             guard = Snapshot(survey, numbers).guard()
         self._found = _Found(roots, generators, guard)
         return generators
+
+    def watching(
+        self, level: BatchLevel, reached: list[Any] | None
+    ) -> AbstractContextManager[None]:
+        """Give each item of a level its own draws, or raise `LoopNeeded`."""
+        return _own_draws(level, reached)
 
 
 def _hides_draws(value: Any) -> bool:
@@ -98,7 +106,7 @@ def _makes_one(code: CodeType) -> bool:
 
 
 @contextmanager
-def own_draws(level: BatchLevel, generators: list[Any] | None) -> Iterator[None]:
+def _own_draws(level: BatchLevel, generators: list[Any] | None) -> Iterator[None]:
     """Give owl's random functions batched keys, and raise `LoopNeeded` at any other draw.
 
     Nothing tells of a draw from a plain generator, so this watches the states of those that the

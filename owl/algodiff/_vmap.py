@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy
 from owl._util.containers import Structure, flatten, is_table, spread
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
-from owl.algodiff._draws import Generators, own_draws
 from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._modes.dual import belongs
+
+if TYPE_CHECKING:
+    from owl.algodiff._draws import Generators
 
 _DATA = (np.ndarray, np.generic, int, float, complex, str, Cell)
 _NOT_SHARED = "vmap: out_axes is None for a result that differs from item to item"
@@ -49,6 +51,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     >>> owl.vmap(owl.grad(lambda x, p: x**p), in_axes=(0, None))(np.array([1.0, 2.0]), 3)
     array([ 3., 12.])
     """
+    from owl.algodiff._draws import Generators  # slow to import, as it reads bytecode
+
     return partial(_batched, f, in_axes, out_axes, Generators())
 
 
@@ -56,7 +60,7 @@ def _batched(
     f: Callable[..., Any],
     in_axes: Any,
     out_axes: Any,
-    generators: Generators,
+    generators: "Generators",
     /,
     *args: Any,
     **kwargs: Any,
@@ -84,7 +88,7 @@ def _batched(
         objects = [x for x in (*shared, *kwargs.values()) if not isinstance(x, _DATA)]
         reached = generators.reached_from([f, *objects])
         try:
-            with BatchLevel(size) as level, own_draws(level, reached):
+            with BatchLevel(size) as level, generators.watching(level, reached):
                 outputs, ys, axes = call(Batched(level, stack) for stack in stacks)
             ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
         except LoopNeeded:

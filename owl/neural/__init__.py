@@ -1,5 +1,8 @@
 """Neural networks: layers, losses, training and files."""
 
+# Each package comes before its parts, or two threads that load them at once could deadlock.
+from owl import _jit  # noqa: F401
+from owl import optimise as _optimise  # noqa: F401
 from owl.neural._fit.history import History
 from owl.neural._fit.losses import (
     absolute_error,

@@ -5,6 +5,7 @@ Its other submodules are SciPy's. SciPy itself loads on first use.
 
 import sys as _sys
 
+from owl import numpy as _numpy  # noqa: F401  (before its parts, or two threads could deadlock)
 from owl.numpy._intercept.drop_in import Submodules as _Submodules
 from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
 from owl.scipy import _integrate, _linalg, _sparse, _special, integrate, linalg, special  # noqa: F401

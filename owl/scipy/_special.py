@@ -148,11 +148,6 @@ UFUNCS |= {name: partial(_typed, name, _in_numpy(f)) for name, f in _COMPOSED.it
 UFUNCS |= {"expit": ew.sigmoid, "xlogy": ew.xlogy}
 
 
-@covers("i0")  # NumPy's, whose slope only SciPy has
-def _i0(x: Array) -> Any:
-    return _special("i0", inexact(x))
-
-
 @_covers("polygamma")
 def _polygamma(n: Array, x: Array) -> Any:
     return _special("polygamma", n, x)

@@ -1,5 +1,7 @@
 """TensorFlow through its C API: typed nodes, a backend, and graphs that travel both ways."""
 
+# Each package comes before its parts, or two threads that load them at once could deadlock.
+from owl import graph as _lazy  # noqa: F401
 from owl.tensorflow import capi
 from owl.tensorflow._emit.backend import Backend
 from owl.tensorflow._export import export_graph

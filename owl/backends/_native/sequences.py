@@ -46,7 +46,7 @@ KERNELS: dict[str, Kernel] = {
     "join_parts": _join_parts,
     "mend_convolve": _mend_convolve,
     "prod": _quietly(lambda x: x.prod(-1, x.dtype)),
-    "rfft": _quietly(np.fft.rfft),
+    "rfft": _quietly(lambda x: np.fft.rfft(x)),  # so that np.fft loads late
     "searchsorted": lambda edges, x, *, side: np.searchsorted(edges, x, side),
     "unstable_argsort": lambda x: x.argsort(-1),
 }

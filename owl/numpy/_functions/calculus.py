@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.handle import UFUNCS
 from owl._handle.memory_order import order_of_copy, ordered
 from owl._primitives.reductions import normal_axes, normal_axis
+from owl._util.late import cover_scipy
 from owl.numpy._covering.table import (
     Array,
     Axes,
+    applied,
     by_parts,
     castable,
     constant,
@@ -112,6 +115,12 @@ def _angle(z: Array, deg: bool = False) -> Any:
 @covers("real_if_close")
 def _real_if_close(a: Array, tol: float = 100) -> Any:
     return a if is_complex(a) and is_complex(from_value(np.real_if_close)(a, tol)) else np.real(a)
+
+
+@covers("i0")
+def _i0(x: Array) -> Any:
+    cover_scipy()  # only SciPy has its slope
+    return applied(UFUNCS["i0"], inexact(x))
 
 
 @covers("sinc")

@@ -38,6 +38,7 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
             return importlib.import_module(module).__all__
         if name.startswith("__") and name not in ("__version__", "__array_namespace_info__"):
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        importlib.import_module(f"owl.{module.partition('.')[0]}")  # another thread may be in it
         found, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
         if isinstance(found, np.ufunc):
             found = _Ufunc(found) if is_covered(found) else found

@@ -13,6 +13,7 @@ import numpy as np
 from owl._handle.foreign import ForeignArrayError, foreign, is_labelled, numbers_of, wraps
 from owl._handle.handle import FUNCTIONS, UFUNCS, Traced
 from owl._handle.operands import as_value
+from owl._util.late import cover_scipy
 from owl.numpy._covering.table import is_traced, uncovered
 from owl.numpy._functions.ufunc_methods import apply_ufunc, held
 from owl.numpy._intercept.rehearsals import entry_for
@@ -35,6 +36,8 @@ _entries: dict[Any, Callable[..., Any]] = {}
 def is_covered(ufunc: Any) -> bool:
     """Tell whether a ufunc is one of NumPy's or SciPy's that owl has a version of."""
     name = getattr(ufunc, "__name__", "")
+    if vars(np).get(name) is not ufunc:
+        cover_scipy()
     homes = map(sys.modules.get, _HOMES_OF_UFUNCS)
     return name in UFUNCS and any(getattr(home, name, None) is ufunc for home in homes)
 
