@@ -2,6 +2,9 @@
 
 import inspect
 import re
+from importlib import import_module
+from pathlib import Path
+from typing import ClassVar
 
 from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective
@@ -10,15 +13,30 @@ import owl
 
 
 class Functions(SphinxDirective):
-    """A table of some functions of the current module, and then each in full."""
+    """A table of some functions of the current module, and then each in full.
+
+    With ``:rest-of:``, they are the public functions of a private module that the page's other
+    tables leave out.
+    """
 
     has_content = True
+    option_spec: ClassVar = {"rest-of": str}
 
     def run(self):
         names = " ".join(self.content).split()
+        if "rest-of" in self.options:
+            names += self.rest_of(self.options["rest-of"])
         lines = [".. autosummary::", "   :nosignatures:", "", *(f"   {name}" for name in names), ""]
         lines += [f".. autofunction:: {name}" for name in names]
         return self.parse_text_to_nodes("\n".join(lines))
+
+    def rest_of(self, module):
+        """List a module's public functions that no table on this page names."""
+        self.env.note_dependency(import_module(module).__file__)
+        page = Path(self.env.doc2path(self.env.docname)).read_text()
+        named = " ".join(re.findall(r"^\.\. functions::\n\n((?: .*\n)+)", page, re.MULTILINE))
+        public = set(import_module(module.rpartition(".")[0]).__all__) - set(named.split())
+        return [name for name in vars(import_module(module)) if name in public]
 
 
 def link_to_short_name(app, env, node, text):

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 from docutils import nodes
 from docutils.parsers.rst import Directive
+from primitive_groups import elementwise_groups
 
 import owl.scipy  # noqa: F401  (it fills the tables)
 from owl._handle.handle import FUNCTIONS, UFUNCS, TracedArray
@@ -49,8 +50,19 @@ class Members(Directive):
         return [listing("ndarray", names)]
 
 
+class Primitives(Directive):
+    """One group of elementwise primitives."""
+
+    required_arguments = 1
+    final_argument_whitespace = True
+
+    def run(self):
+        return [listing(self.arguments[0], elementwise_groups()[self.arguments[0]])]
+
+
 def setup(app):
     """Register the directives."""
     app.add_directive("covered-ufuncs", Ufuncs)
     app.add_directive("covered-functions", Functions)
     app.add_directive("covered-members", Members)
+    app.add_directive("primitives", Primitives)

@@ -97,7 +97,11 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_manual_lists_every_primitive():
-    listed = set(re.findall(r"\w+", (ROOT / "docs/backends.rst").read_text()))
+    page = (ROOT / "docs/backends.rst").read_text()
+    groups = runpy.run_path(ROOT / "docs/primitive_groups.py")["elementwise_groups"]()
+    listed = set(re.findall(r"\w+", page))
+    for name in re.findall(r"^\.\. primitives:: (.+)", page, re.MULTILINE):
+        listed.update(groups[name])
     assert set(PRIMITIVES) - listed == set()
 
 

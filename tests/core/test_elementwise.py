@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from scipy import special
 from support.arrays import FLOATS, LAYOUTS, assert_same, whole_numbers
+from support.elementwise import ELEMENTWISE
 
 from owl import maths as M
 from owl._core.array import elementwise
@@ -16,34 +16,9 @@ from owl.backends._native.elementwise import alarm
 
 pytestmark = pytest.mark.usefixtures("machine")
 
-UNARY = {
-    name: getattr(np, name)
-    for name in """abs acos acosh asin asinh atan atanh ceil copy cos cosh exp expm1 floor log
-    log10 log1p log2 round sign sin sinh sqrt tan tanh""".split()
-} | {
-    "neg": np.negative,
-    "sqr": np.square,
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble))),
-    "softplus": lambda x: np.logaddexp(0, x),
-    "softsign": lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
-    "checked": np.positive,
-    "kink_sign": np.sign,
-    "scipy_erf": special.erf,
-    "sech_squared": lambda x: np.cosh(x.astype(np.longdouble)) ** -2,
-}
-BINARY = {
-    name: getattr(np, name)
-    for name in """add atan2 equal hypot less less_equal maximum minimum not_equal pow""".split()
-} | {
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "xlogy": special.xlogy,
-    "ratio": lambda a, b: np.where((a == 0) & (b == 0), 0, a / b),
-    "chain": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
-    "slope_product": np.multiply,
-}
+KERNELS = {name: row for name, row in ELEMENTWISE.items() if row.has_kernel}
+UNARY = {name: row.reference for name, row in KERNELS.items() if len(row.operands) == 1}
+BINARY = {name: row.reference for name, row in KERNELS.items() if len(row.operands) == 2}
 
 
 def edge_values(dtype):

@@ -12,15 +12,18 @@ import numpy as np
 import pytest
 from support import windows
 from support.arrays import assert_close, assert_same
+from support.elementwise import ELEMENTWISE
 from support.mutants import joined, split
 
 from owl import graph
 from owl import maths as M
+from owl._handle.handle import wrap
+from owl._handle.operands import as_value
 from owl._ir.vertex import GRAPH_ONLY
 from owl._tracing.dispatch import PRIMITIVES
 
 VERSION_1 = Path(__file__).with_name("version_1.owlgraph")
-# These files never change. For a node y of a new primitive, add one:
+# These files never change. For a node y of a new primitive that has no row in ELEMENTWISE, add one:
 # graph.Graph([], [y, graph.const(y.eval())]).save(path)
 PRIMITIVE_FILES = sorted(Path(__file__).with_name("primitives").iterdir())
 KERNEL, IMAGE = np.arange(8.0).reshape(2, 2, 2) - 3, np.arange(10.0).reshape(1, 5, 2) - 4
@@ -59,11 +62,23 @@ def test_saved_primitives_keep_their_names_settings_and_meanings(path):
         np.testing.assert_allclose(actual, expected, 1e-11, 1e-14, err_msg=node.op, strict=True)
 
 
-def test_every_primitive_is_in_a_saved_file():
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_a_file_that_names_an_elementwise_primitive_means_its_reference(name, tmp_path):
+    """It has no settings, so its name is all that a file says of it."""
+    row = ELEMENTWISE[name]
+    inputs = [graph.var(f"x{i}", x.shape) for i, x in enumerate(row.operands)]
+    graph.Graph(inputs, [wrap(PRIMITIVES[name](*map(as_value, inputs)))]).save(tmp_path / "g")
+    last = split((tmp_path / "g").read_bytes())["nodes"][-1]
+    assert (last["op"], last["settings"]) == (name, {})
+    (actual,) = graph.load(tmp_path / "g")(*row.operands)
+    np.testing.assert_allclose(actual, row.reference(*row.operands), 1e-11, 1e-14)
+
+
+def test_every_other_primitive_is_in_a_saved_file():
     saved = {node.op for path in PRIMITIVE_FILES for node in graph.load(path).nodes}
     saved |= {node.op for node in graph.load(VERSION_1).nodes}
     held = {name for name, p in (PRIMITIVES | GRAPH_ONLY).items() if not p.is_shorthand}
-    assert held - saved == {"custom"}  # that calls the user's code
+    assert held - saved - set(ELEMENTWISE) == {"custom"}  # that calls the user's code
 
 
 def test_round_trips(tmp_path):

@@ -9,6 +9,7 @@ from support import windows
 from support.arrays import assert_close
 from support.covered import is_core
 from support.differences import along_a_curve, check_batching, check_derivatives
+from support.elementwise import ELEMENTWISE, POSITIVE, ROW, X, spread
 
 import owl
 from owl import maths as M
@@ -25,12 +26,10 @@ def lifted(function):
     return operation(lambda *args: function(*map(as_value, args)))
 
 
-def spread(*shape, low=-2.0, high=2.0):
-    """Numbers that are far enough apart for finite differences to meet no tie."""
-    rng = np.random.default_rng([*shape, round(10 * high)])
-    return rng.permutation(np.linspace(low, high, np.prod(shape, dtype=int) + 2)[1:-1]).reshape(
-        shape
-    )
+def by_name(name):
+    """Find the public function of an elementwise primitive, or else make one."""
+    public = {"maximum": "max2", "minimum": "min2"}.get(name, name)
+    return getattr(M, public, None) or lifted(PRIMITIVES[name])
 
 
 def through_complex(function):
@@ -59,37 +58,25 @@ def assigned(key):
     return assign
 
 
-X, ROW = spread(2, 3) + 0.05, spread(3, high=1.7)
-POSITIVE, UNIT = spread(2, 3, low=1.1, high=3), spread(2, 3, low=-0.7, high=0.8)
 IMAGE, KERNEL = spread(2, 4, 5, 2, low=-9, high=9), spread(2, 3, 1, 4)
 GEOMETRY, PICKS = ((2, 1), (1, 2), [(1, 0), (2, 1)], 2), (np.array([1, 0, 1]), np.array([-1, 0, 2]))
 CONV = {"stride": (2, 1), "rate": (1, 2), "padding": GEOMETRY[2], "groups": 2}
 CONV_DY, POOL_DY = spread(2, 2, 4, 4), spread(2, 2, 3, 2)
 
-HOLOMORPHIC = """acos acosh asin asinh atan atanh cos cosh exp expm1 log log10 log1p log2 sin
-    sinh sqrt tan tanh""".split()
-
 # name: (function, reference, arguments)
 CASES = {
-    name: (lifted(getattr(ew, name)), getattr(np, name), [x])
-    for x, names in [
-        (X, "abs asinh atan ceil cos cosh exp expm1 floor round sign sin sinh tanh"),
-        (POSITIVE, "acosh log log10 log1p log2 sqrt"),
-        (UNIT, "acos asin atanh tan"),
-    ]
-    for name in names.split()
-}
-CASES |= {
-    name: (lifted(getattr(ew, name)), getattr(np, name), [POSITIVE, ROW])
-    for name in ["add", "atan2", "floor_divide", "hypot", "pow", "remainder"]
+    name: (by_name(name), row.reference, row.operands)
+    for name, row in ELEMENTWISE.items()
+    if row.has_rules
 }
 CASES |= {
     f"complex {name}": (
-        through_complex(getattr(ew, name)),
-        complex_reference(getattr(np, name)),
+        through_complex(PRIMITIVES[name]),
+        complex_reference(row.reference),
         [X, POSITIVE],
     )
-    for name in HOLOMORPHIC
+    for name, row in ELEMENTWISE.items()
+    if row.is_holomorphic
 }
 CASES |= {
     f"{name} over {axis}": (
@@ -127,27 +114,9 @@ CASES |= {
         [ROW],
     ),
     "print": (lifted(printing.print), np.copy, [X]),
-    "neg": (M.neg, np.negative, [X]),
-    "sqr": (M.sqr, np.square, [X]),
-    "relu": (M.relu, lambda x: np.maximum(x, 0), [X]),
-    "sigmoid": (M.sigmoid, special.expit, [X]),
-    "softplus": (M.softplus, lambda x: np.logaddexp(0, x), [X]),
-    "softsign": (M.softsign, lambda x: x / (1 + abs(x)), [X]),
-    "sech_squared": (lifted(ew.sech_squared), lambda x: np.cosh(x) ** -2, [X]),
-    "sub": (M.sub, np.subtract, [ROW, X]),
-    "mul": (M.mul, np.multiply, [X[:, :1], ROW]),
-    "div": (M.div, np.divide, [ROW, POSITIVE]),
-    "chain": (lifted(ew.chain), np.multiply, [X, ROW]),
-    "slope_product": (lifted(ew.slope_product), np.multiply, [X, ROW]),
-    "checked": (lifted(ew.checked), np.positive, [X]),
     "item": (lambda x: python_float(M.sum(x)) * x, lambda x: x.sum() * x, [X]),
-    "varying": (lifted(ew.varying), np.positive, [X]),
-    "ratio": (lifted(ew.ratio), np.divide, [ROW, POSITIVE]),
-    "xlogy": (lifted(ew.xlogy), special.xlogy, [ROW, POSITIVE]),
     "constant power": (lambda x: M.pow(x, 3), lambda x: x**3, [X]),
     "constant base": (lambda x: M.pow(1.5, x), lambda x: 1.5**x, [X]),
-    "maximum": (M.max2, np.maximum, [X, ROW]),
-    "minimum": (M.min2, np.minimum, [X, ROW]),
     "where": (
         lambda x, y: M.where(M.elt_less_equal(x, y), M.sin(x), y),
         lambda x, y: np.where(x <= y, np.sin(x), y),
