@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from owl import algodiff, backends, maths, numpy, scipy  # noqa: F401
+from owl import algodiff, backends, maths
 from owl._handle.object_arrays import ObjectArrayWarning
 from owl._primitives.random import seed
 from owl._util import settings
@@ -12,7 +12,6 @@ from owl.algodiff import (
     Algodiff,
     check_grads,
     checkpoint,
-    cond,
     custom_op,
     diff,
     grad,
@@ -24,7 +23,6 @@ from owl.algodiff import (
     jacobian_tv,
     jacobianv,
     laplacian,
-    scan,
     stop_gradient,
     value_and_diff,
     value_and_grad,
@@ -38,13 +36,15 @@ from owl.algodiff import (
     value_and_laplacian,
     vjp,
     vmap,
-    while_loop,
 )
 from owl.backends._native.elementwise import SingularityWarning
 
 if _typing.TYPE_CHECKING:
     from owl import graph, neural, optimise, tensorflow
+    from owl import numpy as numpy
+    from owl import scipy as scipy
     from owl._jit import CompileWarning, compile
+    from owl.algodiff._loops.control import cond, scan, while_loop
 
 __all__ = [
     "Algodiff",
@@ -101,10 +101,12 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("graph", "neural", "optimise", "tensorflow"):  # loaded on first use
+    if name in ("graph", "neural", "numpy", "optimise", "scipy", "tensorflow"):  # on first use
         return _importlib.import_module(f"owl.{name}")
     if name in ("compile", "CompileWarning"):
         return getattr(_importlib.import_module("owl._jit"), name)
+    if name in ("cond", "scan", "while_loop"):
+        return getattr(_importlib.import_module("owl.algodiff._loops.control"), name)
     if name == "__version__":
         return settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")

@@ -26,7 +26,6 @@ from owl.algodiff._drivers import (
     value_and_laplacian,
 )
 from owl.algodiff._functor import Algodiff
-from owl.algodiff._loops.control import cond, scan, while_loop
 from owl.algodiff._low_level import (
     adjref,
     adjval,
@@ -58,7 +57,6 @@ __all__ = [
     "adjval",
     "check_grads",
     "checkpoint",
-    "cond",
     "custom_op",
     "deep_primal",
     "diff",
@@ -78,7 +76,6 @@ __all__ = [
     "pack_mat",
     "primal",
     "reverse_prop",
-    "scan",
     "stop_gradient",
     "tag",
     "tangent",
@@ -98,5 +95,4 @@ __all__ = [
     "value_and_laplacian",
     "vjp",
     "vmap",
-    "while_loop",
 ]

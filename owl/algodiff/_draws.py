@@ -6,7 +6,7 @@ import itertools
 import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import is_
 from types import BuiltinFunctionType, CodeType
 from typing import Any, NamedTuple
@@ -24,6 +24,8 @@ from owl._reach.generators import is_generator, set_state, state_of
 from owl._reach.kinds import home_of
 from owl._reach.libraries import is_library
 from owl._tracing.values import Value, tracing
+from owl._util.late import cover_scipy
+from owl.algodiff._modes.batching import Batched, BatchLevel
 
 _MAKERS = frozenset(
     {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "PCG64"}
@@ -42,6 +44,7 @@ class Generators:
     """Finds the plain generators that a function can reach, and remembers them between calls."""
 
     def __init__(self) -> None:
+        cover_scipy()  # a survey follows `owl.numpy` and `owl.scipy` only if they are loaded
         self._found: _Found | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,6 +66,14 @@ class Generators:
             guard = Snapshot(survey, numbers).guard()
         self._found = _Found(roots, generators, guard)
         return generators
+
+    def watching(
+        self, level: BatchLevel, reached: list[Any] | None
+    ) -> AbstractContextManager[None]:
+        """Give each item of a level its own draws, or raise `LoopNeeded`."""
+        if not level.size:
+            return nullcontext()
+        return own_draws(reached, lambda key: Batched(level, level.items_of(key)))
 
 
 def generators_in(survey: Survey) -> list[Any] | None:

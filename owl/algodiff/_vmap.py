@@ -1,9 +1,8 @@
 """Apply a function to every item of a batch at once."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +12,14 @@ from owl._primitives import layout
 from owl._primitives.random import LoopNeeded, note_plain_draw
 from owl._primitives.reductions import normal_axis
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import Value, concrete, shape_of, to_numpy
+from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy
 from owl._util.containers import Structure, flatten, is_table, spread
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
-from owl.algodiff._draws import Generators, own_draws
 from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._modes.dual import belongs
+
+if TYPE_CHECKING:
+    from owl.algodiff._draws import Generators
 
 _DATA = (np.ndarray, np.generic, int, float, complex, str, Cell)
 _NOT_SHARED = "vmap: out_axes is None for a result that differs from item to item"
@@ -50,6 +51,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     >>> owl.vmap(owl.grad(lambda x, p: x**p), in_axes=(0, None))(np.array([1.0, 2.0]), 3)
     array([ 3., 12.])
     """
+    from owl.algodiff._draws import Generators  # slow to import, as it reads bytecode
+
     return partial(_batched, f, in_axes, out_axes, Generators())
 
 
@@ -57,7 +60,7 @@ def _batched(
     f: Callable[..., Any],
     in_axes: Any,
     out_axes: Any,
-    generators: Generators,
+    generators: "Generators",
     /,
     *args: Any,
     **kwargs: Any,
@@ -85,8 +88,7 @@ def _batched(
         objects = [x for x in (*shared, *kwargs.values()) if not isinstance(x, _DATA)]
         reached = generators.reached_from([f, *objects])
         try:
-            draws = own_draws(reached, lambda key: Batched(level, level.items_of(key)))
-            with BatchLevel(size) as level, draws if size else nullcontext():
+            with BatchLevel(size) as level, generators.watching(level, reached):
                 outputs, ys, axes = call(Batched(level, stack) for stack in stacks)
             ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
         except LoopNeeded:
@@ -98,7 +100,7 @@ def _batched(
         return outputs.fill(map(given_out, ys))
 
 
-def _moved(x: Value, source: int, destination: int) -> Value:
+def _moved(x: Value, source: int, destination: int) -> Computed:
     rank = len(shape_of(x))
     try:
         return layout.move_axis(x, normal_axis(source, rank), normal_axis(destination, rank))
@@ -106,7 +108,7 @@ def _moved(x: Value, source: int, destination: int) -> Value:
         raise explained(error, "vmap", [x]) from None
 
 
-def _common_size(stacks: list[Value]) -> int:
+def _common_size(stacks: list[Any]) -> int:
     sizes = [shape_of(stack)[0] for stack in stacks]
     if len(set(sizes)) != 1:
         raise ValueError(

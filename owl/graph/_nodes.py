@@ -11,6 +11,7 @@ from owl._ir.vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, GraphLevel, Subg
 from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import Spec, describe
+from owl.algodiff._loops.primitives import scan, while_loop
 from owl.backends._protocol import DType, Shape
 from owl.backends._window import Window
 from owl.graph._lazy import LAZY, assign
@@ -20,8 +21,8 @@ MOST_DEPTH, MOST_INNER_NODES = 32, 20_000_000  # of the subgraphs that calls hol
 
 _CALL_SETTINGS = {
     "checkpoint": ["body"],
-    "scan": ["bodies", "carries", "constants", "length", "reverse"],
-    "while_loop": ["bodies", "carries", "constants"],
+    scan.name: ["bodies", "carries", "constants", "length", "reverse"],
+    while_loop.name: ["bodies", "carries", "constants"],
 }
 
 

@@ -364,3 +364,6 @@ def _called(primitive: Primitive, operands: list[Value], settings: Settings) -> 
 def _given(value: Value) -> Any:
     """Give a result to the user. Inside a transformation, traced values may be stored in it."""
     return hold(value) if tracing.get() else wrap(value)
+
+
+scan.__module__ = while_loop.__module__ = cond.__module__ = "owl"

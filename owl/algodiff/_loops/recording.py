@@ -15,6 +15,7 @@ from owl._primitives.random import key_source_in_force, keys_from
 from owl._reach import Survey
 from owl._tracing.values import INT64, Spec, Value, describe, dtype_of, shape_of
 from owl._util.containers import Structure, flatten
+from owl._util.late import cover_scipy
 from owl.algodiff._boundary import read_leaves
 from owl.algodiff._draws import generators_in, own_draws
 from owl.algodiff._loops.building import strong
@@ -53,6 +54,7 @@ def recorded(
     LoopNeeded
         If they draw from a plain generator, which only a Python loop can do at each step.
     """
+    cover_scipy()  # a survey follows `owl.numpy` and `owl.scipy` only if they are loaded
     survey, holds_arrays = Survey(functions), False
     while True:
         level = StepLevel(caller)
