@@ -6,6 +6,7 @@ those changes a result.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex, frozen
 from owl._primitives import printing
