@@ -18,7 +18,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.linalg import matmul
 from owl._primitives.sequences import join_parts
-from owl._tracing.values import Value
+from owl._tracing.values import Value, dtype_of
 from owl.backends._native import native
 
 Parts: TypeAlias = tuple[Value, Value]
@@ -139,7 +139,7 @@ def _hyperbolic_products(u: Value, v: Value, b: Value) -> Parts:
 
     In the second, a zero wins over a NaN.
     """
-    limit = math.floor(math.log(np.finfo(b.dtype).max))
+    limit = math.floor(math.log(np.finfo(dtype_of(b)).max))
     modest = ew.maximum(ew.minimum(b, limit), -limit)
     excess = ew.where(ew.less(limit, ew.abs(b)), ew.sub(ew.abs(b), limit), 0)
     root = ew.exp(ew.minimum(ew.mul(excess, 0.5), limit))

@@ -68,7 +68,7 @@ def _lanes(recorder: Recorder, sweep: Sweep, length: int, matrices: list[Array])
     kept = {x for x, *_ in (*stores, *step.required)} | {x for x in carries if carries[x] == x}
     plan = staged(step, carries, [x for x, *_ in loads], kept)
     # A carry starts and ends in the line that its next value is written to.
-    ends = [(old, *place) for (old, *_), (_, *place) in zip(starts, ends, strict=True)]
+    ends = [(old, i, j) for (old, *_), (_, i, j) in zip(starts, ends, strict=True)]
 
     def placed(transfers: Sequence[Any], are_sums: bool = False) -> list[tuple[int, int, int]]:
         return [

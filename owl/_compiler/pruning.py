@@ -23,7 +23,8 @@ def pruned(subgraph: Subgraph) -> Subgraph:
     """Prune the loops of a subgraph, and the loops inside those."""
     if not any(map(is_loop, subgraph.body)):
         return subgraph
-    live, used, calls = set(subgraph.results), defaultdict(set), {}
+    live, calls = set(subgraph.results), {}
+    used: dict[Vertex, set[int]] = defaultdict(set)
     for vertex in reversed(subgraph.body):
         if vertex not in live:
             continue
@@ -58,7 +59,9 @@ def _pruned_call(call: Vertex, used: Collection[int]) -> _Call:
     written = [y for sweep in sweeps for y in sweep.rows_written]
     rows = [False] * len(stacks) + [carry_count + i in used for i in range(len(written))]
 
-    bodies, carries, end = [], [], carry_count
+    bodies: list[Subgraph] = []
+    carries: list[list[bool]] = []
+    end = carry_count
     for sweep in reversed(sweeps):
         end -= sweep.carries
         own = rows[len(sweep.rows_read) :][: len(sweep.rows_written)]

@@ -96,7 +96,7 @@ def multiply_by_exact_reciprocal(vertex: Vertex) -> Value | None:
 
 
 @_rewrites(_TO_RUN, "mul")
-def scale_within_transform(vertex: Vertex) -> Value:
+def scale_within_transform(vertex: Vertex) -> Value | None:
     """Have a Fourier transform normalise its own result, as NumPy's does. Exact for what is finite.
 
     Any other factor stays outside, as the plain transform may well have further uses.

@@ -80,7 +80,8 @@ def _is_passed_on(vertex: Vertex) -> bool:
 def scalar_step(body: Subgraph) -> ScalarStep:
     """Unroll a body that suits it."""
     is_derivative = not PRODUCTS.isdisjoint(body.names())
-    code, required = _StepCode(is_derivative), []
+    code = _StepCode(is_derivative)
+    required: list[small_systems.Requirement] = []
     elements: dict[Vertex, Array] = {
         x: np.reshape([code.new_register() for _ in range(x.size)], x.shape) for x in body.arguments
     }
@@ -102,7 +103,7 @@ def scalar_step(body: Subgraph) -> ScalarStep:
     arguments, results = (
         [elements[x].ravel().tolist() for x in xs] for xs in (body.arguments, body.results)
     )
-    required = list(dict.fromkeys((int(x), *failure) for x, *failure in required))
+    required = list(dict.fromkeys((int(x), error, why) for x, error, why in required))
     wanted = [x for result in results for x in result] + [x for x, *_ in required]
     code.demand(wanted)
     used = {*wanted, *(x for instruction in code.code for x in instruction[3:])}

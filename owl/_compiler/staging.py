@@ -190,7 +190,7 @@ class _Lines:
             waits = are_simultaneous and not written.isdisjoint(instruction[3:])
             if waits or instruction[:2] != kind or len(written) == _LARGEST_BUNDLE:
                 kind, written = instruction[:2], set()
-                bundles.append((*kind, []))
+                bundles.append((instruction[0], instruction[1], []))
             written.add(instruction[2])
             bundles[-1][2].append(tuple(map(address, instruction[2:])))
         return bundles

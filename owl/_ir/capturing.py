@@ -13,6 +13,7 @@ from owl._tracing.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
     Settings,
+    Spec,
     Tracer,
     Value,
     describe,
@@ -66,7 +67,7 @@ class CapturingLevel(GraphLevel):
         is_fill = value.size > 1 and not any(value.strides)
         return is_fill or (value.dtype.kind in "biu" and value.size <= _LONGEST_FIXED_INDEX)
 
-    def like(self, value: Value) -> Vertex:
+    def like(self, value: Value | Spec) -> Vertex:
         """Make a variable for a value or a spec."""
         return self.variable("x", *describe(value))
 

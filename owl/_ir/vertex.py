@@ -24,6 +24,7 @@ from owl._tracing.values import (
     Computed,
     Level,
     Settings,
+    Spec,
     Tracer,
     Value,
     describe,
@@ -231,7 +232,9 @@ class Subgraph(NamedTuple):
         return cls(list(listed), body, list(results))
 
     @classmethod
-    def traced(cls, f: Callable[[list[Value]], list[Value]], likes: Sequence[Value]) -> Subgraph:
+    def traced(
+        cls, f: Callable[[list[Value]], list[Value]], likes: Sequence[Value | Spec]
+    ) -> Subgraph:
         """Record a function, which captures no tracers, on variables that are like some values."""
         level = GraphLevel()
         arguments = [level.variable(f"x{i}", *describe(x)) for i, x in enumerate(likes)]

@@ -7,14 +7,14 @@ further twins. So the steps on a tape keep the factors alive, and nothing else d
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from owl._primitives.snapshots import snapshot
 from owl._tracing.dispatch import Primitive
-from owl._tracing.values import Settings, Tracer, Value, innermost
+from owl._tracing.values import Computed, Outcome, Settings, Tracer, Value, innermost
 from owl.backends._native import native, systems
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
@@ -47,9 +47,9 @@ def _factors_for(operands: Sequence[Value]) -> Factors | None:
     if not any(isinstance(x, Tracer) for x in operands):
         return None
     a, *sides = map(innermost, operands)
-    if any(type(x) is not np.ndarray for x in (a, *sides)) or a.shape != shape:
+    if type(a) is not np.ndarray or any(type(x) is not np.ndarray for x in sides):
         return None
-    if a.dtype not in (np.float32, np.float64) or not systems.can_factorise(a):
+    if a.shape != shape or a.dtype.char not in "fd" or not systems.can_factorise(a):
         return None
     matrix = snapshot(a)
     return _alive.setdefault(id(matrix), Factors(matrix))
@@ -63,7 +63,7 @@ class Factored(Primitive):
     _factors: Factors | None = None
     _is_transposed = False
 
-    def call(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def call(self, operands: Sequence[Value], settings: Settings) -> Computed:
         may_share = self._factors is None and self.name in systems.BY_FACTORS
         if may_share and (factors := _factors_for(operands)):
             return self._twin(factors, False).call(operands, settings)
@@ -81,12 +81,12 @@ class Factored(Primitive):
         twin.is_shorthand = True  # a graph or a batch would run it on other matrices
         return twin
 
-    def decompose(self, *operands: Value) -> Value:
+    def decompose(self, *operands: Any, **settings: Any) -> Computed:
         return Primitive.call(self._plain, operands, {}) if self._factors else NotImplemented
 
     def _evaluate_on(
         self, backend: Backend, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+    ) -> Outcome:
         if self._factors is None:
             return super()._evaluate_on(backend, operands, settings)
         y = self.check(operands, settings)

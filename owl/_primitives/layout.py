@@ -253,9 +253,9 @@ def stack(xs: Sequence[Value], axis: int = 0) -> Computed:
     return concatenate([reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in items], axis)
 
 
-def slice_along(x: Shaped, axis: int, part: int | slice) -> Computed:
+def slice_along(x: Value, axis: int, part: int | slice) -> Computed:
     """Index one axis."""
-    index: Index = (*[WHOLE] * axis, part, *[WHOLE] * (len(x.shape) - axis - 1))
+    index: Index = (*[WHOLE] * axis, part, *[WHOLE] * (len(shape_of(x)) - axis - 1))
     return PRIMITIVES["slice"].call((x,), {"index": index})
 
 

@@ -235,10 +235,10 @@ class _Determinant(_Square):
             ew.div(_trace_of_product(_adjugate(wide), wide), x.shape[-1]), dtype_of(x)
         )
 
-    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Value) -> Value:
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Shaped) -> Value:
         return _trace_of_product(self.slope(x), tangent)
 
-    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
+    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Shaped) -> Value:
         return _scaled(swap(self.slope(x)), dy)
 
 

@@ -22,7 +22,7 @@ class MultiPrimitive(Primitive):
     passive = EVERY_OPERAND
     # For one that holds a subgraph, as the setting ``body``: runs it, for a level to see inside.
     inlined: Callable[..., list[Value]] | None = None
-    # For a loop: takes a `CarefulLevel`, its marked operands and the settings, and marks the results.
+    # For a loop: maps a `CarefulLevel`, marked operands and the settings to marked results.
     carefully: Callable[..., list[Value]] | None = None
 
     def call(self, operands: Sequence[Value], settings: Settings) -> list[Value]:

@@ -119,7 +119,7 @@ cdef class Sweep:
 
 
 cdef class Scan(Job):
-    """One sweep of `length` steps, along the first axis of the `stacks` that it reads and writes."""
+    """One sweep of `length` steps, along the first axis of the `stacks` to read and to write."""
 
     cdef Sweep sweep
     cdef Py_ssize_t length
@@ -238,13 +238,17 @@ cdef class While(Job):
                     if steps == room:
                         room = 2 * room + 1 + FIRST_STACK_BYTES // (1 + self.pitches[0])
                         grow(stacks, room * self.pitches[0])
-                    singular |= (<Sweep>sweep).step(scratch, rows, stacks, steps, threads, unchecked)
+                    singular |= (<Sweep>sweep).step(
+                        scratch, rows, stacks, steps, threads, unchecked
+                    )
                     steps += 1
             elif steps:
                 grow(stacks + number, steps * self.pitches[number])
                 for i in range(steps):
                     index = steps - 1 - i if number % 2 else i
-                    singular |= (<Sweep>sweep).step(scratch, rows, stacks, index, threads, unchecked)
+                    singular |= (<Sweep>sweep).step(
+                        scratch, rows, stacks, index, threads, unchecked
+                    )
             (<Sweep>sweep).end(scratch, initial + self.carries)
             initial += (<Sweep>sweep).carries
         return singular

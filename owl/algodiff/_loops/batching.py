@@ -9,7 +9,7 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.indexing import gather
-from owl._tracing.values import BOOL, INT64, Settings, Value, dtype_of, shape_of
+from owl._tracing.values import BOOL, INT64, Settings, Shaped, Value, dtype_of, shape_of
 from owl.algodiff._loops.building import Rows, Stage, Tree, looped, restated
 from owl.algodiff._modes.batching import Batched, BatchLevel
 
@@ -61,7 +61,7 @@ def _while_any(
         def step(_: object, constants: Tree, carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
             old = carry[1]
             active = rows["active"] if number else old[0]
-            xs = [*constants, *old, *map(rows.get, range(count))]
+            xs = [*constants, *old, *(rows[i] for i in range(count))]
             if _may_fail(body):  # so a finished item repeats the work of one that isn't
                 donors = _donors(active)
                 xs = [gather(x, donors) if flag else x for x, flag in zip(xs, flags, strict=True)]
@@ -91,7 +91,7 @@ def _donors(active: Value) -> Value:
     return layout.cast(ew.where(active, own, last), INT64)
 
 
-def _chosen(active: Value, new: Value, old: Value) -> Value:
+def _chosen(active: Shaped, new: Value, old: Value) -> Value:
     mask = layout.with_item_rank(active, len(shape_of(new)) - 1)
     if dtype_of(new) != BOOL:
         return ew.where(mask, new, old)

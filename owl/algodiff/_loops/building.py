@@ -7,7 +7,7 @@ from owl._ir.capturing import CapturingLevel
 from owl._ir.loops import Sweep, parted, settings_of, sweeps_of
 from owl._primitives import layout
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import Settings, Spec, Value, dtype_of, shape_of
+from owl._tracing.values import Outcome, Settings, Spec, Value, dtype_of, shape_of
 from owl._util.containers import flatten, map_leaves
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using
@@ -38,7 +38,8 @@ def looped(
     """
     is_scan = "length" in settings
     initial = [map_leaves(strong, stage.carry) for stage in stages]
-    bodies, written = [], {}
+    bodies = []
+    written: Rows = {}
     with CapturingLevel() as level, using(native, dtype_in_force()):
         # What depends on constants alone is computed outside, unless the loop may take no step.
         if not is_scan:
@@ -56,7 +57,7 @@ def looped(
     sweeps = [Sweep(body, len(captured), n) for body, n in zip(subgraphs, counts, strict=True)]
     operands = [*captured, *flatten((initial, stacks))[0]]
     primitive = PRIMITIVES["scan" if is_scan else "while_loop"]
-    results = primitive.call(operands, settings | settings_of(sweeps))
+    results: Outcome = primitive.call(operands, settings | settings_of(sweeps))
     finals, new_stacks = flatten((initial, written if is_scan else {}))[1].fill(results)
     return finals, new_stacks
 
@@ -68,7 +69,7 @@ def restated(
 ) -> list[Tree]:
     """Run a loop on trees in place of values.
 
-    `run` stands for each body: it maps a sweep's number, the sweep and its arguments to its results.
+    `run` stands for each body: it maps a sweep's number, the sweep and arguments to results.
     """
 
     def stage(number: int, sweep: Sweep, first: list[Tree]) -> Stage:

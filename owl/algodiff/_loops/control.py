@@ -294,7 +294,7 @@ def _branch(f: Function, operands: tuple[Any, ...], flag: Value) -> _Branch:
     traced = {i: read(x) for i, x in enumerate(leaves) if isinstance(x, Cell)}
     nestings = []
 
-    def flat_step(old: list[Value], _: object) -> tuple[list[Value], list[Value]]:
+    def flat_step(old: list[Any], _: object) -> tuple[list[Value], list[Value]]:
         level = old[0].level  # so that all work on the operands happens inside the branch
         held = {i: hold(level.vertex_for(x)) for i, x in traced.items()}
         given = {i: read(x) for i, x in held.items()}

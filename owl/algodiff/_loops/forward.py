@@ -8,7 +8,7 @@ from owl._ir.loops import Sweep, parted, reached, sweeps_of
 from owl._primitives import layout
 from owl._primitives.care import PRODUCTS, CarefulLevel, Marked, has_nan
 from owl._primitives.variation import Variation, settled
-from owl._tracing.values import Settings, Value, is_inexact, shape_of
+from owl._tracing.values import Outcome, Settings, Value, is_inexact, shape_of
 from owl.algodiff._loops.building import Tree, restated
 from owl.algodiff._modes.forward import forward_jvp
 
@@ -35,8 +35,8 @@ def with_tangents(
 
     pairs = [(x, tangents.get(i)) for i, x in enumerate(operands)]
     positions = parted(range(len(operands)), settings).carries
-    for own, (_, results) in zip(positions, marks, strict=True):
-        for i, varies in zip(own, results, strict=False):
+    for own, (_, varying) in zip(positions, marks, strict=True):
+        for i, varies in zip(own, varying, strict=False):
             if varies and i not in tangents:
                 pairs[i] = operands[i], layout.zeros_like(operands[i])
     results = restated(run, pairs, settings)
@@ -81,7 +81,7 @@ def _parts(x: Marked, is_carry: bool) -> Tree:
     return x.primal, masks
 
 
-def _joined(level: CarefulLevel, parts: Tree) -> Value:
+def _joined(level: CarefulLevel, parts: Tree) -> Outcome:
     value, masks = parts
     if masks is None:
         return value

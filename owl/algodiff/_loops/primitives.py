@@ -11,7 +11,7 @@ from owl._primitives import layout
 from owl._primitives.care import CarefulLevel, Marked
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import BOOL, Settings, Spec, Value, describe, to_numpy
+from owl._tracing.values import BOOL, Outcome, Settings, Spec, Value, describe, to_numpy
 from owl._util.settings import is_exact
 from owl.algodiff._loops import forward, reverse
 from owl.algodiff._loops.batching import batched_loop
@@ -28,7 +28,7 @@ _MOST_PROGRAMS = 64
 class _Loop(MultiPrimitive):
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         constants, carries, stacks = parted([describe(x)[:2] for x in operands], settings)
-        length = settings.get("length")
+        length: Any = settings.get("length")
         if any(shape[:1] != (length,) for shape, _ in stacks):
             raise ValueError("a loop's stacks must have one row for each step")
         rows = [(shape[1:], dtype) for shape, dtype in stacks]
@@ -43,7 +43,7 @@ class _Loop(MultiPrimitive):
         specs = [Spec(*x) for own in carries for x in own]
         return specs + [Spec((length, *shape), dtype) for shape, dtype in written]
 
-    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Value:
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         if backend_for(operands) is not native:
             return self.decompose(*operands, **settings)
         return _program(_Call((self, frozen(settings), is_exact()), self, operands, settings))(
@@ -56,16 +56,16 @@ class _Loop(MultiPrimitive):
         return forward.with_tangents(tangents, operands, settings)
 
     def jvp(
-        self, tangents: dict[int, Value], y: Value, operands: Sequence[Value], settings: Settings
-    ) -> Value:
+        self, tangents: dict[int, Value], y: Outcome, operands: Sequence[Value], settings: Settings
+    ) -> Outcome:
         pairs = zip(*self.value_and_jvp(tangents, operands, settings), strict=True)
         return [layout.zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
 
     def vjp(
         self,
         varying: Sequence[int],
-        dy: Value,
-        y: Value,
+        dy: Outcome,
+        y: Outcome,
         operands: Sequence[Value],
         settings: Settings,
     ) -> list[Value]:
@@ -73,7 +73,7 @@ class _Loop(MultiPrimitive):
 
     def batch(
         self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
-    ) -> Value:
+    ) -> Outcome:
         return batched_loop(size, batched, operands, settings)
 
     def carefully(
@@ -104,7 +104,7 @@ class _Scan(_Loop):
     ) -> Settings:
         return reverse.keeping_residuals(varying, len(operands), settings)
 
-    def decompose(self, *operands: Value, **settings: Any) -> Value:
+    def decompose(self, *operands: Any, **settings: Any) -> Outcome:
         (sweep,), (constants, (carry,), stacks) = sweeps_of(settings), parted(operands, settings)
         length = settings["length"]
         if not length:
@@ -129,11 +129,12 @@ class _While(_Loop):
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return EVERY_OPERAND
 
-    def decompose(self, *operands: Value, **settings: Any) -> Value:
+    def decompose(self, *operands: Value, **settings: Any) -> Outcome:
         (first, *others), (constants, carries, _) = sweeps_of(settings), parted(operands, settings)
         rows: list[list[Value]] = []
         while to_numpy(carries[0][0]):
-            carries[0] = _swept(first, constants, carries[0], [row := []])
+            row: list[Value] = []
+            carries[0] = _swept(first, constants, carries[0], [row])
             rows += [row] * bool(others)
         for i, sweep in enumerate(others, 1):
             carries[i] = _swept(sweep, constants, carries[i], rows[:: (-1) ** i])

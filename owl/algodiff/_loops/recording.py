@@ -111,7 +111,7 @@ def _attempt(
     return Recording(Sweep(body, len(constants), len(variables)), constants, first)
 
 
-def _settled(x: Value, following: Vertex) -> Value:
+def _settled(x: Any, following: Vertex) -> Value:
     """Give a Python number the type that a step turns it into."""
     _, dtype, weak = describe(x)
     if not weak or (following.weak and following.dtype == dtype):

@@ -23,7 +23,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, printing
 from owl._tracing.dispatch import RESULT
 from owl._tracing.several import result
-from owl._tracing.values import Settings, Value, innermost
+from owl._tracing.values import Computed, Settings, Value, innermost
 from owl.algodiff._loops.building import Rows, Stage, Tree, looped
 from owl.algodiff._modes.tape import Tape
 
@@ -125,7 +125,7 @@ def adjoints(
     else:
         finals, written = looped(forwards + backwards, constants, {}, settings)
 
-    found = {places.stacks[key.row]: dx for key, dx in written.items()}
+    found = {places.stacks[key.row]: dx for key, dx in written.items() if type(key) is _Adjoint}
     for own, final in zip(places.carries, reversed(finals), strict=False):
         for i, dx in final.items():
             position = [*places.constants, *own][i]
@@ -139,7 +139,7 @@ def _forward_stage(number: int, sweep: Sweep, residuals: list[Vertex], first: li
     keys += [_Residual(number, id(x)) for x in residuals]
 
     def step(_: object, constants: list[Value], carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
-        ys = body.run([*constants, *carry, *map(rows.get, range(count))])
+        ys = body.run([*constants, *carry, *(rows[i] for i in range(count))])
         return ys[: sweep.carries], dict(zip(keys, ys[sweep.carries :], strict=True))
 
     return Stage(step, first)
@@ -167,7 +167,7 @@ def _backward_stage(
             if type(key) is _Adjoint and 0 <= key.row - count < len(sweep.rows_written)
         ]
 
-        def call(vertex: Vertex, inputs: list[Value]) -> Value:
+        def call(vertex: Vertex, inputs: list[Value]) -> Computed:
             if vertex.primitive is CONSTANT:
                 return vertex.value
             y = called_at(vertex.primitive, inputs, vertex.settings, getattr(vertex, "line", None))

@@ -28,8 +28,8 @@ class StepLevel(CapturingLevel):
         self.wants_index |= vertex.dtype.kind in "iu"
         return (
             f"{self.caller} traces its function once for all steps, so Python can't branch on a "
-            "value in it, convert one or store one in a plain array. Use owl.cond or np.where, make "
-            "buffers inside the function or carry them, or write a plain loop"
+            "value in it, convert one or store one in a plain array. Use owl.cond or np.where, "
+            "make buffers inside the function or carry them, or write a plain loop"
         )
 
     def require_running(self) -> None:
