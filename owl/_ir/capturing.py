@@ -5,21 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex
+from owl._ir.vertex import GraphLevel, Subgraph, Vertex
 from owl._primitives import layout
 from owl._primitives.snapshots import snapshot
-from owl._tracing.dispatch import Primitive
 from owl._tracing.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
-    Settings,
     Spec,
     Tracer,
     Value,
     describe,
     dtype_of,
 )
-from owl.backends._native.warn import users_line
 
 _LONGEST_FIXED_INDEX = 64
 
@@ -27,19 +24,13 @@ _LONGEST_FIXED_INDEX = 64
 class CapturingLevel(GraphLevel):
     """Makes an argument of each outer value. So one subgraph serves whatever those become."""
 
+    notes_lines = True
+
     def __init__(self) -> None:
         super().__init__()
         self.captured: dict[Vertex, Value] = {}
         self._by_id: dict[int, Vertex] = {}
         self._numbers: dict[tuple[Any, ...], Vertex] = {}
-
-    def apply(self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings) -> Value:
-        y = super().apply(primitive, operands, settings)
-        if primitive.is_steep and not (
-            primitive.name == "div" and y.inputs[1].primitive is CONSTANT
-        ):
-            y.line = users_line(3)
-        return y
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
         if isinstance(value, Tracer):

@@ -34,6 +34,7 @@ from owl._tracing.values import (
     to_numpy,
 )
 from owl.backends._native import native
+from owl.backends._native.warn import users_line
 from owl.backends._protocol import DType, Shape
 from owl.backends._selection import dtype_in_force, using
 
@@ -113,6 +114,7 @@ class GraphLevel(Level):
     """Turns each call into a vertex."""
 
     vertex: Callable[..., Vertex] = Vertex
+    notes_lines = False  # for steep primitives, whose derivatives may be taken later
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:
         """Tell the user why Python can't branch on a vertex."""
@@ -131,7 +133,9 @@ class GraphLevel(Level):
                     operands = a, b = a, self.lift(b, a.dtype)
             if type(a) is type(b) and a.level is b.level and a.dtype.kind == "f":
                 shape, weak = a.shape or b.shape, a.weak and b.weak
-                if not b.shape or b.shape == shape:
+                if (not b.shape or b.shape == shape) and not (
+                    primitive.is_steep and self.notes_lines
+                ):
                     return self.vertex(self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak)
 
         if primitive.is_shorthand:
@@ -145,6 +149,12 @@ class GraphLevel(Level):
         vertex = self.vertex(self, primitive, inputs, settings, spec.shape, spec.dtype, weak)
         if primitive.can_fail:
             self.note_fallible(vertex)
+        if (
+            primitive.is_steep
+            and self.notes_lines
+            and not (primitive.name == "div" and inputs[1].primitive is CONSTANT)
+        ):
+            vertex.line = users_line(3)
         return vertex
 
     def apply_many(
@@ -166,6 +176,10 @@ class GraphLevel(Level):
 
     def forget_fallible(self, vertex: Vertex) -> None:
         """Learn that a vertex is to raise its error only where it is used."""
+
+    def fallible_since(self, serial: int) -> list[Vertex]:
+        """List the vertices after some serial number that may raise an error."""
+        return []
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
         """Return the vertex for an operand."""

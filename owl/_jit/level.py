@@ -95,6 +95,9 @@ class TraceLevel(GraphLevel):
     def forget_fallible(self, vertex: Vertex) -> None:
         self.fallible.pop(vertex, None)
 
+    def fallible_since(self, serial: int) -> list[Vertex]:
+        return [x for x in self.fallible if x.serial > serial]
+
     def note_shown(self, tracer: Tracer) -> None:
         if tracer.weak and not self.finished:  # a Python float's text often serves as a key
             frames = (x for x, _ in _callers() if not is_library(x.f_globals.get("__name__")))

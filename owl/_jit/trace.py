@@ -11,7 +11,7 @@ from owl._core.runtime.executor import Program
 from owl._handle.cell import Cell, read
 from owl._handle.handle import TracedArray, hold_argument, wrap
 from owl._handle.operands import as_value
-from owl._ir.vertex import Subgraph, Vertex
+from owl._ir.vertex import Subgraph, Vertex, next_serial
 from owl._jit.call import Call, is_object, is_traceable
 from owl._jit.draws import real_generator
 from owl._jit.level import TraceLevel, Unrepeatable
@@ -21,6 +21,7 @@ from owl._primitives.random import draw_key, keys_from, next_key
 from owl._reach import kinds
 from owl._tracing.values import Value, describe, dtype_of
 from owl._util.containers import flatten
+from owl.algodiff._rolling.replay import rolled
 from owl.backends._native import native
 from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
 
@@ -62,7 +63,7 @@ class Trace:
             given[i] = placeholder(vertex, leaves[i])
 
         args, kwargs = arguments = structure.fill(given)
-        contents = _contents(arguments)
+        contents, since = _contents(arguments), next_serial()
         with using(native, dtype_in_force()), keys_from(key):
             results, self._structure = flatten(f(*args, **kwargs))
             if _contents(arguments) != contents:
@@ -78,8 +79,8 @@ class Trace:
             }
             self._fixed = {i: y for i, y in enumerate(results) if not _is_computed(y, outlives)}
             ys = [y for i, y in enumerate(results) if i not in self._fixed]
-            values = map(as_value, [*ys, *(given[i] for i in self.written)])
-            outputs = [level.lift(y, dtype_of(y)) for y in values]
+            values = [*map(as_value, [*ys, *(given[i] for i in self.written)])]
+            outputs = [level.lift(y, dtype_of(y)) for y in rolled(level, since, values)]
 
         self.draws = [(draw, vertex is not None) for draw, vertex in level.draws]
         self.generators, self.captured = level.generators, list(level.captured)

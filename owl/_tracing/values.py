@@ -33,8 +33,8 @@ PYTHON_NUMBERS: dict[type, DType] = {float: FLOAT64, int: INT64, bool: BOOL, com
 
 next_tag = itertools.count(1).__next__
 
-# Whether user code is running under a transformation, and so may store traced values in new arrays.
-tracing: ContextVar[bool] = ContextVar("owl_tracing", default=False)
+# The innermost transformation, if user code runs under one and so may put traced values in arrays.
+tracing: ContextVar[Level | None] = ContextVar("owl_tracing", default=None)
 
 
 class Spec:
@@ -66,7 +66,7 @@ class Level:
         self.finished = False
 
     def __enter__(self) -> Any:
-        self._was_tracing = tracing.set(True)
+        self._was_tracing = tracing.set(self)
         return self
 
     def __exit__(self, *exception: Any) -> None:

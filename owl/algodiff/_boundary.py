@@ -11,11 +11,22 @@ from owl._handle.cell import Cell
 from owl._handle.foreign import is_xarray
 from owl._handle.handle import hold, hold_argument, wrap
 from owl._handle.operands import as_data, as_value
+from owl._ir.vertex import GraphLevel
 from owl._primitives import layout
 from owl._primitives.snapshots import snapshot
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import FLOAT64, Computed, Tracer, Value, describe, dtype_of, shape_of
+from owl._tracing.values import (
+    FLOAT64,
+    Computed,
+    Tracer,
+    Value,
+    describe,
+    dtype_of,
+    shape_of,
+    tracing,
+)
 from owl._util.containers import Structure, flatten, map_leaves
+from owl.algodiff._modes.dual import belongs
 from owl.backends._native import native
 from owl.backends._native.layout import fresh_copy
 from owl.backends._selection import backend_for, backend_in_force, dtype_in_force, using
@@ -126,6 +137,7 @@ class Call:
         self._leaves, self.inputs = flatten(chosen)
         self.arguments = read_arguments(caller, self._leaves)
         self.outputs = _NOTHING
+        self._recorder = _recorder_of(self.arguments)
         self._aux: tuple[list[Any], Structure] = ([], _NOTHING)
 
     def grouped(self, items: Sequence[Any]) -> Any:
@@ -133,6 +145,13 @@ class Call:
         return items[0] if self._is_single else tuple(items)
 
     def __call__(self, xs: list[Value]) -> tuple[list[Value], list[Value]]:
+        if self._recorder is None:
+            return self._run(xs)
+        from owl.algodiff._rolling.replay import rolled_call  # slow to import
+
+        return rolled_call(self._run, xs, self._recorder)
+
+    def _run(self, xs: list[Value]) -> tuple[list[Value], list[Value]]:
         chosen = self.inputs.fill(map(hold_argument, xs, self._leaves))
         if self._is_single:
             self._args[self._positions[0]] = chosen
@@ -157,6 +176,14 @@ class Call:
         leaves, structure = self._aux
         remaining = map(given_out, extras)
         return structure.fill(_like(x, next(remaining)) if _is_traced(x) else x for x in leaves)
+
+
+def _recorder_of(values: Sequence[Value]) -> GraphLevel | None:
+    """Find the innermost transformation, if that makes a graph and the values are all its own."""
+    level = tracing.get()
+    if isinstance(level, GraphLevel) and all(belongs(x, level) for x in values):
+        return level
+    return None
 
 
 def _is_traced(leaf: Any) -> bool:

@@ -9,7 +9,16 @@ import numpy as np
 from owl._handle.handle import hold
 from owl._primitives import layout
 from owl._primitives.care import CarefulLevel, with_care
-from owl._tracing.values import Level, Tracer, Value, dtype_of, next_tag, shape_of, to_numpy
+from owl._tracing.values import (
+    Level,
+    Tracer,
+    Value,
+    dtype_of,
+    next_tag,
+    shape_of,
+    to_numpy,
+    tracing,
+)
 from owl.algodiff._boundary import (
     backend_of,
     direction,
@@ -52,6 +61,8 @@ def _level(caller: str, kind: type[L], tag: int, *inner: Value) -> L:
         raise ValueError(
             f"{caller}: the tag must be newer than those of the values; take a new tag()"
         )
+    if tracing.get():
+        tracing.set(level)  # until the enclosing transformation ends
     return level
 
 

@@ -10,8 +10,8 @@ from support.arrays import FLOATS, assert_same
 
 import owl
 from owl import maths as M
-from owl._compiler.executable import optimised
 from owl._compiler.lowering import Lowering
+from owl._compiler.rules import optimised
 
 
 def tasks_of(f, *args):

@@ -90,7 +90,7 @@ class _Opaque:
 
     def run(self, operands: Sequence[Value]) -> list[Value]:
         """Call f on copies, as plain NumPy code."""
-        token = tracing.set(False)
+        token = tracing.set(None)
         try:
             result = self.f(*self.arguments([shown(to_numpy(x)) for x in operands]), **self.kwargs)
         finally:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from owl._ir.loops import Sweep, parted, sweeps_of
-from owl._ir.vertex import Subgraph, frozen
+from owl._ir.vertex import Subgraph, Vertex, frozen
 from owl._primitives import layout
 from owl._primitives.care import CarefulLevel, Marked
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
-from owl._tracing.several import MultiPrimitive
+from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import BOOL, Outcome, Settings, Spec, Value, describe, to_numpy
 from owl._util.settings import is_exact
 from owl.algodiff._loops import forward, reverse
@@ -97,7 +97,7 @@ class _Scan(_Loop):
     def fallible(self, settings: Settings) -> Iterable[int]:
         (sweep,) = sweeps_of(settings)
         rows = enumerate(sweep.rows_written, sweep.carries)
-        return [i for i, y in rows if y.primitive.can_fail]
+        return [i for i, y in rows if _can_fail(y)]
 
     def for_reverse(
         self, varying: Sequence[int], operands: Sequence[Value], settings: Settings
@@ -139,6 +139,16 @@ class _While(_Loop):
         for i, sweep in enumerate(others, 1):
             carries[i] = _swept(sweep, constants, carries[i], rows[:: (-1) ** i])
         return [x for carry in carries for x in carry]
+
+
+def _can_fail(y: Vertex) -> bool:
+    """Tell whether a row is that of a check, perhaps one in an inner loop."""
+    while y.primitive.name == "slice":
+        (y,) = y.inputs
+    if y.primitive is not result:
+        return y.primitive.can_fail
+    call: Any = y.inputs[0]
+    return y.settings["position"] in call.primitive.fallible(call.settings)
 
 
 def _swept(

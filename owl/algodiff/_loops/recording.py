@@ -13,13 +13,14 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.random import key_source_in_force, keys_from
 from owl._reach import Survey
-from owl._tracing.values import INT64, Spec, Value, describe, dtype_of, shape_of
+from owl._tracing.values import INT64, Computed, Spec, Value, describe, dtype_of, shape_of
 from owl._util.containers import Structure, flatten
 from owl._util.late import cover_scipy
 from owl.algodiff._boundary import read_leaves
 from owl.algodiff._draws import generators_in, own_draws
 from owl.algodiff._loops.building import strong
 from owl.algodiff._loops.watching import StepLevel, arrays_held, unchanged
+from owl.algodiff._rolling.replay import rolled
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using
 
@@ -105,13 +106,13 @@ def _attempt(
                 following.append(ew.add(offset, stride.astype(INT64)))
         finally:
             _depth.reset(token)
-        results = list(map(level.vertex_for, following + written))
+        results = list(map(level.vertex_for, rolled(level, offset.serial, following + written)))
         (body,), constants = level.closed([(variables + rows, results)])
     first = [*map(strong, carries), *[np.zeros(2, INT64)] * bool(keys)]
     return Recording(Sweep(body, len(constants), len(variables)), constants, first)
 
 
-def _settled(x: Any, following: Vertex) -> Value:
+def _settled(x: Any, following: Vertex) -> Computed:
     """Give a Python number the type that a step turns it into."""
     _, dtype, weak = describe(x)
     if not weak or (following.weak and following.dtype == dtype):
