@@ -123,6 +123,7 @@ class GraphLevel(Level):
     def apply(
         self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
     ) -> Vertex | Any:
+        vertex = None
         # The usual call has a result like one of its operands, and tracing it must be quick.
         if type(primitive) is Elementwise and len(operands) <= 2:
             a, b = operands[0], operands[-1]
@@ -133,14 +134,21 @@ class GraphLevel(Level):
                     operands = a, b = a, self.lift(b, a.dtype)
             if type(a) is type(b) and a.level is b.level and a.dtype.kind == "f":
                 shape, weak = a.shape or b.shape, a.weak and b.weak
-                if (not b.shape or b.shape == shape) and not (
-                    primitive.is_steep and self.notes_lines
-                ):
-                    return self.vertex(self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak)
+                if not b.shape or b.shape == shape:
+                    vertex = self.vertex(
+                        self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak
+                    )
+        if vertex is None:
+            if primitive.is_shorthand:
+                return primitive.decompose(*operands, **settings)
+            vertex = self._checked(primitive, operands, settings)
+        if primitive.is_steep and self.notes_lines and not _divides_by_constant(vertex):
+            vertex.line = users_line(3)
+        return vertex
 
-        if primitive.is_shorthand:
-            decomposed: Any = primitive.decompose(*operands, **settings)
-            return decomposed
+    def _checked(
+        self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
+    ) -> Vertex:
         spec = primitive.check(operands, settings)
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
         weak = _keeps_weakness(primitive) and not spec.shape and spec.dtype.kind in "fc"
@@ -149,12 +157,6 @@ class GraphLevel(Level):
         vertex = self.vertex(self, primitive, inputs, settings, spec.shape, spec.dtype, weak)
         if primitive.can_fail:
             self.note_fallible(vertex)
-        if (
-            primitive.is_steep
-            and self.notes_lines
-            and not (primitive.name == "div" and inputs[1].primitive is CONSTANT)
-        ):
-            vertex.line = users_line(3)
         return vertex
 
     def apply_many(
@@ -209,6 +211,10 @@ class GraphLevel(Level):
         vertex = self.vertex(self, KEY, (), NO_SETTINGS, (2,), np.dtype(np.int64))
         vertex.value = generator
         return vertex
+
+
+def _divides_by_constant(vertex: Vertex) -> bool:
+    return vertex.primitive.name == "div" and vertex.inputs[1].primitive is CONSTANT
 
 
 def _keeps_weakness(primitive: Primitive) -> bool:

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
+from owl._core.runtime.sieve import Sieve
 from owl._handle.cell import Cell
 from owl._jit.level import Interruption, TraceLevel, UnreadCode, Unrepeatable, users_line
 from owl._reach import Survey
@@ -21,6 +22,7 @@ _OUTSIDE_MODULES = frozenset({"time", "posix", "nt", "io", "_io", "select", "_so
 _OUTSIDE_FUNCTIONS = frozenset(
     "input fromfile ndarray.tofile datetime.now datetime.utcnow datetime.today date.today".split()
 )
+_OUTSIDE_METHODS = frozenset(name.rpartition(".")[2] for name in _OUTSIDE_FUNCTIONS)
 _HARMLESS = frozenset({"fspath", "getcwd", "getpid", "cpu_count", "sched_getaffinity"})
 # What is done for these changes no result.
 _EXCUSED = tuple(
@@ -45,27 +47,28 @@ def watched(survey: Survey, level: TraceLevel) -> Iterator[None]:
 
 @contextmanager
 def _calls_watched(level: TraceLevel, survey: Survey) -> Iterator[None]:
-    cleared: set[str] = set()  # the files whose functions need no look
-
-    def on_event(frame: FrameType, event: str, called: Any) -> None:
+    def is_harmless(frame: FrameType, event: str, called: Any) -> bool:
+        """Look at a call, and tell whether all calls of that function are harmless."""
         stop: Interruption | None = None
         if event == "c_call":
-            if called.__module__ in _OUTSIDE_MODULES or called.__qualname__ in _OUTSIDE_FUNCTIONS:
-                stop = _deed_of_compiled_code(called.__name__, frame)
-        elif event == "call":
-            code = frame.f_code
-            if code.co_name in ("seed", "_evaluate", "getenv", "get"):
-                stop = _deed_of_a_library(frame, survey)
-            if not stop and code.co_filename not in cleared:
-                if is_library(package := package_of(frame.f_globals)):
-                    cleared.add(code.co_filename)
-                else:
-                    stop = _unread(code, package, survey)
+            name = called.__qualname__
+            is_suspect = called.__module__ in _OUTSIDE_MODULES or name in _OUTSIDE_FUNCTIONS
+            # A method's name is that of its object's class, which the next call's may not share.
+            is_cleared = not is_suspect and called.__name__ not in _OUTSIDE_METHODS
+            stop = _deed_of_compiled_code(called.__name__, frame) if is_suspect else None
+        else:
+            code, package = frame.f_code, package_of(frame.f_globals)
+            is_suspect = code.co_name in ("seed", "_evaluate", "getenv", "get")
+            stop = _deed_of_a_library(frame, survey) if is_suspect else None
+            if not stop and not is_library(package):
+                stop = _unread(code, package, survey)
+            is_cleared = not (is_suspect or stop)
         if stop and _matters(frame):
             raise level.interrupted(stop)
+        return is_cleared
 
     previous: Any = sys.getprofile()
-    sys.setprofile(on_event)
+    sys.setprofile(Sieve(is_harmless).hook)
     try:
         yield
     finally:

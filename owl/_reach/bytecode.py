@@ -72,7 +72,7 @@ def names_in(code: CodeType) -> Names:
                 attributes.append(spelled)
             elif name == "getattr" and _is_lone_global(*steps[i + 1 : i + 3]):
                 opened.append(steps[i + 1].argval)
-            elif name in _REFLECTIVE:
+            elif name in _REFLECTIVE and not (_forwards(code, steps, i) or _fills(code, steps, i)):
                 attributes.append(ANY_ATTRIBUTE)
             elif name in _CONSTRUCTING:
                 attributes += CONSTRUCTORS
@@ -129,6 +129,31 @@ def _key_in(steps: list[dis.Instruction]) -> str | None:
         return key.argval if rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]" else None
     calls = ["CALL" in x.opname and x.arg == count for count, x in enumerate(rest, 1)]
     return key.argval if calls[0] or (any(calls) and "LOAD" in rest[0].opname) else None
+
+
+def _forwards(code: CodeType, steps: list[dis.Instruction], i: int) -> bool:
+    """Tell whether step i begins ``getattr(self.inner, name)`` in a ``__getattr__``.
+
+    That reaches only what other code names.
+    """
+    if (code.co_name, code.co_argcount, steps[i].argval) != ("__getattr__", 2, "getattr"):
+        return False
+    own, name = code.co_varnames[:2]
+    parts = [x for x in steps[i + 1 : i + 8] if x.opname not in ("LOAD_ATTR", "PRECALL")][:3]
+    is_assigned = any("STORE" in x.opname and name in str(x.argval) for x in steps)
+    is_call = [x.opname[:9] for x in parts] == ["LOAD_FAST", "LOAD_FAST", "CALL"]
+    return is_call and [x.argval for x in parts] == [own, name, 2] and not is_assigned
+
+
+def _fills(code: CodeType, steps: list[dis.Instruction], i: int) -> bool:
+    """Tell whether step i is in ``vars(self).update`` or ``self.__dict__.update`` in __init__."""
+    if code.co_name != "__init__":
+        return False
+    own = code.co_varnames[:1]
+    names = tuple(x.argval for x in steps[i - 1 : i + 5] if x.opname.startswith("LOAD"))
+    return names[:3] == (*own, "__dict__", "update") or (
+        steps[i].argval == "vars" and names[-3:] == ("vars", *own, "update")
+    )
 
 
 def _is_lone_global(*steps: dis.Instruction) -> bool:

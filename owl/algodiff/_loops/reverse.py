@@ -4,7 +4,7 @@ A step of that differentiates the body afresh. So the first sweep need only keep
 the slopes depend on, or the small parts of large ones that they read.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -98,6 +98,8 @@ def adjoints(
     settings: Settings,
 ) -> list[Value]:
     """Find the adjoints of some of a loop's operands, given those of some results."""
+    settings = dict(settings)
+    under_root = settings.pop("under_root", ())
     flags = [i in varying for i in range(len(operands))]
     marks = list(reached(flags, settings, by_derivative=True))
     sweeps, (constants, carries, stacks) = sweeps_of(settings), parted(operands, settings)
@@ -112,7 +114,10 @@ def adjoints(
         start = [*map(layout.zeros_like, constants)]
         start += [layout.zeros_like(x) if dy is None else dy for dy, x in pairs]
         carry = {i: x for i, x in enumerate(start) if arguments[i]}
-        backwards.append(_backward_stage(number, sweep, arguments, residuals[number], carry))
+        rooted = () if number else under_root
+        backwards.append(
+            _backward_stage(number, sweep, arguments, residuals[number], carry, rooted)
+        )
 
     if "length" in settings:
         rows: Rows = dict(enumerate([*stacks, *ys[sweeps[0].carries :]]))
@@ -146,7 +151,12 @@ def _forward_stage(number: int, sweep: Sweep, residuals: list[Vertex], first: li
 
 
 def _backward_stage(
-    number: int, sweep: Sweep, marks: list[bool], residuals: list[Vertex], first: dict[int, Value]
+    number: int,
+    sweep: Sweep,
+    marks: list[bool],
+    residuals: list[Vertex],
+    first: dict[int, Value],
+    under_root: Container[int],
 ) -> Stage:
     """Make the sweep that carries adjoints, by the positions of their constants and carries."""
     body, count = sweep.body, len(sweep.rows_read)
@@ -182,6 +192,9 @@ def _backward_stage(
             return [ys[i] for i, _ in seeds], []
 
         tape = Tape(function, [given[i] for i in varying], within_rule=True)
+        for position, (i, _) in enumerate(seeds):
+            if i in under_root:
+                tape.put_under_root(position)
         found = dict(zip(varying, tape.vjp([dy for _, dy in seeds]), strict=True))
         stop = sweep.carried.stop
         shares: Rows = {_Adjoint(i - stop, str(number)): dx for i, dx in found.items() if i >= stop}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from owl._ir.loops import is_loop
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.variation import is_regular
@@ -147,7 +148,11 @@ def let_squares_win(radicand: Any) -> None:
         if primitive is None or hasattr(step, "is_under_root"):
             continue
         step.is_under_root, name = True, primitive.name
-        if name in _EVEN or (name == "pow" and (_number(step.operands[1]) or 1) % 2 == 0):
+        if name == "result" and is_loop(call := step.parents[0]):  # whose rule looks inside
+            under_root = {*call.settings.get("under_root", ()), step.settings["position"]}
+            call.settings = call.settings | {"under_root": under_root}
+            unvisited += [(parent, depth) for parent in _first_carries(call, under_root)]
+        elif name in _EVEN or (name == "pow" and (_number(step.operands[1]) or 1) % 2 == 0):
             step.primitive = primitive.under_root
         elif name in _PRODUCTS and len(step.parents) == 2:
             step.primitive = primitive.under_root
@@ -155,3 +160,11 @@ def let_squares_win(radicand: Any) -> None:
         elif name in _PASSING or name in _PRODUCTS or isinstance(primitive, layout.Linear):
             step.primitive = primitive.under_root if name == "div" else primitive
             unvisited += [(parent, depth) for parent in step.parents]
+
+
+def _first_carries(loop: Any, results: Container[int]) -> list[Any]:
+    """List the steps that made the first values of the carries among some results of a loop."""
+    first = loop.settings["constants"]
+    carried = range(sum(loop.settings["carries"]))
+    pairs = zip(loop.varying, loop.parents, strict=True)
+    return [parent for i, parent in pairs if i - first in carried and i - first in results]

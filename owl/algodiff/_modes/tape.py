@@ -14,6 +14,7 @@ from owl._primitives.layout import zeros_like
 from owl._primitives.variation import LIVE, STEADY, Variation
 from owl._tracing.values import NO_SETTINGS, Computed, Outcome, Value, shape_of
 from owl.algodiff._modes.dual import FlatFunction, declared, primal_at
+from owl.algodiff._modes.kinks import let_squares_win
 from owl.algodiff._modes.reverse import DR, ReverseLevel, Step
 from owl.backends._native.warn import Line
 
@@ -144,6 +145,11 @@ class Tape:
             self.ys.append(y.primal if is_ours else y)
             self._outputs.append(y.step if is_ours else None)
         self.extras = extras and [primal_at(level, extra) for extra in extras]
+
+    def put_under_root(self, position: int) -> None:
+        """Learn that an output goes on to be added up under a square root."""
+        if step := self._outputs[position]:
+            let_squares_win(step)
 
     def vjp(self, dys: Sequence[Value]) -> list[Value]:
         """Return the inputs' adjoints, given the outputs'."""
