@@ -65,7 +65,7 @@ class Images:
 
     def joined(self, parts: Sequence[Vertex], axis: int) -> Value:
         """Concatenate the images of some vertices."""
-        blocks = []
+        blocks: list[Value] = []
         for shape, group in groupby(parts, attrgetter("shape")):
             if len(column := list(group)) < _FEWEST_TOGETHER:
                 blocks += map(self.of, column)

@@ -265,7 +265,7 @@ class _StepMaker:
         array, *values = (self._level.copy(x, ()) if x.primitive is CONSTANT else x for x in inputs)
         if part is first:
             return self._level.lift(indexing.pick(array, where), first.dtype)
-        return self._level.lift(indexing.scatter(array, where, *values), first.dtype)
+        return self._level.lift(indexing.scatter(array, where, values[0]), first.dtype)
 
 
 def positions_of(slices: list[Vertex], shape: tuple[int, ...]) -> Integers | None:
@@ -274,4 +274,5 @@ def positions_of(slices: list[Vertex], shape: tuple[int, ...]) -> Integers | Non
     starts, strides = zip(*(walk_of(x.settings["index"], whole) for x in slices), strict=True)
     if strides.count(strides[0]) < len(strides):
         return None
-    return np.add.outer(np.array(starts, INT64), reached(0, strides[0], grid_of(shape)))
+    within = np.asarray(reached(0, strides[0], grid_of(shape)))
+    return np.add.outer(np.array(starts, INT64), within)
