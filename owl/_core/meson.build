@@ -54,7 +54,7 @@ modules = {
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
     'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'pattern',
-    'sieve', 'simd', 'walk',
+    'sieve', 'simd', 'templates', 'walk',
   ],
 }
 extras = {

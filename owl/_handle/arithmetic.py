@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from owl._core.runtime.templates import repeatable
 from owl._handle import callers, python_integers
 from owl._handle.cell import read
 from owl._handle.foreign import ForeignArrayError, wraps
@@ -32,13 +33,13 @@ from owl._handle.python_integers import PythonInteger
 from owl._primitives.linalg import matmul
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import NO_SETTINGS, Tracer, shape_of, to_numpy
+from owl._tracing.values import NO_SETTINGS, Tracer, shape_of, to_numpy, tracing
 from owl._util.late import cover_scipy
 
 
 def _unary(operator: Operator) -> Method:
     function = operator.function
-    return lambda self: hold(function(read(self)), (self,))
+    return repeatable(lambda self: hold(function(read(self)), (self,)), tracing)
 
 
 def _binary(operator: Operator) -> Method:
@@ -72,7 +73,7 @@ def _binary(operator: Operator) -> Method:
         result = call((other, own) if reflected else (own, other), NO_SETTINGS)
         return hold(result, () if function is matmul else (self, given))
 
-    return method
+    return repeatable(method, tracing, takes_any_number=isinstance(function, Primitive))
 
 
 def _comparison(operator: Operator) -> Method:

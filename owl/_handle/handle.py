@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 
 from owl._core.runtime.disguise import ApparentClass
+from owl._core.runtime.templates import repeatable
 from owl._handle import callers
 from owl._handle.cell import (
     Cell,
@@ -72,6 +73,7 @@ from owl._tracing.values import (
     innermost,
     shape_of,
     to_numpy,
+    tracing,
 )
 from owl.backends._native import native
 from owl.backends._protocol import DType, Index, Shape
@@ -200,7 +202,7 @@ class TracedArray(Traced, InPlaceOperators):
     def __contains__(self, item: Any) -> bool:
         return bool(to_numpy(ew.equal(read(self), as_value(item))).any())
 
-    def __getitem__(self, key: Any) -> Any:
+    def _get(self, key: Any) -> Any:
         try:
             shape = shape_of(self._value)
             index = simple_index(key, shape)
@@ -228,6 +230,8 @@ class TracedArray(Traced, InPlaceOperators):
             return self._sliced(index)
         except EXPLAINABLE as error:
             raise explained(error, "indexing", [self]) from None
+
+    __getitem__ = repeatable(_get, tracing)
 
     def __setitem__(self, key: Any, values: Any) -> None:
         try:

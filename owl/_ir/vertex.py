@@ -114,6 +114,7 @@ class GraphLevel(Level):
     """Turns each call into a vertex."""
 
     vertex: Callable[..., Vertex] = Vertex
+    last_decision = 0  # the serial number at which Python last branched on a vertex
     notes_lines = False  # for steep primitives, whose derivatives may be taken later
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from owl._compiler.kernels import ALIASES, VIEWS
 from owl._ir.vertex import COMPILING, GraphLevel, Vertex
+from owl._jit.templates import book_for
 from owl._reach.libraries import is_installed, is_library
 from owl._reach.places import Place
 from owl._tracing.dispatch import Primitive
@@ -62,10 +63,11 @@ class TraceLevel(GraphLevel):
 
     def __enter__(self) -> None:
         super().__enter__()
-        self._token = COMPILING.set(True)
+        self._token, self.book = COMPILING.set(True), book_for(self)
 
     def __exit__(self, *exception: object) -> None:
         COMPILING.reset(self._token)
+        self.book = None
         super().__exit__(*exception)
 
     def interrupted(self, interruption: Interruption) -> Interruption:

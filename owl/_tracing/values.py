@@ -16,6 +16,7 @@ from owl._util.late import cover_numpy
 from owl.backends._protocol import BackendArray, DType, Shape
 
 if TYPE_CHECKING:
+    from owl._core.runtime.templates import Book
     from owl._tracing.dispatch import Primitive
     from owl._tracing.several import MultiPrimitive
 
@@ -58,6 +59,7 @@ class Level:
     level is finished on exit.
     """
 
+    book: Book | None = None  # of the operations that it records by copying earlier vertices
     _endings: ExitStack | None = None  # made on first use
 
     def __init__(self, tag: int | None = None) -> None:

@@ -73,9 +73,7 @@ def _replayed(
     images, done = Images(given, has_runs=bool(runs)), 0
     for run in runs:
         _call_again(calls[done : run.start], images, level)
-        read = np.append(
-            record.sources[record.firsts[run.stop] :], [record.numbers.get(x, -1) for x in ends]
-        )
+        read = np.append(record.sources[record.firsts[run.stop] :], record.numbers_of(ends))
         _scan(run, calls, np.unique(read[(run.start <= read) & (read < run.stop)]).tolist(), images)
         done = run.stop
     _call_again(calls[done:], images, level)

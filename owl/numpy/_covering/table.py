@@ -8,13 +8,14 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from owl._core.runtime.templates import repeatable
 from owl._handle.cell import read
 from owl._handle.handle import FUNCTIONS, Traced, TracedArray, hold, wrap
 from owl._handle.object_arrays import plain
 from owl._handle.operands import as_dtype, as_value
 from owl._primitives import checks, layout, sequences
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import Tracer, Value, data_if_known, describe, dtype_of, to_numpy
+from owl._tracing.values import Tracer, Value, data_if_known, describe, dtype_of, to_numpy, tracing
 from owl.numpy._covering.binding import Binding
 from owl.numpy._covering.orders import in_numpy_order
 
@@ -86,7 +87,7 @@ def _entry(
         except EXPLAINABLE as error:
             raise explained(unsupported(error) or error, name, args) from None
 
-    return entry
+    return repeatable(entry, tracing)
 
 
 def unsupported(error: Exception) -> TypeError | None:

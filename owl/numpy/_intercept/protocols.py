@@ -6,13 +6,16 @@ to be the very one that NumPy or SciPy has under its name.
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.templates import repeatable
 from owl._handle.foreign import ForeignArrayError, foreign, is_labelled, numbers_of, wraps
 from owl._handle.handle import FUNCTIONS, UFUNCS, Traced
 from owl._handle.operands import as_value
+from owl._tracing.values import tracing
 from owl._util.late import cover_scipy
 from owl.numpy._covering.table import is_traced, uncovered
 from owl.numpy._functions.ufunc_methods import apply_ufunc, held
@@ -86,7 +89,7 @@ def array_ufunc(self: object, ufunc: np.ufunc, method: str, *inputs: Any, **opti
     function = _entries.get(ufunc)
     if function is not None and method == "__call__" and not options:
         try:
-            return held(ufunc, function(*map(as_value, inputs)), inputs)
+            return _called(ufunc, *inputs)
         except ForeignArrayError:
             pass
     operands = (*inputs, *(options.get("out") or ()))
@@ -100,6 +103,11 @@ def array_ufunc(self: object, ufunc: np.ufunc, method: str, *inputs: Any, **opti
     if any(map(foreign, inputs)) and not any(map(is_traced, operands)) and method != "at":
         return uncovered(ufunc.__name__, getattr(ufunc, method), inputs, options)
     return apply_ufunc(ufunc, method, *inputs, **options)
+
+
+@partial(repeatable, tracing=tracing)
+def _called(ufunc: np.ufunc, *inputs: Any) -> Any:
+    return held(ufunc, _entries[ufunc](*map(as_value, inputs)), inputs)
 
 
 def _dotted_name(function: Callable[..., Any]) -> str:
