@@ -35,6 +35,7 @@ from owl._handle.cell import (
     write_at,
     write_slice,
 )
+from owl._handle.deciding import answer, any_of, truncated, whole
 from owl._handle.memory_order import order_like, order_of_argument, order_of_pick, ordered
 from owl._handle.object_arrays import plain
 from owl._handle.operands import as_key, as_value
@@ -154,10 +155,10 @@ class Traced(Cell, UnaryOperators, BinaryOperators):
         return plain(self, "pickling").__reduce__()
 
     def __bool__(self) -> bool:
-        return bool(to_numpy(read(self)))
+        return bool(answer(read(self), ew.as_mask))
 
     def __int__(self) -> int:
-        return int(to_numpy(read(self)))
+        return int(whole(truncated, read(self)))
 
     def __float__(self) -> float:
         return float(plain(self, "float(x), math's functions and storing x in a plain array"))
@@ -198,7 +199,7 @@ class TracedArray(Traced, InPlaceOperators):
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
-        return bool(to_numpy(ew.equal(read(self), as_value(item))).any())
+        return bool(answer(ew.equal(read(self), as_value(item)), any_of).any())
 
     def __getitem__(self, key: Any) -> Any:
         try:
@@ -291,19 +292,22 @@ class TracedScalar(Traced):
         return dtype
 
     def __index__(self) -> int:
-        return operator.index(to_numpy(read(self)))
+        value = read(self)
+        return operator.index(answer(value) if dtype_of(value).kind != "f" else to_numpy(value))
 
     def __round__(self, digits: int | None = None) -> Any:
         value = read(self)
-        if digits is None or describe(value)[2]:  # Python's floats round otherwise than NumPy's
+        if digits is None:
+            return round(whole(ew.round, value).item())
+        if describe(value)[2]:  # Python's floats round otherwise than NumPy's
             return round(to_numpy(value).item(), digits)
         return self.round(digits)
 
     def __floor__(self) -> int:
-        return math.floor(float(to_numpy(read(self))))
+        return math.floor(float(whole(ew.floor, read(self))))
 
     def __ceil__(self) -> int:
-        return math.ceil(float(to_numpy(read(self))))
+        return math.ceil(float(whole(ew.ceil, read(self))))
 
     def __trunc__(self) -> int:
         return int(self)

@@ -103,6 +103,9 @@ class Vertex(Tracer):
     def concrete(self) -> Value:
         raise TypeError(self.level.why_there_is_no_value(self))
 
+    def decided(self) -> Value:
+        return self.level.decided(self)
+
     def _owl_lazy_key(self, generator: object) -> Vertex:
         """Make a random key that is drawn when the graph runs."""
         return self.level.key(generator)
@@ -116,6 +119,10 @@ class GraphLevel(Level):
     def why_there_is_no_value(self, vertex: Vertex) -> str:
         """Tell the user why Python can't branch on a vertex."""
         return "a graph node has no value yet; call its eval(), or choose with owl.maths.where"
+
+    def decided(self, vertex: Vertex) -> Value:
+        """Return the plain value of a vertex that Python is to branch on."""
+        raise TypeError(self.why_there_is_no_value(vertex))
 
     def apply(
         self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings

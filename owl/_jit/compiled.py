@@ -15,12 +15,15 @@ from owl._core.runtime.guard import Guard
 from owl._core.runtime.pattern import Pattern
 from owl._handle.cell import read
 from owl._ir.vertex import COMPILING, KEY, collector_paused
+from owl._jit.attempts import Attempts, Fork
 from owl._jit.call import Call
 from owl._jit.draws import proxy_for
 from owl._jit.guarded import Outcome, Ready
-from owl._jit.level import TraceLevel, UnreadCode, Unrepeatable
+from owl._jit.level import Guards, TraceLevel, Undecided, UnreadCode, Unrepeatable
 from owl._jit.site import Site
 from owl._jit.trace import Trace
+from owl._primitives.care import is_recorded
+from owl._primitives.checks import Miss
 from owl._reach import Survey, kinds, undone
 from owl._reach.bytecode import Habit
 from owl._reach.generators import is_generator, set_state, state_of
@@ -36,6 +39,8 @@ from owl.graph._lazy import LAZY, Nodes
 MOST_SIGNATURES = 64
 
 _NO_CHECKS = Guard([], [], [], [], [])
+
+_Shortcut = tuple[Trace, Pattern, Guard, DType, bool]
 
 
 class CompileWarning(UserWarning):
@@ -61,7 +66,8 @@ class Compiled:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         # A loop repeats one signature. If that is a plain one, a call need not describe it.
-        self._latest: tuple[Trace, Pattern, Guard, DType, bool] | None = None
+        self._latest: _Shortcut | None = None
+        self._beyond: dict[Fork, _Shortcut] = {}  # what last served a call that failed a guard
 
     def __repr__(self) -> str:
         return f"compile({self._name})"
@@ -95,49 +101,145 @@ class Compiled:
                 and (hidden := guard.read()) is not None
             ):
                 values += hidden
-                ys = trace.program(*values)
-                return ys[0] if trace.is_single else trace.packed(ys)
+                try:
+                    ys = trace.program(*values)
+                except Exception as error:
+                    if not trace.path.answers:
+                        raise
+                    fork = (trace, int(str(error))) if type(error) is Miss else None
+                else:
+                    return ys[0] if trace.is_single else trace.packed(ys)
+                if fork is None:  # only f can tell whether the error lies on its own path
+                    return self._f(*args, **kwargs)
+                return self._call_beyond(fork, values[: len(values) - len(hidden)], args, kwargs)
+        return self._call(Call(args, kwargs), ())
 
-        call = Call(args, kwargs)
+    def _call_beyond(
+        self, fork: Fork, values: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Go on from a failed guard as earlier calls did, without describing the arguments."""
+        misses = [fork]
+        while (shortcut := self._beyond.get(fork)) and (hidden := shortcut[2].read()) is not None:
+            trace = shortcut[0]
+            try:
+                ys = trace.program(*values, *hidden)
+            except Miss as miss:
+                if (fork := (trace, int(str(miss)))) in misses:
+                    break
+                misses.append(fork)
+            except Exception:
+                break
+            else:
+                self._latest = shortcut
+                return ys[0] if trace.is_single else trace.packed(ys)
+        return self._call(Call(args, kwargs), misses)
+
+    def _call(self, call: Call, misses: Sequence[Fork]) -> Any:
         if self._frozen:
-            return self._run(call, self._frozen_trace(call))
-        # Under a transformation there is nothing to gain, as it must see each operation.
-        if COMPILING.get() or any(map(Tracer.__instancecheck__, call.values)):
-            return self._f(*args, **kwargs)
-        site = self._site(call.signature)
-        roots = call.objects + call.extras
-        if outcome := site.known(roots):
+            objects = (x if type(x) is MethodType else kinds.Identity(x) for x in call.objects)
+            site, roots = self._site((call.signature, *objects)), []
+        elif COMPILING.get() or any(map(Tracer.__instancecheck__, call.values)):
+            # Under a transformation there is nothing to gain, as it must see each operation.
+            return self._f(*call.args, **call.kwargs)
+        else:
+            site, roots = self._site(call.signature), call.objects + call.extras
+        outcome = None if misses else site.known(roots)
+        if outcome and not outcome.ready.trace.path.answers:
             self._remember(call, outcome.ready)
             return self._run(call, outcome)
-        return self._call_in_new_state(call, site, roots)
+        if site.refusal and not site.states:
+            return self._f(*call.args, **call.kwargs)
+        attempts = Attempts(misses)
+        with attempts.journal:
+            return self._search(call, site, roots, attempts, outcome)
 
-    def _call_in_new_state(self, call: Call, site: Site, roots: list[Any]) -> Any:
-        outcome = reason = None
-        if not site.refusal:
-            with self._lock:  # or two traces at once would each undo the other's changes
-                try:
-                    outcome = None if site.refusal else self._surveyed(call, site, roots)
-                except Unrepeatable as stop:
-                    reason = str(stop)
-        if outcome:
-            result, reason = self._run(call, outcome), outcome.refusal
-        else:
+    def _search(
+        self, call: Call, site: Site, roots: list[Any], attempts: Attempts, outcome: Outcome | None
+    ) -> Any:
+        """Try the traces that may fit, then a new one, and at last f itself."""
+        stop: BaseException | None = None
+        reason = None
+        while True:
             try:
-                result = self._f(*call.args, **call.kwargs)
-            except Exception:
-                site.refusal = None if reason else site.refusal  # the fault was not tracing's
-                raise
-        if reason:
-            self._warn(reason)
-        return result
+                outcome = outcome or site.known(roots, attempts)
+                outcome = outcome or self._found(call, site, roots, attempts)
+            except Unrepeatable as found:
+                stop, reason = found, str(found)
+                break
+            if outcome is None:
+                break
+            trace, reason = outcome.ready.trace, outcome.refusal
+            attempts.journal.rewind()
+            if not trace.path.answers:
+                attempts.take_back()
+                attempts.journal.stop_recording()
+                return self._warned_of(reason, self._run(call, outcome))
+            try:
+                result = self._run_path(call, outcome, attempts)
+            except Miss as miss:
+                attempts.misses.append((trace, int(str(miss))))
+                if outcome.is_new:  # by rounding, so another trace would be no better
+                    break
+                outcome = None
+            except Unrepeatable as found:
+                reason = str(found)
+                break
+            except Exception:  # only f can tell whether the error lies on its own path
+                break
+            else:
+                if outcome.lasts and not trace.has_effects:
+                    self._remember(call, outcome.ready, attempts.misses)
+                return self._warned_of(reason, result)
+        return self._uncompiled(call, site, attempts, reason, stop)
 
-    def _surveyed(self, call: Call, site: Site, roots: list[Any]) -> Outcome | None:
+    def _uncompiled(
+        self,
+        call: Call,
+        site: Site,
+        attempts: Attempts,
+        reason: str | None,
+        stop: BaseException | None,
+    ) -> Any:
+        """Run f, without the effects that it has had. `stop` is what ended a trace, if any."""
+        attempts.take_back()
+        attempts.journal.stop_recording()
+        try:
+            result = self._f(*call.args, **call.kwargs)
+        except Exception:
+            site.refusal = None if stop else site.refusal  # the fault was not tracing's
+            raise
+        if self._frozen and stop:
+            if type(stop) is not Undecided:
+                raise stop.__cause__ or TypeError(f"compile: {self._name} {stop}")
+            return result
+        return self._warned_of(reason, result)
+
+    def _found(
+        self, call: Call, site: Site, roots: list[Any], attempts: Attempts
+    ) -> Outcome | None:
+        """Find a trace for a new state or a new path, unless f is to run uncompiled."""
+        if site.refusal or not attempts.is_worth_tracing():
+            return None
+        with self._lock:  # or two traces at once would each undo the other's changes
+            if site.refusal:
+                return None
+            if self._frozen:
+                outcome = site.known(roots, attempts) or self._snapshot(call, site, attempts)
+            else:
+                outcome = self._surveyed(call, site, roots, attempts)
+            if outcome and outcome.is_new:
+                self._latest, self._beyond = None, {}  # the site may have dropped their traces
+            return outcome
+
+    def _surveyed(
+        self, call: Call, site: Site, roots: list[Any], attempts: Attempts
+    ) -> Outcome | None:
         while True:
             survey = Survey([*roots, *self._reads], self._packages)
             if _meets_a_transformation(survey):
                 return None
             try:
-                return site.found(self._f, call, survey, self._varying)
+                return site.found(self._f, call, survey, self._varying, attempts)
             except UnreadCode as stop:
                 self._packages = self._packages | {stop.package}
 
@@ -152,7 +254,7 @@ class Compiled:
             self._sites.popitem(last=False)
         return site
 
-    def _remember(self, call: Call, ready: Ready) -> None:
+    def _remember(self, call: Call, ready: Ready, misses: Sequence[Fork] = ()) -> None:
         trace = ready.trace
         if (
             not (call.objects or call.extras or trace.draws or trace.written or ready.habits)
@@ -161,16 +263,16 @@ class Compiled:
         ):
             with suppress(TypeError):
                 pattern = Pattern((call.args, call.kwargs))
-                self._latest = trace, pattern, ready.guard, dtype_in_force(), is_exact()
+                shortcut = self._latest = trace, pattern, ready.guard, dtype_in_force(), is_exact()
+                if misses:
+                    self._beyond.update(dict.fromkeys(misses, shortcut))
 
     def _run(self, call: Call, outcome: Outcome) -> Any:
         ready, hidden = outcome.ready, outcome.hidden
         if reason := _trouble_with_aliases(call, ready, hidden):
             if self._frozen:
                 raise ValueError(f"compile: {self._name} {reason}; pass a copy")
-            result = self._f(*call.args, **call.kwargs)
-            self._warn(reason)
-            return result
+            return self._warned_of(reason, self._f(*call.args, **call.kwargs))
         # f itself must show what its handlers make of an error, or what it has written by then.
         handles_errors = Habit.HANDLES_ERRORS in ready.habits
         if self._frozen or not outcome.lasts or not (handles_errors or ready.trace.written):
@@ -183,38 +285,55 @@ class Compiled:
                 set_state(generator, state)
         return self._f(*call.args, **call.kwargs)
 
-    def _warn(self, reason: str) -> None:
-        if reason not in self._warned:
+    def _run_path(self, call: Call, outcome: Outcome, attempts: Attempts) -> Any:
+        """Run a trace that has guards. If it fails, it has written to no argument."""
+        ready, hidden = outcome.ready, outcome.hidden
+        if reason := _trouble_with_aliases(call, ready, hidden):
+            raise Unrepeatable(reason)
+        if any(map(is_recorded, call.values)):
+            raise TypeError("only f can tell an outer graph what its branches are")
+        draws = attempts.drawn(ready.trace, ready.generators)
+        only_finite = Habit.HANDLES_ERRORS in ready.habits
+        return ready.trace.run(call, hidden, (), not outcome.lasts, only_finite, draws)
+
+    def _warned_of(self, reason: str | None, result: Any) -> Any:
+        if reason and reason not in self._warned:
             self._warned.add(reason)
             warn_user(f"{self._name} runs uncompiled, because it {reason}", CompileWarning)
+        return result
 
-    def _frozen_trace(self, call: Call) -> Outcome:
-        objects = (x if type(x) is MethodType else kinds.Identity(x) for x in call.objects)
-        site = self._site((call.signature, *objects))
-        if site.states:
-            self._remember(call, site.states[0])
-        else:
-            trace = self._unguarded(call, repeats_draws=True)
-            ready = Ready(trace, _NO_CHECKS, trace.generators, [], [])
-            if trace.captured:  # those belong to this call alone
-                return Outcome(ready, (), lasts=False)
-            site.states.append(ready)
-        return Outcome(site.states[0], ())
+    def _snapshot(self, call: Call, site: Site, attempts: Attempts) -> Outcome:
+        """Trace a frozen function."""
+        level = TraceLevel(Guards.ALL)
+        attempts.take_back()
+        attempts.journal.rewind()
+        try:
+            trace = self._unguarded(call, level, repeats_draws=True)
+        except Exception as error:
+            if isinstance(level.interruption, Undecided):
+                raise level.interruption from None
+            if not level.decisions.path.answers:
+                raise
+            raise Unrepeatable(str(error)) from error  # it may be f's own, which f words best
+        ready = Ready(trace, _NO_CHECKS, trace.generators, [], [])
+        return site.kept(Outcome(ready, (), is_new=True), [x.trace for x in site.states], attempts)
 
     @collector_paused()
-    def _unguarded(self, call: Call, repeats_draws: bool) -> Trace:
+    def _unguarded(self, call: Call, level: TraceLevel, repeats_draws: bool) -> Trace:
         def outlives(x: Any) -> bool:
             return callable(x) or is_generator(x) or any(x is y for y in call.objects)
 
-        level = TraceLevel()
         objects = [
             proxy_for(x, level) if repeats_draws and is_generator(x) else x for x in call.objects
         ]
         try:
             with level:
-                return Trace(self._f, call, objects, level, [], outlives)
+                trace = Trace(self._f, call, objects, level, [], outlives)
+            if isinstance(level.interruption, Undecided):  # and a bare `except` has swallowed it
+                raise level.interruption
         except Unrepeatable as stop:
             raise TypeError(f"compile: {self._name} {stop}") from None
+        return trace
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Trace the function for arguments like these, and return the graph, not yet optimised.
@@ -222,11 +341,12 @@ class Compiled:
         The graph is a snapshot: what f captures, and what it draws from NumPy's generators, is
         fixed in it. Its inputs are the arrays and floats among the arguments, in order and without
         their containers. Its outputs are those among the results, and then the new values of any
-        arguments that f writes to.
+        arguments that f writes to. A function that branches on a traced value has no one graph, and
+        raises a TypeError: write it with `owl.cond` or `owl.while_loop`.
         """
         call = Call(args, kwargs)
         with undone([] if self._frozen else [*call.objects, *call.extras, *self._reads]):
-            trace = self._unguarded(call, repeats_draws=False)
+            trace = self._unguarded(call, TraceLevel(Guards.NONE), repeats_draws=False)
         if trace.captured:
             raise TypeError("compile: f captures a traced value, so it has no graph of its own")
         arguments = [
@@ -259,9 +379,10 @@ def compile(f: Callable[..., Any], *, frozen: bool = False) -> Compiled:
     """Make a function faster, by tracing it once and then running its optimised graph.
 
     The result does what f does. Each call checks the globals, attributes and arrays that f reads,
-    draws anew from its generators, and writes to the arguments that f writes to. If f does what a
-    graph can't repeat, such as branching on an array or appending to an outer list, it runs
-    uncompiled, and a `CompileWarning` says why.
+    draws anew from its generators, and writes to the arguments that f writes to. If f branches on
+    a traced value, each call checks the branch, and another path is traced when it is first taken.
+    If f keeps taking new paths, or does what a graph can't repeat, such as appending to an outer
+    list, it runs uncompiled, and a `CompileWarning` says why.
 
     Parameters
     ----------
@@ -269,7 +390,8 @@ def compile(f: Callable[..., Any], *, frozen: bool = False) -> Compiled:
         Takes anything. Returns arrays and numbers, in any nesting of lists, tuples and dicts.
     frozen : bool, optional
         Take all that f captures, and the objects among its arguments, to stay as they were when it
-        was traced. Nothing is checked, and a function that can't be traced raises an error.
+        was traced. Only its branches are checked, and a function that can't be traced raises an
+        error.
 
     Returns
     -------

@@ -14,7 +14,8 @@ from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._handle.python_integers import PythonInteger
 from owl._jit.call import is_traceable
-from owl._jit.level import Draw, TraceLevel
+from owl._jit.decisions import Draw
+from owl._jit.level import TraceLevel
 from owl._primitives.random import note_plain_draw
 from owl._tracing.values import describe, tracing
 from owl._util.containers import flatten

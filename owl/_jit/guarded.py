@@ -8,12 +8,21 @@ import numpy as np
 
 from owl._core.runtime.guard import Guard, have_same_bytes
 from owl._handle.cell import read
-from owl._ir.vertex import collector_paused
+from owl._ir.vertex import Subgraph, collector_paused
 from owl._jit.call import Call
 from owl._jit.lending import Input, lent, possible_inputs
-from owl._jit.level import FrugalLevel, Interruption, TraceLevel, Unrepeatable, ValuesNeeded
+from owl._jit.level import (
+    FrugalLevel,
+    Guards,
+    IntegerNeeded,
+    Interruption,
+    TraceLevel,
+    Unrepeatable,
+    ValuesNeeded,
+)
 from owl._jit.trace import Trace
 from owl._jit.watch import untraceable, watched
+from owl._primitives.journal import journal_in_force
 from owl._reach import Snapshot, Survey, kinds
 from owl._reach.bytecode import Habit
 from owl._reach.places import Place
@@ -39,11 +48,12 @@ class Ready(NamedTuple):
 class Guarded:
     """A trace, and the state that it was made in. It serves any state that is like that one."""
 
-    def __init__(self, trace: Trace, before: Snapshot, inputs: list[Input]) -> None:
+    def __init__(self, trace: Trace, before: Snapshot, inputs: list[Input], first: int) -> None:
         survey = before.survey
         position = {place: i for i, place in enumerate(survey.places)}
         self.trace = trace
         self._inputs = [[position[place] for place in places] for places in inputs]
+        self._first_input, self._paths = first, [places[0].path for places in inputs]
         self._tokens = self._tokens_of(survey)
         self._copies = {survey.places[position[place]].path: x for place, x in before.copies}
         sources = {id(place.value): position[place] for place in survey.generators}
@@ -64,6 +74,22 @@ class Guarded:
             and not self._changed_arrays(survey)
             and (all(map(is_, _objects_in(survey), self._objects)) or not self.trace.holds_objects)
         )
+
+    def shares_state_with(self, other: "Guarded | None") -> bool:
+        """Tell whether another trace is this one, or another path through the same state."""
+        if other is None or other is self or not self.trace.path.answers:
+            return other is self
+        shared = self._copies.keys() & other._copies.keys()
+        return self._tokens == other._tokens and all(
+            have_same_bytes(self._copies[path], other._copies[path]) for path in shared
+        )
+
+    def captured_behind(self, guard: int) -> set[int]:
+        """Give the paths of the inputs that a guard depends on, if all are ones that f captures."""
+        arguments = self.trace.subgraph.arguments
+        paths = dict(zip(arguments[self._first_input :], self._paths, strict=False))
+        sources = Subgraph.of([], [self.trace.path.questions[guard]]).arguments
+        return {paths[x] for x in sources} if paths.keys() >= set(sources) else set()
 
     def differences(self, survey: Survey) -> list[Place]:
         """List the places that held something else for this trace."""
@@ -105,6 +131,7 @@ class Outcome(NamedTuple):
     hidden: tuple[Any, ...]
     lasts: bool = True  # or else f has changed its own state, which the next call will find
     refusal: str | None = None  # the reason not to trace again
+    is_new: bool = False  # whether it was traced on this very call
 
 
 def traced(f: Callable[..., Any], call: Call, survey: Survey, varying: set[int]) -> Outcome:
@@ -117,16 +144,24 @@ def traced(f: Callable[..., Any], call: Call, survey: Survey, varying: set[int])
     """
     alone = is_alone(survey)
     generators = [x for x in survey.generators if x.anchor and (alone or x.parent is None)]
-    for needed, by_reference in _plans(possible_inputs(survey) if alone else [], varying):
-        for retries in range(_MOST_RETRIES + 1):
-            try:
-                return _attempt(f, call, survey, needed, by_reference, generators, alone)
-            except ValuesNeeded as stop:
-                by_reference = [x for x in by_reference if x[0] not in stop.places]
-                by_reference = by_reference if retries < _MOST_RETRIES - 1 else []
-            except Unrepeatable as stop:
-                reason = str(stop)
-                break
+    plans = list(_plans(possible_inputs(survey) if alone else [], varying))
+    for guards in (Guards.ALL_BUT_INTEGERS, Guards.ALL):
+        wants_integer = False
+        for needed, by_reference in plans:
+            for retries in range(_MOST_RETRIES + 1):
+                try:
+                    return _attempt(
+                        f, call, survey, needed, by_reference, generators, alone, guards
+                    )
+                except ValuesNeeded as stop:
+                    by_reference = [x for x in by_reference if x[0] not in stop.places]
+                    by_reference = by_reference if retries < _MOST_RETRIES - 1 else []
+                except Unrepeatable as stop:
+                    reason = str(stop)
+                    wants_integer |= isinstance(stop, IntegerNeeded)
+                    break
+        if not wants_integer:
+            break
     raise Unrepeatable(reason)
 
 
@@ -156,13 +191,17 @@ def _attempt(
     by_reference: list[Input],
     generators: Collection[Place],
     alone: bool,
+    guards: Guards,
 ) -> Outcome:
     inputs = [*needed, *by_reference]
     before = Snapshot(survey, {place for places in inputs for place in places})
     guard = before.guard([places[0] for places in inputs])
     hidden = tuple(places[0].value for places in inputs)
     known = {id(place.value) for place in survey.places}
-    level = FrugalLevel() if by_reference else TraceLevel()
+    level = FrugalLevel(guards) if by_reference else TraceLevel(guards)
+    journal = journal_in_force()
+    journal.rewind()
+    recorded = journal.count
     try:
         with level, lent(survey, level, inputs, by_reference, generators) as vertices:
             with watched(survey, level):
@@ -176,16 +215,20 @@ def _attempt(
             raise
         if isinstance(stop, Exception):
             stop = Unrepeatable(untraceable(stop, stop.__traceback__))
-        raise _after_undoing(before, stop) from None
+        if level.wants_integer and isinstance(stop, Unrepeatable):
+            stop = IntegerNeeded(str(stop))
+        raise _after_undoing(before, stop, recorded) from None
 
-    guarded = Guarded(trace, before, inputs)
+    guarded = Guarded(trace, before, inputs, len(call.values))
     ready = guarded.bound_to(survey, before)
     if guard.read() is not None and not before.moved():
         return Outcome(ready, hidden)
-    return _after_changes(guarded, before, Outcome(ready, hidden, lasts=False), alone)
+    return _after_changes(guarded, before, Outcome(ready, hidden, lasts=False), alone, recorded)
 
 
-def _after_changes(guarded: Guarded, before: Snapshot, once: Outcome, alone: bool) -> Outcome:
+def _after_changes(
+    guarded: Guarded, before: Snapshot, once: Outcome, alone: bool, recorded: int
+) -> Outcome:
     """Decide on a trace during which some state has changed."""
     after = Survey(before.survey.roots, before.survey.packages)
     old_handles = {id(place.value) for place in before.survey.handles}
@@ -193,7 +236,8 @@ def _after_changes(guarded: Guarded, before: Snapshot, once: Outcome, alone: boo
         if id(place.value) not in old_handles and isinstance(read(place.value), Tracer):
             for cached in after.caches:
                 cached.place.value.cache_clear()
-            raise _after_undoing(before, Unrepeatable(f"keeps a traced value in `{place.name}`"))
+            stop = Unrepeatable(f"keeps a traced value in `{place.name}`")
+            raise _after_undoing(before, stop, recorded)
 
     if moved := before.moved():
         reason = f"draws from `{moved[0].name}` in a way that a graph can't repeat"
@@ -208,7 +252,7 @@ def _after_changes(guarded: Guarded, before: Snapshot, once: Outcome, alone: boo
         return once._replace(refusal=reason)
     if not alone:  # the change may be another thread's, and must then not be undone
         return once
-    raise _after_undoing(before, Unrepeatable(reason))
+    raise _after_undoing(before, Unrepeatable(reason), recorded)
 
 
 def _have_same_generators(before: Snapshot, after: Survey) -> bool:
@@ -216,8 +260,13 @@ def _have_same_generators(before: Snapshot, after: Survey) -> bool:
     return all(old.value is new.value for old, new in pairs)
 
 
-def _after_undoing(before: Snapshot, stop: BaseException) -> BaseException:
-    """Put back what a trace has changed, and return what is then to be raised."""
+def _after_undoing(before: Snapshot, stop: BaseException, recorded: int) -> BaseException:
+    """Put back what a trace has changed, and return what is then to be raised.
+
+    The changes may be those of the callbacks that the journal has `recorded` since the trace began.
+    """
+    if (journal := journal_in_force()).count > recorded and before.changed():
+        journal.retract(recorded)
     before.undo()
     for place in before.beyond_undoing():
         return TypeError(

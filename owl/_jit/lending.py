@@ -59,6 +59,7 @@ def lent(
     for places in inputs:
         value = places[0].value
         vertices.append(level.variable(places[0].name, *describe(as_value(value))))
+        level.decisions.given[vertices[-1]] = as_value(value)
         handles.append((places[0], placeholder(vertices[-1], value)))
         replacements += [(place, handles[-1][1]) for place in places]
         if isinstance(level, FrugalLevel) and places in by_reference:

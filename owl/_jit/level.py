@@ -1,12 +1,15 @@
 """The level that records a function for `compile`."""
 
+import enum
 import sys
 from collections.abc import Collection, Iterable
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from owl._compiler.kernels import ALIASES, VIEWS
 from owl._ir.vertex import COMPILING, GraphLevel, Vertex
+from owl._jit.decisions import Decisions, Draw
+from owl._primitives.checks import MAY_GUARD
 from owl._reach.libraries import is_installed, is_library
 from owl._reach.places import Place
 from owl._tracing.dispatch import Primitive
@@ -24,6 +27,14 @@ class Unrepeatable(Interruption):
     """f does what a graph can't. The message follows f's name."""
 
 
+class IntegerNeeded(Unrepeatable):
+    """f has asked for the value of an integer, and has been refused."""
+
+
+class Undecided(Unrepeatable):
+    """f branches on a value that can't be computed for this call."""
+
+
 class ValuesNeeded(Interruption):
     """f computes with some captured arrays alone, so they had better be constants."""
 
@@ -38,20 +49,20 @@ class UnreadCode(Interruption):
         self.package = package
 
 
-class Draw(NamedTuple):
-    """One call of a generator's method, to be made before each run."""
+class Guards(enum.Enum):
+    """The values that Python may branch on."""
 
-    source: int  # among the trace's generators
-    method: str | None = None  # None asks for a key for owl's own random functions
-    args: tuple[Any, ...] = ()
-    kwargs: dict[str, Any] = {}  # noqa: RUF012
+    NONE = enum.auto()
+    ALL_BUT_INTEGERS = enum.auto()  # as those may index an array that could be made an input
+    ALL = enum.auto()
 
 
 class TraceLevel(GraphLevel):
     """Records a function. Draws, and traced values that it captures, become hidden arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, guards: Guards) -> None:
         super().__init__()
+        self.guards, self.decisions, self.wants_integer = guards, Decisions(), False
         self.captured: dict[Tracer, Vertex] = {}
         self.generators: list[Any] = []
         # Unused ones too, so that later numbers are the uncompiled function's.
@@ -88,12 +99,37 @@ class TraceLevel(GraphLevel):
         """Let go of the vertices, which point back here, so that they are freed by count."""
         for book in (self.captured, self.draws, self.fallible, self._numbers):
             book.clear()
+        self.decisions = Decisions()
 
     def note_fallible(self, vertex: Vertex) -> None:
-        self.fallible[vertex] = None
+        self.fallible[vertex] = self.decisions.pending[vertex] = None
 
     def forget_fallible(self, vertex: Vertex) -> None:
         self.fallible.pop(vertex, None)
+        self.decisions.pending.pop(vertex, None)
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Any]:
+        results = super().apply_many(primitive, operands, settings)
+        if results and _calls_back(results[0].inputs[0]):
+            self.decisions.pending.update(dict.fromkeys(results))
+        return results
+
+    def decided(self, vertex: Vertex) -> Value:
+        if self.guards is Guards.NONE or not MAY_GUARD.get():
+            return super().decided(vertex)
+        if self.guards is Guards.ALL_BUT_INTEGERS and vertex.dtype.kind in "iu":
+            self.wants_integer = True
+            return super().decided(vertex)
+        # Every path must make the same callbacks before a fork, even those that it doesn't use.
+        self.fallible |= self.decisions.pending
+        try:
+            self.decisions.rehearse(self.draws, self.generators)
+            return self.decisions.answer(vertex, _line_in_hand())
+        except Exception as error:
+            reason = f"meets an error on its way to a branch ({users_line(_callers())}): {error}"
+            raise self.interrupted(Undecided(reason)) from None
 
     def note_shown(self, tracer: Tracer) -> None:
         if tracer.weak and not self.finished:  # a Python float's text often serves as a key
@@ -103,10 +139,16 @@ class TraceLevel(GraphLevel):
                 raise self.interrupted(Unrepeatable(f"makes text of a traced number ({line})"))
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:
+        start = "inside owl.compile a value is not known until the graph runs, so"
+        if self.guards is Guards.NONE:
+            return (
+                f"{start} one graph can't serve Python that branches on it, converts it or selects "
+                f"by it ({users_line(_callers())}). Use owl.cond, owl.while_loop or np.where, or "
+                "make it an int, bool or str argument"
+            )
         return (
-            "inside owl.compile a value is not known until the graph runs, so Python can't branch "
-            f"on it, convert it or select by it ({users_line(_callers())}). Use owl.maths.where or "
-            "np.where, or make it an int, bool or str argument"
+            f"{start} Python can't convert it or select by it ({users_line(_callers())}). Use "
+            "owl.maths.where or np.where, or make it an int, bool or str argument"
         )
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
@@ -122,14 +164,15 @@ class TraceLevel(GraphLevel):
         value.level.require_running()
         if value not in self.captured:
             self.captured[value] = self.variable("captured", *describe(value))
+            self.decisions.given[self.captured[value]] = value
         return self.captured[value]
 
 
 class FrugalLevel(TraceLevel):
     """Also takes captured arrays by reference, as long as no work would be repeated for that."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, guards: Guards) -> None:
+        super().__init__(guards)
         self.by_reference: dict[Vertex, Collection[Place]] = {}  # with their views
 
     def apply(
@@ -156,6 +199,11 @@ class FrugalLevel(TraceLevel):
             raise self.interrupted(ValuesNeeded(places))
         return super().apply_many(primitive, operands, settings)
 
+    def decided(self, vertex: Vertex) -> Value:
+        if vertex in self.by_reference:
+            raise self.interrupted(ValuesNeeded(self.by_reference[vertex]))
+        return super().decided(vertex)
+
     def why_there_is_no_value(self, vertex: Vertex) -> str:
         if vertex in self.by_reference:
             raise self.interrupted(ValuesNeeded(self.by_reference[vertex]))
@@ -166,10 +214,20 @@ class FrugalLevel(TraceLevel):
         self.by_reference.clear()
 
 
+def _calls_back(call: Vertex) -> bool:
+    return call.primitive.name == "custom" or any("custom" in x.names() for x in call.bodies)
+
+
+def _line_in_hand() -> tuple[str, int]:
+    """Find the nearest line outside the libraries. That is quicker than to choose and quote one."""
+    frame = sys._getframe(1)
+    while frame.f_back and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """Quote the first line of the user's own, among some frames and their line numbers."""
-    import linecache
-
     lines = [
         (frame.f_code.co_filename, number)
         for frame, number in frames
@@ -177,7 +235,13 @@ def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     ]
     if not lines:
         return "in a library"
-    file, number = min(lines, key=lambda line: is_installed(line[0]))
+    return quoted(*min(lines, key=lambda line: is_installed(line[0])))
+
+
+def quoted(file: str, number: int) -> str:
+    """Name a line, and give its text."""
+    import linecache
+
     text = linecache.getline(file, number).strip()
     return f"{file}, line {number}" + (text and f": {text}")
 

@@ -1,6 +1,7 @@
 """One run of a function on placeholders, and what it takes to repeat that."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from owl._primitives import layout
 from owl._primitives.care import is_finite
 from owl._primitives.random import draw_key, keys_from, next_key
 from owl._reach import kinds
-from owl._tracing.values import Value, describe, dtype_of
+from owl._tracing.values import Value, describe, dtype_of, to_numpy
 from owl._util.containers import flatten
 from owl.backends._native import native
 from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
@@ -56,6 +57,7 @@ class Trace:
         leaves, structure = flatten((call.args, call.kwargs))
         positions = [i for i, leaf in enumerate(leaves) if is_traceable(leaf)]
         inputs = [level.variable(f"x{i}", *describe(x)) for i, x in enumerate(call.values)]
+        level.decisions.given.update(zip(inputs, call.values, strict=True))
         remaining = iter(objects)
         given = [next(remaining) if is_object(leaf) else leaf for leaf in leaves]
         for i, vertex in zip(positions, inputs, strict=True):
@@ -86,6 +88,11 @@ class Trace:
         drawn = [vertex for _, vertex in level.draws if vertex is not None]
         self.subgraph = Subgraph.of([*inputs, *hidden, *drawn, *level.captured.values()], outputs)
         self._count, self._checked = len(outputs), self.subgraph
+        self.path, last_guard = level.decisions.path, level.decisions.last_guard
+        self.plan = level.guards, [x.settings["name"] for x in hidden]
+        self.visits: Counter[int] = Counter()  # by guard: the calls that left there for no trace
+        if last_guard is not None:
+            level.note_fallible(last_guard)
         if unused := level.fallible and set(level.fallible).difference(self.subgraph.body):
             checks = [x for x in level.fallible if x in unused]
             self._checked = Subgraph.of(self.subgraph.arguments, outputs + checks)
@@ -101,7 +108,12 @@ class Trace:
     def holds_objects(self) -> bool:
         """Whether it keeps some of the very objects that f reached, to return or to call."""
         returns_one = not all(map(kinds.is_atom, self._fixed.values()))
-        return returns_one or "custom" in self.subgraph.names()
+        return returns_one or "custom" in self._checked.names()
+
+    @functools.cached_property
+    def has_effects(self) -> bool:
+        """Whether it prints or calls the user's code."""
+        return not self._checked.names().isdisjoint(("print", "custom"))
 
     def run(
         self,
@@ -110,10 +122,11 @@ class Trace:
         generators: Sequence[Any],
         once: bool = False,
         only_finite: bool = False,
+        draws: Sequence[Value] | None = None,
     ) -> Any:
-        """Do what f does. To run only `once`, building a program doesn't pay."""
-        values = [*call.values, *hidden]
-        for (source, method, args, kwargs), is_used in self.draws:
+        """Do what f does, or raise `Miss`. To run only `once`, building a program doesn't pay."""
+        values = [*call.values, *hidden, *(draws or ())]
+        for (source, method, args, kwargs), is_used in self.draws if draws is None else ():
             if method is None:
                 values.append(next_key(generators[source], *call.values, *self.captured))
             else:
@@ -125,6 +138,8 @@ class Trace:
             ys = self.program(*values)
         else:  # a transformation or another backend must see each primitive
             ys = [wrap(layout.detached(y)) for y in self._checked.replay(values)]
+            if self.path.answers:
+                to_numpy(as_value(ys[-1]))  # raises if the guards had no values to check
         del ys[self._count :]
         if only_finite and not all(map(is_finite, ys)):
             raise FloatingPointError

@@ -39,6 +39,7 @@ from owl._tracing.values import (
     Tracer,
     Value,
     concrete,
+    decided,
     describe,
     innermost,
     is_inexact,
@@ -74,6 +75,9 @@ class Marked(Tracer):
 
     def concrete(self) -> Value:
         return concrete(self.primal)
+
+    def decided(self) -> Value:
+        return decided(self.primal)
 
 
 class CarefulLevel(Level):

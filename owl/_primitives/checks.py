@@ -1,6 +1,7 @@
 """Refusals that depend on the data, and so may have to wait until a graph runs."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from copy import copy
 
 import numpy as np
@@ -8,12 +9,18 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives import reductions
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
-from owl._tracing.values import Spec, Value, data_if_known, shape_of
+from owl._tracing.values import Computed, Spec, Value, data_if_known, shape_of
 
-ERRORS = {
-    error.__name__: error
-    for error in (IndexError, TypeError, ValueError, ZeroDivisionError, np.linalg.LinAlgError)
-}
+
+class Miss(Exception):
+    """A graph was traced for another path through its function. The text numbers the guard."""
+
+
+_USERS_ERRORS = (IndexError, TypeError, ValueError, ZeroDivisionError, np.linalg.LinAlgError)
+ERRORS = {error.__name__: error for error in (*_USERS_ERRORS, Miss)}
+
+# False where owl has a better way than a guard to deal with a branch, and takes it on a TypeError.
+MAY_GUARD = ContextVar("owl_may_guard", default=True)
 
 
 class _Check(Primitive):
@@ -39,6 +46,11 @@ class _Check(Primitive):
 _check = _Check("check")
 _check_if_used = copy(_check)
 _check_if_used.can_fail = False
+
+
+def guard(holds: Value, number: int) -> Computed:
+    """Pass a flag on, or raise `Miss` if it is false."""
+    return _check_if_used(holds, error=Miss.__name__, reason=str(number))
 
 
 def require(

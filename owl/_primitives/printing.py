@@ -3,12 +3,18 @@
 import builtins
 
 from owl._primitives.elementwise import Elementwise
+from owl._primitives.journal import once
 from owl._tracing.dispatch import Domain
 from owl._tracing.values import Value
 
 
+def show(thing: object, data: object) -> None:
+    """Print something, unless an earlier attempt at a compiled call has printed its data."""
+    once(lambda _: builtins.print(thing), [data], {})
+
+
 def _print(x: Value) -> Value:
-    builtins.print(x)
+    show(x, x)
     return x
 
 

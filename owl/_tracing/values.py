@@ -127,6 +127,10 @@ class Tracer(Spec):
         """Return the plain value underneath, or raise a TypeError that says why there is none."""
         raise NotImplementedError
 
+    def decided(self) -> Value:
+        """Return the plain value that Python may branch on."""
+        return self.concrete()
+
 
 # The values that have a shape and a dtype. No handle is one, so mypy tells the two apart.
 Shaped: TypeAlias = Tracer | np.ndarray[Any, Any] | np.generic | BackendArray
@@ -188,6 +192,14 @@ def concrete(value: Value) -> Computed:
     if isinstance(value, Tracer):
         value.level.require_running()
         return value.concrete()
+    return value
+
+
+def decided(value: Value) -> Computed:
+    """Like `concrete`, but a graph may give its value in this run, and check it in later ones."""
+    if isinstance(value, Tracer):
+        value.level.require_running()
+        return value.decided()
     return value
 
 

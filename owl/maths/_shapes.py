@@ -1,6 +1,5 @@
 """Functions that inspect, rearrange, join and split arrays. They keep the dtype."""
 
-import builtins
 import itertools
 import math
 import operator
@@ -11,7 +10,7 @@ from owl._handle.operands import as_shape, as_value
 from owl._primitives import layout, printing
 from owl._primitives.random import is_lazy
 from owl._primitives.reductions import normal_axes, normal_axis
-from owl._tracing.values import Value, shape_of
+from owl._tracing.values import Value, innermost, shape_of
 from owl.backends._protocol import Shape
 from owl.maths._boundary import Operand, operation
 from owl.maths._creation import ShapeLike
@@ -78,7 +77,7 @@ def print(x: Operand) -> Operand:
     """
     if isinstance(x, Traced) and is_lazy(value := as_value(x)):
         return wrap(printing.print(value))
-    builtins.print(x)
+    printing.show(x, innermost(as_value(x)) if isinstance(x, Traced) else x)
     return x
 
 

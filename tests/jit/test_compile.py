@@ -152,17 +152,16 @@ def test_one_derivative_sees_one_draw():
     assert value == gradient.sum()
 
 
-def test_a_branch_is_reported_at_its_line():
+def test_a_graph_refuses_a_branch_at_its_line():
     def f(x):
         if x.sum() > 0:
             return x
         return -x
 
-    line = r"test_compile.py, line \d+: if x.sum\(\) > 0:.*where"
-    with pytest.warns(owl.CompileWarning, match=line):
-        assert_same(owl.compile(f)(-X), X)
+    line = r"test_compile.py, line \d+: if x.sum\(\) > 0:.*owl.cond, owl.while_loop"
+    assert_same(owl.compile(f)(-X), X)
     with pytest.raises(TypeError, match=line):
-        owl.compile(f, frozen=True)(X)
+        owl.compile(f, frozen=True).graph(X)
     with pytest.raises(TypeError, match=line):
         owl.compile(f).graph(X)
 

@@ -142,7 +142,6 @@ def test_filling_a_cache_is_no_side_effect(body, traces):
         ("order = np.arange(3); rng.shuffle(order); return x[order]", "shuffle"),
         ("return rng.normal(x)", "traced value"),
         ("return x * python.choice([1, 2.5])", "choice"),
-        ("return x * (rng.random() > 0.5 or 2)", "branch"),
         ("return x + scipy.stats.norm.rvs()", "draws from `np.random`"),
         ("owl.seed(1); return x + owl.maths.uniform(3)", "owl.seed"),
         ("calls += 1; rng.random(); return x[x > 0].sum()", "select"),
@@ -154,7 +153,7 @@ def test_filling_a_cache_is_no_side_effect(body, traces):
         ("import contextlib\n    with contextlib.suppress(TypeError): return float(x[0])", "float"),
         ("return x * float(x[0])", r"float\(x\)"),
         ("\n    ".join(["try: return x * float(x[0])", "except Exception: return x"]), "float"),
-        ("\n    ".join(["try: return x if x[0] > 1 else -x", "except: return 0 * x"]), "branch"),
+        ("\n    ".join(["try: return x[x > 1].sum()", "except: return 0 * x"]), "select"),
         ("\n    ".join(["try: return x / 1", "except ZeroDivisionError: return x"]), "ZeroDiv"),
     ],
 )

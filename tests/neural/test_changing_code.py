@@ -160,8 +160,7 @@ def test_layers_and_losses_may_branch_on_values():
         return net, lambda y, t: gap**2 if (gap := np.abs(y - t).mean()) < 1 else gap
 
     net, loss = experiment()
-    with pytest.warns(owl.CompileWarning):
-        net.fit([(X, Y)], loss=loss, optimiser=optimise.SGD(0.1), epochs=9)
+    net.fit([(X, Y)], loss=loss, optimiser=optimise.SGD(0.1), epochs=9)
     assert_allclose(weights(net), by_hand(*experiment(), 9))
 
 

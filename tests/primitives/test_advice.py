@@ -10,8 +10,8 @@ import owl
 TABLE = np.arange(4.0)
 X = np.array([[1.0, 2], [4, 3]])
 
-STATIC = [lambda f: owl.vmap(f)(X), lambda f: owl.compile(f, frozen=True)(X[0])]
-EVERY = [*STATIC, lambda f: owl.jacobian(f)(X[0])]
+STATIC = [lambda f: owl.vmap(f)(X), lambda f: owl.compile(f).graph(X[0])]
+EVERY = [*STATIC, lambda f: owl.compile(f, frozen=True)(X[0]), lambda f: owl.jacobian(f)(X[0])]
 
 
 def notes_of(run, f):

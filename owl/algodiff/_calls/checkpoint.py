@@ -28,6 +28,7 @@ from owl._tracing.values import (
     Tracer,
     Value,
     concrete,
+    decided,
     describe,
     innermost,
     spec_of,
@@ -55,6 +56,9 @@ class _Noted(Tracer):
 
     def concrete(self) -> Value:
         return concrete(self.value)
+
+    def decided(self) -> Value:
+        return decided(self.value)
 
 
 class _NotingLevel(Level):
@@ -88,6 +92,10 @@ class _NotingLevel(Level):
     ) -> list[Value]:
         values, vertices, _ = self._parted(primitive, operands)
         ys = primitive.call(values, settings)
+        if primitive.name in ("custom", "checkpoint"):  # or a graph would call back twice
+            for y in map(innermost, ys):
+                if isinstance(y, Vertex):
+                    y.level.forget_fallible(y)
         pairs = zip(ys, self._graph.apply_many(primitive, vertices, settings), strict=True)
         return [_Noted(self, y, vertex) for y, vertex in pairs]
 

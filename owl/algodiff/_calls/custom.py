@@ -11,6 +11,8 @@ from owl._handle.cell import Cell
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._primitives import layout
+from owl._primitives.checks import MAY_GUARD
+from owl._primitives.journal import once, unrecorded
 from owl._primitives.linalg import matmul
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
@@ -92,7 +94,8 @@ class _Opaque:
         """Call f on copies, as plain NumPy code."""
         token = tracing.set(False)
         try:
-            result = self.f(*self.arguments([shown(to_numpy(x)) for x in operands]), **self.kwargs)
+            args = self.arguments([shown(to_numpy(x)) for x in operands])
+            result = once(self.f, args, self.kwargs)
         finally:
             tracing.reset(token)
         if isinstance(result, tuple):
@@ -124,11 +127,14 @@ def _by_rule(
     rule: Callable[..., list[Value]], values: list[Value], likes: Sequence[Value]
 ) -> list[Value]:
     """Apply a rule. One that can't be traced runs as an opaque function itself."""
+    token = MAY_GUARD.set(False)  # a callback serves every path through the rule
     try:
         return rule(*values)
     except (TypeError, ValueError, AttributeError):
         if not any(isinstance(x, Tracer) for x in values):
             raise
+    finally:
+        MAY_GUARD.reset(token)
 
     def opaque(*arrays: Any) -> Any:
         return tuple(rule(*map(as_value, arrays)))
@@ -179,7 +185,8 @@ def _fitted(call: _Opaque, rule: str, result: Any, like: Value) -> Value:
 class _Custom(MultiPrimitive):
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         call: _Opaque = settings["call"]
-        return call.specs or list(map(spec_of, call.run([_example(x) for x in operands])))
+        with unrecorded():
+            return call.specs or list(map(spec_of, call.run([_example(x) for x in operands])))
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         return settings["call"].run(operands)
@@ -318,7 +325,7 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
     @functools.wraps(f)
     def operation(*args: Any, **kwargs: Any) -> Any:
         if not tracing.get() and not any(isinstance(x, Cell) for x in args):
-            return f(*args, **kwargs)
+            return once(f, args, kwargs)
         call = _Opaque(f, jvp, vjp, args, kwargs)
         return call.packed(_custom(*(as_value(args[i]) for i in call.positions), call=call), hold)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeGuard
 from owl._handle.cell import Cell, read
 from owl._primitives.care import is_recorded
 from owl._primitives.elementwise import varying
-from owl._tracing.values import Computed, Level, Tracer, Value, concrete, innermost
+from owl._tracing.values import Computed, Level, Tracer, Value, concrete, decided, innermost
 
 # What the engines transform: values to (outputs, extras). Extras are not differentiated.
 FlatFunction: TypeAlias = Callable[[list[Value]], tuple[list[Value], list[Value]]]
@@ -32,6 +32,9 @@ class Dual(Tracer, metaclass=_SeesThroughHandles):
 
     def concrete(self) -> Value:
         return concrete(self.primal)
+
+    def decided(self) -> Value:
+        return decided(self.primal)
 
 
 def declared(x: Value) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 
 from owl._handle import callers
 from owl._handle.cell import make_view, read, read_slice, view_path, watch
+from owl._handle.deciding import answer, any_of
 from owl._handle.foreign import MASKED, refusal
 from owl._handle.handle import (
     UFUNCS,
@@ -32,8 +33,9 @@ from owl._handle.operators import (
     names_in,
 )
 from owl._handle.views import ReadOnly
+from owl._primitives import elementwise as ew
 from owl._tracing.advice import INDEX_ADVICE, OBJECT_ARRAY_ADVICE, is_search
-from owl._tracing.values import Tracer, Value, data_if_known, dtype_of, to_numpy
+from owl._tracing.values import Tracer, Value, dtype_of, to_numpy
 from owl.numpy._intercept import blind_spots
 
 _LOSES_IMAGINARY_PARTS = (
@@ -109,8 +111,10 @@ def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
 
 
 def _holds_nan(value: Value) -> bool:
-    data = data_if_known(value)
-    return data is not None and bool(np.isnan(data).any())
+    try:
+        return bool(answer(ew.is_nan(value), any_of).any())
+    except TypeError:  # the comparison itself is about to fail
+        return False
 
 
 def on_conversion(self: TracedScalar) -> NoReturn:
@@ -174,7 +178,8 @@ def _choosing(name: str) -> Method:
 
     def choosing(self: _Boxed, other: Any) -> Any:
         result = method(self, other)
-        is_doubtful = result is np.False_ and not callers.is_comparing()
+        may_be_false = result is np.False_ or isinstance(result, Traced)
+        is_doubtful = may_be_false and not callers.is_comparing()
         if is_doubtful and any(_holds_nan(as_value(x)) for x in (self, other)):
             raise TypeError(
                 "ordering an object array, as max and sort do, overlooks a NaN. Build the array "
