@@ -60,6 +60,11 @@ class Attempts:
         visits = trace.visits[guard] = trace.visits[guard] + 1
         return visits.bit_count() == 1
 
+    def forget_visits(self) -> None:
+        """Have the next call that leaves where this one did look for a trace again."""
+        for trace, guard in self.misses[-1:]:
+            trace.visits.pop(guard, None)
+
     def drawn(self, trace: Trace, generators: Sequence[Any]) -> list[Any]:
         """Give the draws that a trace uses. Those that it shares with the last one are kept."""
         if not trace.draws:

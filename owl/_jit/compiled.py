@@ -14,19 +14,19 @@ import numpy as np
 from owl._core.runtime.guard import Guard
 from owl._core.runtime.pattern import Pattern
 from owl._handle.cell import read
-from owl._ir.vertex import COMPILING, KEY, collector_paused
+from owl._ir.vertex import COMPILING, KEY
 from owl._jit.attempts import Attempts, Fork
 from owl._jit.call import Call
-from owl._jit.draws import proxy_for
+from owl._jit.frozen import frozen_trace, only_trace
 from owl._jit.guarded import Outcome, Ready
-from owl._jit.level import Guards, TraceLevel, Undecided, UnreadCode, Unrepeatable
+from owl._jit.level import Undecided, UnreadCode, Unrepeatable
 from owl._jit.site import Site
 from owl._jit.trace import Trace
 from owl._primitives.care import is_recorded
 from owl._primitives.checks import Miss
 from owl._reach import Survey, kinds, undone
 from owl._reach.bytecode import Habit
-from owl._reach.generators import is_generator, set_state, state_of
+from owl._reach.generators import set_state, state_of
 from owl._tracing.values import Tracer, describe, tracing
 from owl._util.settings import is_exact
 from owl.backends._native import native
@@ -37,8 +37,6 @@ from owl.graph._graph import Graph
 from owl.graph._lazy import LAZY, Nodes
 
 MOST_SIGNATURES = 64
-
-_NO_CHECKS = Guard([], [], [], [], [])
 
 _Shortcut = tuple[Trace, Pattern, Guard, DType, bool]
 
@@ -187,6 +185,8 @@ class Compiled:
             except Exception:  # only f can tell whether the error lies on its own path
                 break
             else:
+                if outcome.lasts:
+                    attempts.forget_visits()
                 if outcome.lasts and not trace.has_effects:
                     self._remember(call, outcome.ready, attempts.misses)
                 return self._warned_of(reason, result)
@@ -209,9 +209,10 @@ class Compiled:
             site.refusal = None if stop else site.refusal  # the fault was not tracing's
             raise
         if self._frozen and stop:
-            if type(stop) is not Undecided:
-                raise stop.__cause__ or TypeError(f"compile: {self._name} {stop}")
-            return result
+            if type(stop) is Undecided:
+                return result
+            attempts.forget_visits()  # so that every such call raises
+            raise stop.__cause__ or TypeError(f"compile: {self._name} {stop}")
         return self._warned_of(reason, result)
 
     def _found(
@@ -223,10 +224,13 @@ class Compiled:
         with self._lock:  # or two traces at once would each undo the other's changes
             if site.refusal:
                 return None
-            if self._frozen:
-                outcome = site.known(roots, attempts) or self._snapshot(call, site, attempts)
-            else:
+            if not self._frozen:
                 outcome = self._surveyed(call, site, roots, attempts)
+            elif not (outcome := site.known(roots, attempts)):
+                attempts.take_back()
+                attempts.journal.rewind()
+                others = [x.trace for x in site.states]
+                outcome = site.kept(frozen_trace(self._f, self._name, call), others, attempts)
             if outcome and outcome.is_new:
                 self._latest, self._beyond = None, {}  # the site may have dropped their traces
             return outcome
@@ -302,39 +306,6 @@ class Compiled:
             warn_user(f"{self._name} runs uncompiled, because it {reason}", CompileWarning)
         return result
 
-    def _snapshot(self, call: Call, site: Site, attempts: Attempts) -> Outcome:
-        """Trace a frozen function."""
-        level = TraceLevel(Guards.ALL)
-        attempts.take_back()
-        attempts.journal.rewind()
-        try:
-            trace = self._unguarded(call, level, repeats_draws=True)
-        except Exception as error:
-            if isinstance(level.interruption, Undecided):
-                raise level.interruption from None
-            if not level.decisions.path.answers:
-                raise
-            raise Unrepeatable(str(error)) from error  # it may be f's own, which f words best
-        ready = Ready(trace, _NO_CHECKS, trace.generators, [], [])
-        return site.kept(Outcome(ready, (), is_new=True), [x.trace for x in site.states], attempts)
-
-    @collector_paused()
-    def _unguarded(self, call: Call, level: TraceLevel, repeats_draws: bool) -> Trace:
-        def outlives(x: Any) -> bool:
-            return callable(x) or is_generator(x) or any(x is y for y in call.objects)
-
-        objects = [
-            proxy_for(x, level) if repeats_draws and is_generator(x) else x for x in call.objects
-        ]
-        try:
-            with level:
-                trace = Trace(self._f, call, objects, level, [], outlives)
-            if isinstance(level.interruption, Undecided):  # and a bare `except` has swallowed it
-                raise level.interruption
-        except Unrepeatable as stop:
-            raise TypeError(f"compile: {self._name} {stop}") from None
-        return trace
-
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Trace the function for arguments like these, and return the graph, not yet optimised.
 
@@ -346,7 +317,7 @@ class Compiled:
         """
         call = Call(args, kwargs)
         with undone([] if self._frozen else [*call.objects, *call.extras, *self._reads]):
-            trace = self._unguarded(call, TraceLevel(Guards.NONE), repeats_draws=False)
+            trace = only_trace(self._f, self._name, call)
         if trace.captured:
             raise TypeError("compile: f captures a traced value, so it has no graph of its own")
         arguments = [

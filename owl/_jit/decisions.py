@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from owl._ir.vertex import COMPILING, CONSTANT, Vertex, ancestry
 from owl._primitives import elementwise as ew
@@ -84,7 +84,7 @@ class Decisions:
                 return value
             if self.last_guard is not None:
                 holds = ew.logical_and(self.last_guard, holds)
-            self.last_guard = guard(holds, len(self.path.answers))
+            self.last_guard = cast(Vertex, guard(holds, len(self.path.answers)))
             self.path.questions.append(vertex)
             self.path.lines.append(line)
             self.path.answers.append((data + 0).tobytes())  # as -0.0 equals 0.0

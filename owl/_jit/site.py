@@ -109,11 +109,8 @@ class Site:
             return outcome._replace(lasts=False)
         if any(x.path.answers == trace.path.answers and x.plan == trace.plan for x in others):
             return outcome._replace(lasts=False)  # the program rounds to the other side of a guard
-        if others and attempts.misses:
-            missed, guard = attempts.misses[-1]
-            del missed.visits[guard]
-            if len(others) >= MOST_PATHS:
-                return self._given_up(outcome, others, missed, guard)
+        if len(others) >= MOST_PATHS:
+            return self._given_up(outcome, others, *attempts.misses[-1])
         self._put_first(outcome.ready)
         return outcome
 

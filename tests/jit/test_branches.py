@@ -169,6 +169,14 @@ def test_a_side_that_cannot_be_traced_leaves_the_others_compiled():
     assert len(caught) == 1 and is_compiled(fast, 1.0) and is_compiled(fast, -1.0)
 
 
+def test_frozen_refuses_a_side_that_cannot_be_traced():
+    fast = owl.compile(lambda x: math.exp(x) if x > 2 else x, frozen=True)
+    for _ in range(4):
+        assert fast(1.0) == 1
+        with pytest.raises(TypeError, match="traced value"):
+            fast(3.0)
+
+
 def test_a_guard_that_rounding_decides_does_not_trace_for_ever(traces):
     xs = np.random.default_rng(0).normal(size=(300, 50))
     fast = owl.compile(lambda x, y: x[0] if np.sum(x**3) == y else x[0] + 0)
@@ -464,7 +472,7 @@ def test_a_method_that_branches(traces):
             return min(x, self.limit)
 
     assert [Clip().apply(x) for x in SCALES] == [min(x, 1) for x in SCALES]
-    assert len(traces) == 2
+    assert len(traces) == 2 and not any(x.visits for x in traces)
 
 
 @either_way
@@ -543,7 +551,7 @@ def test_a_layer_that_branches():
     def run(layer):
         net = neural.Sequential([neural.Dense(4), layer, neural.Dense(1)], 3, seed=0)
         x = np.random.default_rng(0).normal(size=(32, 3)) * np.geomspace(0.01, 3, 32)[:, None]
-        net.fit(x, x[:, :1], loss="mse", epochs=3, batch_size=2)
+        net.fit(x, x[:, :1], loss="squared_error", epochs=3, batch_size=2)
         return net.predict(x[:2]), net.predict(x[-2:])
 
     expected = run(lambda x: onp.where(np.abs(x).max() > 1, x / 2, x))
