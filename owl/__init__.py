@@ -37,6 +37,7 @@ from owl.algodiff import (
     vjp,
     vmap,
 )
+from owl.algodiff._flatten import flatten
 from owl.backends._native.elementwise import SingularityWarning
 
 if _typing.TYPE_CHECKING:
@@ -59,6 +60,7 @@ __all__ = [
     "cond",
     "custom_op",
     "diff",
+    "flatten",
     "get_num_threads",
     "grad",
     "gradhessian",

@@ -1,5 +1,6 @@
 """The arguments of one call, sorted into what is traced, what is fixed and what is surveyed."""
 
+from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -11,11 +12,24 @@ from owl._handle.operands import as_value
 from owl._reach import kinds
 from owl._reach.libraries import is_library_class
 from owl._tracing.values import FLOAT32, FLOAT64, Tracer, Value, describe
+from owl._util.containers import Structure, flatten
+from owl._util.records import (
+    CONTAINERS,
+    DEEPEST,
+    OPEN,
+    Declared,
+    attributes_of,
+    declared_for,
+    is_container,
+    is_record,
+    items_of,
+)
 from owl._util.settings import is_exact
 from owl.backends._selection import dtype_in_force, owner_of
 
 _USUAL = (FLOAT64, FLOAT32)
 _NUMERIC = "?bBhHiIlLqQefdFD"
+_LONGEST = 256  # of the lists in a dataclass. A guard checks a longer one faster than a call can
 
 
 def is_traceable(leaf: Any) -> bool:
@@ -37,6 +51,65 @@ def is_object(leaf: Any) -> bool:
 
 def _is_c_ordered(array: np.ndarray[Any, Any]) -> bool:
     return array.ndim > 0 and array.flags.c_contiguous
+
+
+@lru_cache(1024)
+def _is_data(kind: type) -> bool:
+    """Tell whether a copy of a dataclass will do. It won't for a function, a key or a ``self``."""
+    members = (x for base in kind.__mro__ for x in vars(base).values())
+    return not (
+        is_library_class(kind)
+        or any("__call__" in vars(base) for base in kind.__mro__)
+        or kind.__hash__ is object.__hash__
+        or any(type(x).__module__ == "owl._jit.compiled" for x in members)
+    )
+
+
+def _is_input(part: Any, declared: Declared) -> bool:
+    """Tell whether a part of a dataclass is traced.
+
+    f may well branch on a Python float or select by a mask there. So those are surveyed, which
+    makes them inputs only once they change, and only if f can do without their values.
+    """
+    if declared is Declared.STATIC or type(part) in (float, complex) or not is_traceable(part):
+        return False
+    return not (isinstance(part, np.ndarray | np.generic) and part.dtype.kind == "b")
+
+
+def _is_long(part: Any) -> bool:
+    return isinstance(part, CONTAINERS) and len(part) > _LONGEST
+
+
+def _holds_inputs(tree: Any, declared: Declared) -> bool:
+    """Tell whether a container has something to trace, and holds no container twice."""
+    found, seen, unvisited = False, set(), [(tree, declared, 0)]
+    for part, declared, depth in unvisited:
+        if type(part) in kinds.PLAIN or declared is Declared.STATIC or _is_long(part):
+            found = found or _is_input(part, declared)
+        elif isinstance(part, CONTAINERS) or (is_record(part) and _is_data(type(part))):
+            if depth > DEEPEST or (id(part) in seen and not isinstance(part, tuple)):
+                return False
+            seen.add(id(part))
+            unvisited += [(*pair, depth + 1) for pair in _parts_of(part, declared)]
+        else:
+            found = found or _is_input(part, declared)
+    return found
+
+
+def _parts_of(container: Any, declared: Declared) -> list[tuple[Any, Declared]]:
+    if isinstance(container, CONTAINERS):
+        return [(x, declared) for x in items_of(container)]
+    kind = type(container)
+    return [(x, declared_for(kind, name)) for name, x in attributes_of(container).items()]
+
+
+def _sorted(part: Any, declared: Declared) -> Any:
+    """Open a dataclass or a part of one, or give its leaf. What is to be surveyed is wrapped."""
+    if is_container(part):
+        is_opened = (type(part) is tuple and not _is_long(part)) or _holds_inputs(part, declared)
+        return OPEN if is_opened else kinds.Identity(part)
+    is_constant = kinds.is_atom(part) and not is_traceable(part)
+    return part if is_constant or _is_input(part, declared) else kinds.Identity(part)
 
 
 class Call:
@@ -67,6 +140,10 @@ class Call:
             self._describe(kwargs, parts)
         self.signature = tuple(parts)
 
+    def flattened(self) -> tuple[list[Any], Structure]:
+        """Take the arguments apart. The leaves that `is_object` picks stand for the `objects`."""
+        return flatten((self.args, self.kwargs), _sorted)
+
     def _describe(self, tree: Any, parts: list[Any]) -> None:
         kind = type(tree)
         if kind is float:
@@ -90,10 +167,34 @@ class Call:
         elif kinds.is_atom(tree):
             parts.append(kinds.token_of(tree))
             self._note_class(kind)
+        elif is_record(tree):
+            self._describe_part(tree, Declared.NO_FIELD, parts)
         else:
-            self.objects.append(tree)
-            function = tree.__func__ if kind is MethodType else tree
-            parts.append(function.__code__ if type(function) is FunctionType else kind)
+            self._note_object(tree, parts)
+
+    def _describe_part(self, part: Any, declared: Declared, parts: list[Any]) -> None:
+        leaf = _sorted(part, declared)
+        if leaf is part:
+            self._describe(part, parts)
+        elif leaf is not OPEN:
+            self._note_object(part, parts)
+        else:
+            kind = type(part)
+            if is_record(part):
+                parts += (kind, tuple(attributes_of(part)))
+                self._note_class(kind)
+            else:
+                parts += (kind, len(part))
+                if kind is not tuple and kind is not list:
+                    self._items_of(part, parts)
+            for pair in _parts_of(part, declared):
+                self._describe_part(*pair, parts)
+
+    def _note_object(self, x: Any, parts: list[Any]) -> None:
+        self.objects.append(x)
+        function = x.__func__ if type(x) is MethodType else x
+        # Wrapped, since a float that is traced is described by its bare type.
+        parts.append(function.__code__ if type(function) is FunctionType else (type(x),))
 
     def _items_of(self, container: Any, parts: list[Any]) -> Any:
         if type(container) is not dict:

@@ -21,6 +21,7 @@ from owl._primitives.random import draw_key, keys_from, next_key
 from owl._reach import kinds
 from owl._tracing.values import Value, describe, dtype_of
 from owl._util.containers import flatten
+from owl._util.records import OPEN, SETTING, Declared, attributes_of, is_container
 from owl.backends._native import native
 from owl.backends._selection import HOST_TYPES, backend_in_force, dtype_in_force, using
 
@@ -53,7 +54,13 @@ class Trace:
             is_lasting = generator is None or outlives(generator)
             return level.key(generator) if is_lasting else draw_key(generator)
 
-        leaves, structure = flatten((call.args, call.kwargs))
+        def result_part(part: Any, declared: Declared) -> Any:
+            if is_container(part) and (isinstance(part, tuple) or not outlives(part)):
+                return OPEN
+            # A float that is passed on must stay one, and not be traced in the next call.
+            return SETTING if type(part) is float and id(part) in surveyed else real_generator(part)
+
+        leaves, structure = call.flattened()
         positions = [i for i, leaf in enumerate(leaves) if is_traceable(leaf)]
         inputs = [level.variable(f"x{i}", *describe(x)) for i, x in enumerate(call.values)]
         remaining = iter(objects)
@@ -62,11 +69,12 @@ class Trace:
             given[i] = placeholder(vertex, leaves[i])
 
         args, kwargs = arguments = structure.fill(given)
-        contents = _contents(arguments)
+        surveyed = {id(x) for x in objects}
+        contents = _contents(arguments, surveyed)
         with using(native, dtype_in_force()), keys_from(key):
-            results, self._structure = flatten(f(*args, **kwargs))
-            if _contents(arguments) != contents:
-                raise Unrepeatable("changes a list or a dict that it is given")
+            results, self._structure = flatten(f(*args, **kwargs), result_part)
+            if _contents(arguments, surveyed) != contents:
+                raise Unrepeatable("changes a list or a dict that it is given, or a dataclass")
             # An argument that f wrote to is one more result, and is copied back.
             pairs = zip(positions, inputs, strict=True)
             self.written = [i for i, vertex in pairs if read(given[i]) is not vertex]
@@ -131,24 +139,27 @@ class Trace:
         if not self.written:
             return self.packed(ys)
 
-        leaves = flatten((call.args, call.kwargs))[0]
+        leaves = call.flattened()[0]
         for i in reversed(self.written):
             leaves[i][...] = ys.pop()
-        results = flatten(self.packed(ys))[0]
+        results = self._leaves(ys)
         for position, i in self._returned.items():
             results[position] = leaves[i]
         return self._structure.fill(results)
 
     def packed(self, ys: list[Any]) -> Any:
         """Nest the results as f did."""
+        return self._structure.fill(self._leaves(ys))
+
+    def _leaves(self, ys: list[Any]) -> list[Any]:
         del ys[self._count :]
         for position, leaf in self._fixed.items():
             ys.insert(position, leaf)
-        return self._structure.fill(ys)
+        return ys
 
     def can_write(self, call: Call, others: Sequence[Any]) -> bool:
         """Tell whether the arguments that f writes to are writable, and overlap no other array."""
-        leaves = flatten((call.args, call.kwargs))[0]
+        leaves = call.flattened()[0]
         arrays = {i: x for i, x in enumerate((*leaves, *others)) if isinstance(x, np.ndarray)}
         return all(
             arrays[i].flags.writeable
@@ -177,12 +188,15 @@ def _is_computed(result: Any, outlives: Callable[[Any], bool]) -> bool:
         return False
     raise Unrepeatable(
         f"returns a {type(result).__name__}, but results must be arrays, numbers, strings or None, "
-        "in lists, tuples and dicts"
+        "in lists, tuples, dicts and dataclasses"
     )
 
 
-def _contents(tree: Any) -> Any:
-    """Describe nested containers so that any change to one shows."""
-    if isinstance(tree, dict):
-        return [(key, _contents(item)) for key, item in tree.items()]
-    return [*map(_contents, tree)] if isinstance(tree, list | tuple) else kinds.Identity(tree)
+def _contents(tree: Any, surveyed: set[int]) -> Any:
+    """Describe nested containers so that any change to one shows, unless a survey will find it."""
+    if id(tree) in surveyed or not is_container(tree):
+        return kinds.Identity(tree)
+    if isinstance(tree, list | tuple):
+        return [_contents(item, surveyed) for item in tree]
+    items = tree if isinstance(tree, dict) else attributes_of(tree)
+    return [(key, _contents(item, surveyed)) for key, item in items.items()]

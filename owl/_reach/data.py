@@ -16,7 +16,7 @@ from owl._reach.bytecode import ANY_ATTRIBUTE
 from owl._reach.code import add_class
 from owl._reach.libraries import is_library, is_library_class
 from owl._reach.places import Attribute, Item, Place, TupleItem
-from owl._reach.walk import Container, Table, Walk
+from owl._reach.walk import COPYING, Container, Table, Walk
 
 _MOST_SINGLE_ITEMS = 256  # a longer list of numbers counts as one value
 
@@ -138,10 +138,16 @@ def _visit_attributes(walk: Walk, place: Place) -> None:
     is_held = place.parent and kinds.is_library_object(place.parent.value) and not callable(value)
     if is_held and not is_foreign:
         walk.note_names(name for name in dir(kind) if not name.startswith("_"))
-    if is_foreign or is_held or kinds.serves_a_library(kind):
+
+    def take_all(_: object = None) -> None:
         for namespace in namespaces:
             namespace.take([ANY_ATTRIBUTE])
             walk.note_lookups((name, None) for name in namespace.members)
+
+    if is_foreign or is_held or kinds.serves_a_library(kind):
+        take_all()
+    elif hasattr(kind, "__dataclass_fields__"):
+        walk.add_namespace({COPYING: None}, take_all)
 
 
 def _slots_of(kind: type) -> dict[str, MemberDescriptorType]:

@@ -10,6 +10,9 @@ from owl._reach.kinds import is_state
 from owl._reach.libraries import OUTSIDE, is_arithmetic
 from owl._reach.places import Attribute, Item, Place
 
+# Stands among the attributes of code that may copy a dataclass, and so read unnamed fields.
+COPYING = "__replace__"
+
 
 class Container(NamedTuple):
     """A list, a set or a dict, of which the length, the items or the keys may change."""
@@ -134,6 +137,8 @@ class Walk:
     def note_library(self, module: str, name: str = "") -> None:
         """Note that the code uses a library's module, or one name from it."""
         self.may_go_outside |= name in OUTSIDE or not is_arithmetic(module)
+        if module in ("copy", "dataclasses") and name in ("", "copy", "deepcopy", "replace"):
+            self.note_names([COPYING])
 
     def block(self, reason: str) -> None:
         """Note something whose state can't be known."""

@@ -15,7 +15,8 @@ from owl._primitives import layout
 from owl._primitives.snapshots import snapshot
 from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import FLOAT64, Computed, Tracer, Value, describe, dtype_of, shape_of
-from owl._util.containers import Structure, flatten, map_leaves
+from owl._util import records
+from owl._util.containers import Structure, flatten, refilled
 from owl.backends._native import native
 from owl.backends._native.layout import fresh_copy
 from owl.backends._selection import backend_for, backend_in_force, dtype_in_force, using
@@ -123,10 +124,10 @@ class Call:
         self._positions = chosen_positions(caller, argnums, len(args))
         self._is_single = type(argnums) is int or not isinstance(argnums, Sequence)
         chosen = self.grouped([*map(args.__getitem__, self._positions)])
-        self._leaves, self.inputs = flatten(chosen)
+        self._leaves, self.inputs = flatten(chosen, records.parameters)
         self.arguments = read_arguments(caller, self._leaves)
         self.outputs = _NOTHING
-        self._aux: tuple[list[Any], Structure] = ([], _NOTHING)
+        self._aux: tuple[Any, list[Any], Structure] = (None, [], _NOTHING)
 
     def grouped(self, items: Sequence[Any]) -> Any:
         """Arrange one item per chosen argument as ``argnums`` is arranged."""
@@ -143,24 +144,34 @@ class Call:
         if self._has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"{self.caller}: with has_aux=True, f must return a pair (y, aux)")
-            result, self._aux = result[0], flatten(map_leaves(_lifted, result[1]))
+            result, aux = result
+            leaves, structure = flatten(aux, _TRACED_PARTS)
+            self._aux = refilled(aux, structure, leaves), list(map(_lifted, leaves)), structure
         if result is None:
             raise TypeError(f"{self.caller}: f returned None; is its `return` missing?")
-        leaves, self.outputs = flatten(result)
+        leaves, self.outputs = flatten(result, records.data)
         if not self._has_aux:
             return read_leaves(self.caller, leaves), []
-        traced_aux = list(filter(_is_traced, self._aux[0]))
+        traced_aux = list(filter(_is_traced, self._aux[1]))
         return read_leaves(self.caller, leaves), read_leaves(self.caller, traced_aux)
 
     def aux(self, extras: Iterable[Value]) -> Any:
         """Rebuild f's aux, given what became of the traced values in it."""
-        leaves, structure = self._aux
+        aux, leaves, structure = self._aux
         remaining = map(given_out, extras)
-        return structure.fill(_like(x, next(remaining)) if _is_traced(x) else x for x in leaves)
+        results = (_like(x, next(remaining)) if _is_traced(x) else x for x in leaves)
+        return refilled(aux, structure, results)
 
 
 def _is_traced(leaf: Any) -> bool:
     return isinstance(leaf.data if is_xarray(leaf) else leaf, Cell)
+
+
+def _is_object_array(leaf: Any) -> bool:
+    return type(leaf) is np.ndarray and leaf.dtype == object
+
+
+_TRACED_PARTS = records.only(lambda leaf: _is_traced(leaf) or _is_object_array(leaf))
 
 
 def _like(leaf: Any, result: Any) -> Any:
@@ -170,12 +181,8 @@ def _like(leaf: Any, result: Any) -> Any:
 
 def _lifted(leaf: Any) -> Any:
     """Turn an object array of traced numbers into a handle."""
-    is_object_array = type(leaf) is np.ndarray and leaf.dtype == object
-    return (
-        hold(as_value(leaf))
-        if is_object_array and any(isinstance(x, Cell) for x in leaf.flat)
-        else leaf
-    )
+    has_traced = _is_object_array(leaf) and any(isinstance(x, Cell) for x in leaf.flat)
+    return hold(as_value(leaf)) if has_traced else leaf
 
 
 def chosen_positions(caller: str, argnums: ArgNums, count: int) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl._util.containers import flatten
+from owl._util.containers import flatten, refilled
 from owl.algodiff._drivers import diff, grad
 
 # Central differences of fourth order, by the number of steps from the point.
@@ -66,7 +66,7 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2, rtol: float =
 
     def along_the_line(s: Any) -> Any:
         moved = [x + s * directions[i] if i in directions else x for i, x in enumerate(leaves)]
-        ys, weights = flatten(f(*structure.fill(moved)))[0], np.random.default_rng(1)
+        ys, weights = flatten(f(*refilled(args, structure, moved)))[0], np.random.default_rng(1)
         terms = (maths.mul(y, _noise(weights, maths.shape(y), True)) for y in ys)
         return sum(maths.sum(term.real) for term in terms)
 

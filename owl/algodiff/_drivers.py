@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from owl._util import records
 from owl._util.containers import flatten, is_table, map_leaves
 from owl.algodiff import _derivatives
 from owl.algodiff._boundary import (
@@ -36,7 +37,8 @@ Parameters
 f : callable
     The function. It gets any further arguments and keywords as they are.
 argnums : int or tuple of int, optional
-    Which positional argument is x. Several make x a tuple. x may be nested lists, tuples and dicts.
+    Which positional argument is x. Several make x a tuple. x may be nested lists, tuples, dicts
+    and dataclasses.
 has_aux : bool, optional
     Whether f returns ``(y, aux)``. aux is not differentiated, and comes last in the result.
 
@@ -117,7 +119,7 @@ class _Driven:
             ys, results, extras = self.compute(call, list(map(variable, call.arguments)), *vectors)
             if self.name.startswith("value_and_"):
                 results.insert(0, call.outputs.fill(ys))
-            results = map_leaves(given_out, results)
+            results = map_leaves(given_out, results, records.data)
             if self.has_aux:
                 results.append(call.aux(extras))
         return results[0] if len(results) == 1 else tuple(results)

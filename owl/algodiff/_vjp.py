@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from owl._primitives import layout
+from owl._util import records
 from owl._util.containers import flatten
 from owl.algodiff import _derivatives
 from owl.algodiff._boundary import Call, backend_of, given_out, read_arguments, shown, variable
@@ -66,6 +67,6 @@ def stop_gradient(x: Any) -> Any:
     >>> owl.grad(lambda x: x * owl.stop_gradient(x))(3.0)
     np.float64(3.0)
     """
-    leaves, structure = flatten(x)
+    leaves, structure = flatten(x, records.data)
     constants = map(layout.stop_gradient, read_arguments("stop_gradient", leaves))
     return structure.fill(map(shown, constants))

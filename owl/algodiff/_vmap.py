@@ -13,7 +13,8 @@ from owl._primitives.random import LoopNeeded, note_plain_draw
 from owl._primitives.reductions import normal_axis
 from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy
-from owl._util.containers import Structure, flatten, is_table, spread
+from owl._util import records
+from owl._util.containers import Structure, flatten, is_table, refilled
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
 from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._modes.dual import belongs
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 _DATA = (np.ndarray, np.generic, int, float, complex, str, Cell)
 _NOT_SHARED = "vmap: out_axes is None for a result that differs from item to item"
+_SETTINGS_DIFFER = (
+    "vmap: a setting in a dataclass that f returns differs from item to item. Make it an array"
+)
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -36,8 +40,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         NumPy or Python generator, it is called for each item in turn, which is much slower.
     in_axes : int, None or a tuple of them, optional
         The batch axis of each positional argument, or None for one that all items share. An
-        entry may be nested like its argument, and a list of numbers counts as one array. Keyword
-        arguments are always shared. f gets shared arguments as they are, not copies.
+        entry may be nested like its argument, with a dict of fields for a dataclass. A list of
+        numbers counts as one array. Keyword arguments are always shared. f gets shared arguments
+        as they are, not copies.
     out_axes : int, None or nested containers of them, optional
         Where each result gets its batch axis. None is for a result that all items share.
 
@@ -68,8 +73,11 @@ def _batched(
     each = in_axes if isinstance(in_axes, list | tuple) else [in_axes] * len(args)
     tables = {i for i, axis in enumerate(each) if type(axis) is int}
     args = tuple(np.array(x) if i in tables and is_table(x) else x for i, x in enumerate(args))
-    leaves, inputs = flatten(args)
-    axes = spread(in_axes, args, "vmap: in_axes")
+    pairs = enumerate(zip(args, each, strict=False))
+    whole = {i: x for i, (x, axis) in pairs if axis is None and records.is_record(x)}
+    args = tuple(None if i in whole else x for i, x in enumerate(args))  # those need no look
+    leaves, inputs = flatten(args, records.data)
+    axes = inputs.spread(in_axes, "vmap: in_axes")
     mapped = [i for i, axis in enumerate(axes) if axis is not None]
     given = [(leaves[i], axes[i]) for i in mapped]
     values = read_arguments("vmap", (leaf for leaf, _ in given))
@@ -80,12 +88,13 @@ def _batched(
         def call(items: Iterable[Value]) -> tuple[Structure, list[Value], list[int | None]]:
             for i, item, like in zip(mapped, items, given, strict=True):
                 leaves[i] = hold_argument(item, *like)
-            result = f(*inputs.fill(leaves), **kwargs)
-            results, outputs = flatten(result)
-            return outputs, read_leaves("vmap", results), spread(out_axes, result, "vmap: out_axes")
+            filled = (whole.get(i, x) for i, x in enumerate(refilled(args, inputs, leaves)))
+            results, outputs = flatten(f(*filled, **kwargs), records.data)
+            return outputs, read_leaves("vmap", results), outputs.spread(out_axes, "vmap: out_axes")
 
         shared = (x for x, axis in zip(leaves, axes, strict=True) if axis is None)
-        objects = [x for x in (*shared, *kwargs.values()) if not isinstance(x, _DATA)]
+        others = (*shared, *whole.values(), *inputs.objects().values(), *kwargs.values())
+        objects = [x for x in others if not isinstance(x, _DATA)]
         reached = generators.reached_from([f, *objects])
         try:
             with BatchLevel(size) as level, generators.watching(level, reached):
@@ -96,6 +105,8 @@ def _batched(
             with BatchLevel(size):  # so that f may store traced values in new arrays
                 runs = [call(layout.slice_along(x, 0, i) for x in stacks) for i in range(size)]
             (outputs, _, axes), columns = runs[0], zip(*(ys for _, ys, _ in runs), strict=True)
+            if outputs.objects() and not all(outputs.is_like(run[0]) for run in runs):
+                raise ValueError(_SETTINGS_DIFFER) from None
             ys = [_stacked(column, axis) for column, axis in zip(columns, axes, strict=True)]
         return outputs.fill(map(given_out, ys))
 

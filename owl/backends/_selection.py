@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._util import records
 from owl.backends._array_api import ArrayApi
 from owl.backends._native import native
 from owl.backends._protocol import Backend, DType
@@ -56,6 +57,9 @@ def owner_of(value: Any) -> Backend | None:
     if hasattr(value, "__array_namespace__"):
         return _array_api(value)
     return None
+
+
+records.ARRAY_TESTS.append(owner_of)
 
 
 def backend_for(values: Iterable[Any]) -> Backend:

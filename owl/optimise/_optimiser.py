@@ -10,6 +10,7 @@ from owl import maths
 from owl._handle.handle import wrap
 from owl._handle.operands import as_data, as_inexact
 from owl._tracing.values import FLOAT64
+from owl._util import records
 from owl._util.containers import Structure, flatten
 from owl._util.ranges import NON_NEGATIVE, POSITIVE
 from owl.optimise._dtypes import cast, dtype_of
@@ -63,7 +64,7 @@ class Optimiser:
 
         Parameters
         ----------
-        parameters : array, or nested lists, tuples and dicts of arrays
+        parameters : array, or nested lists, tuples, dicts and dataclasses of arrays
             What is to be optimised.
 
         Returns
@@ -85,7 +86,7 @@ class Optimiser:
 
         Parameters
         ----------
-        parameters, gradients : array, or nested lists, tuples and dicts of arrays
+        parameters, gradients : array, or nested lists, tuples, dicts and dataclasses of arrays
             The present point, and the gradient there.
         state : dict
             From `init`, or from the previous step.
@@ -146,7 +147,7 @@ class Optimiser:
 
 
 def _weights(caller: str, parameters: Any) -> tuple[list[Any], Structure]:
-    leaves, structure = flatten(parameters)
+    leaves, structure = flatten(parameters, records.parameters)
     values = [as_inexact(as_data(leaf)) for leaf in leaves]
     if any(dtype_of(value).kind == "c" for value in values):
         raise TypeError(f"{caller}: a parameter is complex; keep its two parts in real arrays")

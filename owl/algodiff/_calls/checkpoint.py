@@ -32,13 +32,17 @@ from owl._tracing.values import (
     innermost,
     spec_of,
 )
-from owl._util.containers import flatten
+from owl._util import records
+from owl._util.containers import flatten, refilled
+from owl.algodiff._calls.stand_ins import StandIns
 from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._modes.dual import FlatFunction, belongs
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using
+
+_TRACED_PARTS = records.only(Cell.__instancecheck__)
 
 
 class _Noted(Tracer):
@@ -224,7 +228,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(f)
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         nonlocal latest
-        leaves, inputs = flatten((args, kwargs))
+        leaves, inputs = flatten(given := (args, kwargs), _TRACED_PARTS)
         traced = [i for i, x in enumerate(leaves) if isinstance(x, Cell)]
         if not traced:
             return f(*args, **kwargs)
@@ -232,8 +236,10 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         with _NotingLevel() as level, keys_from(lambda *how: level.take(draw(*how), is_key=True)):
             taken = {i: level.take(read(leaves[i])) for i in traced}
             inner = [hold(taken[i]) if i in taken else x for i, x in enumerate(leaves)]
-            args, kwargs = inputs.fill(inner)
-            results, outputs = flatten(f(*args, **kwargs))
+            args, kwargs = copies = refilled(given, inputs, inner)
+            stand_ins = StandIns(given, copies)
+            outcome = f(*args, **kwargs), stand_ins.changes()
+            results, outputs = flatten(outcome, _TRACED_PARTS)
             # An argument that f wrote to is one more result, and is copied back afterwards.
             written = [i for i in traced if read(inner[i]) is not taken[i]]
             outer = {id(inner[i]): leaves[i] for i in traced}
@@ -252,6 +258,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         for i, source in sources.items():
             held = outer[id(source)]
             results[i] = held if results[i] is source else same_view(results[i], held)
-        return outputs.fill(results)
+        result, changes = refilled(outcome, outputs, results)
+        stand_ins.apply(changes)
+        return result
 
     return recomputed

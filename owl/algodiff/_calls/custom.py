@@ -1,13 +1,14 @@
 """Functions that owl can't see into, with derivatives that the user states."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from owl._handle.cell import Cell
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._primitives import layout
@@ -31,7 +32,9 @@ from owl._tracing.values import (
     to_numpy,
     tracing,
 )
+from owl._util.containers import flatten
 from owl.algodiff._boundary import shown
+from owl.algodiff._calls.nesting import Argument, has_traced, results_in
 from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.transposition import transposed
 
@@ -50,43 +53,42 @@ class _Opaque:
         f: Function,
         jvp: Function | None,
         vjp: Function | None,
-        args: Sequence[Any],
+        args: Sequence[Argument],
         kwargs: dict[str, Any],
     ) -> None:
         self.f, self.jvp, self.vjp, self.kwargs = f, jvp, vjp, kwargs
         self.name = getattr(f, "__name__", "f")
-        numeric = (Cell, np.ndarray, np.inexact, float, complex)
-        self.positions = [i for i, x in enumerate(args) if isinstance(x, numeric)]
-        self._static = [None if i in self.positions else x for i, x in enumerate(args)]
+        self.args = args
         self.specs: list[Spec] | None = None
-        self._container: Any = None  # the type of f's tuple, if it returns one
+        self._results = flatten(0.0)[1]  # how f nests them
 
-    def arguments(
-        self, operands: Sequence[Any], otherwise: Sequence[Any] | None = None
-    ) -> list[Any]:
+    def _grouped(self, items: Sequence[Any]) -> list[tuple[Argument, list[Any]]]:
+        remaining = iter(items)
+        return [(x, list(itertools.islice(remaining, x.count))) for x in self.args]
+
+    def arguments(self, operands: Sequence[Any]) -> list[Any]:
         """Put one item per operand in its place among the arguments."""
-        given = dict(zip(self.positions, operands, strict=True))
-        return [given.get(i, x) for i, x in enumerate(otherwise or self._static)]
+        return [x.value(own) for x, own in self._grouped(operands)]
 
-    def blanks(self) -> list[None]:
-        """Make one None per argument."""
-        return [None] * len(self._static)
+    def tangents(self, tangents: Sequence[Any]) -> tuple[Any, ...]:
+        """Turn one tangent per operand into one per argument."""
+        return tuple(x.tangent(own) for x, own in self._grouped(tangents))
 
     def packed(self, values: Outcome, show: Function = shown) -> Any:
         """Show one value for each of f's results, in the form that f returns them."""
-        items = list(map(show, values))
-        return items[0] if self._container is None else self._container(items)
+        return self._results.fill(map(show, values))
 
     def unpacked(self, result: Any) -> Sequence[Any]:
         """List the forward rule's answer for each of f's results."""
-        if self._container is None:
+        if self._results.is_leaf:
             return [result]
-        if not isinstance(result, tuple | list) or len(result) != len(self.specs or ()):
-            raise ValueError(
-                f"custom_op: the jvp of {self.name} must give one tangent, or None, for each "
-                "of its results"
-            )
-        return result
+        if result is not None and not hasattr(result, "shape"):
+            with suppress(ValueError):
+                return self._results.leaves_of(result, "")
+        raise ValueError(
+            f"custom_op: the jvp of {self.name} must give one tangent, or None, for each "
+            f"of its results, as in {self._results}"
+        )
 
     def run(self, operands: Sequence[Value]) -> list[Value]:
         """Call f on copies, as plain NumPy code."""
@@ -95,9 +97,8 @@ class _Opaque:
             result = self.f(*self.arguments([shown(to_numpy(x)) for x in operands]), **self.kwargs)
         finally:
             tracing.reset(token)
-        if isinstance(result, tuple):
-            self._container = getattr(result, "_make", tuple)
-        ys = list(map(as_value, result if isinstance(result, tuple) else [result]))
+        leaves, self._results = results_in(result)
+        ys = list(map(as_value, leaves))
         if any(isinstance(y, Tracer) for y in ys):
             raise TypeError(
                 f"custom_op: {self.name} must return plain arrays. Pass it every traced value as a "
@@ -134,7 +135,7 @@ def _by_rule(
         return tuple(rule(*map(as_value, arrays)))
 
     opaque.__name__ = "a rule that can't be traced"
-    call = _Opaque(opaque, None, None, [0.0] * len(values), {})
+    call = _Opaque(opaque, None, None, [Argument(0.0, []) for _ in values], {})
     call.specs = [Spec(*describe(x)[:2]) for x in likes]
     return _custom.call(values, {"call": call})
 
@@ -209,7 +210,7 @@ class _Custom(MultiPrimitive):
         def rule(*values: Value) -> list[Value]:
             assert call.jvp is not None
             ys, xs, dxs = _split(values, len(y), len(operands))
-            changes = tuple(call.arguments([*map(shown, dxs)], call.blanks()))
+            changes = call.tangents([*map(shown, dxs)])
             args = call.arguments([*map(shown, xs)])
             results = call.unpacked(call.jvp(changes, call.packed(ys), *args, **call.kwargs))
             return [_fitted(call, "jvp", *pair) for pair in zip(results, ys, strict=True)]
@@ -249,10 +250,10 @@ class _Custom(MultiPrimitive):
                     f"custom_op: the vjp of {call.name} must give one adjoint, or None, for each "
                     f"of its {len(args)} arguments"
                 )
-            return [
-                layout.conj(_fitted(call, "vjp", adjoints[call.positions[i]], xs[i]))
-                for i in varying
-            ]
+            name = f"custom_op: what the vjp of {call.name} gives"
+            pairs = zip(call.args, adjoints, strict=True)
+            parts = [part for x, adjoint in pairs for part in x.adjoints(adjoint, name)]
+            return [layout.conj(_fitted(call, "vjp", parts[i], xs[i])) for i in varying]
 
         return _by_rule(rule, [*_filled(dy, y), *y, *operands], likes)
 
@@ -294,14 +295,14 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
     Parameters
     ----------
     f : callable
-        Maps plain arrays and numbers to an array, or to a tuple of them. Other arguments and
-        keywords are passed on.
+        Maps plain arrays and numbers, or nested containers of them, to an array, or to a tuple,
+        a dict or a dataclass of them. Other arguments and keywords are passed on.
     jvp : callable, optional
         ``jvp(tangents, y, *args)`` gives the tangent of ``y = f(*args)``. There is one tangent per
-        argument: zero for a constant, and None for what is neither an array nor a float.
+        argument, nested like it: zero for a constant, and None for what holds no array or float.
     vjp : callable, optional
         ``vjp(dy, y, *args)`` gives a tuple with one adjoint per argument. None stands for zero.
-        If y is a tuple, so are dy and the tangent of y. An unused result's dy is zero.
+        dy and the tangent of y are nested like y. An unused result's dy is zero.
 
     Returns
     -------
@@ -317,9 +318,10 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
 
     @functools.wraps(f)
     def operation(*args: Any, **kwargs: Any) -> Any:
-        if not tracing.get() and not any(isinstance(x, Cell) for x in args):
+        if not tracing.get() and not any(map(has_traced, args)):
             return f(*args, **kwargs)
-        call = _Opaque(f, jvp, vjp, args, kwargs)
-        return call.packed(_custom(*(as_value(args[i]) for i in call.positions), call=call), hold)
+        operands: list[Any] = []
+        call = _Opaque(f, jvp, vjp, [Argument(x, operands) for x in args], kwargs)
+        return call.packed(_custom(*map(as_value, operands), call=call), hold)
 
     return operation

@@ -26,6 +26,7 @@ from owl._tracing.values import (
     to_numpy,
     tracing,
 )
+from owl._util import records
 from owl._util.containers import Structure, flatten, is_table
 from owl.algodiff._boundary import backend_of, read_arguments, read_leaves
 from owl.algodiff._loops import primitives
@@ -85,7 +86,9 @@ def scan(
     (np.float64(7.0), array([ 1.,  4., 12.]))
     """
     leaves, nesting = flatten(carry)
-    items, x_nesting = flatten(np.asarray(xs) if is_table(xs) or type(xs) is range else xs)
+    xs = np.asarray(xs) if is_table(xs) or type(xs) is range else xs
+    items, x_nesting = flatten(xs, records.data)
+    functions = [*nesting.objects().values(), *x_nesting.objects().values(), step]
     carries, stacks = read_arguments("scan", leaves), read_leaves("scan", items)
     length = _length_of(stacks, length)
     if checkpoint is not None and operator.index(checkpoint) < 1:
@@ -96,14 +99,14 @@ def scan(
         pair = step(nesting.fill(map(hold, old)), x_nesting.fill(map(hold, rows)))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError("scan: the step must return a pair (carry, y); y may be None")
-        ys, y_nesting = flatten(pair[1])
+        ys, y_nesting = flatten(pair[1], records.data)
         y_nestings.append(y_nesting)
         return read_like("scan", "the carry", nesting, old, pair[0]), read_leaves("scan", ys)
 
     settings = {"length": length, "reverse": bool(reverse)}
     with backend_of([*carries, *stacks]):
         try:
-            recording = recorded("scan", [step], flat_step, carries, stacks)
+            recording = recorded("scan", functions, flat_step, carries, stacks)
         except LoopNeeded:
             note_plain_draw()
             final, ys = _scanned_in_python(flat_step, carries, stacks, settings)
@@ -226,7 +229,8 @@ def while_loop(test: Function, step: Function, carry: Any) -> Any:
     with backend_of(carries):
         try:
             since = next_serial()
-            recording = recorded("while_loop", [test, step], flat_step, [np.True_, *carries])
+            functions = [*nesting.objects().values(), test, step]
+            recording = recorded("while_loop", functions, flat_step, [np.True_, *carries])
         except LoopNeeded:
             note_plain_draw()
             values = [flag(carries), *carries]
@@ -306,6 +310,7 @@ def _branch(f: Function, operands: tuple[Any, ...], flag: Value) -> _Branch:
 
     since = next_serial()
     others = [x for i, x in enumerate(leaves) if i not in traced]
+    others += inputs.objects().values()
     recording = recorded("cond", [*others, f], flat_step, [np.True_], operands=[flag])
     return _Branch(sunk(recording, since), nestings[-1])
 

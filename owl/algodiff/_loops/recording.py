@@ -126,7 +126,7 @@ def _settled(x: Value, following: Vertex) -> Value:
 def matched(caller: str, what: str, structure: Structure, tree: Any) -> list[Any]:
     """List the leaves of a tree that must have some structure, in the order of that."""
     leaves, found = flatten(tree)
-    if sorted(found.paths()) != sorted(structure.paths()):
+    if not found.is_like(structure):
         raise TypeError(f"{caller}: {what} must have one nesting, but {structure} became {found}")
     by_path = dict(zip(found.paths(), leaves, strict=True))
     return [by_path[path] for path in structure.paths()]
