@@ -118,6 +118,7 @@ class GraphLevel(Level):
 
     vertex: Callable[..., Vertex] = Vertex
     last_decision = 0  # the serial number at which Python last branched on a vertex
+    last_guard: Vertex | None = None  # which checks that branch, and depends on all earlier guards
     notes_lines = False  # for steep primitives, whose derivatives may be taken later
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:

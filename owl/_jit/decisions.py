@@ -43,15 +43,12 @@ class Decisions:
         The values of the variables.
     pending : dict
         The vertices that f would have computed by now, to some effect, even if nothing uses them.
-    last_guard : Vertex or None
-        It depends on all the others.
     """
 
     def __init__(self) -> None:
         self.given: dict[Vertex, Value] = {}
         self.pending: dict[Vertex, None] = {}
         self.path = Path([], [], [])
-        self.last_guard: Vertex | None = None
         self._known: dict[Vertex, Any] = {}
         self._answered: dict[Vertex, Value] = {}
         self._settled: list[Vertex] = []
@@ -82,9 +79,9 @@ class Decisions:
                 holds = reductions.min.over(ew.equal(vertex, data))
             else:
                 return value
-            if self.last_guard is not None:
-                holds = ew.logical_and(self.last_guard, holds)
-            self.last_guard = cast(Vertex, guard(holds, len(self.path.answers)))
+            if (level := vertex.level).last_guard is not None:
+                holds = ew.logical_and(level.last_guard, holds)
+            level.last_guard = cast(Vertex, guard(holds, len(self.path.answers)))
             self.path.questions.append(vertex)
             self.path.lines.append(line)
             self.path.answers.append((data + 0).tobytes())  # as -0.0 equals 0.0

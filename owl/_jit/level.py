@@ -101,7 +101,7 @@ class TraceLevel(GraphLevel):
         """Let go of the vertices, which point back here, so that they are freed by count."""
         for book in (self.captured, self.draws, self.fallible, self._numbers):
             book.clear()
-        self.decisions = Decisions()
+        self.decisions, self.last_guard = Decisions(), None
 
     def note_fallible(self, vertex: Vertex) -> None:
         self.fallible[vertex] = self.decisions.pending[vertex] = None

@@ -52,12 +52,16 @@ def rolled(
 
     if not given and next_serial() - since < FEWEST_TOKENS:
         return list(results)
-    ends = [y for y in results if isinstance(y, Vertex) and y.level is level and is_recorded(y)]
+    guard = level.last_guard
+    own = (y for y in (*results, guard) if isinstance(y, Vertex) and y.level is level)
+    ends = list(filter(is_recorded, own))
     calls, fallible = ancestry(ends, is_recorded), level.fallible_since(since)
     if unused := fallible and set(fallible).difference(calls):
         ends += unused
         calls = ancestry(ends, is_recorded)
     images = _replayed(calls, ends, given or {}, level)
+    if guard is not None and images.has_runs:  # or else it would keep the unrolled loop
+        level.last_guard = innermost(images.of(guard))
     for vertex in fallible:
         if images.has_runs or vertex in images.values:
             level.forget_fallible(vertex)
