@@ -48,6 +48,30 @@ def batch_norm(op_name):
     return applied(op_name, ROW, ROW + 1, ROW - 1, ROW * 2, is_training=False, epsilon=0.1)
 
 
+def on_list(name, *inputs, **attributes):
+    return node(f"TensorList{name}", *inputs, output_type=tf.Type.VARIANT, **attributes)
+
+
+def of_list(name, *inputs, **options):
+    return node(f"TensorList{name}", *inputs, -1, element_dtype="f4", **options)
+
+
+def listed(x):
+    return on_list("FromTensor", x, X.shape[1:])
+
+
+def reserved(x):
+    return on_list("Reserve", shape_of(x[0]), 3, element_dtype="f4")
+
+
+def empty(x):
+    return node("EmptyTensorList", shape_of(x), -1, output_type=tf.Type.VARIANT, element_dtype="f4")
+
+
+def stacked(xs):
+    return of_list("Stack", xs)
+
+
 CASES = {
     **{
         name: applied(name)
@@ -120,6 +144,19 @@ CASES = {
     "Slice": applied("Slice", (0, 1, 2, 0), (1, -1, 3, 4)),
     "StridedSlice": applied("StridedSlice", *BOUNDS, **MASKS),
     "update": lambda x: M.set_slice(x, np.s_[1, ::2], x[0, :2]),
+    "list": lambda x: stacked(on_list("SetItem", listed(x), 0, -x[1])),
+    "blank list": lambda x: stacked(on_list("SetItem", reserved(x), 1, x[0])),
+    "scattered": lambda x: stacked(on_list("ScatterIntoExistingList", reserved(x), x, (3, 0))),
+    "pushed": lambda x: stacked(on_list("PushBack", empty(x), x)),
+    "popped": lambda x: of_list(
+        "PopBack", listed(x), output_type=tf.Type.VARIANT
+    ).set_output_idx_and_output_type(1, "f4"),
+    "item": lambda x: of_list("GetItem", listed(x), 1),
+    "items": lambda x: of_list("Gather", listed(x), (1, 1, 0)),
+    "list's length": lambda x: node("TensorListLength", listed(x), output_type="i4"),
+    "items' shape": lambda x: node(
+        "TensorListElementShape", listed(x), output_type="i4", shape_type="i4"
+    ),
     "spread": lambda x: owl.grad(lambda x: M.sum(x[1, ::2] ** 2))(x),
     "GatherV2": applied("GatherV2", ((0, 3), (3, 1)), -2),
     "OneHot": lambda x: node("OneHot", integers(x), 5, x[0, 0, 0, 0], -1.0, axis=1),

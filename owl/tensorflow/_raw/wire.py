@@ -8,6 +8,7 @@ from typing import Any
 
 NODE, LIBRARY, VERSIONS = 1, 2, 4  # fields of a GraphDef
 NAME, INPUT = 1, 3  # of a NodeDef; the first of an OpDef and an ArgDef too
+FUNCTION, SIGNATURE = 1, 1  # of a FunctionDefLibrary; of a FunctionDef
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}

@@ -1,16 +1,14 @@
 """A frozen GraphDef as an owl graph."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from owl import graph as lazy
 from owl._handle.operands import as_dtype, as_shape, as_value
-from owl._primitives import layout
 from owl._primitives.checks import require
-from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import FLOAT64, Value, shape_of
 from owl._util.settings import is_exact, precision
 from owl.backends._native import native
@@ -18,11 +16,9 @@ from owl.backends._protocol import Shape
 from owl.backends._selection import using
 from owl.graph._lazy import vertex_of
 from owl.tensorflow._graph import Graph
-from owl.tensorflow._raw.operations import Operation, Output, in_order
-from owl.tensorflow._raw.types import compatible, is_known
-from owl.tensorflow._read.assertions import assertions_among, calls_among, prerequisites_between
-from owl.tensorflow._read.functions import CALLS, Library
-from owl.tensorflow._read.translations import TRANSLATIONS, unsupported_form
+from owl.tensorflow._raw.types import Type, compatible, is_known
+from owl.tensorflow._read.functions import Library
+from owl.tensorflow._read.reading import Reader
 
 _SHAPES_KEPT = 16
 
@@ -56,6 +52,8 @@ def import_graph(
     ------
     NotImplementedError
         With a list of all the operations that can't be translated.
+    ValueError, TypeError
+        If a shape depends on the inputs' values, as when a loop's variable keeps growing.
 
     Examples
     --------
@@ -84,78 +82,18 @@ def _imported_again(source: _Source, exact: bool) -> lazy.Graph:
         return import_graph(data, inputs, outputs, shapes=shapes)
 
 
-class _Values(dict[Output, Value]):
-    def __missing__(self, output: Output) -> Value:  # such as a batch norm's scratch space
-        raise NotImplementedError(f"import_graph: owl can't translate the output {str(output)!r}")
-
-
-class _Excerpt:
-    """The operations between some inputs and outputs, read out of TensorFlow."""
-
-    def __init__(
-        self, graph: Graph, inputs: Sequence[str], outputs: Sequence[str], library: Library
-    ) -> None:
-        self.sources = [graph.node(name)._output for name in inputs]
-        self._results = [graph.node(name)._output for name in outputs]
-        if len(set(self.sources)) != len(inputs):
-            raise ValueError(f"import_graph: an input is repeated in {inputs}")
-
-        def makers(needed: Sequence[Output]) -> list[Operation]:
-            return [x.operation for x in needed if x not in self.sources]
-
-        prerequisites = prerequisites_between(self.sources, self._results)
-        self._assertions = list(assertions_among(prerequisites))
-        wanted = makers([*self._results, *(x.holds for x in self._assertions)])
-
-        self._steps: list[tuple[Operation, list[Any], Callable[..., Any] | _Excerpt]] = []
-        self.untranslated: list[tuple[str, str]] = []  # the kind and the name of each
-        for x in in_order(wanted + calls_among(prerequisites), lambda x: makers(x.inputs)):
-            if x.op_name in CALLS:
-                self._steps.append((x, [x.inputs], self._called_by(x, library)))
-            elif x.op_name not in TRANSLATIONS:
-                self.untranslated.append((x.op_name, x.name))
-            elif form := unsupported_form(x):
-                self.untranslated.append((f"{x.op_name} with {form}", x.name))
-            else:
-                translation = partial(TRANSLATIONS[x.op_name], **x.attributes())
-                self._steps.append((x, x.grouped_inputs(), translation))
-
-    def _called_by(self, call: Operation, library: Library) -> "_Excerpt":
-        graph, inputs, outputs = library.body(call.attribute("f"), [x.type for x in call.inputs])
-        with graph:
-            body = _Excerpt(graph, inputs, outputs, library)
-        self.untranslated += [(kind, f"{call.name}/{name}") for kind, name in body.untranslated]
-        return body
-
-    def evaluate(self, values: Iterable[Value], checks: list[tuple[Value, str]]) -> list[Value]:
-        """Apply owl's primitives to values for the inputs, and add to the flags that must hold."""
-        known = _Values(zip(self.sources, values, strict=True))
-        for operation, inputs, translation in self._steps:
-            operands: list[Any] = [
-                [known[y] for y in x] if isinstance(x, list) else known[x] for x in inputs
-            ]
-            if isinstance(translation, _Excerpt):
-                translation = partial(translation.evaluate, checks=checks)
-            try:
-                results = translation(*operands)
-            except EXPLAINABLE as error:
-                where = f"import_graph: {operation.op_name} {operation.name!r}"
-                raise explained(error, where, operands) from None
-            results = results if isinstance(results, list) else [results]
-            for output, y in zip(operation.outputs, results, strict=False):
-                known.setdefault(output, layout.cast(y, output.type.dtype))
-        checks += [(known[holds], reason) for holds, reason in self._assertions]
-        return [known[y] for y in self._results]
-
-
 class _Model:
-    """An excerpt that can be translated, and what is known of its inputs."""
+    """A part of a graph that can be translated, and what is known of its inputs."""
 
     def __init__(self, data: bytes, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         with Graph.from_graph_def(data) as graph:
-            self._excerpt = _Excerpt(graph, inputs, outputs, Library(bytes(data)))
-            _require_support(self._excerpt.untranslated)
-            sources = self._excerpt.sources
+            untranslated: list[tuple[str, str]] = []
+            reader = Reader(graph, Library(bytes(data)), untranslated)
+            self._function = reader.between(inputs, outputs)
+            _require_support(untranslated)
+            sources = self._function.sources
+            if lists := [str(y) for y in self._function.results if y.type is Type.VARIANT]:
+                raise TypeError(f"import_graph: the outputs {lists} are lists; stack them first")
             self._dtypes = [as_dtype(x.type.dtype) for x in sources]
             self.names = [str(x) for x in sources]
             self.shapes: list[Any] = [x.shape() for x in sources]
@@ -181,7 +119,7 @@ class _Model:
         variables = list(map(lazy.var, self.names, shapes, self._dtypes))
         with using(native, FLOAT64), precision("exact" if self.is_exact else "fast"):
             checks: list[tuple[Value, str]] = []
-            results = self._excerpt.evaluate(map(vertex_of, variables), checks)
+            results = self._function(map(vertex_of, variables), checks)
             for holds, reason in checks:
                 results = [require(y, holds, ValueError, reason) for y in results]
         return lazy.Graph(variables, results)

@@ -13,7 +13,7 @@ from owl._handle.subscript import Subscript
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout
 from owl._primitives.reductions import normal_axes, normal_axis
-from owl._tracing.values import INT64, Computed, Shaped, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Computed, Shaped, Tracer, Value, dtype_of, shape_of
 from owl.tensorflow._raw.types import Type
 from owl.tensorflow._read.layers import plain
 
@@ -48,16 +48,15 @@ def _key(
 ) -> tuple[Any, ...]:
     """Recover what stood between the square brackets of a strided slice."""
     key: list[Any] = []
-    for i, (start, stop, step) in enumerate(zip(*map(plain, (begin, end, strides)), strict=True)):
+    for i, step in enumerate(plain(strides)):
         if (ellipsis_mask | new_axis_mask) >> i & 1:
             key.append(... if ellipsis_mask >> i & 1 else None)
         elif shrink_axis_mask >> i & 1:
-            key.append(start)
+            is_traced = isinstance(begin, Tracer)  # as a loop's counter is
+            key.append(layout.slice_along(begin, 0, i) if is_traced else plain(begin)[i])
         else:
-            start, stop = (
-                None if begin_mask >> i & 1 else start,
-                None if end_mask >> i & 1 else stop,
-            )
+            start = None if begin_mask >> i & 1 else plain(begin)[i]
+            stop = None if end_mask >> i & 1 else plain(end)[i]
             key.append(slice(start, stop, step))
     return tuple(key)
 

@@ -2,7 +2,7 @@
 
 A translation takes the inputs and then every attribute by keyword, and gives a value, or a list of
 them for several outputs. An input that decides a shape must be plain: a constant, or computed from
-constants and shapes. The arithmetic is here, and `_layers` and `_layouts` hold the rest.
+constants and shapes. The arithmetic is here, and other modules hold layers, layouts and lists.
 """
 
 import functools
@@ -26,6 +26,7 @@ from owl.tensorflow._raw.operations import Operation
 from owl.tensorflow._raw.types import Type
 from owl.tensorflow._read.layers import LAYERS, plain
 from owl.tensorflow._read.layouts import LAYOUTS
+from owl.tensorflow._read.lists import LISTS
 
 Translation = Callable[..., Any]
 
@@ -38,9 +39,14 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 def unsupported_form(operation: Operation) -> str | None:
     """Name what keeps an operation of a known kind from being translated."""
-    for output in operation.outputs:
-        if output.type not in _ELEMENTS:
-            return str(output.type)
+    types = [output.type for output in operation.outputs]
+    if operation.op_name in LISTS or operation.op_name in ("Identity", "IdentityN"):
+        types = [element for element in types if element is not Type.VARIANT]
+    if "element_dtype" in operation.signature.kinds:
+        types.append(operation.attribute("element_dtype"))
+    for element in types:
+        if element not in _ELEMENTS:
+            return str(element)
     for name, required in _REQUIRED.items():
         if name in operation.signature.kinds and operation.attribute(name) != required:
             return f"{name}={operation.attribute(name)}"
@@ -127,7 +133,6 @@ def _einsum(xs: list[Value], *, equation: str, **_: Any) -> Value:
 
 _OF_INPUTS: dict[str, Callable[..., Value]] = {
     **{op_name: PRIMITIVES[name] for name, op_name in SAME_MEANING.items()},
-    **dict.fromkeys(("Identity", "PlaceholderWithDefault", "Snapshot"), lambda x: x),
     "Add": ew.add,
     "AddN": lambda xs: functools.reduce(ew.add, xs),
     "ClipByValue": lambda x, low, high: ew.maximum(ew.minimum(x, high), low),
@@ -166,8 +171,10 @@ _OF_INPUTS: dict[str, Callable[..., Value]] = {
 TRANSLATIONS: dict[str, Translation] = {
     **{op_name: _of_inputs(function) for op_name, function in _OF_INPUTS.items()},
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2"), _batch_matmul),
+    **dict.fromkeys(("Identity", "PlaceholderWithDefault", "Snapshot"), lambda x, **_: x),
     **LAYERS,
     **LAYOUTS,
+    **LISTS,
     "All": _reduction(lambda x, *how: ew.equal(reductions.sum.over(ew.logical_not(x), *how), 0)),
     "Any": _reduction(lambda x, *how: ew.as_mask(reductions.sum.over(x, *how))),
     "ArgMax": _arg_extremum(sequences.argmax),
