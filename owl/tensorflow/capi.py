@@ -76,6 +76,11 @@ _DECLARATIONS = """
     void      TF_AddGradients                 Graph Output* int Output* int Output* Status Output*
     Buffer    TF_GetRegisteredKernelsForOp    text Status
 
+    Function  TF_GraphToFunction              Graph text byte int Array int Output* int Output* \
+                                              Array Options text Status
+    void      TF_FunctionToFunctionDef        Function Buffer Status
+    void      TF_DeleteFunction               Function
+
     Draft     TF_NewOperation                 Graph text text
     void      TF_AddInput                     Draft Output
     void      TF_AddInputList                 Draft Output* int
@@ -94,6 +99,7 @@ _DECLARATIONS = """
     void      TF_SetAttrShapeList             Draft text Array int* int
     void      TF_SetAttrTensor                Draft text Tensor Status
     void      TF_SetAttrTensorList            Draft text Array int Status
+    void      TF_SetAttrFuncName              Draft text Data size
     Operation TF_FinishOperation              Draft Status
 
     text      TF_OperationName                Operation

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,10 @@ import numpy as np
 from owl._primitives import layout
 from owl._primitives.random import draw_key
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import INT64, spec_of
+from owl._tracing.values import INT64, Settings, Value, dtype_of, spec_of
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
-from owl.tensorflow._emit import kernels, windows
+from owl.tensorflow._emit import kernels, loops, windows
 from owl.tensorflow._emit.building import SCOPE, cast, constant
 from owl.tensorflow._node import Node, output_in, require_graph, require_sizes
 from owl.tensorflow._raw.signatures import NoKernelError
@@ -77,6 +78,13 @@ class Backend:
         bounds = [constant(self._graph, np.array(x, INT64)) for x in ([2], 0, 2**63 - 1)]
         name, seeds = f"{SCOPE}key", {"seed": first, "seed2": second}
         return Node.create(self._graph, name, "RandomUniformInt", INT64, bounds, attributes=seeds)
+
+    def _owl_loop(self, operands: Sequence[Value], settings: Settings) -> list[Node]:
+        """Add a scan or a while loop, which Python could only unroll."""
+        nodes = [self.asarray(x, dtype_of(x)) for x in operands]
+        if "length" in settings:
+            return loops.scan(self._graph, nodes, settings)
+        return loops.while_loop(nodes, settings)
 
     def _constant(self, array: np.ndarray[Any, Any]) -> Node:
         """Store only the distinct elements of a broadcast array."""

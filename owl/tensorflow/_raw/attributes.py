@@ -90,6 +90,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 def setter(kind: str, value: Any) -> Setter:
     """Prepare the call that sets a normalised value. All that can fail happens here."""
     item_kind, is_list = _split(kind)
+    if kind == "func":
+        return lambda draft, name: capi.TF_SetAttrFuncName(draft, name, value.encode(), len(value))
     function = getattr(capi, f"TF_SetAttr{item_kind.title()}{'List' * is_list}")
     items = value if is_list else [value]
     if item_kind == "tensor":

@@ -148,6 +148,7 @@ class RawGraph:
         self._lock = threading.RLock()
         self._operations: dict[int, Operation] = {}
         self._signatures: dict[str, Signature] = {}
+        self._functions: dict[str, bytes] = {}  # those that owl added, each as a GraphDef
 
     def _pointer(self) -> Owned:
         """Return the TF_Graph, which stays valid while the result is held."""

@@ -93,6 +93,7 @@ def peek(output: Output) -> Array:
     # A session first copies its whole graph, so it gets one with only what is needed.
     graph = operation.graph._pointer()
     parts = [encoded(VERSIONS, written_by(capi.TF_GraphVersions, graph))]
+    parts += operation.graph._functions.values()
     for needed in in_order([operation], prerequisites):
         parts.append(encoded(NODE, written_by(capi.TF_OperationToNodeDef, needed.address)))
     excerpt = RawGraph()
