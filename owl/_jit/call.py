@@ -54,7 +54,7 @@ def _is_c_ordered(array: np.ndarray[Any, Any]) -> bool:
 
 
 @lru_cache(1024)
-def _is_data(kind: type) -> bool:
+def _is_data(kind: Any) -> bool:
     """Tell whether a copy of a dataclass will do. It won't for a function, a key or a ``self``."""
     members = (x for base in kind.__mro__ for x in vars(base).values())
     return not (
@@ -86,7 +86,7 @@ def _holds_inputs(tree: Any, declared: Declared) -> bool:
     for part, declared, depth in unvisited:
         if type(part) in kinds.PLAIN or declared is Declared.STATIC or _is_long(part):
             found = found or _is_input(part, declared)
-        elif isinstance(part, CONTAINERS) or (is_record(part) and _is_data(type(part))):
+        elif isinstance(part, CONTAINERS) or (is_record(part) and _is_data(part.__class__)):
             if depth > DEEPEST or (id(part) in seen and not isinstance(part, tuple)):
                 return False
             seen.add(id(part))

@@ -60,7 +60,7 @@ def _is_built_in(base: type) -> bool:
 
 
 @lru_cache(1024)
-def _layout_of(kind: type) -> _Layout | None:
+def _layout_of(kind: Any) -> _Layout | None:
     """Describe a class of records. owl's own layers and optimisers are objects, not data."""
     if (
         issubclass(kind, enum.Enum)
@@ -79,6 +79,12 @@ def _layout_of(kind: type) -> _Layout | None:
     )
 
 
+def _known_layout(kind: type) -> _Layout:
+    layout = _layout_of(kind)
+    assert layout is not None
+    return layout
+
+
 def is_record(x: Any) -> bool:
     """Tell whether x is a dataclass's instance that counts as a container."""
     kind: type = type(x)
@@ -90,8 +96,7 @@ def is_record(x: Any) -> bool:
 
 def attributes_of(record: Any) -> dict[str, Any]:
     """Read what a record stores, fields first. A cached property would go stale, so is left out."""
-    layout = _layout_of(type(record))
-    assert layout is not None
+    layout = _known_layout(type(record))
     stored = layout.defaults | getattr(record, "__dict__", {})
     for name, slot in layout.slots.items():
         with suppress(AttributeError):
@@ -104,15 +109,12 @@ def attributes_of(record: Any) -> dict[str, Any]:
 
 def declared_for(kind: type, name: str) -> Declared:
     """Tell what a class says of an attribute. An int that is no field is most likely a size."""
-    layout = _layout_of(kind)
-    assert layout is not None
-    return layout.fields.get(name, Declared.INTEGERS)
+    return _known_layout(kind).fields.get(name, Declared.INTEGERS)
 
 
 def store(record: Any, attributes: dict[str, Any]) -> Any:
     """Set a record's attributes, even if it is frozen, and return it."""
-    layout = _layout_of(type(record))
-    assert layout is not None
+    layout = _known_layout(type(record))
     for name, value in attributes.items():
         if name in layout.slots:
             layout.slots[name].__set__(record, value)

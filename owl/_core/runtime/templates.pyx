@@ -156,6 +156,7 @@ cdef class Book:
             slots.append(vertex)
         for kind, slot, order in template.handles:
             handle = new(kind)
-            handle._value, handle._order, handle._link, handle._version = slots[slot], order, None, 0
+            handle._value, handle._order = slots[slot], order
+            handle._link, handle._version = None, 0
             handles.append(handle)
         return handles[0] if template.pack is None else template.pack(handles)

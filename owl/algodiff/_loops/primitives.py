@@ -44,9 +44,10 @@ class _Loop(MultiPrimitive):
         return specs + [Spec((length, *shape), dtype) for shape, dtype in written]
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
-        if (backend := backend_for(operands)) is not native:
-            if hasattr(backend, "_owl_loop") and settings.get("length") != 0:
-                return backend._owl_loop(operands, settings)
+        backend = backend_for(operands)
+        if hasattr(backend, "_owl_loop") and settings.get("length") != 0:
+            return backend._owl_loop(operands, settings)
+        if backend is not native or not operands:  # a program is traced from its operands
             return self.decompose(*operands, **settings)
         return _program(_Call((self, frozen(settings), is_exact()), self, operands, settings))(
             *operands
