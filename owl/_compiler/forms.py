@@ -128,11 +128,19 @@ class Forms:
                 member.group.absorb(group)
                 group = member.group
         sources = tuple(self._source(group, x, vertex.shape) for x in vertex.inputs)
-        self.waiting[vertex] = Member(group, vertex.dtype, operation, sources)
-        self.waiting[vertex].vertices[vertex] = None
+        self.wait(vertex, member := Member(group, vertex.dtype, operation, sources))
         for x in vertex.inputs:
-            if x in self.exclusive:
-                self.fused_readers[x].append(self.waiting[vertex])
+            self.note_reader(x, member)
+
+    def wait(self, vertex: Vertex, member: Member) -> None:
+        """Have a member stand for a vertex."""
+        self.waiting[vertex] = member
+        member.vertices[vertex] = None
+
+    def note_reader(self, x: Vertex, member: Member) -> None:
+        """Note that a member must be computed before x's buffer is overwritten."""
+        if x in self.exclusive:
+            self.fused_readers[x].append(member)
 
     def _sibling_group(self, vertex: Vertex) -> Group | None:
         """Find a group that already gathers one of the operands, which is slow to do twice."""

@@ -37,8 +37,21 @@ class Borrowed(NamedTuple):
     nanoseconds: float
 
 
-# The name of a vector loop with the size of its floats, or else a library's loop.
-Operation: TypeAlias = tuple[str, int] | Borrowed
+class Padding(NamedTuple):
+    """Rows of some `length`, which hold zeros but for `width` elements that follow `before` others.
+
+    Those are the row of `array` that `rows` names. Where it has -1, they are zeros too.
+    """
+
+    array: Array
+    rows: Array
+    before: int
+    width: int
+    length: int
+
+
+# The name of a vector loop with the size of its floats, a library's loop, or a read.
+Operation: TypeAlias = tuple[str, int] | Borrowed | Padding
 
 
 class Member:
@@ -94,6 +107,11 @@ class Group:
             if all(view.strides):
                 self._buffers.add(id(owner_of(view)))
         return self._reads[key]
+
+    def read_padded(self, padding: Padding) -> Member:
+        """Return a member for an array that is computed already, with zeros round it."""
+        self._buffers.add(id(owner_of(padding.array)))
+        return Member(self, padding.array.dtype, padding)
 
     def gathers(self, key: Hashable) -> bool:
         """Tell whether the group is still waiting, and reads an array whose elements lie apart."""
@@ -171,6 +189,9 @@ class Group:
             sources = map(slots.get, member.sources)
             if isinstance(member.operation, Borrowed):
                 steps.append(("call", slots[member], position, member.operation, *sources))
+            elif isinstance(member.operation, Padding):
+                array, *layout = member.operation
+                steps.append(("pad", slots[member], position, numbered(array), *layout))
             else:
                 steps.append(("apply", slots[member], position, *member.operation, *sources))
 
@@ -228,7 +249,10 @@ class Group:
         last = self._last_readers()
         read_until: dict[int, tuple[float, Array]] = {}
         for member in self.members:
-            if member.array is not None:
+            if isinstance(member.operation, Padding):
+                owner = owner_of(member.operation.array)
+                read_until[id(owner)] = math.inf, owner
+            elif member.array is not None:
                 owner = owner_of(member.array)
                 in_step = member.array.flags.c_contiguous and member.array.nbytes == owner.nbytes
                 until = last[member] if in_step else math.inf

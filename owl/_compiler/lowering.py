@@ -114,8 +114,7 @@ class Lowering(Forms):
         if x in self.registers:
             self.registers[vertex] = self.registers[x]
         elif member := self.member(x, vertex.size):
-            member.vertices[vertex] = None
-            self.waiting[vertex] = member
+            self.wait(vertex, member)
         else:
             self.arrays[vertex] = self.recorder.reshape(self.array(x), vertex.shape)
             if x in self.exclusive and self.uses[x] == 1 and x not in self.fused_readers:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from owl._compiler import stencils
 from owl._compiler.forms import Forms
 from owl._compiler.fusion import Group, Member
 from owl._compiler.recorder import MOVABLE_SIZES
@@ -81,6 +82,15 @@ def concatenate(forms: Forms, vertex: Vertex) -> None:
 
 def assemble(forms: Forms, vertex: Vertex) -> None:
     """Lower a sum of pieces, each at its place among zeros."""
+    blocks = stencils.blocks_of(vertex)
+    # A piece that has no other use is better written straight to its place.
+    if blocks and all(
+        stencils.row_axis(box, vertex.shape) is not None
+        and (x not in forms.waiting or forms.uses[x] > 1)
+        for x, box in blocks
+    ):
+        _add_blocks(forms, vertex, blocks)
+        return
     out, indices = forms.recorder.empty(vertex.shape, vertex.dtype), vertex.settings["indices"]
     pairs = [(x, out[*index, ...]) for x, index in zip(vertex.inputs, indices, strict=True)]
     if _are_tiles([view for _, view in pairs], out):
@@ -92,6 +102,18 @@ def assemble(forms: Forms, vertex: Vertex) -> None:
         for i, (piece, view) in enumerate(pairs):
             place(forms, piece, view, adding=i > 0)
     forms.own(vertex, out)
+
+
+def _add_blocks(forms: Forms, vertex: Vertex, blocks: list[tuple[Vertex, stencils.Box]]) -> None:
+    """Start a group that reads each block with zeros round it, and adds them up."""
+    group, add = Group(vertex.size), ("add", vertex.dtype.itemsize)
+    total = None
+    for x, box in blocks:
+        term = group.read_padded(stencils.padding(forms.array(x), box, vertex.shape))
+        forms.note_reader(x, term)
+        total = Member(group, vertex.dtype, add, (total, term)) if total else term
+    assert total is not None
+    forms.wait(vertex, total)
 
 
 def _are_tiles(views: list[Array], array: Array) -> bool:

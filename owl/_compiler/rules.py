@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import complex_parts
+from owl._compiler import complex_parts, stencils
 from owl._compiler.rewriter import Rewriter, Rule, Rules, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
@@ -37,9 +37,10 @@ def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
 
 @cache
 def _every_rule() -> Rules:
-    parts = defaultdict(list, {name: [rule] for name, rule in complex_parts.RULES.items()})
-    names = _ALGEBRA | _TO_RUN | parts
-    return {name: _ALGEBRA[name] + _TO_RUN[name] + parts[name] for name in names}
+    rules = defaultdict(list, {x: _ALGEBRA[x] + _TO_RUN[x] for x in _ALGEBRA | _TO_RUN})
+    for name, rule in (*complex_parts.RULES.items(), *stencils.RULES.items()):
+        rules[name].append(rule)
+    return rules
 
 
 def _rewrites(rules: dict[str, list[Rule]], *names: str) -> Callable[[Rule], Rule]:

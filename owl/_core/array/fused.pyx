@@ -6,15 +6,18 @@ Every array of a chain has the same number of elements, and is walked in row-maj
     ("fetch", slot, array)                      read a block of an array
     ("apply", slot, array, name, size, *slots)  compute one; straight into an array, unless None
     ("call", slot, array, borrowed, *slots)     the same, by a loop of NumPy's or SciPy's
+    ("pad", slot, array, source, *padding)      the same, from another array with zeros round it
     ("store", slot, array)                      write one to an array of any strides
     ("reduce", slot, array, name, length, inner)  reduce each `length` rows of `inner` elements
 
 where `array` is a position among the arrays, and `size` is the itemsize of the floats.
 `borrowed` holds a ufunc, the dtypes of its operands and results, the position of the result that
-is wanted, and a rough time for an element in nanoseconds.
+is wanted, and a rough time for an element in nanoseconds. `owl._compiler.fusion.Padding` explains
+the fields of `padding`.
 """
 
 cimport numpy as cnp
+from libc.string cimport memcpy, memset
 
 from owl._core.runtime.job cimport DONE, SINGULAR, Job, Status
 from owl._core.runtime.parallel cimport pieces, run_tasks
@@ -34,7 +37,7 @@ cdef enum:
     TASK_NANOSECONDS = 20_000
 
 cdef enum Kind:
-    FETCH, FETCH_ONCE, APPLY, CALL, STORE, REDUCE
+    FETCH, FETCH_ONCE, APPLY, CALL, PAD, STORE, REDUCE
 
 cdef struct Stage:
     Kind kind
@@ -46,6 +49,8 @@ cdef struct Stage:
     Py_ssize_t length, inner
     const Call* call
     int result  # which of the call's is wanted
+    const Py_ssize_t* rows
+    Py_ssize_t before
 
 cdef struct Run:
     const Stage* steps
@@ -71,19 +76,19 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
         for i in range(run.count):
             step = &run.steps[i]
             out = buffers + step.slot * run.slot_bytes
+            if APPLY <= step.kind <= PAD and step.array >= 0:
+                out = run.data[step.array] + start * run.walks[step.array].itemsize
             if step.kind == APPLY:
-                if step.array >= 0:
-                    out = run.data[step.array] + start * run.walks[step.array].itemsize
                 sources[0], sources[1] = slots[step.sources[0]], slots[step.sources[1]]
                 sources[2] = slots[step.sources[2]]
                 if step.operation.loop(count, sources, out):
                     run.singular = True
                 slots[step.slot] = out
             elif step.kind == CALL:
-                if step.array >= 0:
-                    out = run.data[step.array] + start * run.walks[step.array].itemsize
                 call_on_block(step, slots, out, buffers + run.spare, run.slot_bytes, count)
                 slots[step.slot] = out
+            elif step.kind == PAD:
+                slots[step.slot] = fetch_padded(run, step, start, count, out)
             elif step.kind == FETCH or (step.kind == FETCH_ONCE and start == first):
                 slots[step.slot] = fetch(
                     &run.walks[step.array], run.data[step.array], start, count, out
@@ -109,6 +114,32 @@ cdef void call_on_block(
         else:
             blocks[operands + i], spare = spare, spare + slot_bytes
     make_call(step.call, blocks, count)
+
+
+cdef const char* fetch_padded(
+    const Run* run, const Stage* step, Py_ssize_t start, Py_ssize_t count, char* out
+) noexcept nogil:
+    cdef const Walk* walk = &run.walks[step.sources[0]]
+    cdef const Py_ssize_t* row = step.rows + start // step.length
+    cdef Py_ssize_t size = walk.itemsize, filled = 0, first, end
+    cdef Py_ssize_t row_start = step.before - start % step.length  # of its elements, in the block
+    cdef const char* found
+    while row_start - step.before < count:
+        first, end = max(row_start, 0), min(row_start + step.inner, count)
+        if row[0] >= 0 and first < end:
+            found = fetch(
+                walk, run.data[step.sources[0]], row[0] * step.inner + first - row_start,
+                end - first, out + first * size,
+            )
+            if end - first == count and step.array < 0:
+                return found
+            if found != out + first * size:
+                memcpy(out + first * size, found, (end - first) * size)
+            memset(out + filled * size, 0, (first - filled) * size)
+            filled = end
+        row, row_start = row + 1, row_start + step.length
+    memset(out + filled * size, 0, (count - filled) * size)
+    return out
 
 
 cdef void reduce_block(
@@ -137,11 +168,11 @@ cdef class Chain(Job):
 
     cdef Run plan
     cdef cnp.ndarray tables
-    cdef list borrowed  # what the steps that call point into
+    cdef list borrowed, row_tables  # what the steps that call, and those that pad, point into
 
     def __init__(self, Py_ssize_t size, Py_ssize_t block, tuple arrays, list steps):
         cdef Py_ssize_t axes = sum([(<cnp.ndarray?>array).ndim + 1 for array in arrays]), i
-        self.arrays, self.borrowed = arrays, []
+        self.arrays, self.borrowed, self.row_tables = arrays, [], []
         self.tables = np.zeros(
             len(steps) * sizeof(Stage) + len(arrays) * sizeof(Walk) + 2 * axes * sizeof(Py_ssize_t),
             np.uint8,
@@ -161,7 +192,7 @@ cdef class Chain(Job):
         cdef double picoseconds = 0
         for i in range(len(steps)):
             picoseconds += self.read_step(&planned[i], steps[i], itemsizes)
-            writes[planned[i].slot] += planned[i].kind in (FETCH, APPLY, CALL)
+            writes[planned[i].slot] += planned[i].kind in (FETCH, APPLY, CALL, PAD)
 
         cdef int slots = 0, spares = 0
         for i in range(len(steps)):
@@ -202,6 +233,9 @@ cdef class Chain(Job):
             fits = self.read_call(step, given[3], given[4:], itemsizes)
             fits &= position is None or is_contiguous(walk)
             cost = max(cost, 1e3 * given[3][3])
+        elif kind == "pad":
+            fits = self.read_padding(step, given[3:]) and (position is None or is_contiguous(walk))
+            itemsizes[step.slot] = self.plan.walks[step.sources[0]].itemsize
         elif kind == "fetch" and fits:
             step.kind, itemsizes[step.slot] = FETCH, walk.itemsize
         elif kind == "store":
@@ -238,6 +272,20 @@ cdef class Chain(Job):
                 return False
         itemsizes[step.slot] = call.itemsizes[call.operands + step.result]
         return True
+
+    cdef bint read_padding(self, Stage* step, tuple given) except -1:
+        """Note a step that pads an array, and tell whether it stays inside that."""
+        source, rows, step.before, step.inner, step.length = given
+        cdef cnp.ndarray table = np.array(rows, np.intp)
+        self.row_tables.append(table)
+        step.kind, step.rows = PAD, <const Py_ssize_t*>table.data
+        step.sources[0] = source = range(len(self.arrays))[source]
+        return (
+            0 <= step.before and 0 < step.inner <= step.length - step.before
+            and table.size * step.length == self.plan.size
+            and table.max() < self.arrays[source].size // step.inner
+            and self.arrays[source].itemsize in (4, 8)
+        )
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Run run = self.plan

@@ -1,7 +1,7 @@
 """A loop's reverse derivative: for each sweep, one that runs the other way.
 
 A step of that differentiates the body afresh. So the first sweep need only keep the carries that
-the slopes depend on, or the small parts of large ones that they read.
+the slopes depend on, or what the slopes read of those, if that is no larger.
 """
 
 from collections.abc import Container, Hashable, Sequence
@@ -67,6 +67,7 @@ def _residuals(sweep: Sweep, marks: list[bool]) -> list[Vertex]:
             needed.add(vertex)
 
     needed -= (known := set(sweep.rows_written))
+    read = [x for x in (*body.arguments, *body.body) if x in needed and x in carried]
     residuals = []
     for vertex in reversed((*body.arguments, *body.body)):
         if vertex not in needed or (
@@ -77,7 +78,18 @@ def _residuals(sweep: Sweep, marks: list[bool]) -> list[Vertex]:
             residuals.append(vertex)
         else:
             needed.update(set(vertex.inputs) - known)
+    # What the slopes read saves computing it again, if it takes no more room.
+    if all(map(_is_plain, read + residuals)) and _bytes_in(read) <= _bytes_in(residuals):
+        return read
     return residuals
+
+
+def _is_plain(vertex: Vertex) -> bool:
+    return not vertex.is_call and vertex.primitive not in (result, printing.print)
+
+
+def _bytes_in(vertices: list[Vertex]) -> int:
+    return sum(x.size * x.dtype.itemsize for x in vertices)
 
 
 def _is_worth_keeping(vertex: Vertex, carried: set[Vertex]) -> bool:
