@@ -136,7 +136,9 @@ def simulation(wrap, steps=20):
     return owl.value_and_grad(loss, (0, 1))
 
 
-def test_a_compiled_gradient_is_native_and_still_saves_memory():
+def test_a_compiled_gradient_is_native_and_still_saves_memory(monkeypatch):
+    # Nested loops that are rolled recompute too, and so would hide the saving.
+    monkeypatch.setattr("owl.algodiff._rolling.replay.FEWEST_TOKENS", 10**9)
     args = np.linspace(0, 1, 2000), 0.001
     lean, plain = (owl.compile(simulation(wrap)) for wrap in (owl.checkpoint, lambda f: f))
     assert_close(lean(*args)[1][0], plain(*args)[1][0])

@@ -151,10 +151,11 @@ def recurrence(x):
     return np.sum(u * u)
 
 
-def test_filling_an_array_copies_it_no_more_often_as_it_grows():
+@pytest.mark.parametrize(("short", "long"), [(25, 50), (200, 800)], ids=["unrolled", "rolled"])
+def test_filling_an_array_copies_it_no_more_often_as_it_grows(short, long):
     gradient = owl.grad(recurrence)
-    assert len(tasks_of(gradient, np.ones(50))) == len(tasks_of(gradient, np.ones(200)))
-    x = np.linspace(0, 1, 50)
+    assert len(tasks_of(gradient, np.ones(short))) == len(tasks_of(gradient, np.ones(long)))
+    x = np.linspace(0, 1, long)
     np.testing.assert_allclose(owl.compile(gradient)(x), gradient(x), rtol=1e-13)
 
 
@@ -206,7 +207,7 @@ def test_a_long_call_answers_a_signal(capsys):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert caught.traceback[-2].name.endswith("Program.run")
+    assert any(entry.name.endswith("Program.run") for entry in caught.traceback)
     assert capsys.readouterr().out == ""
     assert g(x) == [1]
 

@@ -9,7 +9,7 @@ from support.networks import fit, network, problem, weights
 import owl
 from owl import neural as N
 from owl import optimise
-from owl._compiler.recorder import Callback
+from owl._compiler.recorder import Recorder
 
 
 def line():
@@ -183,7 +183,7 @@ def test_an_interrupt_keeps_what_was_learnt():
 
 
 def test_the_step_of_a_convolutional_network_never_calls_python(monkeypatch, rng):
-    monkeypatch.setattr(Callback, "__call__", None)
+    monkeypatch.setattr(Recorder, "call_back", None)
     layers = [N.Conv2d(2, 3), N.BatchNorm(), N.ReLU(), N.MaxPool2d(2), N.Flatten(), N.Dense(3)]
     net, optimiser = N.Sequential(layers, (4, 4, 1), seed=0), optimise.AdamW(clip_norm=1, l1=0.1)
     history = fit(net, rng.normal(size=(3, 4, 4, 1)), [0, 1, 2], optimiser=optimiser)
