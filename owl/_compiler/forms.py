@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from owl._compiler.fusion import Borrowed, Group, Member, Operation
+from owl._compiler.fusion import Borrowed, Group, Member, Operation, Padding
 from owl._compiler.recorder import Recorder
 from owl._core.runtime.executor import owner_of
 from owl._ir.vertex import CONSTANT, Vertex
@@ -113,7 +113,7 @@ class Forms:
 
     def elementwise(self, vertex: Vertex, operation: Operation) -> None:
         size = vertex.size
-        if size == 1 and not isinstance(operation, Borrowed):
+        if size == 1 and not isinstance(operation, Borrowed | Padding):
             self.scalar(vertex, operation)
             return
         for x in vertex.inputs:
