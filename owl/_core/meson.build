@@ -53,8 +53,8 @@ modules = {
   ],
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
-    'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'memory', 'parallel', 'pattern',
-    'sieve', 'simd', 'templates', 'walk',
+    'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'lineage', 'memory', 'parallel',
+    'pattern', 'sieve', 'simd', 'templates', 'walk',
   ],
 }
 extras = {

@@ -17,6 +17,7 @@ from owl._primitives import care
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.snapshots import snapshot
 from owl._tracing.dispatch import Primitive
+from owl._tracing.errors import EXPLAINABLE
 from owl._tracing.several import CALL, MultiPrimitive, result
 from owl._tracing.values import (
     NO_SETTINGS,
@@ -58,6 +59,7 @@ KEY = GraphOnly("random_key")
 # Whether `compile` is running a function, whose side effects then happen only this once.
 COMPILING = ContextVar("owl_compiling", default=False)
 
+_MOVES = frozenset({"reshape", "slice", "transpose"})
 _PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
 
 next_serial = itertools.count().__next__
@@ -147,6 +149,12 @@ class GraphLevel(Level):
                     vertex = self.vertex(
                         self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak
                     )
+        elif primitive.name in _MOVES and type(x := operands[0]) is Vertex and x.level is self:
+            try:
+                shape = primitive.infer(x, **settings).shape
+                return self.vertex(self, primitive, operands, settings, shape, x.dtype)
+            except EXPLAINABLE:
+                pass  # the long way explains it
         if vertex is None:
             if primitive.is_shorthand:
                 return primitive.decompose(*operands, **settings)

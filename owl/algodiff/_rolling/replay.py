@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.lineage import calls_behind
 from owl._ir.capturing import CapturingLevel
 from owl._ir.vertex import GraphLevel, Vertex, ancestry, called_at, next_serial
 from owl._primitives import elementwise as ew
@@ -55,10 +56,10 @@ def rolled(
     guard = level.last_guard
     own = (y for y in (*results, guard) if isinstance(y, Vertex) and y.level is level)
     ends = list(filter(is_recorded, own))
-    calls, fallible = ancestry(ends, is_recorded), level.fallible_since(since)
+    calls, fallible = calls_behind(ends, since), level.fallible_since(since)
     if unused := fallible and set(fallible).difference(calls):
         ends += unused
-        calls = ancestry(ends, is_recorded)
+        calls = calls_behind(ends, since)
     images = _replayed(calls, ends, given or {}, level)
     if guard is not None and images.has_runs:  # or else it would keep the unrolled loop
         level.last_guard = level.lift(innermost(images.of(guard)), guard.dtype)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.templates import repeatable
 from owl._handle.handle import FUNCTIONS, Traced, TracedArray
 from owl._tracing.values import tracing
 from owl.numpy._covering.table import holds_handles, operand
@@ -43,7 +44,9 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
         if isinstance(found, np.ufunc):
             found = _Ufunc(found) if is_covered(found) else found
         elif path in FUNCTIONS:
-            found = _standing_in(found, functools.partial(_covered, path, found))
+            found = _standing_in(
+                found, repeatable(functools.partial(_covered, path, found), tracing)
+            )
         elif path in _BUFFER_MAKERS:
             found = _standing_in(found, found)
         elif path == "numpy.concat":
