@@ -16,6 +16,7 @@ from owl._tracing.values import (
     Value,
     describe,
     dtype_of,
+    tracing,
 )
 
 _LONGEST_FIXED_INDEX = 64
@@ -24,10 +25,9 @@ _LONGEST_FIXED_INDEX = 64
 class CapturingLevel(GraphLevel):
     """Makes an argument of each outer value. So one subgraph serves whatever those become."""
 
-    notes_lines = True
-
     def __init__(self) -> None:
         super().__init__()
+        self.derivatives_to_come = 1 + getattr(tracing.get(), "derivatives_to_come", 0)
         self.captured: dict[Vertex, Value] = {}
         self._by_id: dict[int, Vertex] = {}
         self._numbers: dict[tuple[Any, ...], Vertex] = {}

@@ -121,7 +121,7 @@ class GraphLevel(Level):
     vertex: Callable[..., Vertex] = Vertex
     last_decision = 0  # the serial number at which Python last branched on a vertex
     last_guard: Vertex | None = None  # which checks that branch, and depends on all earlier guards
-    notes_lines = False  # for steep primitives, whose derivatives may be taken later
+    derivatives_to_come = 0  # that will be taken of what it is recording now
 
     def why_there_is_no_value(self, vertex: Vertex) -> str:
         """Tell the user why Python can't branch on a vertex."""
@@ -159,7 +159,7 @@ class GraphLevel(Level):
             if primitive.is_shorthand:
                 return primitive.decompose(*operands, **settings)
             vertex = self._checked(primitive, operands, settings)
-        if primitive.is_steep and self.notes_lines and not _divides_by_constant(vertex):
+        if primitive.is_steep and self.derivatives_to_come and not _divides_by_constant(vertex):
             vertex.line = users_line(3)
         return vertex
 

@@ -9,13 +9,13 @@ from typing import Any
 from owl._compiler.kernels import ALIASES, VIEWS
 from owl._ir.vertex import COMPILING, GraphLevel, Vertex, next_serial
 from owl._jit.decisions import Decisions, Draw
-from owl._jit.templates import book_for
 from owl._primitives.checks import MAY_GUARD
 from owl._reach.libraries import is_installed, is_library
 from owl._reach.places import Place
 from owl._tracing.dispatch import Primitive
 from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import Settings, Tracer, Value, describe
+from owl.algodiff._rolling.templates import book_for
 
 _FOR_THE_EYE = frozenset({"print", "pprint", "debug", "info", "warn", "warning", "write"})
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from owl._handle.handle import hold
+from owl._ir.vertex import Vertex
 from owl._primitives import layout
 from owl._primitives.care import CarefulLevel, with_care
 from owl._tracing.values import (
@@ -204,6 +205,10 @@ def tangent(x: Any) -> Any:
 def primal(x: Any) -> Any:
     """Strip the outermost derivative from x. A plain value passes through."""
     value = _read("primal", x)
+    if isinstance(value, Vertex) and (count := value.level.derivatives_to_come):
+        if count > 1:
+            raise TypeError("primal: a graph can't strip one of several derivatives")
+        return shown(layout.stop_gradient(value))
     return shown(value.primal) if isinstance(value, Dual) else x
 
 

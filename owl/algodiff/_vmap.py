@@ -1,5 +1,6 @@
 """Apply a function to every item of a batch at once."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,11 +9,13 @@ import numpy as np
 
 from owl._handle.cell import Cell
 from owl._handle.handle import hold_argument
+from owl._ir.capturing import CapturingLevel
+from owl._ir.vertex import GraphLevel
 from owl._primitives import layout
 from owl._primitives.random import LoopNeeded, note_plain_draw
 from owl._primitives.reductions import normal_axis
 from owl._tracing.errors import EXPLAINABLE, explained
-from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy
+from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy, tracing
 from owl._util import records
 from owl._util.containers import Structure, flatten, is_table, refilled
 from owl.algodiff._boundary import backend_of, given_out, read_arguments, read_leaves, taken_in
@@ -85,30 +88,44 @@ def _batched(
         stacks = [_moved(taken_in(x), axes[i], 0) for i, x in zip(mapped, values, strict=True)]
         size = _common_size(stacks)
 
-        def call(items: Iterable[Value]) -> tuple[Structure, list[Value], list[int | None]]:
+        def call(items: Iterable[Value]) -> tuple[list[Value], Structure]:
             for i, item, like in zip(mapped, items, given, strict=True):
                 leaves[i] = hold_argument(item, *like)
             filled = (whole.get(i, x) for i, x in enumerate(refilled(args, inputs, leaves)))
             results, outputs = flatten(f(*filled, **kwargs), records.data)
-            return outputs, read_leaves("vmap", results), outputs.spread(out_axes, "vmap: out_axes")
+            return read_leaves("vmap", results), outputs
 
         shared = (x for x, axis in zip(leaves, axes, strict=True) if axis is None)
         others = (*shared, *whole.values(), *inputs.objects().values(), *kwargs.values())
         objects = [x for x in others if not isinstance(x, _DATA)]
         reached = generators.reached_from([f, *objects])
+        run = _way_to_run(size)
         try:
             with BatchLevel(size) as level, generators.watching(level, reached):
-                outputs, ys, axes = call(Batched(level, stack) for stack in stacks)
+                ys, outputs = run(call, [Batched(level, stack) for stack in stacks])
+            axes = outputs.spread(out_axes, "vmap: out_axes")
             ys = [_unbatched(level, y, axis) for y, axis in zip(ys, axes, strict=True)]
         except LoopNeeded:
             note_plain_draw()  # an outer vmap needs one too
             with BatchLevel(size):  # so that f may store traced values in new arrays
                 runs = [call(layout.slice_along(x, 0, i) for x in stacks) for i in range(size)]
-            (outputs, _, axes), columns = runs[0], zip(*(ys for _, ys, _ in runs), strict=True)
-            if outputs.objects() and not all(outputs.is_like(run[0]) for run in runs):
+            outputs, columns = runs[0][1], zip(*(ys for ys, _ in runs), strict=True)
+            axes = outputs.spread(out_axes, "vmap: out_axes")
+            if outputs.objects() and not all(outputs.is_like(other) for _, other in runs):
                 raise ValueError(_SETTINGS_DIFFER) from None
             ys = [_stacked(column, axis) for column, axis in zip(columns, axes, strict=True)]
         return outputs.fill(map(given_out, ys))
+
+
+def _way_to_run(size: int) -> Callable[..., tuple[list[Value], Structure]]:
+    """Choose how a function of items is to be called on them."""
+    outer = tracing.get()
+    if not (size and isinstance(outer, GraphLevel)):
+        return operator.call
+    from owl.algodiff._items import recorded_call  # slow to import
+
+    # A loop or a batch round this one has a better use for the lanes.
+    return partial(recorded_call, may_use_lanes=not isinstance(outer, CapturingLevel))
 
 
 def _moved(x: Value, source: int, destination: int) -> Computed:

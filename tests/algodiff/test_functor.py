@@ -102,3 +102,14 @@ def test_uniform_takes_a_scale(ad):
     expected = owl.maths.uniform((2, 3), 0, 5, seed=0)
     assert_same(ad.mat.uniform(2, 3, scale=5, seed=0), expected)
     assert_same(ad.arr.uniform((2, 3), scale=5, seed=0), expected)
+
+
+def test_primal_strips_one_derivative_under_compile():
+    ad = owl.Algodiff(owl.backends.native)
+
+    def f(x):
+        return x**2 * ad.primal(x)
+
+    assert owl.compile(ad.grad(f))(3.0) == ad.grad(f)(3.0) == 18
+    with pytest.warns(owl.CompileWarning, match="primal"):
+        assert owl.compile(ad.grad(ad.grad(f)))(3.0) == ad.grad(ad.grad(f))(3.0) == 12

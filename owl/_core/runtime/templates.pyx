@@ -6,6 +6,8 @@ and its other arguments are equal. A `Book` notices such a repeat, and keeps a `
 
 from cpython.contextvars cimport get_value
 
+import functools
+
 import numpy as np
 
 cdef enum:
@@ -29,7 +31,7 @@ def repeatable(function, tracing, bint takes_any_number=False):
             return function(*args, **kwargs)
         return (<Book?>book).call(function, args, kwargs, takes_any_number)
 
-    return wrapper
+    return functools.update_wrapper(wrapper, function)
 
 
 cdef class Template:

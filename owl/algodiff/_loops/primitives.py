@@ -45,7 +45,8 @@ class _Loop(MultiPrimitive):
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         backend = backend_for(operands)
-        if hasattr(backend, "_owl_loop") and settings.get("length") != 0:
+        is_recurrence = settings["carries"][0] and settings.get("length") != 0
+        if hasattr(backend, "_owl_loop") and is_recurrence:
             return backend._owl_loop(operands, settings)
         if backend is not native or not operands:  # a program is traced from its operands
             return self.decompose(*operands, **settings)

@@ -19,13 +19,20 @@ from owl._tracing.values import (
 )
 from owl.algodiff._modes.dual import belongs
 
+NO_SINGLE_VALUE = (
+    "under vmap a value differs from item to item, so it can't steer an `if` or a loop, be a "
+    "Python number, or select by a mask; use np.where, owl.cond or owl.while_loop"
+)
+
 
 class Batched(Tracer):
     """One item of `items`, and each of them at once."""
 
     __slots__ = ("items",)
 
-    def __init__(self, level: Level, items: Value) -> None:
+    level: "BatchLevel"
+
+    def __init__(self, level: "BatchLevel", items: Value) -> None:
         self.level, self.items = level, items
         shape, self.dtype, self.weak = describe(items)
         self.shape = shape[1:]
@@ -34,10 +41,7 @@ class Batched(Tracer):
         return innermost(self.items)
 
     def concrete(self) -> Value:
-        raise TypeError(
-            "under vmap a value differs from item to item, so it can't steer an `if` or a loop, "
-            "be a Python number, or select by a mask; use np.where or owl.maths.where"
-        )
+        raise TypeError(NO_SINGLE_VALUE)
 
 
 class BatchLevel(Level):

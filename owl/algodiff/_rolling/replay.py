@@ -29,12 +29,12 @@ def rolled_call(
     It first runs on the bare vertices. So the tracers' levels see one step of a loop, not each.
     """
     given: dict[Any, Value] = {innermost(x): x for x in xs}
-    since, token, noted_lines = next_serial(), tracing.set(level), level.notes_lines
-    level.notes_lines = True
+    since, token = next_serial(), tracing.set(level)
+    level.derivatives_to_come += 1
     try:
         outputs, extras = f(list(given))
     finally:
-        level.notes_lines = noted_lines
+        level.derivatives_to_come -= 1
         tracing.reset(token)
     ys = rolled(level, since, outputs + extras, given)
     return ys[: len(outputs)], ys[len(outputs) :]

@@ -13,6 +13,7 @@ import numpy as np
 
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
+from owl._ir.vertex import Vertex
 from owl._primitives import checks, layout, solvers
 from owl._tracing.dispatch import RESULT, Domain, Primitive
 from owl._tracing.values import Settings, Shaped, Spec, Tracer, Value, data_if_known, innermost
@@ -56,6 +57,8 @@ def _depth(x: Value) -> int:
     """Count the derivatives that are being taken of a value."""
     if isinstance(x, Batched):
         return _depth(x.items)
+    if isinstance(x, Vertex):
+        return x.level.derivatives_to_come
     return 1 + _depth(x.primal) if isinstance(x, Dual) else 0
 
 
