@@ -2,7 +2,8 @@
 
 Beside each ratio it measures owl with exact precision and with one thread, its share of the FMA
 peak or of the memory's bandwidth, and its peak memory. Groups that are not named keep their last
-figures, as do the tables of sizes, and the manual says which machine gave which.
+figures, and the manual says which machine gave which. A table that has no peers, such as
+`long-scan`, is named as a group is.
 
 Needs torch, jax, autograd, casadi and matplotlib beside owl, and a C compiler.
 """
@@ -13,9 +14,12 @@ import platform
 import re
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
+import graph_size
 import limits
+import long_scan
 import report
 import sizes
 from cases import GROUPS
@@ -26,12 +30,19 @@ import owl
 from owl._core.runtime import simd
 
 LINUX = sys.platform == "linux"
+TABLES = {
+    "long-scan": long_scan.table,
+    "large-graphs": graph_size.table,
+    "small": sizes.small_table,
+    "growth": sizes.growth_table,
+}
 
 
 def describe_machine() -> str:
     cpus = Path("/proc/cpuinfo").read_text() if LINUX else ""
     cpu = [*re.findall(r"model name\s*: (.*)", cpus), platform.machine()][0]
-    libraries = ", ".join(f"{n} {version(n)}" for n in "numpy torch jax autograd casadi".split())
+    installed = filter(find_spec, "numpy torch jax autograd casadi".split())
+    libraries = ", ".join(f"{name} {version(name)}" for name in installed)
     return (
         f"{owl.get_num_threads()} threads on {cpu} ({simd.selected()}), "
         f"with Python {platform.python_version()}, {libraries}. "
@@ -66,30 +77,31 @@ def write_figures(folder: Path, machines: dict[str, dict[str, dict[str, report.R
     )
     for name, text in texts.items():
         (folder / f"{name}.inc").write_text(text, encoding="utf-8")
-    report.draw_chart(groups, folder / "ratios.svg")
+    if groups:
+        report.draw_chart(groups, folder / "ratios.svg")
     print(texts["summary"], texts["machine"], f"The tables and chart are in {folder}.", sep="\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default, all")
+    names = [*GROUPS, *TABLES]
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(names)}; by default, all")
     parser.add_argument("--into", type=Path, default=report.FIGURES, help="the folder to write")
     args = parser.parse_args()
-    if unknown := set(args.groups) - GROUPS.keys():
-        parser.error(f"there is no group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    if unknown := set(args.groups) - set(names):
+        parser.error(f"there is no group {min(unknown)!r}; choose from {', '.join(names)}")
 
     args.into.mkdir(parents=True, exist_ok=True)
     machine, saved = describe_machine(), args.into / "measurements.json"
     machines = json.loads(saved.read_text()) if saved.exists() else {}
-    for name in args.groups or GROUPS:
+    for name in args.groups or names:
         for groups in machines.values():
             groups.pop(name, None)
-        machines.setdefault(machine, {})[name] = measure(name)
+        if name in TABLES:
+            (args.into / f"{name}.inc").write_text(TABLES[name](), encoding="utf-8")
+        machines.setdefault(machine, {})[name] = measure(name) if name in GROUPS else {}
         saved.write_text(json.dumps({key: x for key, x in machines.items() if x}) + "\n")
     write_figures(args.into, machines)
-    if not args.groups:
-        (args.into / "small.inc").write_text(sizes.small_table(), encoding="utf-8")
-        (args.into / "growth.inc").write_text(sizes.growth_table(), encoding="utf-8")
 
 
 if __name__ == "__main__":

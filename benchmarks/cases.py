@@ -1,10 +1,12 @@
 """The cases of each group, and its targets as fastest peer's time over owl's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import models
 import numpy as np
-from science import warm_call
+import recurrences
+from science import first_call, warm_call
 from workloads import Case, Group, conv, derivative, iterate, maths_call, pool, training_gradient
 
 
@@ -65,6 +67,13 @@ SCIENCE = {
     "regression, 5000 in 100 groups": warm_call(models.hierarchical_regression, 5000, 100, 5),
     "Lennard-Jones, 2048 atoms": warm_call(models.lennard_jones, 8),
     "phase retrieval, 4x128x128": warm_call(models.phase_retrieval, 128, 4),
+}
+LOOPS = {
+    "Kalman filter, 2000 steps": (recurrences.kalman_filter, 4, 2, 2000),
+    "GARCH, 5000 steps": (recurrences.garch, 5000),
+    "Lotka-Volterra, 10000 steps": (recurrences.lotka_volterra, 10_000),
+    "wave 128x128, 300 steps": (recurrences.wave_inversion, 128, 300),
+    "LSTM 2x14, 1024 steps": (recurrences.lstm, 2, 14, 1024),
 }
 CONV = {
     "64x28x28x1 k5 f32": conv((64, 28, 28, 1), 5, 32),
@@ -161,6 +170,13 @@ def derivative_group(mode: str, peers: tuple[str, ...], mean: float, worst: floa
     return Group(peers, derivatives(mode), rehearsal, mean=mean, worst=worst, tolerance=1e-10)
 
 
+def loop_group(call: Callable[..., Case], mean: float, worst: float, plain: bool = False) -> Group:
+    peers = ("jax", "jax-checkpoint", "casadi") if call is warm_call else ("jax",)
+    cases = {name: call(*model, plain_loop=plain) for name, model in LOOPS.items()}
+    rehearsal = call(recurrences.kalman_filter, 2, 2, 50, plain_loop=plain)
+    return Group(peers, cases, rehearsal, mean=mean, worst=worst, tolerance=1e-10)
+
+
 GROUPS = {
     "science": Group(
         ("jax", "torch", "casadi"),
@@ -170,6 +186,10 @@ GROUPS = {
         worst=1.0,
         tolerance=1e-10,
     ),
+    "scan": loop_group(warm_call, mean=1.7, worst=0.6),
+    "for": loop_group(warm_call, mean=1.5, worst=0.5, plain=True),
+    "scan-first-call": loop_group(first_call, mean=30, worst=10),
+    "for-first-call": loop_group(first_call, mean=1.5, worst=0.3, plain=True),
     "conv": conv_group(CONV),
     "odd-conv": conv_group(ODD_CONV),
     "pool": pool_group(POOL),

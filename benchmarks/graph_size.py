@@ -6,22 +6,28 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import report
 
 import owl
+
+
+def curve(step: int) -> Any:
+    """Choose by the Thue-Morse sequence. No part of it comes thrice in a row, so no loop rolls."""
+    return np.sin if step.bit_count() % 2 else np.tanh
 
 
 def scalar_steps(steps: int, p: Any) -> Any:
     """Integrate an oscillator, one number at a time."""
     position, speed, stiffness = p
-    for _ in range(steps):
-        position, speed = position + 0.01 * speed, speed - 0.01 * stiffness * np.sin(position)
+    for i in range(steps):
+        position, speed = position + 0.01 * speed, speed - 0.01 * stiffness * curve(i)(position)
     return position
 
 
 def array_steps(steps: int, u: Any) -> Any:
     """Smooth a short vector with a stencil."""
-    for _ in range(steps):
-        inner = np.tanh(u[1:-1] + 0.1 * (u[2:] - u[:-2]))
+    for i in range(steps):
+        inner = curve(i)(u[1:-1] + 0.1 * (u[2:] - u[:-2]))
         u = np.concatenate([u[:1], inner, u[-1:]])
     return np.sum(u)
 
@@ -30,7 +36,7 @@ def filling(steps: int, x: Any) -> Any:
     """Fill an array by a recurrence, one element at a time."""
     u = np.zeros_like(x, shape=steps)
     for i in range(1, steps):
-        u[i] = np.sin(u[i - 1]) * x[0] + x[1]
+        u[i] = curve(i)(u[i - 1]) * x[0] + x[1]
     return np.sum(u * u)
 
 
@@ -40,9 +46,9 @@ def timed(call: Callable[[], Any]) -> tuple[Any, float]:
     return call(), time.perf_counter() - start
 
 
-def main() -> None:
-    """Print the microseconds for each node of a gradient's graph, at two sizes."""
-    print(f"{'program':<14}{'nodes':>8}{'trace':>8}{'plan':>8}{'run':>8}")
+def table() -> str:
+    """Give the microseconds for each node of a gradient's graph, at two sizes."""
+    rows = [["Program", "Nodes", "Trace", "Plan", "Run"]]
     for program, size in [(scalar_steps, 3), (array_steps, 16), (filling, 2)]:
         x = np.linspace(0.1, 0.9, size)
         nodes_per_step = len(owl.compile(owl.grad(partial(program, 200))).graph(x).nodes) / 200
@@ -53,8 +59,10 @@ def main() -> None:
             running = min(timed(partial(graph, x))[1] for _ in range(5))
             nodes = len(graph.nodes)
             figures = (1e6 * seconds / nodes for seconds in (tracing, planning, running))
-            print(f"{program.__name__:<14}{nodes:>8}", "{:7.1f} {:7.1f} {:7.3f}".format(*figures))
+            name = program.__name__.replace("_", " ")
+            rows.append([name, f"{nodes:,}", *map(format, figures, (".1f", ".1f", ".3f"))])
+    return report.table(rows)
 
 
 if __name__ == "__main__":
-    main()
+    print(table(), end="")

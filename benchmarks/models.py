@@ -17,6 +17,7 @@ class Model:
     data: tuple[np.ndarray, ...]
     by_rows: bool = False  # f maps one row of each array to a vector, and each Jacobian is wanted
     is_tiny: bool = False  # it has only a vector of parameters, and matrices that suit CasADi
+    has_loop: bool = False  # of so many steps that CasADi is slow to look for shared terms
 
 
 def gaussian_mixture(dimensions: int, components: int, count: int) -> Model:

@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import multiprocessing
 import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,16 +16,24 @@ def status(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", text)[0])
 
 
-def growth(group: str, name: str, library: str) -> int:
-    """How far two calls raise this process's peak, without the code that they page in."""
-    GROUPS[group].rehearsal.prepare(library)()
-    call = GROUPS[group].cases[name].prepare(library)
+def rise_of_peak(work: Callable[[], object]) -> int:
+    """How far some work raises this process's peak, without the code that it pages in."""
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = status("VmRSS") - status("RssFile")
-    call()
-    call()
+    work()
     return max(0, status("VmHWM") - status("RssFile") - before)
+
+
+def growth(group: str, name: str, library: str) -> int:
+    GROUPS[group].rehearsal.prepare(library)()
+    call = GROUPS[group].cases[name].prepare(library)
+
+    def twice() -> None:
+        call()
+        call()
+
+    return rise_of_peak(twice)
 
 
 def in_new_process(method: str, *call: object) -> object:
