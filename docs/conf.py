@@ -32,7 +32,10 @@ autosummary_generate = False
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
-GALLERY_ORDER = "dose_response predator_prey cluster deblurring volume poisson digits"
+GALLERY_ORDER = """
+    dose_response predator_prey kalman_filter cluster deblurring volume poisson wave_inversion
+    digits
+"""
 sphinx_gallery_conf = {
     "examples_dirs": "examples",
     "gallery_dirs": "generated/gallery",
