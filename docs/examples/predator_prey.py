@@ -44,9 +44,9 @@ exact = solve_ivp(lambda _, y: growth(y, truth), (0, YEARS), truth[4:], t_eval=y
 counts = exact.y.T * np.random.default_rng(0).lognormal(0, NOISE, (len(years), 2))
 
 # %%
-# Fitting the parameters' logarithms keeps them positive. `owl.compile` unrolls the loop on the
-# Jacobian's first call, which takes most of this script's time. As with any oscillating model, the
-# guess must have roughly the right period, or the fit ends in a local minimum.
+# Fitting the parameters' logarithms keeps them positive. `owl.compile` rolls the plain loop into a
+# :doc:`native one </loops>` on the Jacobian's first call. As with any oscillating model, the guess
+# must have roughly the right period, or the fit ends in a local minimum.
 
 
 def residuals(log_p):
