@@ -1,4 +1,4 @@
-"""A derivative is true or NaN, however it is taken. Any warning that is not expected fails."""
+"""Derivatives at singular points, however they are taken. A warning that is not expected fails."""
 
 import pickle
 import warnings

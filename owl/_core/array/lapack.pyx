@@ -26,6 +26,7 @@ ctypedef void (*Getrs)(
 cdef enum:
     MOST_ELEMENTS = 1 << 24  # that LAPACK gets at once, so that its ints can index them
     MOST_COLUMNS = 1024  # that are solved for at once
+    MOST_OWN_PRODUCTS = 20_000  # of a solve. OpenBLAS wakes its threads for one of any size
 
 cdef enum Measure:
     DET, DET_SIGN, LOG_DET
@@ -37,6 +38,38 @@ cdef void* routine(str name) except NULL:
     """Look a routine up on first use, so that owl needs SciPy neither to build nor to import."""
     capsule = importlib.import_module("scipy.linalg.cython_lapack").__pyx_capi__[name]
     return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+
+
+cdef void substitute(const double* lu, const int* pivots, Py_ssize_t n, double* x) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double known
+    for j in range(n):
+        x[j], x[pivots[j] - 1] = x[pivots[j] - 1], x[j]
+    for j in range(n):
+        known = x[j]
+        for i in range(j + 1, n):
+            x[i] -= lu[j * n + i] * known
+    for j in reversed(range(n)):
+        x[j] = known = x[j] / lu[j * n + j]
+        for i in range(j):
+            x[i] -= lu[j * n + i] * known
+
+
+cdef void substitute_transposed(
+    const double* lu, const int* pivots, Py_ssize_t n, double* x
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double known
+    for j in range(n):
+        x[j] = known = x[j] / lu[j * n + j]
+        for i in range(j + 1, n):
+            x[i] -= lu[i * n + j] * known
+    for j in reversed(range(n)):
+        known = x[j]
+        for i in range(j):
+            x[i] -= lu[i * n + j] * known
+    for j in reversed(range(n)):
+        x[j], x[pivots[j] - 1] = x[pivots[j] - 1], x[j]
 
 
 cdef class WithFactors(Job):
@@ -144,7 +177,14 @@ cdef class Solve(WithFactors):
                     x[j * size + i] = i == left + j
                 else:
                     x[j * size + i] = self.get(entry(&b, matrix, i, left + j))
-        self.getrs(&form, &size, &columns, lu, &size, self.pivots(lu), x, &size, &info)
+        if <double>size * size * columns > MOST_OWN_PRODUCTS:
+            self.getrs(&form, &size, &columns, lu, &size, self.pivots(lu), x, &size, &info)
+        elif self.transposed:
+            for j in range(columns):
+                substitute_transposed(lu, self.pivots(lu), size, x + j * size)
+        else:
+            for j in range(columns):
+                substitute(lu, self.pivots(lu), size, x + j * size)
         for i in range(size):
             for j in range(columns):
                 self.put(entry(&out, matrix, i, left + j), x[j * size + i])

@@ -1,7 +1,6 @@
 """The protocols, methods and attributes of an ndarray, given to the handle."""
 
 from collections.abc import Callable, Iterator
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -162,7 +161,7 @@ def equip_handles() -> None:
 
     for owner, members in [(Traced, of_all), (TracedArray, of_arrays), (TracedScalar, of_scalars)]:
         for name, member in members.items():
-            if isinstance(member, FunctionType) and not name.startswith("__"):
+            if hasattr(member, "__code__") and not name.startswith("__"):
                 member.__name__ = name  # by which pint knows what a method does to a unit
             setattr(owner, name, member)
     _keep_from_iterating(IndexableScalar)
