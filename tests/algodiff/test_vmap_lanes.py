@@ -55,7 +55,8 @@ def test_a_root_of_squares_at_the_origin_has_its_true_derivative_in_a_lane(rng):
 
     xs = rng.normal(size=(100, 4))
     xs[7] = 0
-    assert "scan" in names_in(gradient := owl.vmap(owl.grad(f)), xs)
+    gradient = owl.vmap(owl.grad(f))
+    assert "scan" in names_in(gradient, xs)
     assert_close(owl.compile(gradient)(xs), np.c_[2 * xs[:, :3], xs[:, 3]])
 
 
