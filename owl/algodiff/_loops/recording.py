@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl._ir.loops import Sweep
-from owl._ir.vertex import GraphLevel, Subgraph, Vertex, ancestry
+from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex, ancestry
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.random import key_source_in_force, keys_from
@@ -174,6 +174,8 @@ def sunk(recording: Recording, since: int) -> Recording:
     def image(x: Value) -> Vertex:
         if id(x) in inner:
             return inner[id(x)]
+        if isinstance(x, Vertex) and x.primitive is CONSTANT and x.weak:  # an operand can't be
+            return level.copy(x, ())
         return outer.setdefault(id(x), (x, level.variable("x", *describe(x))))[1]
 
     for vertex in moved:
