@@ -60,9 +60,10 @@ def _lanes(recorder: Recorder, sweep: Sweep, length: int, matrices: list[Array])
     ends = cells(first_result, first_result + sweep.carries)
     stores = cells(first_result + sweep.carries, len(registers))
     for bits, register in step.numbers.items():
-        number = np.frombuffer(bits, f"u{len(bits)}").reshape(())
+        number = np.frombuffer(bits, f"u{len(bits)}").reshape(1, 1).copy()
+        recorder.constants[id(number)] = number  # as the registers have no room for a body's
         constants.append((register, len(matrices), 0))
-        matrices.append(recorder.register_view(recorder.number(number), (1, 1), number.dtype))
+        matrices.append(number)
 
     carries = {old: new for (old, *_), (new, *_) in zip(starts, ends, strict=True)}
     kept = {x for x, *_ in (*stores, *step.required)} | {x for x in carries if carries[x] == x}
