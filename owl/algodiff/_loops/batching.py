@@ -52,32 +52,45 @@ def _mapped(
 def _while_any(
     size: int, batched: Sequence[bool], operands: Sequence[Value], settings: Settings
 ) -> list[Value]:
-    """Go on while any item does. Those that have finished keep their carries."""
+    """Go on while any item does. Those that have finished keep their carries.
+
+    A carry of the first sweep that needs no batch, such as a count or the key of a draw, is the
+    same for all items that are still going. The steps read one `shared` copy, which never stops.
+    """
+    marks = next(reached(batched, settings, by_derivative=False))[1]
+    constants, (given, *_), _ = parted(operands, settings)
+    first_rows = marks[len(given) :]
 
     def stage(number: int, sweep: Sweep, first: list[Value]) -> Stage:
         body, count = sweep.body, len(sweep.rows_read)
-        flags = [*batched[: sweep.constants], *[True] * (sweep.carries + count)]
+        wanted = [True] * len(body.results) if number else marks
+        flags = [*batched[: sweep.constants], *wanted[: sweep.carries]]
+        flags += (first_rows + [True] * count)[:count]
 
         def step(_: object, constants: Tree, carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
-            old = carry[1]
+            _, shared, old = carry
             active = rows["active"] if number else old[0]
-            xs = [*constants, *old, *(rows[i] for i in range(count))]
+            xs = [*constants, *(shared.get(i, x) for i, x in enumerate(old))]
+            xs += [rows[i] for i in range(count)]
             if _may_fail(body):  # so a finished item repeats the work of one that isn't
                 donors = _donors(active)
                 xs = [gather(x, donors) if flag else x for x, flag in zip(xs, flags, strict=True)]
-            ys = _mapped(body, size, xs, flags, [True] * len(body.results))
+            ys = _mapped(body, size, xs, flags, wanted)
             new = [_chosen(active, y, x) for y, x in zip(ys, old, strict=False)]
             written: Rows = dict(enumerate(ys[sweep.carries :], count))
             if number:
-                return (None, new), written
-            return (reductions.max.over(new[0]), new), written | {"active": active}
+                return (None, {}, new), written
+            shared = {i: ys[i] for i in shared}
+            return (reductions.max.over(new[0]), shared, new), written | {"active": active}
 
-        return Stage(step, (None if number else reductions.max.over(first[0]), first))
+        if number:
+            return Stage(step, (None, {}, first))
+        shared = {i: x for i, x in enumerate(given) if not marks[i]}
+        return Stage(step, (reductions.max.over(first[0]), shared, first))
 
-    constants = list(operands[: settings["constants"]])
     carries = parted(layout.all_batched(size, batched, operands), settings).carries
     stages = list(map(stage, range(len(carries)), sweeps_of(settings), carries))
-    return [x for _, carry in looped(stages, constants, {}, settings)[0] for x in carry]
+    return [x for *_, carry in looped(stages, constants, {}, settings)[0] for x in carry]
 
 
 def _may_fail(body: Subgraph) -> bool:
@@ -92,7 +105,7 @@ def _donors(active: Value) -> Value:
 
 
 def _chosen(active: Shaped, new: Value, old: Value) -> Value:
-    mask = layout.with_item_rank(active, len(shape_of(new)) - 1)
+    mask = layout.with_item_rank(active, len(shape_of(old)) - 1)
     if dtype_of(new) != BOOL:
         return ew.where(mask, new, old)
     return ew.logical_or(ew.logical_and(mask, new), ew.logical_and(ew.logical_not(mask), old))
