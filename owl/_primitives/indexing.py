@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl._primitives import elementwise as ew
+from owl._primitives import reductions
 from owl._primitives.layout import (
     WHOLE,
     Linear,
@@ -19,11 +20,12 @@ from owl._primitives.layout import (
     zeros_like,
 )
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
-from owl._tracing.values import INT64, Settings, Shaped, Spec, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Settings, Shaped, Spec, Tracer, Value, dtype_of, shape_of
 from owl.backends._protocol import Index, Shape
 
 _SMALLEST_ARRAY = 1024  # elements; a smaller array is quicker to copy than to keep notes on
 _SMALL_SHARE = 16  # a part is small if the array holds this many like it
+_MOST_PAIRED = 64  # indices, of which each may be compared with every other
 _IN_PLACE_COST = 16  # of adding an element by its index, beside adding it with all the others
 
 
@@ -223,7 +225,7 @@ class _Scatter(Primitive):
         adjoints = {}
         if 2 in varying:  # first, so that a compiled function may then overwrite dy
             count, *row = shape_of(values)
-            wins = ew.equal(_last_equal(indices, size=x.shape[0]), np.arange(count, dtype=INT64))
+            wins = ew.equal(_last_like(indices, x.shape[0]), np.arange(count, dtype=INT64))
             adjoints[2] = gather(dy, indices)
             if type(wins) is not np.ndarray or not wins.all():
                 adjoints[2] = ew.where(reshape(wins, (count, *[1] * len(row))), adjoints[2], 0)
@@ -335,8 +337,22 @@ def scatter(x: Value, indices: Value, values: Value, merged: int | None = None) 
 
 def totals_by_index(values: Value, indices: Value, size: int) -> Value:
     """Replace each row of the values by the sum of all those that have its index, in a vector."""
-    last = _last_equal(indices, size=size)
+    if shape_of(indices) == (1,):
+        return values
+    last = _last_like(indices, size)
     return gather(scatter_add(values, last, size=shape_of(indices)[0]), last)
+
+
+def _last_like(indices: Value, size: int) -> Value:
+    """Do what `_last_equal` does. A few traced indices, as in a loop's step, need no Python."""
+    (count,) = shape_of(indices)
+    if count == 1:
+        return np.zeros(1, INT64)
+    if not isinstance(indices, Tracer) or not 0 < count <= _MOST_PAIRED:
+        return _last_equal(indices, size=size)
+    are_equal = ew.equal(reshape(indices, (count, 1)), indices)
+    positions = ew.where(are_equal, np.arange(count, dtype=float), 0.0)
+    return cast(reductions.max.over(positions, 1), INT64)
 
 
 def with_pieces(whole: Value, pieces: Sequence[Piece], shape: Shape) -> Value:
