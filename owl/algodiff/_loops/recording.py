@@ -19,7 +19,7 @@ from owl._util.late import cover_scipy
 from owl.algodiff._boundary import read_leaves
 from owl.algodiff._draws import generators_in, own_draws
 from owl.algodiff._loops.building import strong
-from owl.algodiff._loops.watching import StepLevel, arrays_held, unchanged
+from owl.algodiff._loops.watching import StepLevel, arrays_held, batches_inside, unchanged
 from owl.algodiff._rolling.replay import rolled
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using
@@ -60,8 +60,9 @@ def recorded(
     while True:
         level = StepLevel(caller)
         held = arrays_held(survey, level, functions[-1]) if holds_arrays else nullcontext()
+        inside = nullcontext() if caller == "scan" else batches_inside(survey, level)
         try:
-            with unchanged(survey, level, functions[-1]), held:
+            with unchanged(survey, level, functions[-1]), held, inside:
                 recording = _attempt(level, survey, step, carries, stacks, operands)
         except (TypeError, IndexError):  # NumPy's own arrays can't be indexed by a traced int
             if holds_arrays or not level.wants_index:

@@ -14,7 +14,9 @@ from owl._ir.vertex import Vertex
 from owl._reach import Snapshot, Survey
 from owl._reach.places import Place, replaced
 from owl._reach.survey import is_alone
-from owl._tracing.values import Tracer, innermost
+from owl._tracing.values import Tracer, Value, innermost
+from owl.algodiff._modes.batching import Batched
+from owl.algodiff._modes.dual import Dual
 
 
 class StepLevel(CapturingLevel):
@@ -71,6 +73,29 @@ def _about_a_write(level: StepLevel, function: Callable[..., Any], place: Place)
         f"{level.caller}: the function{where} writes to `{place.name}`, which it captures. It is "
         "traced only once, so put that in the carry, or return it"
     )
+
+
+@contextmanager
+def batches_inside(survey: Survey, level: StepLevel) -> Iterator[None]:
+    """Record even the work that uses only captured batches, for a function that may not run.
+
+    `vmap` would do that at once and for all items, of which some might fail or never end.
+    """
+    values = {id(x.value): (x.value, read(x.value)) for x in survey.handles}
+    batches = [(cell, x) for cell, x in values.values() if _is_batch(x)]
+    try:
+        for cell, x in batches:
+            cell._value = level.vertex_for(x)
+        yield
+    finally:
+        for cell, x in batches:
+            cell._value = x
+
+
+def _is_batch(x: Value) -> bool:
+    while isinstance(x, Dual):
+        x = x.primal
+    return isinstance(x, Batched) and not x.level.finished
 
 
 @contextmanager
