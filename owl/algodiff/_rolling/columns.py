@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from owl._ir.capturing import CapturingLevel
 from owl._ir.vertex import CONSTANT, Vertex
 from owl._primitives import indexing, layout
 from owl._tracing.values import INT64, Computed, Value, shape_of
 from owl.algodiff._rolling.runs import Column, Slices, positions_of
-from owl.backends._protocol import Index
+from owl.backends._protocol import DType, Index
 
 _FEWEST_TOGETHER = 4
 
@@ -100,7 +101,8 @@ class Images:
         if vertex.primitive is CONSTANT:
             return CONSTANT
         if vertex not in self.deferred:
-            return None
+            is_captured = isinstance(level := vertex.level, CapturingLevel)
+            return level if is_captured and vertex in level.captured else None
         (x,) = vertex.inputs
         return (
             x if vertex.primitive is indexing.take_slice else (vertex.primitive, x.shape, x.dtype)
@@ -112,10 +114,22 @@ class Images:
             return _rows_of(self.rows[first].stack, [self.rows[x].position for x in family])
         if first.primitive is CONSTANT:
             return np.array([x.value for x in family], first.dtype)
+        if isinstance(first.level, CapturingLevel) and not first.inputs:
+            return self._captured([first.level.captured[x] for x in family], first.dtype)
         if first.primitive is indexing.take_slice:
             return self._slices(family)
         inputs = self._stacked([x.inputs[0] for x in family], depth - 1)
         return layout.reshape(layout.cast(inputs, first.dtype), (len(family), *first.shape))
+
+    @staticmethod
+    def _captured(values: list[Value], dtype: DType) -> Value:
+        """Stack what the step of a `scan` has captured. That happens once, outside it."""
+        vertices = [x for x in values if isinstance(x, Vertex)]
+        if len(vertices) < len(values):
+            return layout.stack([layout.cast(x, dtype) for x in values])
+        outer = Images({}, has_runs=True)
+        outer.deferred.update(x for x in vertices if x.primitive is indexing.take_slice)
+        return outer._stacked(vertices)
 
     def _slices(self, column: list[Vertex]) -> Value:
         """Stack slices of one array."""
