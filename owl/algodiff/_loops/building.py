@@ -1,10 +1,12 @@
 """Make a loop's call out of Python functions. Every rule for loops states its result so."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 from owl._ir.capturing import CapturingLevel
 from owl._ir.loops import Sweep, parted, settings_of, sweeps_of
+from owl._ir.vertex import Subgraph
 from owl._primitives import layout
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import Outcome, Settings, Spec, Value, dtype_of, shape_of
@@ -53,13 +55,24 @@ def looped(
             rows = rows | map_leaves(lambda y: level.like(Spec(shape_of(y), dtype_of(y))), written)
         subgraphs, captured = level.closed(bodies)
 
-    counts = [len(flatten(carry)[0]) for carry in initial]
+    counts, columns = [len(flatten(carry)[0]) for carry in initial], flatten(stacks)[0]
+    if is_scan:
+        subgraphs[0], columns = _without_unread(subgraphs[0], columns)
     sweeps = [Sweep(body, len(captured), n) for body, n in zip(subgraphs, counts, strict=True)]
-    operands = [*captured, *flatten((initial, stacks))[0]]
+    operands = [*captured, *flatten(initial)[0], *columns]
     primitive = PRIMITIVES["scan" if is_scan else "while_loop"]
     results: Outcome = primitive.call(operands, settings | settings_of(sweeps))
     finals, new_stacks = flatten((initial, written if is_scan else {}))[1].fill(results)
     return finals, new_stacks
+
+
+def _without_unread(body: Subgraph, stacks: list[Value]) -> tuple[Subgraph, list[Value]]:
+    """Drop the stacks that no step reads, or a check that made one would pass for being in use."""
+    used = {*body.results, *(x for vertex in body.body for x in vertex.inputs)}
+    first = len(body.arguments) - len(stacks)
+    are_read = [x in used for x in body.arguments[first:]]
+    arguments = [*body.arguments[:first], *compress(body.arguments[first:], are_read)]
+    return body._replace(arguments=arguments), list(compress(stacks, are_read))
 
 
 def restated(
