@@ -468,3 +468,11 @@ def test_the_users_own_operator_in_a_step():
         return u
 
     assert_allclose(owl.compile(owl.value_and_grad(f))(0.5), owl.value_and_grad(f)(0.5))
+
+
+def test_a_branch_on_an_element_that_python_ints_have_chosen():
+    def f(p):
+        return p[0] if p[np.where(p[0] > 0, 1, 2)] > 0 else p[1]
+
+    fast = owl.compile(f)
+    assert [fast(P), fast(-P), fast(abs(P))] == [P[1], -P[1], P[0]]

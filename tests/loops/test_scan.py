@@ -140,6 +140,13 @@ def test_no_steps(run, options):
     assert_alike(run(owl.hessian(total))(P), 2 * np.eye(3))
 
 
+def test_no_steps_raise_no_error():
+    def f(a):
+        return owl.scan(lambda c, _: (c + np.linalg.inv(a), None), a, length=0)[0]
+
+    assert not owl.compile(f)(np.zeros((2, 2))).any()
+
+
 def test_arrays_of_no_elements():
     def f(loops, p):
         def step(c, x):

@@ -106,11 +106,13 @@ def scan(
     settings = {"length": length, "reverse": bool(reverse)}
     with backend_of([*carries, *stacks]):
         try:
+            since = next_serial()
             recording = recorded("scan", functions, flat_step, carries, stacks)
         except LoopNeeded:
             note_plain_draw()
             final, ys = _scanned_in_python(flat_step, carries, stacks, settings)
         else:
+            recording = recording if length else sunk(recording, since)
             size = min(operator.index(checkpoint or length), length)
             results = _scanned(recording, stacks, settings, size)
             final, ys = results[: len(carries)], results[recording.sweep.carries :]
