@@ -45,7 +45,7 @@ if _typing.TYPE_CHECKING:
     from owl import numpy as numpy
     from owl import scipy as scipy
     from owl._jit import CompileWarning, compile
-    from owl.algodiff._loops.control import cond, scan, while_loop
+    from owl.algodiff._control.functions import cond, scan, while_loop
 
 __all__ = [
     "Algodiff",
@@ -108,7 +108,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name in ("compile", "CompileWarning"):
         return getattr(_importlib.import_module("owl._jit"), name)
     if name in ("cond", "scan", "while_loop"):
-        return getattr(_importlib.import_module("owl.algodiff._loops.control"), name)
+        return getattr(_importlib.import_module("owl.algodiff._control.functions"), name)
     if name == "__version__":
         return settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")

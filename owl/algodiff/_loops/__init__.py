@@ -1,1 +1,1 @@
-"""Loops and branches that hold their steps as subgraphs. `owl._ir.loops` explains the terms."""
+"""The primitives that hold loops, and their rules."""

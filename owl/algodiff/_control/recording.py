@@ -17,9 +17,9 @@ from owl._tracing.values import INT64, Computed, Spec, Value, describe, dtype_of
 from owl._util.containers import Structure, flatten
 from owl._util.late import cover_scipy
 from owl.algodiff._boundary import read_leaves
+from owl.algodiff._control.watching import StepLevel, arrays_held, batches_inside, unchanged
 from owl.algodiff._draws import generators_in, own_draws
 from owl.algodiff._loops.building import strong
-from owl.algodiff._loops.watching import StepLevel, arrays_held, batches_inside, unchanged
 from owl.algodiff._rolling.replay import rolled
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using

@@ -29,9 +29,9 @@ from owl._tracing.values import (
 from owl._util import records
 from owl._util.containers import Structure, flatten, is_table
 from owl.algodiff._boundary import backend_of, read_arguments, read_leaves
+from owl.algodiff._control.recording import Recording, matched, read_like, recorded, sunk
 from owl.algodiff._loops import primitives
 from owl.algodiff._loops.building import Rows, Stage, Tree, looped, strong
-from owl.algodiff._loops.recording import Recording, matched, read_like, recorded, sunk
 
 Function = Callable[..., Any]
 
