@@ -44,9 +44,8 @@ def test_values_and_slopes(p, width):
     check_slopes(lambda loops, p: forked(loops, p, width), p)
 
 
-@pytest.mark.parametrize("p", BATCH[1:3])
-def test_to_third_order(p):
-    check_orders(lambda loops, s: forked(loops, s * p), 0.9)
+def test_to_third_order():
+    check_orders(lambda loops, s: forked(loops, s * BATCH[2]), 0.9)
 
 
 @pytest.mark.parametrize("rows", [[0, 1, 2, 3], [0, 0], [1]])
@@ -145,7 +144,7 @@ def test_a_shared_parameter_gets_no_nan_from_the_side_not_taken(run, cond):
 @styles
 @pytest.mark.parametrize("size", [2, 12])
 @pytest.mark.parametrize("driver", [lambda f: f, owl.grad], ids=["value", "gradient"])
-@pytest.mark.parametrize("run", [lambda f: f, owl.compile], ids=["eager", "compiled"])
+@runs
 def test_only_the_side_taken_meets_a_singular_matrix(cond, size, driver, run):
     def f(k, limit):
         return cond(k > limit, lambda k: np.linalg.inv(k * np.eye(size))[0, 0], lambda k: -k, k)

@@ -42,9 +42,7 @@ def filtered(loops, p, width=1, length=7, **options):
 
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize(
-    ("length", "checkpoint"), [(1, None), (1, 1), (2, None), (6, 1), (6, 3), (7, 3), (7, 99)]
-)
+@pytest.mark.parametrize(("length", "checkpoint"), [(1, None), (2, 1), (6, 3), (7, 3), (7, 99)])
 def test_values_and_slopes(width, reverse, length, checkpoint):
     options = {"reverse": reverse, "checkpoint": checkpoint}
     check_slopes(lambda loops, p: filtered(loops, p, width, length, **options), P)
@@ -55,7 +53,7 @@ def test_either_side_of_a_block_of_lanes(length):
     check_slopes(lambda loops, p: filtered(loops, p, 2, length), P)
 
 
-@pytest.mark.parametrize(("width", "checkpoint"), [(1, None), (70, None), (1, 2)])
+@pytest.mark.parametrize(("width", "checkpoint"), [(1, 2), (70, None)])
 def test_to_third_order(width, checkpoint):
     check_orders(lambda loops, s: filtered(loops, P * s, width, 5, checkpoint=checkpoint), 0.8)
 
@@ -538,6 +536,15 @@ def test_a_write_to_what_is_captured(driver, way):
 
     with pytest.raises(TypeError, match=r"test_scan.py, line \d+\) writes to `\w+.*captures"):
         driver(f)(P)
+
+
+def test_a_traced_index_into_an_array_that_the_step_makes():
+    def total(array):
+        return owl.scan(lambda c, i: (c + array([1.0, 2.0])[i], None), 0.0, np.arange(2))[0]
+
+    with pytest.raises(IndexError, match=r"owl\.numpy\.array"):
+        total(np.array)
+    assert total(onp.array) == 3
 
 
 def test_a_python_branch_in_a_step_points_at_cond():

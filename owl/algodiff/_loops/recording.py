@@ -64,7 +64,12 @@ def recorded(
         try:
             with unchanged(survey, level, functions[-1]), held, inside:
                 recording = _attempt(level, survey, step, carries, stacks, operands)
-        except (TypeError, IndexError):  # NumPy's own arrays can't be indexed by a traced int
+        except (TypeError, IndexError) as error:  # a traced int can't index NumPy's own arrays
+            if holds_arrays and level.wants_index and isinstance(error, IndexError):
+                error.add_note(
+                    f"Inside {caller} an index may be traced, which a plain array that the "
+                    "function makes can't take. Make it outside, or with owl.numpy.array"
+                )
             if holds_arrays or not level.wants_index:
                 raise
             holds_arrays = True

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def rolled(
         calls = ancestry(ends, is_recorded)
     images = _replayed(calls, ends, given or {}, level)
     if guard is not None and images.has_runs:  # or else it would keep the unrolled loop
-        level.last_guard = innermost(images.of(guard))
+        level.last_guard = cast(Vertex, innermost(images.of(guard)))
     for vertex in fallible:
         if images.has_runs or vertex in images.values:
             level.forget_fallible(vertex)

@@ -275,4 +275,5 @@ def positions_of(slices: list[Vertex], shape: tuple[int, ...]) -> Integers | Non
     if strides.count(strides[0]) < len(strides):
         return None
     within = np.asarray(reached(0, strides[0], grid_of(shape)))
-    return np.add.outer(np.array(starts, INT64), within)
+    positions: Integers = np.add.outer(np.array(starts, INT64), within)
+    return positions
