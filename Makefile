@@ -39,7 +39,7 @@ docs: .venv/.with-docs
 # Python itself is not instrumented. So the runtime is loaded first, with the C++ library whose
 # exceptions it intercepts, and what Python leaks at exit is ignored.
 # The tests that are left out would take minutes there, and reach no code that others don't.
-SANITIZED_TESTS = tests/core tests/graph tests/jit \
+SANITIZED_TESTS = tests/core tests/graph tests/jit tests/loops tests/algodiff/test_vmap_lanes.py \
   -k 'not a_wild_element and not a_long_call and not a_plot'
 sanitize build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
 sanitize: build/sanitize/.built

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from owl._primitives import care
-from owl._primitives.elementwise import Elementwise, where
+from owl._primitives.elementwise import Elementwise
 from owl._primitives.snapshots import snapshot
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE
@@ -167,9 +167,6 @@ class GraphLevel(Level):
         self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
     ) -> Vertex:
         spec = primitive.check(operands, settings)
-        if primitive is where and spec.dtype.kind == "i" and type(operands[1]) is int:
-            # Called again on plain numbers, a choice between Python ints would give a float.
-            operands = (operands[0], np.asarray(operands[1], spec.dtype), operands[2])
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
         weak = _keeps_weakness(primitive) and not spec.shape and spec.dtype.kind in "fc"
         weak = weak and all(x.weak or i in primitive.passive for i, x in enumerate(inputs))

@@ -232,3 +232,10 @@ def test_a_saved_graph(p, tmp_path):
 @pytest.mark.parametrize("p", BATCH[:3])
 def test_another_backend(p):
     check_other_backends(forked, p)
+
+
+def test_an_unused_check_in_the_other_branch_raises_nothing():
+    def f(x, i):
+        return owl.cond(i < 3, lambda: (x[i], 1.0)[1], lambda: 2.0)
+
+    assert owl.compile(f)(np.ones(3), np.int64(7)) == 2

@@ -253,8 +253,8 @@ cdef class Kernel:
             if size < 0 or (size and itemsize and size != itemsize):
                 return NotImplemented
             itemsize = max(itemsize, size)
-        if itemsize == 0 and not python_numbers and float not in map(type, operands):
-            return NotImplemented  # a choice between two ints is an array of ints
+        if itemsize == 0 and self.masked and float not in map(type, operands):
+            return NotImplemented  # a choice between two ints is an int
         return self.run(operands + self.constants, itemsize or 8, python_numbers and itemsize == 0)
 
     cdef run(self, tuple operands, int itemsize, bint python_numbers):

@@ -13,7 +13,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.random import key_source_in_force, keys_from
 from owl._reach import Survey
-from owl._tracing.values import INT64, Computed, Spec, Value, describe, dtype_of, shape_of
+from owl._tracing.values import INT64, Computed, Spec, Value, describe, dtype_of, shape_of, tracing
 from owl._util.containers import Structure, flatten
 from owl._util.late import cover_scipy
 from owl.algodiff._boundary import read_leaves
@@ -168,6 +168,9 @@ def sunk(recording: Recording, since: int) -> Recording:
 
     A branch that isn't taken must neither cost time nor raise an error.
     """
+    if isinstance(around := tracing.get(), GraphLevel):
+        for unused in around.fallible_since(since):
+            around.forget_fallible(unused)
     sweep, constants = recording.sweep, recording.constants
     young = [x for x in constants if isinstance(x, Vertex) and x.serial > since and x.inputs]
     if not young:
