@@ -72,9 +72,7 @@ class Compiled:
 
     @property
     def _name(self) -> str:
-        kind = type(self._f)
-        described = repr(self._f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
-        return str(getattr(self._f, "__qualname__", described))
+        return _name_of(self._f)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
@@ -382,3 +380,12 @@ def compile(f: Callable[..., Any], *, frozen: bool = False) -> Compiled:
     if not callable(f):
         raise TypeError(f"compile: expected a function, but got a {type(f).__name__}")
     return Compiled(f, frozen)
+
+
+def _name_of(f: object) -> str:
+    if isinstance(f, functools.partial):
+        is_vmap = getattr(f.func, "__module__", None) == "owl.algodiff._vmap"
+        return f"vmap({_name_of(f.args[0])})" if is_vmap else _name_of(f.func)
+    kind = type(f)
+    described = repr(f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
+    return str(getattr(f, "__qualname__", described))

@@ -115,6 +115,8 @@ def given_out(value: Value) -> Any:
         return fresh_copy(value)
     if not isinstance(value, Tracer):
         value = backend_for([value]).asarray(value, dtype_of(value))
+    elif value.weak:  # a plain result is NumPy's number, and never Python's
+        value = layout.cast(value, value.dtype)
     return shown(value)
 
 

@@ -1,6 +1,7 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import array_api_strict
 import numpy as np
@@ -223,3 +224,23 @@ def test_a_warm_call_tells_nested_arguments_apart():
     for other in others:
         for parts, options in [usual] * 3 + [other] * 3:
             assert_same(fast(parts, options=options), f(parts, options=options))
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda x: owl.value_and_grad(lambda y: y * y)(x)[0],
+        lambda x: owl.grad(lambda y: (y, 2 * y), has_aux=True)(x)[1],
+        lambda x: owl.vjp(lambda y: y * y, x)[0],
+    ],
+)
+def test_a_driver_gives_numpys_number_for_a_python_float(number):
+    def f(x):
+        return number(x) * np.ones(2, np.float32)
+
+    assert_same(owl.compile(f)(0.1), f(0.1))
+
+
+def test_a_batched_or_partial_function_goes_by_its_own_name():
+    assert repr(owl.compile(owl.vmap(np.sum))) == "compile(vmap(sum))"
+    assert repr(owl.compile(partial(np.sum, axis=0))) == "compile(sum)"
