@@ -29,7 +29,7 @@ from owl.algodiff._boundary import (
     shown,
     variable,
 )
-from owl.algodiff._modes.dual import Dual
+from owl.algodiff._modes.dual import Dual, require_layers
 from owl.algodiff._modes.forward import DF, ForwardLevel
 from owl.algodiff._modes.reverse import DR, ReverseLevel
 from owl.algodiff._modes.tape import adjoints_from, behind, marking
@@ -227,6 +227,7 @@ def type_info(x: Any) -> str:
     'float64[2, 3]'
     """
     value = _read("type_info", x)
+    require_layers("type_info", value)
     if isinstance(value, Dual):
         return f"{type(value).__name__}({type_info(value.primal)}, tag={value.level.tag})"
     return f"{dtype_of(value)}{list(shape_of(value))}"

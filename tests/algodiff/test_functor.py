@@ -113,3 +113,18 @@ def test_primal_strips_one_derivative_under_compile():
     assert owl.compile(ad.grad(f))(3.0) == ad.grad(f)(3.0) == 18
     with pytest.warns(owl.CompileWarning, match="primal"):
         assert owl.compile(ad.grad(ad.grad(f)))(3.0) == ad.grad(ad.grad(f))(3.0) == 12
+
+
+@pytest.mark.parametrize("question", ["isinstance", "type_info"])
+def test_a_value_shows_its_mode_under_compile(question):
+    ad = owl.Algodiff(owl.backends.native)
+
+    def by_class(x):
+        return x * (2 if isinstance(x, ad.DR) else 3)
+
+    def by_text(x):
+        return x * (2 if ad.type_info(x).startswith("DR") else 3)
+
+    gradient = ad.grad(by_class if question == "isinstance" else by_text)
+    with pytest.warns(owl.CompileWarning, match=question):
+        assert owl.compile(gradient)(1.0) == gradient(1.0) == 2

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeGuard
 
 from owl._handle.cell import Cell, read
+from owl._ir.vertex import COMPILING, Vertex
 from owl._primitives.care import is_recorded
 from owl._primitives.elementwise import varying
 from owl._tracing.values import Computed, Level, Tracer, Value, concrete, decided, innermost
@@ -16,7 +17,9 @@ class _SeesThroughHandles(type):
     """Users hold handles, so ``isinstance(x, DF)`` asks about the value inside."""
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return super().__instancecheck__(read(instance) if isinstance(instance, Cell) else instance)
+        if isinstance(instance, Cell):
+            require_layers("isinstance", instance := read(instance))
+        return super().__instancecheck__(instance)
 
 
 class Dual(Tracer, metaclass=_SeesThroughHandles):
@@ -35,6 +38,12 @@ class Dual(Tracer, metaclass=_SeesThroughHandles):
 
     def decided(self) -> Value:
         return decided(self.primal)
+
+
+def require_layers(caller: str, x: object) -> None:
+    """Refuse to describe a value that `compile` records before it gets its derivatives."""
+    if isinstance(x, Vertex) and x.level.derivatives_to_come and COMPILING.get():
+        raise TypeError(f"{caller}: a graph can't tell which derivatives a value will carry")
 
 
 def declared(x: Value) -> Value:
