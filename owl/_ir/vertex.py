@@ -171,9 +171,7 @@ class GraphLevel(Level):
             # Called again on plain numbers, a choice between Python ints would give a float.
             operands = (operands[0], np.asarray(operands[1], spec.dtype), operands[2])
         inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
-        weak = _keeps_weakness(primitive) and not spec.shape and spec.dtype.kind in "fc"
-        weak = weak and all(x.weak or i in primitive.passive for i, x in enumerate(inputs))
-        weak |= primitive.name == "item" and not spec.shape
+        weak = not spec.shape and gives_weak(primitive, inputs, spec.dtype)
         vertex = self.vertex(self, primitive, inputs, settings, spec.shape, spec.dtype, weak)
         if primitive.can_fail:
             self.note_fallible(vertex)
@@ -237,8 +235,16 @@ def _divides_by_constant(vertex: Vertex) -> bool:
     return vertex.primitive.name == "div" and vertex.inputs[1].primitive is CONSTANT
 
 
-def _keeps_weakness(primitive: Primitive) -> bool:
-    return isinstance(primitive, Elementwise) or primitive.name == "stop_gradient"
+def gives_weak(primitive: Primitive, operands: Sequence[Value], dtype: DType) -> bool:
+    """Tell whether a call's result, which has no axes, stands for a Python number."""
+    if primitive.name == "item":
+        return True
+    keeps_weakness = isinstance(primitive, Elementwise) or primitive.name == "stop_gradient"
+    return (
+        keeps_weakness
+        and dtype.kind in "fc"
+        and all(describe(x)[2] or i in primitive.passive for i, x in enumerate(operands))
+    )
 
 
 @contextmanager

@@ -70,3 +70,16 @@ def test_an_empty_batch():
 def test_misuse(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_an_item_as_a_python_float_widens_nothing(size):
+    def f(row):
+        total = row.sum().item()
+        return row * (2 * total + 1), row + np.sin(total), total
+
+    rows = np.arange(2 * size, dtype=np.float32).reshape(size, 2)
+    for batched in (owl.vmap(f), owl.compile(owl.vmap(f))):
+        results = batched(rows)
+        assert [y.dtype for y in results] == [np.float32, np.float64, np.float64]
+        assert np.array_equal(results[0], rows * (2 * rows.sum(1, keepdims=True) + 1))

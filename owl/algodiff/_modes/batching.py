@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from owl._ir.vertex import gives_weak
 from owl._primitives.layout import broadcast_to, full
 from owl._tracing.dispatch import Primitive
 from owl._tracing.several import MultiPrimitive
@@ -56,8 +57,11 @@ class BatchLevel(Level):
             return primitive.decompose(*operands, **settings)
         item = primitive.check(operands, settings)  # so that errors speak of one item's shapes
         if self.size == 0:
-            return Batched(self, full((0, *item.shape), 0, item.dtype))
-        return Batched(self, self._by_rule(primitive, operands, settings))
+            y = Batched(self, full((0, *item.shape), 0, item.dtype))
+        else:
+            y = Batched(self, self._by_rule(primitive, operands, settings))
+        y.weak = not y.shape and gives_weak(primitive, operands, y.dtype)
+        return y
 
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
