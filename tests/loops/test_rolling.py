@@ -287,6 +287,32 @@ def test_the_graph_does_not_grow_with_the_steps(f):
     assert size(STEPS + 60) <= size(STEPS)
 
 
+def alignment_in_a_table(p, n):
+    cost = onp.full((n + 1, n + 1), 10.0)
+    for i in range(1, n + 1):
+        for j in range(1, n + 1):
+            best = np.minimum(cost[i - 1, j], cost[i, j - 1]) + 0.1 * cost[i - 1, j - 1]
+            cost[i, j] = (p[0] * DATA[i] - DATA[j]) ** 2 + p[2] * best
+    return cost[n, n]
+
+
+def alignment_in_lists(p, n):
+    above = [0.0] * (n + 1)
+    for i in range(n):
+        row = [0.0]
+        for j in range(n):
+            row.append(moved(0.5 * (above[j] + above[j + 1]), p, row[-1] + DATA[i] * DATA[j]))
+        above = row
+    return above[-1]
+
+
+@each_of([alignment_in_a_table, alignment_in_lists])
+def test_an_outer_loop_with_no_calls_of_its_own(f):
+    g = owl.value_and_grad(lambda p: f(p, 40))
+    assert_alike(owl.compile(g)(P), g(P), 1e-10)
+    assert size_of(g, P) < 4 * 40**2  # unrolled, each cell takes about 30
+
+
 @contextlib.contextmanager
 def traces_made():
     """A function with guards has no one graph to ask for."""

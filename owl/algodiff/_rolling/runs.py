@@ -67,7 +67,8 @@ def runs_in(record: Numbering) -> list[Run]:
             if _only_moves(record, stretch):
                 taken = stretch[:2]
                 break
-            if run := next(filter(None, (_fitted(record, x) for x in _multiples(stretch))), None):
+            fits = (_fitted(record, x) for x in _multiples(record, stretch))
+            if run := next(filter(None, fits), None):
                 runs.append(run)
                 taken = run.start, run.stop
                 break
@@ -90,10 +91,27 @@ def _only_moves(record: Numbering, stretch: Stretch) -> bool:
     )
 
 
-def _multiples(stretch: Stretch) -> Iterator[Stretch]:
-    for multiple in range(1, _MOST_MULTIPLES + 1):
+def _multiples(record: Numbering, stretch: Stretch) -> Iterator[Stretch]:
+    multiples = list(range(1, _MOST_MULTIPLES + 1))
+    if (inner_steps := _steps_of_inner_loop(record, stretch)) > _MOST_MULTIPLES:
+        multiples.insert(0, inner_steps)
+    for multiple in multiples:
         if (longer := stretch._replace(period=multiple * stretch.period)).is_long:
             yield longer
+
+
+def _steps_of_inner_loop(record: Numbering, stretch: Stretch) -> int:
+    """Count the steps after which the breaks in a stretch's edges come again, or give 0.
+
+    An outer loop with no calls of its own, as over the rows of a table, shows only in those.
+    """
+    start, stop, period = stretch
+    sources = _sources(record, start, period, (stop - start) // period)
+    is_within = (start <= sources[1:]) & (sources[1:] < stop)
+    keeps_pace = is_within & (np.diff(sources, axis=0) == period)
+    marks = keeps_pace.sum(axis=1).astype(np.uint8).tobytes()  # `_fitted` checks the guess
+    middle = len(marks) // 2
+    return max(0, marks.find(marks[middle : middle + middle // 2], middle + 1) - middle)
 
 
 def _sources(record: Numbering, start: int, period: int, length: int) -> Integers:
