@@ -27,6 +27,7 @@ from owl._primitives.checks import Miss
 from owl._reach import Survey, kinds, undone
 from owl._reach.bytecode import Habit
 from owl._reach.generators import set_state, state_of
+from owl._tracing.errors import name_of
 from owl._tracing.values import Tracer, describe, tracing
 from owl._util.settings import is_exact
 from owl.backends._native import native
@@ -72,9 +73,7 @@ class Compiled:
 
     @property
     def _name(self) -> str:
-        kind = type(self._f)
-        described = repr(self._f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
-        return str(getattr(self._f, "__qualname__", described))
+        return name_of(self._f)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)

@@ -41,6 +41,13 @@ def explained(error: Exception, call: str, arguments: Iterable[Any]) -> Exceptio
     return restated.with_traceback(error.__traceback__)
 
 
+def name_of(f: object) -> str:
+    """Name a function in a message, with the transformations round it."""
+    kind = type(f)
+    described = repr(f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
+    return str(getattr(f, "__qualname__", described))
+
+
 def _shapes(x: Any) -> list[tuple[int, ...]]:
     """Return the shape of an array or of a list of numbers, or those of a list of arrays."""
     with suppress(AttributeError, TypeError, ValueError):

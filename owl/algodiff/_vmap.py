@@ -14,7 +14,7 @@ from owl._ir.vertex import GraphLevel
 from owl._primitives import layout
 from owl._primitives.random import LoopNeeded, note_plain_draw
 from owl._primitives.reductions import normal_axis
-from owl._tracing.errors import EXPLAINABLE, explained
+from owl._tracing.errors import EXPLAINABLE, explained, name_of
 from owl._tracing.values import Computed, Value, concrete, shape_of, to_numpy, tracing
 from owl._util import records
 from owl._util.containers import Structure, flatten, is_table, refilled
@@ -61,7 +61,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     """
     from owl.algodiff._draws import Generators  # slow to import, as it reads bytecode
 
-    return partial(_batched, f, in_axes, out_axes, Generators())
+    batched = partial(_batched, f, in_axes, out_axes, Generators())
+    vars(batched)["__qualname__"] = f"vmap({name_of(f)})"  # for a CompileWarning
+    return batched
 
 
 def _batched(

@@ -70,3 +70,13 @@ def test_an_empty_batch():
 def test_misuse(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_compile_warning_names_the_batched_function():
+    fast = owl.compile(owl.vmap(owl.grad(_scaled), in_axes=(0, None)))
+    with pytest.warns(owl.CompileWarning, match=r"^vmap\(grad\(_scaled\)\) runs uncompiled"):
+        fast(np.ones(3), np.array([1.0, -1.0]))
+
+
+def _scaled(x, weights):
+    return x * np.sum(weights[weights > 0])
