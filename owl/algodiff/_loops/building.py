@@ -1,12 +1,12 @@
 """Make a loop's call out of Python functions. Every rule for loops states its result so."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 from owl._ir.capturing import CapturingLevel
 from owl._ir.loops import Sweep, parted, settings_of, sweeps_of
-from owl._ir.vertex import Subgraph
+from owl._ir.vertex import Subgraph, Vertex
 from owl._primitives import layout
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import Outcome, Settings, Spec, Value, dtype_of, shape_of
@@ -96,3 +96,21 @@ def restated(
     stages = list(map(stage, range(len(carries)), sweeps_of(settings), carries))
     finals, written = looped(stages, constants, dict(enumerate(stacks)), settings)
     return [*(x for carry in finals for x in carry), *written.values()]
+
+
+def reshape_before_gather(vertex: Vertex, among: Container[Vertex]) -> tuple[Vertex, int] | None:
+    """Find the first of the reshapes that merge a gather's rows, and how many axes they merge.
+
+    A `pick` from that one's operand has a small adjoint, which the reshapes would make whole.
+    """
+    if vertex.primitive.name != "gather":
+        return None
+    found, rows = None, vertex.inputs[0]
+    row = rows.shape[1:]
+    while rows.primitive.name == "reshape" and rows in among:
+        (array,) = rows.inputs
+        merged = len(array.shape) - len(row)
+        if merged > 0 and array.shape[merged:] == row:
+            found = rows, merged
+        rows = array
+    return found

@@ -20,11 +20,11 @@ from owl._ir.loops import (
 )
 from owl._ir.vertex import CONSTANT, Vertex, called_at
 from owl._primitives import elementwise as ew
-from owl._primitives import layout, printing
+from owl._primitives import indexing, layout, printing
 from owl._tracing.dispatch import RESULT
 from owl._tracing.several import result
 from owl._tracing.values import Computed, Settings, Value, innermost
-from owl.algodiff._loops.building import Rows, Stage, Tree, looped
+from owl.algodiff._loops.building import Rows, Stage, Tree, looped, reshape_before_gather
 from owl.algodiff._modes.tape import Tape
 
 _LARGEST_SMALL = 64  # elements
@@ -189,10 +189,18 @@ def _backward_stage(
             if type(key) is _Adjoint and 0 <= key.row - count < len(sweep.rows_written)
         ]
 
+        unshaped: dict[Vertex, Value] = {}  # what each reshape was given
+
         def call(vertex: Vertex, inputs: list[Value]) -> Computed:
             if vertex.primitive is CONSTANT:
                 return vertex.value
-            y = called_at(vertex.primitive, inputs, vertex.settings, getattr(vertex, "line", None))
+            if vertex.primitive.name == "reshape" and vertex not in known:
+                unshaped[vertex] = inputs[0]
+            if found := reshape_before_gather(vertex, unshaped):
+                y = indexing.pick(unshaped[found[0]], inputs[1], found[1])
+            else:
+                line = getattr(vertex, "line", None)
+                y = called_at(vertex.primitive, inputs, vertex.settings, line)
             if vertex in known and getattr(new := innermost(y), "level", None) is level:
                 level.substitute(new, known[vertex])
             return y

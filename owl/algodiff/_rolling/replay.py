@@ -13,7 +13,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout
 from owl._tracing.values import INT64, Computed, Value, describe, innermost, tracing
 from owl.algodiff._loops import primitives  # noqa: F401  (which declares `scan`)
-from owl.algodiff._loops.building import Rows, Stage, Tree, looped
+from owl.algodiff._loops.building import Rows, Stage, Tree, looped, reshape_before_gather
 from owl.algodiff._modes.dual import FlatFunction
 from owl.algodiff._rolling.columns import Images, Row
 from owl.algodiff._rolling.numbering import Numbering
@@ -102,12 +102,8 @@ def _call_again(calls: Iterable[Vertex], images: Images, level: GraphLevel) -> N
 
 def _called(vertex: Vertex, images: Images) -> Computed:
     operands = list(map(images.of, vertex.inputs))
-    if vertex.primitive is indexing.gather:  # whose adjoint a reshape would make whole
-        rows = vertex.inputs[0]
-        if rows.primitive.name == "reshape" and rows in images.values:
-            merged = len((array := rows.inputs[0]).shape) - len(rows.shape) + 1
-            if merged > 1 and array.shape[merged:] == rows.shape[1:]:
-                return indexing.pick(images.of(array), operands[1], merged)
+    if found := reshape_before_gather(vertex, images.values):
+        return indexing.pick(images.of(found[0].inputs[0]), operands[1], found[1])
     return called_at(vertex.primitive, operands, vertex.settings, getattr(vertex, "line", None))
 
 
