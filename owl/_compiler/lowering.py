@@ -23,7 +23,7 @@ from owl._core.runtime.executor import owner_of
 from owl._ir.loops import Sweep
 from owl._ir.vertex import Subgraph, Vertex
 from owl._primitives.elementwise import Elementwise
-from owl._primitives.indexing import take_slice
+from owl._primitives.indexing import gather, take_slice
 from owl._tracing.several import MultiPrimitive
 from owl.backends._native import native, systems
 from owl.backends._native.layout import Array
@@ -55,6 +55,10 @@ class Lowering(Forms):
         self._several: dict[Vertex, list[Array]] = {}  # the results of a call that has several
         self._factors: dict[Vertex, Array] = {}
         self._copied_slices = _slices_to_copy(subgraph)
+        self._gathers = Counter(
+            x.inputs[0] for x in subgraph.body if x.primitive is gather and x not in self._tiny
+        )
+        self._lenders: dict[Vertex, Vertex] = {}  # by an alias that is only gathered from
 
         for vertex in subgraph.body:
             if not vertex.shape and vertex.inputs and (operation := loop_for(vertex)):
@@ -98,6 +102,8 @@ class Lowering(Forms):
             self._callback(vertex)
         for x in vertex.inputs:
             self.uses[x] -= 1
+            if x in self._lenders and not self.uses[x]:
+                self.uses[self._lenders.pop(x)] -= 1
         if vertex in self.waiting:
             self.limit_waiting(self.waiting[vertex])
 
@@ -117,6 +123,10 @@ class Lowering(Forms):
             self.wait(vertex, member)
         else:
             self.arrays[vertex] = self.recorder.reshape(self.array(x), vertex.shape)
+            if x in self.exclusive and self._gathers[vertex] == self.uses[vertex] > 0:
+                self._lenders[vertex] = x  # which may be overwritten again after those gathers
+                self.uses[x] += 1
+                return
             if x in self.exclusive and self.uses[x] == 1 and x not in self.fused_readers:
                 self.exclusive.add(vertex)
             self.exclusive.discard(x)

@@ -368,6 +368,30 @@ def test_a_large_carry_is_updated_in_place():
     assert_allclose(owl.compile(owl.value_and_grad(total))(0.5), [2, 4], rtol=1e-12)
 
 
+def by_columns(u, i, k):
+    u[:, i] = k * u[:, i - 1] + 1
+
+
+def by_rows_and_elements(u, i, k):
+    u[i] = k * u[i - 1]
+    u[i, 0] += 1
+
+
+@pytest.mark.parametrize("write", [by_columns, by_rows_and_elements])
+def test_a_large_table_is_updated_in_place(write):
+    """To copy the table, or its adjoint, in each step would move terabytes."""
+    size = 300_000
+
+    def total(k):
+        first = onp.zeros((2, size) if write is by_columns else (size, 2))
+        u, _ = owl.scan(lambda u, i: (u, write(u, i, k)), first, np.arange(1, size))
+        return u[0, -1] if write is by_columns else u[-1, 0]
+
+    assert_allclose(owl.compile(owl.value_and_grad(total))(0.5), [2, 4], rtol=1e-12)
+    slopes = owl.compile(owl.vmap(owl.grad(total)))(np.array([0.5, 0.75]))
+    assert_allclose(slopes, [4, 16], rtol=1e-12)
+
+
 @pytest.mark.parametrize("size", [9, 2000])
 @pytest.mark.parametrize("indices", [[1, 2, 1], [[1, 1, 2], [2, 4, 2], [0, 1, 2]]])
 def test_writes_by_index_have_a_native_reverse_pass(size, indices):
