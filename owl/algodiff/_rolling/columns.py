@@ -101,8 +101,8 @@ class Images:
         if vertex.primitive is CONSTANT:
             return CONSTANT
         if vertex not in self.deferred:
-            is_captured = isinstance(level := vertex.level, CapturingLevel)
-            return level if is_captured and vertex in level.captured else None
+            level = vertex.level
+            return level if isinstance(level, CapturingLevel) and vertex in level.captured else None
         (x,) = vertex.inputs
         return (
             x if vertex.primitive is indexing.take_slice else (vertex.primitive, x.shape, x.dtype)
