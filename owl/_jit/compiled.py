@@ -27,6 +27,7 @@ from owl._primitives.checks import Miss
 from owl._reach import Survey, kinds, undone
 from owl._reach.bytecode import Habit
 from owl._reach.generators import set_state, state_of
+from owl._tracing.errors import name_of
 from owl._tracing.values import Tracer, describe, tracing
 from owl._util.settings import is_exact
 from owl.backends._native import native
@@ -72,7 +73,7 @@ class Compiled:
 
     @property
     def _name(self) -> str:
-        return _name_of(self._f)
+        return name_of(self._f)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
@@ -380,12 +381,3 @@ def compile(f: Callable[..., Any], *, frozen: bool = False) -> Compiled:
     if not callable(f):
         raise TypeError(f"compile: expected a function, but got a {type(f).__name__}")
     return Compiled(f, frozen)
-
-
-def _name_of(f: object) -> str:
-    if isinstance(f, functools.partial):
-        is_vmap = getattr(f.func, "__module__", None) == "owl.algodiff._vmap"
-        return f"vmap({_name_of(f.args[0])})" if is_vmap else _name_of(f.func)
-    kind = type(f)
-    described = repr(f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
-    return str(getattr(f, "__qualname__", described))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,15 @@ def explained(error: Exception, call: str, arguments: Iterable[Any]) -> Exceptio
     restated = kind(f"{call}: {reason}{given}")
     vars(restated)["_owl_reason"] = reason
     return restated.with_traceback(error.__traceback__)
+
+
+def name_of(f: object) -> str:
+    """Name a function in a message, with the transformations round it."""
+    if isinstance(f, partial) and not hasattr(f, "__qualname__"):
+        return name_of(f.func)
+    kind = type(f)
+    described = repr(f) if kind.__module__.startswith("owl.algodiff") else kind.__name__
+    return str(getattr(f, "__qualname__", described))
 
 
 def _shapes(x: Any) -> list[tuple[int, ...]]:

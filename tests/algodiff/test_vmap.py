@@ -83,3 +83,13 @@ def test_an_item_as_a_python_float_widens_nothing(size):
         results = batched(rows)
         assert [y.dtype for y in results] == [np.float32, np.float64, np.float64]
         assert np.array_equal(results[0], rows * (2 * rows.sum(1, keepdims=True) + 1))
+
+
+def test_a_compile_warning_names_the_batched_function():
+    fast = owl.compile(owl.vmap(owl.grad(_scaled), in_axes=(0, None)))
+    with pytest.warns(owl.CompileWarning, match=r"^vmap\(grad\(_scaled\)\) runs uncompiled"):
+        fast(np.ones(3), np.array([1.0, -1.0]))
+
+
+def _scaled(x, weights):
+    return x * np.sum(weights[weights > 0])

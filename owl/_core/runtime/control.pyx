@@ -5,6 +5,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from owl._core.runtime.executor cimport Program
+from owl._core.runtime.fence cimport allow
 from owl._core.runtime.job cimport Job, in_lines, note_time
 
 import numpy as np
@@ -82,6 +83,7 @@ cdef class Sweep:
         cdef char** starts = <char**>scratch
         cdef char* buffer = scratch + self.buffers_at
         cdef Py_ssize_t i
+        allow(scratch, self.space_at)  # where an earlier sweep's jobs may have had their space
         self.program.prepare(starts, scratch + self.arena_at)
         memcpy(starts + 1, constants, self.constants * sizeof(char*))
         for i in range(self.carries + self.fresh):
