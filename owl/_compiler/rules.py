@@ -16,7 +16,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, pooling
 from owl._primitives.indexing import assemble, take_slice, update_slice
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import BOOL, FLOAT32, Computed, Value
+from owl._tracing.values import BOOL, FLOAT32, FLOAT64, Computed, Value
 from owl.backends._native import native
 
 _LARGEST_MULTIPLIED_POWER = 16
@@ -169,6 +169,29 @@ def reduce_mask_as_floats(vertex: Vertex) -> Value | None:
     if mask.dtype != BOOL:
         return None
     return ew.equal(vertex.primitive(layout.cast(mask, FLOAT32), **vertex.settings), 1)
+
+
+@_rewrites(_TO_RUN, "sum")
+def count_mask_as_floats(vertex: Vertex) -> Value | None:
+    """Count what is true in a mask with the kernels of floats. Exact."""
+    (ones,) = vertex.inputs
+    if vertex.dtype.kind != "i" or ones.primitive.name != "cast" or ones.inputs[0].dtype != BOOL:
+        return None
+    count = vertex.primitive(layout.cast(ones.inputs[0], FLOAT64), **vertex.settings)
+    return layout.cast(count, vertex.dtype)
+
+
+@_rewrites(_TO_RUN, "scipy_polygamma")
+def reflect_digamma(vertex: Vertex) -> Value | None:
+    """Compute gammaln's slope by SciPy's psi, which a chain can call. Rounding changes below 0."""
+    order, x = vertex.inputs
+    if order.primitive is not CONSTANT or order.shape or order.value or x.dtype != FLOAT64:
+        return None
+    is_left, part = ew.less(x, 0), ew.sub(x, ew.round(x))
+    right = PRIMITIVES["scipy_psi"](ew.where(is_left, ew.sub(1, x), x))
+    poles = ew.div(math.pi, ew.tan(ew.mul(math.pi, part)))
+    left = ew.where(ew.equal(part, 0), math.nan, ew.sub(right, poles))
+    return _as(vertex, ew.where(is_left, left, right))
 
 
 @_rewrites(_ALGEBRA, "reshape", "broadcast_to")

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special
@@ -14,6 +15,7 @@ from owl import graph
 from owl._core.array.fused import Chain
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
+from owl.scipy.special import polygamma
 
 # Of the calls in the saved files. Rare dtypes and large sizes may add others.
 CALLING_BACK = """
@@ -83,6 +85,25 @@ def test_scipy_is_not_blamed_for_the_rest_of_a_chain():
     fast, x = owl.compile(lambda x: special.erfcx(np.minimum(1 / x, 1))), np.zeros(40)
     with special.errstate(all="raise"):
         assert_same(fast(x), special.erfcx(x + 1))
+
+
+def test_the_slope_of_gammaln():
+    x = np.r_[np.linspace(-9.3, 40, 200), -3 + 1e-9, -1e-300, 1e-300, -1e7 - 0.5, 1e300]
+    edges = np.array([0.0, -0.0, -2, np.inf, -np.inf, np.nan])
+    with mpmath.workdps(40):
+        expected = [float(mpmath.digamma(number)) for number in x]
+    ((actual, _),) = natively(owl.grad(lambda x: special.gammaln(x).sum(), (0,)), x)
+    np.testing.assert_allclose(actual, expected, 1e-13)
+    ((actual, expected),) = natively(lambda x: [polygamma(0, x)], edges)
+    assert_same(actual, expected)
+
+
+def test_counts_of_masks(rng):
+    def f(x):
+        return (x > 0).sum(), np.count_nonzero(x > 1, axis=0), np.sum(x < 0, 1)
+
+    for actual, expected in natively(f, rng.normal(size=(300, 7))):
+        assert_same(actual, expected)
 
 
 def test_whole_orders_of_special_functions():
