@@ -17,6 +17,7 @@ from owl._handle.operands import as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, printing
 from owl._tracing.dispatch import PRIMITIVES, Primitive
+from owl._tracing.several import MultiPrimitive
 from owl.backends import native
 from owl.maths._boundary import operation
 
@@ -56,6 +57,22 @@ def assigned(key):
         return x
 
     return assign
+
+
+def filtered(x, start):
+    """Run a recurrence over the rows of x."""
+    return owl.scan(lambda state, row: (M.sin(state * row) + row,) * 2, start, x)[1]
+
+
+def filtered_in_numpy(x, start):
+    return np.stack([start := np.sin(start * row) + row for row in x])
+
+
+def folded_twice(x, row):
+    def step(state):
+        return state[0] + 1, M.sin(state[1]) * row
+
+    return owl.while_loop(lambda state: state[0] < 2, step, (0, x))[1]
 
 
 IMAGE, KERNEL = spread(2, 4, 5, 2, low=-9, high=9), spread(2, 3, 1, 4)
@@ -115,6 +132,8 @@ CASES |= {
     ),
     "print": (lifted(printing.print), np.copy, [X]),
     "item": (lambda x: python_float(M.sum(x)) * x, lambda x: x.sum() * x, [X]),
+    "scan": (filtered, filtered_in_numpy, [X, ROW]),
+    "while_loop": (folded_twice, lambda x, row: np.sin(np.sin(x) * row) * row, [X, ROW]),
     "constant power": (lambda x: M.pow(x, 3), lambda x: x**3, [X]),
     "constant base": (lambda x: M.pow(1.5, x), lambda x: 1.5**x, [X]),
     "where": (
@@ -243,13 +262,14 @@ def test_inferred_results_are_true(case, monkeypatch):
 
 
 def test_the_cases_reach_every_primitive(monkeypatch):
-    call, reached = Primitive.call, set()
+    reached = set()
+    for kind in (Primitive, MultiPrimitive):
 
-    def recording(self, operands, settings):
-        reached.add(self.name)
-        return call(self, operands, settings)
+        def recording(self, operands, settings, call=kind.call):
+            reached.add(self.name)
+            return call(self, operands, settings)
 
-    monkeypatch.setattr(Primitive, "call", recording)
+        monkeypatch.setattr(kind, "call", recording)
     for backend in (native, owl.backends.ArrayApi(np)):
         ad = owl.Algodiff(backend)
         for f, _, args in CASES.values():
