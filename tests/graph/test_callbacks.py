@@ -93,7 +93,8 @@ def test_the_slope_of_gammaln():
     with mpmath.workdps(40):
         expected = [float(mpmath.digamma(number)) for number in x]
     ((actual, _),) = natively(owl.grad(lambda x: special.gammaln(x).sum(), (0,)), x)
-    np.testing.assert_allclose(actual, expected, 1e-13)
+    # At a zero, terms of size 1 cancel, so the error there is absolute.
+    np.testing.assert_allclose(actual, expected, rtol=2e-15, atol=2e-15)
     ((actual, expected),) = natively(lambda x: [polygamma(0, x)], edges)
     assert_same(actual, expected)
 
