@@ -1,10 +1,10 @@
 =========================== ===== ============== ===== =========== ===== =========
 Case                        ms    Peer           Ratio 1→2 threads MB    Peer's MB
 =========================== ===== ============== ===== =========== ===== =========
-Kalman filter, 2000 steps   2.31  casadi         3.67  1.02        25.8  0.1
-GARCH, 5000 steps           0.121 jax-checkpoint 1.30  1.00        21.5  13.2
-Lotka-Volterra, 10000 steps 1.57  casadi         2.09  0.99        183.2 0.1
-wave 128x128, 300 steps     30.1  jax            1.76  1.39        46.5  67.5
-LSTM 2x14, 1024 steps       2.01  jax-checkpoint 4.41  0.97        11.5  80.4
-**Geometric mean**                               2.39
+Kalman filter, 2000 steps   2.28  casadi         3.55  0.99        25.8  0.1
+GARCH, 5000 steps           0.116 jax            1.31  1.00        21.3  14.5
+Lotka-Volterra, 10000 steps 1.57  casadi         2.18  1.02        183.2 0.1
+wave 128x128, 300 steps     30.8  jax            1.78  1.31        46.4  71.0
+LSTM 2x14, 1024 steps       1.89  jax-checkpoint 4.73  1.04        11.6  80.1
+**Geometric mean**                               2.43
 =========================== ===== ============== ===== =========== ===== =========

@@ -1,9 +1,9 @@
 ====================== ===== ========== ===== ========== =========== === =========
 Case                   ms    Peer       Ratio Of limit   1→2 threads MB  Peer's MB
 ====================== ===== ========== ===== ========== =========== === =========
-max 8x201x199x3 w2 s2  3.37  torch-nchw 2.47  13% memory 1.17        4.9 7.7
-max 1x113x113x40 w3 s2 1.39  torch-nhwc 1.45  17% memory 0.89        2.7 3.6
-avg 5x37x53x40 w3 s1   1.28  torch-nhwc 2.24  15% memory 1.51        3.1 3.0
-avg 1x511x513x1 w2 s2  0.930 torch-nhwc 8.11  8% memory  1.46        1.5 1.3
-**Geometric mean**                      2.84
+max 8x201x199x3 w2 s2  0.742 torch-nchw 4.66  30% memory 1.81        4.9 9.5
+max 1x113x113x40 w3 s2 0.372 torch-nhwc 1.41  32% memory 1.48        2.7 4.6
+avg 5x37x53x40 w3 s1   0.493 torch-nhwc 1.81  20% memory 1.52        3.1 3.0
+avg 1x511x513x1 w2 s2  0.292 torch-nhwc 7.82  9% memory  1.43        1.4 2.4
+**Geometric mean**                      3.10
 ====================== ===== ========== ===== ========== =========== === =========

@@ -1,10 +1,10 @@
 =========================== ===== ============== ===== =========== ==== =========
 Case                        ms    Peer           Ratio 1→2 threads MB   Peer's MB
 =========================== ===== ============== ===== =========== ==== =========
-Kalman filter, 2000 steps   2.45  casadi         3.52  1.02        1.1  0.1
-GARCH, 5000 steps           0.178 jax-checkpoint 1.68  0.98        0.1  12.6
-Lotka-Volterra, 10000 steps 3.07  casadi         1.58  0.69        0.4  0.1
-wave 128x128, 300 steps     34.0  jax            2.43  1.09        42.2 70.2
-LSTM 2x14, 1024 steps       2.12  jax-checkpoint 5.20  1.05        2.5  76.9
-**Geometric mean**                               2.60
+Kalman filter, 2000 steps   2.23  casadi         3.75  1.00        1.1  0.1
+GARCH, 5000 steps           0.113 jax            1.37  0.98        0.1  12.1
+Lotka-Volterra, 10000 steps 1.54  casadi         2.26  1.00        0.4  0.1
+wave 128x128, 300 steps     27.9  jax            1.96  1.18        42.2 70.8
+LSTM 2x14, 1024 steps       1.91  jax-checkpoint 4.86  0.98        2.5  83.2
+**Geometric mean**                               2.56
 =========================== ===== ============== ===== =========== ==== =========

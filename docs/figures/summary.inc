@@ -1,19 +1,19 @@
 =================== ================== ===== =====
 Group               Against            Mean  Worst
 =================== ================== ===== =====
-``science``         jax, torch, casadi 1.66  1.04
-``scan``            jax, casadi        2.60  1.58
-``for``             jax, casadi        2.39  1.30
-``scan-first-call`` jax                24.61 9.27
-``for-first-call``  jax                1.55  0.34
-``conv``            torch, jax         1.88  1.05
-``odd-conv``        torch, jax         2.10  1.24
-``pool``            torch              2.34  1.57
-``odd-pool``        torch              2.84  1.45
-``maths``           numpy, torch       1.61  0.91
-``odd-maths``       numpy, torch       2.09  0.79
-``eager``           autograd, torch    1.75  0.96
-``compiled``        jax                2.43  1.19
-``first-call``      jax                22.76 4.65
-``train``           torch, jax         2.13  1.71
+``science``         jax, torch, casadi 1.93  1.05
+``scan``            jax, casadi        2.56  1.37
+``for``             jax, casadi        2.43  1.31
+``scan-first-call`` jax                24.73 9.25
+``for-first-call``  jax                1.62  0.34
+``conv``            torch, jax         1.96  1.18
+``odd-conv``        torch, jax         2.23  0.92
+``pool``            torch              2.85  1.40
+``odd-pool``        torch              3.10  1.41
+``maths``           numpy, torch       1.34  0.89
+``odd-maths``       numpy, torch       1.94  0.85
+``eager``           autograd, torch    1.70  1.11
+``compiled``        jax                2.58  1.25
+``first-call``      jax                21.23 9.52
+``train``           torch, jax         1.86  1.47
 =================== ================== ===== =====
