@@ -244,6 +244,21 @@ def test_a_masked_hot_pixel_stays_out_of_the_kernel_gradient(layer):
 
 
 @pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    ("image", "window"), [((3, 26, 27), (3, 3)), ((2, 24, 25), (5, 5)), ((1, 4, 20, 20), (2, 3, 3))]
+)
+def test_rare_terms_among_hot_pixels_reach_the_kernel_gradient(image, window, order, rng):
+    """So thousands of taps are in doubt at once, and many have terms in only one tile."""
+    x, kernel, dy = map(np.abs, normal(rng, (*image, 40), (*window, 40, 45), (*image, 45)))
+    for array in (x, dy):
+        array *= rng.choice([0, 1, 1e4], array.shape, p=[0.97, 0.029, 0.001])
+    actual = passes(x, kernel, np.asarray(dy, order=order))[2]
+    exact = passes(*(operand.astype(float) for operand in (x, kernel, dy)))[2]
+    np.testing.assert_allclose(actual, exact, 1e-3)
+
+
+@pytest.mark.usefixtures("machine")
 def test_an_empty_background_stays_zero(layer):
     x, kernel, _ = layer
     x[:, 10:] = 0

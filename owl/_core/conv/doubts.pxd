@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from owl._core.conv.layer cimport Plan, filters_of, first_filter, padded_bytes, panel_columns
 from owl._core.runtime.parallel cimport in_even_blocks
-from owl._core.runtime.simd cimport PANEL_DEPTH, Product, Tiles, finish_with
+from owl._core.runtime.simd cimport PANEL_DEPTH, POINTS, Product, Tiles, finish_with
 from owl._core.conv.patch cimport grid_offsets
 from owl._core.conv.tiles cimport ALL_POINTS, MOST_TILES, Layout, Piece, clip, gather_piece
 
@@ -21,7 +21,9 @@ cdef extern from *:
 cdef enum:
     TERMS_AT_A_TIME = 8
     LEAST_SHARE = 16  # a doubtful result stands if its terms' sizes add up to its reach over this
-    DOUBTS_AT_A_TIME = 1024
+    DOUBTS_AT_A_TIME = 2048
+    # After a ReLU and a pooling, many taps are doubtful whose x and dy are near but never meet.
+    MANY_DOUBTS = 512
 
 # Some pixels of a box: the offsets of their windows in the patch, and their own in y.
 cdef struct Pixels:
@@ -50,6 +52,10 @@ cdef struct Doubt:
 
 cdef inline float float_at(const char* start, Py_ssize_t offset) noexcept nogil:
     return (<const float*>(start + offset))[0]
+
+
+cdef inline uint32_t word_at(const char* start, Py_ssize_t offset) noexcept nogil:
+    return (<const uint32_t*>(start + offset))[0]
 
 
 cdef inline float still_lacking(
@@ -146,12 +152,17 @@ cdef inline uint32_t* marks_of(
 
 
 cdef inline void mark(
-    uint32_t* marks, const char* magnitudes, Py_ssize_t count, int bit
+    uint32_t* marks, const char* numbers, Py_ssize_t step, Py_ssize_t count, int bit
 ) noexcept nogil:
+    """Set a bit for each number that is not zero."""
     cdef Py_ssize_t i
     cdef uint32_t flag = <uint32_t>1 << bit
-    for i in range(count):
-        marks[i] |= flag if (<uint32_t*>magnitudes)[i] else 0
+    if step == sizeof(float):  # so that it is vectorised
+        for i in range(count):
+            marks[i] |= flag if word_at(numbers, 4 * i) << 1 else 0
+    else:
+        for i in range(count):
+            marks[i] |= flag if float_at(numbers, i * step) else 0
 
 
 cdef inline void mark_tiles(
@@ -171,9 +182,50 @@ cdef inline void mark_tiles(
     for i in range(piece.box.pixels):
         word, row = marks + i // 32 * layout.marks_pitch, 0
         while row < rows:
-            mark(word + row, x + piece.x_tiles[i] + piece.x_taps[row], part.channels, i % 32)
+            mark(word + row, x + piece.x_tiles[i] + piece.x_taps[row], 4, part.channels, i % 32)
             row += part.channels
-        mark(word + rows, dy + i * part.pitch, part.columns, i % 32)
+        mark(word + rows, dy + i * part.pitch, 4, part.columns, i % 32)
+
+
+cdef inline void mark_cells(
+    const Layout* layout, const Piece* piece, const Part* part, const Py_ssize_t* corners,
+    const Tiles* tiles, Py_ssize_t first,
+) noexcept nogil:
+    """Likewise for each cell of up to 32 gathered tiles. Its marks take the place of its point."""
+    cdef const Plan* plan = layout.plan
+    cdef const Py_ssize_t* steps = plan.patch.tap_steps
+    cdef const char* cell
+    cdef uint32_t* marks
+    cdef Py_ssize_t end = min(first + 32, piece.box.pixels), point, plane, i, j, tile
+    for point in range(POINTS * POINTS):
+        i, j = point // POINTS, point % POINTS
+        marks = <uint32_t*>(piece.x + point * layout.x_point)
+        memset(marks, 0, plan.kernel_size[0] * part.channels * sizeof(uint32_t))
+        for plane in range(plan.kernel_size[0]):
+            cell = piece.patch + plane * steps[0] + i * steps[1] + j * steps[2]
+            for tile in range(first, end):
+                mark(marks, cell + corners[tile], 4, part.channels, tile - first)
+            marks += part.channels
+        marks = <uint32_t*>(piece.y + point * layout.y_point)
+        memset(marks, 0, part.columns * sizeof(uint32_t))
+        for tile in range(first, end):
+            if i < tiles[tile].rows and j < tiles[tile].columns:
+                cell = part.dy + piece.y_tiles[tile] + i * plan.y_strides[2] + j * plan.y_strides[3]
+                mark(marks, cell, plan.y_strides[4], part.columns, tile - first)
+
+
+cdef inline uint32_t tiles_with_terms(
+    const Layout* layout, const Piece* piece, const Doubt* doubt
+) noexcept nogil:
+    """Find the tiles, among those whose cells are marked, in which a tap has a term."""
+    cdef int shift = doubt.cell // layout.size * POINTS + doubt.cell % layout.size, i, j
+    cdef const char* x = piece.x + shift * layout.x_point + doubt.row * sizeof(uint32_t)
+    cdef const char* dy = piece.y + doubt.lane * sizeof(uint32_t)
+    cdef uint32_t tiles = 0
+    for i in range(layout.side):
+        for j in range(POINTS * i, POINTS * i + layout.side):
+            tiles |= word_at(x, j * layout.x_point) & word_at(dy, j * layout.y_point)
+    return tiles
 
 
 cdef inline Py_ssize_t tap_offset(
@@ -209,17 +261,17 @@ cdef inline bint settle(
     cdef Py_ssize_t corners[MOST_TILES]
     cdef const uint32_t* marks
     cdef uint32_t both
-    cdef bint is_gathered
+    cdef bint is_gathered, has_cells
     cdef Doubt* doubt
     cdef const char* x
     cdef const char* dy
     cdef Tiles tiles[MOST_TILES]
     for box in range(part.first_box, part.end_box):
         is_gathered = False
-        for k in reversed(range(count)):
-            doubt = &doubts[k]
-            for word in range(layout.words):
-                marks = marks_of(layout, part, box) + word * layout.marks_pitch
+        for word in range(layout.words):
+            marks, has_cells = marks_of(layout, part, box) + word * layout.marks_pitch, False
+            for k in reversed(range(count)):
+                doubt = &doubts[k]
                 both = marks[doubt.row] & marks[rows + doubt.lane]
                 if both and not is_gathered:
                     gather_piece(piece, layout, box, part.first_channel, part.channels, part.thread)
@@ -227,6 +279,11 @@ cdef inline bint settle(
                     for i in range(piece.box.pixels):
                         clip(&tiles[i], layout, &piece.box, i)
                     is_gathered = True
+                if both and not has_cells and count >= MANY_DOUBTS:
+                    mark_cells(layout, piece, part, corners, tiles, 32 * word)
+                    has_cells = True
+                if both and has_cells:
+                    both = tiles_with_terms(layout, piece, doubt)
                 while both and doubt.lacking > 0:
                     i = 32 * word + lowest_bit(both)
                     both &= both - 1
@@ -237,9 +294,9 @@ cdef inline bint settle(
                     else:
                         add_tile(doubt, plan, x, dy, tiles[i].rows, tiles[i].columns)
                     part.patience -= 1
-            if not doubt.lacking > 0:
-                count -= 1
-                doubts[k] = doubts[count]
+                if not doubt.lacking > 0:
+                    count -= 1
+                    doubts[k] = doubts[count]
         if part.patience < 0:
             return False
     for k in range(count):
