@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from owl._compiler import borrowing, parts
 from owl._compiler.forms import Forms
+from owl._compiler.fusion import Group, Member, Operation
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
 from owl._compiler.linking import linked
 from owl._compiler.loops import record_loop
@@ -51,6 +52,7 @@ class Lowering(Forms):
         self.constants = self.recorder.constants
         self.arrays.update(zip(subgraph.arguments, self.arguments, strict=True))
         self.exclusive.update(subgraph.arguments[i] for i in carried)
+        self._returned = set(subgraph.results)
         self._given = set(map(id, self.arguments))
         self._several: dict[Vertex, list[Array]] = {}  # the results of a call that has several
         self._factors: dict[Vertex, Array] = {}
@@ -90,7 +92,10 @@ class Lowering(Forms):
         elif vertex in self._tiny:
             self._unroll(vertex)
         elif vertex.inputs and (operation := loop_for(vertex)):
-            self.elementwise(vertex, operation)
+            if name == "checked" and vertex in self._returned and vertex.inputs[0] in self.arrays:
+                self._check_where_it_lies(vertex, operation)
+            else:
+                self.elementwise(vertex, operation)
         elif name in _LOWERINGS:
             _LOWERINGS[name](self, vertex)
         elif isinstance(vertex.primitive, Elementwise) and (step := borrowing.step_for(vertex)):
@@ -130,6 +135,13 @@ class Lowering(Forms):
             if x in self.exclusive and self.uses[x] == 1 and x not in self.fused_readers:
                 self.exclusive.add(vertex)
             self.exclusive.discard(x)
+
+    def _check_where_it_lies(self, vertex: Vertex, operation: Operation) -> None:
+        """Look for inf and NaN in a result, such as a layer's gradient, and spare it a copy."""
+        group, (x,) = Group(vertex.size), vertex.inputs
+        Member(group, vertex.dtype, operation, (group.read(x, lambda: self.arrays[x]),))
+        self.record(group)
+        self._alias(vertex)
 
     def _view(self, vertex: Vertex) -> None:
         (x,) = vertex.inputs

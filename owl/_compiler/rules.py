@@ -97,6 +97,24 @@ def multiply_by_exact_reciprocal(vertex: Vertex) -> Value | None:
 
 
 @_rewrites(_TO_RUN, "mul")
+def merge_exact_factors(vertex: Vertex) -> Value | None:
+    """Replace x * a * b by one product, if a is a power of two or b is -1. Exact.
+
+    Neither may be below 1 in size, as the two forms could then overflow or underflow differently.
+    """
+    scaled, b = _as_multiple(vertex)
+    x, a = _as_multiple(scaled) if b and scaled.primitive is ew.mul else (scaled, 0.0)
+    is_exact = min(abs(a), abs(b)) >= 1 and (abs(math.frexp(a)[0]) == 0.5 or b == -1)
+    return _as(vertex, ew.mul(x, a * b)) if is_exact and abs(a * b) < 2**100 and x.shape else None
+
+
+def _as_multiple(product: Vertex) -> tuple[Vertex, float]:
+    """Split a product into a vertex and a constant factor, which is 0 if there is none."""
+    a, b = product.inputs
+    return (a, float(number)) if (number := _number(b)) else (b, float(_number(a) or 0))
+
+
+@_rewrites(_TO_RUN, "mul")
 def scale_within_transform(vertex: Vertex) -> Value | None:
     """Have a Fourier transform normalise its own result, as NumPy's does. Exact for what is finite.
 

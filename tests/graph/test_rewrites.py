@@ -40,6 +40,30 @@ def test_identities(f, expected, dtype):
     assert operations_of(f, np.array(EDGES, dtype)) == expected
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("a", [2, -4, 0.5, 3, -1, 0.1, 2.0**90, np.inf, np.nan])
+@pytest.mark.parametrize("b", [100, -1, 0.25, -3.3, 2.0**90, 0, np.nan])
+def test_merging_factors_changes_no_bit(a, b, dtype):
+    def f(x):
+        return M.mul(b, M.mul(x, a))
+
+    limits = np.finfo(dtype)
+    extremes = [limits.max, limits.max / 3, limits.tiny * 1.1, 3 * limits.smallest_subnormal]
+    x = np.tile(np.array([*EDGES, *extremes], dtype), 3)
+    actual, expected = owl.compile(f)(x), f(x)
+    assert_same(actual, expected)
+    assert_same(np.signbit(actual) | np.isnan(actual), np.signbit(expected) | np.isnan(expected))
+
+
+def test_a_returned_product_of_the_chain_rule_is_checked_without_a_copy(rng):
+    gradient = owl.compile(owl.grad(lambda w, x, dy: M.sum(M.dot(x, w) * dy)))
+    w, x, dy = rng.normal(size=(200, 300)), rng.normal(size=(2, 200)), rng.normal(size=(2, 300))
+    assert gradient.graph(w, x, dy).plan().peak_bytes < w.nbytes / 10
+    np.testing.assert_allclose(gradient(w, x, dy), x.T @ dy, atol=1e-14)
+    x[0, 0], dy[0] = np.inf, 0
+    np.testing.assert_allclose(gradient(w, x, dy), np.outer(x[1], dy[1]), atol=1e-14)
+
+
 def test_a_whole_norm_is_expanded_so_that_it_needs_no_callback():
     assert "norm" not in operations_of(M.l2norm, np.array([3.0, 4.0]))
 
