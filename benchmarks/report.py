@@ -24,7 +24,8 @@ def cells(record: Record, threads: int) -> dict[str, str]:
     if "owl" not in seconds:
         return {"Ratio": "failed"}
     peer, own = fastest_peer(seconds), seconds["owl"]
-    row = {"ms": f"{1e3 * own:#.3g}".rstrip("."), "Peer": peer, "Ratio": f"{ratio(seconds):.2f}"}
+    milliseconds = f"{1e3 * own:#.3g}".rstrip(".") if own < 0.999 else f"{1e3 * own:,.0f}"
+    row = {"ms": milliseconds, "Peer": peer, "Ratio": f"{ratio(seconds):.2f}"}
     if "owl-exact" in seconds:
         row["Exact"] = f"{ratio(seconds, 'owl-exact'):.2f}"
     if limits:
