@@ -5,7 +5,7 @@ failing all those, by Python.
 """
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, cast
@@ -25,9 +25,11 @@ from owl._ir.loops import Sweep
 from owl._ir.vertex import Subgraph, Vertex
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.indexing import gather, take_slice
+from owl._primitives.sparse import lu_solve
 from owl._tracing.several import MultiPrimitive
 from owl.backends._native import native, systems
 from owl.backends._native.layout import Array
+from owl.backends._native.sparse import Solver
 
 _UPDATES = ("scatter", "update_slice")
 _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
@@ -56,6 +58,7 @@ class Lowering(Forms):
         self._given = set(map(id, self.arguments))
         self._several: dict[Vertex, list[Array]] = {}  # the results of a call that has several
         self._factors: dict[Vertex, Array] = {}
+        self._solvers: dict[Vertex, Solver] = defaultdict(Solver)  # by a sparse matrix's entries
         self._copied_slices = _slices_to_copy(subgraph)
         self._gathers = Counter(
             x.inputs[0] for x in subgraph.body if x.primitive is gather and x not in self._tiny
@@ -218,6 +221,13 @@ class Lowering(Forms):
         factors, arrays = self._factors[source], map(self.array, sides)
         self.own(vertex, kernel(self.recorder, factors, is_transposed, vertex.dtype, *arrays))
 
+    def _sparse_solve(self, vertex: Vertex) -> None:
+        """Call SciPy back. The program keeps each matrix's latest factors, for all its systems."""
+        solve = lu_solve.keeping(self._solvers[vertex.inputs[0]])
+        operands = list(map(self.array, vertex.inputs))
+        self.own(vertex, out := self.recorder.empty(vertex.shape, vertex.dtype))
+        self.recorder.call_back(solve, vertex.settings, operands, [out])
+
     def _unroll(self, vertex: Vertex) -> None:
         registers = self.elements[vertex] = unrolled(self.recorder, vertex, self.elements_of)
         if registers.size == 1:
@@ -280,6 +290,7 @@ _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     "result": Lowering._result,
     "scan": Lowering._loop,
     "scatter": Lowering._scatter,
+    "sparse_solve": Lowering._sparse_solve,
     "update_slice": Lowering._update_slice,
     "while_loop": Lowering._loop,
 }

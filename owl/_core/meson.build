@@ -48,8 +48,8 @@ samplers = [
 
 modules = {
   'array': [
-    'checks', 'draws', 'elementwise', 'fused', 'lanes', 'lapack', 'layout', 'matmul', 'reduce',
-    'rows', 'scalars', 'sequences', 'sorting', 'triangular', 'ufuncs',
+    'checks', 'csr', 'draws', 'elementwise', 'fused', 'lanes', 'lapack', 'layout', 'matmul',
+    'reduce', 'rows', 'scalars', 'sequences', 'sorting', 'triangular', 'ufuncs',
   ],
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [

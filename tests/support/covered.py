@@ -22,7 +22,7 @@ C = np.random.default_rng(5).uniform(0.2, 0.9, (3, 4))
 def is_core(primitive):
     """Tell whether a primitive serves owl.maths, rather than only the functions here."""
     folder, _, home = type(primitive).__module__.rpartition(".")
-    later = "checkpoint custom checks products sequences several solvers special".split()
+    later = "checkpoint custom checks products sequences several solvers sparse special".split()
     is_later = home in later or folder.startswith(("owl.numpy", "owl.scipy"))
     return not is_later and primitive.name != "numpy_signbit"
 

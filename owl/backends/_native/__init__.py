@@ -17,6 +17,7 @@ from owl.backends._native import (
     library,
     products,
     sequences,
+    sparse,
     systems,
     windows,
 )
@@ -27,6 +28,7 @@ _numpy = ArrayApi(np)
 
 # These take an emitter first, so that a compiled graph can use them too.
 PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS | draws.KERNELS
+PLANNED_KERNELS |= sparse.PRODUCTS
 
 
 def _library_kernel(name: str) -> Kernel | None:
@@ -63,7 +65,7 @@ class Native:
             **elementwise.KERNELS,
             **{name: partial(kernel, Emitter()) for name, kernel in PLANNED_KERNELS.items()},
         }
-        self._kernels = layout.KERNELS | library.KERNELS | sequences.KERNELS
+        self._kernels = layout.KERNELS | library.KERNELS | sequences.KERNELS | sparse.KERNELS
         self._kernels |= {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
 
     def __repr__(self) -> str:

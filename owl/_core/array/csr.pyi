@@ -1,0 +1,19 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from owl._core.runtime.job import Job
+
+class Compressed(Job):
+    def __init__(
+        self,
+        entries: NDArray[Any],
+        indices: NDArray[Any],
+        indptr: NDArray[Any],
+        by_row: NDArray[Any],
+        by_column: NDArray[Any],
+    ) -> None: ...
+
+class Product(Compressed): ...
+class TransposedProduct(Compressed): ...
+class Sampled(Compressed): ...

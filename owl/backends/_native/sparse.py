@@ -1,0 +1,128 @@
+"""Kernels on a matrix in compressed sparse rows: its products, and its systems by SciPy's LU."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from owl._core.array.csr import Product, Sampled, TransposedProduct
+from owl._core.runtime.guard import have_same_bytes
+from owl.backends._native.emitter import Emitter
+from owl.backends._native.layout import Array
+from owl.backends._protocol import Kernel
+
+SINGULAR = (
+    "the sparse matrix is singular to working precision. Look for an empty row or column, or a "
+    "missing boundary condition"
+)
+# Rounding leaves a singular matrix a pivot of about eps, so a solution grows by 1 / eps or more.
+_MOST_GROWTH = 0.25 / np.finfo(float).eps
+
+
+def _as_columns(x: Array) -> Array:
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def _matmul(emitter: Emitter, *operands: Array, size: int, transposed: bool) -> Any:
+    if operands[0].dtype.kind != "f":
+        return NotImplemented
+    data, indices, indptr, x = map(emitter.contiguous, operands)
+    out = emitter.empty((size, *x.shape[1:]), x.dtype)
+    if transposed:
+        emitter.run(TransposedProduct(data, indices, indptr, _as_columns(x), _as_columns(out)))
+    else:
+        emitter.run(Product(data, indices, indptr, _as_columns(out), _as_columns(x)))
+    return out
+
+
+def _sampled(emitter: Emitter, *operands: Array) -> Any:
+    if operands[0].dtype.kind != "f":
+        return NotImplemented
+    a, indices, indptr, b = map(emitter.contiguous, operands)
+    out = emitter.empty(indices.shape, a.dtype)
+    emitter.run(Sampled(out, indices, indptr, _as_columns(a), _as_columns(b)))
+    return out
+
+
+def square_matrix(data: Array, indices: Array, indptr: Array) -> Any:
+    """Make SciPy's matrix, in double precision. SciPy's solvers trust its indices."""
+    from scipy.sparse import csr_array
+
+    size, dtype = len(indptr) - 1, np.promote_types(data.dtype, float)
+    matrix = csr_array((data, indices, indptr), (size, size), dtype, copy=True)
+    matrix.check_format()
+    matrix.sum_duplicates()
+    return matrix
+
+
+class _Factors:
+    """A copy of a matrix, and its factors, which are found on first use."""
+
+    def __init__(self, arrays: tuple[Array, ...]) -> None:
+        self._arrays = [x.copy() for x in arrays]
+
+    def are_of(self, arrays: tuple[Array, ...]) -> bool:
+        return all(map(have_same_bytes, self._arrays, arrays))
+
+    @cached_property
+    def solve(self) -> Callable[[Array, bool], Array]:
+        """Takes a right-hand side, and whether to solve with the transpose."""
+        matrix = square_matrix(*self._arrays)
+        if not np.isfinite(matrix.data).all():
+            return lambda b, _: np.full(b.shape, np.nan)
+        solve = _lu(matrix)
+        # This side is arbitrary but for its scale, which is each row's. So penalties do no harm.
+        magnitudes = abs(matrix)
+        scales = magnitudes @ np.ones(matrix.shape[0])
+        x = solve(scales * (1.5 + np.sin(np.arange(len(scales)))), False)
+        if not np.all(magnitudes @ abs(x) / _MOST_GROWTH < scales):
+            raise np.linalg.LinAlgError(SINGULAR)
+        return solve
+
+
+def _lu(matrix: Any) -> Callable[[Array, bool], Array]:
+    from scipy.sparse.linalg import splu
+
+    try:
+        lu = splu(matrix.T)  # which is compressed by columns, as SuperLU needs
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+        raise np.linalg.LinAlgError(SINGULAR) from None
+    return lambda b, transposed: lu.solve(b, "N" if transposed else "T")
+
+
+# By a digest of the matrix, which only says whose bits are worth comparing.
+_alive: WeakValueDictionary[tuple[int, int], _Factors] = WeakValueDictionary()
+
+
+class Solver:
+    """Solves systems, and keeps the factors of the latest matrix alive.
+
+    Any solver finds those that another keeps, if its matrix has the same bits.
+    """
+
+    _factors: _Factors | None = None
+
+    def __call__(
+        self, data: Array, indices: Array, indptr: Array, b: Array, *, transposed: bool
+    ) -> Array:
+        if not len(b):
+            return b.copy()
+        arrays = tuple(map(np.ascontiguousarray, (data, indices, indptr)))
+        factors = self._factors
+        if factors is None or not factors.are_of(arrays):
+            digest = len(b), int(arrays[0].view(np.uint32).sum(dtype=np.uint32))
+            factors = _alive.get(digest)
+            if factors is None or not factors.are_of(arrays):
+                factors = _alive[digest] = _Factors(arrays)
+            self._factors = factors
+        with np.errstate(all="ignore"):
+            return factors.solve(b, transposed).astype(b.dtype, order="C", copy=False)
+
+
+PRODUCTS: dict[str, Kernel] = {"csr_matmul": _matmul, "csr_sampled": _sampled}
+KERNELS: dict[str, Kernel] = {"sparse_solve": lambda *arrays, **how: Solver()(*arrays, **how)}
