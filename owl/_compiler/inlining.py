@@ -1,10 +1,13 @@
-"""Optimise a subgraph with those inside it, and put each checkpoint's in the place of its call."""
+"""Optimise a subgraph with those inside it, and inline its checkpoints and solvers."""
+
+from typing import Any
 
 from owl._compiler.pruning import pruned
 from owl._compiler.rules import optimised
 from owl._ir.loops import is_loop
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex
 from owl._tracing.several import result
+from owl._tracing.values import Spec
 
 
 def inlined(subgraph: Subgraph) -> Subgraph:
@@ -29,7 +32,7 @@ def inlined(subgraph: Subgraph) -> Subgraph:
         return new
 
     def flatten(outer: Subgraph) -> Subgraph:
-        outer = optimised(outer, to_run=True)
+        outer = optimised(_expanded(outer), to_run=True)
         if not outer.bodies():
             return outer
         outer = pruned(outer)
@@ -38,3 +41,27 @@ def inlined(subgraph: Subgraph) -> Subgraph:
 
     originals: list[Subgraph] = []  # so that their ids stay theirs
     return flatten(subgraph)
+
+
+def _is_solver(vertex: Vertex) -> bool:
+    return vertex.is_call and getattr(vertex.primitive, "is_expanded", False)
+
+
+def _expanded(subgraph: Subgraph) -> Subgraph:
+    """Put its algorithm in the place of each solver, now that no derivative is left to take."""
+    if not any(map(_is_solver, subgraph.body)):
+        return subgraph
+    level = GraphLevel()
+
+    def translate(vertex: Vertex, inputs: list[Any]) -> Vertex | list[Vertex]:
+        if _is_solver(vertex):
+            primitive, settings = vertex.primitive, vertex.settings
+            likes = [Spec(x.shape, x.dtype) for x in inputs]
+            algorithm = Subgraph.traced(lambda xs: [*primitive.decompose(*xs, **settings)], likes)
+            return _expanded(algorithm).moved_to(level, inputs)
+        if vertex.primitive is result and isinstance(inputs[0], list):
+            return inputs[0][vertex.settings["position"]]
+        return level.copy(vertex, inputs)
+
+    arguments = [level.copy(x, ()) for x in subgraph.arguments]
+    return Subgraph.of(arguments, subgraph.translated(arguments, translate))

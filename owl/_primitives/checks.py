@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from copy import copy
 
-import numpy as np
+from numpy.linalg import LinAlgError
 
 from owl._primitives import elementwise as ew
 from owl._primitives import reductions
@@ -16,7 +16,7 @@ class Miss(Exception):
     """A graph was traced for another path through its function. The text numbers the guard."""
 
 
-_USERS_ERRORS = (IndexError, TypeError, ValueError, ZeroDivisionError, np.linalg.LinAlgError)
+_USERS_ERRORS = (IndexError, RuntimeError, TypeError, ValueError, ZeroDivisionError, LinAlgError)
 ERRORS = {error.__name__: error for error in (*_USERS_ERRORS, Miss)}
 
 # False where owl has a better way than a guard to deal with a branch, and takes it on a TypeError.

@@ -107,6 +107,20 @@ class Snapshot:
             if place in moved:
                 set_state(place.value, old)
 
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """Put everything back for a while."""
+        now = Snapshot(self.survey)
+        present = [(x, x.read()) for x in self.survey.places if x.is_mutable]
+        self.undo()
+        try:
+            yield
+        finally:
+            now.undo()
+            for place, value in present:
+                if place.read() is not value:
+                    place.write(value)
+
 
 @contextmanager
 def undone(roots: Sequence[Any]) -> Iterator[None]:

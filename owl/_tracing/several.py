@@ -25,6 +25,11 @@ class MultiPrimitive(Primitive):
     # For a loop: maps a `CarefulLevel`, marked operands and the settings to marked results.
     carefully: Callable[..., list[Value]] | None = None
 
+    @property
+    def is_expanded(self) -> bool:
+        """Whether the compiler puts its decomposition in its place."""
+        return False
+
     def call(self, operands: Sequence[Value], settings: Settings) -> list[Value]:
         levels = [x.level for x in operands if isinstance(x, Tracer)]
         if not levels:

@@ -114,11 +114,11 @@ class _Opaque:
         return ys
 
 
-def _example(x: Value) -> Computed:
-    """Find plain data like x, on which to learn the shape of f's result."""
+def example_of(x: Any) -> Computed:
+    """Find plain data like a value or a spec, on which to learn the shape of a result."""
     data: Any = innermost(x)
     shape, dtype, _ = describe(x)
-    if not isinstance(data, Tracer) and (np.size(data) or not math.prod(shape)):
+    if not isinstance(data, Spec) and (np.size(data) or not math.prod(shape)):
         return np.reshape(np.ravel(data)[: math.prod(shape)], shape)
     is_square = len(shape) > 1 and shape[-1] == shape[-2]  # then positive definite
     return (np.full(shape, 0.5) + (np.eye(shape[-1]) if is_square else 0)).astype(dtype)
@@ -187,7 +187,7 @@ class _Custom(MultiPrimitive):
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         call: _Opaque = settings["call"]
         with unrecorded():
-            return call.specs or list(map(spec_of, call.run([_example(x) for x in operands])))
+            return call.specs or list(map(spec_of, call.run([example_of(x) for x in operands])))
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         return settings["call"].run(operands)

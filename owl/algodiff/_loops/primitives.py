@@ -1,28 +1,21 @@
 """The two primitives that hold loops."""
 
-import functools
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from owl._ir.loops import Sweep, parted, sweeps_of
-from owl._ir.vertex import Subgraph, Vertex, frozen
+from owl._ir.vertex import Vertex, frozen
 from owl._primitives import layout
 from owl._primitives.care import CarefulLevel, Marked
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import BOOL, Outcome, Settings, Spec, Value, describe, to_numpy
-from owl._util.settings import is_exact
 from owl.algodiff._loops import forward, reverse
 from owl.algodiff._loops.batching import batched_loop
+from owl.algodiff._loops.programs import program_for
 from owl.algodiff._modes.batching import map_batch
 from owl.backends._native import native
 from owl.backends._selection import backend_for
-
-if TYPE_CHECKING:
-    from owl._core.runtime.executor import Program
-
-_MOST_PROGRAMS = 64
 
 
 class _Loop(MultiPrimitive):
@@ -50,9 +43,8 @@ class _Loop(MultiPrimitive):
             return backend._owl_loop(operands, settings)
         if backend is not native or not operands:  # a program is traced from its operands
             return self.decompose(*operands, **settings)
-        return _program(_Call((self, frozen(settings), is_exact()), self, operands, settings))(
-            *operands
-        )
+        key = self, frozen(settings)
+        return program_for(key, lambda xs: self.call(xs, settings), operands)(*operands)
 
     def value_and_jvp(
         self, tangents: dict[int, Value], operands: Sequence[Value], settings: Settings
@@ -165,25 +157,6 @@ def _swept(
         carry = ys[: sweep.carries]
         rows += ys[sweep.carries :]
     return carry
-
-
-@dataclass(unsafe_hash=True)
-class _Call:
-    """A call, which equals those that the same program serves."""
-
-    outline: Hashable
-    primitive: MultiPrimitive = field(compare=False)
-    operands: Sequence[Value] = field(compare=False)
-    settings: Settings = field(compare=False)
-
-
-@functools.lru_cache(_MOST_PROGRAMS)
-def _program(call: _Call) -> "Program":
-    from owl._compiler.executable import build_kernel  # slow to import
-
-    likes = [Spec(*describe(x)[:2]) for x in call.operands]
-    call.operands = ()  # which the cache must not keep alive
-    return build_kernel(Subgraph.traced(lambda xs: call.primitive.call(xs, call.settings), likes))
 
 
 scan = _Scan("scan")

@@ -29,6 +29,8 @@ Axes: TypeAlias = Any  # one axis, several, or None for all
 
 NOT_GIVEN = np._NoValue
 
+CALLING_BACK: set[str] = set()  # the covered functions that take a function
+
 
 def operand(x: Any) -> Any:
     """Make a handle of a list or an object array that holds any, and else an array or a number."""
@@ -36,18 +38,26 @@ def operand(x: Any) -> Any:
 
 
 def covers(
-    *names: str, within: str = "numpy", hints: str = "", casting: Any = "same_kind"
+    *names: str,
+    within: str = "numpy",
+    hints: str = "",
+    casting: Any = "same_kind",
+    calls_back: bool = False,
 ) -> Callable[[F], F]:
     """Enter a function, or a partial one, as owl's version of the originals with these names.
 
     It gains their signatures, as `_binding` describes, with ``out=``, and errors that name the
     call. `hints` lists the parameters that can't change the result, which it doesn't get.
-    `casting` is the rule by which the original stores its result in ``out``.
+    `casting` is the rule by which the original stores its result in ``out``. One that `calls_back`
+    takes a function, which may capture traced values, so it gets every call under a transformation.
     """
 
     def enter(function: F) -> F:
         for path in (f"{within}.{name}" for name in names):
-            FUNCTIONS[path] = _entry(path, function, frozenset(hints.split()), casting)
+            entry = _entry(path, function, frozenset(hints.split()), casting)
+            FUNCTIONS[path] = entry if calls_back else repeatable(entry, tracing)
+            if calls_back:
+                CALLING_BACK.add(path)
         return function
 
     return enter
@@ -87,7 +97,7 @@ def _entry(
         except EXPLAINABLE as error:
             raise explained(unsupported(error) or error, name, args) from None
 
-    return repeatable(entry, tracing)
+    return entry
 
 
 def unsupported(error: Exception) -> TypeError | None:

@@ -17,9 +17,11 @@ from typing import Any
 import numpy as np
 
 from owl._core.runtime.templates import repeatable
+from owl._handle.cell import read
 from owl._handle.handle import FUNCTIONS, Traced, TracedArray
-from owl._tracing.values import tracing
-from owl.numpy._covering.table import holds_handles, operand
+from owl._reach import Survey
+from owl._tracing.values import to_numpy, tracing
+from owl.numpy._covering.table import CALLING_BACK, holds_handles, is_traced, on_data, operand
 from owl.numpy._functions.shapes import in_order
 from owl.numpy._intercept.joiners import Joiner
 from owl.numpy._intercept.protocols import array_ufunc, beside_foreign, holds_foreign, is_covered
@@ -43,6 +45,8 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
         found, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
         if isinstance(found, np.ufunc):
             found = _Ufunc(found) if is_covered(found) else found
+        elif path in CALLING_BACK:
+            found = _calling_back(found, FUNCTIONS[path])
         elif path in FUNCTIONS:
             found = _standing_in(
                 found, repeatable(functools.partial(_covered, path, found), tracing)
@@ -105,14 +109,32 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
         if not tracing.get():
-            is_traced = args and isinstance(args[0], Traced)  # by the low-level interface
-            return (traced if is_traced else original)(*args, **kwargs)
+            is_handle = args and isinstance(args[0], Traced)  # by the low-level interface
+            return (traced if is_handle else original)(*args, **kwargs)
         if original is np.fromiter:  # whose items must be seen
             args, kwargs = _with_items_listed(*args, **kwargs), {}
         given = (*args, *kwargs.values())
         if holds_handles(given) or original is np.piecewise:  # whose pieces may capture some
             return traced(*args, **kwargs)
         return _fillable(original(*args, **kwargs), given)
+
+    return function
+
+
+def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        if not tracing.get() and not holds_handles(given):
+            return original(*args, **kwargs)
+        if any(is_traced(place.value) for place in Survey(given).handles):
+            return traced(*args, **kwargs)
+        token = tracing.set(None)  # so that the user's function gives plain arrays
+        try:
+            result = on_data(original, lambda x: to_numpy(read(x)), args, kwargs)
+        finally:
+            tracing.reset(token)
+        return _fillable(result, given)
 
     return function
 

@@ -1,0 +1,60 @@
+"""The base of primitives that solve something, and have the derivative of the exact solution."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from owl._ir.vertex import Subgraph, frozen
+from owl._primitives import layout
+from owl._tracing.dispatch import EVERY_OPERAND, RESULT
+from owl._tracing.several import MultiPrimitive
+from owl._tracing.values import Outcome, Settings, Spec, Value, describe
+from owl.algodiff._loops.building import Rows, Stage, Tree, looped
+from owl.algodiff._loops.programs import program_for
+from owl.backends._native import native
+from owl.backends._selection import backend_for
+
+
+class Solver(MultiPrimitive):
+    """Holds subgraphs in its settings, under other names than ``body`` and ``bodies``.
+
+    A subclass has `specs` and derivative rules. It states its algorithm in `decompose`, by other
+    primitives, which no derivative ever sees. Or else it computes on plain arrays in `_evaluate`,
+    which a compiled function calls back.
+    """
+
+    @property
+    def is_expanded(self) -> bool:
+        return type(self).decompose is not MultiPrimitive.decompose
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
+        if backend_for(operands) is not native:
+            return self.decompose(*operands, **settings)
+        key = self, frozen(settings)
+        return program_for(key, lambda xs: self.decompose(*xs, **settings), operands)(*operands)
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return range(RESULT, EVERY_OPERAND.stop - 1)
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
+    ) -> Outcome:
+        """Take the items in turn, as each needs its own number of steps."""
+
+        def step(_: object, constants: Tree, carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
+            ys = self.call([rows.get(i, x) for i, x in enumerate(constants)], settings)
+            return carry, dict(enumerate(ys))
+
+        stacks: Rows = {i: x for i, x in enumerate(operands) if batched[i]}
+        constants = [None if i in stacks else x for i, x in enumerate(operands)]
+        scan = {"length": size, "reverse": False}
+        return list(looped([Stage(step, [])], constants, stacks, scan)[1].values())
+
+
+def compiled(body: Subgraph) -> Any:
+    """Give a function that quickly maps plain arguments to a list of a subgraph's results."""
+    likes = [Spec(*describe(x)[:2]) for x in body.arguments]
+
+    def strongly(xs: list[Value]) -> list[Value]:
+        return [layout.cast(y, x.dtype) for y, x in zip(body.run(xs), body.results, strict=True)]
+
+    return program_for(body.outline(), strongly, likes)
