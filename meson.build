@@ -42,7 +42,7 @@ packages = {
   '_reach': [],
   '_tracing': [],
   '_util': [],
-  'algodiff': ['_calls', '_control', '_loops', '_modes', '_rolling'],
+  'algodiff': ['_calls', '_control', '_loops', '_modes', '_rolling', '_sparsity'],
   'backends': ['_native'],
   'graph': [],
   'maths': [],

@@ -45,6 +45,12 @@ if _typing.TYPE_CHECKING:
     from owl import numpy as numpy
     from owl import scipy as scipy
     from owl._jit import CompileWarning, compile
+    from owl._jit.sparse import (
+        sparse_hessian,
+        sparse_jacobian,
+        value_and_sparse_hessian,
+        value_and_sparse_jacobian,
+    )
     from owl.algodiff._control.functions import cond, scan, while_loop
 
 __all__ = [
@@ -80,6 +86,8 @@ __all__ = [
     "seed",
     "set_num_threads",
     "show_config",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "tensorflow",
     "value_and_diff",
@@ -92,6 +100,8 @@ __all__ = [
     "value_and_jacobian_tv",
     "value_and_jacobianv",
     "value_and_laplacian",
+    "value_and_sparse_hessian",
+    "value_and_sparse_jacobian",
     "vjp",
     "vmap",
     "while_loop",
@@ -107,6 +117,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module(f"owl.{name}")
     if name in ("compile", "CompileWarning"):
         return getattr(_importlib.import_module("owl._jit"), name)
+    if name.removeprefix("value_and_") in ("sparse_hessian", "sparse_jacobian"):
+        return getattr(_importlib.import_module("owl._jit.sparse"), name)
     if name in ("cond", "scan", "while_loop"):
         return getattr(_importlib.import_module("owl.algodiff._control.functions"), name)
     if name == "__version__":

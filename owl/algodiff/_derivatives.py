@@ -44,7 +44,7 @@ def _value_and_gradient(call: Call, xs: list[Value]) -> tuple[list[Value], list[
     return [*tape.ys, *map(layout.conj, tape.vjp([seed]))], tape.extras
 
 
-def _gradient_tape(call: Call, xs: list[Value]) -> Tape:
+def gradient_tape(call: Call, xs: list[Value]) -> Tape:
     """Record the gradient's computation. f's value comes first among the extras."""
     if any(dtype_of(x).kind == "c" for x in xs):
         raise TypeError(
@@ -97,7 +97,7 @@ def jacobian_tv(call: Call, xs: list[Value], v: Any) -> Outcome:
 
 def gradhessian(call: Call, xs: list[Value]) -> Outcome:
     """Find the gradient and the Hessian."""
-    tape = _gradient_tape(call, xs)
+    tape = gradient_tape(call, xs)
     rows = map(call.inputs.fill, jacobian_blocks(tape))
     derivatives = [call.inputs.fill(tape.ys), call.inputs.fill(rows)]
     return tape.extras[:1], derivatives, tape.extras[1:]
@@ -111,7 +111,7 @@ def hessian(call: Call, xs: list[Value]) -> Outcome:
 
 def laplacian(call: Call, xs: list[Value]) -> Outcome:
     """Find the Hessian's trace."""
-    tape = _gradient_tape(call, xs)
+    tape = gradient_tape(call, xs)
     return tape.extras[:1], [jacobian_trace(tape)], tape.extras[1:]
 
 

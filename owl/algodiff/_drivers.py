@@ -75,12 +75,13 @@ def _with_tables_as_arrays(f: Function, args: list[Any], positions: list[int]) -
 
 
 def _driver(
-    name: str, compute: Callable[..., _derivatives.Outcome], form: Form, doc: str
+    name: str, compute: Callable[..., _derivatives.Outcome], form: Form, doc: str, make: Function
 ) -> Driver:
     def driver(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
         if not callable(f):
             raise TypeError(f"{name}: expected a function, but got a {type(f).__name__}")
-        return _Driven(name, compute, form, f, argnums, has_aux)
+        driven: Function = make(name, compute, form, f, argnums, has_aux)
+        return driven
 
     driver.__name__ = driver.__qualname__ = name
     driver.__module__, driver.__doc__ = "owl.algodiff", doc
@@ -88,7 +89,7 @@ def _driver(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Driven:
+class Driven:
     """What a driver returns. Unlike a closure, it can be sent to another process."""
 
     name: str
@@ -125,15 +126,17 @@ class _Driven:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _drivers(
+def drivers(
     compute: Callable[..., _derivatives.Outcome],
     form: Form,
     summary: str,
     result: str,
     example: str,
+    make: Function = Driven,
 ) -> tuple[Driver, Driver]:
-    """Make a driver and its ``value_and_`` form."""
-    name, called = compute.__name__, "(x)" if form in ("plain", "matrix") else "(x, v)"
+    """Make a driver and its ``value_and_`` form, which `make` what they return."""
+    name = compute.__name__.lstrip("_")
+    called = "(x)" if form in ("plain", "matrix") else "(x, v)"
     doc = (
         f"{summary}\n{_PARAMETERS}    Maps ``{called}`` to {result}.\n\n"
         f"Examples\n--------\n{example}\n"
@@ -142,26 +145,27 @@ def _drivers(
         f"Like `{name}`, but also return f's value.\n{_PARAMETERS}"
         f"    Maps ``{called}`` to a flat tuple: ``f(x)``, then what `{name}` gives.\n"
     )
-    return _driver(name, compute, form, doc), _driver(
-        f"value_and_{name}", compute, form, with_value
+    return (
+        _driver(name, compute, form, doc, make),
+        _driver(f"value_and_{name}", compute, form, with_value, make),
     )
 
 
-diff, value_and_diff = _drivers(
+diff, value_and_diff = drivers(
     _derivatives.diff,
     "plain",
     "Differentiate a function of a scalar, in forward mode.",
     "the derivative, shaped like ``f(x)``",
     ">>> owl.diff(owl.diff(lambda x: x**3))(2.0)\nnp.float64(12.0)",
 )
-grad, value_and_grad = _drivers(
+grad, value_and_grad = drivers(
     _derivatives.grad,
     "plain",
     "Differentiate a function that returns a scalar, in reverse mode.",
     "the gradient, shaped and nested like x",
     ">>> owl.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))\narray([2., 4.])",
 )
-jacobian, value_and_jacobian = _drivers(
+jacobian, value_and_jacobian = drivers(
     _derivatives.jacobian,
     "matrix",
     "Differentiate every output in every input, in the cheaper mode. f runs once.",
@@ -169,49 +173,49 @@ jacobian, value_and_jacobian = _drivers(
     ">>> owl.jacobian(lambda x: x * x[0])(np.array([1.0, 2.0]))\n"
     "array([[2., 0.],\n       [2., 1.]])",
 )
-jacobianv, value_and_jacobianv = _drivers(
+jacobianv, value_and_jacobianv = drivers(
     _derivatives.jacobianv,
     "tangent",
     "Multiply the Jacobian by a vector that is shaped like x, in forward mode.",
     "the product, shaped like ``f(x)``",
     ">>> owl.jacobianv(lambda x: x * x[0])(np.array([1.0, 2.0]), np.ones(2))\narray([2., 3.])",
 )
-jacobian_tv, value_and_jacobian_tv = _drivers(
+jacobian_tv, value_and_jacobian_tv = drivers(
     _derivatives.jacobian_tv,
     "adjoint",
     "Multiply the transposed Jacobian by a vector that is shaped like ``f(x)``, in reverse mode.",
     "the product, shaped like x",
     ">>> owl.jacobian_tv(lambda x: x * x[0])(np.array([1.0, 2.0]), np.ones(2))\narray([4., 1.])",
 )
-hessian, value_and_hessian = _drivers(
+hessian, value_and_hessian = drivers(
     _derivatives.hessian,
     "matrix",
     "Find all the second derivatives of a function that returns a scalar.",
     "the Hessian, of shape ``x.shape + x.shape``",
     ">>> owl.hessian(lambda x: x[0] * x[1] ** 2)(np.ones(2))\narray([[0., 2.],\n       [2., 2.]])",
 )
-hessianv, value_and_hessianv = _drivers(
+hessianv, value_and_hessianv = drivers(
     _derivatives.hessianv,
     "tangent",
     "Multiply the Hessian by a vector, at a few times the cost of a gradient.",
     "the product, shaped like x",
     ">>> owl.hessianv(lambda x: x[0] * x[1] ** 2)(np.ones(2), np.ones(2))\narray([2., 4.])",
 )
-laplacian, value_and_laplacian = _drivers(
+laplacian, value_and_laplacian = drivers(
     _derivatives.laplacian,
     "plain",
     "Find the trace of the Hessian, without storing the Hessian.",
     "a scalar",
     ">>> owl.laplacian(lambda x: np.sum(x**2))(np.ones(3))\nnp.float64(6.0)",
 )
-gradhessian, value_and_gradhessian = _drivers(
+gradhessian, value_and_gradhessian = drivers(
     _derivatives.gradhessian,
     "matrix",
     "Find the gradient and the Hessian from one run of f.",
     "``(gradient, Hessian)``",
     ">>> owl.gradhessian(lambda x: x**3)(2.0)\n(np.float64(12.0), np.float64(12.0))",
 )
-gradhessianv, value_and_gradhessianv = _drivers(
+gradhessianv, value_and_gradhessianv = drivers(
     _derivatives.gradhessianv,
     "tangent",
     "Multiply both the gradient and the Hessian by a vector.",

@@ -18,16 +18,21 @@ CHUNK_BYTES = 32 << 20
 Sweep = Callable[[list[Value]], list[Value]]
 
 
-def jacobian_blocks(tape: Tape) -> list[list[Value]]:
-    """Return the derivative of each output in each input, of shape ``y.shape + x.shape``."""
+def usable_modes(tape: Tape) -> tuple[bool, bool]:
+    """Tell whether forward sweeps can find the whole Jacobian, and whether reverse ones can."""
     complex_xs, complex_ys = (any(dtype_of(v).kind == "c" for v in vs) for vs in (tape.xs, tape.ys))
     if complex_xs and complex_ys:
         raise TypeError(
             "a complex function of complex numbers has no single Jacobian; use jacobianv, or "
             "pass the real and imaginary parts separately"
         )
-    # Real basis vectors span only the real side.
-    if complex_ys or (not complex_xs and _size(tape.xs) <= _size(tape.ys)):
+    return not complex_xs, not complex_ys  # real basis vectors span only the real side
+
+
+def jacobian_blocks(tape: Tape) -> list[list[Value]]:
+    """Return the derivative of each output in each input, of shape ``y.shape + x.shape``."""
+    may_go_forward, may_go_back = usable_modes(tape)
+    if may_go_forward and (not may_go_back or _size(tape.xs) <= _size(tape.ys)):
         columns = _applied_to_basis(tape, tape.jvp, tape.xs)
         return [
             [

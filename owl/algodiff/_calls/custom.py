@@ -57,24 +57,27 @@ class _Opaque:
         vjp: Function | None,
         args: Sequence[Argument],
         kwargs: dict[str, Any],
+        sparsity: Any = None,
     ) -> None:
         self.f, self.jvp, self.vjp, self.kwargs = f, jvp, vjp, kwargs
+        self.sparsity = sparsity
         self.name = getattr(f, "__name__", "f")
         self.args = args
         self.specs: list[Spec] | None = None
         self._results = flatten(0.0)[1]  # how f nests them
 
-    def _grouped(self, items: Sequence[Any]) -> list[tuple[Argument, list[Any]]]:
+    def grouped(self, items: Sequence[Any]) -> list[tuple[Argument, list[Any]]]:
+        """Pair each argument with the items for its operands."""
         remaining = iter(items)
         return [(x, list(itertools.islice(remaining, x.count))) for x in self.args]
 
     def arguments(self, operands: Sequence[Any]) -> list[Any]:
         """Put one item per operand in its place among the arguments."""
-        return [x.value(own) for x, own in self._grouped(operands)]
+        return [x.value(own) for x, own in self.grouped(operands)]
 
     def tangents(self, tangents: Sequence[Any]) -> tuple[Any, ...]:
         """Turn one tangent per operand into one per argument."""
-        return tuple(x.tangent(own) for x, own in self._grouped(tangents))
+        return tuple(x.tangent(own) for x, own in self.grouped(tangents))
 
     def packed(self, values: Outcome, show: Function = shown) -> Any:
         """Show one value for each of f's results, in the form that f returns them."""
@@ -292,7 +295,9 @@ def _require_a_rule(call: _Opaque) -> None:
 _custom = _Custom("custom")
 
 
-def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = None) -> Function:
+def custom_op(
+    f: Function, jvp: Function | None = None, vjp: Function | None = None, *, sparsity: Any = None
+) -> Function:
     """Give derivatives to a function that owl can't trace, such as a solver or compiled code.
 
     One rule is enough for both modes. Rules that owl can trace give higher derivatives too, and
@@ -310,6 +315,11 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
     vjp : callable, optional
         ``vjp(dy, y, *args)`` gives a tuple with one adjoint per argument. None stands for zero.
         dy and the tangent of y are nested like y. An unused result's dy is zero.
+    sparsity : matrix, tuple of matrices or callable, optional
+        For the sparse drivers: a dense or sparse matrix of shape ``(y.size, x.size)``, which is
+        zero wherever the Jacobian in the first argument always is. A tuple has one, or None, for
+        each argument. A function gives either, from made-up arguments of the right shapes. What
+        isn't declared is dense.
 
     Returns
     -------
@@ -328,7 +338,7 @@ def custom_op(f: Function, jvp: Function | None = None, vjp: Function | None = N
         if not tracing.get() and not any(map(has_traced, args)):
             return once(f, args, kwargs)
         operands: list[Any] = []
-        call = _Opaque(f, jvp, vjp, [Argument(x, operands) for x in args], kwargs)
+        call = _Opaque(f, jvp, vjp, [Argument(x, operands) for x in args], kwargs, sparsity)
         return call.packed(_custom(*map(as_value, operands), call=call), hold)
 
     return operation

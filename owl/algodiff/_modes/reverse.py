@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._ir.vertex import CONSTANT, Vertex
 from owl._primitives.snapshots import snapshot
 from owl._tracing import several
 from owl._tracing.dispatch import RESULT, Primitive
@@ -105,10 +106,15 @@ class DR(Dual):
         step.varying, step.parents, step.y, step.age = varying, parents, y, _next_age()
 
 
-def _is_infinite_term(primitive: Primitive, x: Any) -> bool:
-    """Tell whether a constant makes part of a sum infinite, which a careful sweep must know."""
-    is_host = isinstance(x, np.ndarray | np.generic)
-    return is_host and primitive.name in ("add", "sub") and bool(np.isinf(x).any())
+def _tells_of_result(primitive: Primitive, x: Any) -> bool:
+    """Tell whether to keep a constant that no derivative reads.
+
+    A careful sweep must know of a term that makes a sum infinite. A sparsity pattern gains by
+    knowing of zeros, which cost nothing to keep in a fill or in a graph.
+    """
+    if not isinstance(x, np.ndarray | np.generic):
+        return isinstance(x, Vertex) and x.primitive is CONSTANT
+    return not any(x.strides) or (primitive.name in ("add", "sub") and bool(np.isinf(x).any()))
 
 
 class ReverseLevel(Level):
@@ -159,7 +165,7 @@ class ReverseLevel(Level):
                     if position not in needed:
                         primals[position] = x.step
                 elif type(x) not in _NUMBERS:  # a constant, which the user may hold
-                    is_kept = position in needed or _is_infinite_term(primitive, x)
+                    is_kept = position in needed or _tells_of_result(primitive, x)
                     primals[position] = (snapshot if is_kept else spec_of)(x)
             saved = y if RESULT in needed else None
         result = DR(self, y, primitive, primals, settings, varying, parents, saved)

@@ -172,15 +172,23 @@ class Tape:
         return [found[step] if step in found else zeros_like(step) for step in self._inputs]
 
     def _jvp(self, tangents: Sequence[Value], read: Reader | None = None) -> list[Value]:
-        live = dict(zip(self._inputs, tangents, strict=True))
+        def tangent(step: Any, known: dict[int, Outcome]) -> Outcome:
+            y, operands = (
+                read(step) if read else (step if step.y is None else step.y, step.operands)
+            )
+            return step.primitive.jvp(known, y, operands, step.settings)
+
+        return self.through(tangent, tangents)
+
+    def through(
+        self, image: Callable[[Any, dict[int, Outcome]], Outcome], xs: Sequence[Value]
+    ) -> list[Value]:
+        """Map each step, with the images of its varying operands. A constant output maps to 0."""
+        live = dict(zip(self._inputs, xs, strict=True))
         for step, finished in self._schedule:
             if step.primitive is not None:
-                known: dict[int, Any] = dict(
-                    zip(step.varying, map(live.get, step.parents), strict=True)
-                )
-                y = step if step.y is None else step.y
-                y, operands = read(step) if read else (y, step.operands)
-                live[step] = step.primitive.jvp(known, y, operands, step.settings)
+                known = dict(zip(step.varying, map(live.get, step.parents), strict=True))
+                live[step] = image(step, known)
             for parent in finished:
                 del live[parent]
         pairs = zip(self._outputs, self.ys, strict=True)

@@ -1,0 +1,89 @@
+"""Which entries of a sparse matrix each product with a vector can reveal.
+
+Columns of one *colour* are added up by one product. An entry can be read from that if no other in
+its row has its colour. A long row would need as many colours as it has entries. So those are read
+from products with the transpose instead, which for a symmetric matrix are the same products.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owl._core.array.colouring import colour_columns
+from owl.algodiff._sparsity.labels import Integers
+from owl.algodiff._sparsity.patterns import Pattern
+
+_REVERSE_COST = 1.3  # of a sweep, beside a forward one
+_LONG_ROW = 2  # times as long as the column that crosses it
+
+
+class Compression(NamedTuple):
+    """Products with the vectors ``colours == c``, which have `height` elements each.
+
+    Laid end to end, they have the entries that are `chosen` from the pattern at some `places`.
+    """
+
+    colours: Integers
+    height: int
+    chosen: NDArray[np.bool_]
+    places: NDArray[np.int64]
+
+
+def _rows_of(pattern: Pattern) -> Integers:
+    return np.repeat(np.arange(pattern.shape[0], dtype=np.int32), np.diff(pattern.indptr))
+
+
+def _colours(transpose: Pattern, wanted: NDArray[np.bool_]) -> Integers:
+    """Colour the columns of a matrix, given its transpose and a mark for each entry of that."""
+    starts, rows = (np.asarray(x, np.int32) for x in (transpose.indptr, transpose.indices))
+    return colour_columns(starts, rows, wanted.view(np.uint8), transpose.shape[1])
+
+
+def _transposed(pattern: Pattern, data: NDArray[np.generic]) -> Pattern:
+    return Pattern((data, pattern.indices, pattern.indptr), pattern.shape).T.tocsr()
+
+
+def _compression(
+    colours: Integers, height: int, chosen: NDArray[np.bool_], rows: Integers, columns: Integers
+) -> Compression:
+    places = colours[columns[chosen]].astype(np.int64)
+    places *= height
+    places += rows[chosen]
+    return Compression(colours, height, chosen, places)
+
+
+def two_sided(
+    pattern: Pattern, may_go_forward: bool = True, may_go_back: bool = True
+) -> tuple[Compression | None, Compression | None]:
+    """Share the entries between products with the matrix and with its transpose."""
+    (height, width), rows, columns = pattern.shape, _rows_of(pattern), pattern.indices
+
+    def fewest_sweeps(forward: NDArray[np.bool_]) -> float:
+        ahead, back = np.bincount(rows[forward]), np.bincount(columns[~forward])
+        return float(ahead.max(initial=0) + _REVERSE_COST * back.max(initial=0))
+
+    forward = np.full(pattern.nnz, may_go_forward)
+    if may_go_forward and may_go_back:
+        lengths = np.diff(pattern.indptr)[rows]
+        is_short = lengths // _LONG_ROW <= np.bincount(columns).astype(np.int32)[columns]
+        forward = min(forward, ~forward, is_short, key=fewest_sweeps)
+    by_columns = by_rows = None
+    if forward.any():
+        transpose = _transposed(pattern, forward)
+        colours = _colours(transpose, transpose.data)
+        by_columns = _compression(colours, height, forward, rows, columns)
+    if not forward.all():
+        by_rows = _compression(_colours(pattern, ~forward), width, ~forward, columns, rows)
+    return by_columns, by_rows
+
+
+def symmetric(pattern: Pattern) -> Compression:
+    """Read each entry of a symmetric matrix, and its mirror image, from the shorter of two rows."""
+    rows, columns, lengths = _rows_of(pattern), pattern.indices, np.diff(pattern.indptr)
+    own, other = lengths[rows], lengths[columns]
+    is_tie = (own // _LONG_ROW <= other) & (other // _LONG_ROW <= own)
+    is_mirrored = np.where(is_tie, rows < columns, own > other)
+    colours = _colours(pattern, is_mirrored | (rows == columns))
+    rows, columns = np.where(is_mirrored, columns, rows), np.where(is_mirrored, rows, columns)
+    return _compression(colours, len(lengths), np.ones(len(rows), bool), rows, columns)

@@ -1,0 +1,187 @@
+"""Sparsity patterns: which elements of a function's result may depend on which of its argument."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from owl._core.array.sets import Sets
+from owl._ir.capturing import CapturingLevel
+from owl._ir.vertex import CONSTANT, Subgraph, Vertex, ancestry, gives_weak
+from owl._tracing.dispatch import Primitive
+from owl._tracing.errors import EXPLAINABLE
+from owl._tracing.several import MultiPrimitive, result
+from owl._tracing.values import (
+    PYTHON_NUMBERS,
+    Level,
+    Outcome,
+    Settings,
+    Spec,
+    Tracer,
+    Value,
+    data_if_known,
+    shape_of,
+    to_numpy,
+)
+from owl.algodiff._modes.tape import Tape
+from owl.algodiff._sparsity import loops, rules
+from owl.algodiff._sparsity.bounds import bounds_after
+from owl.algodiff._sparsity.declared import declared
+from owl.algodiff._sparsity.labels import (
+    STEADY,
+    Labelled,
+    Labels,
+    distinct,
+    flat,
+    labels_of,
+    new_atoms,
+    spread,
+)
+from owl.backends._native import native
+from owl.backends._selection import dtype_in_force, using
+
+Pattern = scipy.sparse.csr_array  # of booleans, with sorted indices
+
+# Their decompositions, window by window, are rules enough.
+_WINDOWED = frozenset(
+    """conv conv_input conv_kernel avg_pool avg_pool_spread max_pool max_pool_select
+    max_pool_spread""".split()
+)
+_EFFECTS = frozenset({"custom", "print"})
+
+
+class PatternLevel(Level):
+    """Labels each result. Calls on constants alone never come here, and so give constants."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sets = Sets()
+        self._first, self._width = self.sets.atoms(0), 0
+        self._vertices: dict[Vertex, Outcome] = {}
+
+    def input(self, like: Value | Spec) -> Labelled:
+        """Add columns to the pattern. Those come before all calls."""
+        self._width += math.prod(shape_of(like))
+        return Labelled(self, like, new_atoms(self.sets, shape_of(like)))
+
+    def pattern(self, ys: Sequence[Labels]) -> Pattern:
+        """Make the pattern that has a row for each element of some results."""
+        starts, columns = self.sets.leaves(labels := flat(ys), 0)
+        columns -= self._first
+        found = Pattern((np.ones(len(columns), bool), columns, starts), (len(labels), self._width))
+        found.sort_indices()
+        return found
+
+    def apply(
+        self, primitive: Primitive, operands: tuple[Value, ...], settings: Settings
+    ) -> Outcome:
+        if primitive.is_shorthand or primitive.name in _WINDOWED:
+            return primitive.decompose(*operands, **settings)
+        y = Labelled(self, primitive.check(operands, settings))
+        y.weak = not y.shape and gives_weak(primitive, operands, y.dtype)
+        if y.labels.size:
+            labels = rules.labels_after(self.sets, primitive, y.shape, operands, settings)
+            y.labels = spread(labels, y.shape)
+            y.bounds = bounds_after(primitive, operands, settings, y)
+        return y
+
+    def apply_many(
+        self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
+    ) -> list[Value]:
+        if primitive.name == "checkpoint":
+            return self.run(settings["body"], operands)
+        if primitive.name == "scan":
+            return loops.scanned(self, operands, settings)
+        if primitive.name == "while_loop":
+            return loops.repeated(self, operands, settings)
+        specs = primitive.specs(operands, settings)
+        parts = [labels_of(x) for i, x in enumerate(operands) if i not in primitive.flat_in]
+        shapes = [y.shape for y in specs]
+        if primitive.name == "custom":
+            found = declared(self.sets, settings["call"], operands, shapes)
+        else:
+            found = [rules.everything_in(self.sets, parts)] * len(specs)
+        pairs = zip(specs, found, strict=True)
+        return [
+            Labelled(self, y, labels if y.dtype.kind in "fc" else STEADY) for y, labels in pairs
+        ]
+
+    def run(self, body: Subgraph, values: Sequence[Value]) -> list[Value]:
+        """Label a subgraph's results."""
+        return body.through(self.called, values)
+
+    def called(
+        self, primitive: Primitive, operands: list[Any], settings: Settings, _: object = None
+    ) -> Outcome:
+        """Make a call, but have no effects, and leave errors in the data to the real run."""
+        if primitive is result or any(isinstance(x, Tracer) for x in operands):
+            return primitive.call(operands, settings)
+        if primitive.name not in _EFFECTS:
+            try:
+                return primitive.call(operands, settings)
+            except EXPLAINABLE:  # perhaps in a branch that is never taken
+                pass
+        return primitive.call([Labelled(self, x) for x in operands], settings)
+
+    def fixed(self, x: Value | Spec) -> Value:
+        """Stand for an operand that doesn't vary: by its data, if those are always the same."""
+        if not isinstance(x, Spec):
+            return x if type(x) in PYTHON_NUMBERS else to_numpy(x)
+        if not isinstance(x, Vertex):  # an outer derivative must see even its zeros vary
+            return Labelled(self, x)
+        known = self._vertices
+        for vertex in ancestry([x], lambda x: x not in known) if x not in known else ():
+            known[vertex] = self._of_vertex(vertex, [known[y] for y in vertex.inputs])
+        found: Value = known[x]
+        return found
+
+    def _of_vertex(self, vertex: Vertex, inputs: list[Outcome]) -> Outcome:
+        if vertex.primitive is CONSTANT:
+            return vertex.value
+        if inputs:
+            y = self.called(vertex.primitive, inputs, vertex.settings)
+            if isinstance(y, Labelled) and distinct(y.labels).all():
+                y.labels = spread(STEADY, y.shape)  # which takes no memory
+            return y
+        if isinstance(vertex.level, CapturingLevel) and vertex in vertex.level.captured:
+            return self.fixed(vertex.level.captured[vertex])
+        # To be asked for an array that it only refers to, `compile` traces again with a constant.
+        data = data_if_known(vertex)
+        return Labelled(self, vertex) if data is None else data
+
+
+def pattern_of(body: Subgraph, position: int, operands: Sequence[Value] | None = None) -> Pattern:
+    """Find where the Jacobian of a subgraph's first result in one argument may not be zero.
+
+    The pattern holds for all values of that argument. It holds for all of the others too, unless
+    they are given as `operands`: those that are constants then help with their indices and zeros.
+    """
+    level = PatternLevel()
+    with using(native, dtype_in_force()):
+        x = level.input(body.arguments[position])
+        if operands is None:
+            values: list[Value] = [Labelled(level, like) for like in body.arguments]
+        else:
+            values = [x if i == position else level.fixed(y) for i, y in enumerate(operands)]
+        values[position] = x
+        (y,) = level.run(Subgraph.of(body.arguments, body.results[:1]), values)
+        return level.pattern([labels_of(y)])
+
+
+def pattern_on(tape: Tape) -> Pattern:
+    """Find the pattern of all of a tape's outputs in all its inputs.
+
+    If they are a graph's vertices, it holds at every point. An eager tape keeps masks and indices
+    as constants, so its pattern holds only where those are the same.
+    """
+    level = PatternLevel()
+
+    def labelled(step: Any, given: dict[int, Outcome]) -> Outcome:
+        operands = (given[i] if i in given else level.fixed(x) for i, x in enumerate(step.operands))
+        return level.called(step.primitive, [*operands], step.settings)
+
+    with using(native, dtype_in_force()):
+        ys = tape.through(labelled, list(map(level.input, tape.xs)))
+        return level.pattern(list(map(labels_of, ys)))
