@@ -20,6 +20,7 @@ from owl._tracing.values import (
     shape_of,
     to_numpy,
 )
+from owl.backends._protocol import Shape
 
 
 class OfMatrix(Primitive):
@@ -29,6 +30,20 @@ class OfMatrix(Primitive):
 
     def batch(self, size: int, batched: Sequence[bool], x: Value, /, **settings: Any) -> Value:
         return self(x, **settings)
+
+
+class OfMatrices(Primitive):
+    """A function of one matrix from each of several stacks, which broadcast."""
+
+    domain = Domain.COMPLEX
+
+    def batch(self, size: int, batched: Sequence[bool], /, *stacks: Any, **settings: Any) -> Value:
+        return self(*layout.with_equal_ranks(batched, stacks), **settings)
+
+
+def stack_of(*stacks: Spec) -> Shape:
+    """Broadcast the axes along which some matrices are stacked."""
+    return np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
 
 
 def require_square(x: Shaped | Spec) -> None:
@@ -85,7 +100,7 @@ class _Solve(Factored):
         require_square(a)
         if len(b.shape) < 2 or a.shape[-1] != b.shape[-2]:
             raise ValueError(f"the right-hand side must have {a.shape[-1]} rows")
-        return Spec((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+        return Spec(stack_of(a, b) + b.shape[-2:], a.dtype)
 
     def _part_read(self, a: Value) -> Value:
         if self._lower is None:
@@ -152,7 +167,7 @@ class _Cholesky(_Square):
 
 
 class _Exponential(_Square):
-    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Shaped) -> Value:
+    def derivative(self, x: Shaped, tangent: Value) -> Value:
         """Read the derivative off the corner of ``expm([[x, tangent], [0, x]])``."""
         size, last = x.shape[-1], len(x.shape) - 1
         # A large tangent would cause needless squarings, which lose accuracy.
@@ -165,12 +180,15 @@ class _Exponential(_Square):
         )
         return ew.mul(layout.slice_along(upper, last, slice(size, 2 * size, 1)), scale)
 
+    def partial_jvp(self, position: int, tangent: Value, y: Spec, x: Shaped) -> Value:
+        return self.derivative(x, tangent)
+
     def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
-        return self.partial_jvp(position, dy, y, swap(x))
+        return self.derivative(swap(x), dy)
 
 
 class _WellConditionedInverse(Inverse):
-    """``inv(x)``, for a formula that loses as many digits as x's condition number has."""
+    """``inv(x)`` in the second derivative of ``det``, as older graph files hold it."""
 
     def decompose(self, x: Value) -> Value:
         matrices = to_numpy(x)
@@ -184,16 +202,30 @@ class _WellConditionedInverse(Inverse):
         return inv(x)
 
 
-class _Adjugate(_Square):
-    """``det(x) * inv(x)``, which exists for a singular x too. Its own derivative needs inv(x)."""
+class WithDerivatives(OfMatrices):
+    """A function f of a square matrix, or f's derivative in the direction of each further operand.
 
-    def partial_jvp(self, position: int, tangent: Value, y: Any, x: Value) -> Value:
-        inverse, y = _well_conditioned_inverse(x), self(x)
-        growth = _scaled(y, _trace_of_product(inverse, tangent))
-        return ew.sub(growth, matmul(y, matmul(tangent, inverse)))
+    f's transpose must be the gradient of some number, as the adjugate's is of the determinant. Then
+    ``trace(g @ f(x, *directions))`` is symmetric in g and the directions, which gives the adjoints.
+    """
 
-    def partial_vjp(self, position: int, dy: Value, y: Spec, x: Value) -> Value:
-        return self.partial_jvp(position, dy, y, swap(x))
+    def infer(self, x: Spec, *directions: Spec) -> Spec:
+        require_square(x)
+        if any(direction.shape[-2:] != x.shape[-2:] for direction in directions):
+            raise ValueError("a direction must have the shape of the matrix")
+        return Spec(stack_of(x, *directions) + x.shape[-2:], x.dtype)
+
+    def reads(self, varying: Sequence[int]) -> Collection[int]:
+        return EVERY_OPERAND
+
+    def partial_jvp(
+        self, position: int, tangent: Value, y: Spec, x: Value, *directions: Value
+    ) -> Value:
+        return self(x, *(e for i, e in enumerate(directions, 1) if i != position), tangent)
+
+    def partial_vjp(self, position: int, dy: Value, y: Spec, *operands: Value) -> Value:
+        adjoint = swap(self.partial_jvp(position, swap(dy), y, *operands))
+        return layout.unbroadcast(adjoint, shape_of(operands[position]))
 
 
 def _window(x: Shaped, row: int, column: int, size: int) -> Value:
@@ -256,8 +288,8 @@ solve_lower: Factored = _Solve("solve_lower", True)
 solve_upper: Factored = _Solve("solve_upper", False)
 cholesky = _Cholesky("cholesky")
 expm = _Exponential("expm")
-_well_conditioned_inverse = _WellConditionedInverse("well_conditioned_inv")
-_any_adjugate = _Adjugate("adjugate")
+_WellConditionedInverse("well_conditioned_inv")
+_any_adjugate = WithDerivatives("adjugate")  # det(x) * inv(x), which exists for a singular x too
 det = _Determinant("det")
 log_det = _LogDeterminant("log_det")  # of the absolute value, for a real matrix
 det_sign = _DeterminantSign("det_sign")

@@ -1,12 +1,13 @@
 """``scipy.linalg``'s solvers and special matrices, mostly in terms of ``numpy.linalg``."""
 
-import importlib
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from owl._handle.handle import Traced
 from owl._primitives import solvers
+from owl.backends._native.library import scipy_linalg
 from owl.numpy._covering.table import (
     Array,
     Axes,
@@ -25,13 +26,9 @@ from owl.numpy._functions.factorisations import dagger
 from owl.numpy._functions.least_squares import fitted, pinv
 from owl.numpy._functions.linalg import epsilon, from_triangle, solved
 from owl.numpy._functions.selection import moved_among_zeros, numbered
-from owl.scipy import _spectra  # noqa: F401
+from owl.scipy import _banded, _equations, _matrix_functions, _spectra  # noqa: F401
 from owl.scipy._operands import covers_linalg as _covers
-from owl.scipy._operands import finite, for_lapack, matrices, single, square
-
-
-def _scipy(name: str) -> Any:
-    return getattr(importlib.import_module("scipy.linalg"), name)
+from owl.scipy._operands import finite, for_lapack, in_doubles, matrices, single, square
 
 
 def _transposed(a: Any, trans: int | str) -> Any:
@@ -95,9 +92,7 @@ def _inv(
 
 @_covers("det")
 def _det(a: Array, *, check_finite: bool = True) -> Any:
-    return applied(
-        solvers.det, converted(square(a, check_finite), np.promote_types(a.dtype, float))
-    )
+    return applied(solvers.det, in_doubles(square(a, check_finite)))
 
 
 @_covers("norm")
@@ -129,25 +124,6 @@ def _solve_triangular(
     return _triangular(
         square(a, check_finite), finite(b, check_finite), trans, lower, unit_diagonal
     )
-
-
-@_covers("solve_banded")
-def _solve_banded(
-    l_and_u: tuple[int, int], ab: Array, b: Array, *, check_finite: bool = True
-) -> Any:
-    below, above = l_and_u
-    if len(single(ab)) != below + above + 1:
-        raise ValueError(f"ab must have {below + above + 1} rows")
-
-    def spread(numbers: Any) -> Any:
-        row, column = np.indices((numbers.shape[1],) * 2)
-        band = above + row - column
-        return np.where(
-            (band >= 0) & (band < len(numbers)), numbers[band % len(numbers), column], 0
-        )
-
-    a = moved_among_zeros(spread, finite(ab, check_finite))
-    return solved(solvers.solve, a, finite(b, check_finite))
 
 
 @_covers("cholesky")
@@ -194,7 +170,7 @@ def _lu_factor(a: Array, *, check_finite: bool = True) -> tuple[Any, Any]:
             [[corner, right], [under, without_pivoting(a[bottom, bottom] - under @ right)]]
         )
 
-    _, pivots = from_value(_scipy("lu_factor"))(single(a), check_finite=check_finite)
+    _, pivots = from_value(scipy_linalg().lu_factor)(single(a), check_finite=check_finite)
     return without_pivoting(inexact(a)[_row_order(pivots, len(a))]), pivots
 
 
@@ -211,11 +187,6 @@ def _lu_solve(
     return by_lower(by_upper(b))[np.argsort(order)] if trans else by_upper(by_lower(b[order]))
 
 
-@_covers("expm")
-def _expm(A: Array) -> Any:
-    return applied(solvers.expm, np.atleast_2d(A) if np.size(A) == 1 else A)
-
-
 @_covers("qr")
 def _qr(a: Array, *, mode: str = "full", check_finite: bool = True) -> Any:
     if mode not in ("full", "economic", "r"):
@@ -223,6 +194,41 @@ def _qr(a: Array, *, mode: str = "full", check_finite: bool = True) -> Any:
     a = for_lapack(matrices(a, check_finite))
     q, r = np.linalg.qr(a, "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
+
+
+def lq(a: Any, mode: str = "full", check_finite: bool = True) -> Any:
+    """Factorise a matrix as ``l @ q``, where l is lower triangular and q's rows are orthonormal.
+
+    This is ``scipy.linalg.qr`` of the conjugate transpose. SciPy itself has no ``lq``.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix of shape (m, n), or a stack of them.
+    mode : {"full", "economic", "l"}, optional
+        With "full", q is n by n. With "economic", it has only ``min(m, n)`` rows. With "l", it is
+        left out.
+    check_finite : bool, optional
+        Whether to refuse an infinity or a NaN.
+
+    Returns
+    -------
+    l, q : array
+        Or l alone, for the mode "l".
+
+    Examples
+    --------
+    >>> from owl.scipy import linalg
+    >>> linalg.lq([[3.0, 4.0]], "economic")
+    (array([[-5.]]), array([[-0.6, -0.8]]))
+    """
+    if mode not in ("full", "economic", "l"):
+        raise ValueError(f"lq: mode must be 'full', 'economic' or 'l', not {mode!r}")
+    a = matrices(operand(a), check_finite=False)
+    qr = _qr if isinstance(a, Traced) else scipy_linalg().qr
+    factors = qr(a.conj().mT, mode="r" if mode == "l" else mode, check_finite=check_finite)
+    lower, *q = (x.conj().mT for x in reversed(factors))
+    return (lower, *q) if q else lower
 
 
 @_covers("pinv")
@@ -260,36 +266,14 @@ def _lstsq(
     return x, residues, rank, applied(factor.svdvals, a)
 
 
-@_covers("solve_sylvester")
-def _solve_sylvester(a: Array, b: Array, q: Array) -> Any:
-    a, b = square(single(a)), square(single(b))
-    if np.shape(q) != (len(a), len(b)):
-        raise ValueError(f"q must have the shape {len(a), len(b)}")
-    system = np.kron(a, np.eye(len(b), dtype=b.dtype)) + np.kron(np.eye(len(a), dtype=a.dtype), b.T)
-    return np.reshape(np.linalg.solve(system, np.ravel(q)), q.shape)
-
-
-@_covers("solve_continuous_lyapunov")
-def _solve_continuous_lyapunov(a: Array, q: Array) -> Any:
-    a = np.atleast_2d(a)
-    return _solve_sylvester(a, dagger(a), finite(np.atleast_2d(q)))
-
-
-@_covers("solve_discrete_lyapunov")
-def _solve_discrete_lyapunov(a: Array, q: Array, method: str | None = None) -> Any:
-    if method is not None and method.lower() not in ("direct", "bilinear"):
-        raise ValueError(f"method must be 'direct' or 'bilinear', not {method!r}")
-    a = square(single(a))
-    system = np.eye(a.size) - np.kron(a, np.conj(a))
-    return np.reshape(np.linalg.solve(system, np.ravel(finite(q))), q.shape)
-
-
 def _arranged(name: str, *arrays: Any) -> Any:
     """Call a function of SciPy's that lays out its operands' elements among zeros."""
     parts = [operand(x) for x in arrays]
     starts = np.cumsum([1, *map(np.size, parts)])
     numbers = [numbered(part, start) for part, start in zip(parts, starts, strict=False)]
-    return moved_among_zeros(lambda _: _scipy(name)(*numbers), np.concatenate(parts, None))
+    return moved_among_zeros(
+        lambda _: getattr(scipy_linalg(), name)(*numbers), np.concatenate(parts, None)
+    )
 
 
 for _name in ("block_diag", "circulant"):

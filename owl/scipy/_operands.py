@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._covering.table import converted, covers, dtype, require
+from owl.numpy._functions.factorisations import dagger
 
 covers_linalg = partial(
-    covers, within="scipy.linalg", hints="lwork overwrite_a overwrite_ab overwrite_b"
+    covers, within="scipy.linalg", hints="blocksize lwork overwrite_a overwrite_ab overwrite_b"
 )
 
 
@@ -22,6 +23,22 @@ def finite(a: Any, check_finite: bool = True) -> Any:
 def for_lapack(a: Any) -> Any:
     """Convert to the narrowest of LAPACK's types that holds an operand, so a mask to float32."""
     return converted(a, np.promote_types(dtype(a), np.float32))
+
+
+def alike(*operands: Any) -> list[Any]:
+    """Convert to the narrowest of LAPACK's types that holds all the operands."""
+    common = np.result_type(np.float32, *map(dtype, operands))
+    return [converted(x, common) for x in operands]
+
+
+def in_doubles(a: Any) -> Any:
+    """Convert to double precision, in which some of SciPy's functions always work."""
+    return converted(a, np.promote_types(dtype(a), np.float64))
+
+
+def hermitian_part(a: Any) -> Any:
+    """Average each matrix with its conjugate transpose."""
+    return (a + dagger(a)) / 2
 
 
 def matrices(a: Any, check_finite: bool = True) -> Any:

@@ -19,10 +19,10 @@ from owl.scipy.special import polygamma
 
 # Of the calls in the saved files. Rare dtypes and large sizes may add others.
 CALLING_BACK = """
-    adjugate cast check expm lapack_eig lapack_eigh lapack_svd last_equal last_occurrence
-    lstsq mend_convolve pinv polygamma_rise print riemann_zeta roots scipy_hyp1f1 scipy_lambertw
-    scipy_polygamma scipy_spherical_in scipy_spherical_jn scipy_spherical_kn scipy_spherical_yn
-    scipy_zeta well_conditioned_inv
+    adjugate cast check continuous_riccati discrete_riccati expm lapack_eig lapack_eigh lapack_svd
+    last_equal last_occurrence logm lstsq mend_convolve pinv polar polygamma_rise print riemann_zeta
+    roots schur scipy_hyp1f1 scipy_lambertw scipy_polygamma scipy_spherical_in scipy_spherical_jn
+    scipy_spherical_kn scipy_spherical_yn scipy_zeta sqrtm sylvester well_conditioned_inv
 """
 
 

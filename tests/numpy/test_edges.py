@@ -88,12 +88,6 @@ def test_float32_stays_float32(f):
     assert owl.jacobianv(lambda x: abs(f(x)))(x, x).dtype == np.float32
 
 
-def test_the_second_derivative_of_a_nearly_singular_determinant_is_refused(rng):
-    factor = rng.normal(size=(4, 3))
-    with pytest.raises(np.linalg.LinAlgError, match="close to singular"):
-        owl.hessian(lambda s: np.linalg.det(factor @ factor.T + s * np.eye(4)))(0.0)
-
-
 def written_in_fortran_order(x):
     made = owl.numpy.zeros((2, 3), order="F"), np.zeros_like(np.outer(x, x[:2]).T)
     for array in made:

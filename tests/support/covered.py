@@ -44,6 +44,7 @@ SHORTHAND = {
     "A": "x[:, :3] + np.diag([1, -1, 2])",
     "As": "np.stack([x[:, :3] + np.eye(3), x[:, 1:] - 2 * np.eye(3)])",
     "A4": "x.T @ C + np.diag([1, -1, 2, 3])",
+    "A7": "np.outer(x.flat[:7], x.flat[5:]) + np.eye(7, k=1) - np.eye(7, k=-1) + 2 * np.eye(7)",
     "Z": "x[:, :3] + 1j * x[:, 1:] ** 2 + np.diag([1, -1, 2])",
     "P": "x[:, :3] + np.diag([2, 3, 4])",  # positive definite from either triangle
     "H": "x[:, :3] + 1j * x[:, 1:] ** 2 + np.diag([3, 4, 6])",
@@ -291,7 +292,11 @@ solve: f(A, v[:3]); f(A, x, transposed=True); f(H.T @ H.conj(), x, assume_a="pos
     [f(P, x, lower, assume_a=kind) for kind in ("sym", "pos", "her") for lower in (True, False)];
     [f(P, x, assume_a=kind) for kind in ("diagonal", "tridiagonal", "lower triangular")]
 solve_triangular: f(A, v[:3]); [f(Z, x, t, True) for t in (0, "T", 2)]; f(A, x, unit_diagonal=True)
-solve_banded: f((1, 1), x + [[0], [3], [0]], w); f((0, 2), x + 1, x.T)
+solve_banded: f((1, 1), x + [[0], [3], [0]], w); f((0, 2), x + 1, x.T);
+    f((1, 1), z, x.T); f((2, 0), x[:, :2], C[:2]); f((1, 1), C, v)
+solveh_banded: f(x + [[0], [0], [3]], v); f(z[:2] + [[3], [0]], x.T, lower=True)
+cholesky_banded: f(z + [[0], [0], [4]]); f(x[:2] + [[3], [0]], lower=True)
+cho_solve_banded: f((x + 1, False), v); f((z[:2] * [[0], [1]] + x[1:] + 1, True), C.T)
 cholesky: f(H, lower=True)
 cho_factor: f(P)[0]; f(H, True)[0]
 cho_solve: f(linalg.cho_factor(P), v[:3]); f(linalg.cho_factor(H, True), x); f((P, False), C)
@@ -300,14 +305,23 @@ eigh: f(A)[1] ** 2; f(A, lower=False, subset_by_index=(0, 1)); f(A, P);
 eigh_tridiagonal: f(v, w[:3], True); f(v, w[:3]); f(v, w[:3], False, "i", (1, 2))
 qr: f(x.T, mode="economic"); f(x.T, mode="r")
 lstsq: f(x.T, w + C[0]); f(x, A, lapack_driver="gelsy")[:3]
-solve_sylvester: f(P, A4, x)
-solve_continuous_lyapunov solve_discrete_lyapunov: f(P, A); f(H, Z)
+solve_sylvester: f(P, A4, x); f(A7 - 0.5j, A7.T[1:, 1:] + 1j, A7[:, 1:])
+solve_lyapunov solve_continuous_lyapunov solve_discrete_lyapunov: f(P, A); f(H, Z)
+solve_continuous_lyapunov: f(A7, A7 * A7)
+solve_discrete_lyapunov: f(A7, A7 * A7, "bilinear")
+solve_continuous_are solve_discrete_are: f(A, x[:, :2], P + P.T, x[:2] @ x[:2].T + np.eye(2));
+    f(Z, z[:, 2:], H + H.conj().T, (s + 1) * np.eye(2), H / 3, z[:, :2] / 4, False)
+sqrtm logm: f(P); f(Z); f(P @ P.T)
+fractional_matrix_power: f(P, 0.3); f(H, s - 2); f(A, -2)
+expm_frechet: f(A, Z)
+polar: f(A); f(x); f(z.T, "left")
 block_diag: f(x, s, v)
 circulant hankel toeplitz: f(z[0])
 hankel toeplitz: f(v, w[:3])
 """)
 
 EAGER_LINALG = _table("""
+sqrtm logm: f(A)
 lu_factor: f(A4); f(x); f(x.T); f(z[:, :3])
 lu_solve: [f(linalg.lu_factor(z[:, :3]), x, trans) for trans in (0, 1, 2)]
 """)

@@ -11,10 +11,14 @@ import numpy as np
 
 from owl.backends._array_api import STANDARD_NAMES, ArrayApi
 from owl.backends._native import (
+    adjugate,
+    bands,
     draws,
     elementwise,
+    equations,
     layout,
     library,
+    matrix_functions,
     products,
     sequences,
     sparse,
@@ -28,7 +32,7 @@ _numpy = ArrayApi(np)
 
 # These take an emitter first, so that a compiled graph can use them too.
 PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS | draws.KERNELS
-PLANNED_KERNELS |= sparse.PRODUCTS
+PLANNED_KERNELS |= bands.KERNELS | sparse.PRODUCTS
 
 
 def _library_kernel(name: str) -> Kernel | None:
@@ -66,6 +70,7 @@ class Native:
             **{name: partial(kernel, Emitter()) for name, kernel in PLANNED_KERNELS.items()},
         }
         self._kernels = layout.KERNELS | library.KERNELS | sequences.KERNELS | sparse.KERNELS
+        self._kernels |= adjugate.KERNELS | equations.KERNELS | matrix_functions.KERNELS
         self._kernels |= {name: _or_numpy(name, kernel) for name, kernel in float_kernels.items()}
 
     def __repr__(self) -> str:

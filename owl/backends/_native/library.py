@@ -37,7 +37,8 @@ def call_borrowed(name: str, *operands: Array) -> Any:
     return result if result.dtype == bool else result.astype(operands[-1].dtype, copy=False)
 
 
-def _scipy() -> Any:
+def scipy_linalg() -> Any:
+    """Load ``scipy.linalg``."""
     return importlib.import_module("scipy.linalg")
 
 
@@ -46,27 +47,13 @@ def _solve_triangular(a: Array, b: Array, *, lower: bool) -> Any:
         if lower:  # LU leaves an upper triangle as it is, but would pivot a lower one
             return _solve_triangular(a[..., ::-1, ::-1], b[..., ::-1, :], lower=False)[..., ::-1, :]
         return np.linalg.solve(np.triu(a), b)
-    return _scipy().solve_triangular(a, b, lower=lower, check_finite=False)
+    return scipy_linalg().solve_triangular(a, b, lower=lower, check_finite=False)
 
 
 @np.errstate(all="ignore")
 def _log_det(x: Array) -> Any:
     sign, magnitude = np.linalg.slogdet(x)
     return (magnitude + 1j * np.angle(sign)).astype(x.dtype) if x.dtype.kind == "c" else magnitude
-
-
-@np.errstate(all="ignore")
-def _adjugate(x: Array) -> Any:
-    determinant = np.linalg.det(x)
-    if np.all(determinant != 0):
-        product = determinant[..., None, None] * np.linalg.inv(x)
-        in_range = np.isfinite(product).all() and np.all(abs(determinant) >= np.finfo(x.dtype).tiny)
-        if in_range or np.isnan(x).any():
-            return product
-    u, s, vh = np.linalg.svd(x)
-    others = np.where(np.eye(x.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
-    phase = np.linalg.det(u) * np.linalg.det(vh)
-    return (vh.conj().mT * (phase[..., None] * others)[..., None, :]) @ u.conj().mT
 
 
 def _rows(*parts: Array) -> Array:
@@ -77,7 +64,7 @@ def _eigenpairs(values: Array, vectors: Array) -> Array:
     return _rows(values[..., None, :], vectors)
 
 
-def _each(function: Callable[..., Array], shape: Shape, *stacks: Array) -> Array:
+def each(function: Callable[..., Array], shape: Shape, *stacks: Array) -> Array:
     """Apply a function of single matrices, whose result has this shape, to stacks of them."""
     stack = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
     stacks = tuple(np.broadcast_to(x, stack + x.shape[-2:]) for x in stacks)
@@ -87,7 +74,7 @@ def _each(function: Callable[..., Array], shape: Shape, *stacks: Array) -> Array
     return results
 
 
-def _bounded(kernel: Callable[..., Array], x: Array, **settings: Any) -> Array:
+def bounded(kernel: Callable[..., Array], x: Array, **settings: Any) -> Array:
     """Give NaN for each matrix that holds an infinity, on which LAPACK's SVD may never end."""
     unbounded = np.isinf(x).any((-2, -1), keepdims=True)
     if not unbounded.any():
@@ -104,8 +91,8 @@ def _triplets(u: Array, s: Array, vh: Array) -> Array:
 
 
 def _lapack_svd(x: Array, *, driver: str) -> Array:
-    svd = partial(_scipy().svd, full_matrices=False, check_finite=False, lapack_driver=driver)
-    return _each(lambda a: _triplets(*svd(a)), (1 + sum(x.shape[-2:]), min(x.shape[-2:])), x)
+    svd = partial(scipy_linalg().svd, full_matrices=False, check_finite=False, lapack_driver=driver)
+    return each(lambda a: _triplets(*svd(a)), (1 + sum(x.shape[-2:]), min(x.shape[-2:])), x)
 
 
 def _lapack_eigh(
@@ -114,10 +101,12 @@ def _lapack_eigh(
     def eigh(a: Array, subset: tuple[int, int] | None) -> Array:
         if tridiagonal:
             bands, select = (a.diagonal().real, a.diagonal(-1).real), "i" if subset else "a"
-            pairs = _scipy().eigh_tridiagonal(*bands, False, select, subset, False, 0.0, driver)
+            pairs = scipy_linalg().eigh_tridiagonal(
+                *bands, False, select, subset, False, 0.0, driver
+            )
         else:
             how = {"lower": triangle == "L", "driver": driver, "subset_by_index": subset}
-            pairs = _scipy().eigh(a, check_finite=False, **how)
+            pairs = scipy_linalg().eigh(a, check_finite=False, **how)
         return _eigenpairs(*pairs)
 
     def whole(a: Array) -> Array:
@@ -126,7 +115,7 @@ def _lapack_eigh(
             packed[:, subset[0] : subset[1] + 1] = eigh(a, subset)
         return packed
 
-    return _each(whole, (x.shape[-1] + 1, x.shape[-1]), x)
+    return each(whole, (x.shape[-1] + 1, x.shape[-1]), x)
 
 
 def _lstsq(a: Array, b: Array, *, rcond: float, driver: str) -> Array:
@@ -136,10 +125,12 @@ def _lstsq(a: Array, b: Array, *, rcond: float, driver: str) -> Array:
         if driver == "numpy":
             x, _, rank, _ = np.linalg.lstsq(a, b, rcond)
         else:
-            x, _, rank, _ = _scipy().lstsq(a, b, rcond, check_finite=False, lapack_driver=driver)
+            x, _, rank, _ = scipy_linalg().lstsq(
+                a, b, rcond, check_finite=False, lapack_driver=driver
+            )
         return np.vstack([x, np.full(b.shape[1], rank)])
 
-    return _each(solve, (a.shape[-1] + 1, b.shape[-1]), a, b)
+    return each(solve, (a.shape[-1] + 1, b.shape[-1]), a, b)
 
 
 def _roots(p: Array, *, count: int) -> Array:
@@ -160,9 +151,11 @@ def _eig(x: Array) -> Array:
 
 def _lapack_eig(x: Array) -> Array:
     def eig(a: Array) -> Array:
-        return _eigenpairs(*_scipy().eig(a.real if x.dtype.kind == "f" else a, check_finite=False))
+        return _eigenpairs(
+            *scipy_linalg().eig(a.real if x.dtype.kind == "f" else a, check_finite=False)
+        )
 
-    return _each(eig, (x.shape[-1] + 1, x.shape[-1]), x.astype(np.result_type(x, np.complex64)))
+    return each(eig, (x.shape[-1] + 1, x.shape[-1]), x.astype(np.result_type(x, np.complex64)))
 
 
 def _complement(x: Array, *, of: str) -> Array:
@@ -170,37 +163,36 @@ def _complement(x: Array, *, of: str) -> Array:
     rows, columns = x.shape[-2:]
     if of == "qr":
         return np.linalg.qr(x, "complete")[0][..., columns:]
-    svd = np.linalg.svd if of == "svd" else partial(_scipy().svd, lapack_driver=of)
+    svd = np.linalg.svd if of == "svd" else partial(scipy_linalg().svd, lapack_driver=of)
 
     def rest(a: Array) -> Any:
         u, _, vh = svd(a)
         return u[..., columns:] if rows > columns else vh.conj().mT[..., rows:]
 
-    return rest(x) if of == "svd" else _each(rest, (max(rows, columns), abs(rows - columns)), x)
+    return rest(x) if of == "svd" else each(rest, (max(rows, columns), abs(rows - columns)), x)
 
 
 KERNELS: dict[str, Kernel] = {
     **special.KERNELS,
-    "adjugate": partial(_bounded, _adjugate),
     "cholesky": np.linalg.cholesky,
-    "complement": partial(_bounded, _complement),
+    "complement": partial(bounded, _complement),
     "det": np.errstate(all="ignore")(np.linalg.det),
     "det_sign": lambda x: np.linalg.slogdet(x)[0],
     "eig": _eig,
     "eigh": lambda x, *, triangle: _eigenpairs(*np.linalg.eigh(x, triangle)),
     "eigvalsh": np.linalg.eigvalsh,
-    "expm": lambda x: _scipy().expm(x).astype(x.dtype, copy=False),
+    "expm": lambda x: scipy_linalg().expm(x).astype(x.dtype, copy=False),
     "lapack_eig": _lapack_eig,
     "lapack_eigh": _lapack_eigh,
-    "lapack_svd": partial(_bounded, _lapack_svd),
+    "lapack_svd": partial(bounded, _lapack_svd),
     "log_det": _log_det,
     "lstsq": _lstsq,
-    "pinv": partial(_bounded, lambda x, *, rtol: np.linalg.pinv(x, rtol)),
+    "pinv": partial(bounded, lambda x, *, rtol: np.linalg.pinv(x, rtol)),
     "qr": lambda x: _rows(*np.linalg.qr(x)),
     "roots": _roots,
     "solve": np.linalg.solve,
     "solve_lower": lambda a, b: _solve_triangular(a, b, lower=True),
     "solve_upper": lambda a, b: _solve_triangular(a, b, lower=False),
-    "svd": partial(_bounded, _svd),
+    "svd": partial(bounded, _svd),
     "svdvals": np.linalg.svdvals,
 }

@@ -21,7 +21,7 @@ def _suits(largest: int, a: Array, *others: Array) -> bool:
     return a.dtype.kind == "f" and a.shape[-1] <= largest and all(x.size for x in (a, *others))
 
 
-def _stacks(emitter: Emitter, *arrays: Array) -> tuple[Shape, list[Array]]:
+def stacks(emitter: Emitter, *arrays: Array) -> tuple[Shape, list[Array]]:
     """Broadcast the leading axes of some arrays, and merge them into one."""
     stack = np.broadcast_shapes(*(x.shape[:-2] for x in arrays))
     wide = (
@@ -33,7 +33,7 @@ def _stacks(emitter: Emitter, *arrays: Array) -> tuple[Shape, list[Array]]:
 def _cholesky(emitter: Emitter, x: Array) -> Any:
     if not _suits(_LARGEST_TRIANGLE, x):
         return NotImplemented
-    _, (a,) = _stacks(emitter, x)
+    _, (a,) = stacks(emitter, x)
     out = emitter.empty(a.shape, x.dtype)
     emitter.run(Cholesky(a, out))
     return out.reshape(x.shape)
@@ -42,7 +42,7 @@ def _cholesky(emitter: Emitter, x: Array) -> Any:
 def _solve_triangular(emitter: Emitter, a: Array, b: Array, *, lower: bool) -> Any:
     if not _suits(_LARGEST_TRIANGLE, a, b):
         return NotImplemented
-    stack, (a, b) = _stacks(emitter, a, b)
+    stack, (a, b) = stacks(emitter, a, b)
     out = emitter.empty(b.shape, b.dtype)
     if lower:
         emitter.run(SolveLower(a, b, out))
@@ -58,7 +58,7 @@ def can_factorise(a: Any) -> bool:
 
 def factorised(emitter: Emitter, x: Array) -> Array:
     """Find the LU factors of each matrix, with its pivots as a further row."""
-    _, (a,) = _stacks(emitter, x)
+    _, (a,) = stacks(emitter, x)
     factors = emitter.empty((len(a), x.shape[-1] + 1, x.shape[-1]), np.dtype(float))
     emitter.run(Factorise(a, factors))
     return factors.reshape(x.shape[:-2] + factors.shape[1:])
@@ -68,14 +68,14 @@ def _solve(
     emitter: Emitter, factors: Array, transposed: bool, dtype: DType, *sides: Array
 ) -> Array:
     """Solve for some right-hand sides, or without any find the inverse."""
-    stack, (factors, *b) = _stacks(emitter, factors, *sides)
+    stack, (factors, *b) = stacks(emitter, factors, *sides)
     out = emitter.empty(b[0].shape if b else factors[:, 1:].shape, dtype)
     emitter.run(Solve(factors, b[0] if b else None, out, transposed))
     return out.reshape(stack + out.shape[1:])
 
 
 def _determinant(measure: str, emitter: Emitter, factors: Array, _: bool, dtype: DType) -> Array:
-    stack, (factors,) = _stacks(emitter, factors)
+    stack, (factors,) = stacks(emitter, factors)
     out = emitter.empty((len(factors), 1, 1), dtype)
     emitter.run(Determinant(factors, out, measure))
     return out.reshape(stack)

@@ -22,7 +22,9 @@ from owl.numpy._covering.table import applied, constant, converted, is_complex
 Rule = Callable[..., Any]
 
 
-class _Factorisation(solvers.OfMatrix):
+class Factorisation(solvers.OfMatrix):
+    """A primitive on one matrix, given by its result's shape and its forward rule, if any."""
+
     def __init__(
         self,
         name: str,
@@ -198,13 +200,13 @@ def _complex(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.result_type(dtype, np.complex64)
 
 
-eigh: solvers.OfMatrix = _Factorisation("eigh", lambda m, n: (n + 1, n), _eigh_rule, square=True)
-eigvalsh = _Factorisation("eigvalsh", lambda m, n: (n,), _eigvalsh_rule, square=True, dtype=_real)
-eig = _Factorisation("eig", lambda m, n: (n + 1, n), _eig_rule, square=True, dtype=_complex)
-svd: solvers.OfMatrix = _Factorisation("svd", lambda m, n: (1 + m + n, min(m, n)), _svd_rule)
-svdvals = _Factorisation("svdvals", lambda m, n: (min(m, n),), _svdvals_rule, dtype=_real)
-qr = _Factorisation("qr", lambda m, n: (m + n, n), _qr_rule)  # of a matrix that isn't wide
-_complement = _Factorisation("complement", lambda m, n: (max(m, n), abs(m - n)), None)
+eigh: solvers.OfMatrix = Factorisation("eigh", lambda m, n: (n + 1, n), _eigh_rule, square=True)
+eigvalsh = Factorisation("eigvalsh", lambda m, n: (n,), _eigvalsh_rule, square=True, dtype=_real)
+eig = Factorisation("eig", lambda m, n: (n + 1, n), _eig_rule, square=True, dtype=_complex)
+svd: solvers.OfMatrix = Factorisation("svd", lambda m, n: (1 + m + n, min(m, n)), _svd_rule)
+svdvals = Factorisation("svdvals", lambda m, n: (min(m, n),), _svdvals_rule, dtype=_real)
+qr = Factorisation("qr", lambda m, n: (m + n, n), _qr_rule)  # of a matrix that isn't wide
+_complement = Factorisation("complement", lambda m, n: (max(m, n), abs(m - n)), None)
 
 
 def completed(basis: Any, a: Any, factorisation: str) -> Any:

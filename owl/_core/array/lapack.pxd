@@ -1,0 +1,3 @@
+"""SciPy's LAPACK, for other jobs."""
+
+cdef void* routine(str name) except NULL
