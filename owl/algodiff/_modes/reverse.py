@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._ir.vertex import CONSTANT, Vertex
+from owl._primitives.care import is_recorded
 from owl._primitives.snapshots import snapshot
 from owl._tracing import several
 from owl._tracing.dispatch import RESULT, Primitive
@@ -106,15 +106,16 @@ class DR(Dual):
         step.varying, step.parents, step.y, step.age = varying, parents, y, _next_age()
 
 
-def _tells_of_result(primitive: Primitive, x: Any) -> bool:
+def _tells_of_result(primitive: Primitive, x: Any, y: Value) -> bool:
     """Tell whether to keep a constant that no derivative reads.
 
     A careful sweep must know of a term that makes a sum infinite. A sparsity pattern gains by
-    knowing of zeros, which cost nothing to keep in a fill or in a graph.
+    knowing of zeros, which cost nothing to keep if they are a fill or a graph has them too.
     """
     if not isinstance(x, np.ndarray | np.generic):
-        return isinstance(x, Vertex) and x.primitive is CONSTANT
-    return not any(x.strides) or (primitive.name in ("add", "sub") and bool(np.isinf(x).any()))
+        return False
+    is_free = not any(x.strides) or is_recorded(y)
+    return is_free or (primitive.name in ("add", "sub") and bool(np.isinf(x).any()))
 
 
 class ReverseLevel(Level):
@@ -165,7 +166,7 @@ class ReverseLevel(Level):
                     if position not in needed:
                         primals[position] = x.step
                 elif type(x) not in _NUMBERS:  # a constant, which the user may hold
-                    is_kept = position in needed or _tells_of_result(primitive, x)
+                    is_kept = position in needed or _tells_of_result(primitive, x, y)
                     primals[position] = (snapshot if is_kept else spec_of)(x)
             saved = y if RESULT in needed else None
         result = DR(self, y, primitive, primals, settings, varying, parents, saved)
