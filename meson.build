@@ -49,7 +49,7 @@ packages = {
   'neural': ['_fit', '_io', '_layers'],
   'numpy': ['_covering', '_functions', '_intercept'],
   'optimise': [],
-  'scipy': [],
+  'scipy': ['_ode'],
   'tensorflow': ['_emit', '_raw', '_read'],
 }
 foreach package, folders : packages

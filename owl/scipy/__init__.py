@@ -8,7 +8,18 @@ import sys as _sys
 from owl import numpy as _numpy  # noqa: F401  (before its parts, or two threads could deadlock)
 from owl.numpy._intercept.drop_in import Submodules as _Submodules
 from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
-from owl.scipy import _integrate, _linalg, _sparse, _special, integrate, linalg, special  # noqa: F401
+from owl.scipy import (
+    _integrate,
+    _linalg,
+    _optimize,
+    _sparse,
+    _special,
+    integrate,
+    linalg,
+    optimize,
+    special,
+)  # noqa: F401
+from owl.scipy._ode import functions as _ode_functions  # noqa: F401
 
 __getattr__ = _stand_in_for("scipy", globals())
 _sys.meta_path.insert(0, _Submodules(__name__))

@@ -1,0 +1,1 @@
+"""``solve_ivp`` and ``odeint``, with the derivatives of the exact solution."""
