@@ -1,0 +1,189 @@
+"""A derivative of an integral, of any order, on plain arrays.
+
+The range is cut into pieces on which the integrand is smooth. Each gives the integral of the
+integrand's derivative, and a term for each edge that moves. That fails beside a singularity which
+moves, where both are infinite, so there the piece stretches with its edge.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from owl.backends._native.warn import warn_user
+from owl.scipy._quadrature.breaks import TooMany, rough_places
+from owl.scipy._quadrature.edges import Coincidence, Edge, Survey, generic, untraceable_jump
+from owl.scipy._quadrature.integrand import Integrand, Step, Terms, order_of
+from owl.scipy._quadrature.rules import (
+    Estimate,
+    Floats,
+    Segment,
+    Tolerance,
+    by_quadpack,
+    integrated,
+)
+
+_MOST_NUDGES = 4
+_ROUGH_ENOUGH = 1e-6  # the relative error with which a derivative is still given, with a warning
+
+
+def derivative(
+    integrand: Integrand,
+    steps: tuple[Step, ...],
+    operands: list[Any],
+    tolerance: Tolerance,
+    count: int,
+) -> Floats:
+    """Give all its `count` numbers, for the integral from the lower limit to the upper."""
+    survey, edges, operands = _surveyed(integrand, steps, operands)
+    if integrand.hidden_order < order_of(steps) and survey.interval.low < survey.interval.high:
+        hidden = _hidden_edges(integrand, steps, operands, edges, survey.varying, tolerance)
+        edges[1:-1] = sorted(edges[1:-1] + hidden, key=lambda edge: edge.sides)
+    pole = float(operands[integrand.wvar]) if integrand.weight == "cauchy" else math.inf
+    edges[1:-1] = [x for x in edges[1:-1] if x.motion or not x.sides[0] <= pole <= x.sides[1]]
+
+    terms, total = Terms(integrand, steps, operands), np.zeros(count)
+    segments, weighted = [], []
+    for before, after in itertools.pairwise(edges):
+        ends = [before.sides[1], after.sides[0]]
+        are_steep, middle = [before.is_steep[1], after.is_steep[0]], _middles(*ends)
+        for i, edge in enumerate((before, after)):
+            if edge.motion and edge.follows and are_steep[i]:
+                end = ends[i]
+                anchor = (
+                    (end + pole) / 2 if abs(pole - end) < 2 * abs(middle[i] - end) else middle[i]
+                )
+                function = partial(terms.stretched, edge.motion, end, anchor)
+                segments.append(Segment(function, end, anchor - end, 2))
+                ends[i], are_steep[i] = anchor, False
+            elif edge.motion:
+                total += (2 * i - 1) * terms.swept(edge.motion, ends[i])
+        if integrand.is_weighted:
+            weighted += [ends] * (ends[0] < ends[1])
+        else:
+            segments += _segments(terms.inside, *ends, *are_steep)
+
+    parts = [integrated(segments, tolerance, count)] if segments else []
+    for ends in weighted:
+        parts += _weighted(integrand, terms, ends, steps, operands, tolerance, count)
+    return total + _judged(Estimate(*np.sum(parts, axis=0)), tolerance) if parts else total
+
+
+def _surveyed(
+    integrand: Integrand, steps: tuple[Step, ...], operands: list[Any]
+) -> tuple[Survey, list[Edge], list[Any]]:
+    """Find the edges. If two coincide by chance, take the derivative at a point just beside."""
+    for _ in range(_MOST_NUDGES):
+        survey = Survey(integrand, steps, operands)
+        try:
+            return survey, survey.edges(), operands
+        except Coincidence as found:
+            at, operands = found.at, operands.copy()
+            for i, tangent in found.direction.items():
+                operands[i] = np.asarray(operands[i] + found.length * tangent, operands[i].dtype)
+            if not math.isfinite(found.length):
+                break
+    raise untraceable_jump(at)
+
+
+def _middles(low: float, high: float) -> tuple[float, float]:
+    """Give the point up to which each end's own segment may reach."""
+    if high - low < math.inf:
+        return (low + (high - low) / 2,) * 2
+    return low + max(1, abs(low) / 64), high - max(1, abs(high) / 64)
+
+
+def _segments(
+    function: Callable[..., Floats], low: float, high: float, *are_steep: bool
+) -> Iterator[Segment]:
+    ends = [low, high]
+    for i, middle in enumerate(_middles(low, high)):
+        if are_steep[i]:
+            yield Segment(function, ends[i], middle - ends[i], 2)
+            ends[i] = middle
+    low, high = ends
+    if low == -math.inf:
+        start = min(high, 0.0)
+        yield Segment(function, start + 1, -1.0, -1)
+        low = start
+    if high == math.inf:
+        start = max(low, 0.0)
+        yield Segment(function, start - 1, 1.0, -1)
+        high = start
+    if low < high:
+        yield Segment(function, low, high - low, 1)
+
+
+def _weighted(
+    integrand: Integrand,
+    terms: Terms,
+    ends: list[float],
+    steps: tuple[Step, ...],
+    operands: list[Any],
+    tolerance: Tolerance,
+    count: int,
+) -> Iterator[Estimate]:
+    """Integrate against the weight and, if its frequency varies, against the other wave too."""
+    varies = any(integrand.wvar in step.varying for step in steps)
+    for weight in ("cos", "sin") if varies else (integrand.weight,):
+        function = partial(terms.inside, wave=(float(weight == "cos"), float(weight == "sin")))
+        options = {"weight": weight, "wvar": float(operands[integrand.wvar])}
+        for segment in _segments(function, *ends, False, False):
+            yield by_quadpack(segment, tolerance, np.arange(count), **options)
+
+
+def _hidden_edges(
+    integrand: Integrand,
+    steps: tuple[Step, ...],
+    operands: list[Any],
+    edges: list[Edge],
+    varying: frozenset[int],
+    tolerance: Tolerance,
+) -> list[Edge]:
+    """Search the values of the integrand and its lower derivatives, where no jump may move."""
+    nudged = operands.copy()
+    for i in varying:
+        change = 1e-6 * generic(*operands[i].shape, start=7 * i) * (abs(operands[i]) + 1e-3)
+        nudged[i] = np.asarray(operands[i] + change, operands[i].dtype)
+    found: list[Edge] = []
+    noise = max(1e-7, tolerance.rounding, tolerance.relative)
+    derivatives = [n for n, step in enumerate(steps) if step.mode != "batch"]
+    for n in derivatives[int(integrand.hidden_order) :]:
+        here, beside = (
+            Terms(integrand, steps[:n], x[: steps[n].start]).inside for x in (operands, nudged)
+        )
+        for before, after in itertools.pairwise(edges):
+            piece = before.sides[1], after.sides[0], before.is_steep[1], after.is_steep[0]
+            try:
+                places = [x for part in _segments(here, *piece) for x in rough_places(part, noise)]
+            except TooMany:
+                raise untraceable_jump(piece[0]) from None
+            for ts, jumps in places:
+                if jumps.any() and (np.ptp(beside(ts), axis=0) < jumps / 2).any():
+                    raise untraceable_jump(ts[0])
+                ends = [float(ts.min()), float(ts.max())]
+                if ends[1] - ends[0] > 1e-11 * np.abs(ends).max():  # a kink, somewhere between
+                    found += [Edge([t, t]) for t in ends]
+                else:
+                    found.append(Edge([float(ts.mean())] * 2, is_steep=[True, True]))
+    return found
+
+
+def _judged(found: Estimate, tolerance: Tolerance) -> Floats:
+    """Warn if the tolerance isn't met, and put NaN in the place of what is far from it."""
+    total, error, size = found
+    is_off = ~(error <= 10 * tolerance.accepted(total, size)) & np.isfinite(total)
+    if not is_off.any():
+        return total
+    from scipy.integrate import IntegrationWarning
+
+    is_lost = is_off & ~(error <= _ROUGH_ENOUGH * np.maximum(abs(total), 1e-3 * size))
+    if is_lost.any():
+        message = "is NaN, since its own integral is divergent or too hard. Give `points`, or raise"
+    else:
+        message = f"may be wrong by {error[is_off].max():.1e}. Loosen the tolerance, or raise"
+    warn_user(f"the derivative of an integral {message} `limit`", IntegrationWarning)
+    return np.where(is_lost, math.nan, total)

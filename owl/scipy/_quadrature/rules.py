@@ -1,0 +1,210 @@
+"""Integrate many functions at once, each to a tolerance of its own."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+
+NODES = 21
+EPSILON = float(np.finfo(float).eps)
+
+_TO_INFINITY = ((0.0, 1 / 16), (1 / 16, 1 / 16), (1 / 8, 1 / 8), (1 / 4, 1 / 4), (1 / 2, 1 / 2))
+_MOST_ROUNDS = 40
+_MOST_AT_ONCE = 1 << 18  # numbers, so that they stay in the cache
+
+
+class Segment(NamedTuple):
+    """The t that are ``origin + width * v**power`` for v from 0 to 1, and what to integrate there.
+
+    A power of 2 takes a square root's singularity away, and one of -1 reaches infinity.
+    """
+
+    function: Callable[[Any], Floats]  # maps one t to a vector, or `NODES` of them to its rows
+    origin: float
+    width: float
+    power: int
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The ends, in order."""
+        start = self.origin if self.power > 0 else self.width * math.inf
+        return min(start, self.origin + self.width), max(start, self.origin + self.width)
+
+    def at(self, v: Any) -> Any:
+        """Find the t for some v."""
+        return self.origin + self.width * v ** float(self.power)
+
+
+class Tolerance(NamedTuple):
+    """What the user asked for. The derivative has a factor `unit`, from tangents and adjoints."""
+
+    absolute: float
+    relative: float
+    unit: float
+    rounding: float
+    limit: int
+
+    def sought(self, total: Floats, size: Floats) -> Floats:
+        """Bound the errors. A small integrand may be the tail of a peak, so it gets no leave."""
+        absolute = self.absolute * np.minimum(size, self.unit)
+        return np.maximum(np.maximum(self.relative * abs(total), absolute), self.rounding * size)
+
+    def accepted(self, total: Floats, size: Floats) -> Floats:
+        """Bound the errors once refining is over, since an integrand may be all rounding error."""
+        return np.maximum(self.sought(total, size), self.absolute * self.unit)
+
+
+class Estimate(NamedTuple):
+    """Integrals, their errors, and the integrals of the absolute values."""
+
+    total: Floats
+    error: Floats
+    size: Floats
+
+
+@functools.cache
+def gauss_legendre(count: int) -> tuple[Floats, Floats]:
+    """Give the nodes and weights on the interval from 0 to 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+@functools.cache
+def _rule() -> Floats:
+    """Give the weights of the integral, of the interpolant's last two terms, and of its ends."""
+    nodes, weights = gauss_legendre(NODES)
+    legendre = np.polynomial.legendre.legvander
+    terms = (2 * np.arange(NODES) + 1)[:, None] * weights * legendre(2 * nodes - 1, NODES - 1).T
+    return np.vstack([weights, terms[-2:], legendre([-1, 1], NODES - 1) @ terms])
+
+
+def integrated(segments: Sequence[Segment], tolerance: Tolerance, count: int) -> Estimate:
+    """Add up the integrals of `count` functions over some segments.
+
+    Bisection serves them all with one evaluation at each node. The few that it can't settle, as at
+    a strong singularity, go one by one to QUADPACK, which extrapolates.
+    """
+    found = _by_bisection(segments, tolerance, count)
+    unsettled = np.flatnonzero(~(found.error <= tolerance.accepted(found.total, found.size)))
+    if unsettled.size:
+        parts = [by_quadpack(segment, tolerance, unsettled) for segment in segments]
+        second = np.sum(parts, axis=0)
+        is_better = ~(found.error[unsettled] <= second[1]) | np.isinf(second[1])
+        for own, other in zip(found, second, strict=True):
+            own[unsettled[is_better]] = other[is_better]
+    return found
+
+
+def _by_bisection(segments: Sequence[Segment], tolerance: Tolerance, count: int) -> Estimate:
+    maps = np.array([segment[1:] for segment in segments], float)
+    # Nodes must stay well clear of an end, at which the integrand may be infinite.
+    nearest = 1e3 * EPSILON * (abs(maps[:, 0]) + 1e-300) / abs(maps[:, 1])
+    narrowest = 1e3 * nearest ** (1 / abs(maps[:, 2])) * (maps[:, 2] > 0)
+    most = 4 * len(segments) + min(4 * tolerance.limit, 2000) + 8 * min(count - 1, 500)
+
+    # The intervals of v stay in order. Each row of `spans` has one's segment, start and width.
+    firsts = (_TO_INFINITY if segment.power < 0 else [(0.0, 1.0)] for segment in segments)
+    spans = np.array([(i, *span) for i, own in enumerate(firsts) for span in own])
+    sums, best = _sums(segments, maps, spans, count), None
+    for _ in range(_MOST_ROUNDS):
+        owners, starts, widths = spans[:, 0].astype(int), spans[:, 1], spans[:, 2]
+        errors = sums[:, 1] + _unseen(sums, starts, widths) if len(sums) > len(maps) else sums[:, 1]
+        total, error, size = latest = Estimate(sums[:, 0].sum(0), errors.sum(0), sums[:, 2].sum(0))
+        sought = tolerance.sought(total, size)
+        is_open = error > sought
+        if best is not None and is_open.any():  # rounding can make a later estimate a worse one
+            is_worse = (error > best.error) & (best.error < 1e-4 * best.size) & is_open
+            latest = Estimate(*np.where(is_worse, best, latest))
+        best = latest
+        if not is_open.any() or len(spans) > most:
+            break
+        wanted = errors > np.where(is_open, sought / len(spans), np.inf)
+        if len(spans) > 8:  # what is tiny, and rough all over, is rounding error
+            is_noise = (size < 1e-10 * size.max()) & (wanted.sum(0) > 6)
+            wanted &= ~(is_noise & (error < tolerance.accepted(total, size)))
+        splits = wanted.any(1) & ((starts > 0) | (widths > narrowest[owners]))
+        if not splits.any():
+            break
+        # A singularity is closed in on faster.
+        first = (widths * np.where((starts == 0) & (maps[owners, 2] != 1), 0.25, 0.5))[splits]
+        left = (np.cumsum(1 + splits) - 2)[splits]
+        spans, sums = np.repeat(spans, 1 + splits, 0), np.repeat(sums, 1 + splits, 0)
+        spans[left, 2] = first
+        spans[left + 1, 1:] += first[:, None] * [1, -1]
+        new = np.concatenate([left, left + 1])
+        sums[new] = _sums(segments, maps, spans[new], count)
+    assert best is not None
+    return best
+
+
+def _unseen(sums: Floats, starts: Floats, widths: Floats) -> Floats:
+    """Bound what a jump could add between one interval's last node and the next one's first."""
+    misfits = np.zeros((len(sums) + 1, sums.shape[2]))
+    misfits[1:-1] = np.where(starts[1:, None] > 0, abs(sums[1:, 3] - sums[:-1, 4]), 0)
+    return (misfits[1:] + misfits[:-1]) * (gauss_legendre(NODES)[0][0] * widths[:, None])
+
+
+def _sums(segments: Sequence[Segment], maps: Floats, spans: Floats, count: int) -> Floats:
+    """Give rows for each interval of v: those of an `Estimate`, and the values at the two ends."""
+    rule, owners, widths = _rule(), spans[:, 0].astype(int), spans[:, 2:]
+    origin, width, power = maps[owners].T[..., None]
+    v = spans[:, 1:2] + widths * gauss_legendre(NODES)[0]
+    offsets = width * v**power
+    nodes, stretch = origin + offsets, abs(offsets * power) / v
+    sums, step = np.empty((len(v), 5, count)), 1 + _MOST_AT_ONCE // (NODES * count)
+    for part in (slice(i, i + step) for i in range(0, len(v), step)):
+        pairs = zip(owners[part].tolist(), nodes[part], strict=True)
+        values = np.array([segments[i].function(t) for i, t in pairs])
+        values *= stretch[part, :, None]
+        own = sums[part] = rule @ values
+        sums[part, 1] = np.hypot(own[:, 1], own[:, 2])
+        sums[part, 2] = rule[0] @ abs(values)
+    sums[:, :3] *= widths[:, None]
+    return sums
+
+
+def by_quadpack(
+    segment: Segment, tolerance: Tolerance, components: Sequence[int] | Any, **weight: Any
+) -> Estimate:
+    """Integrate some components in turn. A node that they share is evaluated once."""
+    from scipy.integrate import quad
+
+    function = functools.cache(lambda t: segment.function(t)[components])
+    ends, inside = segment.ends, segment.at(gauss_legendre(NODES)[0])
+    size = abs(np.array(list(map(function, inside.tolist())))).mean(0) * abs(segment.width)
+    found = Estimate(np.zeros(len(size)), np.zeros(len(size)), size)
+    sought = np.maximum(tolerance.sought(0 * size, size), 1e-300)
+    options = weight | {"epsrel": tolerance.relative, "limit": max(4 * tolerance.limit, 200)}
+    for i in range(len(size)):
+        if not np.isfinite(size[i]):  # QUADPACK's Fourier integral doesn't survive a NaN
+            found.total[i] = found.error[i] = math.nan
+            continue
+        found.total[i], found.error[i], *_ = quad(
+            lambda t, i: function(t)[i], *ends, (i,), True, sought[i], **options
+        )
+    # Extrapolation gives a divergent integral its finite part, often with a small error.
+    found.error[_diverges(function, segment, size, bool(weight))] = math.inf
+    return found
+
+
+def _diverges(function: Callable[..., Floats], segment: Segment, size: Floats, waves: bool) -> Any:
+    """Tell which components grow towards an end as fast as 1 / distance does."""
+    low, high = segment.ends
+    found = np.zeros(len(size), bool)
+    for end, other in ((low, high), (high, low)):
+        if math.isinf(end) and waves:
+            continue
+        if math.isinf(end):
+            end, reach, factor = other, math.copysign(1e12 * (1 + abs(other)), end), 1e-3
+        else:
+            reach = math.copysign(max(abs(segment.width) * 1e-10, abs(end) * 1e-13), other - end)
+            factor = 1e3
+        steps = reach * np.array([factor, 1, 1.2, 1.44, 1.728])
+        far, *near = masses = np.array([abs(function(end + x) * x) for x in steps.tolist()])
+        is_noise = (abs(np.diff(np.log(masses[1:]), 2, axis=0)) > 0.02).any(0)
+        found |= (near[0] > 0.98 * far) & (near[0] > 1e-9 * size) & ~is_noise
+    return found
