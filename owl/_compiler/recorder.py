@@ -29,6 +29,8 @@ from owl.backends._protocol import DType, Shape
 from owl.backends._selection import using
 
 MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
+_UNITS = 1.0, -1.0, -0.0  # with which scalar code states sums and products alike
+_WITH_SUM = {"mul": "multiply_add", "chain": "chain_add", "slope_product": "slope_product_add"}
 
 
 class Task(NamedTuple):
@@ -51,7 +53,8 @@ class Recorder(Emitter, Instructions):
         self.constants: dict[int, Array] = {}  # the real arrays among the placeholders, by id
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
-        self.registers: Array = np.zeros(most_registers + 1)
+        self.registers: Array = np.zeros(most_registers + 1 + len(_UNITS))
+        self._units = tuple(self.number(np.array(x)) for x in _UNITS)
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -114,6 +117,19 @@ class Recorder(Emitter, Instructions):
         self.register_view(register, (), value.dtype)[...] = value
         return register
 
+    def compute(self, name: str, itemsize: int, *operands: int) -> int:
+        """Also join a product to the sum that takes it, which rounds as before."""
+        if name == "add" and itemsize == 8:
+            for term, other in operands[::-1], operands:
+                product = self._promised.get(term)
+                if product and product[0] in _WITH_SUM:
+                    return super().compute(_WITH_SUM[product[0]], 8, *product[3:], other)
+        if name == "chain" and itemsize == 8:
+            for factor, other in operands, operands[::-1]:
+                if factor in (ZERO, self.numbers.get(bytes(8)), self._units[0]):
+                    return other if factor == self._units[0] else ZERO
+        return super().compute(name, itemsize, *operands)
+
     def call_back(
         self, primitive: Primitive, settings: Settings, operands: list[Array], outs: list[Array]
     ) -> None:
@@ -141,7 +157,7 @@ class Recorder(Emitter, Instructions):
         """Turn the scalar instructions so far into a job."""
         if self.code:
             arrays = (self.registers, *(array for _, array in self._code_arrays.values()))
-            self.tasks.append(Task(Scalars(arrays, self.code)))
+            self.tasks.append(Task(Scalars(arrays, self.code, self._units)))
             self.code.clear()
             self._code_arrays.clear()
 

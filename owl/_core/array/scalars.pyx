@@ -1,7 +1,9 @@
-"""Straight-line code on single numbers, at a few nanoseconds for each operation."""
+"""Straight-line code on single numbers, at a nanosecond or two for each operation."""
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.float cimport DBL_MAX
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport strlen
 
 from owl._core.runtime.job cimport DONE, SINGULAR, Job, Status
@@ -11,15 +13,36 @@ import numpy as np
 
 cnp.import_array()
 
-# All but the last are done on the spot, without a call. The arithmetic is in float64.
+# All but the last are done on the spot. The arithmetic is in float64. Choosing among kinds takes
+# longer than the work, so sums and products are all stated as a * b + c, the first three kinds.
 cdef enum Kind:
-    ADD, SUB, MUL, DIV, NEG, SQR, CHAIN, CHECKED, SLOPE_PRODUCT, MULTIPLY_ADD,
-    MOVE_1, MOVE_4, MOVE_8, CALL
+    MULTIPLY_ADD, CHAIN, SLOPE_PRODUCT,
+    DIV, NEG, ABS, MAXIMUM, LESS, WHERE, AND, NOT, MOVE_1, MOVE_4, MOVE_8, CALL, END
 
-cdef dict ARITHMETIC = {
-    "add": ADD, "sub": SUB, "mul": MUL, "div": DIV, "neg": NEG, "sqr": SQR, "chain": CHAIN,
-    "checked": CHECKED, "slope_product": SLOPE_PRODUCT, "multiply_add": MULTIPLY_ADD,
+cdef enum:  # what a, b or c is, after the operands 0, 1 and 2
+    ONE = 3, MINUS_ONE, MINUS_ZERO
+
+cdef dict ON_THE_SPOT = {
+    "multiply_add": (MULTIPLY_ADD, 0, 1, 2),
+    "add": (MULTIPLY_ADD, 0, ONE, 1),
+    "sub": (MULTIPLY_ADD, 1, MINUS_ONE, 0),
+    "mul": (MULTIPLY_ADD, 0, 1, MINUS_ZERO),
+    "sqr": (MULTIPLY_ADD, 0, 0, MINUS_ZERO),
+    "chain": (CHAIN, 0, 1, MINUS_ZERO),
+    "slope_product": (SLOPE_PRODUCT, 0, 1, MINUS_ZERO),
+    "chain_add": (CHAIN, 0, 1, 2),
+    "slope_product_add": (SLOPE_PRODUCT, 0, 1, 2),
+    "checked": (SLOPE_PRODUCT, 0, ONE, MINUS_ZERO),
+    **{
+        name: (kind, 0, 1, 2)
+        for name, kind in [
+            ("div", DIV), ("neg", NEG), ("abs", ABS), ("maximum", MAXIMUM), ("less", LESS),
+            ("where", WHERE), ("logical_and", AND), ("logical_not", NOT),
+        ]
+    },
 }
+cdef tuple FUSED = ("multiply_add", "chain_add", "slope_product_add")
+cdef tuple CALLED = (CALL, 0, 1, 2)
 cdef dict MOVES = {1: MOVE_1, 4: MOVE_4, 8: MOVE_8}
 
 cdef struct Instruction:
@@ -37,23 +60,27 @@ cdef class Scalars(Job):
     """Instructions on the registers, which are the first of `arrays`. Each is one of
 
         (name, itemsize, out, *operands)                  registers, by number
-        ("multiply_add", 8, out, a, b, c)                 a * b + c
+        ("multiply_add", 8, out, a, b, c)                 a * b + c; so too the others in FUSED
         ("move", itemsize, to, offset, source, offset)    arrays by position, offsets in bytes
+
+    The registers `units` hold 1, -1 and -0.
     """
 
     cdef cnp.ndarray code, details
-    cdef Py_ssize_t count
 
-    def __init__(self, tuple arrays, list instructions):
-        self.arrays, self.count = arrays, len(instructions)
-        self.code = np.zeros(self.count * sizeof(Instruction), np.uint8)
-        self.details = np.zeros(self.count * sizeof(Detail), np.uint8)
-        self.nanoseconds = 3 * self.count
+    def __init__(self, tuple arrays, list instructions, tuple units):
+        self.arrays = arrays
+        self.code = np.zeros((len(instructions) + 1) * sizeof(Instruction), np.uint8)
+        self.details = np.zeros(len(instructions) * sizeof(Detail), np.uint8)
+        self.nanoseconds = 2 * len(instructions)
         cdef Detail* detail = <Detail*>self.details.data
         cdef Instruction* instruction = <Instruction*>self.code.data
         cdef Py_ssize_t registers = min(self.bytes_in(0), 1 << 30) // 8, i, number
+        cdef int32_t offsets[6]
         cdef int itemsize
-        cdef tuple given
+        cdef tuple given, form
+        for i in range(3):
+            offsets[ONE + i] = offset_of(units[i], registers)
         for given in instructions:
             name, itemsize = given[0], given[1]
             if name == "move":
@@ -63,21 +90,22 @@ cdef class Scalars(Job):
                 self.check_place(detail.to_array, detail.to_offset, itemsize)
                 self.check_place(detail.from_array, detail.from_offset, itemsize)
             else:
-                instruction.kind = ARITHMETIC.get(name, CALL) if itemsize == 8 else CALL
-                if instruction.kind == MULTIPLY_ADD:
+                form = ON_THE_SPOT.get(name, CALLED) if itemsize == 8 else CALLED
+                if itemsize == 8 and name in FUSED:
                     number = 4
                 else:
                     detail.operation = operation_named(name, itemsize, 1)
                     number = strlen(detail.operation.types)
                 if len(given) != 2 + number:
                     raise ValueError(f"{name} can't take {len(given) - 3} operands")
-                for i in range(2, len(given)):
-                    number = given[i]
-                    if not 0 <= number < registers:
-                        raise ValueError(f"there is no register {number}")
-                    (&instruction.out)[i - 2] = 8 * number
+                for i in range(3):
+                    offsets[i] = offset_of(given[3 + i], registers) if i < number - 1 else 0
+                instruction.kind, instruction.out = form[0], offset_of(given[2], registers)
+                for i in range(1, 4):
+                    (&instruction.out)[i] = offsets[<int>form[i]]
             detail += instruction.kind >= MOVE_1
             instruction += 1
+        instruction.kind = END
         self.details = self.details[:<char*>detail - self.details.data].copy()
 
     cdef Py_ssize_t bytes_in(self, int position) except -1:
@@ -92,58 +120,79 @@ cdef class Scalars(Job):
         return 0
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
-        cdef const Instruction* instruction = <const Instruction*>self.code.data
+        cdef const Instruction* x = <const Instruction*>self.code.data
         cdef const Detail* detail = <const Detail*>self.details.data
         cdef char* registers = data[0]
         cdef const char* operands[3]
         cdef char* to
         cdef const char* source
-        cdef double* out
-        cdef double a, b
+        cdef double a, b, product
         cdef bint singular = False
-        cdef Py_ssize_t _
-        for _ in range(self.count):
-            out = <double*>(registers + instruction.out)
-            a = (<double*>(registers + instruction.a))[0]
-            b = (<double*>(registers + instruction.b))[0]
-            if instruction.kind == ADD:
-                out[0] = a + b
-            elif instruction.kind == SUB:
-                out[0] = a - b
-            elif instruction.kind == MUL:
-                out[0] = a * b
-            elif instruction.kind == DIV:
-                out[0] = a / b
-            elif instruction.kind == NEG:
-                out[0] = -a
-            elif instruction.kind == SQR:
-                out[0] = a * a
-            elif instruction.kind == CHECKED:
-                out[0] = a
-                singular |= a * 0 != 0
-            elif instruction.kind == SLOPE_PRODUCT:
-                out[0] = a * b
-                singular |= a * b * 0 != 0
-            elif instruction.kind == MULTIPLY_ADD:
-                out[0] = a * b + (<double*>(registers + instruction.c))[0]
-            elif instruction.kind == CHAIN:
-                out[0] = a * b
-                if out[0] != out[0] and (a == 0 or b == 0):
-                    out[0] = 0
-            elif instruction.kind == CALL:
-                operands[0], operands[1] = registers + instruction.a, registers + instruction.b
-                operands[2] = registers + instruction.c
-                singular |= detail.operation.loop(1, operands, <char*>out)
+        while True:
+            while x.kind <= SLOPE_PRODUCT:
+                a, b = at(registers, x.a)[0], at(registers, x.b)[0]
+                product = a * b
+                if not fabs(product) <= DBL_MAX:  # this use also keeps the product rounded
+                    singular |= x.kind == SLOPE_PRODUCT
+                    if x.kind == CHAIN and (a == 0 or b == 0):
+                        product = 0
+                at(registers, x.out)[0] = product + at(registers, x.c)[0]
+                x += 1
+            while x.kind == MOVE_8:
+                to = data[detail.to_array] + detail.to_offset
+                (<uint64_t*>to)[0] = (<uint64_t*>(data[detail.from_array] + detail.from_offset))[0]
+                x, detail = x + 1, detail + 1
+            if x.kind <= SLOPE_PRODUCT:
+                continue
+            if x.kind < MOVE_1:
+                on_the_spot(x, registers)
+            elif x.kind == END:
+                return SINGULAR if singular else DONE
+            elif x.kind == CALL:
+                operands[0], operands[1] = registers + x.a, registers + x.b
+                operands[2] = registers + x.c
+                singular |= detail.operation.loop(1, operands, registers + x.out)
                 detail += 1
             else:
                 to = data[detail.to_array] + detail.to_offset
                 source = data[detail.from_array] + detail.from_offset
-                detail += 1
-                if instruction.kind == MOVE_8:
-                    (<uint64_t*>to)[0] = (<const uint64_t*>source)[0]
-                elif instruction.kind == MOVE_4:
+                if x.kind == MOVE_4:
                     (<uint32_t*>to)[0] = (<const uint32_t*>source)[0]
                 else:
-                    (<uint8_t*>to)[0] = (<const uint8_t*>source)[0]
-            instruction += 1
-        return SINGULAR if singular else DONE
+                    to[0] = source[0]
+                detail += 1
+            x += 1
+
+
+cdef int32_t offset_of(Py_ssize_t register, Py_ssize_t count) except -1:
+    if not 0 <= register < count:
+        raise ValueError(f"there is no register {register}")
+    return 8 * register
+
+
+cdef inline double* at(char* registers, int32_t offset) noexcept nogil:
+    return <double*>(registers + offset)
+
+
+cdef inline void on_the_spot(const Instruction* x, char* registers) noexcept nogil:
+    """Choose by halves, since a processor foresees those branches better than a table's jump."""
+    cdef double* out = at(registers, x.out)
+    cdef double a, b
+    if x.kind >= WHERE:
+        if x.kind == WHERE:
+            (<uint64_t*>out)[0] = (<uint64_t*>(registers + (x.b if registers[x.a] else x.c)))[0]
+        elif x.kind == AND:
+            registers[x.out] = (registers[x.a] != 0) & (registers[x.b] != 0)
+        else:
+            registers[x.out] = registers[x.a] == 0
+        return
+    a, b = at(registers, x.a)[0], at(registers, x.b)[0]
+    if x.kind > ABS:
+        if x.kind == LESS:
+            registers[x.out] = a < b
+        else:
+            out[0] = a if (a > b) | (a != a) else b
+    elif x.kind == ABS:
+        out[0] = fabs(a)
+    else:
+        out[0] = a / b if x.kind == DIV else -a
