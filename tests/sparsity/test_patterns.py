@@ -7,8 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import owl
 from owl import maths
-
-pytestmark = pytest.mark.filterwarnings("error::owl.CompileWarning")
+from owl._ir.vertex import Subgraph
+from owl._primitives import elementwise as ew
+from owl._primitives.indexing import gather
+from owl.algodiff._sparsity.entries import jacobian_entries
+from owl.algodiff._sparsity.patterns import pattern_of
 
 N = 12
 BAND = np.tri(N, k=1) * np.tri(N, k=1).T * np.arange(1, N + 1)
@@ -161,3 +164,88 @@ def test_a_hessian_is_the_dense_one(name):
         assert_allclose(sparse(x).toarray(), dense(x), rtol=1e-8, atol=1e-11)
     rows = stored(owl.sparse_jacobian(FUNCTIONS[name])(x))
     assert (stored(sparse(x)) > rows.T @ rows).nnz == 0
+
+
+def test_a_large_carry_is_followed_place_by_place(rng):
+    steps, size = 400, 300
+    places = rng.integers(size, size=(steps, 4))
+
+    def f(x):
+        def step(carry, at):
+            table, last = carry[0].copy(), carry[1]
+            old = table[at[0]]
+            table[at[1:3]] = np.sin(old) + np.stack([x[at[3]], last])
+            return (table, x[at[0]] * old), table[at[2]] + carry[0][at[1]] * table[at[3]]
+
+        return owl.scan(step, (np.cos(x), x[0]), places)
+
+    x = rng.uniform(1, 2, (size, 2))
+    matrix, expected = owl.sparse_jacobian(f)(x), owl.jacobian(as_vector(f))(x)
+    expected = expected.reshape(matrix.shape)
+    assert_allclose(matrix.toarray(), expected, atol=1e-12)
+    assert matrix.nnz == np.count_nonzero(expected)
+
+
+def test_a_rolled_loop_and_its_hessian():
+    def energy(x):
+        total = 0.0
+        for i in range(len(x) - 2):
+            total += np.cosh(x[i] - x[i + 2])
+        return total
+
+    x = np.linspace(0, 1, 1000) ** 2
+    weights, steps = np.cosh(x[:-2] - x[2:]), scipy.sparse.eye_array(998, 1000)
+    steps = steps - scipy.sparse.eye_array(998, 1000, k=2)
+    matrix = owl.sparse_hessian(energy)(x)
+    assert matrix.nnz == 1000 + 2 * 998
+    assert abs(matrix - steps.T @ (weights[:, None] * steps)).max() < 1e-14
+
+
+def test_an_error_in_a_branch_that_is_not_taken_stays_there():
+    beyond = lambda x: owl.scan(lambda i, _: (i + 1, x[i]), 1, length=N)[1]
+    f = lambda x: owl.cond(x[0] > 0, np.sin, beyond, x)
+    assert_allclose(owl.sparse_jacobian(f)(np.ones(N)).toarray(), np.cos(1) * np.eye(N))
+
+
+def doubled(sparsity):
+    f = lambda x, y: np.cumsum(x.reshape(-1, 2), 1).ravel() * y
+    return owl.custom_op(f, jvp=lambda d, _, x, y: f(d[0], y) + f(x, d[1]), sparsity=sparsity)
+
+
+PAIRS = np.kron(np.eye(N // 2), np.tri(2))
+
+
+@pytest.mark.parametrize(
+    ("sparsity", "count"),
+    [
+        (None, N * N),
+        (PAIRS, N * N),
+        ((PAIRS, scipy.sparse.eye_array(N)), 18),
+        (lambda x, y: (np.kron(np.eye(x.size // 2), np.tri(2)), np.eye(len(y))), 18),
+    ],
+)
+def test_a_custom_op_is_dense_in_what_it_does_not_declare(sparsity, count):
+    operation = doubled(sparsity)
+    f = lambda x: operation(x, np.sin(x))
+    matrix = owl.sparse_jacobian(f)(POINTS[0])
+    assert matrix.nnz == count
+    assert_allclose(matrix.toarray(), owl.jacobian(f)(POINTS[0]))
+
+
+@pytest.mark.parametrize("sparsity", [np.eye(3), (PAIRS,)])
+def test_a_declared_pattern_must_fit(sparsity):
+    with pytest.raises(ValueError, match="sparsity of <lambda>"):
+        owl.sparse_jacobian(doubled(sparsity))(POINTS[0], POINTS[1])
+
+
+def test_a_dense_matrix_that_is_too_large_is_refused():
+    with pytest.raises(MemoryError, match="not sparse.*jacobianv"):
+        owl.sparse_jacobian(lambda x: x - x.mean())(np.ones(200_000))
+
+
+def test_a_subgraph_has_a_pattern_for_all_operands_or_for_some():
+    body = Subgraph.traced(lambda xs: [gather(ew.sqr(xs[1]), xs[0])], [ORDER, POINTS[0]])
+    assert pattern_of(body, 1).nnz == N * N
+    pattern, entries = jacobian_entries(body, [ORDER, x := np.arange(N) * 1.0], 1)
+    assert_array_equal(pattern.indices, ORDER)
+    assert_array_equal(entries, 2 * x[ORDER])

@@ -1,6 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+TOO_DENSE: str
+
 class Sets:
     def atoms(self, count: int) -> int: ...
     def unions(

@@ -19,6 +19,11 @@ cdef enum:
     LARGEST_RECURRING = 1024
     ALLOWANCE = 1 << 22
 
+TOO_DENSE = (
+    "the derivative is not sparse: over 2**31 of its entries may be other than zero. Multiply by "
+    "it instead, with jacobianv or hessianv"
+)
+
 
 cdef void* resized(void* old, Py_ssize_t size) except NULL:
     cdef void* new = realloc(old, size)
@@ -179,10 +184,7 @@ cdef class Sets:
                 size = self.walk(labels[i], floor, &queue[0], NULL)
             total += size
             if total > INT32_MAX:
-                raise MemoryError(
-                    "the derivative is not sparse: over 2**31 of its entries may be nonzero. "
-                    "Multiply by it instead, with jacobianv or hessianv"
-                )
+                raise MemoryError(TOO_DENSE)
             starts[i + 1] = total
         cdef int32_t[::1] found = np.empty(total + 1, np.int32)
         for i in range(n):

@@ -39,7 +39,11 @@ class Labelled(Tracer):
 
 def spread(array: Any, shape: Shape) -> NDArray[Any]:
     """Broadcast an array or a number, at no cost if it has the shape already."""
-    return np.asarray(array) if array.shape == shape else np.broadcast_to(array, shape)
+    if array.shape == shape:
+        return np.asarray(array)
+    if array.shape:
+        return np.broadcast_to(array, shape)
+    return np.ndarray(shape, array.dtype, array.tobytes(), strides=[0] * len(shape))  # quicker
 
 
 def distinct(array: NDArray[Any]) -> NDArray[Any]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from owl._core.array.sets import Sets
+from owl._core.array.sets import TOO_DENSE, Sets
 from owl._ir.capturing import CapturingLevel
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex, ancestry, gives_weak
+from owl._primitives import layout
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE
 from owl._tracing.several import MultiPrimitive, result
@@ -26,7 +27,7 @@ from owl._tracing.values import (
     to_numpy,
 )
 from owl.algodiff._modes.tape import Tape
-from owl.algodiff._sparsity import loops, rules
+from owl.algodiff._sparsity import rules, scans, whiles
 from owl.algodiff._sparsity.bounds import bounds_after
 from owl.algodiff._sparsity.declared import declared
 from owl.algodiff._sparsity.labels import (
@@ -49,6 +50,7 @@ _WINDOWED = frozenset(
     """conv conv_input conv_kernel avg_pool avg_pool_spread max_pool max_pool_select
     max_pool_spread""".split()
 )
+_MOST_ENTRIES, _SAMPLE = 1 << 33, 63
 _EFFECTS = frozenset({"custom", "print"})
 
 
@@ -68,7 +70,12 @@ class PatternLevel(Level):
 
     def pattern(self, ys: Sequence[Labels]) -> Pattern:
         """Make the pattern that has a row for each element of some results."""
-        starts, columns = self.sets.leaves(labels := flat(ys), 0)
+        labels = flat(ys)
+        if len(labels) * self._width > _MOST_ENTRIES:  # it would take minutes to count them all
+            sample = np.random.default_rng(0).choice(labels, _SAMPLE)
+            if np.median(np.diff(self.sets.leaves(sample, 0)[0])) * len(labels) > _MOST_ENTRIES:
+                raise MemoryError(TOO_DENSE)
+        starts, columns = self.sets.leaves(labels, 0)
         columns -= self._first
         found = Pattern((np.ones(len(columns), bool), columns, starts), (len(labels), self._width))
         found.sort_indices()
@@ -93,9 +100,9 @@ class PatternLevel(Level):
         if primitive.name == "checkpoint":
             return self.run(settings["body"], operands)
         if primitive.name == "scan":
-            return loops.scanned(self, operands, settings)
+            return scans.scanned(self, operands, settings)
         if primitive.name == "while_loop":
-            return loops.repeated(self, operands, settings)
+            return whiles.repeated(self, operands, settings)
         specs = primitive.specs(operands, settings)
         parts = [labels_of(x) for i, x in enumerate(operands) if i not in primitive.flat_in]
         shapes = [y.shape for y in specs]
@@ -111,6 +118,11 @@ class PatternLevel(Level):
     def run(self, body: Subgraph, values: Sequence[Value]) -> list[Value]:
         """Label a subgraph's results."""
         return body.through(self.called, values)
+
+    def stepped(self, body: Subgraph, values: Sequence[Value]) -> list[Value]:
+        """Do the same for a loop's body, whose results are never Python's numbers."""
+        pairs = zip(self.run(body, values), body.results, strict=True)
+        return [layout.cast(y, like.dtype) for y, like in pairs]
 
     def called(
         self, primitive: Primitive, operands: list[Any], settings: Settings, _: object = None

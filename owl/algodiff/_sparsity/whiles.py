@@ -1,0 +1,68 @@
+"""Labels through a while loop, which may take any number of steps.
+
+A step is labelled on atoms that stand for its carries. That gives a graph of the carries' elements,
+and each ends up with the labels of all that it can reach.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from owl._core.array.sets import Sets
+from owl._ir.loops import parted, sweeps_of
+from owl._ir.vertex import Vertex
+from owl._tracing.values import Settings, Spec, Value
+from owl.algodiff._sparsity.labels import (
+    Labelled,
+    Labels,
+    by_targets,
+    flat,
+    labels_of,
+    new_atoms,
+    unflat,
+    without_zeros,
+)
+
+if TYPE_CHECKING:
+    from owl.algodiff._sparsity.patterns import PatternLevel
+
+
+def repeated(level: "PatternLevel", operands: Sequence[Value], settings: Settings) -> list[Value]:
+    """Label the results of a while loop."""
+
+    def parts(labels: Labels, likes: list[Vertex]) -> list[Value]:
+        pairs = zip(likes, unflat(labels, [x.shape for x in likes]), strict=True)
+        return [Labelled(level, Spec(x.shape, x.dtype), own) for x, own in pairs]
+
+    constants, carries, rows = parted(operands, settings)
+    results: list[Value] = []
+    for sweep, carry in zip(sweeps_of(settings), carries, strict=True):
+        likes, start = sweep.body.results[: sweep.carries], flat([*map(labels_of, carry)])
+        first, atoms = level.sets.atoms(0), parts(new_atoms(level.sets, start.shape), likes)
+        following = level.stepped(sweep.body, [*constants, *atoms, *rows])[: sweep.carries]
+        last = parts(_closure(level.sets, first, start, flat([*map(labels_of, following)])), likes)
+        results += last
+        if sweep.rows_written:
+            rows = rows + level.stepped(sweep.body, [*constants, *last, *rows])[sweep.carries :]
+    return results
+
+
+def _closure(sets: Sets, first: int, start: Labels, following: Labels) -> Labels:
+    """Unite a carry's labels over all steps, given the next ones in terms of atoms for the last."""
+    size = len(start)
+    starts, members = sets.leaves(following, first)
+    readers = np.repeat(np.arange(size), np.diff(starts))
+    is_carried = members >= first
+    edges = readers[is_carried], members[is_carried] - first
+    graph = scipy.sparse.csr_array((np.ones(len(edges[0]), bool), edges), (size, size))
+    # Elements that reach one another end up alike. SciPy numbers those that others reach first.
+    count, components = connected_components(graph, connection="strong")
+    members[is_carried] = components[edges[1]] + first
+    targets = components[readers]
+    is_outside = members != targets + first
+    table, targets = flat([start, members[is_outside]]), np.append(components, targets[is_outside])
+    united = by_targets(sets, table, np.arange(len(table)), targets, count, first)[components]
+    return np.where(following, without_zeros(united), united)
