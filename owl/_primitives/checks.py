@@ -68,5 +68,5 @@ def require(
     if 0 in shape_of(holds):
         return x
     check = _check_if_used if only_if_used else _check
-    checked = check(reductions.min.over(holds), error=error.__name__, reason=reason)
-    return ew.where(checked, x, False)
+    flag = reductions.min.over(holds) if shape_of(holds) else holds
+    return ew.where(check(flag, error=error.__name__, reason=reason), x, False)

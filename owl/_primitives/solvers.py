@@ -170,6 +170,8 @@ class _Exponential(_Square):
     def derivative(self, x: Shaped, tangent: Value) -> Value:
         """Read the derivative off the corner of ``expm([[x, tangent], [0, x]])``."""
         size, last = x.shape[-1], len(x.shape) - 1
+        if size == 0:
+            return tangent
         # A large tangent would cause needless squarings, which lose accuracy.
         largest = reductions.max.over(ew.magnitude(layout.stop_gradient(tangent)), (-2, -1), True)
         scale = ew.where(ew.less(0, largest), largest, 1)

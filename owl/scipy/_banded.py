@@ -15,12 +15,12 @@ from owl._tracing.values import Settings, Shaped, Spec, Value, dtype_of, shape_o
 from owl.algodiff._control.functions import scan
 from owl.backends._native.bands import shape_of_factors
 from owl.backends._protocol import Index, Shape
-from owl.numpy._covering.table import Array, applied, dtype, fresh, is_complex, operand
+from owl.numpy._covering.table import Array, applied, converted, dtype, fresh, is_complex, operand
 from owl.numpy._functions.factorisations import dagger
-from owl.scipy._operands import alike, finite, matrices
+from owl.scipy._operands import alike, finite, in_doubles, matrices
 from owl.scipy._operands import covers_linalg as _covers
 
-_SMALLEST_BLOCK = 16  # rows for each step of Cholesky's method; fewer don't repay the step's calls
+_SMALLEST_COMPLEX_BLOCK = 16  # rows for a step of Cholesky's method, which then calls Python
 
 
 def _diagonals(shape: Shape, below: int) -> Iterator[tuple[int, slice, slice]]:
@@ -210,7 +210,7 @@ def _cholesky_step(update: Any, panel: Any) -> tuple[Any, Any]:
 def _lower_cholesky(ab: Any) -> Any:
     """Factorise a band whose corner is zero, as a block tridiagonal matrix."""
     *stack, count, size = ab.shape
-    block = max(count - 1, _SMALLEST_BLOCK)
+    block = max(count - 1, _SMALLEST_COMPLEX_BLOCK if is_complex(ab) else 1)
     steps = size // block + 1
     identity = np.zeros((*stack, count, steps * block - size), dtype(ab))
     identity[..., 0, :] = 1
@@ -226,7 +226,9 @@ def _cholesky_banded(ab: Array, *, lower: bool = False, check_finite: bool = Tru
     (ab,) = alike(matrices(ab, check_finite))
     count, size = ab.shape[-2:]
     is_read = np.arange(count)[:, None] + np.arange(size) < size  # LAPACK leaves the corner be
+    wide = in_doubles(ab)  # in which small blocks become scalar code
     if lower:
-        return np.where(is_read, _lower_cholesky(np.where(is_read, ab, 0)), ab)
-    root = _other_triangle(_lower_cholesky(_other_triangle(ab, False)), True)
-    return np.where(is_read[::-1, ::-1], root, ab)
+        root = _lower_cholesky(np.where(is_read, wide, 0))
+    else:
+        root = _other_triangle(_lower_cholesky(_other_triangle(wide, False)), True)
+    return np.where(is_read if lower else is_read[::-1, ::-1], converted(root, dtype(ab)), ab)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,17 @@ class _Schur(Factorisation):
         return layout.zeros_like(self.check([a], {}))
 
 
-# T above U, for a = U T Uᴴ.
-_schur = _Schur("schur", lambda m, n: (2 * n, n), None, square=True)
+# T, U and a row d, under one another. U T Uᴴ is a in the units d, which balance it: a * d / dᵀ.
+_schur = _Schur("schur", lambda m, n: (2 * n + 1, n), None, square=True)
 
 
 def _form_of_transpose(form: Value) -> Value:
     """Find a transpose's Schur form: Tᵀ is upper triangular again if it is read backwards."""
     size, last = shape_of(form)[-1], len(shape_of(form)) - 1
-    t, u = (layout.slice_along(form, last - 1, slice(i, i + size, 1)) for i in (0, size))
-    parts = layout.flip(swap(t), (last - 1, last)), layout.flip(layout.conj(u), (last,))
-    return layout.concatenate(parts, last - 1)
+    bounds = 0, size, 2 * size, 2 * size + 1
+    t, u, units = (layout.slice_along(form, last - 1, slice(*x, 1)) for x in pairwise(bounds))
+    t, u = layout.flip(swap(t), (last - 1, last)), layout.flip(layout.conj(u), (last,))
+    return layout.concatenate([t, u, ew.div(1, units)], last - 1)
 
 
 def _kronecker(a: Any, b: Any) -> Any:
@@ -67,7 +69,7 @@ class _Sylvester(solvers.OfMatrices):
 
     def infer(self, a: Spec, b: Spec, q: Spec, a_form: Spec, b_form: Spec) -> Spec:
         for x, form, size in zip((a, b), (a_form, b_form), q.shape[-2:], strict=True):
-            if x.shape[-2:] != (size, size) or form.shape != (*x.shape[:-2], 2 * size, size):
+            if x.shape[-2:] != (size, size) or form.shape != (*x.shape[:-2], 2 * size + 1, size):
                 raise ValueError("q must have as many rows as a, and as many columns as b")
         return Spec(solvers.stack_of(a, b, q) + q.shape[-2:], q.dtype)
 

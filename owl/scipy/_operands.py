@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from owl.numpy._covering.table import converted, covers, dtype, require
+from owl.numpy._covering.table import converted, covers, dtype, is_known_finite, require
 from owl.numpy._functions.factorisations import dagger
 
 covers_linalg = partial(
@@ -15,7 +15,7 @@ covers_linalg = partial(
 
 def finite(a: Any, check_finite: bool = True) -> Any:
     """Return a, but refuse an infinity or a NaN in it if asked to."""
-    if not check_finite:
+    if not check_finite or is_known_finite(a):
         return a
     return require(a, np.isfinite(a), "array must not contain infs or NaNs")
 

@@ -1,10 +1,13 @@
 """Linear algebra on hard inputs: the libraries' values, signs and refusals, and true slopes."""
 
+import itertools
+
 import mpmath as mp
 import numpy as np
 import pytest
 from support.arrays import assert_close
 from support.differences import check_derivatives
+from support.matrices import batched, eagerly, every_way, normal
 from support.processes import run_python
 
 import owl
@@ -13,17 +16,6 @@ from owl.scipy import integrate, linalg
 YEARS = np.arange(2000.0, 2021)
 HEIGHTS = np.sin((YEARS - 2000) / 5)
 RANK_ONE = np.outer([1.1, 2.3, 3.7], [1.1, 2.3, 3.7])
-
-
-def eagerly(f):
-    return lambda x: owl.grad(lambda x: (np.sum(x), f(x)), has_aux=True)(x)[1]
-
-
-def batched(f):
-    return lambda x: owl.vmap(f)(np.stack([x, x]))[1]
-
-
-every_way = pytest.mark.parametrize("way", [eagerly, owl.compile, batched])
 
 
 def exact_fit(shift):
@@ -134,6 +126,58 @@ def test_a_small_determinant_is_smooth_where_it_is_zero(size):
     check_derivatives(np.linalg.det, RANK_ONE[:size, :size] - 1.21 * (size == 1))
 
 
+def exact_derivative_of_det(a, directions):
+    """A determinant is linear in each row, so replace rows by the directions' in every way."""
+    total = 0
+    with mp.workdps(80):
+        for rows in itertools.permutations(range(len(a)), len(directions)):
+            b = a.copy()
+            for row, direction in zip(rows, directions, strict=True):
+                b[row] = direction[row]
+            total += mp.det(mp.matrix(b.tolist()))
+    return complex(total)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize(
+    "sizes",
+    [(3, 2, 1, 1), (3, 2, 1, 0), (3, 2, 0, 0), (3, 0, 0, 0), (0, 0, 0, 0), (1, 1e-3, 1e-9, 1e-14)],
+)
+def test_a_determinant_has_every_derivative_at_any_rank(sizes, dtype, rng):
+    u, _, vh = np.linalg.svd(normal(rng, (4, 4), dtype))
+    a, directions = u * sizes @ vh, normal(rng, (5, 4, 4), dtype)
+
+    def along(f, i, mode):
+        return lambda t: mode(lambda s: f(t + s * np.eye(5)[i]))(0.0)
+
+    expected = [exact_derivative_of_det(a, directions[: i + 1]).real for i in range(5)]
+    for modes in ([owl.grad] * 3, [owl.grad, owl.diff, owl.diff, owl.grad, owl.diff]):
+
+        def f(t):
+            return linalg.det(a + np.tensordot(t, directions, 1)).real
+
+        for i, mode in enumerate(modes):
+            f = along(f, i, mode)
+            assert f(np.zeros(5)) == pytest.approx(expected[i], rel=1e-13, abs=1e-13)
+
+
+@pytest.mark.parametrize("rank", [3, 4, 5])
+def test_the_hessian_of_a_determinant_doesnt_depend_on_units(rank, rng):
+    a = rng.normal(size=(5, rank)) @ rng.normal(size=(rank, 5))
+    units = np.outer(*(rng.permutation(np.logspace(-6, 6, 5)) for _ in range(2)))
+    scaled = owl.hessian(lambda a: np.linalg.det(a * units))(a)
+    assert_close(scaled, owl.hessian(np.linalg.det)(a), 1e-9)
+
+
+@every_way
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_hessian_of_a_stack_of_determinants_of_mixed_ranks(way, dtype):
+    diagonals = np.array([[1, 2, 3, 4], [0, 2, 3, 4], [0, 2, 0, 4], [0, 0, 0, 4]], dtype)
+    f = owl.hessian(lambda d: np.sum(np.linalg.det(d[..., None] * np.eye(4, dtype=dtype))))
+    expected = owl.hessian(lambda d: np.sum(d[:, 0] * d[:, 1] * d[:, 2] * d[:, 3]))(diagonals)
+    assert_close(way(f)(diagonals), expected, 10 * np.finfo(dtype).eps)
+
+
 def test_the_slope_of_a_determinant_that_is_out_of_range():
     for scale in (1e-80, 1e80):
         assert_close(owl.grad(np.linalg.det)(scale * np.eye(4)) / scale**3, np.eye(4))
@@ -157,6 +201,21 @@ def test_nothing_hangs_on_an_infinity():
             assert np.isnan(owl.grad(lambda a: f(a).sum())(a)).any()
     """
     assert run_python(script).returncode == 0
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (3, 3), (4, 2)])
+@pytest.mark.parametrize("mode", ["full", "economic"])
+def test_lq(shape, mode, rng):
+    a = normal(rng, shape, complex)
+    lower, q = linalg.lq(a.tolist(), mode)
+    assert q.shape == (shape[1] if mode == "full" else min(shape), shape[1])
+    assert_close(lower @ q, a)
+    assert_close(q @ q.conj().T, np.eye(len(q)))
+    assert not np.triu(lower, 1).any()
+    for actual, expected in zip(owl.compile(linalg.lq)(a, mode), (lower, q), strict=True):
+        assert_close(actual, expected)
+    check_derivatives(lambda a: linalg.lq(a, "l"), a.real)
+    check_derivatives(lambda a: linalg.lq(a, "economic")[1], a.real)
 
 
 def test_a_stack_of_graded_triangles(rng):

@@ -28,9 +28,25 @@ def schur_form(a: Array) -> tuple[Array, Array]:
     return packed[..., :size, :], packed[..., size:, :]
 
 
+def _units(a: Array) -> Any:
+    """Find the units d in which ``a * d / d[:, None]`` has rows and columns of like sizes."""
+    return scipy_linalg().get_lapack_funcs("gebal", (a,))(a, scale=1, permute=0)[3]
+
+
 def _schur(a: Array) -> Array:
     is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    return np.where(is_finite, np.concatenate(schur_form(np.where(is_finite, a, 0)), -2), np.nan)
+    a, units = np.where(is_finite, a, 0), np.ones((*a.shape[:-2], 1, a.shape[-1]), a.dtype)
+    if not is_hermitian(a):
+        units = each(_units, units.shape[-2:], a)
+    form = np.concatenate([*schur_form(a * units / units.mT), units], -2)
+    return np.where(is_finite, form, np.nan)
+
+
+def _unpacked(form: Array) -> tuple[Array, Array, Array]:
+    """Return T, V and the inverse of V, where the matrix is V T V⁻¹."""
+    size = form.shape[-1]
+    u, units = form[..., size:-1, :], form[..., -1:, :]
+    return form[..., :size, :], units.mT * u, u.conj().mT / units
 
 
 def _halves(t: Array) -> tuple[slice, slice]:
@@ -69,13 +85,13 @@ def _diagonal_sylvester(s: Array, t: Array, q: Array) -> Any:
 
 @np.errstate(all="ignore")
 def _sylvester(a: Array, b: Array, q: Array, a_form: Array, b_form: Array) -> Any:
-    (s, u), (t, v) = np.split(a_form, 2, -2), np.split(b_form, 2, -2)
-    x = u.conj().mT @ q @ v
+    (s, u, u_inverse), (t, v, v_inverse) = _unpacked(a_form), _unpacked(b_form)
+    x = u_inverse @ q @ v
     if x.size and _is_diagonal(s) and _is_diagonal(t):
         x = _diagonal_sylvester(s, t, x)
     elif x.size:
         x = each(triangular_sylvester, x.shape[-2:], s, t, x)
-    return u @ x @ v.conj().mT
+    return u @ x @ v_inverse
 
 
 def _riccati(
