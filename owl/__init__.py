@@ -52,6 +52,7 @@ if _typing.TYPE_CHECKING:
         value_and_sparse_jacobian,
     )
     from owl.algodiff._control.functions import cond, scan, while_loop
+    from owl.algodiff._solvers.roots import fixed_point, root
 
 __all__ = [
     "Algodiff",
@@ -66,6 +67,7 @@ __all__ = [
     "cond",
     "custom_op",
     "diff",
+    "fixed_point",
     "flatten",
     "get_num_threads",
     "grad",
@@ -82,6 +84,7 @@ __all__ = [
     "neural",
     "optimise",
     "precision",
+    "root",
     "scan",
     "seed",
     "set_num_threads",
@@ -121,6 +124,8 @@ def __getattr__(name: str) -> _typing.Any:
         return getattr(_importlib.import_module("owl._jit.sparse"), name)
     if name in ("cond", "scan", "while_loop"):
         return getattr(_importlib.import_module("owl.algodiff._control.functions"), name)
+    if name in ("fixed_point", "root"):
+        return getattr(_importlib.import_module("owl.algodiff._solvers.roots"), name)
     if name == "__version__":
         return settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")

@@ -66,6 +66,17 @@ def looped(
     return finals, new_stacks
 
 
+def repeated(test: Callable[[Tree], Value], step: Callable[[Tree], Tree], carry: Tree) -> Tree:
+    """Repeat a step on a tree of values for as long as a test holds. Both may capture values."""
+
+    def tested(_: object, constants: Tree, old: Tree, rows: Rows) -> tuple[Tree, Rows]:
+        new = step(old[1])
+        return [test(new), new], {}
+
+    ((_, last),), _ = looped([Stage(tested, [test(carry), carry])], [], {}, {})
+    return last
+
+
 def _without_unread(body: Subgraph, stacks: list[Value]) -> tuple[Subgraph, list[Value]]:
     """Drop the stacks that no step reads, or a check that made one would pass for being in use."""
     used = {*body.results, *(x for vertex in body.body for x in vertex.inputs)}

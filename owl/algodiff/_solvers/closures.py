@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from owl._handle.cell import read, root_of
 from owl._ir.vertex import COMPILING, Subgraph, Vertex, next_serial
 from owl._reach import Snapshot, Survey
@@ -65,6 +67,10 @@ def closure_of(
 
 
 class _Level(ForkingLevel):
+    def is_fixed(self, value: Value) -> bool:
+        # Indices say which unknowns each equation reads, and so decide whether a Jacobian is sparse.
+        return super().is_fixed(value) or (type(value) is np.ndarray and value.dtype.kind in "biu")
+
     def lift(self, value: Value, dtype: Any) -> Vertex:
         # Eager calls that differ only in such numbers then share one program.
         if (

@@ -68,12 +68,12 @@ class PatternLevel(Level):
         self._width += math.prod(shape_of(like))
         return Labelled(self, like, new_atoms(self.sets, shape_of(like)))
 
-    def pattern(self, ys: Sequence[Labels]) -> Pattern:
+    def pattern(self, ys: Sequence[Labels], most: int = _MOST_ENTRIES) -> Pattern:
         """Make the pattern that has a row for each element of some results."""
         labels = flat(ys)
-        if len(labels) * self._width > _MOST_ENTRIES:  # it would take minutes to count them all
+        if len(labels) * self._width > most:  # it would take minutes to count them all
             sample = np.random.default_rng(0).choice(labels, _SAMPLE)
-            if np.median(np.diff(self.sets.leaves(sample, 0)[0])) * len(labels) > _MOST_ENTRIES:
+            if np.median(np.diff(self.sets.leaves(sample, 0)[0])) * len(labels) > most:
                 raise MemoryError(TOO_DENSE)
         starts, columns = self.sets.leaves(labels, 0)
         columns -= self._first
@@ -164,11 +164,17 @@ class PatternLevel(Level):
         return Labelled(self, vertex) if data is None else data
 
 
-def pattern_of(body: Subgraph, position: int, operands: Sequence[Value] | None = None) -> Pattern:
+def pattern_of(
+    body: Subgraph,
+    position: int,
+    operands: Sequence[Value] | None = None,
+    most: int = _MOST_ENTRIES,
+) -> Pattern:
     """Find where the Jacobian of a subgraph's first result in one argument may not be zero.
 
     The pattern holds for all values of that argument. It holds for all of the others too, unless
     they are given as `operands`: those that are constants then help with their indices and zeros.
+    A MemoryError says that it seems to have over the `most` entries.
     """
     level = PatternLevel()
     with using(native, dtype_in_force()):
@@ -179,7 +185,7 @@ def pattern_of(body: Subgraph, position: int, operands: Sequence[Value] | None =
             values = [x if i == position else level.fixed(y) for i, y in enumerate(operands)]
         values[position] = x
         (y,) = level.run(Subgraph.of(body.arguments, body.results[:1]), values)
-        return level.pattern([labels_of(y)])
+        return level.pattern([labels_of(y)], most)
 
 
 def pattern_on(tape: Tape) -> Pattern:

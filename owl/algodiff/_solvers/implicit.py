@@ -1,0 +1,148 @@
+"""Give a root the derivative that the implicit function theorem says it has.
+
+If F(p, z) = 0, then dz = -(dF/dz)^-1 dF/dp dp. The rules state that in primitives, at the result,
+which has the same derivative. So they can be differentiated again.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from owl._ir.vertex import Subgraph
+from owl._primitives import checks, layout, reductions
+from owl._primitives import elementwise as ew
+from owl._primitives.indexing import gather
+from owl._tracing.values import (
+    BOOL,
+    INT64,
+    Computed,
+    Outcome,
+    Settings,
+    Spec,
+    Value,
+    dtype_of,
+    shape_of,
+)
+from owl.algodiff._loops.building import repeated
+from owl.algodiff._modes.forward import forward_jvp
+from owl.algodiff._modes.tape import Tape
+from owl.algodiff._solvers.callbacks import in_terms_of
+from owl.algodiff._solvers.jacobians import Jacobian, jacobian_of
+from owl.algodiff._solvers.newton import all_of, largest, refined
+from owl.algodiff._solvers.primitive import Solver
+
+_NOT_FOUND = (
+    "the solver didn't converge to a point where its equations hold, so its answer has no "
+    "derivative. Try a better guess or tighter tolerances, and see that the function is smooth"
+)
+_SINGULAR = (
+    "the Jacobian, or a minimum's Hessian, is singular at the solution, which therefore has no "
+    "derivative. Look for a multiple root, a kink, or unknowns that the equations don't determine"
+)
+
+# Lengths of probes, as powers of the machine's epsilon times the root. The likeliest come first.
+_PROBES = np.array([0.4, 0.2, 0.6, 0.07, 0.8, -0.2, -0.45, -0.7, -0.95])
+_LARGEST_MISS = 0.01
+
+
+def with_derivative(
+    residual: Subgraph, constants: Sequence[Value], z: Value, is_found: Value = np.True_
+) -> Computed:
+    """Return z, a root of a residual. Unless it `is_found`, its derivative raises an error."""
+    operands = [*constants, layout.stop_gradient(z), is_found]
+    return _implicit.call(operands, {"residual": residual, "is_checked": True})[0]
+
+
+def exact_root(
+    residual: Subgraph, constants: Sequence[Value], rough: Value, starts: Sequence[Value]
+) -> Computed:
+    """Refine another solver's answer, if that can be done, and give it its derivative."""
+    z, is_found = refined(residual, constants, rough, starts)
+    return with_derivative(residual, constants, ew.where(is_found, z, rough), is_found)
+
+
+class _Implicit(Solver):
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+        return [Spec(shape_of(operands[-2]), dtype_of(operands[-2]))]
+
+    def decompose(self, *operands: Any, **settings: Any) -> Outcome:
+        return [operands[-2]]
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
+        return [operands[-2]]
+
+    def jvp(
+        self, tangents: dict[int, Value], y: Outcome, operands: Sequence[Value], settings: Settings
+    ) -> Outcome:
+        point, jacobian = _linearised(y[0], operands, settings)
+        function = in_terms_of(settings["residual"].run, point, list(tangents))
+        xs = [operands[i] for i in tangents]
+        (change,) = forward_jvp(function, xs, [*tangents.values()], within_rule=True)[1]
+        return [ew.neg(jacobian.solve(change))]
+
+    def vjp(
+        self,
+        varying: Sequence[int],
+        dy: dict[int, Value],
+        y: Outcome,
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
+        point, jacobian = _linearised(y[0], operands, settings)
+        function = in_terms_of(settings["residual"].run, point, varying)
+        tape = Tape(function, [operands[i] for i in varying], within_rule=True)
+        return tape.vjp([ew.neg(jacobian.solve(dy[0], transposed=True))])
+
+
+def _linearised(
+    z: Value, operands: Sequence[Value], settings: Settings
+) -> tuple[list[Value], Jacobian]:
+    """Give the residual's operands at a root, and its Jacobian, or refuse that root."""
+    *constants, plain, is_found = operands
+    residual = settings["residual"]
+    if settings["is_checked"]:
+        plain = checks.require(plain, is_found, RuntimeError, _NOT_FOUND)
+        given = [layout.stop_gradient(x) for x in (*constants, plain)]
+        (is_regular,) = _regularity.call(given, {"residual": residual})
+        z = checks.require(z, is_regular, np.linalg.LinAlgError, _SINGULAR)
+    return [*constants, z], jacobian_of(residual, [*constants, z])
+
+
+class _Regularity(Solver):
+    """Tells whether a root is regular, as far as floats can tell.
+
+    It is if a Newton step leads back to it from some nearby point. That point must be far enough to
+    outweigh rounding errors and near enough to hide curvature, and at a singular root none is both.
+    """
+
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+        return [Spec((), BOOL)]
+
+    def decompose(self, *operands: Any, **settings: Any) -> Outcome:
+        (*constants, z), residual = operands, settings["residual"]
+        jacobian, dtype = jacobian_of(residual, operands), dtype_of(z)
+        is_invertible = jacobian.make_regular()
+        lengths, each = (np.finfo(dtype).eps ** _PROBES).astype(dtype), jacobian.is_diagonal
+        uneven = np.cos(np.arange(1, 1 + shape_of(z)[0]) ** 2)
+        direction = ew.mul(z, (uneven + np.sign(uneven)).astype(dtype) / 2)
+
+        def leads_back(length: Value) -> Value:
+            probe = ew.add(z, ew.mul(direction, length))
+            (r,), away = residual.run([*constants, probe]), ew.sub(probe, z)
+            miss = largest(ew.sub(jacobian.solve(r), away), each=each)
+            return ew.less_equal(miss, ew.mul(largest(away, each=each), _LARGEST_MISS))
+
+        def goes_on(state: list[Value]) -> Value:
+            is_open = ew.logical_not(reductions.min.over(state[0]))
+            return all_of(is_open, ew.less(state[1], len(lengths)))
+
+        def step(state: list[Value]) -> list[Value]:
+            length = gather(lengths, layout.cast(state[1], INT64))
+            return [ew.logical_or(state[0], leads_back(length)), ew.add(state[1], 1)]
+
+        passed, _ = repeated(goes_on, step, [leads_back(lengths[0]), 1.0])
+        return [all_of(reductions.min.over(passed), is_invertible)]
+
+
+_implicit, _regularity = _Implicit("implicit"), _Regularity("regularity")

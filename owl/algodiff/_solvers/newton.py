@@ -1,0 +1,189 @@
+"""Newton's method, as a loop that runs in the executor. Nothing ever differentiates it."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl._ir.vertex import Subgraph
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
+from owl._tracing.values import BOOL, Computed, Outcome, Settings, Spec, Value, dtype_of, shape_of
+from owl.algodiff._loops.building import repeated
+from owl.algodiff._solvers.jacobians import jacobian_of, method_for
+from owl.algodiff._solvers.primitive import Solver
+
+_MOST_STEPS, _MOST_ITERATIONS = 200, 1000  # of Newton's method, and towards a fixed point
+_LEAST_DAMPING = 1e-35
+_FARTHEST = 0.05  # that another solver may end from a root, as a share of its size
+
+Residual = Callable[[Value], Value]
+
+
+def all_of(*masks: Value) -> Computed:
+    """Join masks by `and`."""
+    return reduce(ew.logical_and, masks)
+
+
+def any_of(*masks: Value) -> Computed:
+    """Join masks by `or`."""
+    return reduce(ew.logical_or, masks)
+
+
+def largest(x: Value, *, each: bool) -> Computed:
+    """Give the size of a vector, or of `each` element if those are problems of their own."""
+    return ew.abs(x) if each else layout.reshape(reductions.max.over(ew.abs(x)), (1,))
+
+
+class _State(NamedTuple):
+    """The last three have one element for each problem."""
+
+    z: Value
+    r: Value  # its residual
+    steps: Value
+    is_open: Value
+    is_near: Value  # whether the last step was as short as rounding errors may make it
+    unsettled: Value  # the longest move, in that step, of an unknown that still changes
+
+
+class _Newton(Solver):
+    """Maps a `residual`'s constants and a guess to a root, and a flag that it has converged.
+
+    With the `method` "search", steps are damped. "iterate" first repeats ``z + residual(z)``, so it
+    finds the fixed point that attracts. "polish" takes whole steps from a guess that is good.
+    """
+
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+        return [Spec(shape_of(operands[-1]), dtype_of(operands[-1])), Spec((), BOOL)]
+
+    def decompose(self, *operands: Any, **settings: Any) -> Outcome:
+        (*constants, guess), residual, method = operands, settings["residual"], settings["method"]
+        each, eps = method_for(residual).is_diagonal, float(np.finfo(dtype_of(guess)).eps)
+
+        def f(z: Value) -> Value:
+            return residual.run([*constants, z])[0]
+
+        def is_small(move: Value, z: Value) -> Value:
+            room = ew.add(ew.mul(largest(z, each=each), eps ** (1 / 3)), 1e3 * eps)
+            return ew.less_equal(largest(move, each=each), room)
+
+        def step(old: _State) -> _State:
+            jacobian = jacobian_of(residual, [*constants, old.z])
+            jacobian.make_regular()
+            move = ew.where(old.is_open, jacobian.solve(old.r), 0)
+            is_near = is_small(move, old.z)
+            if method == "polish":
+                z, is_stuck = ew.sub(old.z, move), ew.logical_not(old.is_open)
+                r = f(z)
+            else:
+                z, r, is_stuck = _damped(f, old, move, is_near, each)
+
+            changes = ew.greater(ew.abs(move), ew.mul(ew.abs(z), eps ** (2 / 3)))
+            unsettled = largest(ew.where(changes, move, 0), each=each)
+            size, before = (largest(x, each=each) for x in (r, old.r))
+            # Short steps that gain steadily approach a multiple root, or leave a pole.
+            creeps = all_of(ew.less(size, ew.mul(before, 0.95)), ew.less(before, ew.mul(size, 8)))
+            stalls = all_of(is_near, ew.greater_equal(unsettled, ew.mul(old.unsettled, 0.95)))
+            is_done = all_of(any_of(ew.equal(unsettled, 0), stalls), ew.logical_not(creeps))
+            is_exact, is_finite = ew.equal(size, 0), ew.is_finite(size)
+            is_open = all_of(
+                old.is_open, is_finite, ew.logical_not(any_of(is_done, is_exact, is_stuck))
+            )
+            is_near = any_of(
+                all_of(old.is_open, is_finite, any_of(is_near, is_exact)),
+                all_of(ew.logical_not(old.is_open), old.is_near),
+            )
+            return _State(z, r, ew.add(old.steps, 1), is_open, is_near, unsettled)
+
+        def goes_on(state: _State) -> Value:
+            return all_of(reductions.max.over(state.is_open), ew.less(state.steps, _MOST_STEPS))
+
+        start = _iterated(f, guess, eps) if method == "iterate" else guess
+        first = largest(r := f(start), each=each)
+        is_exact = ew.equal(first, 0)
+        is_open = all_of(ew.is_finite(first), ew.logical_not(is_exact))
+        unsettled = layout.full(shape_of(first), np.inf, dtype_of(guess))
+        last = repeated(goes_on, step, _State(start, r, 0.0, is_open, is_exact, unsettled))
+        has_converged = last.is_near
+        if method != "polish":  # steps also shrink at a cusp, where the residual doesn't
+            has_fallen = ew.less_equal(largest(last.r, each=each), ew.mul(first, eps**0.25))
+            has_stayed = is_small(ew.sub(last.z, start), start)
+            has_converged = all_of(has_converged, any_of(has_fallen, has_stayed))
+        return [last.z, reductions.min.over(has_converged)]
+
+
+def _damped(f: Residual, old: _State, move: Value, is_near: Value, each: bool) -> list[Value]:
+    """Halve a move until the residual falls. Give the new point, its residual, and who is stuck."""
+    scale = largest(old.r, each=each)
+
+    def size(r: Value) -> Value:
+        squares = ew.sqr(ew.div(r, scale))
+        return squares if each else layout.reshape(reductions.sum.over(squares), (1,))
+
+    before = size(old.r)
+
+    def tried(damping: Value) -> list[Value]:
+        r = f(z := ew.sub(old.z, ew.mul(damping, move)))
+        falls = ew.less(size(r), ew.mul(before, ew.sub(1, ew.mul(damping, 1e-4))))
+        is_good = any_of(falls, all_of(is_near, ew.is_finite(size(r))))
+        return [z, r, all_of(old.is_open, ew.logical_not(is_good)), damping]
+
+    def goes_on(trial: list[Value]) -> Value:
+        return reductions.max.over(all_of(trial[2], ew.greater(trial[3], _LEAST_DAMPING)))
+
+    def halved(trial: list[Value]) -> list[Value]:
+        return tried(ew.where(trial[2], ew.mul(trial[3], 0.5), trial[3]))
+
+    return repeated(goes_on, halved, tried(layout.full(shape_of(scale), 1, dtype_of(scale))))[:3]
+
+
+def _iterated(f: Residual, guess: Value, eps: float) -> Value:
+    """Repeat ``z + f(z)`` until it nearly settles. If it leads nowhere, give the guess back."""
+
+    def is_settled(z: Value, r: Value) -> Value:
+        return reductions.min.over(ew.less_equal(ew.abs(r), ew.mul(ew.abs(z), eps**0.25)))
+
+    def goes_on(state: list[Value]) -> Value:
+        z, r, count = state
+        is_finite = reductions.min.over(ew.is_finite(r))
+        return all_of(is_finite, ew.logical_not(is_settled(z, r)), ew.less(count, _MOST_ITERATIONS))
+
+    def step(state: list[Value]) -> list[Value]:
+        z = ew.add(state[0], state[1])
+        return [z, f(z), ew.add(state[2], 1)]
+
+    z, r, _ = repeated(goes_on, step, [guess, first := f(guess), 0.0])
+    is_nearer = ew.less(largest(r, each=False), largest(first, each=False))
+    is_finite = reductions.min.over(ew.is_finite(r))
+    return ew.where(all_of(is_finite, any_of(is_nearer, is_settled(z, r))), z, guess)
+
+
+_newton = _Newton("newton")
+
+
+def newton(residual: Subgraph, operands: Sequence[Value], method: str) -> list[Any]:
+    """Find a root from a residual's constants and a guess, and tell whether that has worked."""
+    plain = [layout.stop_gradient(x) for x in operands]
+    return _newton.call(plain, {"residual": residual, "method": method})
+
+
+def refined(
+    residual: Subgraph,
+    constants: Sequence[Value],
+    rough: Value,
+    starts: Sequence[Value],
+    near: int | None = None,
+) -> tuple[Computed, Computed]:
+    """Find the root that another solver's answer stands for, and tell whether there is one.
+
+    It must be near that answer, in its first `near` elements, compared with the answer's size and
+    with that of the points where the solver `starts`. If it isn't, this is where Newton's steps led.
+    """
+    z, has_converged = newton(residual, [*constants, rough], "polish")
+    part = slice(0, near or shape_of(rough)[0], 1)
+    points = [layout.slice_along(rough, 0, part), *map(layout.stop_gradient, starts)]
+    size = reduce(ew.maximum, (reductions.max.over(ew.magnitude(x)) for x in points))
+    distance = reductions.max.over(ew.abs(layout.slice_along(ew.sub(z, rough), 0, part)))
+    is_near = ew.less_equal(distance, ew.add(ew.mul(size, _FARTHEST), _FARTHEST**3))
+    return z, all_of(has_converged, is_near)

@@ -1,0 +1,135 @@
+"""A minimum is a root of the gradient, with the limits that bind held as equations.
+
+Those are the conditions of Karush, Kuhn and Tucker. Their unknowns are x, and a multiplier for each
+constraint. A *side* is -1 for a lower limit that binds, 1 for an upper one, and else 0.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owl._ir.vertex import Subgraph
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
+from owl._tracing.values import FLOAT64, Computed, Spec, Tracer, Value, shape_of
+from owl.algodiff._solvers.implicit import exact_root, with_derivative
+from owl.algodiff._solvers.newton import refined
+from owl.scipy._optimize.search import FLAG, Model, flat, gradient, jacobian, searched
+
+OfPoint = Callable[[list[Value], Value], Value]  # maps a model's constants and x
+
+# How near a limit may leave SciPy's answer, and yet bind. Interior-point methods stay well inside.
+_REACHES = (1e-8, 1e-5, 1e-3, 1e-1)
+_MOST_CORRECTIONS = 8
+
+
+class Limits(NamedTuple):
+    """Bounds on the elements of x, and then on those of some `constraints`."""
+
+    lower: Value
+    upper: Value
+    constraints: OfPoint | None = None
+
+
+def optimum(
+    model: Model, cost: OfPoint, x: Value, starts: Sequence[Value], limits: Limits | None = None
+) -> Computed:
+    """Find the minimum that SciPy's x stands for, with its derivative."""
+    shape, constants, x = shape_of(x), model.constants, flat(x)
+    if limits and (model.is_traced or any(isinstance(end, Tracer) for end in limits)):
+        x = _Conditions(model, cost, limits, shape_of(x)[0]).solved(x, starts)
+    elif model.is_traced:
+        residual = Subgraph.traced(
+            lambda xs: [gradient(partial(cost, xs[:-1]), xs[-1])], [*constants, x]
+        )
+        x = exact_root(residual, constants, x, starts)
+    model.settle(x)
+    return layout.reshape(x, shape)
+
+
+class _Conditions:
+    def __init__(self, model: Model, cost: OfPoint, limits: Limits, size: int) -> None:
+        self._model, self._cost, self._limits, self._size = model, cost, limits, size
+        self._vector = vector = Spec(shape_of(limits.lower), FLOAT64)
+        self._residual = Subgraph.traced(self._misfit, [*model.constants, vector, vector, vector])
+
+    def solved(self, x: Value, starts: Sequence[Value]) -> Value:
+        """Refine x, and give it its derivative."""
+        lower, upper, _ = self._limits
+        likes = {"z": self._vector, "sides": self._vector, "is_found": FLAG}
+        found = searched(self._settled, self._model, [x, lower, upper, *starts], **likes)
+        z, sides, is_found = found.numbers.values()
+        operands = [*self._model.constants, sides, _targets(sides, lower, upper)]
+        return self._parted(with_derivative(self._residual, operands, z, is_found))[0]
+
+    def _parted(self, vector: Value) -> list[Value]:
+        ends = slice(0, self._size, 1), slice(self._size, self._vector.shape[0], 1)
+        return [layout.slice_along(vector, 0, part) for part in ends]
+
+    def _limited(self, constants: list[Value], x: Value) -> Computed:
+        """List all that has limits."""
+        x, constraints = flat(x), self._limits.constraints
+        return layout.concatenate([x, constraints(constants, x)], 0) if constraints else x
+
+    def _forces(self, constants: list[Value], x: Value, multipliers: Value) -> Computed:
+        """List what presses each thing against its upper limit. It is 0 for one that is free."""
+
+        def lagrangian(x: Value) -> Value:
+            if not self._limits.constraints:
+                return self._cost(constants, x)
+            terms = ew.mul(multipliers, self._limits.constraints(constants, x))
+            return ew.add(self._cost(constants, x), reductions.sum.over(terms))
+
+        return layout.concatenate([ew.neg(gradient(lagrangian, flat(x))), multipliers], 0)
+
+    def _misfit(self, xs: list[Value]) -> list[Value]:
+        *constants, sides, targets, z = xs
+        x, multipliers = self._parted(z)
+        gaps = ew.sub(self._limited(constants, x), targets)
+        return [ew.where(ew.equal(sides, 0), self._forces(constants, x, multipliers), gaps)]
+
+    def _settled(self, constants: list[Any], x: Any, lower: Any, upper: Any, *starts: Any) -> Any:
+        """Find which limits bind, by refining x under a guess at that and correcting the guess."""
+        plain, size = partial(self._model.plain, constants), self._size
+        limited, forces = plain(self._limited), plain(self._forces)
+        values, is_fixed, tried = limited(x), lower == upper, set()
+        for reach in _REACHES:
+            room = reach * np.maximum(np.abs(values), 1)
+            sides = np.where(upper - values < values - lower, 1.0, -1.0)
+            sides *= (np.minimum(upper - values, values - lower) <= room) | is_fixed
+            for _ in range(_MOST_CORRECTIONS):
+                if sides.tobytes() in tried:
+                    break
+                tried.add(sides.tobytes())
+                rough = np.concatenate([x, self._multipliers(constants, x, sides)])
+                operands = [*constants, sides, _targets(sides, lower, upper)]
+                z, is_found = refined(self._residual, operands, rough, starts, near=size)
+                if not np.isfinite(z).all():
+                    break
+                now = limited(z[:size])
+                slack = 1e-10 * np.maximum(np.abs(now), 1)
+                is_pulled = (sides * forces(z[:size], z[size:]) < 0) & ~is_fixed
+                broken = np.where(
+                    sides == 0, (now > upper + slack) * 1.0 - (now < lower - slack), 0
+                )
+                if is_found and not is_pulled.any() and not broken.any():
+                    return None, [z, sides, True]
+                sides = np.where(is_pulled, 0, sides) + broken
+        return None, [np.concatenate([x, np.zeros(len(lower) - size)]), np.zeros(len(lower)), False]
+
+    def _multipliers(self, constants: list[Any], x: Any, sides: Any) -> Any:
+        """Estimate the multipliers that best cancel the gradient in the free elements of x."""
+        multipliers, constraints = np.zeros(len(sides) - self._size), self._limits.constraints
+        is_free, binds = sides[: self._size] == 0, sides[self._size :] != 0
+        if constraints and binds.any():
+            plain = partial(self._model.plain, constants)
+            slopes = plain(lambda xs, x: jacobian(partial(constraints, xs), flat(x)))(x)
+            pull = plain(self._forces)(x, multipliers)[: self._size]
+            multipliers[binds] = np.linalg.lstsq(slopes[binds][:, is_free].T, pull[is_free])[0]
+        return multipliers
+
+
+def _targets(sides: Value, lower: Value, upper: Value) -> Computed:
+    return ew.where(ew.less(sides, 0), lower, ew.where(ew.greater(sides, 0), upper, 0))
