@@ -380,4 +380,4 @@ def compile(f: Callable[..., Any], *, frozen: bool = False) -> Compiled:
     """
     if not callable(f):
         raise TypeError(f"compile: expected a function, but got a {type(f).__name__}")
-    return Compiled(f, frozen)
+    return f if isinstance(f, Compiled) and frozen == f._frozen else Compiled(f, frozen)

@@ -1,7 +1,6 @@
 """The sparse drivers. They compile themselves, so a pattern is found once for each trace."""
 
 from functools import lru_cache
-from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from owl._jit.compiled import Compiled
 from owl._tracing.values import Value
 from owl.algodiff import _derivatives
 from owl.algodiff._boundary import Call
-from owl.algodiff._drivers import Driven, Function, drivers
+from owl.algodiff._drivers import Driven, drivers
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._sparsity.entries import entries_on
 from owl.algodiff._sparsity.patterns import Pattern, pattern_on
@@ -43,37 +42,32 @@ def _empty(rows: int, columns: int) -> dict[str, Any]:
 
 def _matrix(entries: Any, indices: Any, indptr: Any, width: Any) -> Any:
     shape = len(indptr) - 1, int(width)
-    if type(entries) is not np.ndarray:
-        raise NotImplementedError
+    if type(entries) is not np.ndarray:  # under another transformation
+        from owl.scipy import sparse  # slow to import
+
+        return sparse.csr_array((entries, indices, indptr), shape)
     # SciPy's constructor checks what is known to hold, which takes longer than a small Jacobian.
     matrix = object.__new__(scipy.sparse.csr_array)
     vars(matrix).update(_empty(*shape), data=entries, indices=indices, indptr=indptr)
     return matrix
 
 
-class _SparseDriven:
+class _SparseDriven(Compiled):
     """What a sparse driver returns."""
 
     def __init__(self, *fields: Any) -> None:
-        self._fields, driven = fields, Driven(*fields)
-        self._compiled = Compiled(driven)
-        self._position = int(driven.name.startswith("value_and_"))
+        super().__init__(driven := Driven(*fields))
+        self._fields, self._position = fields, int(driven.name.startswith("value_and_"))
         self._is_alone = not self._position and not driven.has_aux
 
     def __repr__(self) -> str:
-        return repr(Driven(*self._fields))
-
-    def __get__(self, instance: object, owner: type | None = None) -> Function:
-        return self if instance is None else MethodType(self, instance)
+        return self._name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _SparseDriven, self._fields
 
-    def _owl_reads(self) -> list[tuple[object, str]]:
-        return [(self, "_compiled")]
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results, i = self._compiled(*args, **kwargs), self._position
+        results, i = super().__call__(*args, **kwargs), self._position
         if self._is_alone:
             return _matrix(*results)
         return (*results[:i], _matrix(*results[i]), *results[i + 1 :])

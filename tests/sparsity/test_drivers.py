@@ -25,7 +25,9 @@ def of_products(x):
 
 
 def test_the_forms_with_a_value_and_aux():
-    f = lambda scale, x: (scale * np.sum(products(x)), {"mean": x.mean()})
+    def f(scale, x):
+        return (scale * np.sum(products(x)), {"mean": x.mean()})
+
     y, matrix, aux = owl.value_and_sparse_hessian(f, 1, has_aux=True)(2.0, X)
     assert (y, aux["mean"]) == pytest.approx((2 * products(X).sum(), 1))
     assert_array_equal(matrix.toarray(), 2 * np.eye(6, k=1) + 2 * np.eye(6, k=-1))
@@ -48,8 +50,14 @@ def test_the_result_is_an_ordinary_matrix_of_its_own():
         matrix.resize((2, 2))
 
 
+def test_compiling_it_again_changes_nothing():
+    assert_array_equal(owl.compile(owl.sparse_jacobian(products))(X).toarray(), of_products(X))
+
+
 def test_containers_count_as_one_vector():
-    f = lambda p, q: {"b": p["u"] * q, "a": [p["s"] ** 2, 1.0]}
+    def f(p, q):
+        return {"b": p["u"] * q, "a": [p["s"] ** 2, 1.0]}
+
     p = {"u": X[:2], "s": 3.0}
     matrix = owl.sparse_jacobian(f, (0, 1))(p, X[2:4])
     vector, unflatten = owl.flatten((p, X[2:4]))
@@ -214,7 +222,9 @@ def test_as_the_jac_of_solve_ivp(method):
 
 
 def test_in_least_squares_with_a_loss_that_scales_it_in_place():
-    residual = lambda x: np.concatenate([10 * (x[1:] - x[:-1] ** 2), 1 - x])
+    def residual(x):
+        return np.concatenate([10 * (x[1:] - x[:-1] ** 2), 1 - x])
+
     jacobian = owl.sparse_jacobian(residual)
     fit = scipy.optimize.least_squares(residual, np.full(50, 0.8), jacobian, loss="huber")
     assert_allclose(fit.x, 1, rtol=1e-4)
@@ -227,3 +237,41 @@ def test_in_trust_constr():
     how = {"jac": owl.grad(cost), "hess": owl.sparse_hessian(cost), "constraints": on}
     best = scipy.optimize.minimize(cost, np.linspace(0.5, 1, 40), method="trust-constr", **how)
     assert_allclose(best.x, 0.5**0.5, rtol=1e-6)
+
+
+def chain(x, p):
+    return np.sin(p[0] * products(x)) + p[1] * x[1:] ** 3
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, owl.compile], ids=["eager", "compiled"])
+def test_under_other_transformations(outer):
+    def loss(jacobian, hessian):
+        def f(p):
+            x = X + p[2]
+            curved = hessian(lambda x: np.sum(chain(x, p) ** 2))(x)
+            return np.sum((jacobian(chain)(x, p) @ X) ** 2) + X @ (curved @ np.cos(x))
+
+        return f
+
+    sparse, dense = loss(owl.sparse_jacobian, owl.sparse_hessian), loss(owl.jacobian, owl.hessian)
+    p = np.array([0.7, 0.0, 0.1])  # a zero whose own derivative matters
+    for driver in (lambda f: f, owl.grad, owl.hessian):
+        assert_allclose(outer(driver(sparse))(p), driver(dense)(p))
+    assert_allclose(outer(owl.jacobianv(sparse))(p, X[:3]), owl.grad(dense)(p) @ X[:3])
+    assert_allclose(outer(owl.vmap(sparse))(np.stack([p, -p])), [dense(p), dense(-p)])
+
+
+def test_newtons_steps_in_a_loop():
+    order = np.random.default_rng(0).permutation(100)
+    jacobian = owl.sparse_jacobian(lambda x: x[order] ** 2)
+
+    def roots(a):
+        def step(x, _):
+            matrix = jacobian(x)
+            assert matrix.nnz == 100
+            return x - owl.scipy.sparse.linalg.spsolve(matrix, x[order] ** 2 - a[order]), None
+
+        return owl.scan(step, np.ones(100), length=8)[0]
+
+    a = np.linspace(1, 2, 100)
+    assert_allclose(owl.grad(lambda a: roots(a).sum())(a), 0.5 / np.sqrt(a))

@@ -60,12 +60,16 @@ def buffered(x):
 
 
 def diffused(steps):
-    step = lambda u, _: (u + np.sin(np.roll(u, 1)) / 4, None)
+    def step(u, _):
+        return (u + np.sin(np.roll(u, 1)) / 4, None)
+
     return lambda x: owl.scan(step, x, length=steps)[0]
 
 
 def nested(x):
-    inner = lambda _, row: (None, owl.scan(lambda a, b: (a * b + b,) * 2, 1.0, row)[1])
+    def inner(_, row):
+        return (None, owl.scan(lambda a, b: (a * b + b,) * 2, 1.0, row)[1])
+
     return owl.scan(inner, None, x.reshape(2, 6))[1]
 
 
@@ -74,13 +78,24 @@ def in_blocks(x):
 
 
 def iterated(x):
-    step = lambda c: (c[0] + 1, np.cos(c[1] * x.reshape(4, 3)[:, ::-1]), c[1])
-    return owl.while_loop(lambda c: c[0] < 4, step, (0, np.ones((4, 3)), np.ones((4, 3))))[2]
+    def step(c):
+        return (c[0] + 1, np.cos(c[1] * x.reshape(4, 3)[:, ::-1]), c[1])
+
+    return owl.while_loop(lambda c: c[0] < 3 + x[0], step, (0, np.ones((4, 3)), np.ones((4, 3))))[2]
 
 
 def rotated(x):
-    step = lambda c: (c[0] + 1, np.sin(np.roll(c[1], 1, axis=1)))
+    def step(c):
+        return (c[0] + 1, np.sin(np.roll(c[1], 1, axis=1)))
+
     return owl.while_loop(lambda c: c[0] < np.abs(x[0]) * 5, step, (0, x.reshape(4, 3)))[1]
+
+
+def counted_while(x):
+    def step(c):
+        return c[0] + 1, np.roll(c[1], 1) * x[c[0]]
+
+    return owl.while_loop(lambda c: c[0] < 5, step, (0, x))[1]
 
 
 def chosen(x):
@@ -110,6 +125,7 @@ FUNCTIONS = {
     "added at": added_at,
     "listed": listed,
     "sorted": lambda x: np.sort(x.reshape(4, 3), axis=1) ** 2,
+    "sorted columns": lambda x: np.sort(x.reshape(3, 4), axis=0) ** 2,
     "traced index": interpolated,
     "dense matrix": lambda x: np.sin(BAND @ x) + np.sin(x) @ BAND,
     "sparse matrix": lambda x: np.sin(RING @ x) + RING.T @ x**2,
@@ -130,7 +146,11 @@ FUNCTIONS = {
     "in blocks": in_blocks,
     "iterated": iterated,
     "rotated": rotated,
+    "counted while": counted_while,
     "chosen": chosen,
+    "roots": lambda x: owl.root(lambda z: z**3 + z.reshape(6, 2).sum(1).repeat(2) + z - x, x),
+    "batch of roots": lambda x: owl.vmap(lambda a: owl.root(lambda z: z**3 + z - a, 1.0))(x),
+    "traced matrix": lambda x: owl.scipy.sparse.diags_array([x[1:], x], offsets=[1, 0]) @ x,
     "arrowhead": lambda x: np.append(np.sin(x[1:] * x[0]), np.sum(x**2)),
     "dense between": lambda x: np.append(np.sin(x - x.mean())[:1], x[1:] ** 2),
 }
@@ -158,7 +178,9 @@ def test_a_jacobian_stores_what_is_ever_other_than_zero(name):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_hessian_is_the_dense_one(name):
-    f = lambda x: np.sum(np.sin(as_vector(FUNCTIONS[name])(x)))
+    def f(x):
+        return np.sum(np.sin(as_vector(FUNCTIONS[name])(x)))
+
     sparse, dense = owl.sparse_hessian(f), owl.hessian(f)
     for x in POINTS[:2]:
         assert_allclose(sparse(x).toarray(), dense(x), rtol=1e-8, atol=1e-11)
@@ -202,13 +224,19 @@ def test_a_rolled_loop_and_its_hessian():
 
 
 def test_an_error_in_a_branch_that_is_not_taken_stays_there():
-    beyond = lambda x: owl.scan(lambda i, _: (i + 1, x[i]), 1, length=N)[1]
-    f = lambda x: owl.cond(x[0] > 0, np.sin, beyond, x)
+    def beyond(x):
+        return owl.scan(lambda i, _: (i + 1, x[i]), 1, length=N)[1]
+
+    def f(x):
+        return owl.cond(x[0] > 0, np.sin, beyond, x)
+
     assert_allclose(owl.sparse_jacobian(f)(np.ones(N)).toarray(), np.cos(1) * np.eye(N))
 
 
 def doubled(sparsity):
-    f = lambda x, y: np.cumsum(x.reshape(-1, 2), 1).ravel() * y
+    def f(x, y):
+        return np.cumsum(x.reshape(-1, 2), 1).ravel() * y
+
     return owl.custom_op(f, jvp=lambda d, _, x, y: f(d[0], y) + f(x, d[1]), sparsity=sparsity)
 
 
@@ -226,7 +254,10 @@ PAIRS = np.kron(np.eye(N // 2), np.tri(2))
 )
 def test_a_custom_op_is_dense_in_what_it_does_not_declare(sparsity, count):
     operation = doubled(sparsity)
-    f = lambda x: operation(x, np.sin(x))
+
+    def f(x):
+        return operation(x, np.sin(x))
+
     matrix = owl.sparse_jacobian(f)(POINTS[0])
     assert matrix.nnz == count
     assert_allclose(matrix.toarray(), owl.jacobian(f)(POINTS[0]))
@@ -234,12 +265,12 @@ def test_a_custom_op_is_dense_in_what_it_does_not_declare(sparsity, count):
 
 @pytest.mark.parametrize("sparsity", [np.eye(3), (PAIRS,)])
 def test_a_declared_pattern_must_fit(sparsity):
-    with pytest.raises(ValueError, match="sparsity of <lambda>"):
+    with pytest.raises(ValueError, match="sparsity of f"):
         owl.sparse_jacobian(doubled(sparsity))(POINTS[0], POINTS[1])
 
 
 def test_a_dense_matrix_that_is_too_large_is_refused():
-    with pytest.raises(MemoryError, match="not sparse.*jacobianv"):
+    with pytest.raises(MemoryError, match=r"not sparse.*jacobianv"):
         owl.sparse_jacobian(lambda x: x - x.mean())(np.ones(200_000))
 
 

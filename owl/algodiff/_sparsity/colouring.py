@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owl._core.array.colouring import colour_columns
-from owl.algodiff._sparsity.labels import Integers
+from owl.algodiff._sparsity.labels import Integers, rows_of
 from owl.algodiff._sparsity.patterns import Pattern
 
 _REVERSE_COST = 1.3  # of a sweep, beside a forward one
@@ -28,10 +28,6 @@ class Compression(NamedTuple):
     height: int
     chosen: NDArray[np.bool_]
     places: NDArray[np.int64]
-
-
-def _rows_of(pattern: Pattern) -> Integers:
-    return np.repeat(np.arange(pattern.shape[0], dtype=np.int32), np.diff(pattern.indptr))
 
 
 def _colours(transpose: Pattern, wanted: NDArray[np.bool_]) -> Integers:
@@ -57,7 +53,7 @@ def two_sided(
     pattern: Pattern, may_go_forward: bool = True, may_go_back: bool = True
 ) -> tuple[Compression | None, Compression | None]:
     """Share the entries between products with the matrix and with its transpose."""
-    (height, width), rows, columns = pattern.shape, _rows_of(pattern), pattern.indices
+    (height, width), rows, columns = pattern.shape, rows_of(pattern.indptr), pattern.indices
 
     def fewest_sweeps(forward: NDArray[np.bool_]) -> float:
         ahead, back = np.bincount(rows[forward]), np.bincount(columns[~forward])
@@ -80,7 +76,7 @@ def two_sided(
 
 def symmetric(pattern: Pattern) -> Compression:
     """Read each entry of a symmetric matrix, and its mirror image, from the shorter of two rows."""
-    rows, columns, lengths = _rows_of(pattern), pattern.indices, np.diff(pattern.indptr)
+    rows, columns, lengths = rows_of(pattern.indptr), pattern.indices, np.diff(pattern.indptr)
     own, other = lengths[rows], lengths[columns]
     is_tie = (own // _LONG_ROW <= other) & (other // _LONG_ROW <= own)
     is_mirrored = np.where(is_tie, rows < columns, own > other)

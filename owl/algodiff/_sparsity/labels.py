@@ -6,7 +6,7 @@ that only moves elements can move those.
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,20 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 # The labels of what depends on no input: an element that is always zero, and any other.
 ZERO, STEADY = np.int32(0), np.int32(1)
 
+# The primitives that only move the elements of their operands.
+MOVES = frozenset("reshape transpose flip broadcast_to concatenate slice update_slice".split())
+
+
+class Bounds(NamedTuple):
+    """Each of some integers lies in ``range(low, high + 1, step)``. Constants have a step of 0."""
+
+    low: Any
+    high: Any
+    step: int
+
 
 class Labelled(Tracer):
-    """An array of unknown numbers. One of integers may have the least and the greatest `bounds`."""
+    """An array of unknown numbers. One of integers may have `bounds`."""
 
     __slots__ = ("bounds", "labels")
 
@@ -31,7 +42,7 @@ class Labelled(Tracer):
         self.level = level
         self.shape, self.dtype, self.weak = describe(like)
         self.labels: Labels = spread(labels, self.shape)
-        self.bounds: tuple[Integers, Integers] | None = None
+        self.bounds: Bounds | None = None
 
     def concrete(self) -> Value:
         raise TypeError("a sparsity pattern must hold at every point, so there is no one value")
@@ -89,12 +100,15 @@ def by_groups(
     return sets.unions(table, *groups, *recurring).reshape(len(starts) - 1, *row)
 
 
-def by_targets(
-    sets: Sets, table: Labels, rows: Integers, targets: Integers, size: int, *recurring: int
-) -> Labels:
-    """Unite some rows of a table, each into its target among `size` rows."""
+def by_targets(sets: Sets, table: Labels, targets: Integers, size: int, *recurring: int) -> Labels:
+    """Unite each row of a table into its target, which is one of `size` rows."""
     starts = np.append(0, np.cumsum(np.bincount(targets, minlength=size)))
-    return by_groups(sets, table, starts, rows[np.argsort(targets, kind="stable")], *recurring)
+    return by_groups(sets, table, starts, np.argsort(targets, kind="stable"), *recurring)
+
+
+def rows_of(starts: Integers) -> Integers:
+    """Give the row of each entry of a CSR pattern."""
+    return np.repeat(np.arange(len(starts) - 1, dtype=starts.dtype), np.diff(starts))
 
 
 def along(sets: Sets, labels: Labels, axes: Sequence[int] | None = None) -> Labels:
@@ -112,7 +126,7 @@ def union(sets: Sets, *parts: Labels) -> Labels:
     if len(parts) == 1:
         return parts[0]
     parts = tuple(map(distinct, parts))
-    table = np.empty((len(parts), *np.broadcast(*parts).shape), np.int32)
+    table = np.empty((len(parts), *np.broadcast_shapes(*{x.shape for x in parts})), np.int32)
     for i, part in enumerate(parts):
         table[i] = part
     return by_groups(sets, table, np.array([0, len(parts)]), np.arange(len(parts)))[0, ...]

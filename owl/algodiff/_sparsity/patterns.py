@@ -27,9 +27,8 @@ from owl._tracing.values import (
     to_numpy,
 )
 from owl.algodiff._modes.tape import Tape
-from owl.algodiff._sparsity import rules, scans, whiles
+from owl.algodiff._sparsity import calls, rules, scans, whiles
 from owl.algodiff._sparsity.bounds import bounds_after
-from owl.algodiff._sparsity.declared import declared
 from owl.algodiff._sparsity.labels import (
     STEADY,
     Labelled,
@@ -51,6 +50,7 @@ _WINDOWED = frozenset(
     max_pool_spread""".split()
 )
 _MOST_ENTRIES, _SAMPLE = 1 << 33, 63
+_TRANSPARENT = frozenset({"checkpoint", "scan", "while_loop"})
 _EFFECTS = frozenset({"custom", "print"})
 
 
@@ -103,17 +103,7 @@ class PatternLevel(Level):
             return scans.scanned(self, operands, settings)
         if primitive.name == "while_loop":
             return whiles.repeated(self, operands, settings)
-        specs = primitive.specs(operands, settings)
-        parts = [labels_of(x) for i, x in enumerate(operands) if i not in primitive.flat_in]
-        shapes = [y.shape for y in specs]
-        if primitive.name == "custom":
-            found = declared(self.sets, settings["call"], operands, shapes)
-        else:
-            found = [rules.everything_in(self.sets, parts)] * len(specs)
-        pairs = zip(specs, found, strict=True)
-        return [
-            Labelled(self, y, labels if y.dtype.kind in "fc" else STEADY) for y, labels in pairs
-        ]
+        return calls.opaque(self, primitive, operands, settings)
 
     def run(self, body: Subgraph, values: Sequence[Value]) -> list[Value]:
         """Label a subgraph's results."""
@@ -129,6 +119,8 @@ class PatternLevel(Level):
     ) -> Outcome:
         """Make a call, but have no effects, and leave errors in the data to the real run."""
         if primitive is result or any(isinstance(x, Tracer) for x in operands):
+            if isinstance(primitive, MultiPrimitive) and primitive.name not in _TRANSPARENT:
+                return calls.opaque(self, primitive, operands, settings)  # not item by item
             return primitive.call(operands, settings)
         if primitive.name not in _EFFECTS:
             try:

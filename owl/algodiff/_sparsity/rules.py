@@ -18,6 +18,7 @@ from owl._tracing.dispatch import Primitive
 from owl._tracing.values import Settings, Value, shape_of
 from owl.algodiff._sparsity.bounds import positions
 from owl.algodiff._sparsity.labels import (
+    MOVES,
     STEADY,
     ZERO,
     Integers,
@@ -29,6 +30,7 @@ from owl.algodiff._sparsity.labels import (
     distinct,
     flat,
     labels_of,
+    rows_of,
     spread,
     union,
     without_zeros,
@@ -38,7 +40,6 @@ from owl.backends._protocol import Index, Shape
 Rule = Callable[..., Labels]
 
 _RULES: dict[str, Rule] = {}
-_MOVES = frozenset("reshape transpose flip broadcast_to concatenate slice update_slice".split())
 _MOST_TERMS = 1 << 24  # of a product of matrices, beyond which a few zeros aren't worth following
 
 
@@ -51,7 +52,7 @@ def labels_after(
         return _unless_zero(np.asarray(STEADY), *map(labels_of, operands))
     if name in _RULES:
         return _RULES[name](sets, shape, *operands, **settings)
-    if name in _MOVES:
+    if name in MOVES:
         return np.asarray(primitive(*map(labels_of, operands), **settings))
     parts = [labels_of(x) for i, x in enumerate(operands) if i not in primitive.flat_in]
     if not parts:
@@ -161,17 +162,14 @@ def _assemble(
     return total
 
 
-def _ranges(indices: Value, size: int) -> tuple[Integers, Integers, Integers]:
+def _ranges(indices: Labelled, size: int) -> tuple[Integers, Integers, Integers]:
     """Give the distinct ranges of some traced indices as a CSR pattern, and the range of each."""
-    low, high = positions(indices, size)
+    low, high, step = positions(indices, size)
     keys, which = np.unique(low * size + high, return_inverse=True)
     low, high = np.divmod(keys, size)
-    starts = np.append(0, np.cumsum(lengths := high - low + 1))
-    return starts, np.arange(starts[-1]) + np.repeat(low - starts[:-1], lengths), which
-
-
-def _rows_of(starts: Integers) -> Integers:
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    starts = np.append(0, np.cumsum((high - low) // step + 1))
+    rows = rows_of(starts)
+    return starts, low[rows] + step * (np.arange(starts[-1]) - starts[rows]), which
 
 
 @_rule("gather")
@@ -185,13 +183,12 @@ def _gather(sets: Sets, _: Shape, x: Value, indices: Any) -> Labels:
 
 @_rule("scatter_add")
 def _scatter_add(sets: Sets, shape: Shape, values: Value, indices: Any, *, size: int) -> Labels:
-    count = math.prod(shape_of(indices))
-    table, rows = labels_of(values).reshape(count, *shape[1:]), np.arange(count)
+    table = labels_of(values).reshape(math.prod(shape_of(indices)), *shape[1:])
     if not isinstance(indices, Labelled):
-        return by_targets(sets, table, rows, np.ravel(indices), size)
+        return by_targets(sets, table, np.ravel(indices), size)
     starts, targets, which = _ranges(indices, size)
-    by_range = by_targets(sets, table, rows, which.ravel(), len(starts) - 1)
-    return by_targets(sets, by_range, _rows_of(starts), targets, size)
+    by_range = by_targets(sets, table, which.ravel(), len(starts) - 1)
+    return by_targets(sets, by_range[rows_of(starts)], targets, size)
 
 
 @_rule("scatter")
@@ -253,10 +250,10 @@ def _csr_matmul(
     entries, table = labels_of(data), labels_of(x)
     if isinstance(indices, Labelled) or isinstance(indptr, Labelled):
         return everything_in(sets, [entries, table])
-    sources, targets = (_rows_of(indptr), indices)[:: 1 if transposed else -1]
+    sources, targets = (rows_of(indptr), indices)[:: 1 if transposed else -1]
     terms = _multiplied(sets, entries if table.ndim == 1 else entries[:, None], table[sources])
     terms = spread(terms, (len(sources), *shape[1:]))
-    return by_targets(sets, terms, np.arange(len(terms)), targets, size)
+    return by_targets(sets, terms, targets, size)
 
 
 @_rule("csr_sampled")
@@ -264,5 +261,5 @@ def _csr_sampled(sets: Sets, _: Shape, a: Value, indices: Any, indptr: Any, b: V
     left, right = labels_of(a), labels_of(b)
     if isinstance(indices, Labelled) or isinstance(indptr, Labelled):
         return everything_in(sets, [left, right])
-    terms = _multiplied(sets, left[_rows_of(indptr)], right[indices])
+    terms = _multiplied(sets, left[rows_of(indptr)], right[indices])
     return along(sets, terms, [1])[:, 0] if left.ndim == 2 else terms

@@ -75,16 +75,38 @@ def _are_alike(a: Value, b: Value) -> bool:
     return not isinstance(a, Labelled) and not isinstance(b, Labelled) and np.array_equal(a, b)
 
 
+class KnownPart:
+    """What a sweep can compute from constants alone, such as a counter.
+
+    Its own `sweep` has just those `carries`, and writes their values before each step as rows.
+    """
+
+    def __init__(self, whole: Sweep, operands: Sequence[Value]) -> None:
+        body, marks = whole.body, [isinstance(x, Labelled) for x in operands]
+        ((marks, _),) = reached(marks, settings_of([whole]), by_derivative=False)
+        self.unknown = downstream(body, marks, by_derivative=False)
+        is_known = [not mark for mark in marks]
+        positions = [i for i in whole.carried if is_known[i]]
+        self.carries = [body.arguments[i] for i in positions]
+        following = [body.results[i - whole.constants] for i in positions]
+        own = Subgraph.of(list(compress(body.arguments, is_known)), following + self.carries)
+        self.sweep = Sweep(own, sum(is_known[: whole.constants]), len(positions))
+        self.operands = list(compress(operands, is_known))
+
+    def run(self, length: int) -> tuple[dict[Vertex, Value], dict[Vertex, Value]]:
+        """Give the carries' values after some steps, and the stacks of their earlier ones."""
+        settings = settings_of([self.sweep]) | {"length": length, "reverse": False}
+        ys = iter(scan.call(self.operands, settings) if self.carries else ())
+        return {x: next(ys) for x in self.carries}, {x: next(ys) for x in self.carries}
+
+
 class _Batch:
     """A scan's step, for many at once. Its carries are known, are buffers, or are given atoms."""
 
     def __init__(self, level: "PatternLevel", sweep: Sweep, operands: Sequence[Value]) -> None:
         self._level, self._sweep, self._operands = level, sweep, operands
-        body, marks = sweep.body, [isinstance(x, Labelled) for x in operands]
-        ((marks, _),) = reached(marks, settings_of([sweep]), by_derivative=False)
-        self._is_known = [not mark for mark in marks]
-        self._carries = [body.arguments[i] for i in sweep.carried]
-        unknown = downstream(body, marks, by_derivative=False)
+        body, self._known = sweep.body, KnownPart(sweep, operands)
+        self._carries, unknown = [body.arguments[i] for i in sweep.carried], self._known.unknown
         self._buffers = {
             x: buffer
             for i, x in enumerate(self._carries)
@@ -114,7 +136,7 @@ class _Batch:
         """Return the last carries and the stacks of new rows."""
         sweep, body = self._sweep, self._body
         given = dict(zip(sweep.body.arguments, self._operands, strict=True))
-        finals, stacks = self._known_carries(length)
+        finals, stacks = self._known.run(length)
         stacks |= {x: given[x] for x in sweep.rows_read}
         state = {x: labels_of(given[x]).flatten() for x in (*self._small, *self._buffers)}
         changes = [i >= sweep.constants for i in range(len(body.arguments))]
@@ -128,18 +150,6 @@ class _Batch:
             finals[x] = Labelled(self._level, Spec(x.shape, x.dtype), labels.reshape(x.shape))
         ys = [layout.concatenate(column, 0) for column in zip(*blocks, strict=True)]
         return [finals[x] for x in self._carries], ys
-
-    def _known_carries(self, length: int) -> tuple[dict[Vertex, Value], dict[Vertex, Value]]:
-        """Run what needs no unknown value, such as a counter. Give its last and earlier values."""
-        arguments = list(compress(self._sweep.body.arguments, self._is_known))
-        if not (known := [x for x in self._carries if x in arguments]):
-            return {}, {}
-        body = Subgraph.of(arguments, [*map(self._following.__getitem__, known), *known])
-        sweep = Sweep(body, sum(self._is_known[: self._sweep.constants]), len(known))
-        settings = settings_of([sweep]) | {"length": length, "reverse": False}
-        ys = scan.call(list(compress(self._operands, self._is_known)), settings)
-        finals, earlier = ys[: len(known)], ys[len(known) :]
-        return dict(zip(known, finals, strict=True)), dict(zip(known, earlier, strict=True))
 
     def _advance(
         self, state: dict[Vertex, Labels], rows: dict[Vertex, Value], count: int

@@ -1,6 +1,7 @@
-"""Labels through a while loop, which may take any number of steps.
+"""Labels through a while loop.
 
-A step is labelled on atoms that stand for its carries. That gives a graph of the carries' elements,
+If constants alone decide its length, it is a scan. Or else it may take any number of steps. One of
+those is then labelled on atoms that stand for its carries. That gives a graph of their elements,
 and each ends up with the labels of all that it can reach.
 """
 
@@ -12,9 +13,11 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 from owl._core.array.sets import Sets
-from owl._ir.loops import parted, sweeps_of
+from owl._ir.loops import Sweep, parted, settings_of, sweeps_of
 from owl._ir.vertex import Vertex
+from owl._primitives import elementwise as ew
 from owl._tracing.values import Settings, Spec, Value
+from owl.algodiff._loops.building import Rows, Stage, Tree, looped
 from owl.algodiff._sparsity.labels import (
     Labelled,
     Labels,
@@ -22,9 +25,11 @@ from owl.algodiff._sparsity.labels import (
     flat,
     labels_of,
     new_atoms,
+    rows_of,
     unflat,
     without_zeros,
 )
+from owl.algodiff._sparsity.scans import KnownPart, scanned
 
 if TYPE_CHECKING:
     from owl.algodiff._sparsity.patterns import PatternLevel
@@ -39,7 +44,13 @@ def repeated(level: "PatternLevel", operands: Sequence[Value], settings: Setting
 
     constants, carries, rows = parted(operands, settings)
     results: list[Value] = []
-    for sweep, carry in zip(sweeps_of(settings), carries, strict=True):
+    length = _length(sweeps_of(settings)[0], [*constants, *carries[0]])
+    for number, (sweep, carry) in enumerate(zip(sweeps_of(settings), carries, strict=True)):
+        if length is not None:
+            as_scan = settings_of([sweep]) | {"length": length, "reverse": bool(number % 2)}
+            ys = scanned(level, [*constants, *carry, *rows], as_scan)
+            results, rows = results + ys[: sweep.carries], rows + ys[sweep.carries :]
+            continue
         likes, start = sweep.body.results[: sweep.carries], flat([*map(labels_of, carry)])
         first, atoms = level.sets.atoms(0), parts(new_atoms(level.sets, start.shape), likes)
         following = level.stepped(sweep.body, [*constants, *atoms, *rows])[: sweep.carries]
@@ -50,11 +61,29 @@ def repeated(level: "PatternLevel", operands: Sequence[Value], settings: Setting
     return results
 
 
+def _length(sweep: Sweep, operands: list[Value]) -> int | None:
+    """Count the steps of a loop, if that takes no unknown value."""
+    known = KnownPart(sweep, operands)
+    if sweep.body.arguments[sweep.constants] not in known.carries:  # the flag
+        return None
+
+    def step(_: object, constants: Tree, carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
+        *state, count = carry
+        return [*known.sweep.body.run([*constants, *state])[: len(state)], ew.add(count, 1)], {}
+
+    constants, (carry,), _ = parted(known.operands, settings_of([known.sweep]))
+    try:
+        (last,), _ = looped([Stage(step, [*carry, np.int64(0)])], constants, {}, {})
+    except IndexError:  # perhaps in a branch that is never taken
+        return None
+    return int(last[-1])
+
+
 def _closure(sets: Sets, first: int, start: Labels, following: Labels) -> Labels:
     """Unite a carry's labels over all steps, given the next ones in terms of atoms for the last."""
     size = len(start)
     starts, members = sets.leaves(following, first)
-    readers = np.repeat(np.arange(size), np.diff(starts))
+    readers = rows_of(starts)
     is_carried = members >= first
     edges = readers[is_carried], members[is_carried] - first
     graph = scipy.sparse.csr_array((np.ones(len(edges[0]), bool), edges), (size, size))
@@ -64,5 +93,5 @@ def _closure(sets: Sets, first: int, start: Labels, following: Labels) -> Labels
     targets = components[readers]
     is_outside = members != targets + first
     table, targets = flat([start, members[is_outside]]), np.append(components, targets[is_outside])
-    united = by_targets(sets, table, np.arange(len(table)), targets, count, first)[components]
+    united = by_targets(sets, table, targets, count, first)[components]
     return np.where(following, without_zeros(united), united)
