@@ -12,6 +12,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives.indexing import gather
 from owl.algodiff._sparsity.entries import jacobian_entries
 from owl.algodiff._sparsity.patterns import pattern_of
+from owl.scipy.sparse.linalg import spsolve
 
 N = 12
 BAND = np.tri(N, k=1) * np.tri(N, k=1).T * np.arange(1, N + 1)
@@ -150,6 +151,12 @@ FUNCTIONS = {
     "chosen": chosen,
     "roots": lambda x: owl.root(lambda z: z**3 + z.reshape(6, 2).sum(1).repeat(2) + z - x, x),
     "batch of roots": lambda x: owl.vmap(lambda a: owl.root(lambda z: z**3 + z - a, 1.0))(x),
+    "sparse systems": lambda x: (
+        owl.vmap(lambda b: spsolve(RING[:3, :3].T + RING[:3, :3], b))(x.reshape(4, 3)) ** 2
+    ),
+    "no rule": lambda x: owl.scan(
+        lambda a, b: (b, np.linalg.pinv(a + b[None])), x[:2], x[2:].reshape(5, 2)
+    )[1],
     "traced matrix": lambda x: owl.scipy.sparse.diags_array([x[1:], x], offsets=[1, 0]) @ x,
     "arrowhead": lambda x: np.append(np.sin(x[1:] * x[0]), np.sum(x**2)),
     "dense between": lambda x: np.append(np.sin(x - x.mean())[:1], x[1:] ** 2),
@@ -185,7 +192,7 @@ def test_a_hessian_is_the_dense_one(name):
     for x in POINTS[:2]:
         assert_allclose(sparse(x).toarray(), dense(x), rtol=1e-8, atol=1e-11)
     rows = stored(owl.sparse_jacobian(FUNCTIONS[name])(x))
-    assert (stored(sparse(x)) > rows.T @ rows).nnz == 0
+    assert (stored(sparse(x)) > rows.T @ rows).nnz == 0 or name == "roots"  # by a dense solve
 
 
 def test_a_large_carry_is_followed_place_by_place(rng):

@@ -1,4 +1,4 @@
-"""Labels through a call whose steps can't be followed, such as a `custom_op` or a solver.
+"""Labels through a call that has no rule, such as a `custom_op` or a solver.
 
 Its results depend on all its operands, unless the user or a root's equations say otherwise. The
 rules here work on a whole batch, each of whose items has a row of labels.
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from owl._core.array.sets import Sets
 from owl._ir.vertex import Subgraph
+from owl._tracing.dispatch import Primitive
 from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import Settings, Spec, Value, shape_of, spec_of, tracing
+from owl._tracing.values import Outcome, Settings, Spec, Value, shape_of, spec_of, tracing
 from owl.algodiff._boundary import shown
 from owl.algodiff._calls.custom import example_of
 from owl.algodiff._modes.batching import Batched, BatchLevel
@@ -27,6 +27,7 @@ from owl.algodiff._sparsity.labels import (
     along,
     by_groups,
     by_targets,
+    components,
     labels_of,
     new_atoms,
     rows_of,
@@ -40,11 +41,15 @@ if TYPE_CHECKING:
 
 
 def opaque(
-    level: "PatternLevel", primitive: MultiPrimitive, operands: Sequence[Value], settings: Settings
-) -> list[Value]:
+    level: "PatternLevel", primitive: Primitive, operands: Sequence[Value], settings: Settings
+) -> Outcome:
     """Label the results of a call. Its operands may be the items of a batch."""
     given = next((x.level for x in operands if isinstance(x, Batched)), None)
-    batch, specs = given or BatchLevel(1), primitive.specs(operands, settings)
+    if isinstance(primitive, MultiPrimitive):
+        specs = primitive.specs(operands, settings)
+    else:
+        specs = [primitive.check(operands, settings)]
+    batch = given or BatchLevel(1)
     size = sum(math.prod(y.shape) for y in specs)
     if primitive.name == "custom":
         shares = _declared(level.sets, batch, settings["call"], operands, size)
@@ -62,7 +67,7 @@ def opaque(
             level, Spec(labels.shape, y.dtype), labels if y.dtype.kind in "fc" else STEADY
         )
         results.append(Batched(batch, own) if given else own)
-    return results
+    return results if isinstance(primitive, MultiPrimitive) else results[0]
 
 
 def _rows(batch: BatchLevel, x: Value) -> Labels:
@@ -79,9 +84,7 @@ def _coupled(
     (equations,) = level.run(residual, [*operands[:-1], z])
     starts, members = sets.leaves(_rows(batch, equations).flatten(), first)
     rows, is_unknown, nodes = rows_of(starts) + atoms.size, members >= first, 2 * atoms.size
-    edges = rows[is_unknown], members[is_unknown] - first
-    graph = scipy.sparse.csr_array((np.ones(len(edges[0]), bool), edges), (nodes, nodes))
-    count, parts = connected_components(graph, directed=False)
+    count, parts = components(rows[is_unknown], members[is_unknown] - first, nodes, "weak")
     united = by_targets(sets, members[~is_unknown], parts[rows[~is_unknown]], count)
     return united[parts[: atoms.size]].reshape(batch.size, like.size)
 

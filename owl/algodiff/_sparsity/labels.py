@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from owl._core.array.sets import Sets
@@ -109,6 +110,18 @@ def by_targets(sets: Sets, table: Labels, targets: Integers, size: int, *recurri
 def rows_of(starts: Integers) -> Integers:
     """Give the row of each entry of a CSR pattern."""
     return np.repeat(np.arange(len(starts) - 1, dtype=starts.dtype), np.diff(starts))
+
+
+def components(
+    sources: Integers, targets: Integers, size: int, connection: str
+) -> tuple[int, Integers]:
+    """Count the "weak" or "strong" components of a graph, and give the one that each node is in.
+
+    SciPy numbers a strong component after those that it reaches.
+    """
+    graph = scipy.sparse.csr_array((np.ones(len(sources), bool), (sources, targets)), (size, size))
+    count, numbers = scipy.sparse.csgraph.connected_components(graph, connection=connection)
+    return count, numbers
 
 
 def along(sets: Sets, labels: Labels, axes: Sequence[int] | None = None) -> Labels:

@@ -50,7 +50,7 @@ _WINDOWED = frozenset(
     max_pool_spread""".split()
 )
 _MOST_ENTRIES, _SAMPLE = 1 << 33, 63
-_TRANSPARENT = frozenset({"checkpoint", "scan", "while_loop"})
+_FOLLOWED = _WINDOWED | {"checkpoint", "result", "scan", "while_loop"}
 _EFFECTS = frozenset({"custom", "print"})
 
 
@@ -86,11 +86,12 @@ class PatternLevel(Level):
     ) -> Outcome:
         if primitive.is_shorthand or primitive.name in _WINDOWED:
             return primitive.decompose(*operands, **settings)
+        if (rule := rules.rule_for(primitive)) is None:
+            return calls.opaque(self, primitive, operands, settings)
         y = Labelled(self, primitive.check(operands, settings))
         y.weak = not y.shape and gives_weak(primitive, operands, y.dtype)
         if y.labels.size:
-            labels = rules.labels_after(self.sets, primitive, y.shape, operands, settings)
-            y.labels = spread(labels, y.shape)
+            y.labels = spread(rule(self.sets, y.shape, *operands, **settings), y.shape)
             y.bounds = bounds_after(primitive, operands, settings, y)
         return y
 
@@ -119,8 +120,8 @@ class PatternLevel(Level):
     ) -> Outcome:
         """Make a call, but have no effects, and leave errors in the data to the real run."""
         if primitive is result or any(isinstance(x, Tracer) for x in operands):
-            if isinstance(primitive, MultiPrimitive) and primitive.name not in _TRANSPARENT:
-                return calls.opaque(self, primitive, operands, settings)  # not item by item
+            if _is_opaque(primitive):  # a batch of them would be one that mixes up the items
+                return calls.opaque(self, primitive, operands, settings)
             return primitive.call(operands, settings)
         if primitive.name not in _EFFECTS:
             try:
@@ -154,6 +155,11 @@ class PatternLevel(Level):
         # To be asked for an array that it only refers to, `compile` traces again with a constant.
         data = data_if_known(vertex)
         return Labelled(self, vertex) if data is None else data
+
+
+def _is_opaque(primitive: Primitive) -> bool:
+    is_followed = primitive.is_shorthand or primitive.name in _FOLLOWED
+    return not is_followed and rules.rule_for(primitive) is None
 
 
 def pattern_of(

@@ -14,8 +14,8 @@ from owl._core.array.sets import Sets
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.linalg import Inverse
 from owl._primitives.solvers import OfMatrix
-from owl._tracing.dispatch import Primitive
-from owl._tracing.values import Settings, Value, shape_of
+from owl._tracing.dispatch import EVERY_OPERAND, Primitive
+from owl._tracing.values import Value, shape_of
 from owl.algodiff._sparsity.bounds import positions
 from owl.algodiff._sparsity.labels import (
     MOVES,
@@ -27,6 +27,7 @@ from owl.algodiff._sparsity.labels import (
     along,
     by_groups,
     by_targets,
+    components,
     distinct,
     flat,
     labels_of,
@@ -43,29 +44,20 @@ _RULES: dict[str, Rule] = {}
 _MOST_TERMS = 1 << 24  # of a product of matrices, beyond which a few zeros aren't worth following
 
 
-def labels_after(
-    sets: Sets, primitive: Primitive, shape: Shape, operands: Sequence[Value], settings: Settings
-) -> Labels:
-    """Label the result of a call. Without a rule, each element depends on all the operands."""
-    name = primitive.name
-    if name == "logical_and":  # a constant mask narrows a traced one
-        return _unless_zero(np.asarray(STEADY), *map(labels_of, operands))
-    if name in _RULES:
-        return _RULES[name](sets, shape, *operands, **settings)
-    if name in MOVES:
-        return np.asarray(primitive(*map(labels_of, operands), **settings))
-    parts = [labels_of(x) for i, x in enumerate(operands) if i not in primitive.flat_in]
-    if not parts:
-        return np.asarray(STEADY)
+def rule_for(primitive: Primitive) -> Rule | None:
+    """Find a primitive's rule. Without one, each element of its result depends on all operands."""
+    if primitive.name in _RULES:
+        return _RULES[primitive.name]
+    if primitive.name in MOVES:
+        return lambda _, __, /, *xs, **how: np.asarray(primitive(*map(labels_of, xs), **how))
+    if primitive.flat_in is EVERY_OPERAND:
+        return lambda *_, **settings: np.asarray(STEADY)
     if isinstance(primitive, Elementwise):
-        return without_zeros(union(sets, *parts))
-    if isinstance(primitive, OfMatrix | Inverse) and len(operands) == 1:
-        each = along(sets, parts[0], (-2, -1))[..., 0, 0]
-        return without_zeros(each.reshape(each.shape + (1,) * (len(shape) - each.ndim)))
-    return everything_in(sets, parts)
+        return _elementwise
+    return _of_matrix if isinstance(primitive, OfMatrix | Inverse) else None
 
 
-def everything_in(sets: Sets, parts: Sequence[Labels]) -> Labels:
+def _everything_in(sets: Sets, parts: Sequence[Labels]) -> Labels:
     """Give one label for all the elements of some arrays."""
     return without_zeros(along(sets, flat([*map(distinct, parts)])).reshape(()))
 
@@ -78,7 +70,16 @@ def _rule(*names: str) -> Callable[[Rule], Rule]:
     return enter
 
 
-# Element by element. These give zeros for zeros.
+# Element by element
+
+
+def _elementwise(sets: Sets, _: Shape, /, *operands: Value) -> Labels:
+    return without_zeros(union(sets, *map(labels_of, operands)))
+
+
+@_rule("logical_and")
+def _both(sets: Sets, _: Shape, a: Value, b: Value) -> Labels:
+    return _unless_zero(np.asarray(STEADY), labels_of(a), labels_of(b))
 
 
 @_rule(*"add sub neg sqr cast real imag conj copy join_parts varying checked item".split())
@@ -229,6 +230,11 @@ def _selected(sets: Sets, left: Labels, right: Labels) -> Labels:
     return by_groups(sets, table, starts, matrices * depth + columns).reshape(*stack, height, width)
 
 
+def _of_matrix(sets: Sets, shape: Shape, x: Value, /, **settings: Any) -> Labels:
+    each = along(sets, labels_of(x), (-2, -1))[..., 0, 0]
+    return without_zeros(each.reshape(each.shape + (1,) * (len(shape) - each.ndim)))
+
+
 @_rule("solve", "solve_lower", "solve_upper")
 def _solve(sets: Sets, _: Shape, a: Value, b: Value) -> Labels:
     whole, columns = along(sets, labels_of(a), (-2, -1)), along(sets, labels_of(b), [-2])
@@ -249,7 +255,7 @@ def _csr_matmul(
 ) -> Labels:
     entries, table = labels_of(data), labels_of(x)
     if isinstance(indices, Labelled) or isinstance(indptr, Labelled):
-        return everything_in(sets, [entries, table])
+        return _everything_in(sets, [entries, table])
     sources, targets = (rows_of(indptr), indices)[:: 1 if transposed else -1]
     terms = _multiplied(sets, entries if table.ndim == 1 else entries[:, None], table[sources])
     terms = spread(terms, (len(sources), *shape[1:]))
@@ -260,6 +266,18 @@ def _csr_matmul(
 def _csr_sampled(sets: Sets, _: Shape, a: Value, indices: Any, indptr: Any, b: Value) -> Labels:
     left, right = labels_of(a), labels_of(b)
     if isinstance(indices, Labelled) or isinstance(indptr, Labelled):
-        return everything_in(sets, [left, right])
+        return _everything_in(sets, [left, right])
     terms = _multiplied(sets, left[rows_of(indptr)], right[indices])
     return along(sets, terms, [1])[:, 0] if left.ndim == 2 else terms
+
+
+@_rule("sparse_solve")
+def _sparse_solve(
+    sets: Sets, shape: Shape, data: Value, indices: Any, indptr: Any, b: Value, **settings: Any
+) -> Labels:
+    entries, sides = labels_of(data), labels_of(b)
+    if isinstance(indices, Labelled) or isinstance(indptr, Labelled):
+        return _everything_in(sets, [entries, sides])
+    count, blocks = components(rows := rows_of(indptr), indices, len(sides), "weak")
+    own = by_targets(sets, entries, blocks[rows], count).reshape(-1, *[1] * (sides.ndim - 1))
+    return without_zeros(union(sets, own, by_targets(sets, sides, blocks, count))[blocks])

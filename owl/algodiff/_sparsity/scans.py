@@ -47,7 +47,9 @@ def scanned(level: "PatternLevel", operands: Sequence[Value], settings: Settings
     axes = [0] if settings["reverse"] else []
     operands, found = [*constants, *carry, *(layout.flip(x, axes) for x in stacks)], None
     if length > _MOST_SINGLE_STEPS and (batch := _Batch(level, sweep, operands)).suits(length):
-        with suppress(IndexError, TypeError):  # an index is bad, perhaps in a branch never taken
+        # An index may be bad, in a branch that is never taken. One without bounds may seem to reach
+        # into later steps.
+        with suppress(IndexError, TypeError, ValueError):
             found = batch.labelled(length)
     carry, ys = found or _step_by_step(level, sweep, operands, length)
     return carry + [layout.flip(y, axes) for y in ys]

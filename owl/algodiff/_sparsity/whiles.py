@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from owl._core.array.sets import Sets
 from owl._ir.loops import Sweep, parted, settings_of, sweeps_of
@@ -22,6 +20,7 @@ from owl.algodiff._sparsity.labels import (
     Labelled,
     Labels,
     by_targets,
+    components,
     flat,
     labels_of,
     new_atoms,
@@ -85,13 +84,10 @@ def _closure(sets: Sets, first: int, start: Labels, following: Labels) -> Labels
     starts, members = sets.leaves(following, first)
     readers = rows_of(starts)
     is_carried = members >= first
-    edges = readers[is_carried], members[is_carried] - first
-    graph = scipy.sparse.csr_array((np.ones(len(edges[0]), bool), edges), (size, size))
-    # Elements that reach one another end up alike. SciPy numbers those that others reach first.
-    count, components = connected_components(graph, connection="strong")
-    members[is_carried] = components[edges[1]] + first
-    targets = components[readers]
+    read = members[is_carried] - first
+    count, cycles = components(readers[is_carried], read, size, "strong")  # which end up alike
+    members[is_carried], targets = cycles[read] + first, cycles[readers]
     is_outside = members != targets + first
-    table, targets = flat([start, members[is_outside]]), np.append(components, targets[is_outside])
-    united = by_targets(sets, table, targets, count, first)[components]
+    table, targets = flat([start, members[is_outside]]), np.append(cycles, targets[is_outside])
+    united = by_targets(sets, table, targets, count, first)[cycles]
     return np.where(following, without_zeros(united), united)
