@@ -49,7 +49,7 @@ packages = {
   'neural': ['_fit', '_io', '_layers'],
   'numpy': ['_covering', '_functions', '_intercept'],
   'optimise': [],
-  'scipy': ['_ode'],
+  'scipy': ['_ode', '_quadrature', '_sparse', 'sparse'],
   'tensorflow': ['_emit', '_raw', '_read'],
 }
 foreach package, folders : packages

@@ -94,11 +94,30 @@ def is_users_reshape() -> bool:
     return not module_of(caller).startswith("owl.")
 
 
-def is_sparse_operator() -> bool:
-    """Tell whether one of SciPy's sparse matrices is converting the other factor of a product."""
+def _serves_sparse_operator(frame: FrameType | None) -> bool:
+    """Tell whether a frame is SciPy's, at work on an operator that could be left to a handle."""
+    name = ""
+    while frame is not None and module_of(frame).startswith("scipy.sparse._"):
+        name, frame = frame.f_code.co_name, frame.f_back
+    return name in ("__matmul__", "__mul__", "__truediv__", "dot")
+
+
+def sparse_operator() -> str | None:
+    """Name the method of a sparse matrix that is converting an operand only to look at it."""
     caller = sys._getframe(2)
-    is_sparse = module_of(caller).startswith("scipy.sparse")
-    return is_sparse and caller.f_code.co_name == "_matmul_dispatch"
+    return caller.f_code.co_name if _serves_sparse_operator(caller) else None
+
+
+def may_take_for_a_number() -> bool:
+    """Tell whether an abstract class is asking for a number's class, and should hear ``Number``.
+
+    A sparse matrix must not, as it would multiply its entries by the number and couldn't hold them.
+    """
+    frame = sys._getframe(2)
+    if module_of(frame) != "abc":
+        return False
+    asker = frame.f_back and frame.f_back.f_back  # beyond np.isscalar
+    return not (asker and asker.f_code.co_name == "isscalarlike" and _serves_sparse_operator(asker))
 
 
 def is_masked_operator() -> bool:
@@ -110,6 +129,11 @@ def is_masked_operator() -> bool:
 def is_comparing() -> bool:
     """Tell whether the caller is at a comparison of its own, and not in a compiled function."""
     return _instruction(sys._getframe(2)).startswith("COMPARE_OP")
+
+
+def is_at_operator() -> bool:
+    """Tell whether the caller is at an operator such as ``*``, and not at a call of its ufunc."""
+    return _instruction(sys._getframe(2)).startswith("BINARY_OP")
 
 
 def _instruction(frame: FrameType) -> str:

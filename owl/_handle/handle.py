@@ -99,7 +99,8 @@ def _apparent_class(handle: Traced) -> type:
     value = handle._value
     is_numpys = backend_in_force() is native and not getattr(value, "make_handle", None)
     if not is_numpys or callers.package() in _TOLD_THE_TRUTH:
-        return type(handle)
+        is_number = isinstance(handle, TracedScalar) and callers.may_take_for_a_number()
+        return numbers.Number if is_number else type(handle)  # for np.isscalar
     if isinstance(handle, TracedArray | Element):
         return np.ndarray
     _, dtype, weak = describe(value)
@@ -315,9 +316,6 @@ class TracedScalar(Traced):
 
     def __trunc__(self) -> int:
         return int(self)
-
-
-numbers.Number.register(TracedScalar)  # for np.isscalar
 
 
 class IndexableScalar(TracedScalar):

@@ -54,8 +54,8 @@ def as_value(x: Any) -> Computed:
         return x
     if is_sparse(x):
         raise NotNumericError(
-            "a sparse matrix can only multiply a traced array, as in A @ x; write c * (A @ x) for "
-            "(c * A) @ x, or use A.toarray()"
+            "expected a number or a dense array, but got a sparse matrix; use its operators and "
+            "methods, or A.toarray()"
         )
     if (meaning := foreign(x)) is not None:
         raise refusal(meaning)

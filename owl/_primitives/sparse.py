@@ -1,6 +1,6 @@
 """Products and systems with a matrix in compressed sparse rows (CSR).
 
-Each primitive has four operands. The middle two are the pattern, SciPy's ``indices`` and
+The second and third operands of each primitive are the pattern, SciPy's ``indices`` and
 ``indptr``, in which a row may be unsorted or repeat a column. Dense operands are vectors or
 matrices.
 """
@@ -31,9 +31,10 @@ from owl._tracing.values import (
     data_if_known,
     innermost,
     shape_of,
+    to_numpy,
 )
 from owl.backends._native import native
-from owl.backends._native.sparse import Solver
+from owl.backends._native.sparse import Solver, square_matrix
 from owl.backends._protocol import Backend
 
 
@@ -160,13 +161,13 @@ class _Sampled(_Compressed):
         return self._on_blocks(count, batched, operands, shape_of(operands[3])[batched[3]], {})
 
 
-class System(_Compressed):
+class _System(_Compressed):
     """The solution of ``A @ y = b``, or of ``A.T @ y = b``. Subclasses say how it is found."""
 
     can_fail = True
     domain = Domain.COMPLEX
 
-    def infer(self, data: Spec, indices: Spec, indptr: Spec, b: Spec, **settings: Any) -> Spec:
+    def infer(self, data: Spec, indices: Spec, indptr: Spec, b: Spec, *_: Spec, **__: Any) -> Spec:
         rows = _rows_of(indices, indptr, b)
         _check_entries(data, indices)
         if b.shape[0] != rows:
@@ -200,15 +201,11 @@ class System(_Compressed):
         left, right = (y, ew.neg(db)) if transposed else (ew.neg(db), y)
         return [db if i else csr_sampled(left, *operands[1:3], right) for i in varying]
 
-    def batch(
-        self, count: int, batched: Sequence[bool], /, *operands: Any, **settings: Any
-    ) -> Value:
-        if not any(batched[:3]):
-            return self._on_columns(operands, settings)
-        return self._on_blocks(count, batched, operands, shape_of(operands[2])[-1] - 1, settings)
+
+_latest: WeakKeyDictionary[Level, Solver] = WeakKeyDictionary()
 
 
-class _Solve(System):
+class _Solve(_System):
     """By LU factors.
 
     An eager call goes to a twin that keeps them, so that they live as long as its step on a tape.
@@ -216,7 +213,6 @@ class _Solve(System):
     """
 
     _solver: Solver | None = None  # only a twin has one
-    _latest: WeakKeyDictionary[Level, Solver] = WeakKeyDictionary()
 
     def keeping(self, solver: Solver) -> Primitive:
         """Make a twin, whose factors this solver keeps."""
@@ -230,8 +226,15 @@ class _Solve(System):
             return super().call(operands, settings)
         solver = Solver()
         y = self.keeping(solver).call(operands, settings)
-        self._latest[levels[0]] = solver
+        _latest[levels[0]] = solver
         return y
+
+    def batch(
+        self, count: int, batched: Sequence[bool], /, *operands: Any, **settings: Any
+    ) -> Value:
+        if not any(batched[:3]):
+            return self._on_columns(operands, settings)
+        return self._on_blocks(count, batched, operands, shape_of(operands[2])[-1] - 1, settings)
 
     def decompose(self, *operands: Value, **settings: Any) -> Computed:
         return Primitive.call(lu_solve, operands, settings) if self._solver else NotImplemented
@@ -248,9 +251,37 @@ class _Solve(System):
         return self._solver(*arrays, **settings)
 
 
+class _Iterate(_System):
+    """By an iterative `method`, which starts from a fifth operand. The rules leave that out.
+
+    The method is Python's code, which no file can hold. It takes SciPy's matrix, a vector, the
+    start or None, and whether to transpose the matrix.
+    """
+
+    flat_in = (1, 2, 4)
+
+    def batch(
+        self, count: int, batched: Sequence[bool], /, *operands: Any, **settings: Any
+    ) -> Value:
+        def item(i: int) -> Value:
+            pairs = zip(operands, batched, strict=True)
+            return self(
+                *(layout.slice_along(x, 0, i) if is_batched else x for x, is_batched in pairs),
+                **settings,
+            )
+
+        return layout.stack(list(map(item, range(count))))
+
+    def decompose(self, *operands: Value, method: Any, transposed: bool) -> Value:
+        data, indices, indptr, b, *start = map(to_numpy, operands)
+        y = method(square_matrix(data, indices, indptr), b, start[0] if start else None, transposed)
+        return np.asarray(y, b.dtype)
+
+
 csr_matmul = _Matmul("csr_matmul")
 csr_sampled = _Sampled("csr_sampled")
 lu_solve = _Solve("sparse_solve")
+iterative_solve = _Iterate("sparse_iterate")
 
 
 def sparse_solve(

@@ -17,9 +17,11 @@ from owl.scipy import (
     integrate,
     linalg,
     optimize,
+    sparse,
     special,
 )  # noqa: F401
 from owl.scipy._ode import functions as _ode_functions  # noqa: F401
+from owl.scipy._quadrature import functions as _quadrature_functions  # noqa: F401
 
 __getattr__ = _stand_in_for("scipy", globals())
-_sys.meta_path.insert(0, _Submodules(__name__))
+_sys.meta_path.insert(0, _Submodules(__name__, "sparse.linalg"))

@@ -292,7 +292,7 @@ def test_methods_take_what_an_ndarrays_do(f):
 
 @pytest.mark.parametrize(
     "name",
-    ["numpy.random", "numpy.lib.stride_tricks", "scipy.sparse.linalg", "scipy.linalg.lapack"],
+    ["numpy.random", "numpy.lib.stride_tricks", "scipy.sparse.csgraph", "scipy.linalg.lapack"],
 )
 def test_other_submodules_are_the_originals(name):
     original = importlib.import_module(name)

@@ -30,7 +30,7 @@ def test_outside_a_derivative_they_are_the_originals():
     assert onp.add.reduce([1, 2]) == 3
     assert special.logsumexp(X) == scipy.special.logsumexp(X)
     assert owl.scipy.linalg.schur is scipy.linalg.schur
-    assert owl.scipy.sparse is scipy.sparse
+    assert owl.scipy.sparse.csgraph is scipy.sparse.csgraph
     assert "einsum" in dir(onp)
     assert pickle.loads(pickle.dumps(onp.sin))(1.0) == np.sin(1.0)
     with pytest.raises(AttributeError, match="no_such_thing"):
@@ -136,7 +136,7 @@ def test_an_object_array_cannot_turn_complex(f):
         (lambda x: np.asarray(x, dtype=float), "import owl.numpy as np"),
         (lambda x: np.add.at(np.zeros(3), [0], x[0]), "import owl.numpy as np"),
         (lambda x: np.fill_diagonal(np.eye(2), x[0]), "can't carry|can't hold"),
-        (lambda x: x[0] * scipy.sparse.eye(3), r"c \* \(A @ x\)"),
+        (lambda x: np.where(x > 0, x, scipy.sparse.eye(3)), r"A\.toarray\(\)"),
         (lambda x: scipy.special.jv(x, 1.0), "only in its last argument"),
         (lambda x: np.linalg.norm(x, "fro"), r"numpy\.linalg\.norm: there is no norm"),
         (lambda x: np.einsum("ij", x), "doesn't suit an operand of shape"),

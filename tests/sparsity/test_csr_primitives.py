@@ -128,14 +128,14 @@ def test_a_broken_pattern_is_refused(pattern, dtype):
 @pytest.fixture
 def factorisations(monkeypatch):
     """Holds a weak reference to each set of factors that is found."""
-    found, lu = [], kernels._lu
+    found, lu = [], kernels.factorised
 
     def noting(matrix):
         solve = lu(matrix)
         found.append(weakref.ref(solve))
         return solve
 
-    monkeypatch.setattr(kernels, "_lu", noting)
+    monkeypatch.setattr(kernels, "factorised", noting)
     return found
 
 

@@ -1,7 +1,6 @@
-"""Kernels on a matrix in compressed sparse rows: its products, and its systems by SciPy's LU."""
+"""Kernels on a matrix in compressed sparse rows: its products, and its systems."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,14 +11,8 @@ from owl._core.array.csr import Product, Sampled, TransposedProduct
 from owl._core.runtime.guard import have_same_bytes
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
+from owl.backends._native.sparse_factors import Solve, factorised
 from owl.backends._protocol import Kernel
-
-SINGULAR = (
-    "the sparse matrix is singular to working precision. Look for an empty row or column, or a "
-    "missing boundary condition"
-)
-# Rounding leaves a singular matrix a pivot of about eps, so a solution grows by 1 / eps or more.
-_MOST_GROWTH = 0.25 / np.finfo(float).eps
 
 
 def _as_columns(x: Array) -> Array:
@@ -68,31 +61,8 @@ class _Factors:
         return all(map(have_same_bytes, self._arrays, arrays))
 
     @cached_property
-    def solve(self) -> Callable[[Array, bool], Array]:
-        """Takes a right-hand side, and whether to solve with the transpose."""
-        matrix = square_matrix(*self._arrays)
-        if not np.isfinite(matrix.data).all():
-            return lambda b, _: np.full(b.shape, np.nan)
-        solve = _lu(matrix)
-        # This side is arbitrary but for its scale, which is each row's. So penalties do no harm.
-        magnitudes = abs(matrix)
-        scales = magnitudes @ np.ones(matrix.shape[0])
-        x = solve(scales * (1.5 + np.sin(np.arange(len(scales)))), False)
-        if not np.all(magnitudes @ abs(x) / _MOST_GROWTH < scales):
-            raise np.linalg.LinAlgError(SINGULAR)
-        return solve
-
-
-def _lu(matrix: Any) -> Callable[[Array, bool], Array]:
-    from scipy.sparse.linalg import splu
-
-    try:
-        lu = splu(matrix.T)  # which is compressed by columns, as SuperLU needs
-    except RuntimeError as error:
-        if "singular" not in str(error):
-            raise
-        raise np.linalg.LinAlgError(SINGULAR) from None
-    return lambda b, transposed: lu.solve(b, "N" if transposed else "T")
+    def solve(self) -> Solve:
+        return factorised(square_matrix(*self._arrays))
 
 
 # By a digest of the matrix, which only says whose bits are worth comparing.
@@ -110,7 +80,7 @@ class Solver:
     def __call__(
         self, data: Array, indices: Array, indptr: Array, b: Array, *, transposed: bool
     ) -> Array:
-        if not len(b):
+        if not b.size:
             return b.copy()
         arrays = tuple(map(np.ascontiguousarray, (data, indices, indptr)))
         factors = self._factors

@@ -30,6 +30,8 @@ _dtype = dtype  # for the functions that have a parameter of that name
 
 def _as_array(x: Any) -> Any:
     """Put a number in a buffer without axes, which can be indexed and written to."""
+    if hasattr(type(x), "A1"):  # it stands for an np.matrix
+        return x.A
     if isinstance(x, TracedArray | np.ndarray) or not can_be_buffered(as_value(x)):
         return x
     return TracedArray(layout.cast(as_value(x), dtype(x)))

@@ -48,8 +48,9 @@ def as_ndarray(
     self: TracedArray, dtype: Any = None, copy: bool | None = None
 ) -> np.ndarray[Any, Any]:
     """Implement an array's ``__array__``."""
-    if callers.is_sparse_operator():
-        return np.empty((), object)  # which makes it defer to our reflected operator
+    if method := callers.sparse_operator():
+        # An object without axes makes it defer to our reflected operator, but makes `dot` give up.
+        return np.empty(0 if method == "dot" else (), object)
     if isinstance(self._value, Tracer):
         _check_converter(self)
         if not self.shape and not copy:
@@ -119,8 +120,9 @@ def _holds_nan(value: Value) -> bool:
 
 def on_conversion(self: TracedScalar) -> NoReturn:
     """Stand for ``__array_struct__``, which NumPy looks for as it puts a number in an array."""
-    _check_converter(self)
-    _boxed(self)
+    if not callers.sparse_operator():  # which only looks, and then defers to our operator
+        _check_converter(self)
+        _boxed(self)
     if type(self) is _Root:  # the user has put it here, beside whatever else
         self.__class__ = _Boxed  # type: ignore[assignment]
     raise AttributeError("a traced scalar has no attribute '__array_struct__'")

@@ -56,7 +56,7 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
         elif path == "numpy.concat":
             found = attribute("concatenate")
         elif path in ("numpy.r_", "numpy.c_"):
-            found = Joiner(found, _fillable)
+            found = Joiner(found, fillable)
         elif path == "numpy.vectorize":
             found = _Vectorized
         elif path == "numpy.polynomial":
@@ -70,16 +70,20 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
 
 
 class Submodules:
-    """Lets each submodule of the original be imported from a drop-in that has none of that name."""
+    """Lets each submodule of the original be imported from a drop-in that has none of that name.
 
-    def __init__(self, package: str) -> None:
-        self._prefix = f"{package}."
+    `nested` names the drop-ins that lie inside others.
+    """
+
+    def __init__(self, package: str, *nested: str) -> None:
+        self._prefix, self._nested = f"{package}.", nested
 
     def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
         """Offer to load ``owl.scipy.optimize`` if there is a ``scipy.optimize``, and so on."""
-        if not name.startswith(self._prefix) or name.removeprefix(self._prefix).startswith("_"):
+        rest = name.removeprefix(self._prefix)
+        if rest == name or rest.startswith("_") or rest in self._nested:
             return None
-        if "." not in name.removeprefix(self._prefix) and PathFinder.find_spec(name, path):
+        if "." not in rest and PathFinder.find_spec(name, path):
             return None
         from importlib.util import find_spec  # slow to import, and seldom needed
 
@@ -116,7 +120,7 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         given = (*args, *kwargs.values())
         if holds_handles(given) or original is np.piecewise:  # whose pieces may capture some
             return traced(*args, **kwargs)
-        return _fillable(original(*args, **kwargs), given)
+        return fillable(original(*args, **kwargs), given)
 
     return function
 
@@ -134,7 +138,7 @@ def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> C
             result = on_data(original, lambda x: to_numpy(read(x)), args, kwargs)
         finally:
             tracing.reset(token)
-        return _fillable(result, given)
+        return fillable(result, given)
 
     return function
 
@@ -143,10 +147,10 @@ def _with_items_listed(iter: Any, dtype: Any, count: int = -1, like: Any = None)
     return list(itertools.islice(iter, count if count >= 0 else None)), dtype, count
 
 
-def _fillable(result: Any, given: tuple[Any, ...]) -> Any:
+def fillable(result: Any, given: tuple[Any, ...]) -> Any:
     """Put a new array of floats in a handle. An alias of an argument stays as it is."""
     if type(result) in (tuple, list):
-        return type(result)(_fillable(part, given) for part in result)
+        return type(result)(fillable(part, given) for part in result)
     if type(result) is np.ndarray and holds_handles([result]):  # from a function of the user's
         return operand(result)
     if type(result) is not np.ndarray or result.dtype.char not in "fdFD":
@@ -204,7 +208,7 @@ def _lifting(original: ModuleType) -> ModuleType:
         found = getattr(original, name)
         if inspect.isfunction(found):
             return _standing_in(
-                found, lambda *args, **kwargs: _fillable(found(*args, **kwargs), ())
+                found, lambda *args, **kwargs: fillable(found(*args, **kwargs), ())
             )
         return _lifting(found) if inspect.ismodule(found) else found
 

@@ -1,0 +1,174 @@
+"""The drop-in's classes, and the plain matrices that they make under a transformation.
+
+Such a matrix may be given traced entries later, as ``np.zeros`` may. So it belongs to a subclass of
+SciPy's class, and turns into a `TracedMatrix` when that happens. Until then it is SciPy's.
+"""
+
+import inspect
+import math
+from abc import ABCMeta
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from owl._handle import callers
+from owl._handle.handle import TracedArray
+from owl._handle.operands import as_dtype, as_value
+from owl._primitives import layout
+from owl._tracing.values import shape_of, tracing
+from owl.scipy._sparse import entries as e
+from owl.scipy._sparse.dense import as_array
+from owl.scipy._sparse.entries import Entries
+from owl.scipy._sparse.holding import FILLABLE, Changeable, fillable
+from owl.scipy._sparse.matrix import FORMATS, TracedMatrix, held
+from owl.scipy._sparse.pattern import COMPRESSED, class_of, positions
+from owl.scipy._sparse.storage import (
+    Storage,
+    entries_of,
+    holds_tracers,
+    storage_of,
+    to_scipy,
+    unwrapped,
+)
+
+_OPERATORS = """getitem setitem abs neg pow add radd iadd sub rsub isub mul rmul imul truediv
+    itruediv matmul rmatmul""".split()
+_WRITERS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "setdiag")
+_ORIGINALS: dict[type, Any] = {}  # by their stand-ins
+
+
+class _TracedDok(TracedMatrix, dict[Any, Any]):  # type: ignore[misc]
+    """An object can take another class only if that has the same layout, and DOK is a dict."""
+
+
+def _change(matrix: Any, kind: type, state: dict[str, Any]) -> None:
+    vars(object)["__class__"].__set__(matrix, kind)
+    matrix.__dict__ = state
+
+
+def _open(matrix: Any) -> None:
+    """Turn a plain matrix into a `TracedMatrix`. It turns back if it stays plain to the end."""
+    storage, kind = Storage(e.of_scipys(matrix)), type(matrix)
+    _change(matrix, _TracedDok if storage.format == "dok" else TracedMatrix, {"_storage": storage})
+
+    def close(_: bool) -> None:
+        if not holds_tracers(matrix):
+            _change(matrix, kind, vars(to_scipy(entries_of(matrix))))
+
+    if (level := tracing.get()) is not None and storage.format not in e.UNSTORED:
+        level.at_end(close)
+
+
+def _method(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if name in ("__getitem__", "__setitem__"):
+            args = (positions(args[0]), *args[1:])
+        if not holds_tracers([*args, *kwargs.values()]):
+            result = original(self, *unwrapped(args), **kwargs)
+            return result if callers.is_library() else fillable(result, args)
+        if name not in _WRITERS:
+            return getattr(TracedMatrix(Storage(entries_of(self))), name)(*args, **kwargs)
+        if name in ("__iadd__", "__isub__") and self.format != "lil":
+            return NotImplemented
+        _open(self)
+        return getattr(self, name)(*args, **kwargs)
+
+    return method
+
+
+def _get_data(self: Any) -> Any:
+    """Give a handle to the function that made the matrix, as it may go on to write to that."""
+    data = vars(self)["data"]
+    if (level := tracing.get()) is None or vars(self).get("_made_under") != level.tag:
+        return data
+    if data.dtype.char not in "fdFD" or callers.is_library():
+        return data
+    _open(self)
+    return self.data
+
+
+def _set_data(self: Any, data: Any) -> None:
+    if holds_tracers(data):
+        _open(self)
+        self.data = data
+    else:
+        vars(self)["data"] = unwrapped(data)
+
+
+class _StandIn(ABCMeta):
+    """The type of a class that passes for SciPy's. A user's subclass of that is an ordinary one."""
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return cls in type(x).__mro__ or isinstance(x, _ORIGINALS.get(cls, ()))
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return _ORIGINALS.get(cls, cls) in kind.__mro__
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls not in _ORIGINALS:
+            return super().__call__(*args, **kwargs)
+        if holds_tracers([*args, *kwargs.values()]):
+            return _constructed(_ORIGINALS[cls], *args, **kwargs)
+        named = {name: unwrapped(x) for name, x in kwargs.items()}
+        return fillable(_ORIGINALS[cls](*unwrapped(args), **named))
+
+
+def _constructed(
+    kind: type,
+    arg1: Any,
+    shape: Any = None,
+    dtype: Any = None,
+    copy: bool = False,
+    *,
+    maxprint: Any = None,
+    **options: Any,
+) -> Any:
+    format, is_matrix = kind.__name__[:3], kind.__name__.endswith("matrix")
+    shape = positions(shape)
+    if isinstance(arg1, tuple) and format not in e.UNSTORED:
+        entries, shared = _of_arrays(format, *arg1, shape=shape), arg1[0]
+    else:
+        entries, storage = entries_of(arg1), storage_of(arg1)
+        shared = None if storage is None or format in e.UNSTORED else storage.handle
+    if is_matrix and len(entries.shape) == 1:
+        entries = e.reshaped(entries, (1, *entries.shape))
+    if shape is not None and tuple(shape) != entries.shape:
+        raise ValueError(f"inconsistent shapes {tuple(shape)} and {entries.shape}")
+    entries = e.as_format(entries._replace(is_matrix=is_matrix), format, **options)
+    if dtype is not None:
+        entries = entries._replace(data=layout.cast(entries.data, as_dtype(dtype)))
+    return held(entries, shared if type(shared) is TracedArray and not copy else None)
+
+
+def _of_arrays(format: str, given: Any, *places: Any, shape: Any) -> Entries:
+    """Read triplets, diagonals with their offsets, or compressed arrays."""
+    data = as_value(as_array(given))
+    labels = np.arange(1, math.prod(shape_of(data)) + 1).reshape(shape_of(data))
+    if len(places) == 1 and format != "dia":
+        format = "coo"  # which alone doesn't add labels together
+    matrix = class_of(format, False)((labels, *positions(places)), shape)
+    if format in (*COMPRESSED, "bsr"):
+        matrix.check_format()  # since SciPy's conversions trust the indices
+    entries = e.of_scipys(matrix)
+    return entries._replace(data=e.picked(e.flat(data), entries.data))
+
+
+def _stand_in(kind: Any) -> type:
+    names = [f"__{x}__" for x in _OPERATORS] + [x for x in dir(TracedMatrix) if x[0] != "_"]
+    members: dict[str, Any] = {
+        name: _method(name, original)
+        for name in names
+        if inspect.isfunction(original := getattr(kind, name, None))
+    }
+    if not kind.__name__.startswith(e.UNSTORED):
+        members["data"] = property(_get_data, _set_data)
+    members |= {"__module__": "owl.scipy.sparse", "__doc__": kind.__doc__}
+    return _StandIn(kind.__name__, (Changeable, kind), members)
+
+
+for _kind in (class_of(format, is_matrix) for format in FORMATS for is_matrix in (False, True)):
+    FILLABLE[_kind] = _stand_in(_kind)
+    _ORIGINALS[FILLABLE[_kind]] = _kind

@@ -1,0 +1,93 @@
+"""What stands for the ``np.matrix`` that the ``*_matrix`` classes give, as from ``A.sum(1)``."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from owl._handle import callers
+from owl._handle.cell import make_view, read
+from owl._handle.handle import Traced, TracedArray, hold
+from owl._handle.operands import is_sparse
+from owl._handle.operators import BinaryOperators, UnaryOperators, names_in
+from owl._handle.views import Reshaped
+from owl._primitives import layout
+from owl._tracing.values import Tracer, Value, shape_of
+
+
+def dense_result(x: Value, is_matrix: bool) -> Any:
+    """Give the user a dense result, of the kind that goes with a sparse class."""
+    if not is_matrix or not shape_of(x):
+        return hold(x)
+    x = layout.reshape(x, (1, *shape_of(x))[-2:])
+    return DenseMatrix(x) if isinstance(x, Tracer) else np.asarray(x).view(np.matrix)
+
+
+def as_array(x: Any) -> Any:
+    """Take a dense matrix of either kind as an array, and leave anything else as it is."""
+    if type(x) is DenseMatrix:
+        make_view(array := TracedArray(read(x)), x, Reshaped(x.shape))
+        return array
+    return np.asarray(x) if isinstance(x, np.matrix) else x
+
+
+def _as_matrix(x: Any, is_column: bool = False) -> Any:
+    if not isinstance(x, Traced) or x.ndim not in (1, 2):
+        return x
+    shape = x.shape if x.ndim == 2 else (x.size, 1) if is_column else (1, x.size)
+    make_view(matrix := DenseMatrix(layout.reshape(read(x), shape)), x, Reshaped(shape))
+    return matrix
+
+
+class DenseMatrix(TracedArray):
+    """A traced array that keeps two axes, and whose ``*`` and ``**`` are those of matrices.
+
+    owl's own compositions see an ordinary array, and so give one.
+    """
+
+    __slots__ = ()
+
+    A = property(as_array)
+    A1 = property(lambda self: self.A.ravel())
+    T = property(lambda self: _as_matrix(self.A.T))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        arrays = list(map(as_array, inputs))
+        if ufunc is np.multiply and not options and callers.is_at_operator():
+            return _as_matrix(_times(*arrays))
+        result = getattr(ufunc, method)(*arrays, **options)
+        return result if callers.is_owl() else _as_matrix(result)
+
+
+def _times(a: Any, b: Any) -> Any:
+    if np.isscalar(a) or np.isscalar(b):
+        return a * b
+    return operator.matmul(*(x if is_sparse(x) else np.atleast_2d(x) for x in (a, b)))
+
+
+def _override(name: str, function: Callable[..., Any] | None = None) -> None:
+    inherited = getattr(TracedArray, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        array, *others = map(as_array, args)
+        if callers.is_owl():
+            return inherited(array, *others, **kwargs)
+        which = others[0] if others else kwargs.get("axis")
+        if name == "__getitem__":
+            is_column = type(which) is tuple and len(which) == 2 and np.isscalar(which[1])
+        else:
+            is_column = name in _REDUCTIONS and which in (1, -1)
+        return _as_matrix((function or inherited)(array, *others, **kwargs), is_column)
+
+    setattr(DenseMatrix, name, method)
+
+
+_REDUCTIONS = "max mean min prod std sum var".split()
+_OTHERS = "__getitem__ astype copy dot flatten ravel reshape squeeze transpose".split()
+for _name in (*names_in(UnaryOperators), *names_in(BinaryOperators), *_REDUCTIONS, *_OTHERS):
+    _override(_name)
+for _name, _function in [("mul", _times), ("pow", np.linalg.matrix_power)]:
+    _override(f"__{_name}__", _function)
+    _override(f"__i{_name}__", _function)
+_override("__rmul__", lambda a, b: _times(b, a))

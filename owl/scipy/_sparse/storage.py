@@ -1,0 +1,167 @@
+"""The state of a sparse matrix that user code holds, and how it is indexed and written to."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from owl._handle.cell import Cell, read
+from owl._handle.handle import TracedArray, wrap
+from owl._handle.operands import as_value
+from owl._handle.subscript import assignable
+from owl._primitives import layout
+from owl._tracing.values import Tracer, Value, shape_of
+from owl.backends._protocol import Shape
+from owl.scipy._sparse import entries as e
+from owl.scipy._sparse.dense import as_array, dense_result
+from owl.scipy._sparse.entries import UNSTORED, Entries
+from owl.scipy._sparse.pattern import COMPRESSED, Pattern, positions
+from owl.scipy._sparse.table import Region, Table, region_of, single_place
+
+
+class Storage:
+    """A pattern and a handle of its entries. Once it is written to, a `Table` takes their place."""
+
+    def __init__(self, entries: Entries, handle: TracedArray | None = None) -> None:
+        self.format, self.is_matrix, self.shape = entries.format, entries.is_matrix, entries.shape
+        self._pattern, self._table = entries.pattern, None
+        self._handle = TracedArray(layout.detached(entries.data)) if handle is None else handle
+
+    _table: Table | None
+
+    def _owl_reads(self) -> list[tuple[Any, str]]:
+        return [(self, "_pattern"), (self, "_handle"), (self, "_table")]
+
+    @property
+    def handle(self) -> TracedArray:
+        """A handle that has all the entries, in some order, and perhaps more."""
+        return self._handle if self._table is None else self._table.handle
+
+    def entries(self) -> Entries:
+        """Give the matrix as it is now."""
+        if self._table is None or self._table.is_as_given:
+            return Entries(self._pattern, read(self._handle), self.format, self.is_matrix)
+        return e.as_format(Entries(*self._table.entries(), "csr", self.is_matrix), self.format)
+
+    def arrays(self) -> tuple[Pattern, TracedArray]:
+        """Give the pattern, and the handle that ``.data`` shows."""
+        if self._table is not None and not self._table.is_as_given:
+            self._pattern, data, *_ = self.entries()
+            self._handle, self._table = TracedArray(data), None
+        return self._pattern, self._handle
+
+    def get(self, key: Any) -> Any:
+        """Index the matrix. The result is a handle, a plain number or `Entries`."""
+        if len(self.shape) == 1:
+            return wrap(e.to_dense(self.entries()))[key] if np.isscalar(key) else self._part(key)
+        if (place := single_place(key, self.shape)) is not None and self._table is not None:
+            return self._table.get_one(place)
+        region = region_of(key, self.shape)
+        if self._table is not None and (self._table.is_small(region) or not region.is_product):
+            present, data = self._table.get(self._table.keys_of(region).ravel())
+            part = e.of_places(data, present, region.block)
+        else:
+            part = self._large_part(region)
+        if not region.shape or (region.is_pointwise and self.format in COMPRESSED):
+            return dense_result(layout.reshape(e.to_dense(part), region.shape), self.is_matrix)
+        part = part._replace(is_matrix=self.is_matrix)
+        if len(region.shape) == 1 and not self.is_matrix:
+            return e.as_format(e.reshaped(part, region.shape), "coo")
+        return e.as_format(part, self.format)
+
+    def _part(self, key: Any) -> Entries:
+        return e.as_format(e.rearranged(lambda x: x.tocsr()[positions(key)], self.entries()), "coo")
+
+    def _large_part(self, region: Region) -> Entries:
+        whole = e.merged(self.entries())
+        if not region.is_product:
+            rows, columns = (x.ravel() for x in np.broadcast_arrays(region.rows, region.columns))
+            sources = whole.pattern.find(rows, columns)
+            (present,) = np.nonzero(sources >= 0)
+            return e.of_places(e.picked(whole.data, sources[present] + 1), present, region.block)
+        labels = whole.pattern.labels
+        for axis in (0, 1) if whole.format == "csr" else (1, 0):  # the quick axis first
+            indices = region[axis].ravel()
+            if not np.array_equal(indices, np.arange(self.shape[axis])):
+                labels = labels[:, indices] if axis else labels[indices, :]
+        return e.from_labels(labels, whole.data)
+
+    def put(self, key: Any, x: Entries | Any) -> None:
+        """Assign a number, an array or a sparse matrix. Plain zeros take no new places."""
+        if len(self.shape) == 1:
+            raise TypeError("a sparse vector with traced entries can't be written to; use toarray")
+        table = self._table = self._table or Table(self.entries(), self._handle)
+        place = single_place(key, self.shape)
+        if place is not None and isinstance(x, Cell) and not x.shape:
+            table.put_one(place, x)
+            return
+        region, keeps_places = region_of(key, self.shape), self.format not in UNSTORED
+        if isinstance(x, Entries) and x.shape == region.block:
+            if not e.is_full(x):
+                x = e.merged(x)
+                table.clear(table.keys_within(region), keeps_places=keeps_places)
+            rows, columns = (y[x.pattern.coordinates] for y in np.broadcast_arrays(*region[:2]))
+            table.put(rows * self.shape[1] + columns, x.data)
+            return
+        values = e.to_dense(x) if isinstance(x, Entries) else as_value(as_array(x))
+        if not isinstance(values, Tracer) and np.size(values) == 1 and not np.any(values):
+            table.clear(table.keys_within(region), keeps_places=keeps_places)
+            return
+        keys = table.keys_of(region).ravel()
+        values = e.flat(_fitted(values, region.block, read_as=table.handle))
+        if type(values) is np.ndarray and not values.all():
+            is_kept = np.isin(keys, keys[values != 0])
+            table.clear(keys[~is_kept], keeps_places=keeps_places)
+            keys, values = keys[is_kept], values[is_kept]
+        table.put(keys, values)
+
+
+def _fitted(values: Value, block: Shape, read_as: TracedArray) -> Value:
+    """Broadcast as SciPy does, for which a vector fills a column too."""
+    if [n for n in shape_of(values) if n != 1] == [n for n in block if n != 1]:
+        values = layout.reshape(e.flat(values), block)
+    return assignable(values, block, read_as._value)
+
+
+def storage_of(x: Any) -> Storage | None:
+    """Find the storage of a matrix that has one."""
+    return vars(x).get("_storage") if hasattr(type(x), "nnz") else None
+
+
+def entries_of(x: Any) -> Entries:
+    """Read a sparse matrix of any kind, or give a dense one a pattern."""
+    if (storage := storage_of(x)) is not None:
+        return storage.entries()
+    return e.of_scipys(x) if scipy.sparse.issparse(x) else e.of_dense(as_value(as_array(x)))
+
+
+def holds_tracers(x: Any) -> bool:
+    """Look for a traced value in a handle, a sparse matrix, or lists and object arrays of them."""
+    if isinstance(x, Cell):
+        return isinstance(read(x), Tracer)
+    if isinstance(x, list | tuple):
+        return not set(map(type, x)) <= {float, int} and any(map(holds_tracers, x))
+    if type(x) is np.ndarray:
+        return x.dtype == object and any(map(holds_tracers, x.flat))
+    if (storage := storage_of(x)) is not None:
+        return holds_tracers(storage.handle)
+    return (
+        hasattr(type(x), "nnz")
+        and isinstance(data := vars(x).get("data"), Cell)
+        and holds_tracers(data)
+    )
+
+
+def unwrapped(x: Any) -> Any:
+    """Give SciPy what holds no tracers, with copies in place of any handles."""
+    if isinstance(x, Cell):
+        return np.array(read(x))[()]
+    if type(x) in (list, tuple) and not set(map(type, x)) <= {float, int}:
+        return type(x)(map(unwrapped, x))
+    return x if (storage := storage_of(x)) is None else to_scipy(storage.entries())
+
+
+def to_scipy(entries: Entries) -> Any:
+    """Make a new matrix of SciPy's, from entries that are plain."""
+    matrix = entries.pattern.holding(np.asarray(entries.data), entries.is_matrix)
+    return matrix.copy().asformat(entries.format)
