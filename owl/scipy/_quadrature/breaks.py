@@ -37,7 +37,7 @@ class Interval(NamedTuple):
     def scale(self, t: Any) -> Any:
         """Guess the size of the numbers with which the integrand compares t."""
         width = self.high - self.low
-        return np.maximum(abs(t), 1e-3 * (width if width < math.inf else 1))
+        return np.maximum(abs(t), min(width, max(1, 1e-3 * width)) if width < math.inf else 1)
 
     def grid(self) -> Floats:
         """Spread some points over it, from each finite limit on."""
@@ -155,6 +155,15 @@ def rough_places(segment: Segment, noise: float) -> list[Rough]:
         return [place for half in halves for place in half or ()]
 
     return within(inset, 0, 0.0) or []
+
+
+def is_steep_at(function: Callable[[float], Floats], end: float, other: float) -> bool:
+    """Tell whether a function changes faster and faster towards one end of a piece."""
+    if math.isinf(end):
+        return False
+    width = other - end if math.isfinite(other) else math.copysign(1, other)
+    far, near = abs(np.diff([function(end + width * x) for x in (1e-2, 1e-3, 1e-4)], axis=0))
+    return bool((near > 0.15 * far).any())
 
 
 def _is_noise(v: Floats, values: Floats) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from owl.scipy._quadrature.breaks import Interval, TooMany, changes
 from owl.scipy._quadrature.integrand import Integrand, Motion, Step, Terms, order_of
+from owl.scipy._quadrature.probes import generic
 from owl.scipy._quadrature.rules import EPSILON, NODES, Floats
 from owl.scipy._quadrature.switches import STEEP
 
@@ -55,13 +56,6 @@ def directions_of(
     return found
 
 
-def generic(*shape: int, start: int = 0) -> Floats:
-    """Give numbers between 1 and 2, of which no simple combination is zero."""
-    return (1 + np.sin(np.arange(start + 1, start + 1 + math.prod(shape)) ** 1.5) ** 2).reshape(
-        shape
-    )
-
-
 class Survey:
     """Finds the edges for one derivative, at some operands."""
 
@@ -70,6 +64,7 @@ class Survey:
         self.limits = sorted(integrand.limits, key=lambda i: operands[i])
         self.interval = Interval(*(float(operands[i]) for i in self.limits))
         self.varying = frozenset(i for step in steps for i in step.varying if i < integrand.points)
+        self.plain = Terms(integrand, (), operands[: integrand.points + 1]).inside
         if switches := integrand.switches:  # what follows has an entry for each of their elements
             sizes = [switch.margin.size for switch in switches]
             self._owners = np.repeat(np.arange(len(sizes)), sizes)
@@ -97,6 +92,8 @@ class Survey:
                 edge.motion = Motion(limit)
         if has_switches:
             self._examine(edges)
+        for i in np.searchsorted([edge.sides[1] for edge in edges], points).tolist():
+            edges[min(i, len(edges) - 1)].is_steep = [True, True]  # so that nodes come close to it
         return edges
 
     def _varies(self, limit: int) -> bool:
@@ -137,10 +134,7 @@ class Survey:
 
     def _before_decay(self, ts: Floats) -> Floats:
         """Drop the points that are beyond all that the integrand contributes."""
-        terms = Terms(self._integrand, (), self._operands[: self._integrand.points + 1])
-        mass = np.array([abs(terms.inside(t)).max(initial=0) for t in ts.tolist()]) * np.gradient(
-            ts
-        )
+        mass = np.array([abs(self.plain(t)).max(initial=0) for t in ts.tolist()]) * np.gradient(ts)
         (kept,) = np.nonzero(mass > 1e-18 * mass[np.isfinite(mass)].max(initial=0))
         return ts[max(kept[0] - 2, 0) : kept[-1] + 3] if len(kept) else ts
 
@@ -157,31 +151,31 @@ class Survey:
         for limit, inwards in ((0, 1), (-1, -1)):
             end, beside = merged[limit][limit], merged[limit + inwards]
             is_near = abs(beside[limit] - end) < _OVERSHOOT * self.interval.scale(end) < math.inf
-            if len(merged) > 2 and is_near and self._is_undefined_at(end):
+            if len(merged) > 2 and is_near and np.isnan(self.plain(end)).any():
                 merged.pop(limit)
         return list(map(Edge, merged))
-
-    def _is_undefined_at(self, t: float) -> bool:
-        terms = Terms(self._integrand, (), self._operands[: self._integrand.points + 1])
-        return bool(np.isnan(terms.inside(t)).any())
 
     def _examine(self, edges: list[Edge]) -> None:
         """Learn which margins are zero at each edge, by comparing with a little way off."""
         sides = np.array([edge.sides for edge in edges])
         room = np.concatenate([[0], sides[1:, 0] - sides[:-1, 1], [0]]) / 4
-        reach = np.minimum(
-            1e-5 * self.interval.scale(sides), np.column_stack([room[:-1], room[1:]])
-        )
-        around = np.hstack([sides, sides + reach * [-1, 1]])
-        around = np.where(np.isfinite(around), around, math.nan)
+        reach = 1e-5 * self.interval.scale(sides)
+        within = np.minimum(reach, np.column_stack([room[:-1], room[1:]]))
+        around = np.hstack([sides + x * [-1, 1] for x in (np.zeros(2), within, reach)])
+        around = np.where(np.isfinite(around), around.clip(*self.interval), math.nan)
         step = 1 + (1 << 18) // len(self._orders)
         for start in range(0, len(edges), step):
             states = self._states(around[start : start + step].ravel())
-            margins, branches = (x.reshape(-1, 4, x.shape[1]) for x in states)
-            vanishes = abs(margins[:, :2]) < 1e-2 * abs(margins[:, 2:])
+            margins, branches = (x.reshape(-1, 6, x.shape[1]) for x in states)
+            margins = abs(margins)
             # A margin that overflows or underflows changes its branch, but is not passing zero.
-            is_ordinary = np.isfinite(margins[:, :2]).all(1) & (abs(margins).max(1) > 1e-290)
+            is_ordinary = np.isfinite(margins[:, :2]).all(1) & ~(margins.max(1) < 1e-290)
             changed = (branches[:, 0] != branches[:, 1]) & is_ordinary
+            # The next edge may be too near for one that has changed to have grown.
+            beside = np.where(
+                changed[:, None], np.fmax(margins[:, 2:4], margins[:, 4:]), margins[:, 2:4]
+            )
+            vanishes = margins[:, :2] < 1e-2 * beside
             steep = vanishes & (self._orders == STEEP)
             for i in np.flatnonzero(changed.any(1) | steep.any((1, 2))).tolist():
                 edge, is_limit = edges[start + i], start + i in (0, len(edges) - 1)

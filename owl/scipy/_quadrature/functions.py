@@ -10,13 +10,14 @@ import numpy as np
 
 from owl._handle.handle import hold
 from owl._handle.operands import as_value
-from owl._ir.vertex import Subgraph
+from owl._ir.vertex import COMPILING, Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._tracing.values import (
     COMPLEX128,
     FLOAT64,
     Computed,
+    Settings,
     Value,
     data_if_known,
     dtype_of,
@@ -115,7 +116,10 @@ def _integrated(
     is_full = options.pop("full_output", False)
     is_reported = is_full and all(data_if_known(x) is not None for x in operands)
     chosen = (*options.items(), ("full_output", is_reported))
-    settings = {"integrand": integrand, "routine": routine, "options": chosen, "steps": ()}
+    settings: Settings = {"integrand": integrand, "routine": routine, "options": chosen}
+    settings |= {"steps": (), "stack": ()}
+    if COMPILING.get() and integrand.may_need_probes:  # which can't see out of a rolled loop
+        settings["unlike_others"] = object()
     value, error, count = integral.call(operands, settings)
     report: tuple[Any, ...] = ()
     if is_full:
@@ -178,7 +182,7 @@ def _quad_vec(
 
     options |= {"epsabs": float(epsabs), "epsrel": float(epsrel), "limit": limit}
     found, report = _integrated("quad_vec", [f, args], values, a, b, **options)
-    return hold(found[0]), _as_python(found[1:2] * 2)[1], *report
+    return hold(found[0]), hold(ew.item(found[1])), *report
 
 
 def _nested(
@@ -216,8 +220,17 @@ def _dblquad(func: Any, a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), **
 
 
 @_covers("tplquad")
-def _tplquad(func: Any, a: Any, b: Any, *limits: Any, args: Any = (), **opts: Any) -> Any:
-    gfun, hfun, qfun, rfun = limits
+def _tplquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    qfun: Any,
+    rfun: Any,
+    args: Any = (),
+    **opts: Any,
+) -> Any:
     return _nquad(func, [_between(qfun, rfun, 2), _between(gfun, hfun, 1), (a, b)], args, opts)
 
 

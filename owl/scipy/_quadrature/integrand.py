@@ -12,15 +12,16 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from owl._ir.loops import downstream
-from owl._ir.vertex import Subgraph
+from owl._ir.vertex import Subgraph, called_at
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.indexing import gather
-from owl._tracing.values import FLOAT64, Computed, Spec, Value, dtype_of, shape_of
+from owl._tracing.values import FLOAT64, Computed, Settings, Spec, Value, dtype_of, shape_of
 from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import OnValues, in_terms_of
+from owl.scipy._quadrature.probes import inheriting
 from owl.scipy._quadrature.rules import NODES, Floats, gauss_legendre
 from owl.scipy._quadrature.switches import Switch, hidden_order, switches_in
 
@@ -68,9 +69,18 @@ def _transformed(f: OnValues, steps: Sequence[Step], operands: list[Value]) -> l
     xs, seeds = [operands[i] for i in varying], operands[start : len(operands) - len(probed)]
     if mode == "batch":
         return map_batch(lambda items: function(items)[0], shape_of(xs[0])[0], xs)
-    return (
-        forward_jvp(function, xs, seeds)[1] if mode == "forward" else Tape(function, xs).vjp(seeds)
-    )
+    if mode == "forward":
+        return forward_jvp(function, xs, seeds)[1]
+    probes = dict(zip(probed, operands[start + len(seeds) :], strict=True))
+
+    def probing(inputs: list[Any]) -> Any:
+        given.update(
+            {x.step: probes[i] for i, x in zip(varying, inputs, strict=True) if i in probes}
+        )
+        return function(inputs)
+
+    with inheriting() as given:
+        return Tape(probing, xs).vjp(seeds)
 
 
 def _as_vector(ys: Sequence[Value]) -> Computed:
@@ -125,7 +135,15 @@ class Integrand:
 
     @functools.cached_property
     def _first(self) -> Subgraph:
-        return Subgraph.of(self.body.arguments, self.body.results[:1])
+        """The body's first result, with checkpoints opened so that their switches show."""
+
+        def opened(primitive: Any, operands: list[Value], settings: Settings, line: Any) -> Any:
+            if getattr(primitive, "inlined", None):
+                return settings["body"].through(opened, operands)
+            return called_at(primitive, operands, settings, line)
+
+        first = Subgraph.of(self.body.arguments, self.body.results[:1])
+        return Subgraph.traced(lambda xs: first.through(opened, xs), first.arguments)
 
     @functools.cached_property
     def _graph(self) -> Subgraph:
@@ -149,6 +167,21 @@ class Integrand:
         """The relative precision of the narrowest float in it."""
         has_singles = any(x.dtype.char in "fF" for x in (*self.body.arguments, *self.body.body))
         return float(np.finfo(np.float32 if has_singles else np.float64).eps)
+
+    @functools.cached_property
+    def is_cheap(self) -> bool:
+        """Whether it is plain arithmetic on small arrays."""
+        return not any(x.is_call or x.size > 1000 for x in self._graph.body)
+
+    def needs_probes(self, varying: frozenset[int]) -> bool:
+        """Tell whether a derivative in some operands may depend on how they change together."""
+        inner = (x.settings["integrand"] for x in self.body.body if "integrand" in x.settings)
+        return any(self.moving(varying)) or any(x.may_need_probes for x in inner)
+
+    @functools.cached_property
+    def may_need_probes(self) -> bool:
+        """Whether it does if all of them vary."""
+        return self.needs_probes(frozenset(range(self.points)))
 
     def moving(self, varying: frozenset[int]) -> list[bool]:
         """Tell which switches depend on the operands at some positions."""

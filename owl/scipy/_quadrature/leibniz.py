@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 
 from owl.backends._native.warn import warn_user
-from owl.scipy._quadrature.breaks import TooMany, rough_places
-from owl.scipy._quadrature.edges import Coincidence, Edge, Survey, generic, untraceable_jump
+from owl.scipy._quadrature.breaks import TooMany, is_steep_at, rough_places
+from owl.scipy._quadrature.edges import Coincidence, Edge, Survey, untraceable_jump
 from owl.scipy._quadrature.integrand import Integrand, Step, Terms, order_of
+from owl.scipy._quadrature.probes import generic
 from owl.scipy._quadrature.rules import (
     Estimate,
     Floats,
     Segment,
     Tolerance,
     by_quadpack,
+    diverges,
     integrated,
 )
 
@@ -56,6 +58,8 @@ def derivative(
                 anchor = (
                     (end + pole) / 2 if abs(pole - end) < 2 * abs(middle[i] - end) else middle[i]
                 )
+                if diverges(survey.plain, end, anchor, 0).any():  # which stretching would hide
+                    return _judged(Estimate(total, total + math.inf, total), tolerance)
                 function = partial(terms.stretched, edge.motion, end, anchor)
                 segments.append(Segment(function, end, anchor - end, 2))
                 ends[i], are_steep[i] = anchor, False
@@ -66,7 +70,7 @@ def derivative(
         else:
             segments += _segments(terms.inside, *ends, *are_steep)
 
-    parts = [integrated(segments, tolerance, count)] if segments else []
+    parts = [integrated(segments, tolerance, count, integrand.is_cheap)] if segments else []
     for ends in weighted:
         parts += _weighted(integrand, terms, ends, steps, operands, tolerance, count)
     return total + _judged(Estimate(*np.sum(parts, axis=0)), tolerance) if parts else total
@@ -156,11 +160,14 @@ def _hidden_edges(
             Terms(integrand, steps[:n], x[: steps[n].start]).inside for x in (operands, nudged)
         )
         for before, after in itertools.pairwise(edges):
-            piece = before.sides[1], after.sides[0], before.is_steep[1], after.is_steep[0]
+            low, high = before.sides[1], after.sides[0]
+            before.is_steep[1] |= is_steep_at(here, low, high)
+            after.is_steep[0] |= is_steep_at(here, high, low)
+            piece = low, high, before.is_steep[1], after.is_steep[0]
             try:
                 places = [x for part in _segments(here, *piece) for x in rough_places(part, noise)]
             except TooMany:
-                raise untraceable_jump(piece[0]) from None
+                raise untraceable_jump(low) from None
             for ts, jumps in places:
                 if jumps.any() and (np.ptp(beside(ts), axis=0) < jumps / 2).any():
                     raise untraceable_jump(ts[0])

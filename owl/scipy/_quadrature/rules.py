@@ -1,6 +1,7 @@
 """Integrate many functions at once, each to a tolerance of its own."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +13,14 @@ Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 NODES = 21
 EPSILON = float(np.finfo(float).eps)
 
-_TO_INFINITY = ((0.0, 1 / 16), (1 / 16, 1 / 16), (1 / 8, 1 / 8), (1 / 4, 1 / 4), (1 / 2, 1 / 2))
+# The first intervals of v, by power. One beside a singularity is wide, to keep clear of rounding.
+_COARSE = {1: [0, 1], 2: [0, 1], -1: [0, 1 / 16, 1 / 4, 1]}
+_FINE = {
+    1: [i / 7 for i in range(8)],
+    2: [0, 0.7, 0.8, 0.9, 1],
+    -1: [0, 1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 0.4, 0.6, 0.8, 1],
+}
+_MOST_FOR_FINE = 1000  # components times segments
 _MOST_ROUNDS = 40
 _MOST_AT_ONCE = 1 << 18  # numbers, so that they stay in the cache
 
@@ -82,13 +90,22 @@ def _rule() -> Floats:
     return np.vstack([weights, terms[-2:], legendre([-1, 1], NODES - 1) @ terms])
 
 
-def integrated(segments: Sequence[Segment], tolerance: Tolerance, count: int) -> Estimate:
+def integrated(
+    segments: Sequence[Segment], tolerance: Tolerance, count: int, is_cheap: bool
+) -> Estimate:
     """Add up the integrals of `count` functions over some segments.
 
     Bisection serves them all with one evaluation at each node. The few that it can't settle, as at
     a strong singularity, go one by one to QUADPACK, which extrapolates.
     """
-    found = _by_bisection(segments, tolerance, count)
+    # More nodes at the start miss fewer peaks, and cost less than a round of bisection does.
+    cuts = _FINE if is_cheap and len(segments) * count <= _MOST_FOR_FINE else _COARSE
+    spans = [
+        (i, start, end - start)
+        for i, segment in enumerate(segments)
+        for start, end in itertools.pairwise(cuts[segment.power])
+    ]
+    found = _by_bisection(segments, np.array(spans, float), tolerance, count)
     unsettled = np.flatnonzero(~(found.error <= tolerance.accepted(found.total, found.size)))
     if unsettled.size:
         parts = [by_quadpack(segment, tolerance, unsettled) for segment in segments]
@@ -99,16 +116,16 @@ def integrated(segments: Sequence[Segment], tolerance: Tolerance, count: int) ->
     return found
 
 
-def _by_bisection(segments: Sequence[Segment], tolerance: Tolerance, count: int) -> Estimate:
+def _by_bisection(
+    segments: Sequence[Segment], spans: Floats, tolerance: Tolerance, count: int
+) -> Estimate:
+    """Refine some intervals of v, in order. A row of `spans` has one's segment, start and width."""
     maps = np.array([segment[1:] for segment in segments], float)
     # Nodes must stay well clear of an end, at which the integrand may be infinite.
     nearest = 1e3 * EPSILON * (abs(maps[:, 0]) + 1e-300) / abs(maps[:, 1])
     narrowest = 1e3 * nearest ** (1 / abs(maps[:, 2])) * (maps[:, 2] > 0)
     most = 4 * len(segments) + min(4 * tolerance.limit, 2000) + 8 * min(count - 1, 500)
 
-    # The intervals of v stay in order. Each row of `spans` has one's segment, start and width.
-    firsts = (_TO_INFINITY if segment.power < 0 else [(0.0, 1.0)] for segment in segments)
-    spans = np.array([(i, *span) for i, own in enumerate(firsts) for span in own])
     sums, best = _sums(segments, maps, spans, count), None
     for _ in range(_MOST_ROUNDS):
         owners, starts, widths = spans[:, 0].astype(int), spans[:, 1], spans[:, 2]
@@ -123,8 +140,8 @@ def _by_bisection(segments: Sequence[Segment], tolerance: Tolerance, count: int)
         if not is_open.any() or len(spans) > most:
             break
         wanted = errors > np.where(is_open, sought / len(spans), np.inf)
-        if len(spans) > 8:  # what is tiny, and rough all over, is rounding error
-            is_noise = (size < 1e-10 * size.max()) & (wanted.sum(0) > 6)
+        if len(spans) > 20:  # what is tiny, and rough all over, is rounding error
+            is_noise = (size < 1e-10 * size.max()) & (wanted.sum(0) > len(spans) // 2)
             wanted &= ~(is_noise & (error < tolerance.accepted(total, size)))
         splits = wanted.any(1) & ((starts > 0) | (widths > narrowest[owners]))
         if not splits.any():
@@ -187,24 +204,23 @@ def by_quadpack(
             lambda t, i: function(t)[i], *ends, (i,), True, sought[i], **options
         )
     # Extrapolation gives a divergent integral its finite part, often with a small error.
-    found.error[_diverges(function, segment, size, bool(weight))] = math.inf
+    for end, other in (ends, ends[::-1]):
+        if not (weight and math.isinf(end)):
+            found.error[diverges(function, end, other, 1e-9 * size)] = math.inf
     return found
 
 
-def _diverges(function: Callable[..., Floats], segment: Segment, size: Floats, waves: bool) -> Any:
-    """Tell which components grow towards an end as fast as 1 / distance does."""
-    low, high = segment.ends
-    found = np.zeros(len(size), bool)
-    for end, other in ((low, high), (high, low)):
-        if math.isinf(end) and waves:
-            continue
-        if math.isinf(end):
-            end, reach, factor = other, math.copysign(1e12 * (1 + abs(other)), end), 1e-3
-        else:
-            reach = math.copysign(max(abs(segment.width) * 1e-10, abs(end) * 1e-13), other - end)
-            factor = 1e3
-        steps = reach * np.array([factor, 1, 1.2, 1.44, 1.728])
-        far, *near = masses = np.array([abs(function(end + x) * x) for x in steps.tolist()])
-        is_noise = (abs(np.diff(np.log(masses[1:]), 2, axis=0)) > 0.02).any(0)
-        found |= (near[0] > 0.98 * far) & (near[0] > 1e-9 * size) & ~is_noise
-    return found
+def diverges(function: Callable[[float], Floats], end: float, other: float, floor: Any) -> Any:
+    """Tell which components grow towards an end like 1 / distance or faster, and above a floor."""
+    if math.isinf(end):
+        end, reach, factor = other, math.copysign(1e12 * (1 + abs(other)), end), 1e-3
+    else:
+        width = abs(other - end) if math.isfinite(other) else 1
+        reach, factor = math.copysign(max(width * 1e-10, abs(end) * 1e-13), other - end), 1e3
+    far, near = (abs(function(end + x) * x) for x in (factor * reach, reach))
+    grows = (near > 0.98 * far) & (near > floor)
+    if not grows.any():
+        return grows
+    # Rounding errors grow too, but not smoothly.
+    masses = [near, *(abs(function(end + x) * x) for x in (reach * 1.2**i for i in (1, 2, 3)))]
+    return grows & ~(abs(np.diff(np.log(masses), 2, axis=0)) > 0.02).any(0)
