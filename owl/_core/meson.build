@@ -48,8 +48,9 @@ samplers = [
 
 modules = {
   'array': [
-    'banded', 'checks', 'colouring', 'csr', 'draws', 'elementwise', 'fused', 'lanes', 'lapack', 'layout',
-    'matmul', 'reduce', 'rows', 'scalars', 'sequences', 'sets', 'sorting', 'triangular', 'ufuncs',
+    'banded', 'checks', 'colouring', 'csr', 'draws', 'elementwise', 'fused', 'lanes', 'lapack',
+    'layout', 'matmul', 'reduce', 'rows', 'scalars', 'sequences', 'sets', 'sorting', 'triangular',
+    'ufuncs',
   ],
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [

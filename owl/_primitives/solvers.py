@@ -41,7 +41,7 @@ class OfMatrices(Primitive):
         return self(*layout.with_equal_ranks(batched, stacks), **settings)
 
 
-def stack_of(*stacks: Spec) -> Shape:
+def stack_of(*stacks: Shaped | Spec) -> Shape:
     """Broadcast the axes along which some matrices are stacked."""
     return np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
 

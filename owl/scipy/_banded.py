@@ -9,7 +9,7 @@ import numpy as np
 
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions, solvers
-from owl._primitives.indexing import Piece, with_pieces
+from owl._primitives.indexing import Piece, assemble
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT, Domain, Primitive
 from owl._tracing.values import Settings, Shaped, Spec, Value, dtype_of, shape_of
 from owl.algodiff._control.functions import scan
@@ -41,15 +41,22 @@ def _rows(x: Value, rows: int | slice) -> Value:
     return layout.slice_along(x, len(shape_of(x)) - 2, rows)
 
 
+def _assembled(pieces: Sequence[Piece], shape: Shape, like: Value) -> Value:
+    if not pieces:
+        return layout.full(shape, 0, dtype_of(like))
+    values, places = zip(*pieces, strict=True)
+    return assemble(*values, indices=places, shape=shape)
+
+
 def _product(ab: Shaped, y: Shaped, below: int, transposed: bool) -> Value:
     """Multiply a band matrix, or its transpose, by a matrix."""
-    shape, pieces = (*np.broadcast_shapes(ab.shape[:-2], y.shape[:-2]), *y.shape[-2:]), []
+    shape, pieces = solvers.stack_of(ab, y) + y.shape[-2:], []
     for row, rows, columns in _diagonals(ab.shape, below):
         entries = layout.slice_along(_rows(ab, row), len(ab.shape) - 2, columns)
         source, target = (rows, columns) if transposed else (columns, rows)
         terms = ew.slope_product(layout.reshape(entries, (*entries.shape, 1)), _rows(y, source))
         pieces.append(Piece(terms, _in_matrices(shape, target)))
-    return with_pieces(None, pieces, shape) if pieces else layout.full(shape, 0, dtype_of(y))
+    return _assembled(pieces, shape, y)
 
 
 def _band_of_product(left: Shaped, right: Shaped, like: Shape, below: int) -> Value:
@@ -60,7 +67,7 @@ def _band_of_product(left: Shaped, right: Shaped, like: Shape, below: int) -> Va
             ew.slope_product(_rows(left, rows), _rows(right, columns)), -1
         )
         pieces.append(Piece(entries, _in_matrices(shape, row, columns)))
-    return with_pieces(None, pieces, shape) if pieces else layout.full(shape, 0, dtype_of(left))
+    return _assembled(pieces, shape, left)
 
 
 class _BandFactors(solvers.OfMatrix):
@@ -88,8 +95,7 @@ class _BandSolve(Primitive):
     def infer(self, ab: Spec, factors: Spec, b: Spec, *, below: int, transposed: bool) -> Spec:
         if len(b.shape) < 2 or not ab.shape[-1] == factors.shape[-2] == b.shape[-2]:
             raise ValueError(f"the right-hand side must have {ab.shape[-1]} rows")
-        stack = np.broadcast_shapes(*(x.shape[:-2] for x in (ab, factors, b)))
-        return Spec((*stack, *b.shape[-2:]), b.dtype)
+        return Spec(solvers.stack_of(ab, factors, b) + b.shape[-2:], b.dtype)
 
     def decompose(self, ab: Shaped, factors: Value, b: Value, **settings: Any) -> Value:
         identity = np.eye(ab.shape[-1], dtype=dtype_of(ab))

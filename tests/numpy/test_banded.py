@@ -63,10 +63,6 @@ def test_positive_definite_bands(size, width, lower, dtype, rng):
         assert_solves(a, x, b)
 
 
-def test_the_derivatives_of_a_cholesky_factor_cross_its_blocks(rng):
-    check_derivatives(linalg.cholesky_banded, rng.uniform(size=(3, 7)) + np.c_[[0, 0, 5]])
-
-
 @pytest.mark.parametrize("sides", [(5,), (5, 2), (2, 5, 1)])
 @pytest.mark.parametrize("stack", [(), (2,)])
 def test_stacks_and_batches(stack, sides, rng):

@@ -74,6 +74,11 @@ DEPARTURES = {
     "numpy.polyfit": ["one column"],  # it has two faults, and a graph finds the other first
     "scipy.linalg.lu_factor": ["all zero"],  # SciPy warns of a pivot of 0, and owl raises
     "scipy.linalg.lu_solve": ["all zero", "empty"],  # owl also refuses factors that aren't square
+    # SciPy stumbles over one unknown, negates integers unconverted, and has an "internal error".
+    **dict.fromkeys(["scipy.linalg.solve_banded", "scipy.linalg.solveh_banded"], ("one column",)),
+    "scipy.linalg.solve_discrete_are": ["unsigned", "boolean"],
+    "scipy.linalg.sqrtm": NOT_FINITE,
+    "scipy.linalg.expm_frechet": ["huge"],  # it overflows, to an infinity or a NaN by accident
 }
 # A traced leading coefficient stays though it is 0, as it has a derivative.
 POLYNOMIALS = ("numpy.polymul", "numpy.polydiv")
@@ -166,7 +171,11 @@ def compiler(case):
 def is_refusal(result):
     reasons = {
         TypeError: ("owl can't trace", "not defined for complex numbers", "until the graph runs"),
-        ValueError: ("a graph can't change a shape", "which can't change under compile"),
+        ValueError: (
+            "a graph can't change a shape",
+            "which can't change under compile",
+            "a dtype can't depend on the data",
+        ),
     }
     return any(reason in str(result) for reason in reasons.get(type(result), ()))
 
@@ -247,6 +256,9 @@ def as_owl_means_it(case, way, actual, expected):
         return expected
     if case.entry in EIGENVALUES and way == "compiled":
         return [y.astype(np.promote_types(y.dtype, np.complex64)) for y in expected]
+    if case.entry == "scipy.linalg.fractional_matrix_power" and np.isrealobj(actual[0]):
+        (y,) = expected  # in which SciPy leaves imaginary rounding errors
+        return [y.real if np.all(abs(y.imag) <= 1e-5 * abs(y).max(initial=0)) else y]
     if case.entry in POLYNOMIALS:  # NumPy also keeps what is left of the cancelled terms
         pairs = zip(actual, expected, strict=True)
         return [np.pad(y, (len(ours), 0))[-len(ours) :] for ours, y in pairs]

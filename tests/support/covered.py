@@ -306,8 +306,8 @@ eigh_tridiagonal: f(v, w[:3], True); f(v, w[:3]); f(v, w[:3], False, "i", (1, 2)
 qr: f(x.T, mode="economic"); f(x.T, mode="r")
 lstsq: f(x.T, w + C[0]); f(x, A, lapack_driver="gelsy")[:3]
 solve_sylvester: f(P, A4, x); f(A7 - 0.5j, A7.T[1:, 1:] + 1j, A7[:, 1:])
-solve_lyapunov solve_continuous_lyapunov solve_discrete_lyapunov: f(P, A); f(H, Z)
-solve_continuous_lyapunov: f(A7, A7 * A7)
+solve_continuous_lyapunov solve_discrete_lyapunov: f(P, A); f(H, Z)
+solve_lyapunov: f(A7, A7 * A7)
 solve_discrete_lyapunov: f(A7, A7 * A7, "bilinear")
 solve_continuous_are solve_discrete_are: f(A, x[:, :2], P + P.T, x[:2] @ x[:2].T + np.eye(2));
     f(Z, z[:, 2:], H + H.conj().T, (s + 1) * np.eye(2), H / 3, z[:, :2] / 4, False)

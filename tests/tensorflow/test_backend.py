@@ -83,6 +83,8 @@ def test_stacks_of_matrices_with_many_axes(rng):
     [
         lambda a: np.linalg.solve(a, a.T[:, :2]),
         lambda a: owl.scipy.linalg.solve_triangular(a, a, lower=True),
+        lambda a: owl.scipy.linalg.solve_banded((1, 1), a, a),
+        lambda a: owl.scipy.linalg.solve_continuous_lyapunov(np.kron(a, a), np.eye(9)),
         lambda a: np.linalg.slogdet(a)[1] * np.linalg.slogdet(-a)[0],
         lambda a: np.cumsum(a, 1) * np.argmax(a, 0) * np.argmin(a),
         lambda a: special.erf(a) + special.erfc(a / 2),

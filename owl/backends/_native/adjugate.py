@@ -79,7 +79,7 @@ def _products_without(pivots: Array, places: Sequence[Any]) -> Any:
 
 
 def _at_diagonal(pivots: Array, directions: Sequence[Array]) -> Array:
-    """Differentiate a diagonal matrix's adjugate by Leibniz's formula, which divides by nothing.
+    """Differentiate a diagonal matrix's adjugate by Leibniz's formula, which holds at any rank.
 
     In each term, the result's entry and the directions replace some of the pivots.
     """

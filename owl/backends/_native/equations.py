@@ -56,7 +56,7 @@ def _halves(t: Array) -> tuple[slice, slice]:
     return slice(middle), slice(middle, None)
 
 
-def triangular_sylvester(s: Array, t: Array, q: Array) -> Array:
+def triangular_sylvester(s: Array, t: Array, q: Array) -> Any:
     """Solve ``s @ x + x @ t = q`` for Schur forms s and t. If it is singular, give NaN."""
     if max(q.shape) <= _LARGEST_FOR_TRSYL:
         x, scale, info = scipy_linalg().get_lapack_funcs("trsyl", (s, t, q))(s, t, q)

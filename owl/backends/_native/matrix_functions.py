@@ -31,7 +31,7 @@ def _positive_spectrum(a: Array) -> tuple[Array, Array] | None:
 
 def _one_root(a: Array) -> Any:
     if not np.isfinite(a).all():
-        return np.nan
+        return a * np.nan
     root = scipy_linalg().sqrtm(a if a.imag.any() else a.real)
     if a.dtype.kind == "c":
         return root
@@ -102,15 +102,15 @@ def _along(t: Array, first: Array, *others: Array) -> Any:
 def _one_log(a: Array, *directions: Array) -> Any:
     """Find one matrix's logarithm, or its derivative. The first direction may be a stack."""
     if not (a.size and all(np.isfinite(x).all() for x in (a, *directions[1:]))):
-        return np.nan
+        return a * np.nan
     t, u = schur_form(a if a.imag.any() else a.real)
     if t.diagonal(-1).any():
         t, u = scipy_linalg().rsf2csf(t, u, check_finite=False)
     if not t.diagonal().all():  # SciPy warns, and moves the zeros a little
-        y = np.nan if directions else scipy_linalg().logm(a)
+        y = a * np.nan if directions else scipy_linalg().logm(a)
         return y if a.dtype.kind == "c" or np.isrealobj(y) else np.nan
     if a.dtype.kind != "c" and np.any((t.diagonal().real < 0) & (t.diagonal().imag == 0)):
-        return np.nan
+        return a * np.nan
     if np.any(t.diagonal().real < 0):
         t = t + 0j
     y = _along(t, *(u.conj().T @ e @ u for e in directions)) if directions else _triangular_log(t)
