@@ -1,12 +1,13 @@
 """Optimise a subgraph with those inside it, and inline its checkpoints and solvers."""
 
-from typing import Any
+from functools import partial
+from typing import cast
 
 from owl._compiler.pruning import pruned
 from owl._compiler.rules import optimised
 from owl._ir.loops import is_loop
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex
-from owl._tracing.several import result
+from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import Spec
 
 
@@ -53,11 +54,11 @@ def _expanded(subgraph: Subgraph) -> Subgraph:
         return subgraph
     level = GraphLevel()
 
-    def translate(vertex: Vertex, inputs: list[Any]) -> Vertex | list[Vertex]:
+    def translate(vertex: Vertex, inputs: list[Vertex]) -> Vertex | list[Vertex]:
         if _is_solver(vertex):
-            primitive, settings = vertex.primitive, vertex.settings
+            solver = cast(MultiPrimitive, vertex.primitive)
             likes = [Spec(x.shape, x.dtype) for x in inputs]
-            algorithm = Subgraph.traced(lambda xs: [*primitive.decompose(*xs, **settings)], likes)
+            algorithm = Subgraph.traced(partial(solver.expanded, settings=vertex.settings), likes)
             return _expanded(algorithm).moved_to(level, inputs)
         if vertex.primitive is result and isinstance(inputs[0], list):
             return inputs[0][vertex.settings["position"]]

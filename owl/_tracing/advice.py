@@ -19,7 +19,8 @@ _SEARCHES = (
     "scipy.differentiate.",
     "scipy.sparse.linalg._isolve.",
 )
-_FIXED_RULES = "scipy.integrate._quadrature"  # trapezoid, simpson and the like
+# These hold trapezoid, simpson and the like, and the classes for bounds and constraints.
+_NO_SEARCHES = ("scipy.integrate._quadrature", "scipy.optimize._constraints")
 
 OBJECT_ARRAY_ADVICE = (
     "If plain NumPy converted a traced value here, `import owl.numpy as np` in its place, and "
@@ -27,15 +28,15 @@ OBJECT_ARRAY_ADVICE = (
 )
 INDEX_ADVICE = "To index a plain array by traced integers, write owl.numpy.take(a, indices)."
 SEARCH_ADVICE = (
-    "To differentiate one of SciPy's searches, call it inside an owl.custom_op that is given the "
-    "implicit derivative, as the manual's page on derivatives shows for brentq. If its derivative "
-    "doesn't matter, pass it owl.stop_gradient(x)."
+    "Import the solver from owl.scipy, whose versions have the implicit derivative. For one that "
+    "the manual doesn't list, use owl.root or owl.custom_op. If its derivative doesn't matter, "
+    "pass it owl.stop_gradient(x)."
 )
 _PANDAS_ADVICE = "If pandas was given a traced value here, compute on its .to_numpy() instead."
 _SCIPY_ADVICE = (
     "If SciPy was given a traced value here, import its function from owl.scipy.special, "
-    "owl.scipy.linalg or owl.scipy.integrate. For one that the manual doesn't list, write the "
-    "formula in NumPy, or give owl.custom_op its derivative."
+    "owl.scipy.linalg and so on. For one that the manual doesn't list, write the formula in NumPy, "
+    "or give owl.custom_op its derivative."
 )
 
 
@@ -47,7 +48,7 @@ def is_search(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
     if not module.startswith(_SEARCHES):
         return False
-    return module != _FIXED_RULES and not frame.f_code.co_name.startswith("rosen")
+    return module not in _NO_SEARCHES and not frame.f_code.co_name.startswith("rosen")
 
 
 def insisting(refusal: Exception) -> Exception:

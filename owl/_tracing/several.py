@@ -30,6 +30,11 @@ class MultiPrimitive(Primitive):
         """Whether the compiler puts its decomposition in its place."""
         return False
 
+    def expanded(self, operands: Sequence[Value], settings: Settings) -> list[Value]:
+        """Call `decompose`."""
+        results: Outcome = self.decompose(*operands, **settings)
+        return list(results)
+
     def call(self, operands: Sequence[Value], settings: Settings) -> list[Value]:
         levels = [x.level for x in operands if isinstance(x, Tracer)]
         if not levels:

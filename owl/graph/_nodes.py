@@ -99,6 +99,11 @@ def _limited(shape: Shape) -> Shape:
 
 
 def _encoded(setting: Any, vertex: Vertex) -> Any:
+    if isinstance(setting, Subgraph):
+        raise TypeError(
+            f"save: the node {vertex.primitive.name!r} belongs to a solver, which a graph file "
+            "can't hold. Keep the Python function, and compile that again"
+        )
     if isinstance(setting, Window):
         return {"window": setting}
     if isinstance(setting, tuple):

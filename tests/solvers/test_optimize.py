@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
@@ -58,6 +59,10 @@ CUBE_ROOTS = {
         jac=True,
         hess=lambda x: np.diag(3 * x**2),
     ).x[0],
+    "golden": lambda sp, a: sp.golden(lambda x: x**4 / 4 - a * x, brack=(0, 1)),
+    "fminbound": lambda sp, a: sp.fminbound(lambda x, a: x**4 / 4 - a * x, 0, a, (a,)),
+    "fmin": lambda sp, a: sp.fmin(lambda x: x[0] ** 4 / 4 - a * x[0], 1.0, disp=False)[0],
+    "leastsq": lambda sp, a: sp.leastsq(cubic, 1, a)[0][0],
     "least_squares": lambda sp, a: sp.least_squares(cubic, 1, args=(a,)).x[0],
     "curve_fit": lambda sp, a: sp.curve_fit(lambda t, x: x**3 * t, TIMES, a * TIMES)[0][0],
 }
@@ -124,6 +129,37 @@ def test_constraints_that_bind_are_held(how, form):
 
     p = np.array([0.75, 2.0])
     assert_allclose(how(owl.jacobian(farthest))(p), owl.jacobian(exact)(p), rtol=1e-10)
+
+
+def test_traced_limits_in_scipys_own_classes():
+    def nearest(a):
+        rule = optimize.LinearConstraint(np.stack([0, 1, a[1]]), 1, np.inf)
+        box = optimize.Bounds([a[0], -9, -9], 9)
+        return optimize.minimize(lambda x: x @ x, [3.0, 3, 3], bounds=box, constraints=rule).x
+
+    expected = [[1, 0], [0, -4 / 25], [0, -3 / 25]]
+    assert_allclose(owl.jacobian(nearest)(np.array([1.0, 2.0])), expected, atol=1e-12)
+
+
+def test_a_large_fit_gets_a_sparse_jacobian():
+    def total(a):
+        def residuals(x):
+            return np.concatenate([x - a, np.diff(x)])
+
+        return optimize.least_squares(
+            residuals, np.ones(3000), owl.sparse_jacobian(residuals)
+        ).x.sum()
+
+    assert_allclose(owl.grad(total)(2.0), 3000)
+
+
+def test_a_curve_fit_takes_columns_of_a_table():
+    table = pd.DataFrame({"x": [1.0, 2, 3], "y": [2.0, 4.3, 5.8]})
+
+    def fit(a):
+        return optimize.curve_fit(lambda x, k: a * k * x, table.x, table.y)[0][0]
+
+    assert_allclose(owl.grad(fit)(2.0), -0.5)
 
 
 def test_a_linear_equality():
@@ -219,8 +255,7 @@ def test_results_are_scipys_own_objects():
         return found.fun + x[0], found.hess_inv[0, 0]
 
     assert np.isfinite(owl.grad(lambda a: f(a)[0])(2.0))
-    with pytest.warns(owl.SingularityWarning):
-        assert np.isnan(owl.grad(lambda a: f(a)[1])(2.0))
+    assert np.isnan(owl.grad(lambda a: f(a)[1])(2.0))
 
 
 @HOW

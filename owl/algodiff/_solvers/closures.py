@@ -68,7 +68,7 @@ def closure_of(
 
 class _Level(ForkingLevel):
     def is_fixed(self, value: Value) -> bool:
-        # Indices say which unknowns each equation reads, and so decide whether a Jacobian is sparse.
+        # Indices say which unknowns each equation reads, and so whether a Jacobian is sparse.
         return super().is_fixed(value) or (type(value) is np.ndarray and value.dtype.kind in "biu")
 
     def lift(self, value: Value, dtype: Any) -> Vertex:
@@ -162,6 +162,7 @@ def _opaque(caller: str, state: _State, f: OnValues, examples: Sequence[Value | 
     finally:
         tracing.reset(token)
     own.update(state.changed())
-    given = [*map(strong, state.values), *(Spec(*describe(x)[:2]) for x in examples)]
+    constants: list[Value] = [*map(strong, state.values)]
+    given = [Spec(*describe(x)[:2]) for x in (*constants, *examples)]
     body = Subgraph.traced(lambda xs: called_back(call, xs, likes), given)
-    return Closure(body, list(given[:count]), True, state.has_written or bool(own))
+    return Closure(body, constants, True, state.has_written or bool(own))

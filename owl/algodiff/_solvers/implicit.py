@@ -5,6 +5,7 @@ which has the same derivative. So they can be differentiated again.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import in_terms_of
 from owl.algodiff._solvers.jacobians import Jacobian, jacobian_of
 from owl.algodiff._solvers.newton import all_of, largest, refined
-from owl.algodiff._solvers.primitive import Solver
+from owl.algodiff._solvers.primitive import Solver, mended
 
 _NOT_FOUND = (
     "the solver didn't converge to a point where its equations hold, so its answer has no "
@@ -120,7 +121,10 @@ class _Regularity(Solver):
         return [Spec((), BOOL)]
 
     def decompose(self, *operands: Any, **settings: Any) -> Outcome:
-        (*constants, z), residual = operands, settings["residual"]
+        return mended(partial(self._probed, **settings), operands, settings["residual"])
+
+    def _probed(self, operands: list[Any], residual: Subgraph) -> list[Value]:
+        *constants, z = operands
         jacobian, dtype = jacobian_of(residual, operands), dtype_of(z)
         is_invertible = jacobian.make_regular()
         lengths, each = (np.finfo(dtype).eps ** _PROBES).astype(dtype), jacobian.is_diagonal

@@ -138,7 +138,8 @@ class _Iterative(Jacobian):
         linear = Subgraph.traced(misfit, [*constants, b])
         plain = list(map(layout.stop_gradient, constants))
         (v,) = called_back(lambda xs: [_by_gmres(compiled(linear), xs)], plain, [b])
-        return PRIMITIVES["implicit"](*constants, v, np.True_, residual=linear, is_checked=False)[0]
+        implicit: Any = PRIMITIVES["implicit"]  # whose rules come back here
+        return implicit(*constants, v, np.True_, residual=linear, is_checked=False)[0]
 
 
 def _by_gmres(misfit: Any, constants: list[Any]) -> Any:

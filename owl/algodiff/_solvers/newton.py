@@ -1,7 +1,7 @@
 """Newton's method, as a loop that runs in the executor. Nothing ever differentiates it."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from owl._primitives import layout, reductions
 from owl._tracing.values import BOOL, Computed, Outcome, Settings, Spec, Value, dtype_of, shape_of
 from owl.algodiff._loops.building import repeated
 from owl.algodiff._solvers.jacobians import jacobian_of, method_for
-from owl.algodiff._solvers.primitive import Solver
+from owl.algodiff._solvers.primitive import Solver, mended
 
 _MOST_STEPS, _MOST_ITERATIONS = 200, 1000  # of Newton's method, and towards a fixed point
 _LEAST_DAMPING = 1e-35
@@ -58,7 +58,10 @@ class _Newton(Solver):
         return [Spec(shape_of(operands[-1]), dtype_of(operands[-1])), Spec((), BOOL)]
 
     def decompose(self, *operands: Any, **settings: Any) -> Outcome:
-        (*constants, guess), residual, method = operands, settings["residual"], settings["method"]
+        return mended(partial(self._search, **settings), operands, settings["residual"])
+
+    def _search(self, operands: list[Any], residual: Subgraph, method: str) -> list[Value]:
+        *constants, guess = operands
         each, eps = method_for(residual).is_diagonal, float(np.finfo(dtype_of(guess)).eps)
 
         def f(z: Value) -> Value:
@@ -135,7 +138,8 @@ def _damped(f: Residual, old: _State, move: Value, is_near: Value, each: bool) -
     def halved(trial: list[Value]) -> list[Value]:
         return tried(ew.where(trial[2], ew.mul(trial[3], 0.5), trial[3]))
 
-    return repeated(goes_on, halved, tried(layout.full(shape_of(scale), 1, dtype_of(scale))))[:3]
+    whole = tried(layout.full(shape_of(scale), 1, dtype_of(scale)))
+    return list(repeated(goes_on, halved, whole)[:3])
 
 
 def _iterated(f: Residual, guess: Value, eps: float) -> Value:
@@ -177,8 +181,8 @@ def refined(
 ) -> tuple[Computed, Computed]:
     """Find the root that another solver's answer stands for, and tell whether there is one.
 
-    It must be near that answer, in its first `near` elements, compared with the answer's size and
-    with that of the points where the solver `starts`. If it isn't, this is where Newton's steps led.
+    Its first `near` elements must be near that answer's, compared with the size of those and of
+    the points where the solver `starts`. If they aren't, this is where Newton's steps have led.
     """
     z, has_converged = newton(residual, [*constants, rough], "polish")
     part = slice(0, near or shape_of(rough)[0], 1)

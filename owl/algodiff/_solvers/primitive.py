@@ -1,10 +1,12 @@
 """The base of primitives that solve something, and have the derivative of the exact solution."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from owl._ir.vertex import Subgraph, frozen
 from owl._primitives import layout
+from owl._primitives.care import CarefulLevel
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import Outcome, Settings, Spec, Value, describe
@@ -12,6 +14,8 @@ from owl.algodiff._loops.building import Rows, Stage, Tree, looped
 from owl.algodiff._loops.programs import program_for
 from owl.backends._native import native
 from owl.backends._selection import backend_for
+
+_CHOICES = frozenset({"maximum", "minimum", "relu", "where"})
 
 
 class Solver(MultiPrimitive):
@@ -29,8 +33,8 @@ class Solver(MultiPrimitive):
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         if backend_for(operands) is not native:
             return self.decompose(*operands, **settings)
-        key = self, frozen(settings)
-        return program_for(key, lambda xs: self.decompose(*xs, **settings), operands)(*operands)
+        algorithm = partial(self.expanded, settings=settings)
+        return program_for((self, frozen(settings)), algorithm, operands)(*operands)
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return range(RESULT, EVERY_OPERAND.stop - 1)
@@ -50,11 +54,28 @@ class Solver(MultiPrimitive):
         return list(looped([Stage(step, [])], constants, stacks, scan)[1].values())
 
 
+def mended(
+    f: Callable[[list[Value]], list[Value]], operands: Sequence[Value], body: Subgraph
+) -> list[Value]:
+    """Apply f, which runs a body, so that known zeros win in any derivatives that the body takes.
+
+    Elsewhere that is done after a NaN has shown the need. A solver would just fail on that NaN.
+    """
+    names = body.names()
+    if "varying" not in names or names.isdisjoint(_CHOICES):
+        return f(list(operands))
+    level = CarefulLevel()
+    return [*map(level.bare, Subgraph.traced(f, operands).through(level.replayed, operands))]
+
+
 def compiled(body: Subgraph) -> Any:
     """Give a function that quickly maps plain arguments to a list of a subgraph's results."""
     likes = [Spec(*describe(x)[:2]) for x in body.arguments]
 
     def strongly(xs: list[Value]) -> list[Value]:
-        return [layout.cast(y, x.dtype) for y, x in zip(body.run(xs), body.results, strict=True)]
+        return [
+            layout.cast(y, x.dtype)
+            for y, x in zip(mended(body.run, xs, body), body.results, strict=True)
+        ]
 
     return program_for(body.outline(), strongly, likes)

@@ -111,7 +111,7 @@ class _Problem:
         leaves, self._nesting = flatten(_as_array(guess))
         self._results = self._nesting  # how f nests them
         given = read_arguments(caller, leaves)
-        if not given:
+        if not any(0 not in shape_of(x) for x in given):
             raise ValueError(f"{caller}: the guess must hold at least one number")
 
         def flat(zs: list[Value]) -> list[Value]:
@@ -145,9 +145,9 @@ class _Problem:
         r = self._packing.packed(ys)
         if shape_of(r) != self._packing.vector.shape:
             raise ValueError(
-                f"root: there must be as many equations as unknowns, but the residual has {r.size} "
-                f"real numbers and the guess {self._packing.vector.shape[0]}. For a best fit, use "
-                "owl.scipy.optimize.least_squares"
+                f"root: there must be as many equations as unknowns, but the residual has "
+                f"{r.shape[0]} real numbers and the guess {self._packing.vector.shape[0]}. For a "
+                "best fit, use owl.scipy.optimize.least_squares"
             )
         return [r]
 

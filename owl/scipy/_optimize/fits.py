@@ -1,12 +1,15 @@
 """SciPy's least squares."""
 
 import inspect
+import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from owl._handle.handle import hold
+from owl._handle.handle import Traced, hold, wrap
+from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, solvers
 from owl._primitives.linalg import inv, matmul, swap
@@ -15,13 +18,13 @@ from owl.numpy._covering.table import operand
 from owl.scipy._operands import finite
 from owl.scipy._optimize.minima import spread
 from owl.scipy._optimize.optimality import Limits, OfPoint, optimum
-from owl.scipy._optimize.roots import matrix_of
 from owl.scipy._optimize.search import (
     COUNT,
     FLAG,
     NUMBER,
     Function,
     Model,
+    as_args,
     covers_search,
     fields_of,
     flat,
@@ -29,6 +32,7 @@ from owl.scipy._optimize.search import (
     searched,
     start_of,
     undifferentiable,
+    valued,
 )
 
 _LARGEST_DENSE = 1 << 22  # elements of a Jacobian
@@ -53,6 +57,10 @@ def _residuals_and_cost(residuals: Any, options: dict[str, Any]) -> list[Any]:
     return [residuals, 0.5 * scale**2 * np.sum(losses)]
 
 
+def _is_linear(options: dict[str, Any]) -> bool:
+    return bool(options.get("loss", "linear") == "linear")
+
+
 def _cost_of(model: Model) -> OfPoint:
     return lambda constants, x: layout.cast(model.result(constants, x, 1), FLOAT64)
 
@@ -64,38 +72,38 @@ def _limits_of(bounds: Any, size: int) -> Limits | None:
     return Limits(spread(lower, size), spread(upper, size))
 
 
-def _settings(model: Model, constants: list[Any], options: Any, scale: Any, ends: Any) -> Any:
-    """Make the keywords for SciPy. It gets owl's Jacobian in the place of the user's."""
-    named = options | ({"bounds": tuple(ends)} if ends else {})
-    if "f_scale" in options:
-        named["f_scale"] = float(scale)
-    if callable(options.get("jac")):
-        named["jac"] = model.plain(constants, partial(matrix_of, model))
-        if model.results[0].size * model.like.shape[0] > _LARGEST_DENSE:
-            named["jac"] = _sparse_matrix_of(model, constants, options.get("method") == "lm")
-    return named
+class _Keywords:
+    """Makes those of SciPy's search. It gets owl's Jacobian in the place of the user's."""
 
+    def __init__(self, model: Model, options: dict[str, Any]) -> None:
+        self._model, self._options = model, options
+        self._pattern: Any = None
+        self.scale = start_of(options.get("f_scale", 1.0))
+        self.is_small = model.results[0].size * model.size <= _LARGEST_DENSE
 
-def _sparse_matrix_of(model: Model, constants: list[Any], as_dense: bool) -> Function:
-    from owl._ir.vertex import Subgraph
-    from owl.algodiff._sparsity.entries import jacobian_entries
+    def given(self, constants: list[Any], scale: Any, ends: Sequence[Any]) -> dict[str, Any]:
+        named = self._options | ({"bounds": tuple(ends)} if ends else {})
+        if "f_scale" in named:
+            named["f_scale"] = float(scale)
+        if callable(named.get("jac")):
+            named.pop("col_deriv", None)
+            is_dense = self.is_small or named.get("method") == "lm"
+            dense = self._model.plain(constants, self._model.matrix)
+            named["jac"] = dense if is_dense else partial(self._sparse, constants)
+        return named
 
-    patterns = []
+    def _sparse(self, constants: list[Any], x: Any) -> Any:
+        entries, pattern = self._model.plain(constants, self._entries)(x), self._pattern
+        matrix = type(pattern)((entries, pattern.indices, pattern.indptr), pattern.shape, copy=True)
+        return matrix.toarray() if 4 * matrix.nnz > math.prod(matrix.shape) else matrix
 
-    def entries(constants: list[Value], x: Value) -> Value:
-        body = Subgraph.traced(lambda xs: [model.result(xs[:-1], xs[-1])], [*constants, x])
-        pattern, values = jacobian_entries(body, [*constants, x], len(constants))
-        patterns.append(pattern)
-        return values
+    def _entries(self, constants: list[Value], x: Value) -> Value:
+        from owl.algodiff._sparsity.entries import jacobian_entries  # which loads scipy.sparse
 
-    program = model.plain(constants, entries)
-
-    def matrix(x: Any) -> Any:
-        values, (pattern,) = program(x), patterns
-        found = type(pattern)((values, pattern.indices, pattern.indptr), pattern.shape, copy=True)
-        return found.toarray() if as_dense or 4 * found.nnz > np.prod(found.shape) else found
-
-    return matrix
+        operands = [*constants, x]
+        body = Subgraph.traced(lambda xs: [self._model.result(xs[:-1], xs[-1])], operands)
+        self._pattern, entries = jacobian_entries(body, operands, len(constants))
+        return entries
 
 
 @covers_search("least_squares")
@@ -110,23 +118,42 @@ def _least_squares(
 
     reached = [fun, args, kwargs, options.get("loss"), options.get("f_scale")]
     model = Model("least_squares", reached, results, start := flat(start))
-    limits, values = _limits_of(bounds, start.size), Spec(model.results[0].shape, FLOAT64)
+    limits, values = _limits_of(bounds, model.size), Spec(model.results[0].shape, FLOAT64)
     likes = {"x": start, "fun": values, "cost": NUMBER}
     likes |= {"success": FLAG, "status": COUNT, "nfev": COUNT}
+    keywords = _Keywords(model, options)
 
     def run(constants: list[Any], x0: Any, scale: Any, *ends: Any) -> Any:
-        named = _settings(model, constants, options, scale, ends)
+        named = keywords.given(constants, scale, ends)
         return fields_of(scipys("least_squares")(model.plain(constants), x0, **named), [*likes])
 
-    given = [start, start_of(options.get("f_scale", 1.0)), *(limits or ())[:2]]
-    found = searched(run, model, given, **likes)
+    found = searched(run, model, [start, keywords.scale, *(limits or ())[:2]], **likes)
     x = optimum(model, _cost_of(model), found.numbers["x"], [start], limits)
     traced = {"fun": model.result(model.constants, x), "cost": model.result(model.constants, x, 1)}
-    is_plain_dense = "loss" not in options or options["loss"] == "linear"
-    is_plain_dense &= values.shape[0] * start.size <= _LARGEST_DENSE
-    if is_plain_dense and options.get("jac_sparsity") is None:
-        traced["jac"] = matrix_of(model, model.constants, x)
+    if keywords.is_small and _is_linear(options) and options.get("jac_sparsity") is None:
+        traced["jac"] = model.matrix(model.constants, x)
     return found.result(x, **traced)
+
+
+@covers_search("leastsq")
+def _leastsq(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
+    args, start = as_args(args), flat(start_of(x0))
+    model = Model("leastsq", [func, args], lambda x: _residuals_and_cost(func(x, *args), {}), start)
+
+    def run(constants: list[Any], x0: Any) -> Any:
+        exact = {"Dfun": model.plain(constants, model.matrix), "col_deriv": False}
+        named = options | exact if options.get("Dfun") else options
+        result = scipys("leastsq")(model.plain(constants), x0, **named)
+        return result, [result[0], result[-1]]
+
+    found = searched(run, model, [start], x=start, status=COUNT)
+    x = optimum(model, _cost_of(model), found.numbers["x"], [start])
+    if not options.get("full_output"):
+        return found.in_tuple("leastsq", False, x), wrap(found.numbers["status"])
+    best, covariance, *rest = found.in_tuple("leastsq", True, x)
+    if covariance is not None:
+        covariance = hold(valued(_covariance(model, x, {}, is_absolute=True), covariance))
+    return best, covariance, *rest
 
 
 @covers_search("curve_fit")
@@ -142,17 +169,7 @@ def _curve_fit(
     nan_policy: str | None = None,
     **options: Any,
 ) -> Any:
-    is_array = isinstance(xdata, list | tuple | np.ndarray) or hasattr(xdata, "_value")
-    xdata, ydata = hold(start_of(xdata)) if is_array else xdata, hold(start_of(ydata))
-    if nan_policy == "omit":
-        kept = ~(np.isnan(ydata) | np.isnan(xdata).reshape(-1, len(ydata)).any(0))
-        xdata, ydata = xdata[..., kept], ydata[kept]
-        if np.ndim(sigma):
-            sigma = operand(sigma)[np.ix_(*[kept] * np.ndim(sigma))]
-    elif nan_policy not in (None, "raise"):
-        raise ValueError("nan_policy must be None, 'raise' or 'omit'")
-    elif check_finite is not False:
-        xdata, ydata = finite(xdata) if is_array else xdata, finite(ydata)
+    xdata, ydata, sigma = _data(xdata, ydata, sigma, check_finite is not False, nan_policy)
     whiten = _whitening(sigma, ydata.size)
     size = _count_of_parameters(f) if p0 is None else np.size(operand(p0))
     limits = _limits_of(bounds, size)
@@ -162,19 +179,14 @@ def _curve_fit(
         return _residuals_and_cost(whiten(operand(f(xdata, *p)) - ydata), options)
 
     reached = [f, xdata, ydata, whiten.args, options.get("loss"), options.get("f_scale")]
-    model, is_full = (
-        Model("curve_fit", reached, results, np.zeros(size)),
-        options.get("full_output"),
-    )
-    count = model.results[0].size
+    model = Model("curve_fit", reached, results, np.zeros(size))
+    count, keywords = model.results[0].size, _Keywords(model, options)
 
     def run(constants: list[Any], scale: Any, *given: Any) -> Any:
-        named = _settings(model, constants, options, scale, given[len(starts) :])
-        residuals, slopes = model.plain(constants), named.get("jac")
-        if callable(slopes):
-            named |= {"jac": lambda _, *p: slopes(p)} | dict.fromkeys(
-                named.keys() & {"col_deriv"}, 0
-            )
+        named = keywords.given(constants, scale, given[len(starts) :])
+        residuals = model.plain(constants)
+        if callable(named.get("jac")):
+            named["jac"] = lambda _, *p: model.plain(constants, model.matrix)(p)
 
         def curve(_: object, *p: Any) -> Any:
             return residuals(p)
@@ -184,13 +196,27 @@ def _curve_fit(
         result = scipys("curve_fit")(curve, None, np.zeros(count), check_finite=False, **named)
         return result, result[:2]
 
-    given = [start_of(options.get("f_scale", 1.0)), *starts, *(limits or ())[:2]]
+    given = [keywords.scale, *starts, *(limits or ())[:2]]
     found = searched(run, model, given, x=model.like, covariance=Spec((size, size), FLOAT64))
     x = optimum(model, _cost_of(model), found.numbers["x"], starts, limits)
     covariance = _covariance(model, x, options, absolute_sigma)
-    if is_full:
+    if options.get("full_output"):
         return found.in_tuple("curve_fit", True, x, covariance)
     return found._replace(original=()).in_tuple("curve_fit", True, x, covariance)
+
+
+def _data(xdata: Any, ydata: Any, sigma: Any, checks: bool, nan_policy: str | None) -> list[Any]:
+    """Read the data of a fit. What is no array, such as a whole table, goes to f as it is."""
+    is_array = isinstance(xdata, list | tuple | np.ndarray | Traced) or np.ndim(xdata) == 1
+    xdata, ydata = hold(start_of(xdata)) if is_array else xdata, hold(start_of(ydata))
+    sigma = hold(start_of(1.0 if sigma is None else sigma))
+    if nan_policy not in (None, "raise", "omit"):
+        raise ValueError("nan_policy must be None, 'raise' or 'omit'")
+    if nan_policy != "omit":
+        return [finite(xdata, checks and is_array), finite(ydata, checks), sigma]
+    kept = ~(np.isnan(ydata) | np.isnan(xdata).reshape(-1, len(ydata)).any(0))
+    rows = np.ix_(*[kept] * sigma.ndim)
+    return [xdata[..., kept], ydata[kept], sigma[rows] if sigma.size > 1 else sigma]
 
 
 def _count_of_parameters(f: Function) -> int:
@@ -203,7 +229,6 @@ def _count_of_parameters(f: Function) -> int:
 
 def _whitening(sigma: Any, count: int) -> partial[Any]:
     """Make the function that scales residuals, given their deviations or their covariance."""
-    sigma = 1.0 if sigma is None else operand(sigma)
     if np.size(sigma) == 1 or np.shape(sigma) == (count,):
         return partial(np.multiply, 1.0 / sigma)
     if np.shape(sigma) != (count, count):
@@ -213,9 +238,9 @@ def _whitening(sigma: Any, count: int) -> partial[Any]:
 
 def _covariance(model: Model, x: Value, options: dict[str, Any], is_absolute: bool) -> Computed:
     """Invert the Gauss-Newton matrix, and scale that by the variance of the residuals."""
-    if options.get("loss", "linear") != "linear":  # SciPy's then has weights of its own making
+    if not _is_linear(options):  # SciPy's then has weights of its own making
         return undifferentiable(np.zeros(shape_of(x) * 2), x)
-    slopes = matrix_of(model, model.constants, x)
+    slopes = model.matrix(model.constants, x)
     (count, size), normal = slopes.shape, matmul(swap(slopes), slopes)
     is_regular = ew.is_finite(solvers.log_det(layout.stop_gradient(normal)))
     inverse = ew.where(is_regular, inv(ew.where(is_regular, normal, np.eye(size))), np.nan)

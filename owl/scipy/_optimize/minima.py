@@ -1,6 +1,5 @@
 """SciPy's minimisers."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from owl._primitives import layout
 from owl._tracing.values import FLOAT64, Computed, Value, shape_of
-from owl.algodiff._modes.forward import forward_jvp
 from owl.scipy._optimize.optimality import Limits, OfPoint, optimum
 from owl.scipy._optimize.search import (
     COUNT,
@@ -16,6 +14,7 @@ from owl.scipy._optimize.search import (
     NUMBER,
     Function,
     Model,
+    along,
     as_args,
     covers_search,
     fields_of,
@@ -71,20 +70,22 @@ class _Constraint(NamedTuple):
         return cls(f, given.lb, given.ub, given.keep_feasible)
 
 
-def _exact_slopes(
-    plain: Callable[[Function], Function], cost: OfPoint, asked: Any
-) -> dict[str, Any]:
-    """Give SciPy owl's derivatives in the place of the user's, which may capture traced values."""
+def _slopes(cost: OfPoint, options: dict[str, Any]) -> dict[str, Function]:
+    """Give those derivatives of a cost that the user has given."""
 
     def slope(constants: list[Value], x: Value) -> Value:
         return gradient(partial(cost, constants), x)
 
-    def curvature(constants: list[Value], x: Value, v: Value) -> Value:
-        return forward_jvp(lambda xs: ([slope(constants, xs[0])], []), [x], [v])[1][0]
+    exact: dict[str, Function] = {
+        "jac": slope,
+        "hess": partial(_jacobian_of, slope),
+        "hessp": lambda constants, x, v: along(partial(slope, constants), x, v),
+    }
+    return {k: f for k, f in exact.items() if callable(options.get(k)) or options.get(k) is True}
 
-    exact: dict[str, Function] = {"jac": slope, "hessp": curvature}
-    exact["hess"] = lambda constants, x: jacobian(partial(slope, constants), x)
-    return {k: plain(f) for k, f in exact.items() if callable(asked.get(k)) or asked.get(k) is True}
+
+def _jacobian_of(f: OfPoint, constants: list[Value], x: Value) -> Value:
+    return jacobian(partial(f, constants), x)
 
 
 @covers_search("minimize")
@@ -107,13 +108,16 @@ def _minimize(
         return [fun(x, *args)[0] if has_slope else fun(x, *args), *(rule.f(x) for rule in rules)]
 
     model = Model("minimize", [fun, args, given], results, start := flat(start))
-    cost, sizes = _cost_of(model), [start.size, *(y.size for y in model.results[1:])]
+    cost, sizes = _cost_of(model), [model.size, *(y.size for y in model.results[1:])]
 
     def constraint(number: int, constants: list[Value], x: Value) -> Value:
         return layout.cast(flat(model.result(constants, x, number)), FLOAT64)
 
+    constraints = [partial(constraint, i + 1) for i in range(len(rules))]
+    normals, slopes = [partial(_jacobian_of, f) for f in constraints], _slopes(cost, options)
+
     def joined(constants: list[Value], x: Value) -> Value:
-        return layout.concatenate([constraint(i + 1, constants, x) for i in range(len(rules))], 0)
+        return layout.concatenate([f(constants, x) for f in constraints], 0)
 
     pairs = [_ends_of(bounds), *((rule.lower, rule.upper) for rule in rules)]
     ends = [layout.concatenate([*map(spread, side, sizes)], 0) for side in zip(*pairs, strict=True)]
@@ -121,12 +125,14 @@ def _minimize(
     def run(constants: list[Any], x0: Any, *ends: Any) -> Any:
         plain = partial(model.plain, constants)
         box, *others = zip(*(np.split(end, np.cumsum(sizes)[:-1]) for end in ends), strict=True)
-        named = options | _exact_slopes(plain, cost, options)
+        named = options | model.each_plain(constants, slopes)
         if bounds is not None:
             named["bounds"] = scipys("Bounds")(*box, getattr(bounds, "keep_feasible", False))
         named["constraints"] = [
-            _for_scipy(plain, partial(constraint, i + 1), *others[i], rule.keep_feasible)
-            for i, rule in enumerate(rules)
+            scipys("NonlinearConstraint")(
+                plain(f), *span, plain(normal), keep_feasible=rule.keep_feasible
+            )
+            for f, span, normal, rule in zip(constraints, others, normals, rules, strict=True)
         ]
         return fields_of(scipys("minimize")(plain(cost), x0, **named), ["x", *_REPORT])
 
@@ -135,14 +141,6 @@ def _minimize(
     is_free = bounds is None and not rules
     x = optimum(model, cost, found.numbers["x"], [start], None if is_free else limits)
     return found.result(x, fun=cost(model.constants, x))
-
-
-def _for_scipy(plain: Function, f: OfPoint, lower: Any, upper: Any, keep_feasible: Any) -> Any:
-    def slopes(constants: list[Value], x: Value) -> Value:
-        return jacobian(partial(f, constants), x)
-
-    kind = scipys("NonlinearConstraint")
-    return kind(plain(f), lower, upper, plain(slopes), keep_feasible=keep_feasible)
 
 
 @covers_search("minimize_scalar")
@@ -160,8 +158,53 @@ def _minimize_scalar(fun: Function, args: Any = (), **options: Any) -> Any:
     found = searched(run, model, [*points.values()], x=NUMBER, **_REPORT)
     limits = None
     if "bounds" in points:
-        limits = Limits(
-            *(layout.slice_along(points["bounds"], 0, slice(i, i + 1, 1)) for i in (0, 1))
-        )
+        lower, upper = (flat(layout.slice_along(points["bounds"], 0, i)) for i in (0, 1))
+        limits = Limits(lower, upper)
     x = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
     return found.result(x, fun=cost(model.constants, x))
+
+
+def _bare_minimum(
+    name: str,
+    func: Function,
+    like: Value,
+    points: dict[str, Value],
+    options: dict[str, Any],
+    limits: Limits | None = None,
+) -> Any:
+    """Serve the older minimisers. They give x, or a tuple that starts with x and its cost."""
+    args, is_full = as_args(options.pop("args", ())), options.get("full_output")
+    if options.get("retall"):
+        raise TypeError("owl can't trace it with the argument 'retall'")
+    model = Model(name, [func, args], lambda x: [func(x, *args)], like)
+    cost = _cost_of(model)
+
+    def run(constants: list[Any], *plain: Any) -> Any:
+        named = options | dict(zip(points, plain, strict=True))
+        result = scipys(name)(model.plain(constants, cost), **named)
+        return result, result[:2] if is_full else [result, np.nan]
+
+    found = searched(run, model, [*points.values()], x=like, fun=NUMBER)
+    x = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
+    return found.in_tuple(name, is_full, x, cost(model.constants, x))
+
+
+@covers_search("fmin")
+def _fmin(func: Function, x0: Any, **options: Any) -> Any:
+    return _bare_minimum("fmin", func, start := flat(start_of(x0)), {"x0": start}, options)
+
+
+@covers_search("fminbound")
+def _fminbound(func: Function, x1: Any, x2: Any, **options: Any) -> Any:
+    ends = {"x1": start_of(x1), "x2": start_of(x2)}
+    limits = Limits(flat(ends["x1"]), flat(ends["x2"]))
+    return _bare_minimum("fminbound", func, np.float64(0), ends, options, limits)
+
+
+def _bracketed(name: str, func: Function, brack: Any = None, **options: Any) -> Any:
+    points = {} if brack is None else {"brack": start_of(brack)}
+    return _bare_minimum(name, func, np.float64(0), points, options)
+
+
+for _name in ("brent", "golden"):
+    covers_search(_name)(partial(_bracketed, _name))

@@ -13,7 +13,7 @@ import numpy as np
 from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
-from owl._tracing.values import FLOAT64, Computed, Spec, Tracer, Value, shape_of
+from owl._tracing.values import FLOAT64, Computed, Spec, Tracer, Value, shape_of, to_numpy
 from owl.algodiff._solvers.implicit import exact_root, with_derivative
 from owl.algodiff._solvers.newton import refined
 from owl.scipy._optimize.search import FLAG, Model, flat, gradient, jacobian, searched
@@ -105,7 +105,8 @@ class _Conditions:
                 tried.add(sides.tobytes())
                 rough = np.concatenate([x, self._multipliers(constants, x, sides)])
                 operands = [*constants, sides, _targets(sides, lower, upper)]
-                z, is_found = refined(self._residual, operands, rough, starts, near=size)
+                answer = refined(self._residual, operands, rough, starts, near=size)
+                z, is_found = map(to_numpy, answer)
                 if not np.isfinite(z).all():
                     break
                 now = limited(z[:size])
@@ -121,14 +122,16 @@ class _Conditions:
 
     def _multipliers(self, constants: list[Any], x: Any, sides: Any) -> Any:
         """Estimate the multipliers that best cancel the gradient in the free elements of x."""
-        multipliers, constraints = np.zeros(len(sides) - self._size), self._limits.constraints
+        multipliers = np.zeros(len(sides) - self._size)
         is_free, binds = sides[: self._size] == 0, sides[self._size :] != 0
-        if constraints and binds.any():
-            plain = partial(self._model.plain, constants)
-            slopes = plain(lambda xs, x: jacobian(partial(constraints, xs), flat(x)))(x)
-            pull = plain(self._forces)(x, multipliers)[: self._size]
+        if binds.any():
+            slopes = self._model.plain(constants, self._slopes)(x)[self._size :]
+            pull = self._model.plain(constants, self._forces)(x, multipliers)[: self._size]
             multipliers[binds] = np.linalg.lstsq(slopes[binds][:, is_free].T, pull[is_free])[0]
         return multipliers
+
+    def _slopes(self, constants: list[Value], x: Value) -> Computed:
+        return jacobian(partial(self._limited, constants), flat(x))
 
 
 def _targets(sides: Value, lower: Value, upper: Value) -> Computed:

@@ -11,7 +11,6 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.values import COMPLEX128, Computed, Spec, Value, dtype_of, shape_of
-from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._solvers.implicit import exact_root
 from owl.algodiff._solvers.packing import Packing
 from owl.scipy._optimize.optimality import optimum
@@ -21,11 +20,11 @@ from owl.scipy._optimize.search import (
     Found,
     Function,
     Model,
+    along,
     as_args,
     covers_search,
     fields_of,
     flat,
-    jacobian,
     scipys,
     searched,
     start_of,
@@ -44,7 +43,7 @@ def _model(caller: str, f: Function, args: Any, like: Value, has_slope: bool = F
 
     model = Model(caller, [f, args], results, like)
     if model.results[0].dtype.kind == "c" and dtype_of(like).kind != "c":
-        return Model(caller, [f, args], results, Spec(shape_of(like), COMPLEX128))  # type: ignore[arg-type]
+        return Model(caller, [f, args], results, Spec(shape_of(like), COMPLEX128))
     return model
 
 
@@ -64,16 +63,15 @@ def _exact(model: Model, x: Value, starts: Sequence[Value], *, is_step: bool = F
     return x
 
 
-def _slopes(model: Model, constants: list[Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Put owl's derivatives of a function of separate numbers in the place of the user's."""
+def _slopes(model: Model, options: dict[str, Any]) -> dict[str, Function]:
+    """Give those derivatives of a function of separate numbers that the user has given."""
 
     def slope(f: Function, constants: list[Value], x: Value) -> Value:
-        ones = layout.full(shape_of(x), 1, dtype_of(x))
-        return forward_jvp(lambda xs: ([f(constants, xs[0])], []), [x], [ones])[1][0]
+        return along(partial(f, constants), x, layout.full(shape_of(x), 1, dtype_of(x)))
 
     first = partial(slope, model.result)
-    exact = {"fprime": first, "fprime2": partial(slope, first)}
-    return options | {k: model.plain(constants, f) for k, f in exact.items() if options.get(k)}
+    exact: dict[str, Function] = {"fprime": first, "fprime2": partial(slope, first)}
+    return {name: f for name, f in exact.items() if options.get(name)}
 
 
 def _root_results(found: Found, root: Value, method: str) -> Any:
@@ -106,15 +104,16 @@ for _name in ("bisect", "brenth", "brentq", "ridder", "toms748"):
 @covers_search("root_scalar")
 def _root_scalar(f: Function, args: Any = (), **options: Any) -> Any:
     points = {k: start_of(x) for k in ("bracket", "x0", "x1") if (x := options.get(k)) is not None}
-    slopes = [options.get(name) for name in ("fprime", "fprime2")]
-    has_slope = any(x and not callable(x) for x in slopes)
-    if slopes[1] is True:
+    if options.get("fprime2") is True:
         options["fprime"] = True
     like = np.zeros((), np.result_type(np.float64, *map(dtype_of, points.values())))
-    model = _model("root_scalar", f, args, like, has_slope)
+    model = _model("root_scalar", f, args, like, has_slope=options.get("fprime") is True)
+    slopes = _slopes(model, options)
 
     def run(constants: list[Any], *plain: Any) -> Any:
-        given = _slopes(model, constants, options) | dict(zip(points, plain, strict=True))
+        given = (
+            options | model.each_plain(constants, slopes) | dict(zip(points, plain, strict=True))
+        )
         return fields_of(scipys("root_scalar")(model.plain(constants), **given), ["root", *_COUNTS])
 
     found = searched(run, model, [*points.values()], root=model.like, **_COUNTS)
@@ -126,9 +125,10 @@ def _root_scalar(f: Function, args: Any = (), **options: Any) -> Any:
 def _newton(func: Function, x0: Any, args: Any = (), x1: Any = None, **options: Any) -> Any:
     starts = [start_of(x) for x in (x0, x1) if x is not None]
     model, is_full = _model("newton", func, args, starts[0]), options.get("full_output")
+    slopes = _slopes(model, options)
 
     def run(constants: list[Any], x0: Any, x1: Any = None) -> Any:
-        given = _slopes(model, constants, options)
+        given = options | model.each_plain(constants, slopes)
         result = scipys("newton")(model.plain(constants), x0, x1=x1, **given)
         return result, [result[0] if is_full else result]
 
@@ -152,18 +152,13 @@ def _fixed_point(func: Function, x0: Any, args: Any = (), **options: Any) -> Any
     return hold(valued(_exact(model, x, [start], is_step=True), x))
 
 
-def matrix_of(model: Model, constants: list[Value], x: Value) -> Computed:
-    """Find the Jacobian of a model's first result."""
-    return jacobian(lambda z: flat(model.result(constants, z)), flat(x))
-
-
 @covers_search("fsolve")
 def _fsolve(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
     model = _model("fsolve", func, args, start := flat(start_of(x0)))
     is_full = options.get("full_output")
 
     def run(constants: list[Any], x0: Any) -> Any:
-        exact = {"fprime": model.plain(constants, partial(matrix_of, model)), "col_deriv": False}
+        exact = {"fprime": model.plain(constants, model.matrix), "col_deriv": False}
         given = options | exact if options.get("fprime") else options
         result = scipys("fsolve")(model.plain(constants), x0, **given)
         return result, [result[0] if is_full else result]
@@ -184,14 +179,14 @@ def _root(fun: Function, x0: Any, args: Any = (), jac: Any = None, **options: An
     def run(constants: list[Any], x0: Any) -> Any:
         given = dict(options)
         if jac:
-            given["jac"] = model.plain(constants, partial(matrix_of, model))
+            given["jac"] = model.plain(constants, model.matrix)
             given["options"] = {
                 k: x for k, x in (options.get("options") or {}).items() if k != "col_deriv"
             }
         return fields_of(scipys("root")(model.plain(constants), x0, **given), [*likes])
 
     found = searched(run, model, [start], **likes)
-    if values.shape[0] > np.prod(model.like.shape):  # "lm" then finds the best fit
+    if values.shape[0] > model.size:  # "lm" then finds the best fit
 
         def cost(constants: list[Value], x: Value) -> Value:
             return reductions.sum.over(ew.sqr(model.result(constants, x)))

@@ -54,7 +54,7 @@ def as_args(args: Any) -> tuple[Any, ...]:
 
 def start_of(x0: Any) -> Computed:
     """Read a guess, in the precision that searches work in."""
-    value = as_value(x0)
+    value = as_value(np.asarray(x0) if hasattr(x0, "to_numpy") else x0)  # as SciPy drops labels too
     return layout.cast(value, COMPLEX128 if dtype_of(value).kind == "c" else FLOAT64)
 
 
@@ -63,14 +63,16 @@ def flat(x: Value) -> Computed:
     return layout.reshape(x, (math.prod(shape_of(x)),))
 
 
+def along(f: Callable[[Value], Value], x: Value, direction: Value) -> Computed:
+    """Differentiate a function in one direction."""
+    return forward_jvp(lambda xs: ([f(xs[0])], []), [x], [direction])[1][0]
+
+
 def jacobian(f: Callable[[Value], Value], x: Value) -> Computed:
     """Differentiate a vector function of a real vector."""
     (size,) = shape_of(x)
-
-    def column(vs: list[Value]) -> list[Value]:
-        return forward_jvp(lambda xs: ([f(xs[0])], []), [x], vs)[1]
-
-    return layout.transpose(map_batch(column, size, [np.eye(size)])[0], (1, 0))
+    (columns,) = map_batch(lambda vs: [along(f, x, vs[0])], size, [np.eye(size)])
+    return layout.transpose(columns, (1, 0))
 
 
 def gradient(f: Callable[[Value], Value], x: Value) -> Computed:
@@ -85,13 +87,17 @@ class Model:
     `f` calls them, and lists their results. `reached` holds them and their extra arguments.
     """
 
-    def __init__(self, caller: str, reached: Sequence[Any], f: Function, like: Value) -> None:
+    def __init__(
+        self, caller: str, reached: Sequence[Any], f: Function, like: Value | Spec
+    ) -> None:
         self._f, self.like = f, Spec(shape_of(like), dtype_of(like))
+        self.size = math.prod(self.like.shape)
         self._closure = closure_of(
             caller, reached, lambda xs: list(map(as_value, f(shown(xs[0])))), [like]
         )
         self.constants, self.results = self._closure.constants, self._closure.body.results
         self.is_traced = any(isinstance(x, Tracer) for x in self.constants)
+        self._programs: dict[Function, Function] = {}
 
     def result(self, constants: Sequence[Value], x: Value, position: int = 0) -> Computed:
         """Compute one of the results."""
@@ -99,20 +105,28 @@ class Model:
         own = Subgraph.of(body.arguments, [body.results[position]])
         return own.run([*constants, layout.reshape(x, self.like.shape)])[0]
 
+    def matrix(self, constants: Sequence[Value], x: Value) -> Computed:
+        """Find the Jacobian of the first result."""
+        return jacobian(lambda z: flat(self.result(constants, z)), flat(x))
+
     def plain(self, constants: Sequence[Any], f: Function | None = None) -> Function:
         """Compile ``f(constants, x, *vectors)``, or the first result, for SciPy to call."""
-        count, function, program = len(constants), f or self.result, None
+        count = len(constants)
+        function: Function = f or self.result
 
         def call(x: Any, *vectors: Any) -> Any:
-            nonlocal program
             given = [*constants, np.asarray(x, self.like.dtype).reshape(self.like.shape)]
             given += [np.asarray(v, FLOAT64) for v in vectors]
-            if program is None:
+            if function not in self._programs:
                 body = Subgraph.traced(lambda xs: [function(xs[:count], *xs[count:])], given)
-                program = compiled(body)
-            return wrap(program(*given)[0])
+                self._programs[function] = compiled(body)
+            return wrap(self._programs[function](*given)[0])
 
         return call
+
+    def each_plain(self, constants: Sequence[Any], fs: dict[str, Function]) -> dict[str, Function]:
+        """Compile owl's derivatives. They replace the user's, which may capture traced values."""
+        return {name: self.plain(constants, f) for name, f in fs.items()}
 
     def settle(self, x: Value) -> None:
         """Have what the functions leave behind in their variables be that of the solution."""
