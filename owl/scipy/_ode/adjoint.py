@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owl._tracing.values import Value
-from owl.algodiff._modes.tape import Tape
-from owl.algodiff._solvers.callbacks import in_terms_of
+from owl.scipy._ode.crossings import Crossings
+from owl.scipy._ode.equations import pulled
 from owl.scipy._ode.flow import bare, held, repeat, row_at, there_and_back
 from owl.scipy._ode.marching import MethodFor
-from owl.scipy._ode.problem import Problem, joined, parts_of, steadied
+from owl.scipy._ode.problem import Problem, joined, parts_of
 from owl.scipy._ode.stepping import Method, Piece, Progress, System
 
 
@@ -45,7 +44,7 @@ def adjoints(
     times, likes = problem.times, [*problem.blocks, *(problem.constants[i] for i in varying)]
     table = np.concatenate([x.reshape(len(times), -1) for x in weights], 1)
     padding = [np.zeros(atol.size - table.shape[1])] * bool(varying)
-    pull = _pullback(problem, varying)
+    pull, crossings = pulled(problem.derived(problem.slope), varying), Crossings(forward, varying)
 
     def method_from(origin: Any, piece: Piece) -> Method:
         def place(t: Any) -> tuple[Any, Any]:
@@ -61,11 +60,11 @@ def adjoints(
         return method_for(System(problem, slope, atol, system.rows, -system.direction, place))
 
     def step(old: Progress) -> tuple[Progress, Any]:
-        new = forward.advanced(old)
-        return new, [forward.piece(new.last), new.is_stuck]
+        new, crossing = crossings.advanced(old)
+        return new, [forward.piece(new.last), crossing, new.is_stuck]
 
     def step_back(state: _Return, note: Any) -> _Return:
-        piece, is_stuck = note
+        piece, crossing, is_stuck = note
 
         def is_within(now: _Return) -> Any:  # never for a rejected step, as its retry came first
             return (now.origin != piece.t) & ~now.progress.is_stuck
@@ -78,13 +77,18 @@ def adjoints(
             new = _towards(method_from(now.origin, piece), now.progress, target - now.origin)
             arrives = ~new.is_retry & (new.t == target - now.origin)
             jump = np.where(arrives & is_output, row_at(table, position), 0.0)
+            shift = np.where(arrives, new.t, 0.0)
+            new = new._replace(t=new.t - shift, last=new.last._replace(t=new.last.t - shift))
             return _Return(
                 np.where(arrives, target, now.origin),
                 now.output - np.where(arrives & is_output, 1.0, 0.0),
-                new._replace(t=np.where(arrives, 0.0, new.t), y=new.y + joined([jump, *padding])),
+                new._replace(y=new.y + joined([jump, *padding])),
             )
 
-        progress = state.progress._replace(is_stuck=state.progress.is_stuck | is_stuck)
+        progress = state.progress._replace(
+            y=crossings.pulled_back(piece, crossing, state.progress.y),
+            is_stuck=state.progress.is_stuck | is_stuck,
+        )
         return repeat(is_within, attempted, state._replace(progress=progress))
 
     def is_short(now: Progress) -> Any:
@@ -101,26 +105,13 @@ def adjoints(
 
 
 def _towards(method: Method, old: Progress, bound: Any) -> Progress:
-    """Try one of the equal steps that are left. Each starts afresh, as the adjoint may jump."""
+    """Try one of the equal steps that are left. The adjoint may have jumped since the last."""
     distance = abs(bound - old.t)
     count = np.ceil(distance / old.size)
     fresh = old._replace(
         f=method.system.slope(old.t, old.y),
         size=np.where(count > 1, distance / count, 2 * distance),
-        last=old.last._replace(t=old.t, h=1.0, y=old.y, memory=method.forgotten(old.last.memory)),
     )
     new = method.attempted(fresh, bound)
     is_cut_short = ~new.is_retry & (count <= 1) & (new.size >= distance)
     return new._replace(size=np.where(is_cut_short, np.maximum(old.size, new.size), new.size))
-
-
-def _pullback(problem: Problem, varying: Sequence[int]) -> Any:
-    """Record the map from the slope's arguments, and adjoints of its results, to their adjoints."""
-    count = len(problem.slope.arguments)
-    positions = [*range(count - len(problem.blocks), count), *varying]
-
-    def pulled(xs: list[Value]) -> list[Value]:
-        function = in_terms_of(problem.slope.run, xs[:count], positions)
-        return Tape(function, [xs[i] for i in positions], within_rule=True).vjp(xs[count:])
-
-    return steadied(pulled, [*problem.slope.arguments, *problem.slope.results])

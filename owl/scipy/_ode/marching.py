@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from owl.scipy._ode.crossings import Crossings
 from owl.scipy._ode.explicit import Explicit
 from owl.scipy._ode.flow import for_each, repeat, when, with_element
+from owl.scipy._ode.matrices import are_affordable
 from owl.scipy._ode.problem import Problem, joined, parts_of
 from owl.scipy._ode.radau import Radau
 from owl.scipy._ode.stepping import Method, Piece, Progress, Step, System
@@ -41,8 +43,8 @@ def by_method(problem: Problem, run: Callable[[Problem, MethodFor], tuple[Any, A
     """
     if problem.method == "Radau":
         return run(problem, Radau)[0]
-    if problem.method != "LSODA":
-        return run(problem, partial(Explicit, name=problem.method))[0]
+    if problem.method != "LSODA" or not are_affordable(problem.slope):
+        return run(problem, partial(Explicit, name=problem.method.replace("LSODA", "RK45")))[0]
 
     def again(*operands: Any) -> Any:
         return run(Problem.of(operands, problem.settings), Radau)[0]
@@ -56,13 +58,13 @@ def at_times(problem: Problem, method_for: MethodFor, *, to_end: bool) -> tuple[
 
     If the solution is to go on `to_end`, there is a last report from there.
     """
-    method = method_for(system := System.of(problem))
+    crossings = Crossings(method := method_for(system := System.of(problem)))
 
     def output(old: Progress, t: Any) -> tuple[Progress, Any]:
         def is_short(now: Progress) -> Any:
             return system.is_before(now.t, t) & ~now.is_stuck
 
-        new = repeat(is_short, method.advanced, old)
+        new = repeat(is_short, lambda now: crossings.advanced(now)[0], old)
         y = np.where(new.t == t, new.y, method.piece(new.last).at(t))
         return new, [np.where(new.is_stuck, np.nan, y), _report(method, new)]
 
@@ -133,18 +135,10 @@ def _zeros(
 
 
 def _zero(piece: Piece, events: Events, number: int, end: Any, first: Any, crossed: Any) -> Any:
-    """Bisect a step, down to neighbouring floats."""
+    def is_early(t: Any, y: Any) -> Any:
+        return np.sign(first) * events.values(t, y)[number] > 0
 
-    def is_wide(ends: list[Any]) -> Any:
-        middle = (ends[0] + ends[1]) / 2
-        return crossed & (middle != ends[0]) & (middle != ends[1])
-
-    def halved(ends: list[Any]) -> list[Any]:
-        middle = (ends[0] + ends[1]) / 2
-        is_early = np.sign(first) * events.values(middle, piece.at(middle))[number] > 0
-        return [np.where(is_early, middle, ends[0]), np.where(is_early, ends[1], middle)]
-
-    return repeat(is_wide, halved, [piece.t, np.where(first == 0, piece.t, end)])[1]
+    return piece.bisected(np.where(crossed & (first != 0), end, piece.t), is_early)[1]
 
 
 def _with_zeros(

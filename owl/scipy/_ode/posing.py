@@ -12,9 +12,10 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import layout
 from owl._tracing.values import FLOAT64, Spec, Tracer, Value, dtype_of, is_inexact, shape_of
 from owl.algodiff._boundary import shown
+from owl.algodiff._loops.building import strong
 from owl.algodiff._solvers.closures import Closure, closure_of
 from owl.algodiff._solvers.packing import Packing
-from owl.numpy._covering.table import constant, converted, is_complex, require
+from owl.numpy._covering.table import constant, is_complex, require
 from owl.scipy._ode.flow import bare, held
 from owl.scipy._ode.problem import Problem, joined
 from owl.scipy._ode.stepping import EPS
@@ -54,36 +55,41 @@ class State:
 
 def real(x: Any) -> Any:
     """Convert an operand to float64."""
-    return converted(held(layout.cast(as_value(x), dtype_of(as_value(x)))), FLOAT64)
+    return held(layout.cast(as_value(x), FLOAT64))
 
 
 def recorded(
     caller: str, functions: Sequence[Any], f: Callable[[Any, Any], list[Value]], state: State
 ) -> Closure:
-    """Record a function of the time and the state. Its constants that vary are all float64."""
+    """Record a function of the time and the state.
+
+    Its constants that may vary become float64. Its known indices move into its body, where they
+    show which elements depend on which.
+    """
     closure = closure_of(
         caller, functions, lambda xs: f(shown(xs[0]), state.shown(xs[1])), [NUMBER, state.spec]
     )
-    packings = {
-        i: Packing([Spec(shape_of(x), np.promote_types(dtype_of(x), FLOAT64))])
-        for i, x in enumerate(closure.constants)
-        if isinstance(x, Tracer) and is_inexact(x) and dtype_of(x) != FLOAT64
-    }
-    constants = [
-        packings[i].packed([x]) if i in packings else layout.cast(x, dtype_of(x))
-        for i, x in enumerate(closure.constants)
-    ]
-    if not packings:
-        return closure._replace(constants=constants)
+    constants: dict[int, Value] = {}
+    packings: dict[int, Packing] = {}
+    for i, x in enumerate(closure.constants):
+        if isinstance(x, Tracer) and is_inexact(x) and dtype_of(x) != FLOAT64:
+            packings[i] = Packing([Spec(shape_of(x), np.promote_types(dtype_of(x), FLOAT64))])
+            constants[i] = packings[i].packed([x])
+        elif isinstance(x, Tracer) or is_inexact(x):
+            constants[i] = strong(x)
 
     def body(xs: list[Value]) -> list[Value]:
-        given = list(xs)
-        for i, packing in packings.items():
-            given[i] = layout.cast(packing.unpacked(xs[i])[0], dtype_of(closure.constants[i]))
-        return closure.body.run(given)
+        given = list(closure.constants)
+        for i, x in zip(constants, xs, strict=False):
+            given[i] = (
+                layout.cast(packings[i].unpacked(x)[0], dtype_of(given[i])) if i in packings else x
+            )
+        return closure.body.run([*given, *xs[-2:]])
 
-    likes = [*constants, NUMBER, state.spec]
-    return closure._replace(body=Subgraph.traced(body, likes), constants=constants)
+    if packings or len(constants) < len(closure.constants):
+        likes = [*constants.values(), NUMBER, state.spec]
+        return closure._replace(body=Subgraph.traced(body, likes), constants=[*constants.values()])
+    return closure._replace(constants=[*constants.values()])
 
 
 def posed(

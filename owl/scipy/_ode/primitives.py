@@ -67,6 +67,14 @@ def _dot(xs: Sequence[Value], ys: Sequence[Value], kept: int = 0) -> Value:
     )
 
 
+def _most_directions(problem: Problem) -> int:
+    """Tell how many sensitivities cost no more than a reverse pass."""
+    if "callback" in problem.slope.names():  # each takes a call of its own
+        return 1
+    size = sum(math.prod(shape_of(x)) for x in problem.blocks)
+    return max(_FEW_DIRECTIONS, _FEW_ELEMENTS // size)
+
+
 def _by_sensitivities(problem: Problem, weights: list[Value], positions: list[int]) -> list[Value]:
     shares = []
     found = paths_of(sensitivities.in_each(problem, positions))[len(weights) :]
@@ -112,8 +120,7 @@ class _Solution(Solver):
         blocks = [i for i in problem.block_positions if i in varying or START in varying]
         constants = [i for i in problem.constant_positions if i in varying]
         directions = sum(math.prod(shape_of(operands[i])) for i in (*blocks, *constants))
-        size = sum(math.prod(shape_of(x)) for x in problem.blocks)
-        if directions > max(_FEW_DIRECTIONS, _FEW_ELEMENTS // size):
+        if directions > _most_directions(problem):
             own = tuple(map(problem.constant_positions.index, constants))
             atol = sensitivities.adjoint_atol(problem, paths, weights, own)
             given = [*problem.operands, *weights, atol]

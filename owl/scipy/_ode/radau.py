@@ -19,8 +19,9 @@ _CUBIC = np.linalg.inv(_NODES[:, None] ** _POWERS)  # maps the rises to its coef
 _SLOPES = _POWERS * _NODES[:, None] ** (_POWERS - 1) @ _CUBIC  # and to its slopes at the nodes
 _MIDWAY = 0.4  # near where it strays furthest from the solution
 
-_MOST_ITERATIONS = 7
-_SLOW_RATE = 1e-3  # of Newton's method, beyond which a new Jacobian pays
+_MOST_ITERATIONS = 10
+_NEWTON_TOLERANCE = 0.01  # as a share of the step's
+_FURTHEST = 20.0  # of its own lengths that a cubic is followed for a first guess
 _DIVERGED = 10.0  # the error that halves a step
 
 
@@ -63,21 +64,20 @@ class Radau(Method):
     def blank(self, y: Any) -> _Memory:
         return _Memory([np.zeros(y.shape)] * 3, self._matrices.blank(), np.nan, 0.0)
 
-    def forgotten(self, memory: _Memory) -> _Memory:
-        return memory._replace(rises=[np.zeros(x.shape) for x in memory.rises])
-
     def piece(self, step: Step) -> Piece:
         terms = [combined(row, step.memory.rises) for row in _CUBIC]
         return Piece(step.t, step.h, [step.y, *terms])
 
     def trial(self, old: Progress, h: Any, end: Any) -> Trial:
         system, memory = self.system, old.last.memory
-        is_stale = ~(abs(h - memory.factored_size) <= _SLOW_RATE * abs(h))
+        is_stale = ~(abs(h - memory.factored_size) <= self._matrices.slack * abs(h))
         factors = when(is_stale, self._matrices.factors, [old.t, old.y, h], memory.factors)
         found = self._solved(old, h, end, factors)
         y = old.y + found.rises[-1]
         error = self._error(old, h, found.rises, factors, system.scale(old.y, y))
-        is_slow = ~found.has_converged | ((found.count > 2) & (found.rate > _SLOW_RATE))
+        is_slow = ~found.has_converged | (
+            (found.count > 2) & (found.rate > 1.5 * self._matrices.slack)
+        )
         memory = _Memory(
             [np.where(found.has_converged, rise, 0.0) for rise in found.rises],
             factors,
@@ -97,9 +97,10 @@ class Radau(Method):
         """Find the rises by Newton's method, from where the last cubic leads."""
         system, last = self.system, self.piece(old.last)
         times = [*(old.t + float(node) * h for node in _NODES[:2]), end]
-        guess = [np.where(h == 0, 0.0, last.at(t) - old.y) for t in times]
+        is_near = (h != 0) & (abs(h) <= _FURTHEST * abs(last.h))
+        guess = [np.where(is_near, last.at(t) - last.at(old.t), 0.0) for t in times]
         noise = 10 * EPS / system.rtol
-        tolerance = np.maximum(noise, np.minimum(0.03, np.sqrt(system.rtol)))
+        tolerance = np.maximum(noise, _NEWTON_TOLERANCE)
 
         def iterated(now: _Iterate) -> _Iterate:
             defects = [
@@ -113,8 +114,8 @@ class Radau(Method):
             largest = np.maximum(np.maximum(abs(changes[0]), abs(changes[1])), abs(changes[2]))
             change = system.norm(largest / system.scale(old.y, old.y + rises[-1]))
             rate = change / now.change
-            is_near = (now.count > 0) & (rate * change < (1 - rate) * tolerance)
-            return _Iterate(rises, change, rate, now.count + 1, is_near | (change <= noise))
+            is_close = (now.count > 0) & (rate * change < (1 - rate) * tolerance)
+            return _Iterate(rises, change, rate, now.count + 1, is_close | (change <= noise))
 
         def goes_on(now: _Iterate) -> Any:
             is_hopeful = (now.count < 3) | ((now.rate < 1) & (now.count < _MOST_ITERATIONS))

@@ -1,4 +1,4 @@
-"""The equations for a solution's derivatives, and the tolerances that those are held to.
+"""The problems whose solutions are derivatives, and the tolerances that those are held to.
 
 The errors of a derivative are controlled as the solution's are. Its absolute tolerance is in
 proportion to the tangent or the adjoint that it starts from, so the size of that doesn't matter.
@@ -13,11 +13,9 @@ import numpy as np
 
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
-from owl._tracing.values import FLOAT64, Spec, Value, shape_of
-from owl.algodiff._modes.batching import map_batch
-from owl.algodiff._modes.forward import forward_jvp
-from owl.algodiff._solvers.callbacks import in_terms_of
-from owl.scipy._ode.problem import Problem, steadied
+from owl._tracing.values import FLOAT64, Value, shape_of
+from owl.scipy._ode.equations import Derivation, bases
+from owl.scipy._ode.problem import Problem
 from owl.scipy._ode.stepping import EPS
 
 
@@ -27,55 +25,31 @@ def along(problem: Problem, tangents: dict[int, Value]) -> Problem:
     starts = [tangents.get(i, layout.zeros_like(operands[i])) for i in problem.block_positions]
     varying = [i for i, position in enumerate(problem.constant_positions) if position in tangents]
     changes = [tangents[problem.constant_positions[i]] for i in varying]
-    count, size = len(problem.constants), len(problem.blocks)
-
-    def slope(xs: list[Value]) -> list[Value]:
-        own, (t, *blocks) = xs[count : count + len(changes)], xs[count + len(changes) :]
-        arguments = [*xs[:count], t, *blocks[:size]]
-        slopes = _pushed(problem, arguments, varying, [*own, *blocks[size:]])
-        return [*slopes[0], *slopes[1]]
-
     shares = [_largest(ew.div(dx, _unit(operands[i]))) for i, dx in tangents.items()]
     scale = _positive(reduce(ew.maximum, shares), 1.0)
-    likes = [*problem.slope.arguments[:count], *changes, *problem.slope.arguments[count:], *starts]
     return problem._replace(
         blocks=[*problem.blocks, *starts],
         atols=[*problem.atols, *(ew.mul(atol, scale) for atol in _atols(problem))],
         constants=[*problem.constants, *changes],
-        slope=steadied(slope, [Spec(shape_of(x), x.dtype) for x in map(_firm, likes)]),
+        derivations=(*problem.derivations, Derivation((*varying,))),
     )
 
 
 def in_each(problem: Problem, positions: Sequence[int]) -> Problem:
     """Add the sensitivities to every element of some blocks and constants, along a first axis."""
-    operands, count, size = problem.operands, len(problem.constants), len(problem.blocks)
-    sizes = [math.prod(shape_of(operands[i])) for i in positions]
-    total, bases = sum(sizes), np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], 1)
-    basis = {
-        i: x.reshape(total, *shape_of(operands[i])) for i, x in zip(positions, bases, strict=True)
-    }
+    operands = problem.operands
+    total = sum(math.prod(shape_of(operands[i])) for i in positions)
+    basis = dict(zip(positions, bases([operands[i] for i in positions], total), strict=True))
     starts = [
         basis.get(i, np.zeros((total, *shape_of(operands[i])))) for i in problem.block_positions
     ]
     varying = [i for i, position in enumerate(problem.constant_positions) if position in basis]
-
-    def slope(xs: list[Value]) -> list[Value]:
-        arguments, slopes = xs[: count + 1 + size], []
-
-        def pushed(tangents: list[Value]) -> list[Value]:
-            slopes[:], changes = _pushed(problem, arguments, varying, tangents)
-            return changes
-
-        directions = [basis[problem.constant_positions[i]] for i in varying]
-        changes = map_batch(pushed, total, [*directions, *xs[len(arguments) :]])
-        return [*slopes, *changes]
-
     units = _flat([_unit(operands[i]) for i in positions])
     atols = [ew.div(x, layout.with_item_rank(units, len(shape_of(x)))) for x in _atols(problem)]
     return problem._replace(
         blocks=[*problem.blocks, *starts],
         atols=[*problem.atols, *atols],
-        slope=steadied(slope, [*problem.slope.arguments, *starts]),
+        derivations=(*problem.derivations, Derivation((*varying,), total)),
     )
 
 
@@ -96,15 +70,6 @@ def adjoint_atol(
         sizes.append(ew.add(peak, ew.div(atol, rtol)))
     sizes += [_unit(problem.constants[i]) for i in varying]
     return layout.stop_gradient(ew.div(_positive(reduce(ew.maximum, errors), 1.0), _flat(sizes)))
-
-
-def _pushed(
-    problem: Problem, arguments: list[Value], varying: Sequence[int], tangents: list[Value]
-) -> tuple[list[Value], list[Value]]:
-    """Give the slopes and their tangents, for those of some constants and of all blocks."""
-    positions = [*varying, *range(len(problem.constants) + 1, len(arguments))]
-    function = in_terms_of(problem.slope.run, arguments, positions)
-    return forward_jvp(function, [arguments[i] for i in positions], tangents, within_rule=True)[:2]
 
 
 def _rtol(problem: Problem) -> Value:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owl.scipy._ode.problem import Problem, joined
+from owl.scipy._ode.flow import bare, held, repeat
+from owl.scipy._ode.problem import Problem, joined, parts_of
 
 EPS = float(np.finfo(float).eps)
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
@@ -25,20 +26,22 @@ class System(NamedTuple):
     atol: Any
     rows: int
     direction: Any  # 1 or -1
-    # For an adjoint, which has the transposed Jacobian: maps its own time to the problem's time and
-    # state.
+    # For an adjoint, whose Jacobian is minus the transposed one: maps its own time to the problem's
+    # time and state.
     origin: Callable[[Any], tuple[Any, Any]] | None = None
 
     @classmethod
     def of(cls, problem: Problem) -> "System":
         """Join the blocks of a problem."""
-        atol, direction = (
-            joined(problem.atols),
-            np.where(problem.stops[-1] < problem.start, -1.0, 1),
-        )
-        return cls(
-            problem, problem.flat_slope, atol, atol.size // problem.blocks[0].size, direction
-        )
+        body, atol = problem.derived(problem.slope), joined(problem.atols)
+
+        def slope(t: Any, y: Any) -> Any:
+            return joined(
+                held(body.run(bare([*problem.constants, t, *parts_of(y, problem.blocks)])))
+            )
+
+        direction = np.where(problem.stops[-1] < problem.start, -1.0, 1.0)
+        return cls(problem, slope, atol, atol.size // problem.blocks[0].size, direction)
 
     @property
     def width(self) -> int:
@@ -126,6 +129,20 @@ class Piece(NamedTuple):
         share = np.where(time == 0, 0.0, time / self.h)
         return reduce(lambda total, term: total * share + term, reversed(self.coefficients))
 
+    def bisected(self, end: Any, is_early: Callable[[Any, Any], Any]) -> list[Any]:
+        """Find neighbouring times, up to `end`, between which a test of time and state turns false."""
+
+        def is_wide(ends: list[Any]) -> Any:
+            middle = (ends[0] + ends[1]) / 2
+            return np.minimum(abs(ends[0] - middle), abs(ends[1] - middle)) > EPS**2 * abs(self.h)
+
+        def halved(ends: list[Any]) -> list[Any]:
+            middle = (ends[0] + ends[1]) / 2
+            holds = is_early(middle, self.at(middle))
+            return [np.where(holds, middle, ends[0]), np.where(holds, ends[1], middle)]
+
+        return repeat(is_wide, halved, [self.t, end])
+
 
 def combined(weights: Sequence[float], vectors: Sequence[Any]) -> Any:
     """Add up the vectors whose weights aren't zero."""
@@ -144,10 +161,6 @@ class Method:
     def blank(self, y: Any) -> Any:
         """Give the memory for a first step."""
         raise NotImplementedError
-
-    def forgotten(self, memory: Any) -> Any:
-        """Clear what a memory holds of the last step's shape."""
-        return memory
 
     def trial(self, old: Progress, h: Any, end: Any) -> Trial:
         """Take a step of size h, to the time `end`."""
