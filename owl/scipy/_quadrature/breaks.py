@@ -10,14 +10,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from owl._core.runtime.sampling import Sampler
 from owl.scipy._quadrature.rules import EPSILON, NODES, Floats, Segment
 
 # Maps any number of ts to a row of margins, and a row of branches, for each.
 States: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
 # A grid has no period, for one of the integrand's to match.
-_GRID = (1 - np.cos(np.pi * np.linspace(0, 1, 4 * NODES - 2) ** 1.01)) / 2
-_FAR = np.geomspace(1e-4, 1e30, 6 * NODES - 2)
+_GRID = (1 - np.cos(np.pi * np.linspace(0, 1, 82) ** 1.01)) / 2
+_FAR = np.geomspace(1e-4, 1e30, 124)
+_BOTH_WAYS = np.concatenate([-_FAR[::-1], [0], _FAR])
 _QUARTERS = np.linspace(0, 1, 5)
 _CLOSE = np.outer([-1, 1], [3e-2, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13]).ravel()
 
@@ -45,14 +47,15 @@ class Interval(NamedTuple):
         if high - low < math.inf:
             return np.append(low + (high - low) * _GRID[:-1], high)
         middle = min(max(0.0, low), high)
-        starts = [x for x in self if math.isfinite(x)] + [middle]
-        ts = np.add.outer(starts, np.concatenate([-_FAR, [0], _FAR])).ravel()
+        ts = np.add.outer([*{middle, *filter(math.isfinite, self)}], _BOTH_WAYS).ravel()
         return np.unique(ts[(low <= ts) & (ts <= high)])
 
 
 def changes(states: States, ts: Floats, interval: Interval, watched: Any, most: int) -> Floats:
     """List, as rows, the pairs of neighbouring floats between which a branch changes."""
     ts, margins, branches = _resolved(states, ts, interval, watched, most)
+    if (branches == branches[0]).all():
+        return np.empty((0, 2))
     pending, found = _brackets(ts[None], margins[None], branches[None]), [np.empty((0, 3))]
     step = 1 + (1 << 20) // (NODES * margins.shape[1])
     while len(pending):
@@ -133,7 +136,7 @@ def rough_places(segment: Segment, noise: float) -> list[Rough]:
         width = span / 2**depth
         v = start + width * nodes
         ts = segment.at(v)
-        plain = segment.function(ts)
+        plain = segment.function.rows(ts)
         values = plain * (v ** (segment.power - 1.0))[:, None]
         typical = np.fmax(typical, np.median(abs(values), axis=0) * width)
         is_rough = abs(last_terms @ values).max(0) > noise * (typical + abs(values).max(0))
@@ -157,12 +160,12 @@ def rough_places(segment: Segment, noise: float) -> list[Rough]:
     return within(inset, 0, 0.0) or []
 
 
-def is_steep_at(function: Callable[[float], Floats], end: float, other: float) -> bool:
+def is_steep_at(function: Sampler, end: float, other: float) -> bool:
     """Tell whether a function changes faster and faster towards one end of a piece."""
     if math.isinf(end):
         return False
     width = other - end if math.isfinite(other) else math.copysign(1, other)
-    far, near = abs(np.diff([function(end + width * x) for x in (1e-2, 1e-3, 1e-4)], axis=0))
+    far, near = abs(np.diff(function.rows(end + width * np.array([1e-2, 1e-3, 1e-4])), axis=0))
     return bool((near > 0.15 * far).any())
 
 

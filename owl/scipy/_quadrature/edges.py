@@ -1,16 +1,20 @@
 """The edges of the pieces on which an integrand is smooth, and how its operands move them."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.sampling import Sampler
 from owl.scipy._quadrature.breaks import Interval, TooMany, changes
 from owl.scipy._quadrature.integrand import Integrand, Motion, Step, Terms, order_of
 from owl.scipy._quadrature.probes import generic
-from owl.scipy._quadrature.rules import EPSILON, NODES, Floats
+from owl.scipy._quadrature.rules import EPSILON, Floats
 from owl.scipy._quadrature.switches import STEEP
 
 # These are relative to the scale of t. Changes closer than the first are one edge, and the second
@@ -64,7 +68,6 @@ class Survey:
         self.limits = sorted(integrand.limits, key=lambda i: operands[i])
         self.interval = Interval(*(float(operands[i]) for i in self.limits))
         self.varying = frozenset(i for step in steps for i in step.varying if i < integrand.points)
-        self.plain = Terms(integrand, (), operands[: integrand.points + 1]).inside
         if switches := integrand.switches:  # what follows has an entry for each of their elements
             sizes = [switch.margin.size for switch in switches]
             self._owners = np.repeat(np.arange(len(sizes)), sizes)
@@ -72,7 +75,16 @@ class Survey:
             self._orders = np.repeat([switch.order for switch in switches], sizes)
             self._moves = np.repeat(integrand.moving(self.varying), sizes)
             self._matters = self._orders <= order_of(steps)
-            self._directions = directions_of(integrand, steps, operands)
+            self._sampler = integrand.states(operands)
+
+    @cached_property
+    def plain(self) -> Sampler:
+        """The density itself."""
+        return Terms(self._integrand, (), self._operands[: self._integrand.points + 1]).inside()
+
+    @cached_property
+    def _directions(self) -> list[Direction]:
+        return directions_of(self._integrand, self._steps, self._operands)
 
     def edges(self) -> list[Edge]:
         """List them in order, from one limit to the other.
@@ -82,18 +94,21 @@ class Survey:
         Coincidence
         """
         low, high = self.interval
-        points = np.unique(self._operands[self._integrand.points])
-        points = points[(low < points) & (points < high)]
+        points = sorted(
+            {x for x in self._operands[self._integrand.points].tolist() if low < x < high}
+        )
         has_switches = low < high and any(x.margin.size for x in self._integrand.switches)
-        found = self._changes(points).tolist() if has_switches else []
-        edges = self._merged(found + [[x, x] for x in points.tolist()])
+        places = [[x, x] for x in points] + (self._changes(points).tolist() if has_switches else [])
+        edges = self._merged(places)
         for edge, limit in zip((edges[0], edges[-1]), self.limits, strict=True):
             if math.isfinite(edge.sides[0]) and self._varies(limit):
                 edge.motion = Motion(limit)
         if has_switches:
             self._examine(edges)
-        for i in np.searchsorted([edge.sides[1] for edge in edges], points).tolist():
-            edges[min(i, len(edges) - 1)].is_steep = [True, True]  # so that nodes come close to it
+        for point in points:  # which the nodes should come close to
+            edges[
+                bisect_left(edges, point, hi=len(edges) - 1, key=lambda edge: edge.sides[1])
+            ].is_steep = [True, True]
         return edges
 
     def _varies(self, limit: int) -> bool:
@@ -105,16 +120,14 @@ class Survey:
         )
 
     def _states(self, ts: Floats, chosen: Any = slice(None)) -> tuple[Floats, Floats]:
-        rows = np.resize(ts, (-(-len(ts) // NODES), NODES))
-        found = zip(*(self._integrand.states(self._operands, row) for row in rows), strict=True)
-        margins, branches = (np.concatenate(x)[: len(ts), chosen] for x in found)
-        return margins, np.where(branches == branches, branches, -1)
+        both = self._sampler.rows(ts).reshape(len(ts), 2, -1)[..., chosen]
+        return both[:, 0], both[:, 1]
 
-    def _changes(self, points: Floats) -> Floats:
+    def _changes(self, points: list[float]) -> Floats:
         """Find all changes of branch or, if there are too many, those that are essential."""
         ts = self.interval.grid()
-        if len(points):
-            ts = np.unique(np.concatenate([ts, points, (points[1:] + points[:-1]) / 2]))
+        if points:
+            ts = np.unique([*ts, *points, *(sum(pair) / 2 for pair in pairwise(points))])
         is_infinite = self.interval.high - self.interval.low == math.inf
         attempts: list[tuple[Any, int]] = [(slice(None), 200)] * is_infinite
         for chosen, most in [*attempts, (slice(None), _MOST_EDGES), (None, _MOST_EDGES)]:
@@ -134,14 +147,14 @@ class Survey:
 
     def _before_decay(self, ts: Floats) -> Floats:
         """Drop the points that are beyond all that the integrand contributes."""
-        mass = np.array([abs(self.plain(t)).max(initial=0) for t in ts.tolist()]) * np.gradient(ts)
+        mass = abs(self.plain.rows(ts)).max(1, initial=0) * np.gradient(ts)
         (kept,) = np.nonzero(mass > 1e-18 * mass[np.isfinite(mass)].max(initial=0))
         return ts[max(kept[0] - 2, 0) : kept[-1] + 3] if len(kept) else ts
 
     def _merged(self, places: list[list[float]]) -> list[Edge]:
         low, high = self.interval
         merged = [[low, low]]
-        for left, right in [*sorted(places), [high, high]]:
+        for left, right in [*sorted(places), [high, high]] if places else ():
             if left - merged[-1][1] <= _SAME * self.interval.scale(left) < math.inf:
                 merged[-1][1] = max(merged[-1][1], right)
             else:
@@ -162,7 +175,7 @@ class Survey:
         reach = 1e-5 * self.interval.scale(sides)
         within = np.minimum(reach, np.column_stack([room[:-1], room[1:]]))
         around = np.hstack([sides + x * [-1, 1] for x in (np.zeros(2), within, reach)])
-        around = np.where(np.isfinite(around), around.clip(*self.interval), math.nan)
+        around = np.where(np.isfinite(around), around, 0).clip(*self.interval)
         step = 1 + (1 << 18) // len(self._orders)
         for start in range(0, len(edges), step):
             states = self._states(around[start : start + step].ravel())

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from owl._core.runtime.sampling import Sampler
 from owl._ir.loops import downstream
 from owl._ir.vertex import Subgraph, called_at
 from owl._primitives import elementwise as ew
@@ -22,7 +23,7 @@ from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import OnValues, in_terms_of
 from owl.scipy._quadrature.probes import inheriting
-from owl.scipy._quadrature.rules import NODES, Floats, gauss_legendre
+from owl.scipy._quadrature.rules import Floats, gauss_legendre
 from owl.scipy._quadrature.switches import Switch, hidden_order, switches_in
 
 _NUMBER = Spec((), FLOAT64)
@@ -104,7 +105,7 @@ class Integrand:
         self._programs: dict[Any, Any] = {}
 
     @functools.cached_property
-    def program(self) -> Callable[..., list[Any]]:
+    def program(self) -> Any:
         """The body, compiled."""
         return _built(self.body)
 
@@ -199,39 +200,40 @@ class Integrand:
         """Compute one switch's margin."""
         return self._subgraph([self.switches[switch].margin]).run([*operands[: self.points], t])[0]
 
-    def states(self, operands: Sequence[Any], ts: Floats) -> list[Floats]:
-        """Give a row of all the margins, and one of all the branches, for each of `NODES` ts."""
+    def states(self, operands: Sequence[Any]) -> Sampler:
+        """Map t to a vector of all the margins and then all the branches."""
 
-        def at_nodes(xs: list[Value]) -> list[Value]:
+        def joined(xs: list[Value]) -> list[Value]:
             margins, branches, _ = zip(*self.switches, strict=True)
-            both = self._subgraph([layout.concatenate(x, 0) for x in (margins, branches)])
-            return map_batch(lambda t: both.run([*xs[:-1], *t]), NODES, xs[-1:])
+            known = [ew.where(ew.is_nan(x), -1.0, x) for x in branches]
+            return self._subgraph([layout.concatenate([*margins, *known], 0)]).run(xs)
 
-        return self.computed("states", at_nodes, [*operands[: self.points], ts])
+        return self.sampler("states", joined, [*operands[: self.points]])
 
     def rate(self, switch: int, operands: Sequence[Any], changes: Sequence[Any]) -> Floats:
         """Differentiate a margin. Both lists are for the operands before the points, and t."""
+        varying, count = tuple(i for i, x in enumerate(changes) if x is not None), len(operands) - 1
 
         def pushed(xs: list[Value]) -> list[Value]:
-            varying = [i for i, x in enumerate(changes) if x is not None]
-            function = in_terms_of(lambda ys: [self.margin(switch, ys, ys[-1])], xs, varying)
-            given, tangents = [xs[i] for i in varying], xs[len(operands) :]
-            del xs[len(operands) :]
-            return forward_jvp(function, given, tangents)[1]
+            own = [*xs[:count], xs[-1]]
+            function = in_terms_of(lambda ys: [self.margin(switch, ys, ys[-1])], own, varying)
+            return forward_jvp(function, [own[i] for i in varying], xs[count:-1])[1]
 
-        key = "rate", switch, tuple(x is None for x in changes)
-        return self.computed(key, pushed, [*operands, *(x for x in changes if x is not None)])[0]
+        arguments = [*operands[:-1], *(changes[i] for i in varying)]
+        found: Floats = self.sampler(("rate", switch, varying), pushed, arguments)(operands[-1])
+        return found
 
-    def computed(self, key: Any, f: OnValues, operands: Sequence[Any]) -> list[Any]:
-        """Run f, which is compiled when its key is first seen."""
+    def sampler(self, key: Any, f: OnValues, arguments: list[Any]) -> Sampler:
+        """Give all but t to a function of one result. It is compiled when its key is first seen."""
         if key not in self._programs:
-            likes = [Spec(shape_of(x), dtype_of(x)) for x in operands]
-            self._programs[key] = _built(Subgraph.traced(f, likes))
-        results: list[Any] = self._programs[key](*operands)
-        return results
+            likes = [Spec(shape_of(x), dtype_of(x)) for x in arguments]
+            graph = Subgraph.traced(f, [*likes, _NUMBER])
+            self._programs[key] = _built(graph), graph.results[0].shape
+        program, shape = self._programs[key]
+        return Sampler(program, arguments, shape, FLOAT64)
 
 
-def _built(subgraph: Subgraph) -> Callable[..., list[Any]]:
+def _built(subgraph: Subgraph) -> Any:
     from owl._compiler.executable import build  # slow to import
 
     return build(subgraph)[0]
@@ -243,13 +245,13 @@ class Terms:
     def __init__(self, integrand: Integrand, steps: tuple[Step, ...], operands: list[Any]) -> None:
         self._integrand, self._steps, self._operands = integrand, steps, operands
         self._order = order_of(steps)
-        self._key = steps, tuple((x.shape, x.dtype) for x in operands)
+        self._key = steps, tuple([x.shape for x in operands])
 
-    def inside(self, t: Any, wave: tuple[float, float] = (1.0, 0.0)) -> Floats:
+    def inside(self, wave: tuple[float, float] = (1.0, 0.0)) -> Sampler:
         """Give the density: for a `wave` of (1, 0) the factor of cos, and for (0, 1) of sin."""
         integrand = self._integrand
         if integrand.weight not in _WAVES:
-            return self._computed("inside", integrand.density, t)
+            return self._sampler("inside", integrand.density)
 
         def term(xs: list[Value], t: Value, cos: Value, sin: Value) -> Value:
             wvar = xs[integrand.wvar]
@@ -258,7 +260,7 @@ class Terms:
             turned = ew.add(ew.mul(first, ew.cos(phase)), ew.mul(second, ew.sin(phase)))
             return ew.mul(integrand.density(xs, t), turned)
 
-        return self._computed("inside", term, t, *wave)
+        return self._sampler("inside", term, *wave)
 
     def swept(self, motion: Motion, end: float) -> Floats:
         """Give the integral from an end to where it moves, by a rule exact to this order."""
@@ -272,9 +274,10 @@ class Terms:
             values = [self._integrand.weighted(xs, ew.add(end, ew.mul(shift, x))) for x in nodes]
             return ew.mul(shift, functools.reduce(ew.add, map(ew.mul, values, weights)))
 
-        return self._computed(("swept", *motion[:2]), term, end, *motion[2:])
+        found: Floats = self._sampler(("swept", *motion[:2]), term, *motion[2:])(end)
+        return found
 
-    def stretched(self, motion: Motion, end: float, anchor: float, t: Any) -> Floats:
+    def stretched(self, motion: Motion, end: float, anchor: float) -> Sampler:
         """Give the integrand on an interval that stretches from an anchor, to follow its end.
 
         A singularity at that end then stays where it is, and is no worse in the derivative.
@@ -285,9 +288,7 @@ class Terms:
             moved = ew.add(t, ew.mul(shift, ew.div(ew.sub(t, anchor), width)))
             return ew.mul(self._integrand.weighted(xs, moved), ew.add(1, ew.div(shift, width)))
 
-        return self._computed(
-            ("stretched", *motion[:2]), term, t, anchor, end - anchor, *motion[2:]
-        )
+        return self._sampler(("stretched", *motion[:2]), term, anchor, end - anchor, *motion[2:])
 
     def _shift(
         self, motion: Motion, xs: list[Value], element: Value, at: Value, slope: Value
@@ -302,18 +303,11 @@ class Terms:
             shift = ew.sub(shift, ew.div(ew.sub(margin, layout.stop_gradient(margin)), slope))
         return shift
 
-    def _computed(self, name: Any, term: _Term, t: Any, *numbers: float) -> Floats:
-        count, is_batch = len(self._operands), type(t) is np.ndarray
+    def _sampler(self, name: Any, term: _Term, *numbers: float) -> Sampler:
+        count = len(self._operands)
 
         def function(xs: list[Value]) -> list[Value]:
-            def at(ts: list[Value]) -> list[Value]:
-                own = [*ts, *xs[count + 1 :]]
-                return [
-                    _as_vector(_transformed(lambda ys: [term(ys, *own)], self._steps, xs[:count]))
-                ]
+            own = [xs[-1], *xs[count:-1]]
+            return [_as_vector(_transformed(lambda ys: [term(ys, *own)], self._steps, xs[:count]))]
 
-            return map_batch(at, NODES, [xs[count]]) if is_batch else at([xs[count]])
-
-        key = name, is_batch, self._key
-        found: Floats = self._integrand.computed(key, function, [*self._operands, t, *numbers])[0]
-        return found
+        return self._integrand.sampler((name, self._key), function, [*self._operands, *numbers])

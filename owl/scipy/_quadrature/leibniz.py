@@ -7,12 +7,13 @@ moves, where both are infinite, so there the piece stretches with its edge.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.sampling import Sampler
 from owl.backends._native.warn import warn_user
 from owl.scipy._quadrature.breaks import TooMany, is_steep_at, rough_places
 from owl.scipy._quadrature.edges import Coincidence, Edge, Survey, untraceable_jump
@@ -24,7 +25,7 @@ from owl.scipy._quadrature.rules import (
     Segment,
     Tolerance,
     by_quadpack,
-    diverges,
+    divergence,
     integrated,
 )
 
@@ -48,7 +49,7 @@ def derivative(
     edges[1:-1] = [x for x in edges[1:-1] if x.motion or not x.sides[0] <= pole <= x.sides[1]]
 
     terms, total = Terms(integrand, steps, operands), np.zeros(count)
-    segments, weighted = [], []
+    segments, weighted, inside = [], [], terms.inside()
     for before, after in itertools.pairwise(edges):
         ends = [before.sides[1], after.sides[0]]
         are_steep, middle = [before.is_steep[1], after.is_steep[0]], _middles(*ends)
@@ -58,9 +59,9 @@ def derivative(
                 anchor = (
                     (end + pole) / 2 if abs(pole - end) < 2 * abs(middle[i] - end) else middle[i]
                 )
-                if diverges(survey.plain, end, anchor, 0).any():  # which stretching would hide
+                if divergence(survey.plain, end, anchor).any():  # which stretching would hide
                     return _judged(Estimate(total, total + math.inf, total), tolerance)
-                function = partial(terms.stretched, edge.motion, end, anchor)
+                function = terms.stretched(edge.motion, end, anchor)
                 segments.append(Segment(function, end, anchor - end, 2))
                 ends[i], are_steep[i] = anchor, False
             elif edge.motion:
@@ -68,12 +69,12 @@ def derivative(
         if integrand.is_weighted:
             weighted += [ends] * (ends[0] < ends[1])
         else:
-            segments += _segments(terms.inside, *ends, *are_steep)
+            segments += _segments(inside, *ends, *are_steep)
 
     parts = [integrated(segments, tolerance, count, integrand.is_cheap)] if segments else []
     for ends in weighted:
         parts += _weighted(integrand, terms, ends, steps, operands, tolerance, count)
-    return total + _judged(Estimate(*np.sum(parts, axis=0)), tolerance) if parts else total
+    return total + _judged(reduce(_added, parts), tolerance) if parts else total
 
 
 def _surveyed(
@@ -100,9 +101,7 @@ def _middles(low: float, high: float) -> tuple[float, float]:
     return low + max(1, abs(low) / 64), high - max(1, abs(high) / 64)
 
 
-def _segments(
-    function: Callable[..., Floats], low: float, high: float, *are_steep: bool
-) -> Iterator[Segment]:
+def _segments(function: Sampler, low: float, high: float, *are_steep: bool) -> Iterator[Segment]:
     ends = [low, high]
     for i, middle in enumerate(_middles(low, high)):
         if are_steep[i]:
@@ -133,7 +132,7 @@ def _weighted(
     """Integrate against the weight and, if its frequency varies, against the other wave too."""
     varies = any(integrand.wvar in step.varying for step in steps)
     for weight in ("cos", "sin") if varies else (integrand.weight,):
-        function = partial(terms.inside, wave=(float(weight == "cos"), float(weight == "sin")))
+        function = terms.inside((float(weight == "cos"), float(weight == "sin")))
         options = {"weight": weight, "wvar": float(operands[integrand.wvar])}
         for segment in _segments(function, *ends, False, False):
             yield by_quadpack(segment, tolerance, np.arange(count), **options)
@@ -157,7 +156,7 @@ def _hidden_edges(
     derivatives = [n for n, step in enumerate(steps) if step.mode != "batch"]
     for n in derivatives[int(integrand.hidden_order) :]:
         here, beside = (
-            Terms(integrand, steps[:n], x[: steps[n].start]).inside for x in (operands, nudged)
+            Terms(integrand, steps[:n], x[: steps[n].start]).inside() for x in (operands, nudged)
         )
         for before, after in itertools.pairwise(edges):
             low, high = before.sides[1], after.sides[0]
@@ -169,7 +168,7 @@ def _hidden_edges(
             except TooMany:
                 raise untraceable_jump(low) from None
             for ts, jumps in places:
-                if jumps.any() and (np.ptp(beside(ts), axis=0) < jumps / 2).any():
+                if jumps.any() and (np.ptp(beside.rows(ts), axis=0) < jumps / 2).any():
                     raise untraceable_jump(ts[0])
                 ends = [float(ts.min()), float(ts.max())]
                 if ends[1] - ends[0] > 1e-11 * np.abs(ends).max():  # a kink, somewhere between
@@ -179,9 +178,15 @@ def _hidden_edges(
     return found
 
 
+def _added(first: Estimate, second: Estimate) -> Estimate:
+    return Estimate(*np.add(first, second))
+
+
 def _judged(found: Estimate, tolerance: Tolerance) -> Floats:
     """Warn if the tolerance isn't met, and put NaN in the place of what is far from it."""
     total, error, size = found
+    if error.max() <= tolerance.absolute * tolerance.unit:
+        return total
     is_off = ~(error <= 10 * tolerance.accepted(total, size)) & np.isfinite(total)
     if not is_off.any():
         return total

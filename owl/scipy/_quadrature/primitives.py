@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.sampling import Sampler
 from owl._primitives import layout
 from owl._tracing.values import (
     FLOAT64,
@@ -150,7 +151,6 @@ def by_scipy(operands: Sequence[Value], settings: Settings, inner: list[list[Any
 
     integrand: Integrand = settings["integrand"]
     *constants, a, b, wvar, points = map(to_numpy, operands)
-    run = functools.partial(integrand.program, *constants)
     options = dict(settings["options"], full_output=True)
     if points.size:
         options["points"] = points
@@ -158,10 +158,11 @@ def by_scipy(operands: Sequence[Value], settings: Settings, inner: list[list[Any
         options |= {"weight": integrand.weight, "wvar": tuple(wvar) if wvar.ndim else float(wvar)}
 
     def nested(t: float) -> Any:
-        inner.append(ys := run(t))
+        inner.append(ys := integrand.program(*constants, t))
         return ys[0]
 
-    function = nested if len(integrand.body.results) > 1 else lambda t: run(t)[0]
+    y, *others = integrand.body.results
+    function = nested if others else Sampler(integrand.program, constants, y.shape, y.dtype)
     return getattr(scipy.integrate, settings["routine"])(function, float(a), float(b), **options)
 
 

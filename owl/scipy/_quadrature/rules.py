@@ -3,10 +3,12 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from owl._core.runtime.sampling import Sampler, moments
 
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 
@@ -22,7 +24,6 @@ _FINE = {
 }
 _MOST_FOR_FINE = 1000  # components times segments
 _MOST_ROUNDS = 40
-_MOST_AT_ONCE = 1 << 18  # numbers, so that they stay in the cache
 
 
 class Segment(NamedTuple):
@@ -31,7 +32,7 @@ class Segment(NamedTuple):
     A power of 2 takes a square root's singularity away, and one of -1 reaches infinity.
     """
 
-    function: Callable[[Any], Floats]  # maps one t to a vector, or `NODES` of them to its rows
+    function: Sampler
     origin: float
     width: float
     power: int
@@ -83,15 +84,15 @@ def gauss_legendre(count: int) -> tuple[Floats, Floats]:
 
 @functools.cache
 def _rule() -> Floats:
-    """Give the weights of the integral, of the interpolant's last two terms, and of its ends."""
+    """Give the nodes, and the weights of the integral, the last two Legendre terms and the ends."""
     nodes, weights = gauss_legendre(NODES)
     legendre = np.polynomial.legendre.legvander
     terms = (2 * np.arange(NODES) + 1)[:, None] * weights * legendre(2 * nodes - 1, NODES - 1).T
-    return np.vstack([weights, terms[-2:], legendre([-1, 1], NODES - 1) @ terms])
+    return np.vstack([nodes, weights, terms[-2:], legendre([-1, 1], NODES - 1) @ terms])
 
 
 def integrated(
-    segments: Sequence[Segment], tolerance: Tolerance, count: int, is_cheap: bool
+    segments: list[Segment], tolerance: Tolerance, count: int, is_cheap: bool
 ) -> Estimate:
     """Add up the integrals of `count` functions over some segments.
 
@@ -105,7 +106,9 @@ def integrated(
         for i, segment in enumerate(segments)
         for start, end in itertools.pairwise(cuts[segment.power])
     ]
-    found = _by_bisection(segments, np.array(spans, float), tolerance, count)
+    found, is_settled = _by_bisection(segments, np.array(spans, float), tolerance, count)
+    if is_settled:
+        return found
     unsettled = np.flatnonzero(~(found.error <= tolerance.accepted(found.total, found.size)))
     if unsettled.size:
         parts = [by_quadpack(segment, tolerance, unsettled) for segment in segments]
@@ -117,71 +120,61 @@ def integrated(
 
 
 def _by_bisection(
-    segments: Sequence[Segment], spans: Floats, tolerance: Tolerance, count: int
-) -> Estimate:
+    segments: list[Segment], spans: Floats, tolerance: Tolerance, count: int
+) -> tuple[Estimate, bool]:
     """Refine some intervals of v, in order. A row of `spans` has one's segment, start and width."""
-    maps = np.array([segment[1:] for segment in segments], float)
-    # Nodes must stay well clear of an end, at which the integrand may be infinite.
-    nearest = 1e3 * EPSILON * (abs(maps[:, 0]) + 1e-300) / abs(maps[:, 1])
-    narrowest = 1e3 * nearest ** (1 / abs(maps[:, 2])) * (maps[:, 2] > 0)
     most = 4 * len(segments) + min(4 * tolerance.limit, 2000) + 8 * min(count - 1, 500)
-
-    sums, best = _sums(segments, maps, spans, count), None
+    sums, best = moments(segments, spans, _rule(), count), None
     for _ in range(_MOST_ROUNDS):
-        owners, starts, widths = spans[:, 0].astype(int), spans[:, 1], spans[:, 2]
-        errors = sums[:, 1] + _unseen(sums, starts, widths) if len(sums) > len(maps) else sums[:, 1]
-        total, error, size = latest = Estimate(sums[:, 0].sum(0), errors.sum(0), sums[:, 2].sum(0))
+        starts, widths = spans[:, 1], spans[:, 2]
+        estimates = sums[:, :3].copy()
+        errors = estimates[:, 1]
+        if len(spans) > len(segments):
+            errors += _unseen(sums, starts, widths)
+        total, error, size = latest = Estimate(*estimates.sum(0))
         sought = tolerance.sought(total, size)
+        if (error <= sought).all():
+            return latest, True
         is_open = error > sought
-        if best is not None and is_open.any():  # rounding can make a later estimate a worse one
+        if best is None:
+            narrowest, shares = np.array(list(map(_first_cut, segments))).T
+        else:  # rounding can make a later estimate a worse one
             is_worse = (error > best.error) & (best.error < 1e-4 * best.size) & is_open
-            latest = Estimate(*np.where(is_worse, best, latest))
-        best = latest
-        if not is_open.any() or len(spans) > most:
-            break
+            latest = Estimate(*np.where(is_worse, best, latest)) if is_worse.any() else latest
+        best, owners = latest, spans[:, 0].astype(int)
         wanted = errors > np.where(is_open, sought / len(spans), np.inf)
-        if len(spans) > 20:  # what is tiny, and rough all over, is rounding error
+        if len(spans) > 20 and count > 1:  # what is tiny, and rough all over, is rounding error
             is_noise = (size < 1e-10 * size.max()) & (wanted.sum(0) > len(spans) // 2)
-            wanted &= ~(is_noise & (error < tolerance.accepted(total, size)))
+            wanted &= ~(is_noise & (error < tolerance.absolute * tolerance.unit))
         splits = wanted.any(1) & ((starts > 0) | (widths > narrowest[owners]))
-        if not splits.any():
+        if not splits.any() or len(spans) > most:
             break
-        # A singularity is closed in on faster.
-        first = (widths * np.where((starts == 0) & (maps[owners, 2] != 1), 0.25, 0.5))[splits]
-        left = (np.cumsum(1 + splits) - 2)[splits]
-        spans, sums = np.repeat(spans, 1 + splits, 0), np.repeat(sums, 1 + splits, 0)
+        first = (widths * np.where(starts > 0, 0.5, shares[owners]))[splits]
+        left = ((copies := splits + 1).cumsum() - 2)[splits]
+        spans, sums = spans.repeat(copies, 0), sums.repeat(copies, 0)
         spans[left, 2] = first
         spans[left + 1, 1:] += first[:, None] * [1, -1]
         new = np.concatenate([left, left + 1])
-        sums[new] = _sums(segments, maps, spans[new], count)
+        sums[new] = moments(segments, spans[new], _rule(), count)
     assert best is not None
-    return best
+    return best, False
+
+
+def _first_cut(segment: Segment) -> tuple[float, float]:
+    """Say how narrow the interval at v = 0 may get, and where it is cut.
+
+    The integrand may be infinite there, so the cuts close in fast, but keep clear of rounding.
+    """
+    _, origin, width, power = segment
+    nearest = 1e3 * EPSILON * abs(origin / width) if power > 0 else 0
+    return 1e3 * nearest ** (1 / abs(power)), 0.5 if power == 1 else 0.25
 
 
 def _unseen(sums: Floats, starts: Floats, widths: Floats) -> Floats:
     """Bound what a jump could add between one interval's last node and the next one's first."""
     misfits = np.zeros((len(sums) + 1, sums.shape[2]))
-    misfits[1:-1] = np.where(starts[1:, None] > 0, abs(sums[1:, 3] - sums[:-1, 4]), 0)
-    return (misfits[1:] + misfits[:-1]) * (gauss_legendre(NODES)[0][0] * widths[:, None])
-
-
-def _sums(segments: Sequence[Segment], maps: Floats, spans: Floats, count: int) -> Floats:
-    """Give rows for each interval of v: those of an `Estimate`, and the values at the two ends."""
-    rule, owners, widths = _rule(), spans[:, 0].astype(int), spans[:, 2:]
-    origin, width, power = maps[owners].T[..., None]
-    v = spans[:, 1:2] + widths * gauss_legendre(NODES)[0]
-    offsets = width * v**power
-    nodes, stretch = origin + offsets, abs(offsets * power) / v
-    sums, step = np.empty((len(v), 5, count)), 1 + _MOST_AT_ONCE // (NODES * count)
-    for part in (slice(i, i + step) for i in range(0, len(v), step)):
-        pairs = zip(owners[part].tolist(), nodes[part], strict=True)
-        values = np.array([segments[i].function(t) for i, t in pairs])
-        values *= stretch[part, :, None]
-        own = sums[part] = rule @ values
-        sums[part, 1] = np.hypot(own[:, 1], own[:, 2])
-        sums[part, 2] = rule[0] @ abs(values)
-    sums[:, :3] *= widths[:, None]
-    return sums
+    np.subtract(sums[1:, 3], sums[:-1, 4], out=misfits[1:-1], where=starts[1:, None] > 0)
+    return (abs(misfits[1:]) + abs(misfits[:-1])) * (_rule()[0, 0] * widths[:, None])
 
 
 def by_quadpack(
@@ -190,14 +183,14 @@ def by_quadpack(
     """Integrate some components in turn. A node that they share is evaluated once."""
     from scipy.integrate import quad
 
-    function = functools.cache(lambda t: segment.function(t)[components])
+    function = functools.cache(lambda t: segment.function(t)[components].tolist())
     ends, inside = segment.ends, segment.at(gauss_legendre(NODES)[0])
-    size = abs(np.array(list(map(function, inside.tolist())))).mean(0) * abs(segment.width)
+    size = abs(segment.function.rows(inside)).mean(0)[components] * abs(segment.width)
     found = Estimate(np.zeros(len(size)), np.zeros(len(size)), size)
     sought = np.maximum(tolerance.sought(0 * size, size), 1e-300)
     options = weight | {"epsrel": tolerance.relative, "limit": max(4 * tolerance.limit, 200)}
     for i in range(len(size)):
-        if not np.isfinite(size[i]):  # QUADPACK's Fourier integral doesn't survive a NaN
+        if not np.isfinite(size[i]):
             found.total[i] = found.error[i] = math.nan
             continue
         found.total[i], found.error[i], *_ = quad(
@@ -206,21 +199,22 @@ def by_quadpack(
     # Extrapolation gives a divergent integral its finite part, often with a small error.
     for end, other in (ends, ends[::-1]):
         if not (weight and math.isinf(end)):
-            found.error[diverges(function, end, other, 1e-9 * size)] = math.inf
+            masses = divergence(segment.function, end, other)[components]
+            found.error[masses > 1e-9 * size] = math.inf
     return found
 
 
-def diverges(function: Callable[[float], Floats], end: float, other: float, floor: Any) -> Any:
-    """Tell which components grow towards an end like 1 / distance or faster, and above a floor."""
+def divergence(function: Sampler, end: float, other: float) -> Floats:
+    """Give each component times a tiny distance from an end, or 0 if that falls towards the end."""
     if math.isinf(end):
         end, reach, factor = other, math.copysign(1e12 * (1 + abs(other)), end), 1e-3
     else:
         width = abs(other - end) if math.isfinite(other) else 1
         reach, factor = math.copysign(max(width * 1e-10, abs(end) * 1e-13), other - end), 1e3
-    far, near = (abs(function(end + x) * x) for x in (factor * reach, reach))
-    grows = (near > 0.98 * far) & (near > floor)
-    if not grows.any():
-        return grows
-    # Rounding errors grow too, but not smoothly.
-    masses = [near, *(abs(function(end + x) * x) for x in (reach * 1.2**i for i in (1, 2, 3)))]
-    return grows & ~(abs(np.diff(np.log(masses), 2, axis=0)) > 0.02).any(0)
+    steps = reach * np.array([factor, 1, 1.2, 1.2**2, 1.2**3])
+    far, near = abs(function.rows(end + steps[:2]) * steps[:2, None])
+    grows = near > 0.98 * far
+    if grows.any():  # rounding errors grow too, but not smoothly
+        bends = np.diff(np.log(abs(function.rows(end + steps[1:]))), 2, axis=0)
+        grows &= ~(abs(bends) > 0.02).any(0)
+    return np.where(grows, near, 0)
