@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from owl._core.array.colouring import colour_columns
+from owl._core.array.colouring import Lines, by_saturation
 from owl._core.array.sets import Sets
 from owl.algodiff._sparsity import colouring
 
@@ -13,6 +13,7 @@ N = 400
 GROUPS = np.arange(N)[:, None] // 20 == np.arange(N) // 20
 FIRSTS = GROUPS & (np.arange(N) % 20 == 0)
 BAND = np.abs(np.arange(N)[:, None] - np.arange(N)) <= 1
+GRID = (BAND & GROUPS) | np.eye(N, k=20, dtype=bool) | np.eye(N, k=-20, dtype=bool)
 ROW = np.broadcast_to((np.arange(N) == 5)[:, None], (N, N))
 
 
@@ -35,6 +36,7 @@ def sweeps(*compressions):
         (FIRSTS.T | ROW.T, 3),
         (FIRSTS | FIRSTS.T | np.eye(N, dtype=bool) | ROW | ROW.T, 7),
         (GROUPS, 20),
+        (GRID, 5),
         (np.ones((130, 200), bool), 200),
         (np.random.default_rng(0).random((300, N)) < 0.1, N),
     ],
@@ -54,6 +56,7 @@ def test_every_entry_is_recovered_from_few_products(mask, most, rng):
     [
         (BAND, 3),
         (BAND | ROW, 4),
+        (GRID, 5),
         (FIRSTS | np.eye(N, dtype=bool) | ROW, 4),
         (np.random.default_rng(0).random((N, N)) < 0.05, N),
     ],
@@ -95,5 +98,8 @@ def test_the_kernels_check_their_indices():
         sets.unions(np.zeros((1, 1), np.int32), pair, one + 1)
     with pytest.raises(ValueError, match="runs"):
         sets.unions(np.zeros((1, 1), np.int32), 2 * pair, one)
+    entry = np.ones(1, np.uint8), np.ones(1, np.int32), pair.astype(np.int32)
     with pytest.raises(IndexError):
-        colour_columns(pair.astype(np.int32), np.ones(1, np.int32), np.ones(1, np.uint8), 1)
+        Lines(*entry, 1)
+    with pytest.raises(ValueError, match="one matrix"):
+        by_saturation(Lines(*entry, 2), Lines(*entry, 2), 5)

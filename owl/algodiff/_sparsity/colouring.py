@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from owl._core.array.colouring import colour_columns
+from owl._core.array.colouring import Lines, by_saturation, in_order
 from owl.algodiff._sparsity.labels import Integers, rows_of
 from owl.algodiff._sparsity.patterns import Pattern
 
@@ -30,14 +30,25 @@ class Compression(NamedTuple):
     places: NDArray[np.int64]
 
 
-def _colours(transpose: Pattern, wanted: NDArray[np.bool_]) -> Integers:
-    """Colour the columns of a matrix, given its transpose and a mark for each entry of that."""
-    starts, rows = (np.asarray(x, np.int32) for x in (transpose.indptr, transpose.indices))
-    return colour_columns(starts, rows, wanted.view(np.uint8), transpose.shape[1])
+def _marked(pattern: Pattern, marks: NDArray[np.bool_]) -> Pattern:
+    return Pattern((marks, pattern.indices, pattern.indptr), pattern.shape)
 
 
-def _transposed(pattern: Pattern, data: NDArray[np.generic]) -> Pattern:
-    return Pattern((data, pattern.indices, pattern.indptr), pattern.shape).T.tocsr()
+def _lines(matrix: Pattern) -> Lines:
+    indices, starts = (np.asarray(x, np.int32) for x in (matrix.indices, matrix.indptr))
+    return Lines(matrix.data.view(np.uint8), indices, starts, matrix.shape[1])
+
+
+def _colours(wanted: Pattern) -> Integers:
+    """Colour the columns of a matrix, whose entries say whether they are to be read."""
+    colours = in_order(columns := _lines(wanted.T.tocsr()))
+    counts = wanted @ np.ones(wanted.shape[1], np.int32)
+    fewest, used = (
+        np.max(counts + (counts < np.diff(wanted.indptr)) * (counts > 0)),
+        colours.max() + 1,
+    )
+    better = by_saturation(columns, _lines(wanted), used - 1) if used > fewest else None
+    return colours if better is None else better
 
 
 def _compression(
@@ -66,11 +77,11 @@ def two_sided(
         forward = min(forward, ~forward, is_short, key=fewest_sweeps)
     by_columns = by_rows = None
     if forward.any():
-        transpose = _transposed(pattern, forward)
-        colours = _colours(transpose, transpose.data)
+        colours = _colours(_marked(pattern, forward))
         by_columns = _compression(colours, height, forward, rows, columns)
     if not forward.all():
-        by_rows = _compression(_colours(pattern, ~forward), width, ~forward, columns, rows)
+        colours = _colours(_marked(pattern, ~forward).T.tocsr())
+        by_rows = _compression(colours, width, ~forward, columns, rows)
     return by_columns, by_rows
 
 
@@ -80,6 +91,6 @@ def symmetric(pattern: Pattern) -> Compression:
     own, other = lengths[rows], lengths[columns]
     is_tie = (own // _LONG_ROW <= other) & (other // _LONG_ROW <= own)
     is_mirrored = np.where(is_tie, rows < columns, own > other)
-    colours = _colours(pattern, is_mirrored | (rows == columns))
+    colours = _colours(_marked(pattern, ~is_mirrored))
     rows, columns = np.where(is_mirrored, columns, rows), np.where(is_mirrored, rows, columns)
     return _compression(colours, len(lengths), np.ones(len(rows), bool), rows, columns)
