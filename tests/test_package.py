@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.covered import solvers
 from support.processes import run_python
 
 import owl
@@ -103,7 +104,7 @@ def test_the_manual_lists_every_primitive():
     listed = set(re.findall(r"\w+", page))
     for name in re.findall(r"^\.\. primitives:: (.+)", page, re.MULTILINE):
         listed.update(groups[name])
-    assert set(PRIMITIVES) - listed == set()
+    assert set(PRIMITIVES) - listed - solvers() == set()
 
 
 @pytest.fixture

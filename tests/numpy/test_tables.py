@@ -11,6 +11,7 @@ from owl._handle.handle import FUNCTIONS, UFUNCS
 from owl._handle.operands import as_value
 from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.values import describe
+from owl.numpy._covering.table import CALLING_BACK
 
 DIRECTION = np.random.default_rng(1).uniform(-1, 1, X.shape)
 STEP = 2e-4
@@ -32,7 +33,7 @@ def assert_near(actual, expected, tolerance):
 
 
 def test_every_entry_has_a_case():
-    hooks = {"scipy.sparse.operator"}
+    hooks = {"scipy.sparse.operator"} | CALLING_BACK  # tests/solvers has the cases for those
     assert (FUNCTIONS.keys() | UFUNCS.keys()) - hooks - {case.entry for case in CASES} == set()
 
 
@@ -102,4 +103,9 @@ def test_the_cases_reach_every_primitive_that_serves_them(monkeypatch):
         if case.is_static:  # where integers are traced too
             owl.vmap(case.traced)(X[None])
     wanted = {name for name, primitive in PRIMITIVES.items() if not covered.is_core(primitive)}
-    assert wanted - reached == {"checkpoint", "custom", "result", "well_conditioned_inv"}
+    assert wanted - reached - covered.solvers() == {
+        "checkpoint",
+        "custom",
+        "result",
+        "well_conditioned_inv",
+    }

@@ -33,8 +33,9 @@ def test_a_derivative_of_a_compiled_root_is_implicit_too():
 
 
 @HOW
-def test_each_item_of_a_batch_takes_its_own_steps(how):
-    a = np.array([1.0, 1e-8, 9.0, 1e9])
+@pytest.mark.parametrize("size", [3, 40])
+def test_each_item_of_a_batch_takes_its_own_steps(how, size):
+    a = np.geomspace(1e-8, 1e9, size)
     assert_allclose(how(owl.vmap(owl.grad(square_root)))(a), 0.5 / np.sqrt(a))
     assert_allclose(how(owl.grad(lambda a: owl.vmap(square_root)(a).sum()))(a), 0.5 / np.sqrt(a))
 
@@ -248,3 +249,8 @@ def test_mismatched_sizes_are_named():
         owl.root(lambda z: np.concatenate([z, z]), np.ones(2))
     with pytest.raises(ValueError, match="must keep its shapes"):
         owl.fixed_point(np.sum, np.ones(2))
+
+
+def test_a_graph_with_a_solver_is_not_saved(tmp_path):
+    with pytest.raises(TypeError, match="belongs to a solver"):
+        owl.compile(square_root).graph(2.0).save(tmp_path / "root")

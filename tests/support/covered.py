@@ -11,6 +11,8 @@ import scipy.sparse
 import scipy.special
 
 import owl
+from owl._tracing.dispatch import PRIMITIVES
+from owl.algodiff._solvers.primitive import Solver
 
 # Its elements lie in (0, 1), far enough from each other and from round numbers to meet no kink.
 X = np.array(
@@ -24,7 +26,13 @@ def is_core(primitive):
     folder, _, home = type(primitive).__module__.rpartition(".")
     later = "checkpoint custom checks products sequences several solvers sparse special".split()
     is_later = home in later or folder.startswith(("owl.numpy", "owl.scipy"))
+    is_later |= isinstance(primitive, Solver)
     return not is_later and primitive.name != "numpy_signbit"
+
+
+def solvers():
+    """Name the primitives that hold a function of the user's, and so have no kernel."""
+    return {name for name, primitive in PRIMITIVES.items() if isinstance(primitive, Solver)}
 
 
 def after(statement, target, *args, **kwargs):

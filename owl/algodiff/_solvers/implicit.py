@@ -30,8 +30,8 @@ from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import in_terms_of
 from owl.algodiff._solvers.jacobians import Jacobian, jacobian_of
-from owl.algodiff._solvers.newton import all_of, largest, refined
-from owl.algodiff._solvers.primitive import Solver, mended
+from owl.algodiff._solvers.newton import OnResidual, all_of, largest, refined
+from owl.algodiff._solvers.primitive import mended
 
 _NOT_FOUND = (
     "the solver didn't converge to a point where its equations hold, so its answer has no "
@@ -63,7 +63,7 @@ def exact_root(
     return with_derivative(residual, constants, ew.where(is_found, z, rough), is_found)
 
 
-class _Implicit(Solver):
+class _Implicit(OnResidual):
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         return [Spec(shape_of(operands[-2]), dtype_of(operands[-2]))]
 
@@ -110,7 +110,7 @@ def _linearised(
     return [*constants, z], jacobian_of(residual, [*constants, z])
 
 
-class _Regularity(Solver):
+class _Regularity(OnResidual):
     """Tells whether a root is regular, as far as floats can tell.
 
     It is if a Newton step leads back to it from some nearby point. That point must be far enough to

@@ -11,10 +11,12 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.values import BOOL, Computed, Outcome, Settings, Spec, Value, dtype_of, shape_of
 from owl.algodiff._loops.building import repeated
+from owl.algodiff._modes.batching import Batched, BatchLevel
 from owl.algodiff._solvers.jacobians import jacobian_of, method_for
 from owl.algodiff._solvers.primitive import Solver, mended
 
 _MOST_STEPS, _MOST_ITERATIONS = 200, 1000  # of Newton's method, and towards a fixed point
+_FEWEST_JOINED = 16
 _LEAST_DAMPING = 1e-35
 _FARTHEST = 0.05  # that another solver may end from a root, as a share of its size
 
@@ -36,6 +38,34 @@ def largest(x: Value, *, each: bool) -> Computed:
     return ew.abs(x) if each else layout.reshape(reductions.max.over(ew.abs(x)), (1,))
 
 
+class OnResidual(Solver):
+    """Takes a `residual`'s operands and then some flags. Each result is a vector or a flag."""
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
+    ) -> Outcome:
+        """Join many equations of one unknown into a diagonal system. A flag then speaks for all."""
+        residual = settings["residual"]
+        is_scalar, count = residual.arguments[-1].shape == (1,), len(residual.arguments) - 1
+        if not is_scalar or size < _FEWEST_JOINED or any(x.is_call for x in residual.body):
+            return super().batch(size, batched, *operands, **settings)
+
+        def joined(xs: list[Value]) -> list[Value]:
+            with BatchLevel(size) as level:
+                pairs = zip(xs[:count], batched, strict=False)
+                items = [Batched(level, x) if flag else x for x, flag in pairs]
+                (r,) = residual.run([*items, Batched(level, layout.reshape(xs[-1], (size, 1)))])
+                return [layout.reshape(level.items_of(r), (size,))]
+
+        z = layout.reshape(layout.broadcast_to(operands[count], (size, 1)), (size,))
+        given, flags = [*operands[:count], z], map(reductions.min.over, operands[count + 1 :])
+        ys = self.call([*given, *flags], settings | {"residual": Subgraph.traced(joined, given)})
+        return [
+            layout.reshape(y, (size, 1)) if shape_of(y) else layout.broadcast_to(y, (size,))
+            for y in ys
+        ]
+
+
 class _State(NamedTuple):
     """The last three have one element for each problem."""
 
@@ -47,7 +77,7 @@ class _State(NamedTuple):
     unsettled: Value  # the longest move, in that step, of an unknown that still changes
 
 
-class _Newton(Solver):
+class _Newton(OnResidual):
     """Maps a `residual`'s constants and a guess to a root, and a flag that it has converged.
 
     With the `method` "search", steps are damped. "iterate" first repeats ``z + residual(z)``, so it
@@ -102,7 +132,7 @@ class _Newton(Solver):
         def goes_on(state: _State) -> Value:
             return all_of(reductions.max.over(state.is_open), ew.less(state.steps, _MOST_STEPS))
 
-        start = _iterated(f, guess, eps) if method == "iterate" else guess
+        start = _iterated(f, guess, eps, each) if method == "iterate" else guess
         first = largest(r := f(start), each=each)
         is_exact = ew.equal(first, 0)
         is_open = all_of(ew.is_finite(first), ew.logical_not(is_exact))
@@ -142,25 +172,26 @@ def _damped(f: Residual, old: _State, move: Value, is_near: Value, each: bool) -
     return list(repeated(goes_on, halved, whole)[:3])
 
 
-def _iterated(f: Residual, guess: Value, eps: float) -> Value:
+def _iterated(f: Residual, guess: Value, eps: float, each: bool) -> Value:
     """Repeat ``z + f(z)`` until it nearly settles. If it leads nowhere, give the guess back."""
 
     def is_settled(z: Value, r: Value) -> Value:
-        return reductions.min.over(ew.less_equal(ew.abs(r), ew.mul(ew.abs(z), eps**0.25)))
+        are_still = ew.less_equal(ew.abs(r), ew.mul(ew.abs(z), eps**0.25))
+        return are_still if each else reductions.min.over(are_still)
 
     def goes_on(state: list[Value]) -> Value:
         z, r, count = state
-        is_finite = reductions.min.over(ew.is_finite(r))
-        return all_of(is_finite, ew.logical_not(is_settled(z, r)), ew.less(count, _MOST_ITERATIONS))
+        is_open = all_of(ew.is_finite(largest(r, each=each)), ew.logical_not(is_settled(z, r)))
+        return all_of(reductions.max.over(is_open), ew.less(count, _MOST_ITERATIONS))
 
     def step(state: list[Value]) -> list[Value]:
         z = ew.add(state[0], state[1])
         return [z, f(z), ew.add(state[2], 1)]
 
     z, r, _ = repeated(goes_on, step, [guess, first := f(guess), 0.0])
-    is_nearer = ew.less(largest(r, each=False), largest(first, each=False))
-    is_finite = reductions.min.over(ew.is_finite(r))
-    return ew.where(all_of(is_finite, any_of(is_nearer, is_settled(z, r))), z, guess)
+    size = largest(r, each=each)
+    has_gained = any_of(ew.less(size, largest(first, each=each)), is_settled(z, r))
+    return ew.where(all_of(ew.is_finite(size), has_gained), z, guess)
 
 
 _newton = _Newton("newton")
