@@ -123,6 +123,27 @@ def test_a_captured_matrix_gives_its_zeros_until_it_changes(size, kind):
         assert_array_equal(jacobian(x).toarray(), 2 * a @ np.eye(size))
 
 
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_large_mesh_that_changes_stays_sparse(is_argument, rng):
+    def energy(x, given):
+        first, second = edges if given is None else given
+        return np.sum((x[first] - x[second]) ** 2) / 2
+
+    hessian = owl.sparse_hessian(energy)
+    meshes = [rng.integers(500, size=(2, 900)) for _ in range(3)]
+    for edges in meshes + meshes:
+        steps = np.eye(500)[edges[0]] - np.eye(500)[edges[1]]
+        matrix = hessian(np.ones(500), edges if is_argument else None)
+        assert_array_equal(matrix.toarray(), steps.T @ steps)
+        assert matrix.nnz <= 500 + 2 * 900
+
+
+def test_indices_that_come_from_x_are_not_taken_as_fixed(rng):
+    jacobian = owl.sparse_jacobian(np.sort)
+    for x in rng.random((10, 100)):
+        assert_array_equal(jacobian(x).toarray(), np.eye(100)[np.argsort(x)])
+
+
 def test_a_function_that_cannot_be_compiled():
     calls = []
 

@@ -43,10 +43,8 @@ def _colours(wanted: Pattern) -> Integers:
     """Colour the columns of a matrix, whose entries say whether they are to be read."""
     colours = in_order(columns := _lines(wanted.T.tocsr()))
     counts = wanted @ np.ones(wanted.shape[1], np.int32)
-    fewest, used = (
-        np.max(counts + (counts < np.diff(wanted.indptr)) * (counts > 0)),
-        colours.max() + 1,
-    )
+    fewest = np.max(counts + ((counts > 0) & (counts < np.diff(wanted.indptr))))
+    used = colours.max() + 1
     better = by_saturation(columns, _lines(wanted), used - 1) if used > fewest else None
     return colours if better is None else better
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -57,35 +56,39 @@ def entries_on(tape: Tape, pattern: Pattern, *, is_symmetric: bool = False) -> C
     if len(shares) == 1:
         return shares[0][0]
     order, done = np.empty(pattern.nnz, np.int64), 0
-    for _, positions in shares:
-        order[positions] = np.arange(done, done := done + len(positions))
+    for values, chosen in shares:
+        order[chosen] = np.arange(done, done := done + values.shape[0])
     return gather(joined([values for values, _ in shares]), order)
 
 
 def _shares(
     compression: Compression, sweep: Sweep, sources: Sequence[Value], chunk: int, dtype: DType
 ) -> list[tuple[Computed, np.ndarray]]:
-    """Sweep for some colours at a time. List the entries that they reveal, and their positions."""
+    """Sweep for a chunk of colours at a time. List each chunk's entries, and which they are."""
     colours, height, chosen, places = compression
-    total, positions, shares = int(colours.max()) + 1, np.flatnonzero(chosen), []
-    parts: list[Any] = unflat(colours, list(map(shape_of, sources)))
-    groups: list[Any] = [slice(None)]
-    if total > chunk:
-        if isinstance(vertex := innermost(sources[0]), Vertex):  # which can't store all the seeds
-            parts = [vertex.level.constant(part, FLOAT64) for part in parts]
-        numbers = places // (chunk * height)
-        groups = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
-    for start, group in zip(range(0, total, chunk), groups, strict=True):
+    total, parts = int(colours.max()) + 1, unflat(colours, list(map(shape_of, sources)))
+
+    def products(parts: Sequence[Value], start: int) -> Computed:
         count = min(chunk, total - start)
         seeds = [_seeds(part, start, count, x) for part, x in zip(parts, sources, strict=True)]
         images = [
             layout.cast(layout.reshape(y, (count, math.prod(shape_of(y)[1:]))), dtype)
             for y in map_batch(sweep, count, seeds)
         ]
-        products = images[0] if len(images) == 1 else layout.concatenate(images, 1)
-        here = places[group] - start * height
-        shares.append((gather(layout.reshape(products, (count * height,)), here), positions[group]))
-    return shares
+        side_by_side = images[0] if len(images) == 1 else layout.concatenate(images, 1)
+        return layout.reshape(side_by_side, (count * height,))
+
+    if total <= chunk:
+        return [(gather(products(parts, 0), places), chosen)]
+    given: Sequence[Value] = parts
+    if isinstance(vertex := innermost(sources[0]), Vertex):  # a graph can't hold all the seeds
+        given = [vertex.level.constant(part, FLOAT64) for part in parts]
+    numbers, positions = places // (chunk * height), np.flatnonzero(chosen)
+    groups = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+    return [
+        (gather(products(given, start), places[group] - start * height), positions[group])
+        for start, group in zip(range(0, total, chunk), groups, strict=True)
+    ]
 
 
 def _seeds(colours: Value, start: int, count: int, like: Value) -> Computed:

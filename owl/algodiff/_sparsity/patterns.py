@@ -8,32 +8,27 @@ import numpy as np
 import scipy.sparse
 
 from owl._core.array.sets import TOO_DENSE, Sets
-from owl._ir.capturing import CapturingLevel
-from owl._ir.vertex import CONSTANT, Subgraph, Vertex, ancestry, gives_weak
+from owl._ir.vertex import Subgraph, gives_weak
 from owl._primitives import layout
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE
 from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import (
-    PYTHON_NUMBERS,
     Level,
     Outcome,
     Settings,
     Spec,
     Tracer,
     Value,
-    data_if_known,
     shape_of,
-    to_numpy,
 )
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._sparsity import calls, rules, scans, whiles
 from owl.algodiff._sparsity.bounds import bounds_after
+from owl.algodiff._sparsity.constants import Constants
 from owl.algodiff._sparsity.labels import (
-    STEADY,
     Labelled,
     Labels,
-    distinct,
     flat,
     labels_of,
     new_atoms,
@@ -49,9 +44,11 @@ _WINDOWED = frozenset(
     """conv conv_input conv_kernel avg_pool avg_pool_spread max_pool max_pool_select
     max_pool_spread""".split()
 )
-_MOST_ENTRIES, _SAMPLE = 1 << 33, 63
 _FOLLOWED = _WINDOWED | {"checkpoint", "result", "scan", "while_loop"}
 _EFFECTS = frozenset({"custom", "print"})
+
+_MOST_ENTRIES = 1 << 32
+_SAMPLE = 63  # rows, by which to judge the number of entries
 
 
 class PatternLevel(Level):
@@ -61,7 +58,7 @@ class PatternLevel(Level):
         super().__init__()
         self.sets = Sets()
         self._first, self._width = self.sets.atoms(0), 0
-        self._vertices: dict[Vertex, Outcome] = {}
+        self.has_wide_indices = False  # traced ones, which make a large block dense
 
     def input(self, like: Value | Spec) -> Labelled:
         """Add columns to the pattern. Those come before all calls."""
@@ -130,32 +127,6 @@ class PatternLevel(Level):
                 pass
         return primitive.call([Labelled(self, x) for x in operands], settings)
 
-    def fixed(self, x: Value | Spec) -> Value:
-        """Stand for an operand that doesn't vary: by its data, if those are always the same."""
-        if not isinstance(x, Spec):
-            return x if type(x) in PYTHON_NUMBERS else to_numpy(x)
-        if not isinstance(x, Vertex):  # an outer derivative must see even its zeros vary
-            return Labelled(self, x)
-        known = self._vertices
-        for vertex in ancestry([x], lambda x: x not in known) if x not in known else ():
-            known[vertex] = self._of_vertex(vertex, [known[y] for y in vertex.inputs])
-        found: Value = known[x]
-        return found
-
-    def _of_vertex(self, vertex: Vertex, inputs: list[Outcome]) -> Outcome:
-        if vertex.primitive is CONSTANT:
-            return vertex.value
-        if inputs:
-            y = self.called(vertex.primitive, inputs, vertex.settings)
-            if isinstance(y, Labelled) and distinct(y.labels).all():
-                y.labels = spread(STEADY, y.shape)  # which takes no memory
-            return y
-        if isinstance(vertex.level, CapturingLevel) and vertex in vertex.level.captured:
-            return self.fixed(vertex.level.captured[vertex])
-        # To be asked for an array that it only refers to, `compile` traces again with a constant.
-        data = data_if_known(vertex)
-        return Labelled(self, vertex) if data is None else data
-
 
 def _is_opaque(primitive: Primitive) -> bool:
     is_followed = primitive.is_shorthand or primitive.name in _FOLLOWED
@@ -180,7 +151,8 @@ def pattern_of(
         if operands is None:
             values: list[Value] = [Labelled(level, like) for like in body.arguments]
         else:
-            values = [x if i == position else level.fixed(y) for i, y in enumerate(operands)]
+            constants = Constants(level)
+            values = [x if i == position else constants.of(y) for i, y in enumerate(operands)]
         values[position] = x
         (y,) = level.run(Subgraph.of(body.arguments, body.results[:1]), values)
         return level.pattern([labels_of(y)], most)
@@ -193,11 +165,19 @@ def pattern_on(tape: Tape) -> Pattern:
     as constants, so its pattern holds only where those are the same.
     """
     level = PatternLevel()
+    ys = _labels_on(tape, level, Constants(level))
+    if level.has_wide_indices:  # such as a mesh that is an argument
+        level = PatternLevel()
+        ys = _labels_on(tape, level, Constants(level, tape.xs))
+    return level.pattern(ys)
 
+
+def _labels_on(tape: Tape, level: PatternLevel, constants: Constants) -> list[Labels]:
     def labelled(step: Any, given: dict[int, Outcome]) -> Outcome:
-        operands = (given[i] if i in given else level.fixed(x) for i, x in enumerate(step.operands))
-        return level.called(step.primitive, [*operands], step.settings)
+        operands = [
+            given[i] if i in given else constants.of(x) for i, x in enumerate(step.operands)
+        ]
+        return level.called(step.primitive, operands, step.settings)
 
     with using(native, dtype_in_force()):
-        ys = tape.through(labelled, list(map(level.input, tape.xs)))
-        return level.pattern(list(map(labels_of, ys)))
+        return list(map(labels_of, tape.through(labelled, list(map(level.input, tape.xs)))))

@@ -6,7 +6,7 @@ returns is broadcast to that shape. A rule may name too many inputs, but never t
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,6 +41,7 @@ from owl.backends._protocol import Index, Shape
 Rule = Callable[..., Labels]
 
 _RULES: dict[str, Rule] = {}
+_WIDEST_INDEX = 32  # in the places that it may name, on average
 _MOST_TERMS = 1 << 24  # of a product of matrices, beyond which a few zeros aren't worth following
 
 
@@ -166,6 +167,8 @@ def _assemble(
 def _ranges(indices: Labelled, size: int) -> tuple[Integers, Integers, Integers]:
     """Give the distinct ranges of some traced indices as a CSR pattern, and the range of each."""
     low, high, step = positions(indices, size)
+    if (high - low).sum() // step > _WIDEST_INDEX * (low.size + size):
+        cast(Any, indices.level).has_wide_indices = True
     keys, which = np.unique(low * size + high, return_inverse=True)
     low, high = np.divmod(keys, size)
     starts = np.append(0, np.cumsum((high - low) // step + 1))
