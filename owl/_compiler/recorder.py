@@ -53,7 +53,8 @@ class Recorder(Emitter, Instructions):
         self.constants: dict[int, Array] = {}  # the real arrays among the placeholders, by id
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
         self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
-        self.registers: Array = np.zeros(most_registers + 1 + len(_UNITS))
+        self.registers: Array = np.zeros(most_registers + 2 + len(_UNITS))
+        self._nothing = self.new_register()  # a derivative's zero, whose sign doesn't matter
         self._units = tuple(self.number(np.array(x)) for x in _UNITS)
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
@@ -119,16 +120,24 @@ class Recorder(Emitter, Instructions):
 
     def compute(self, name: str, itemsize: int, *operands: int) -> int:
         """Also join a product to the sum that takes it, which rounds as before."""
-        if name == "add" and itemsize == 8:
+        if itemsize == 8 and (known := self._simpler(name, operands)) is not None:
+            return known
+        if itemsize == 8 and name == "add":
             for term, other in operands[::-1], operands:
                 product = self._promised.get(term)
                 if product and product[0] in _WITH_SUM:
                     return super().compute(_WITH_SUM[product[0]], 8, *product[3:], other)
-        if name == "chain" and itemsize == 8:
-            for factor, other in operands, operands[::-1]:
-                if factor in (ZERO, self.numbers.get(bytes(8)), self._units[0]):
-                    return other if factor == self._units[0] else ZERO
         return super().compute(name, itemsize, *operands)
+
+    def _simpler(self, name: str, operands: tuple[int, ...]) -> int | None:
+        """Skip the chain rule's work on tangents that are known to be 0 or 1."""
+        if name == "chain":
+            if not {ZERO, self._nothing, self.numbers.get(bytes(8))}.isdisjoint(operands):
+                return self._nothing
+            return sum(operands) - self._units[0] if self._units[0] in operands else None
+        if self._nothing in (operands if name == "add" else operands[1:] if name == "sub" else ()):
+            return sum(operands) - self._nothing
+        return None
 
     def call_back(
         self, primitive: Primitive, settings: Settings, operands: list[Array], outs: list[Array]

@@ -13,6 +13,10 @@ import numpy as np
 
 cnp.import_array()
 
+cdef extern from *:  # Cython's own hints to the compiler
+    bint likely(bint) noexcept nogil
+    bint unlikely(bint) noexcept nogil
+
 # All but the last are done on the spot. The arithmetic is in float64. Choosing among kinds takes
 # longer than the work, so sums and products are all stated as a * b + c, the first three kinds.
 cdef enum Kind:
@@ -129,10 +133,10 @@ cdef class Scalars(Job):
         cdef double a, b, product
         cdef bint singular = False
         while True:
-            while x.kind <= SLOPE_PRODUCT:
+            while likely(x.kind <= SLOPE_PRODUCT):
                 a, b = at(registers, x.a)[0], at(registers, x.b)[0]
                 product = a * b
-                if not fabs(product) <= DBL_MAX:  # this use also keeps the product rounded
+                if unlikely(not fabs(product) <= DBL_MAX):  # this use also keeps it rounded
                     singular |= x.kind == SLOPE_PRODUCT
                     if x.kind == CHAIN and (a == 0 or b == 0):
                         product = 0
