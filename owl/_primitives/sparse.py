@@ -6,7 +6,7 @@ matrices.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -69,7 +69,8 @@ def _merged(x: Shaped) -> Computed:
 
 
 class _Compressed(Primitive):
-    passive = flat_in = (1, 2)
+    passive = (1, 2)
+    flat_in: Container[int] = passive
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:
         return (1, 2, *(3 - position for position in varying))

@@ -164,6 +164,13 @@ def variation_of(
         return Variation(_carried(reductions.sum, operands, lives, settings), False, pole)
     if name in BILINEAR:
         return Variation(_bilinear(primitive, operands, lives, settings), False, pole)
+    if name == "csr_matmul":  # a row varies only if one of its own terms does
+        data, *pattern, x = operands
+        counts = (
+            primitive(_numbers(a, data, 1), *pattern, _numbers(b, x, 1), **settings)
+            for a, b in [(lives[0], True), (True, lives[3])]
+        )
+        return Variation(settled(ew.less(0.5, layout.real(ew.add(*counts)))), False, pole)
     live = either(*map(_any, lives))
     if name in ("solve", "solve_lower", "solve_upper"):  # a column of zeros stays one
         b = operands[1]

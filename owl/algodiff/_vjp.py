@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from owl._handle.operands import is_sparse
 from owl._primitives import layout
 from owl._util import records
 from owl._util.containers import flatten
@@ -54,7 +55,7 @@ def stop_gradient(x: Any) -> Any:
 
     Parameters
     ----------
-    x : array_like or nested containers
+    x : array_like, sparse matrix or nested containers
         The value.
 
     Returns
@@ -68,5 +69,10 @@ def stop_gradient(x: Any) -> Any:
     np.float64(3.0)
     """
     leaves, structure = flatten(x, records.data)
-    constants = map(layout.stop_gradient, read_arguments("stop_gradient", leaves))
-    return structure.fill(map(shown, constants))
+    return structure.fill(map(_constant, leaves))
+
+
+def _constant(x: Any) -> Any:
+    if is_sparse(x):
+        return x._owl_map(layout.stop_gradient) if hasattr(x, "_owl_map") else x.copy()
+    return shown(layout.stop_gradient(*read_arguments("stop_gradient", [x])))

@@ -79,7 +79,7 @@ def test_every_other_primitive_is_in_a_saved_file():
     saved = {node.op for path in PRIMITIVE_FILES for node in graph.load(path).nodes}
     saved |= {node.op for node in graph.load(VERSION_1).nodes}
     held = {name for name, p in (PRIMITIVES | GRAPH_ONLY).items() if not p.is_shorthand}
-    assert held - saved - set(ELEMENTWISE) - solvers() == {"custom"}  # that calls the user's code
+    assert held - saved - set(ELEMENTWISE) - solvers() == {"custom", "sparse_iterate"}  # they call the user's code
 
 
 def test_round_trips(tmp_path):

@@ -66,6 +66,7 @@ OPERATIONS = statements("""
     la.splu(A).solve(m, "T") | la.splu(A + 1j * P).solve(v + 1j, "H") | la.splu(Q).solve(v)
     la.spsolve_triangular(sp.tril(A), v) | la.spsolve_triangular(sp.triu(A), m, lower=False)
     la.spsolve_triangular(sp.tril(A), v, unit_diagonal=True) | la.matrix_power(A, 3)
+    la.aslinearoperator(A).T @ v | la.cg(la.aslinearoperator(A.T @ A), v, rtol=1e-15)[0]
     la.norm(A) | la.norm(A + P, np.inf) | la.norm(A, axis=0)
 """)
 INDEXING = statements("""

@@ -31,7 +31,8 @@ def test_every_way_to_import_it():
         from owl.scipy.sparse.linalg import *
         from owl.scipy.sparse import *
         from owl.scipy.sparse.csgraph import laplacian
-        assert sp.linalg is la is linalg is owl.scipy.sparse.linalg and csgraph is scipy.sparse.csgraph
+        assert sp.linalg is la is linalg is owl.scipy.sparse.linalg
+        assert csgraph is scipy.sparse.csgraph
         assert {"diags", "linalg"} <= set(dir(sp)) and eigsh is scipy.sparse.linalg.eigsh
         print(owl.grad(lambda c: spsolve(csr_array([[c]]), [1.0])[0])(2.0))
     """
@@ -86,6 +87,19 @@ def test_a_traced_matrix_passes_for_scipys():
     under_grad(f)
 
 
+def test_an_empty_row_is_a_known_zero():
+    a = scipy.sparse.csr_array(C * [[1], [0], [1]])
+    slopes = owl.jacobianv(lambda x: np.cbrt(a @ x))(X, X)
+    assert_allclose(slopes, np.cbrt(a @ X) / 3)
+    assert_allclose(owl.grad(lambda x: np.sqrt(a @ x**2).sum())(0 * X), 0)
+
+
+def test_stop_gradient_gives_scipys_matrix():
+    f = lambda x: (x.sum(), owl.stop_gradient(sparse.diags(x, format="csc")))  # noqa: E731
+    matrix = owl.grad(f, has_aux=True)(X)[1]
+    assert_allclose(scipy.sparse.linalg.spsolve(matrix, X), 1)
+
+
 @pytest.mark.parametrize(
     ("f", "error", "message"),
     [
@@ -105,6 +119,9 @@ def test_a_traced_matrix_passes_for_scipys():
             (TypeError, ValueError),
             "owl.scipy",
         ),
+        (lambda x: linalg.eigsh(sparse.diags(x), 1), TypeError, "can't take a sparse matrix"),
+        (lambda x: sparse.dok_array(np.diag(x)).items(), AttributeError, "can't trace"),
+        (lambda x: (a := sparse.dok_array(C), a.setdiag(x), a.items()), AttributeError, "trace"),
         (lambda x: linalg.splu(sparse.diags(x)).U, AttributeError, "can only solve"),
         (lambda x: linalg.spilu(sparse.diags(x)).solve(X), TypeError, "use splu"),
         (lambda x: linalg.spsolve(sparse.diags(x, shape=(3, 4)), X), ValueError, "square"),
@@ -136,6 +153,14 @@ def test_a_compiled_function_sees_a_captured_matrix_change(format, size):
         value, slopes = gradient(x)
         assert_allclose(value, expected, 1e-10)
         assert_allclose(slopes, owl.grad(loss)(x), 1e-10, 1e-12)
+
+
+def test_factors_from_outside_take_a_traced_side():
+    solve = None
+    gradient = owl.compile(owl.grad(lambda x: solve(x).sum()))
+    for scale in (1, 2):
+        solve = linalg.factorized(sparse.csc_array(scale * np.triu(C)))
+        assert_allclose(gradient(X), np.linalg.inv(scale * np.triu(C)).sum(0))
 
 
 def test_a_compiled_function_takes_a_matrix_and_indices_as_arguments():

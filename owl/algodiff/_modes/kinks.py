@@ -22,7 +22,9 @@ from owl.backends._native.warn import Line, users_line
 
 _REARRANGEMENTS = frozenset("slice reshape transpose broadcast_to flip copy gather pick".split())
 _MOST_REARRANGEMENTS = 4  # a root keeps its operands alive
-_PASSING = frozenset("add sub neg mul div where maximum relu gather pick scatter_add".split())
+_PASSING = frozenset(
+    "add sub neg mul div where maximum relu gather pick scatter_add csr_matmul".split()
+)
 _EVEN = frozenset({"sqr", "abs", "hypot", "norm"})
 _PRODUCTS = frozenset({"mul", "matmul", "matvec", "conv"})
 

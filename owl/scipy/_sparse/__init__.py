@@ -27,8 +27,8 @@ def stand_in_with(module: str, namespace: dict[str, Any], *parts: str) -> Callab
     return attribute
 
 
-def _operate(*arguments: Any) -> Any:
-    return import_module(f"{__name__}.matrix").operate(*arguments)
+def _operate(function: Callable[..., Any], x: Any, sparse: Any, sparse_first: bool) -> Any:
+    return import_module(f"{__name__}.matrix").operate(sparse, function, sparse_first, x)
 
 
 FUNCTIONS["scipy.sparse.operator"] = _operate

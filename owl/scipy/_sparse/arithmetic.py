@@ -1,6 +1,8 @@
 """Sums and products of sparse matrices. SciPy finds each result's pattern, on matrices of ones."""
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 from weakref import finalize
 
@@ -10,14 +12,13 @@ import scipy.sparse
 from owl._core.runtime.guard import have_same_bytes
 from owl._handle.operands import as_value
 from owl._primitives import elementwise as ew
-from owl._primitives import layout
-from owl._primitives.indexing import gather
+from owl._primitives import layout, reductions
+from owl._primitives.indexing import gather, scatter_add
 from owl._primitives.sparse import csr_matmul
 from owl._tracing.values import INT64, Computed, Value, dtype_of, shape_of
 from owl.backends._protocol import Shape
 from owl.scipy._sparse.entries import (
     Entries,
-    added_at,
     as_format,
     flat,
     merged,
@@ -42,7 +43,7 @@ def on_union(function: Binary, a: Entries, b: Entries) -> Entries:
     owners = a.pattern.holding(np.full(a.pattern.size, 1, np.int8))
     owners = owners + b.pattern.holding(np.full(b.pattern.size, 2, np.int8))
     data = [
-        added_at(x.data, np.flatnonzero(owners.data & bit), owners.nnz)
+        scatter_add(x.data, np.flatnonzero(owners.data & bit), size=owners.nnz)
         for x, bit in ((a, 1), (b, 2))
     ]
     return reshaped(a._replace(pattern=Pattern(owners), data=function(*data)), shape)
@@ -106,9 +107,28 @@ def sparse_product(a: Entries, b: Entries) -> Entries:
     counts = np.diff(right.indptr)[inner]
     lefts, rights = np.repeat(np.arange(len(rows)), counts), ranges(right.indptr[inner], counts)
     terms = ew.mul(gather(a.data, lefts), gather(b.data, rights))
-    data = added_at(terms, pattern.find(rows[lefts], right.indices[rights]), pattern.size)
+    data = scatter_add(terms, pattern.find(rows[lefts], right.indices[rights]), size=pattern.size)
     product = a._replace(pattern=pattern, data=data)
     return as_format(product, format) if len(shape) == 2 else reshaped(product, shape or (1,))
+
+
+def matrix_power(a: Entries, power: int) -> Entries:
+    """Multiply a square matrix by itself."""
+    if len(a.shape) != 2 or a.shape[0] != a.shape[1]:
+        raise TypeError("the sparse matrix is not square")
+    if operator.index(power) < 0:
+        raise ValueError("the exponent must not be negative")
+    return reduce(sparse_product, [a] * power or [identity(a.shape[0], a)])
+
+
+def summed(a: Entries, axes: Shape) -> Value:
+    """Sum over some axes. The ``*_matrix`` classes keep a column as one."""
+    a = as_format(a, "coo") if a.pattern.format == "dia" else a
+    if len(axes) == len(a.shape):
+        return reductions.sum.over(a.data)
+    kept = 1 - axes[0]
+    sums = scatter_add(a.data, a.pattern.coordinates[kept], size=a.shape[kept])
+    return layout.reshape(sums, (a.shape[0], 1)) if a.is_matrix and kept == 0 else sums
 
 
 def kronecker(a: Entries, b: Entries) -> Entries:
@@ -158,7 +178,7 @@ def _converted(matrix: Sparse) -> Entries | Sparse:
         return of_scipys(matrix) if matrix.format == "bsr" else matrix.tocsr()
     places = matrix.coords if matrix.format == "coo" else [matrix.offsets]
     arrays = [np.array(matrix.shape), matrix.data, *places]
-    if any(type(x) is not np.ndarray for x in arrays):
+    if any(type(x) is not np.ndarray or x.dtype == object for x in arrays):
         return of_scipys(matrix)
     if id(matrix) not in _conversions:
         finalize(matrix, _conversions.pop, id(matrix), None)

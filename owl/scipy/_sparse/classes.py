@@ -22,8 +22,8 @@ from owl.scipy._sparse import entries as e
 from owl.scipy._sparse.dense import as_array
 from owl.scipy._sparse.entries import Entries
 from owl.scipy._sparse.holding import FILLABLE, Changeable, fillable
-from owl.scipy._sparse.matrix import FORMATS, TracedMatrix, held
-from owl.scipy._sparse.pattern import COMPRESSED, class_of, positions
+from owl.scipy._sparse.matrix import OPERATORS, TracedMatrix, held, operate
+from owl.scipy._sparse.pattern import COMPRESSED, FORMATS, class_of, positions
 from owl.scipy._sparse.storage import (
     Storage,
     entries_of,
@@ -33,14 +33,22 @@ from owl.scipy._sparse.storage import (
     unwrapped,
 )
 
-_OPERATORS = """getitem setitem abs neg pow add radd iadd sub rsub isub mul rmul imul truediv
-    itruediv matmul rmatmul""".split()
+# Each with its primitive, and whether the matrix comes first.
+_BINARY = {f"__{r}{name}__": (f, not r) for name, f in OPERATORS.items() for r in ("", "r")}
 _WRITERS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "setdiag")
 _ORIGINALS: dict[type, Any] = {}  # by their stand-ins
 
 
-class _TracedDok(TracedMatrix, dict[Any, Any]):  # type: ignore[misc]
+class _TracedDok(TracedMatrix, dict[Any, Any]):
     """An object can take another class only if that has the same layout, and DOK is a dict."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in vars(dict) and not hasattr(TracedMatrix, name):  # the dict itself is empty
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+    def __contains__(self, key: object) -> bool:
+        raise TypeError("a traced dok matrix has no keys; use tocoo()")
 
 
 def _change(matrix: Any, kind: type, state: dict[str, Any]) -> None:
@@ -69,6 +77,10 @@ def _method(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         if not holds_tracers([*args, *kwargs.values()]):
             result = original(self, *unwrapped(args), **kwargs)
             return result if callers.is_library() else fillable(result, args)
+        if name in _BINARY:
+            return operate(self, *_BINARY[name], *args)
+        if name == "dot":
+            return TracedMatrix.dot(self, *args, **kwargs)
         if name not in _WRITERS:
             return getattr(TracedMatrix(Storage(entries_of(self))), name)(*args, **kwargs)
         if name in ("__iadd__", "__isub__") and self.format != "lil":
@@ -157,7 +169,8 @@ def _of_arrays(format: str, given: Any, *places: Any, shape: Any) -> Entries:
 
 
 def _stand_in(kind: Any) -> type:
-    names = [f"__{x}__" for x in _OPERATORS] + [x for x in dir(TracedMatrix) if x[0] != "_"]
+    names = [*_BINARY, *_WRITERS, "__abs__", "__getitem__", "__neg__", "__pow__"]
+    names += [x for x in dir(TracedMatrix) if x[0] != "_"]
     members: dict[str, Any] = {
         name: _method(name, original)
         for name in names
@@ -172,3 +185,4 @@ def _stand_in(kind: Any) -> type:
 for _kind in (class_of(format, is_matrix) for format in FORMATS for is_matrix in (False, True)):
     FILLABLE[_kind] = _stand_in(_kind)
     _ORIGINALS[FILLABLE[_kind]] = _kind
+VERSIONS = {kind.__name__: kind for kind in _ORIGINALS}

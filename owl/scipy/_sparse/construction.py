@@ -15,7 +15,6 @@ from owl._primitives.indexing import joined
 from owl._tracing.values import Value, shape_of
 from owl.scipy._sparse import arithmetic
 from owl.scipy._sparse import entries as e
-from owl.scipy._sparse.classes import FILLABLE
 from owl.scipy._sparse.dense import as_array
 from owl.scipy._sparse.entries import Entries
 from owl.scipy._sparse.holding import fillable
@@ -163,4 +162,3 @@ _TRACED: dict[str, Callable[..., Any]] = {
     "spdiags": _spdiags,
 }
 VERSIONS = {name: standing_in(getattr(scipy.sparse, name), f) for name, f in _TRACED.items()}
-VERSIONS |= {kind.__name__: stand_in for kind, stand_in in FILLABLE.items()}

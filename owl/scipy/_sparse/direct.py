@@ -13,7 +13,7 @@ from owl._handle.operands import as_value, is_sparse
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.snapshots import snapshot
-from owl._primitives.sparse import lu_solve, sparse_solve
+from owl._primitives.sparse import lu_solve
 from owl._tracing.values import Value, shape_of
 from owl.backends._native.sparse import Solver
 from owl.scipy._sparse import arithmetic
@@ -21,7 +21,7 @@ from owl.scipy._sparse import entries as e
 from owl.scipy._sparse.construction import standing_in, triangle
 from owl.scipy._sparse.dense import as_array
 from owl.scipy._sparse.holding import fillable
-from owl.scipy._sparse.matrix import held, matrix_power
+from owl.scipy._sparse.matrix import held
 from owl.scipy._sparse.storage import entries_of, holds_tracers, storage_of, unwrapped
 
 
@@ -44,7 +44,7 @@ def side_for(arrays: list[Value], b: Any) -> Value:
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     arrays, is_transposed = system_of(A)
     side = side_for(arrays, e.to_dense(entries_of(b)) if is_sparse(b) else b)
-    x = sparse_solve(*arrays, side, is_transposed)
+    x = lu_solve(*arrays, side, transposed=is_transposed)
     if x.shape[1:] in ((), (1,)):
         return hold(e.flat(x))
     if not is_sparse(b):
@@ -70,7 +70,7 @@ def _spsolve_triangular(
         a = entries_of(part)
         part = held(arithmetic.on_union(ew.add, a, arithmetic.identity(a.shape[0], a)))
     arrays, is_transposed = system_of(part)
-    return hold(sparse_solve(*arrays, side_for(arrays, b), is_transposed))
+    return hold(lu_solve(*arrays, side_for(arrays, b), transposed=is_transposed))
 
 
 def _inv(A: Any) -> Any:
@@ -108,7 +108,7 @@ class Factorisation:
         return getattr(self._plain, name)
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        """Solve with the matrix, with its transpose for "T", or with that one's conjugate for "H"."""
+        """Solve with the matrix, its transpose for "T", or its conjugate transpose for "H"."""
         if self._plain is not None and not holds_tracers(rhs):
             return fillable(self._plain.solve(unwrapped(rhs), trans))
         if trans not in ("N", "T", "H"):
@@ -147,7 +147,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
 
 _TRACED: dict[str, Callable[..., Any]] = {
     "inv": _inv,
-    "matrix_power": matrix_power,
+    "matrix_power": lambda A, power: held(arithmetic.matrix_power(entries_of(A), power)),
     "norm": _norm,
     "spsolve": _spsolve,
     "spsolve_triangular": _spsolve_triangular,

@@ -16,7 +16,7 @@ from owl._primitives import layout
 from owl._primitives.indexing import gather, joined, scatter_add
 from owl._tracing.values import Computed, Value, dtype_of, shape_of
 from owl.backends._protocol import Shape
-from owl.scipy._sparse.pattern import COMPRESSED, Integers, Pattern, Sparse, as_two_axes
+from owl.scipy._sparse.pattern import COMPRESSED, Integers, Pattern, Sparse, as_two_axes, pattern_at
 
 UNSTORED = ("lil", "dok")  # formats that have no array of entries
 _LARGEST_ELEMENT = 4096  # entries of an element matrix
@@ -61,26 +61,19 @@ def of_dense(x: Value) -> Entries:
 
 def of_places(data: Value, places: Integers, shape: Shape) -> Entries:
     """Make a COO array, given its entries' flat positions in rising order."""
-    make = _small_pattern if len(places) <= _LARGEST_ELEMENT else _pattern_of
-    return Entries(make(places.astype(np.int64).tobytes(), shape), data, "coo", False)
+    if len(places) > _LARGEST_ELEMENT:
+        return Entries(pattern_at(places, shape), data, "coo", False)
+    return Entries(_element_pattern(places.astype(np.int64).tobytes(), shape), data, "coo", False)
 
 
-def _pattern_of(places: bytes, shape: Shape) -> Pattern:
-    coordinates = (
-        np.unravel_index(np.frombuffer(places, np.int64), shape) if places else ((),) * len(shape)
-    )
-    matrix = scipy.sparse.coo_array((np.empty(len(places) // 8, bool), coordinates), shape)
-    matrix.has_canonical_format = True
-    return Pattern(matrix)
+@lru_cache(256)  # assembly meets the same few again and again
+def _element_pattern(places: bytes, shape: Shape) -> Pattern:
+    return pattern_at(np.frombuffer(places, np.int64), shape)
 
 
-_small_pattern = lru_cache(256)(_pattern_of)  # assembly meets the same few again and again
-
-
-def is_full(a: Entries) -> bool:
-    """Tell whether a matrix is seen to have one entry in each place."""
-    is_coo = a.pattern.format == "coo" and a.pattern.size == math.prod(a.shape)
-    return is_coo and bool(a.pattern.labels.has_canonical_format)
+def is_sorted(a: Entries) -> bool:
+    """Tell whether a matrix's entries are known to be in order, with no duplicates or padding."""
+    return a.pattern.format != "dia" and bool(a.pattern.labels.has_canonical_format)
 
 
 def of_triplets(data: Value, rows: Integers, columns: Integers, shape: Shape) -> Entries:
@@ -89,19 +82,14 @@ def of_triplets(data: Value, rows: Integers, columns: Integers, shape: Shape) ->
     return Entries(Pattern(matrix), data, "coo", False)
 
 
-def added_at(data: Value, targets: Integers, size: int) -> Computed:
-    """Add numbers into a vector of zeros."""
-    return scatter_add(data, targets, size=size)
-
-
-def picked(data: Value, labels: Integers) -> Computed:
+def picked(data: Value, labels: Any) -> Computed:
     """Replace each label by the entry that has it, and a label of 0 by a zero."""
     labels = np.asarray(labels, np.int64)
     if labels.all():
         is_whole = labels.shape == shape_of(data) and (np.diff(labels) == 1).all()
         return data if is_whole else gather(data, labels - 1)
     (places,) = np.nonzero(labels.ravel())
-    values = added_at(gather(data, labels.ravel()[places] - 1), places, labels.size)
+    values = scatter_add(gather(data, labels.ravel()[places] - 1), places, size=labels.size)
     return layout.reshape(values, labels.shape)
 
 
@@ -117,19 +105,16 @@ def merged(a: Entries, format: str | None = None) -> Entries:
     pattern, targets = a.pattern.merged(format)
     data = a.data
     if targets is not None and a.pattern.format == "dia":
-        data = layout.slice_along(
-            added_at(data, targets, pattern.size + 1), 0, slice(0, pattern.size, 1)
-        )
+        padded = scatter_add(data, targets, size=pattern.size + 1)
+        data = layout.slice_along(padded, 0, slice(0, pattern.size, 1))
     elif targets is not None:
-        data = added_at(data, targets, pattern.size)
+        data = scatter_add(data, targets, size=pattern.size)
     return Entries(pattern, data, format, a.is_matrix)
 
 
 def without_duplicates(a: Entries) -> Entries:
     """Sum duplicates, in the same format. DIA loses its padding, which may hold anything."""
-    if a.pattern.format != "dia" and a.pattern.labels.has_canonical_format:
-        return a
-    return as_format(reshaped(merged(a), a.shape), a.format)
+    return a if is_sorted(a) else as_format(reshaped(merged(a), a.shape), a.format)
 
 
 def labels_of(a: Entries, first: int = 1) -> Sparse:
@@ -143,7 +128,7 @@ def rearranged(operation: Callable[[Sparse], Sparse], a: Entries) -> Entries:
 
 
 def combined(operation: Callable[[list[Sparse]], Sparse], parts: Sequence[Entries]) -> Entries:
-    """Do the same on several matrices, which may have duplicates."""
+    """Do the same on several matrices. SciPy chooses the result's format by theirs."""
     parts = [x if x.format in COMPRESSED else x._replace(format="coo") for x in parts]
     plain = [merged(x) for x in parts]
     firsts = np.cumsum([1, *(x.pattern.size for x in plain)])
@@ -159,7 +144,7 @@ def as_format(a: Entries, format: str | None, **options: Any) -> Entries:
     if format is None or (format == a.format == a.pattern.format and not options):
         return a
     if format in UNSTORED:
-        return a._replace(format=format)
+        return (a if is_sorted(a) else merged(a))._replace(format=format)
     if format == "coo":
         return rearranged(lambda labels: labels.tocoo(), a)
     if format in COMPRESSED:
@@ -189,4 +174,4 @@ def to_dense(a: Entries) -> Computed:
     stored = as_format(a, "coo") if a.pattern.format == "dia" else a
     rows, columns = stored.pattern.coordinates
     places = rows * as_two_axes(a.shape)[1] + columns
-    return layout.reshape(added_at(stored.data, places, math.prod(a.shape)), a.shape)
+    return layout.reshape(scatter_add(stored.data, places, size=math.prod(a.shape)), a.shape)

@@ -50,6 +50,32 @@ class _Incomplete:
         raise _NotExact("spilu of a traced matrix can only precondition a solver; use splu")
 
 
+class _MatrixOperator(LinearOperator):  # type: ignore[misc]
+    """What ``aslinearoperator`` gives for a traced matrix. SciPy's own converts what it gets."""
+
+    def __init__(self, A: Any) -> None:
+        super().__init__(A.dtype, A.shape)
+        self.A = A
+
+    def _matvec(self, x: Any) -> Any:
+        return self.A @ x
+
+    def _adjoint(self) -> "_MatrixOperator":
+        return _MatrixOperator(self.A.conj().T)
+
+    def _transpose(self) -> "_MatrixOperator":
+        return _MatrixOperator(self.A.T)
+
+    def rmatvec(self, x: Any) -> Any:
+        return self.A.conj().T @ x
+
+    matvec = matmat = _matvec
+    rmatmat = rmatvec
+
+    def dot(self, x: Any) -> Any:
+        return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self.A @ x
+
+
 def _is_traced(x: Any) -> bool:
     """Tell whether an argument holds traced values, or is an operator that captures some."""
     if not isinstance(x, LinearOperator):
@@ -176,11 +202,8 @@ def _standing_in(name: str) -> Callable[..., Any]:
     @wraps(original)
     def solver(*args: Any, **kwargs: Any) -> Any:
         options = signature.bind(*args, **kwargs).arguments
-        if (
-            isinstance(A := options["A"], LinearOperator)
-            and type(A).__name__ == "MatrixLinearOperator"
-        ):
-            options["A"] = A.A
+        if type(options["A"]).__name__.endswith(("MatrixLinearOperator", "_MatrixOperator")):
+            options["A"] = options["A"].A
         if not any(map(_is_traced, options.values())):
             return fillable(original(**{key: unwrapped(x) for key, x in options.items()}))
         A, b, x0 = (options.pop(key, None) for key in ("A", "b", "x0"))
@@ -191,4 +214,5 @@ def _standing_in(name: str) -> Callable[..., Any]:
 
 
 VERSIONS = {name: _standing_in(name) for name in (*_SYMMETRIC, *_OTHERS)}
+VERSIONS["aslinearoperator"] = standing_in(aslinearoperator, _MatrixOperator)
 VERSIONS["spilu"] = standing_in(scipy.sparse.linalg.spilu, _Incomplete)

@@ -13,6 +13,7 @@ from owl._primitives.snapshots import snapshot
 Integers: TypeAlias = np.ndarray[Any, Any]
 Sparse: TypeAlias = Any  # one of SciPy's
 
+FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 COMPRESSED = ("csr", "csc")
 _INDEX_ARRAYS = ("indices", "indptr", "offsets", "coords")
 
@@ -56,7 +57,7 @@ class Pattern:
         self._matrix, self._data_shape = with_data(matrix, None), matrix.data.shape
         self.format, self.shape, self.size = matrix.format, matrix.shape, matrix.data.size
         if not is_own:
-            arrays = vars(self._matrix)
+            arrays: dict[str, Any] = self._matrix.__dict__
             arrays |= {name: _private(arrays[name]) for name in _INDEX_ARRAYS if name in arrays}
         self._merged: dict[str, tuple[Pattern, Integers | None]] = {}
 
@@ -107,7 +108,7 @@ class Pattern:
             self._merged[format] = merged, targets[1:]
         return self._merged[format]
 
-    def find(self, rows: Integers, columns: Integers) -> Integers:
+    def find(self, rows: Integers, columns: Integers) -> Any:
         """Look up places in a merged pattern. One that has no entry gives -1."""
         return np.ravel(self.labels[rows, columns]) - 1 if len(rows) else np.zeros(0, np.int64)
 
@@ -117,11 +118,19 @@ class Pattern:
         return np.array_equal(a.indptr, b.indptr) and np.array_equal(a.indices, b.indices)
 
 
+def pattern_at(places: Integers, shape: tuple[int, ...]) -> Pattern:
+    """Make a COO pattern, given its entries' flat positions in rising order."""
+    coordinates = np.unravel_index(places, shape) if len(places) else (places,) * len(shape)
+    matrix = scipy.sparse.coo_array((np.empty(len(places), bool), coordinates), shape)
+    matrix.has_canonical_format = True
+    return Pattern(matrix)
+
+
 def as_two_axes(shape: tuple[int, ...]) -> tuple[int, int]:
     """Count a vector as a row."""
     return (1, shape[0]) if len(shape) == 1 else (shape[0], shape[1])
 
 
-def ranges(starts: Integers, counts: Integers) -> Integers:
+def ranges(starts: Integers, counts: Integers) -> Any:
     """Join ``range(start, start + count)`` for each start and count."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

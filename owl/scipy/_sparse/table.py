@@ -14,8 +14,8 @@ from owl._handle.handle import TracedArray
 from owl._handle.operands import as_value
 from owl._primitives import layout
 from owl._tracing.values import Computed, Value
-from owl.scipy._sparse.entries import Entries, merged, of_triplets, picked
-from owl.scipy._sparse.pattern import Integers, Pattern, positions
+from owl.scipy._sparse.entries import Entries, merged, picked
+from owl.scipy._sparse.pattern import Integers, Pattern, pattern_at, positions
 
 _ABSENT = -1
 _MOST_ONE_BY_ONE = 1024  # keys that are quicker to look up in a dict than to sort it for
@@ -113,17 +113,16 @@ class Table:
         """Give the matrix as it is now."""
         self._sort()
         if self._pattern is None:
-            triplets = of_triplets(0, *np.divmod(self._keys, max(self.shape[1], 1)), self.shape)
-            self._pattern, _ = triplets.pattern.merged("csr")
+            self._pattern, _ = pattern_at(self._keys, self.shape).merged("csr")
         return self._pattern, picked(read(self.handle), self._slots + 1)
 
     def is_small(self, region: Region) -> bool:
         """Tell whether a region's places are quicker to visit than the whole matrix's entries."""
         return math.prod(region.block) <= max(_MOST_ONE_BY_ONE, *self.shape)
 
-    def keys_of(self, region: Region) -> Integers:
-        """List a region's keys, in the shape of its block."""
-        return region.rows * self.shape[1] + region.columns
+    def keys_of(self, region: Region) -> Any:
+        """List a region's keys, row by row."""
+        return (region.rows * self.shape[1] + region.columns).ravel()
 
     def get_one(self, key: int) -> Any:
         """Give the user one entry."""
@@ -163,10 +162,10 @@ class Table:
             self._recent.update(dict.fromkeys(keys[is_present].tolist(), _ABSENT))
             self.is_as_given, self._pattern = False, None
 
-    def keys_within(self, region: Region) -> Integers:
+    def keys_within(self, region: Region) -> Any:
         """List keys that include all those in a region that have entries."""
         if self.is_small(region) or not region.is_product:
-            return self.keys_of(region).ravel()
+            return self.keys_of(region)
         self._sort()
         rows, columns = np.divmod(self._keys, self.shape[1])
         return self._keys[np.isin(rows, region.rows) & np.isin(columns, region.columns)]

@@ -3,4 +3,4 @@
 from owl.scipy._sparse import stand_in_with as _stand_in_with
 from owl.scipy.sparse import linalg  # noqa: F401
 
-__getattr__ = _stand_in_with("scipy.sparse", globals(), "construction")
+__getattr__ = _stand_in_with("scipy.sparse", globals(), "classes", "construction")
