@@ -11,6 +11,7 @@ from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
 from owl.scipy import (
     _integrate,
     _linalg,
+    _ode,
     _optimize,
     _sparse,
     _special,
@@ -20,7 +21,6 @@ from owl.scipy import (
     sparse,
     special,
 )  # noqa: F401
-from owl.scipy._ode import functions as _ode_functions  # noqa: F401
 from owl.scipy._quadrature import functions as _quadrature_functions  # noqa: F401
 
 __getattr__ = _stand_in_for("scipy", globals())

@@ -48,11 +48,16 @@ _LARGEST_MISS = 0.01
 
 
 def with_derivative(
-    residual: Subgraph, constants: Sequence[Value], z: Value, is_found: Value = np.True_
+    residual: Subgraph,
+    constants: Sequence[Value],
+    z: Value,
+    is_found: Value = np.True_,
+    *,
+    is_checked: bool = True,
 ) -> Computed:
     """Return z, a root of a residual. Unless it `is_found`, its derivative raises an error."""
     operands = [*constants, layout.stop_gradient(z), is_found]
-    return _implicit.call(operands, {"residual": residual, "is_checked": True})[0]
+    return _implicit.call(operands, {"residual": residual, "is_checked": is_checked})[0]
 
 
 def exact_root(

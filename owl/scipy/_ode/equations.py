@@ -24,7 +24,7 @@ class Derivation(NamedTuple):
     """How a block of sensitivities is added for each block so far.
 
     With no `directions`, the tangents of the `varying` constants become further constants.
-    Otherwise the new blocks have a first axis, whose last places stand for those constants' elements.
+    Otherwise the new blocks have a first axis, which ends with a place for each of their elements.
     """
 
     varying: tuple[int, ...]
@@ -71,7 +71,7 @@ def pushed(body: Subgraph, constants: int, derivation: Derivation) -> Subgraph:
 
 
 def pulled(body: Subgraph, varying: Sequence[int]) -> Subgraph:
-    """Map a body's arguments and its results' adjoints to those of the blocks and some constants."""
+    """Map a body's arguments and its results' adjoints to the blocks' and some constants'."""
     count = len(body.arguments)
     positions = [*range(count - len(body.results), count), *varying]
 

@@ -60,8 +60,10 @@ class Explicit(Method):
 
     def trial(self, old: Progress, h: Any, end: Any) -> Trial:
         system, tableau, stages, states = self.system, self._tableau, [old.f], []
+        head = slice(system.rows * system.width)  # as no slope depends on an integral
         for i in range(1, tableau.last + 1):
-            states.append(old.y + h * combined(tableau.weights[i], stages))
+            part = head if i < tableau.last else slice(None)
+            states.append(old.y[part] + h * combined(tableau.weights[i], [k[part] for k in stages]))
             t = end if tableau.times[i] == 1 else old.t + float(tableau.times[i]) * h
             stages.append(system.slope(t, states[-1]))
         scale = system.scale(old.y, states[-1])
@@ -70,7 +72,8 @@ class Explicit(Method):
             error = np.where(error == 0, 0.0, error * (error / np.hypot(error, 0.1 * rough[0])))
         stiffness = old.last.memory.stiffness
         if self._is_wary:  # the last two stages are at one time, so they show an eigenvalue
-            rise, run = (system.norm((x[-1] - x[-2]) / scale) for x in (stages, states))
+            changes = [(x[-1][head] - x[-2][head]) / scale[head] for x in (stages, states)]
+            rise, run = map(system.norm, changes)
             stiffness = 0.95 * stiffness + np.where(abs(h) * rise > _STIFF_STEP * run, 0.05, 0.0)
         memory = _Memory(stages, stiffness)
         return Trial(states[-1], stages[-1], abs(h) * error, memory, float(tableau.last))

@@ -3,24 +3,34 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from owl._handle.operands import as_value
 from owl._ir.vertex import Subgraph
 from owl._primitives import layout
-from owl._tracing.values import FLOAT64, Spec, Tracer, Value, dtype_of, is_inexact, shape_of
+from owl._tracing.values import (
+    FLOAT64,
+    Spec,
+    Tracer,
+    Value,
+    dtype_of,
+    is_inexact,
+    shape_of,
+    to_numpy,
+    tracing,
+)
 from owl.algodiff._boundary import shown
 from owl.algodiff._loops.building import strong
 from owl.algodiff._solvers.closures import Closure, closure_of
 from owl.algodiff._solvers.packing import Packing
-from owl.numpy._covering.table import constant, is_complex, require
+from owl.numpy._covering.table import constant, holds_handles, is_complex, on_data, require
 from owl.scipy._ode.flow import bare, held
 from owl.scipy._ode.problem import Problem, joined
 from owl.scipy._ode.stepping import EPS
 
-NUMBER = Spec((), FLOAT64)
+Function: TypeAlias = Callable[[Any, Any], list[Value]]
 
 
 class State:
@@ -59,16 +69,15 @@ def real(x: Any) -> Any:
 
 
 def recorded(
-    caller: str, functions: Sequence[Any], f: Callable[[Any, Any], list[Value]], state: State
+    caller: str, functions: Sequence[Any], f: Function, start: Any, state: State
 ) -> Closure:
     """Record a function of the time and the state.
 
     Its constants that may vary become float64. Its known indices move into its body, where they
     show which elements depend on which.
     """
-    closure = closure_of(
-        caller, functions, lambda xs: f(shown(xs[0]), state.shown(xs[1])), [NUMBER, state.spec]
-    )
+    first = [as_value(start), state.start]
+    closure = closure_of(caller, functions, lambda xs: f(shown(xs[0]), state.shown(xs[1])), first)
     constants: dict[int, Value] = {}
     packings: dict[int, Packing] = {}
     for i, x in enumerate(closure.constants):
@@ -87,9 +96,23 @@ def recorded(
         return closure.body.run([*given, *xs[-2:]])
 
     if packings or len(constants) < len(closure.constants):
-        likes = [*constants.values(), NUMBER, state.spec]
+        likes = [*constants.values(), *first]
         return closure._replace(body=Subgraph.traced(body, likes), constants=[*constants.values()])
     return closure._replace(constants=[*constants.values()])
+
+
+def are_plain(items: Sequence[Any]) -> bool:
+    """Tell whether no value, handle or list of those among some arguments is traced."""
+    return not any(isinstance(as_value(x) if holds_handles([x]) else x, Tracer) for x in items)
+
+
+def untraced(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call SciPy's own function, as nothing that it reads is traced."""
+    token = tracing.set(None)
+    try:
+        return on_data(original, lambda x: to_numpy(as_value(x)), args, kwargs)
+    finally:
+        tracing.reset(token)
 
 
 def posed(
@@ -105,6 +128,8 @@ def posed(
     first_step: Any,
 ) -> Problem:
     """Describe a problem that has no output times yet. A `first_step` of 0 is yet to be chosen."""
+    if not state.size:
+        raise ValueError("y0 must have at least one element, for owl to trace the solution")
     rtol, atol = (constant(real(x)) for x in (rtol, atol))
     for name, tolerance in ("rtol", rtol), ("atol", atol):
         if np.shape(tolerance) not in ((), (1,), (state.size,)):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.linalg import matmul
@@ -16,6 +15,7 @@ from owl._tracing.values import FLOAT64, Outcome, Settings, Spec, Value, shape_o
 from owl._util.containers import flatten
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import in_terms_of
+from owl.algodiff._solvers.closures import Closure
 from owl.algodiff._solvers.primitive import Solver
 from owl.scipy._ode import sensitivities
 from owl.scipy._ode.adjoint import adjoints
@@ -34,9 +34,8 @@ def paths_of(problem: Problem) -> list[Value]:
 
 def _tight(problem: Problem) -> Problem:
     """End the span at the last output, beyond which a derivative need not exist."""
-    last = layout.stop_gradient(
-        layout.slice_along(problem.times, 0, shape_of(problem.times)[0] - 1)
-    )
+    times = layout.stop_gradient(problem.times)
+    last = layout.slice_along(times, 0, shape_of(times)[0] - 1)
     is_forwards = ew.less(problem.start, last)
     stops = ew.where(is_forwards, ew.minimum(problem.stops, last), ew.maximum(problem.stops, last))
     return problem._replace(stops=stops)
@@ -222,17 +221,15 @@ class _Survey(Solver):
 
 def course_of(
     problem: Problem,
-    events: Subgraph,
-    constants: Sequence[Value],
+    events: Closure,
     directions: Sequence[float],
     limits: Sequence[float],
     room: int,
 ) -> Course:
     """Find a solution's steps and events. Keep the first `room` times of each."""
-    settings = {"events": events, "directions": (*directions,), "limits": (*limits,), "room": room}
-    operands = [
-        layout.stop_gradient(x) for x in (*problem._replace(times=np.zeros(0)).operands, *constants)
-    ]
+    settings = {"events": events.body, "directions": directions, "limits": limits, "room": room}
+    given = [*problem._replace(times=np.zeros(0)).operands, *events.constants]
+    operands = list(map(layout.stop_gradient, given))
     found, count = _survey.call(operands, problem.settings | settings), len(limits)
     lists = [found[4 + i * count : 4 + (i + 1) * count] for i in range(3)]
     return Course(found[0], found[1], found[2], found[3], *lists)

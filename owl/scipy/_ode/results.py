@@ -1,33 +1,47 @@
-"""The parts of what ``solve_ivp`` returns. Each is solved for when it is wanted."""
+"""The parts of what the solvers return. Each is solved for when it is wanted."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from owl._handle.handle import wrap
 from owl._handle.operands import as_value
 from owl._ir.vertex import Subgraph
-from owl._primitives import layout
+from owl._primitives import elementwise as ew
 from owl._tracing.values import Value, data_if_known, shape_of
 from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._solvers.closures import Closure
-from owl.algodiff._solvers.implicit import _implicit
-from owl.numpy._covering.table import constant, operand, require
+from owl.algodiff._solvers.implicit import with_derivative
+from owl.numpy._covering.table import applied, constant, converted, operand, require
 from owl.scipy._ode.flow import bare, held, row_at
 from owl.scipy._ode.marching import Course, Report
 from owl.scipy._ode.posing import State, real
-from owl.scipy._ode.primitives import course_of, paths_of
+from owl.scipy._ode.primitives import course_of, paths_of, solution
 from owl.scipy._ode.problem import Problem, joined
 from owl.scipy._ode.ragged import Ragged
 
+NO_MESSAGE = "The outcome is found only when the compiled or batched function runs."
 _FIRST_ROOM = 1024  # for steps and events. More than that need a second survey
 
 
 def is_known(x: Any) -> bool:
     """Tell whether a handle has data, as it has outside `compile` and `vmap`."""
     return data_if_known(as_value(x)) is not None
+
+
+def as_count(x: Any) -> Any:
+    """Give Python's int, or NumPy's for several, unless the value is yet to be found."""
+    x = converted(x, np.int64)
+    return int(x) if is_known(x) and not np.ndim(x) else wrap(as_value(x))
+
+
+def solved(problem: Problem, state: State, times: Any) -> tuple[Any, Any]:
+    """Give the states at some times as rows, and the reports from those and from the end."""
+    operands = problem._replace(times=as_value(times)).operands
+    path, reports = held(solution.call(operands, problem.settings | {"to_end": True}))
+    return state.restored(path), constant(reports)
 
 
 def _room_for(count: int) -> int:
@@ -41,29 +55,28 @@ def _padded(times: Any) -> Any:
     return times[np.minimum(np.arange(_room_for(len(times))), len(times) - 1)]
 
 
-class Trajectory:
-    """A problem's solution, up to the `end` of its span or to the event that stops it."""
+class Watch(NamedTuple):
+    """The user's events."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        state: State,
-        end: Any,
-        events: Closure,
-        directions: Sequence[float],
-        limits: Sequence[float],
-    ) -> None:
-        self._problem, self._state, self._bound = problem, state, end
-        self._events, self._directions, self._limits = events, directions, limits
-        self.start, self._courses = held(problem.start), dict[int, Course]()
-        self.direction = np.where(end < self.start, -1.0, 1.0)
+    values: Closure  # maps the time and the state to a number for each
+    directions: tuple[float, ...]
+    limits: tuple[float, ...]  # how many zeros of each end the solution
+
+
+class Trajectory:
+    """A problem's solution, up to the `bound` of its span or to the event that stops it."""
+
+    def __init__(self, problem: Problem, state: State, bound: Any, watch: Watch) -> None:
+        self._problem, self._state, self._watch = problem, state, watch
+        self._courses: dict[int, Course] = {}
+        self.start, self.bound = held(problem.start), bound
+        self.direction = np.where(bound < self.start, -1.0, 1.0)
+        self.may_stop = min(watch.limits, default=np.inf) < np.inf
 
     def _course(self, count: int = 0) -> Course:
         """Survey the solution, with room for so many steps and events."""
         if (room := max(_room_for(count), _FIRST_ROOM)) not in self._courses:
-            body, constants, *_ = self._events
-            course = course_of(self._problem, body, constants, self._directions, self._limits, room)
-            self._courses[room] = held(course)
+            self._courses[room] = held(course_of(self._problem, *self._watch, room))
         return self._courses[room]
 
     @cached_property
@@ -81,9 +94,9 @@ class Trajectory:
         course, is_stuck = self._course(), self.report.is_stuck > 0
         if is_known(is_stuck):
             if is_stuck or not self.is_stopped:
-                return course.end if is_stuck else self._bound
-        elif min(self._limits, default=np.inf) == np.inf:
-            return np.where(is_stuck, np.nan, self._bound)
+                return course.end if is_stuck else self.bound
+        elif not self.may_stop:
+            return np.where(is_stuck, np.nan, self.bound)
         return self._as_zeros(joined([np.where(is_stuck, np.nan, course.end)]), course.cause)[0]
 
     def at(self, times: Any, bound: Any = None) -> Any:
@@ -97,24 +110,34 @@ class Trajectory:
 
     def steps(self) -> tuple[Any, Any]:
         """Give the start and the end of each step, and the states there, as columns."""
+        is_stuck = self.report.is_stuck > 0
 
         def times() -> Any:
-            count = int(self.report.steps)
-            mesh = self._course(count).mesh[: max(count - 1, 0)]
-            return joined(
-                [self.start, mesh, self.end] if count or not self.report.is_stuck else [self.start]
-            )
+            if not (count := int(self.report.steps)):
+                return joined([self.start] if is_stuck else [self.start, self.end])
+            return joined([self.start, self._course(count).mesh[: count - 1], self.end])
 
         def time(position: int) -> Any:
             return self.start if position == 0 else self.end if position == -1 else None
 
-        def state(position: int) -> Any:
-            return None if (t := time(position)) is None else self.at(joined([t]))[0]
+        def states(times: Any) -> Any:
+            found = self.at(times)
+            if is_known(is_stuck) and is_stuck:  # the last steps were towards a singularity
+                return found + applied(ew.chain, found - constant(found), np.nan)
+            return found
 
-        states = Ragged((self._state.size, None), lambda: self.at(times()).T, state)
-        return wrap(as_value(times())) if is_known(self.end) else Ragged(
-            (None,), times, time
-        ), states
+        t, y = self._ragged(times, time, states)
+        return t, y.T
+
+    def outputs(self, times: Any) -> tuple[Any, Any]:
+        """Give those of some times that it reaches, and the states then, as columns."""
+
+        def reached() -> Any:
+            is_past = self.direction * times > self.direction * self.end
+            return times[: len(times) - int(np.sum(is_past))]
+
+        t, y = self._ragged(reached, lambda _: None, self.at)
+        return t, y.T
 
     def occurrences(self, event: int) -> tuple[Any, Any]:
         """Give the times of an event, and the states then, as rows."""
@@ -129,28 +152,33 @@ class Trajectory:
         def time(position: int) -> Any:
             if position < -1:
                 return None
-            zero = course.latest[event]
-            zero = zero if position < 0 else self._course(position + 1).zeros[event][position]
-            exists, reason = (
-                course.counts[event] > max(position, 0),
-                "the event didn't occur so often",
-            )
-            return self._as_zeros(
-                joined([require(zero, exists, reason, IndexError)]), float(event)
-            )[0]
+            zeros = self._course(position + 1).zeros[event]
+            zero = course.latest[event] if position < 0 else zeros[position]
+            exists = course.counts[event] > max(position, 0)
+            zero = require(zero, exists, "the event didn't occur so often", IndexError)
+            return self._as_zeros(joined([zero]), float(event))[0]
 
-        def states() -> Any:
-            return self.at(found) if len(found := times()) else found
+        return self._ragged(times, time, lambda t: self.at(t) if len(t) else t)
+
+    def _ragged(
+        self, times: Callable[[], Any], time: Callable[[int], Any], states: Callable[[Any], Any]
+    ) -> tuple[Ragged, Ragged]:
+        """Make the arrays of some times and of the states then, given all or one of the times."""
+        times = cache(times)
 
         def state(position: int) -> Any:
-            return None if (t := time(position)) is None else self.at(joined([t]))[0]
+            return None if (t := time(position)) is None else states(joined([t]))[0]
 
-        return Ragged((None,), times, time), Ragged((None, self._state.size), states, state)
+        rows = Ragged((None, self._state.size), lambda: states(times()), state)
+        return Ragged((None,), times, time), rows
 
     def _as_zeros(self, times: Any, event: Any) -> Any:
         """Give times the derivative of an event's zeros. Event -1 is the end of the span."""
-        problem, (body, constants, *_) = self._problem._replace(times=np.zeros(0)), self._events
-        given = [*problem.operands, *constants, *bare([real(event), self._bound])]
+        problem, (body, constants, *_) = (
+            self._problem._replace(times=np.zeros(0)),
+            self._watch.values,
+        )
+        given = [*problem.operands, *constants, *bare([real(event), self.bound])]
 
         def residual(xs: list[Value]) -> list[Value]:
             *operands, chosen, bound, t = xs
@@ -159,13 +187,8 @@ class Trajectory:
             values = held(map_batch(lambda point: body.run([*own, *point]), count, [t, path]))
             return bare([row_at(np.stack([held(t) - held(bound), *values]), held(chosen) + 1)])
 
-        operands = [*given, layout.stop_gradient(as_value(times))]
-        settings = {"residual": Subgraph.traced(residual, operands), "is_checked": False}
-        return held(_implicit.call([*operands, np.True_], settings)[0])
-
-    def beyond(self, t: Any) -> Any:
-        """Give the end of the span, or a time that is later still."""
-        return np.where(self.direction * t > self.direction * self._bound, t, self._bound)
+        equations = Subgraph.traced(residual, [*given, as_value(times)])
+        return held(with_derivative(equations, given, as_value(times), is_checked=False))
 
 
 class DenseOutput:
@@ -190,13 +213,12 @@ class DenseOutput:
         path, t = self._trajectory, real(operand(t))
         if np.ndim(t) > 1:
             raise ValueError("`t` must be a float or a 1-D array.")
-        is_reached = ~(path.direction * t < path.direction * path.start)
-        times = joined(
-            [require(t, is_reached, "owl can't trace sol(t) before the start of t_span")]
-        )
-        if len(times) <= 1:
-            states = path.at(times, path.beyond(times[0]) if len(times) else None)
-        else:
-            order = np.argsort(path.direction * times)
-            states = path.at(times[order], path.beyond(times[order][-1]))[np.argsort(order)]
+        is_early = path.direction * t < path.direction * path.start
+        times = joined([require(t, ~is_early, "owl can't trace sol(t) before the start of t_span")])
+        if not len(times):
+            return path.at(times).T
+        order = np.argsort(path.direction * times) if len(times) > 1 else np.zeros(1, int)
+        last = times[order[-1]]
+        bound = np.where(path.direction * last > path.direction * path.bound, last, path.bound)
+        states = path.at(times[order], bound)[np.argsort(order)]
         return states.T if np.ndim(t) else states[0]

@@ -130,7 +130,7 @@ class Piece(NamedTuple):
         return reduce(lambda total, term: total * share + term, reversed(self.coefficients))
 
     def bisected(self, end: Any, is_early: Callable[[Any, Any], Any]) -> list[Any]:
-        """Find neighbouring times, up to `end`, between which a test of time and state turns false."""
+        """Find neighbouring times, up to `end`, between which a test turns false."""
 
         def is_wide(ends: list[Any]) -> Any:
             middle = (ends[0] + ends[1]) / 2
