@@ -118,7 +118,7 @@ class Rough(NamedTuple):
 
 
 @functools.cache
-def _chebyshev() -> tuple[Floats, Floats]:
+def _chebyshev() -> tuple[Floats, Any]:
     """Give nodes that include the ends, and the weights of the interpolant's last two terms."""
     nodes = -np.cos(np.linspace(0, np.pi, NODES))
     return (nodes + 1) / 2, np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, NODES - 1))[-2:]

@@ -34,6 +34,10 @@ class Edge:
     is_steep: list[bool] = field(default_factory=lambda: [False, False])
     follows: bool = False  # whether a singularity moves with it
 
+    def stretches(self, side: int) -> bool:
+        """Tell whether the piece on one side must stretch to follow it."""
+        return self.follows and self.is_steep[side]
+
 
 class Coincidence(Exception):
     """Two switches are at one place, but move apart. A step along `direction` parts them."""

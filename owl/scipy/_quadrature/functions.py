@@ -114,7 +114,8 @@ def _integrated(
 
     # A graph has no place for a message, so it warns in spite of `full_output`.
     is_full = options.pop("full_output", False)
-    is_reported = is_full and all(data_if_known(x) is not None for x in operands)
+    data = list(map(data_if_known, operands)) if is_full else [None]
+    is_reported = all(x is not None for x in data)
     chosen = (*options.items(), ("full_output", is_reported))
     settings: Settings = {"integrand": integrand, "routine": routine, "options": chosen}
     settings |= {"steps": (), "stack": ()}
@@ -123,7 +124,7 @@ def _integrated(
     value, error, count = integral.call(operands, settings)
     report: tuple[Any, ...] = ()
     if is_full:
-        report = by_scipy(operands, settings, [])[2:] if is_reported else ({"neval": hold(count)},)
+        report = by_scipy(data, settings, [])[2:] if is_reported else ({"neval": hold(count)},)
     return [value, layout.stop_gradient(error), count], report
 
 
@@ -142,8 +143,8 @@ def _quadpack(
     wopts: Any = None,  # it only saves time
     **options: Any,
 ) -> tuple[list[Any], tuple[Any, ...]]:
-    tolerances = {"epsabs": float(epsabs), "epsrel": float(epsrel), "limit": limit}
-    return _integrated("quad", functions, f, a, b, **tolerances, **options)
+    options |= {"epsabs": float(epsabs), "epsrel": float(epsrel), "limit": limit}
+    return _integrated("quad", functions, f, a, b, **options)
 
 
 def _as_python(found: Sequence[Value]) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from owl._core.runtime.sampling import Sampler
 from owl._ir.loops import downstream
 from owl._ir.vertex import Subgraph, called_at
 from owl._primitives import elementwise as ew
-from owl._primitives import layout
+from owl._primitives import layout, reductions
 from owl._primitives.indexing import gather
 from owl._tracing.values import FLOAT64, Computed, Settings, Spec, Value, dtype_of, shape_of
 from owl.algodiff._modes.batching import map_batch
@@ -240,12 +240,21 @@ def _built(subgraph: Subgraph) -> Any:
 
 
 class Terms:
-    """The terms of Leibniz's rule at some operands, with some steps applied. Each is a vector."""
+    """The terms of Leibniz's rule at some operands, with some steps applied. Each is a vector.
 
-    def __init__(self, integrand: Integrand, steps: tuple[Step, ...], operands: list[Any]) -> None:
+    If it `adds_up`, a reverse step's vector ends with the sum of the adjoints times the probes.
+    """
+
+    def __init__(
+        self,
+        integrand: Integrand,
+        steps: tuple[Step, ...],
+        operands: list[Any],
+        adds_up: bool = False,
+    ) -> None:
         self._integrand, self._steps, self._operands = integrand, steps, operands
-        self._order = order_of(steps)
-        self._key = steps, tuple([x.shape for x in operands])
+        self._order, self._adds_up = order_of(steps), adds_up
+        self._key = steps, adds_up, tuple([x.shape for x in operands])
 
     def inside(self, wave: tuple[float, float] = (1.0, 0.0)) -> Sampler:
         """Give the density: for a `wave` of (1, 0) the factor of cos, and for (0, 1) of sin."""
@@ -308,6 +317,10 @@ class Terms:
 
         def function(xs: list[Value]) -> list[Value]:
             own = [xs[-1], *xs[count:-1]]
-            return [_as_vector(_transformed(lambda ys: [term(ys, *own)], self._steps, xs[:count]))]
+            ys = _transformed(lambda operands: [term(operands, *own)], self._steps, xs[:count])
+            if self._adds_up:
+                products = map(ew.mul, ys, xs[count - len(ys) : count])
+                ys.append(layout.real(functools.reduce(ew.add, map(reductions.sum.over, products))))
+            return [_as_vector(ys)]
 
         return self._integrand.sampler((name, self._key), function, [*self._operands, *numbers])

@@ -7,8 +7,7 @@ moves, where both are infinite, so there the piece stretches with its edge.
 
 import itertools
 import math
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from owl.scipy._quadrature.rules import (
     by_quadpack,
     divergence,
     integrated,
+    led_by_last,
 )
 
 _MOST_NUDGES = 4
@@ -48,33 +48,49 @@ def derivative(
     pole = float(operands[integrand.wvar]) if integrand.weight == "cauchy" else math.inf
     edges[1:-1] = [x for x in edges[1:-1] if x.motion or not x.sides[0] <= pole <= x.sides[1]]
 
-    terms, total = Terms(integrand, steps, operands), np.zeros(count)
+    for before, after in itertools.pairwise(edges):
+        for edge, i, other in ((before, 1, after.sides[0]), (after, 0, before.sides[1])):
+            # Stretching would give the derivative of a divergent integral's finite part.
+            if edge.stretches(i) and divergence(survey.plain, edge.sides[i], other).any():
+                return _judged(Estimate(*np.outer([1, math.inf, 1], np.ones(count))), tolerance)
+
+    terms = Terms(integrand, steps, operands)
+    swept, segments, weighted = _parts(terms, edges, pole, integrand.is_weighted)
+    found = integrated(segments, tolerance, count, integrand.is_cheap)
+    may_cancel = len(steps) == 1 and steps[0].probed and not weighted
+    if may_cancel and np.isinf(found.error).any():
+        # Adjoints may diverge in operands that change together, and yet have a finite sum.
+        _, segments, _ = _parts(Terms(integrand, steps, operands, adds_up=True), edges, pole, False)
+        found = led_by_last(segments, tolerance, count) or found
+    for ends in weighted:
+        for part in _weighted(integrand, terms, ends, steps, operands, tolerance, count):
+            found = Estimate(*np.add(found, part))
+    return swept + _judged(found, tolerance)
+
+
+def _parts(
+    terms: Terms, edges: list[Edge], pole: float, is_weighted: bool
+) -> tuple[Floats, list[Segment], list[list[float]]]:
+    """Give the edges' terms, the segments to integrate, and the ranges for QUADPACK to weight."""
+    swept: Any = 0.0
     segments, weighted, inside = [], [], terms.inside()
     for before, after in itertools.pairwise(edges):
         ends = [before.sides[1], after.sides[0]]
-        are_steep, middle = [before.is_steep[1], after.is_steep[0]], _middles(*ends)
-        for i, edge in enumerate((before, after)):
-            if edge.motion and edge.follows and are_steep[i]:
-                end = ends[i]
-                anchor = (
-                    (end + pole) / 2 if abs(pole - end) < 2 * abs(middle[i] - end) else middle[i]
-                )
-                if divergence(survey.plain, end, anchor).any():  # which stretching would hide
-                    return _judged(Estimate(total, total + math.inf, total), tolerance)
-                function = terms.stretched(edge.motion, end, anchor)
-                segments.append(Segment(function, end, anchor - end, 2))
+        are_steep, middles = [before.is_steep[1], after.is_steep[0]], _middles(*ends)
+        for i, (edge, end) in enumerate(zip((before, after), ends.copy(), strict=True)):
+            if edge.motion and edge.stretches(1 - i):
+                is_clear = abs(pole - end) > 2 * abs(middles[i] - end)
+                anchor = middles[i] if is_clear else (end + pole) / 2
+                stretched = terms.stretched(edge.motion, end, anchor)
+                segments.append(Segment(stretched, end, anchor - end, 2))
                 ends[i], are_steep[i] = anchor, False
             elif edge.motion:
-                total += (2 * i - 1) * terms.swept(edge.motion, ends[i])
-        if integrand.is_weighted:
+                swept = swept + (2 * i - 1) * terms.swept(edge.motion, end)
+        if is_weighted:
             weighted += [ends] * (ends[0] < ends[1])
         else:
-            segments += _segments(inside, *ends, *are_steep)
-
-    parts = [integrated(segments, tolerance, count, integrand.is_cheap)] if segments else []
-    for ends in weighted:
-        parts += _weighted(integrand, terms, ends, steps, operands, tolerance, count)
-    return total + _judged(reduce(_added, parts), tolerance) if parts else total
+            segments += _segments(inside, ends, are_steep)
+    return swept, segments, weighted
 
 
 def _surveyed(
@@ -101,9 +117,11 @@ def _middles(low: float, high: float) -> tuple[float, float]:
     return low + max(1, abs(low) / 64), high - max(1, abs(high) / 64)
 
 
-def _segments(function: Sampler, low: float, high: float, *are_steep: bool) -> Iterator[Segment]:
-    ends = [low, high]
-    for i, middle in enumerate(_middles(low, high)):
+def _segments(
+    function: Sampler, piece: Sequence[float], are_steep: Sequence[bool]
+) -> Iterator[Segment]:
+    ends = list(piece)
+    for i, middle in enumerate(_middles(*piece)):
         if are_steep[i]:
             yield Segment(function, ends[i], middle - ends[i], 2)
             ends[i] = middle
@@ -134,7 +152,7 @@ def _weighted(
     for weight in ("cos", "sin") if varies else (integrand.weight,):
         function = terms.inside((float(weight == "cos"), float(weight == "sin")))
         options = {"weight": weight, "wvar": float(operands[integrand.wvar])}
-        for segment in _segments(function, *ends, False, False):
+        for segment in _segments(function, ends, (False, False)):
             yield by_quadpack(segment, tolerance, np.arange(count), **options)
 
 
@@ -162,7 +180,7 @@ def _hidden_edges(
             low, high = before.sides[1], after.sides[0]
             before.is_steep[1] |= is_steep_at(here, low, high)
             after.is_steep[0] |= is_steep_at(here, high, low)
-            piece = low, high, before.is_steep[1], after.is_steep[0]
+            piece = (low, high), (before.is_steep[1], after.is_steep[0])
             try:
                 places = [x for part in _segments(here, *piece) for x in rough_places(part, noise)]
             except TooMany:
@@ -176,10 +194,6 @@ def _hidden_edges(
                 else:
                     found.append(Edge([float(ts.mean())] * 2, is_steep=[True, True]))
     return found
-
-
-def _added(first: Estimate, second: Estimate) -> Estimate:
-    return Estimate(*np.add(first, second))
 
 
 def _judged(found: Estimate, tolerance: Tolerance) -> Floats:

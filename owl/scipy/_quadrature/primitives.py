@@ -48,7 +48,7 @@ class _Quadrature(Solver):
             settings["origins"] = {i: x.step for i, x in enumerate(operands) if belongs(x, level)}
         return super().call(operands, settings)
 
-    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+    def specs(self, operands: Sequence[Value | Spec], settings: Settings) -> list[Spec]:
         stack = settings["stack"]
         one = [Spec(shape_of(x)[len(stack) :], dtype_of(x)) for x in operands]
         return [Spec(stack + y.shape, y.dtype) for y in self._specs_of_one(one, settings)]
@@ -57,13 +57,15 @@ class _Quadrature(Solver):
         raise NotImplementedError
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
-        arrays = list(map(to_numpy, operands))
+        arrays = [x if type(x) is np.ndarray else to_numpy(x) for x in operands]
+        if not settings["stack"]:
+            return self._one(arrays, settings)
         results = [np.empty(y.shape, y.dtype) for y in self.specs(operands, settings)]
-        for index in np.ndindex(settings["stack"]) if settings["stack"] else [()]:
+        for index in np.ndindex(settings["stack"]):
             found = self._one([x[*index, ...] for x in arrays], settings)
             for result, y in zip(results, found, strict=True):
                 result[index] = y
-        return [y[()] for y in results]
+        return results
 
     def _one(self, operands: list[Any], settings: Settings) -> list[Any]:
         raise NotImplementedError
@@ -142,15 +144,17 @@ class _Integral(_Quadrature):
 
                 warn_user(complaint[0], IntegrationWarning)
         count = sum(x[2] for x in inner) if inner else sum(x[0]["neval"] for x in reports)
-        return [value, max([error, *(x[1] for x in inner)]), count]
+        found = value, max([error, *(x[1] for x in inner)]), count
+        pairs = zip(found, self._specs_of_one(operands, settings), strict=True)
+        return [np.asarray(y, spec.dtype)[()] for y, spec in pairs]
 
 
-def by_scipy(operands: Sequence[Value], settings: Settings, inner: list[list[Any]]) -> Any:
+def by_scipy(operands: Sequence[Any], settings: Settings, inner: list[list[Any]]) -> Any:
     """Give SciPy's full output. Collect in `inner` what a nested integral gives."""
     import scipy.integrate
 
     integrand: Integrand = settings["integrand"]
-    *constants, a, b, wvar, points = map(to_numpy, operands)
+    *constants, a, b, wvar, points = operands
     options = dict(settings["options"], full_output=True)
     if points.size:
         options["points"] = points
@@ -189,15 +193,10 @@ class _Derivative(_Quadrature):
         pairs = zip(operands, batched, strict=True)
         item = [Spec(shape_of(x)[flag:], dtype_of(x)) for x, flag in pairs]
         is_shared = not (settings["stack"] or any(batched[: settings["integrand"].points + 1]))
-        if not is_shared or size * sum(self._sizes(item, settings)) > _MOST_IN_BATCH:
+        if not is_shared or size * sum(_sizes(self.specs(item, settings))) > _MOST_IN_BATCH:
             return super().batch(size, batched, *operands, **settings)
         positions = tuple(i for i, flag in enumerate(batched) if flag)
         return _after(Step("batch", positions, len(operands)), operands, [], settings)
-
-    def _sizes(self, operands: Sequence[Any], settings: Settings) -> list[int]:
-        """Count the real numbers in each result."""
-        specs = self._specs_of_one(operands, settings)
-        return [math.prod(y.shape) * (1 + (y.dtype.kind == "c")) for y in specs]
 
     def _one(self, operands: list[Any], settings: Settings) -> list[Any]:
         integrand, steps, options = (
@@ -212,10 +211,8 @@ class _Derivative(_Quadrature):
         tolerance = Tolerance(
             options["epsabs"], options["epsrel"], unit, 30 * integrand.rounding, options["limit"]
         )
-        sizes, (a, b) = (
-            self._sizes(operands, settings),
-            (float(operands[i]) for i in integrand.limits),
-        )
+        specs = self._specs_of_one(operands, settings)
+        sizes, (a, b) = _sizes(specs), (float(operands[i]) for i in integrand.limits)
         if math.isnan(a) or math.isnan(b) or not sum(sizes):
             flat = np.full(sum(sizes), math.nan)
         else:
@@ -224,12 +221,17 @@ class _Derivative(_Quadrature):
         if b < a:
             flat *= _reversed_sign(bool(options.get("complex_func")))
         results = []
-        for spec, size in zip(self._specs_of_one(operands, settings), sizes, strict=True):
+        for spec, size in zip(specs, sizes, strict=True):
             part, flat = flat[:size], flat[size:]
             if spec.dtype.kind == "c":
                 part = part.reshape(2, -1).T.copy().view(complex)
-            results.append(part.reshape(spec.shape))
+            results.append(part.reshape(spec.shape).astype(spec.dtype, copy=False)[()])
         return results
+
+
+def _sizes(specs: Sequence[Spec]) -> list[int]:
+    """Count the real numbers in each."""
+    return [math.prod(y.shape) * (1 + (y.dtype.kind == "c")) for y in specs]
 
 
 @functools.cache

@@ -54,15 +54,15 @@ class Tolerance(NamedTuple):
     absolute: float
     relative: float
     unit: float
-    rounding: float
+    rounding: Any  # relative to the size; one for all, or one for each
     limit: int
 
-    def sought(self, total: Floats, size: Floats) -> Floats:
+    def sought(self, total: Floats, size: Floats) -> Any:
         """Bound the errors. A small integrand may be the tail of a peak, so it gets no leave."""
         absolute = self.absolute * np.minimum(size, self.unit)
         return np.maximum(np.maximum(self.relative * abs(total), absolute), self.rounding * size)
 
-    def accepted(self, total: Floats, size: Floats) -> Floats:
+    def accepted(self, total: Floats, size: Floats) -> Any:
         """Bound the errors once refining is over, since an integrand may be all rounding error."""
         return np.maximum(self.sought(total, size), self.absolute * self.unit)
 
@@ -101,12 +101,7 @@ def integrated(
     """
     # More nodes at the start miss fewer peaks, and cost less than a round of bisection does.
     cuts = _FINE if is_cheap and len(segments) * count <= _MOST_FOR_FINE else _COARSE
-    spans = [
-        (i, start, end - start)
-        for i, segment in enumerate(segments)
-        for start, end in itertools.pairwise(cuts[segment.power])
-    ]
-    found, is_settled = _by_bisection(segments, np.array(spans, float), tolerance, count)
+    found, is_settled = _by_bisection(segments, cuts, tolerance, count)
     if is_settled:
         return found
     unsettled = np.flatnonzero(~(found.error <= tolerance.accepted(found.total, found.size)))
@@ -119,10 +114,26 @@ def integrated(
     return found
 
 
+def led_by_last(segments: list[Segment], tolerance: Tolerance, count: int) -> Estimate | None:
+    """Apply to `count` functions the one rule that suits a further one, if such a rule is found.
+
+    The rule is linear, so it is right for that sum of theirs, even if it isn't for each.
+    """
+    lenient = tolerance._replace(rounding=np.append(np.full(count, 1e3), tolerance.rounding))
+    (total, _, size), is_settled = _by_bisection(segments, _COARSE, lenient, count + 1)
+    return Estimate(total[:-1], np.zeros(count), size[:-1]) if is_settled and size[-1] else None
+
+
 def _by_bisection(
-    segments: list[Segment], spans: Floats, tolerance: Tolerance, count: int
+    segments: list[Segment], cuts: dict[int, Any], tolerance: Tolerance, count: int
 ) -> tuple[Estimate, bool]:
-    """Refine some intervals of v, in order. A row of `spans` has one's segment, start and width."""
+    """Refine some first intervals of v, and tell whether the tolerance has been met."""
+    firsts = [
+        (i, start, end - start)
+        for i, segment in enumerate(segments)
+        for start, end in itertools.pairwise(cuts[segment.power])
+    ]
+    spans = np.array(firsts, float).reshape(-1, 3)  # they stay in order
     most = 4 * len(segments) + min(4 * tolerance.limit, 2000) + 8 * min(count - 1, 500)
     sums, best = moments(segments, spans, _rule(), count), None
     for _ in range(_MOST_ROUNDS):
@@ -170,7 +181,7 @@ def _first_cut(segment: Segment) -> tuple[float, float]:
     return 1e3 * nearest ** (1 / abs(power)), 0.5 if power == 1 else 0.25
 
 
-def _unseen(sums: Floats, starts: Floats, widths: Floats) -> Floats:
+def _unseen(sums: Floats, starts: Floats, widths: Floats) -> Any:
     """Bound what a jump could add between one interval's last node and the next one's first."""
     misfits = np.zeros((len(sums) + 1, sums.shape[2]))
     np.subtract(sums[1:, 3], sums[:-1, 4], out=misfits[1:-1], where=starts[1:, None] > 0)

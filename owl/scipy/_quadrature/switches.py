@@ -6,7 +6,7 @@ Differentiating under the integral sign is right only between such places. Each 
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from owl._ir.loops import downstream
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex, next_serial
@@ -31,8 +31,8 @@ _BRANCHING = frozenset(
 class Switch(NamedTuple):
     """Each element of `branch` is constant but where that of `margin` is zero."""
 
-    margin: Computed
-    branch: Computed  # neighbouring branches differ by 1, and a tie lies between
+    margin: Any
+    branch: Any  # neighbouring branches differ by 1, and a tie lies between
     order: int
 
 
@@ -89,8 +89,7 @@ def _along_last(body: Subgraph, by_derivative: bool) -> set[Vertex]:
 
 
 def _flat(x: Value) -> Computed:
-    x = layout.cast(x, FLOAT64)
-    return layout.reshape(x, (x.size,))
+    return layout.reshape(layout.cast(x, FLOAT64), (math.prod(shape_of(x)),))
 
 
 def _signed(margin: Value, order: int) -> Switch:
@@ -153,7 +152,7 @@ def _bases(y: Vertex) -> list[Value]:
     return list(y.inputs) if y.primitive.is_steep and name != "abs" else []
 
 
-def _factors(x: Computed) -> Iterator[Computed]:
+def _factors(x: Any) -> Iterator[Vertex]:
     """Take a product apart, so that a double zero becomes a simple one."""
     unvisited, seen = [x], {x}
     for x in unvisited:
@@ -166,7 +165,7 @@ def _factors(x: Computed) -> Iterator[Computed]:
             yield x
 
 
-def _singular_at_zero(x: Computed, has_cut: bool) -> list[Switch]:
+def _singular_at_zero(x: Vertex, has_cut: bool) -> list[Switch]:
     margin = layout.real(x)
     found = [Switch(margin, ew.less(margin, 0), STEEP)]
     return [*found, _signed(layout.imag(x), JUMP)] if has_cut and x.dtype.kind == "c" else found
