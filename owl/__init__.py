@@ -52,7 +52,7 @@ if _typing.TYPE_CHECKING:
         value_and_sparse_jacobian,
     )
     from owl.algodiff._control.functions import cond, scan, while_loop
-    from owl.algodiff._solvers.roots import fixed_point, root
+    from owl.algodiff._roots import fixed_point, root
 
 __all__ = [
     "Algodiff",
@@ -125,7 +125,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name in ("cond", "scan", "while_loop"):
         return getattr(_importlib.import_module("owl.algodiff._control.functions"), name)
     if name in ("fixed_point", "root"):
-        return getattr(_importlib.import_module("owl.algodiff._solvers.roots"), name)
+        return getattr(_importlib.import_module("owl.algodiff._roots"), name)
     if name == "__version__":
         return settings.version()
     raise AttributeError(f"module 'owl' has no attribute {name!r}")
