@@ -8,7 +8,7 @@ import sys as _sys
 from owl import numpy as _numpy  # noqa: F401  (before its parts, or two threads could deadlock)
 from owl.numpy._intercept.drop_in import Submodules as _Submodules
 from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
-from owl.scipy import (
+from owl.scipy import (  # noqa: F401
     _integrate,
     _linalg,
     _ode,
@@ -20,7 +20,7 @@ from owl.scipy import (
     optimize,
     sparse,
     special,
-)  # noqa: F401
+)
 from owl.scipy._quadrature import functions as _quadrature_functions  # noqa: F401
 
 __getattr__ = _stand_in_for("scipy", globals())
