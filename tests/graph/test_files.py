@@ -79,7 +79,8 @@ def test_every_other_primitive_is_in_a_saved_file():
     saved = {node.op for path in PRIMITIVE_FILES for node in graph.load(path).nodes}
     saved |= {node.op for node in graph.load(VERSION_1).nodes}
     held = {name for name, p in (PRIMITIVES | GRAPH_ONLY).items() if not p.is_shorthand}
-    assert held - saved - set(ELEMENTWISE) - solvers() == {"custom", "sparse_iterate"}  # they call the user's code
+    calling_back = {"custom", "sparse_iterate"}  # which hold Python's code
+    assert held - saved - set(ELEMENTWISE) - solvers() == calling_back
 
 
 def test_round_trips(tmp_path):

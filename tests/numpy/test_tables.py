@@ -103,6 +103,7 @@ def test_the_cases_reach_every_primitive_that_serves_them(monkeypatch):
         if case.is_static:  # where integers are traced too
             owl.vmap(case.traced)(X[None])
     wanted = {name for name, primitive in PRIMITIVES.items() if not covered.is_core(primitive)}
+    wanted -= {"csr_sampled", "sparse_iterate", "sparse_solve"}  # which tests/sparsity reaches
     assert wanted - reached - covered.solvers() == {
         "checkpoint",
         "custom",

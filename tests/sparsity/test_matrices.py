@@ -104,6 +104,10 @@ CONSTRUCTIONS = statements("""
     sp.eye(4) * c + sp.eye_array(4, k=1) | sp.identity(3) / c | sp.kron(sp.eye(2), m, "csr")
     K = sp.eye(3).tolil(); K[0, 1] = c; K.tocsc() | K = sp.csr_matrix((4, 4)); K += sp.diags(v); K
     d = x * 1; K = sp.coo_array((d, (ROWS, COLUMNS))); d[0] = c * c; K
+    H = sp.csc_matrix(C); np.asarray(H * v[:, None] / H.sum(1))[:, 0] * v
+    np.sqrt(sp.csr_matrix(m).power(2).sum(1)).flatten() | sp.csr_matrix(C).sum(0).A1 * v
+    K = sp.dok_array((2, 2)); K[0, 1] = K.get((0, 1), 0) + c; K.get((1, 1), 2) * K.get((0, 1), 2)
+    K = sp.dok_array((2, 2)); K[1, 0] = c; sum(i * entry for (i, _), entry in K.items())
     u = sp.eye_array(4) @ np.ones(4); u[0] = c; u
     u = la.spsolve(sp.csc_array(C), np.ones(4)); u += v; u
     rows, columns, entries = sp.find(sp.diags(v + 2, 1)); entries * rows + columns

@@ -57,7 +57,8 @@ class DenseMatrix(TracedArray):
         if ufunc is np.multiply and not options and callers.is_at_operator():
             return _as_matrix(_times(*arrays))
         result = getattr(ufunc, method)(*arrays, **options)
-        return result if callers.is_owl() else _as_matrix(result)
+        is_owls = callers.module_of(callers.direct_client()).startswith("owl.")
+        return result if is_owls else _as_matrix(result)
 
 
 def _times(a: Any, b: Any) -> Any:

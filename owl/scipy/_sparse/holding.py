@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from owl._tracing.values import tracing
 from owl.numpy._intercept import drop_in
+from owl.scipy._sparse.dense import DenseMatrix
 
 # The subclass of each of SciPy's classes that can take traced entries, once the drop-in has loaded.
 FILLABLE: dict[type, Any] = {}
@@ -17,6 +20,8 @@ def fillable(result: Any, given: tuple[Any, ...] = ()) -> Any:
     """Let a new matrix or array of SciPy's take traced values, if a transformation is running."""
     if (level := tracing.get()) is None:
         return result
+    if type(result) is np.matrix and result.dtype.char in "fdFD":
+        return DenseMatrix(np.array(result))
     if (kind := FILLABLE.get(type(result))) is None:
         return drop_in.fillable(result, given)
     matrix = kind.__new__(kind)

@@ -19,7 +19,7 @@ from owl._handle.operands import as_value
 from owl._primitives import layout
 from owl._primitives.sparse import iterative_solve
 from owl._tracing.values import Value, dtype_of, shape_of, tracing
-from owl.algodiff._solvers.roots import root
+from owl.algodiff._roots import root
 from owl.backends._native.layout import Array
 from owl.backends._native.sparse_factors import factorised
 from owl.scipy._sparse import entries as e
@@ -86,6 +86,10 @@ def _is_traced(x: Any) -> bool:
         return True
 
 
+def _is_solved(matrix: Any, x: Array, b: Array) -> bool:
+    return bool(np.linalg.norm(matrix @ x - b) <= _LARGEST_RESIDUAL * np.linalg.norm(b))
+
+
 class _Method:
     """Solves on plain arrays, with the user's options.
 
@@ -122,7 +126,8 @@ class _Method:
     def solution(self, matrix: Any, b: Array, start: Array) -> Array:
         """Solve as the user asked."""
         x, info = getattr(scipy.sparse.linalg, self._name)(matrix, b, start, **self._options)
-        if info or not np.isfinite(x).all():
+        # A tolerance may be out of reach of rounding, and the answer still be as good as any.
+        if (info and not _is_solved(matrix, x, b)) or not np.isfinite(x).all():
             raise RuntimeError(
                 f"{self._name} didn't converge (info={info}), so its answer has no derivative. "
                 "Raise maxiter, give it a preconditioner M, or use spsolve"
@@ -140,7 +145,7 @@ class _Method:
             x, _ = getattr(scipy.sparse.linalg, self._name)(matrix, b, maxiter=steps, **how)
         else:
             x, _ = scipy.sparse.linalg.lgmres(matrix, b, maxiter=steps // 30, **how)
-        if not np.linalg.norm(matrix @ x - b) <= _LARGEST_RESIDUAL * np.linalg.norm(b):
+        if not _is_solved(matrix, x, b):
             x = factorised(matrix.tocsr())(b, False)
         return x * scale  # type: ignore[no-any-return]
 

@@ -191,6 +191,19 @@ class TracedMatrix(Changeable):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self.shape[0]))
 
+    def get(self, key: Any, default: Any = 0.0) -> Any:
+        return (
+            self[key]
+            if is_plain_zero(as_value(default)) or self[[key[0]], [key[1]]].nnz
+            else default
+        )
+
+    def items(self) -> Any:
+        entries = self.tocoo()
+        return list(
+            zip(zip(*(x.tolist() for x in entries.coords), strict=True), entries.data, strict=True)
+        )
+
     def getrow(self, i: int) -> Any:
         return self[[i], :].tocsr()
 

@@ -14,7 +14,7 @@ from owl._primitives import layout
 from owl._tracing.values import Tracer, Value, shape_of
 from owl.backends._protocol import Shape
 from owl.scipy._sparse import entries as e
-from owl.scipy._sparse.dense import as_array, dense_result
+from owl.scipy._sparse.dense import DenseMatrix, as_array, dense_result
 from owl.scipy._sparse.entries import UNSTORED, Entries
 from owl.scipy._sparse.pattern import COMPRESSED, positions
 from owl.scipy._sparse.table import Region, Table, region_of, single_place
@@ -187,7 +187,8 @@ def holds_tracers(x: Any) -> bool:
 def unwrapped(x: Any) -> Any:
     """Give SciPy what holds no tracers, with copies in place of any handles."""
     if isinstance(x, Cell):
-        return np.array(read(x))[()]
+        data = np.array(read(x))
+        return data.view(np.matrix) if type(x) is DenseMatrix else data[()]
     if type(x) in (list, tuple) and not set(map(type, x)) <= {float, int}:
         return type(x)(map(unwrapped, x))
     return x if (storage := storage_of(x)) is None else to_scipy(storage.entries())
