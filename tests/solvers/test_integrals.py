@@ -234,6 +234,20 @@ def test_singularities_that_cancel_between_captured_values(how):
     assert_allclose(how(owl.grad(f))(0.3), exact(form, 0.3, 1)[0], rtol=1e-8)
 
 
+@HOW
+def test_a_singular_limit_is_followed_inside_a_root_finder(how):
+    def energy(x):
+        def half_period(e):
+            return quad(lambda t: 1 / np.sqrt(e - x[0] * t**4), 0, (e / x[0]) ** 0.25)
+
+        return optimize.brentq(lambda e: half_period(e) - x[1], 0.1, 9)
+
+    def form(a, b):
+        return (mp.beta(0.25, 0.5) / 4 / b) ** 4 / a
+
+    assert_near(how(owl.grad(energy))(np.ones(2)), exact(form, (1, 1), (1, 0), (0, 1)))
+
+
 def test_higher_orders_follow_a_jump_and_a_limit():
     def f(a):
         return quad(lambda t: np.exp(a * t) * (t * t < a), -a, 2)

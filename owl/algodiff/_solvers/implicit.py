@@ -27,11 +27,11 @@ from owl._tracing.values import (
 )
 from owl.algodiff._loops.building import repeated
 from owl.algodiff._modes.forward import forward_jvp
-from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import in_terms_of
 from owl.algodiff._solvers.jacobians import Jacobian, jacobian_of
 from owl.algodiff._solvers.newton import OnResidual, all_of, largest, refined
 from owl.algodiff._solvers.primitive import mended
+from owl.algodiff._solvers.probes import Probing, pulled_back
 
 _NOT_FOUND = (
     "the solver didn't converge to a point where its equations hold, so its answer has no "
@@ -68,7 +68,7 @@ def exact_root(
     return with_derivative(residual, constants, ew.where(is_found, z, rough), is_found)
 
 
-class _Implicit(OnResidual):
+class _Implicit(Probing, OnResidual):
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         return [Spec(shape_of(operands[-2]), dtype_of(operands[-2]))]
 
@@ -97,8 +97,9 @@ class _Implicit(OnResidual):
     ) -> list[Value]:
         point, jacobian = _linearised(y[0], operands, settings)
         function = in_terms_of(settings["residual"].run, point, varying)
-        tape = Tape(function, [operands[i] for i in varying], within_rule=True)
-        return tape.vjp([ew.neg(jacobian.solve(dy[0], transposed=True))])
+        xs, origins = [operands[i] for i in varying], [settings["origins"][i] for i in varying]
+        adjoint = ew.neg(jacobian.solve(dy[0], transposed=True))
+        return pulled_back(function, xs, origins, [adjoint], within_rule=True)
 
 
 def _linearised(

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from owl._core.runtime.sampling import Sampler
+from owl.algodiff._solvers.probes import generic
 from owl.scipy._quadrature.breaks import Interval, TooMany, changes
 from owl.scipy._quadrature.integrand import Integrand, Motion, Step, Terms, order_of
-from owl.scipy._quadrature.probes import generic
 from owl.scipy._quadrature.rules import EPSILON, Floats
 from owl.scipy._quadrature.switches import STEEP
 

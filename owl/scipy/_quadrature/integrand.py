@@ -20,9 +20,8 @@ from owl._primitives.indexing import gather
 from owl._tracing.values import FLOAT64, Computed, Settings, Spec, Value, dtype_of, shape_of
 from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.forward import forward_jvp
-from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import OnValues, in_terms_of
-from owl.scipy._quadrature.probes import inheriting
+from owl.algodiff._solvers.probes import pulled_back
 from owl.scipy._quadrature.rules import Floats, gauss_legendre
 from owl.scipy._quadrature.switches import Switch, hidden_order, switches_in
 
@@ -73,15 +72,7 @@ def _transformed(f: OnValues, steps: Sequence[Step], operands: list[Value]) -> l
     if mode == "forward":
         return forward_jvp(function, xs, seeds)[1]
     probes = dict(zip(probed, operands[start + len(seeds) :], strict=True))
-
-    def probing(inputs: list[Any]) -> Any:
-        given.update(
-            {x.step: probes[i] for i, x in zip(varying, inputs, strict=True) if i in probes}
-        )
-        return function(inputs)
-
-    with inheriting() as given:
-        return Tape(probing, xs).vjp(seeds)
+    return pulled_back(function, xs, list(map(probes.get, varying)), seeds)
 
 
 def _as_vector(ys: Sequence[Value]) -> Computed:

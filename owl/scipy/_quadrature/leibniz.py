@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from owl._core.runtime.sampling import Sampler
+from owl.algodiff._solvers.probes import generic
 from owl.backends._native.warn import warn_user
 from owl.scipy._quadrature.breaks import TooMany, is_steep_at, rough_places
 from owl.scipy._quadrature.edges import Coincidence, Edge, Survey, untraceable_jump
 from owl.scipy._quadrature.integrand import Integrand, Step, Terms, order_of
-from owl.scipy._quadrature.probes import generic
 from owl.scipy._quadrature.rules import (
     Estimate,
     Floats,

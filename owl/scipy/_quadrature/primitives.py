@@ -19,35 +19,22 @@ from owl._tracing.values import (
     Outcome,
     Settings,
     Spec,
-    Tracer,
     Value,
     dtype_of,
     shape_of,
     to_numpy,
 )
-from owl.algodiff._modes.dual import belongs
-from owl.algodiff._modes.reverse import ReverseLevel
-from owl.algodiff._solvers.primitive import Solver
+from owl.algodiff._solvers.probes import Probing, probes_of
 from owl.backends._native.warn import warn_user
 from owl.scipy._quadrature.integrand import Integrand, Step
 from owl.scipy._quadrature.leibniz import derivative
-from owl.scipy._quadrature.probes import probes_of
 from owl.scipy._quadrature.rules import Tolerance
 
 _MOST_IN_BATCH = 1 << 12  # numbers that one derivative gives
 _MOST_REPEATED = 1 << 22  # numbers that the integrals of a stack could have shared
 
 
-class _Quadrature(Solver):
-    def call(self, operands: Sequence[Any], settings: Settings) -> list[Value]:
-        """Let the reverse rule see where its operands came from."""
-        settings = {name: x for name, x in settings.items() if name != "origins"}
-        levels = [x.level for x in operands if isinstance(x, Tracer)]
-        level = max(levels, key=lambda level: level.tag, default=None)
-        if isinstance(level, ReverseLevel):
-            settings["origins"] = {i: x.step for i, x in enumerate(operands) if belongs(x, level)}
-        return super().call(operands, settings)
-
+class _Quadrature(Probing):
     def specs(self, operands: Sequence[Value | Spec], settings: Settings) -> list[Spec]:
         stack = settings["stack"]
         one = [Spec(shape_of(x)[len(stack) :], dtype_of(x)) for x in operands]
@@ -208,6 +195,7 @@ class _Derivative(_Quadrature):
         for step, end in zip(steps, ends, strict=True):
             seeds = operands[step.start : end - len(step.probed)]
             unit *= max((float(abs(x).max(initial=0)) for x in seeds), default=1)
+        unit = unit if math.isfinite(unit) else 1.0
         tolerance = Tolerance(
             options["epsabs"], options["epsrel"], unit, 30 * integrand.rounding, options["limit"]
         )
