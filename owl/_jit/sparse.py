@@ -37,7 +37,7 @@ def _sparse_hessian(call: Call, xs: list[Value]) -> _derivatives.Outcome:
 
 @lru_cache(64)
 def _empty(rows: int, columns: int) -> dict[str, Any]:
-    return vars(scipy.sparse.csr_array((rows, columns))) | {"indptr": None}
+    return dict(vars(scipy.sparse.csr_array((rows, columns))), indptr=None)
 
 
 def _matrix(entries: Any, indices: Any, indptr: Any, width: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -189,6 +190,28 @@ def test_nor_does_it_in_a_hessian(bad):
     matrix = owl.sparse_hessian(lambda x: np.sum(x**1.5) + np.sum(products(x)))(x).toarray()
     with np.errstate(all="ignore"):
         assert_allclose(matrix, np.diag(0.75 / np.sqrt(x)) + np.eye(9, k=1) + np.eye(9, k=-1))
+
+
+def test_nor_does_an_infinite_constant():
+    a = np.where(np.arange(36).reshape(6, 6) == 8, np.inf, np.tri(6, k=1) - np.tri(6, k=-2))
+    assert_array_equal(owl.sparse_jacobian(lambda x: a @ x)(X).toarray(), a)
+    assert_array_equal(owl.sparse_jacobian(lambda x: (a * x).sum(1))(X).toarray(), a)
+
+
+@pytest.mark.parametrize("rule", ["jvp", "vjp"])
+def test_an_opaque_rule_is_called_once_for_each_colour(rule):
+    calls = []
+
+    def halved(change, y, x):
+        product = np.frombuffer((change[0] if rule == "jvp" else change).tobytes()) / 2
+        calls.append(1)
+        return product if rule == "jvp" else (product,)
+
+    half = owl.custom_op(lambda x: x / 2, **{rule: halved}, sparsity=np.eye(50))
+    with warnings.catch_warnings(action="ignore", category=owl.CompileWarning):
+        matrix = owl.sparse_jacobian(lambda x: np.diff(half(x)))(np.ones(50))
+    assert_array_equal(matrix.toarray(), np.diff(np.eye(50), axis=0) / 2)
+    assert len(calls) < 10
 
 
 def test_many_colours_go_a_few_at_a_time(monkeypatch, rng):

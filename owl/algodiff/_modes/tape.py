@@ -194,6 +194,11 @@ class Tape:
         pairs = zip(self._outputs, self.ys, strict=True)
         return [zeros_like(y) if step is None else live[step] for step, y in pairs]
 
+    @property
+    def steps(self) -> list[Step]:
+        """Those behind the outputs, oldest first."""
+        return [step for step, _ in self._schedule]
+
     def sweep_bytes(self) -> int:
         """Estimate the most memory that one sweep, either way, holds at a time."""
         live = peak = sum(map(_bytes, self._inputs))

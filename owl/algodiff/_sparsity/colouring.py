@@ -5,6 +5,7 @@ its row has its colour. A long row would need as many colours as it has entries.
 from products with the transpose instead, which for a symmetric matrix are the same products.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from owl._core.array.colouring import Lines, by_saturation, in_order
 from owl.algodiff._sparsity.labels import Integers, rows_of
 from owl.algodiff._sparsity.patterns import Pattern
 
-_REVERSE_COST = 1.3  # of a sweep, beside a forward one
 _LONG_ROW = 2  # times as long as the column that crosses it
 
 
@@ -24,7 +24,7 @@ class Compression(NamedTuple):
     Laid end to end, they have the entries that are `chosen` from the pattern at some `places`.
     """
 
-    colours: Integers
+    colours: NDArray[np.int32]
     height: int
     chosen: NDArray[np.bool_]
     places: NDArray[np.int64]
@@ -39,7 +39,7 @@ def _lines(matrix: Pattern) -> Lines:
     return Lines(matrix.data.view(np.uint8), indices, starts, matrix.shape[1])
 
 
-def _colours(wanted: Pattern) -> Integers:
+def _colours(wanted: Pattern) -> NDArray[np.int32]:
     """Colour the columns of a matrix, whose entries say whether they are to be read."""
     colours = in_order(columns := _lines(wanted.T.tocsr()))
     counts = wanted @ np.ones(wanted.shape[1], np.int32)
@@ -50,7 +50,11 @@ def _colours(wanted: Pattern) -> Integers:
 
 
 def _compression(
-    colours: Integers, height: int, chosen: NDArray[np.bool_], rows: Integers, columns: Integers
+    colours: NDArray[np.int32],
+    height: int,
+    chosen: NDArray[np.bool_],
+    rows: Integers,
+    columns: Integers,
 ) -> Compression:
     places = colours[columns[chosen]].astype(np.int64)
     places *= height
@@ -59,20 +63,20 @@ def _compression(
 
 
 def two_sided(
-    pattern: Pattern, may_go_forward: bool = True, may_go_back: bool = True
+    pattern: Pattern, forward_cost: float = 1, reverse_cost: float = 1
 ) -> tuple[Compression | None, Compression | None]:
-    """Share the entries between products with the matrix and with its transpose."""
+    """Share the entries between products with the matrix and with its transpose, by their costs."""
     (height, width), rows, columns = pattern.shape, rows_of(pattern.indptr), pattern.indices
 
-    def fewest_sweeps(forward: NDArray[np.bool_]) -> float:
+    def least_cost(forward: NDArray[np.bool_]) -> float:
         ahead, back = np.bincount(rows[forward]), np.bincount(columns[~forward])
-        return float(ahead.max(initial=0) + _REVERSE_COST * back.max(initial=0))
+        return float(forward_cost * ahead.max(initial=0) + reverse_cost * back.max(initial=0))
 
-    forward = np.full(pattern.nnz, may_go_forward)
-    if may_go_forward and may_go_back:
+    forward = np.full(pattern.nnz, forward_cost < math.inf)
+    if forward_cost + reverse_cost < math.inf:
         lengths = np.diff(pattern.indptr)[rows]
         is_short = lengths // _LONG_ROW <= np.bincount(columns).astype(np.int32)[columns]
-        forward = min(forward, ~forward, is_short, key=fewest_sweeps)
+        forward = min(forward, ~forward, is_short, key=least_cost)
     by_columns = by_rows = None
     if forward.any():
         colours = _colours(_marked(pattern, forward))

@@ -147,4 +147,4 @@ def union(sets: Sets, *parts: Labels) -> Labels:
 
 def without_zeros(labels: Labels) -> Labels:
     """Forget which elements are zero."""
-    return np.maximum(distinct(np.asarray(labels)), STEADY)
+    return np.asarray(np.maximum(distinct(np.asarray(labels)), STEADY))

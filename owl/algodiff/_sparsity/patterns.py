@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -37,7 +37,7 @@ from owl.algodiff._sparsity.labels import (
 from owl.backends._native import native
 from owl.backends._selection import dtype_in_force, using
 
-Pattern = scipy.sparse.csr_array  # of booleans, with sorted indices
+Pattern: TypeAlias = scipy.sparse.csr_array  # of booleans, with sorted indices
 
 # Their decompositions, window by window, are rules enough.
 _WINDOWED = frozenset(
@@ -94,7 +94,7 @@ class PatternLevel(Level):
 
     def apply_many(
         self, primitive: MultiPrimitive, operands: tuple[Value, ...], settings: Settings
-    ) -> list[Value]:
+    ) -> Outcome:
         if primitive.name == "checkpoint":
             return self.run(settings["body"], operands)
         if primitive.name == "scan":

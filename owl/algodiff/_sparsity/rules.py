@@ -180,7 +180,7 @@ def _ranges(indices: Labelled, size: int) -> tuple[Integers, Integers, Integers]
 def _gather(sets: Sets, _: Shape, x: Value, indices: Any) -> Labels:
     table = labels_of(x)
     if not isinstance(indices, Labelled):
-        return table[indices]
+        return np.asarray(table[indices])
     starts, rows, which = _ranges(indices, len(table))
     return by_groups(sets, table, starts, rows)[which]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _step_by_step(
     return carry, [layout.stack(column) for column in zip(*steps, strict=True)]
 
 
-def _are_alike(a: Value, b: Value) -> bool:
+def _are_alike(a: Any, b: Any) -> bool:
     if isinstance(a, Labelled) and isinstance(b, Labelled):
         return a.bounds is b.bounds and np.array_equal(a.labels, b.labels)
     return not isinstance(a, Labelled) and not isinstance(b, Labelled) and np.array_equal(a, b)
