@@ -74,6 +74,12 @@ def test_second_derivatives_in_every_order_of_modes(spare):
     assert_allclose(owl.grad(lambda p: owl.jacobianv(f)(p, v))(x), expected, 0, 1e-6)
 
 
+@FEW_OR_MANY
+def test_both_kinds_of_method_run_without_python(spare):
+    gradient = owl.compile(owl.grad(lambda p: logistic(p, "LSODA").sum()))
+    assert gradient.graph(np.pad(P, (0, spare))).plan().callbacks == ()
+
+
 def test_batches_and_jacobians():
     batch = np.stack([P, 1.5 * P])
     found, expected = (owl.vmap(owl.jacobian(f))(batch) for f in (logistic, exact_logistic))
@@ -366,6 +372,18 @@ def exact_pulsed(p):
     return p[2] * p[1] * (3 * p[0] + 1.5 * p[1])
 
 
+def tabulated(p, method):
+    def slope(t, y):
+        rates = np.stack([p[2], 1, 4])
+        return rates[np.searchsorted(np.stack([p[1], p[0]]), t)] + (t / p[2]).astype(int)
+
+    return solve_ivp(slope, (0, 3), [0], method, **TIGHT).y[0, -1]
+
+
+def exact_tabulated(p):
+    return p[2] * p[1] + p[0] - p[1] + 4 * (3 - p[0]) + 3 - p[2]
+
+
 def kinked(p, method):
     return solve_ivp(lambda t, y: -np.maximum(y, p[1]), (0, p[0] + 1), [p[2]], method, **TIGHT).y[
         0, -1
@@ -383,6 +401,7 @@ def exact_kinked(p):
         (dosed, exact_dosed, "RK45"),
         (drained, exact_drained, "RK45"),
         (pulsed, exact_pulsed, "RK45"),
+        (tabulated, exact_tabulated, "RK45"),
         (kinked, exact_kinked, "RK23"),
     ],
 )

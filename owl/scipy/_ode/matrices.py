@@ -146,8 +146,8 @@ class _Sparse(Matrices):
         return [found.real, found.imag]
 
     def _solved(self, entries: Any, rows: Any) -> Any:
-        operands = bare([entries, self._pattern.indices, self._pattern.indptr, rows.T])
-        return held(sparse_solve(*operands, transposed=self._is_transposed)).T
+        pattern = self._pattern.indices, self._pattern.indptr
+        return held(sparse_solve(bare(entries), *pattern, bare(rows.T), self._is_transposed)).T
 
 
 def _sparse_pattern(slope: Subgraph) -> Any:

@@ -50,9 +50,9 @@ def _tangents(problem: Problem, paths: Sequence[Value], tangents: dict[int, Valu
             tangents[i] = ew.sub(tangents.get(i, 0), ew.mul(slope, delay))
     if (delays := tangents.pop(TIMES, None)) is not None:
         slopes = problem.slopes_at_outputs(paths)
-        terms.append(
-            [ew.mul(x, layout.with_item_rank(delays, len(shape_of(x)) - 1)) for x in slopes]
-        )
+        ones = [(1,) * (len(shape_of(x)) - 1) for x in slopes]
+        columns = (layout.reshape(delays, (*shape_of(delays), *x)) for x in ones)
+        terms.append(list(map(ew.mul, slopes, columns)))
     if tangents:
         terms.append(paths_of(sensitivities.along(_tight(problem), tangents))[len(paths) :])
     return [reduce(ew.add, column) for column in zip(*terms, strict=True)]

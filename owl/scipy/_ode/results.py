@@ -185,7 +185,7 @@ class Trajectory:
             own, count = operands[len(problem.operands) :], shape_of(t)[0]
             (path,) = paths_of(Problem.of(operands, problem.settings)._replace(times=t))
             values = held(map_batch(lambda point: body.run([*own, *point]), count, [t, path]))
-            return bare([row_at(np.stack([held(t) - held(bound), *values]), held(chosen) + 1)])
+            return [as_value(row_at(np.stack([held(t) - held(bound), *values]), held(chosen) + 1))]
 
         equations = Subgraph.traced(residual, [*given, as_value(times)])
         return held(with_derivative(equations, given, as_value(times), is_checked=False))

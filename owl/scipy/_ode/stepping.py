@@ -4,7 +4,7 @@ The rules are SciPy's, from Hairer, Nørsett and Wanner's *Solving Ordinary Diff
 (section II.4), so an explicit method takes the steps that SciPy's does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -144,7 +144,7 @@ class Piece(NamedTuple):
         return repeat(is_wide, halved, [self.t, end])
 
 
-def combined(weights: Sequence[float], vectors: Sequence[Any]) -> Any:
+def combined(weights: Iterable[float], vectors: Sequence[Any]) -> Any:
     """Add up the vectors whose weights aren't zero."""
     return reduce(add, [float(w) * x for w, x in zip(weights, vectors, strict=False) if w])
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from owl._handle.operands import as_value
 from owl._ir.loops import downstream
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives import elementwise as ew
@@ -24,11 +25,11 @@ from owl.scipy._ode.problem import joined
 
 
 class _Kind(NamedTuple):
-    """Functions of a switch's operands. The last also takes a mode, and gives the result in it."""
+    """Functions of a switch's operands. The `result` takes a mode before those."""
 
     level: Callable[..., Value]
-    mode: Callable[..., Value]
     result: Callable[..., Value]
+    mode: Callable[..., Value] | None = None  # if it isn't the switch's own result
 
 
 def _same(x: Value, *_: Value) -> Value:
@@ -43,19 +44,25 @@ def _remainder(mode: Value, a: Value, b: Value) -> Value:
     return ew.add(ew.remainder(a, b), ew.mul(ew.sub(ew.floor_divide(a, b), mode), b))
 
 
+def _beyond_nearest(edges: Any, x: Any) -> Value:
+    edges, x = held([edges, x])
+    return as_value(x - edges[np.argmin(abs(x[..., None] - edges), -1)])
+
+
+# By primitive. A cast is one only from floats to integers.
 _JUMPS = {
-    **{x: _Kind(ew.sub, x, _is_on) for x in (ew.less, ew.less_equal)},
-    **{x: _Kind(_same, x, _same) for x in (ew.sign, ew.floor, ew.ceil, ew.round)},
-    ew.kink_sign: _Kind(_same, ew.sign, _same),
-    ew.floor_divide: _Kind(ew.div, ew.floor_divide, _same),
-    ew.remainder: _Kind(ew.div, ew.floor_divide, _remainder),
+    **dict.fromkeys(("less", "less_equal"), _Kind(ew.sub, _is_on)),
+    **dict.fromkeys(("cast", "ceil", "floor", "kink_sign", "round", "sign"), _Kind(_same, _same)),
+    "floor_divide": _Kind(ew.div, _same),
+    "remainder": _Kind(ew.div, _remainder, ew.floor_divide),
+    "searchsorted": _Kind(_beyond_nearest, _same),
 }
 # These are continuous, so only second derivatives get a kick.
 _KINKS = {
-    ew.abs: _Kind(_same, ew.sign, ew.mul),
-    ew.relu: _Kind(_same, lambda x: ew.less(0, x), ew.mul),
-    ew.maximum: _Kind(ew.sub, ew.less, lambda mode, a, b: ew.where(_is_on(mode), b, a)),
-    ew.minimum: _Kind(ew.sub, ew.less, lambda mode, a, b: ew.where(_is_on(mode), a, b)),
+    "abs": _Kind(_same, ew.mul, ew.sign),
+    "relu": _Kind(_same, ew.mul, lambda x: ew.less(0, x)),
+    "maximum": _Kind(ew.sub, lambda mode, a, b: ew.where(_is_on(mode), b, a), ew.less),
+    "minimum": _Kind(ew.sub, lambda mode, a, b: ew.where(_is_on(mode), a, b), ew.less),
 }
 
 # By order: Runge-Kutta formulas in which each stage leads to the next, as nodes and weights.
@@ -75,11 +82,7 @@ class Switches:
         moving = downstream(slope, [i >= time for i in positions], by_derivative=False)
         marks = [i > time or i in varying for i in positions]
         shifting = downstream(slope, marks, by_derivative=False)
-        found = [
-            x
-            for x in slope.body
-            if x.primitive in self._kinds and x in moving and x.inputs[0].dtype.kind == "f"
-        ]
+        found = [x for x in slope.body if x in moving and self._is_switch(x)]
         # One that no parameter moves may yet set off one that some parameter does.
         found = found if order and not shifting.isdisjoint(found) else []
         bounds = [*itertools.accumulate((math.prod(x.shape) for x in found), initial=0)]
@@ -90,24 +93,33 @@ class Switches:
                 "owl takes at most four derivatives of an ODE that has a branch or a kink"
             )
 
+    def _is_switch(self, x: Vertex) -> bool:
+        name = x.primitive.name
+        is_float = name in self._kinds and x.inputs[0].dtype.kind == "f"
+        return is_float and x.size > 0 and (name != "cast" or x.dtype.kind in "iu")
+
     def __bool__(self) -> bool:
         return bool(self.free.size)
 
     def evaluated(self, constants: Sequence[Any], t: Any, y: Any, forced: Any) -> list[Any]:
         """Give the slopes, the levels and the modes, on handles."""
-        levels, modes = [], []
+        levels, modes, live = [], [], dict[Vertex, list[Value]]()
 
         def call(vertex: Vertex, inputs: list[Value]) -> Any:
             if vertex.primitive is CONSTANT:
                 return vertex.value
+            if vertex.primitive is layout.stop_gradient:
+                live[vertex] = inputs
             if vertex not in self._places:
                 return vertex.primitive(*inputs, **vertex.settings)
-            kind, operands = (
-                self._kinds[vertex.primitive],
-                [layout.cast(x, FLOAT64) for x in inputs],
-            )
+            kind = self._kinds[vertex.primitive.name]
+            if vertex.primitive.name == "cast":  # which comes after a stop_gradient
+                inputs = live.get(vertex.inputs[0], inputs)
+            operands = [layout.cast(x, FLOAT64) for x in inputs]
+            fixed = map(layout.stop_gradient, inputs)
+            free = (kind.mode or vertex.primitive)(*fixed, **vertex.settings)
             given = layout.slice_along(bare(forced), 0, slice(*self._places[vertex], 1))
-            given, free = layout.reshape(given, vertex.shape), kind.mode(*operands)
+            given = layout.reshape(given, vertex.shape)
             modes.append(ew.where(ew.is_nan(given), layout.cast(free, FLOAT64), given))
             levels.append(kind.level(*operands))
             return layout.cast(kind.result(modes[-1], *operands), dtype_of(vertex))
@@ -159,7 +171,7 @@ class Switches:
                 back = mean_slope(later + delay, y + gap + delay * mean, after, -delay)
             # If both formulas push towards the switch, the solution slides along it, by neither.
             slides = np.where(speed * rate(new) < 0, np.nan, 0.0)
-            return bare([_product(delay, mean - back) + slides])
+            return [as_value(_product(delay, mean - back) + slides)]
 
         *constants, time, state = self._slope.arguments
         modes = Spec(self.free.shape, FLOAT64)
