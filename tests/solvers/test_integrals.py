@@ -376,6 +376,18 @@ def test_a_jump_that_only_python_sees_is_refused_if_it_moves():
         owl.grad(lambda a: quad(lambda t: math.exp(t) if t < a else 0.0, 0, 1))(0.7)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda t, a: np.exp(t) * (t < a),
+        lambda t, a: math.exp(t) if t < a else 0.0,
+        lambda t, a: np.where(t == a, 0, np.exp(t)),
+    ],
+)
+def test_a_limit_takes_the_value_from_inside(f):
+    assert_allclose(owl.grad(lambda a: quad(f, 0, a, (a,)))(0.7), math.exp(0.7), rtol=1e-12)
+
+
 def test_too_many_jumps_are_refused():
     with pytest.raises(ValueError, match="jumps at more than"):
         owl.grad(lambda a: quad(lambda t: np.floor(a * t), 0, 1, epsrel=1))(1e7)

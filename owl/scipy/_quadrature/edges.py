@@ -109,11 +109,23 @@ class Survey:
                 edge.motion = Motion(limit)
         if has_switches:
             self._examine(edges)
+        if low < high and self._integrand.may_be_odd_at_a_point:
+            self._step_inside(edges[0], 1)
+            self._step_inside(edges[-1], 0)
         for point in points:  # which the nodes should come close to
             edges[
                 bisect_left(edges, point, hi=len(edges) - 1, key=lambda edge: edge.sides[1])
             ].is_steep = [True, True]
         return edges
+
+    def _step_inside(self, limit: Edge, side: int) -> None:
+        """Leave a limit at which the integrand has a value that it doesn't tend to."""
+        if limit.motion and not limit.follows:
+            end = limit.sides[side]
+            ts = end + (2 * side - 1) * self.interval.scale(end) * np.array([0, _SAME, 1e-7])
+            first, second = abs(np.diff(self.plain.rows(ts), axis=0))
+            if ((1e3 * second < first) & (first < math.inf)).any():
+                limit.sides[side] = float(ts[1])
 
     def _varies(self, limit: int) -> bool:
         """Tell whether a limit has an adjoint, or a tangent other than zero."""

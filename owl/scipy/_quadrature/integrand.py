@@ -155,6 +155,11 @@ class Integrand:
         return hidden_order(self._graph)
 
     @functools.cached_property
+    def may_be_odd_at_a_point(self) -> bool:
+        """Whether it may single out some t in a way that no switch shows."""
+        return self.hidden_order == 0 or not self.body.names().isdisjoint(("equal", "not_equal"))
+
+    @functools.cached_property
     def rounding(self) -> float:
         """The relative precision of the narrowest float in it."""
         has_singles = any(x.dtype.char in "fF" for x in (*self.body.arguments, *self.body.body))

@@ -30,6 +30,7 @@ from owl.scipy._quadrature.rules import (
 )
 
 _MOST_NUDGES = 4
+_LEAST_ROUGHNESS = 1e-9  # relative to the integrand; a jump shows as about a fiftieth of its size
 _ROUGH_ENOUGH = 1e-6  # the relative error with which a derivative is still given, with a warning
 
 
@@ -170,7 +171,8 @@ def _hidden_edges(
         change = 1e-6 * generic(*operands[i].shape, start=7 * i) * (abs(operands[i]) + 1e-3)
         nudged[i] = np.asarray(operands[i] + change, operands[i].dtype)
     found: list[Edge] = []
-    noise = max(1e-7, tolerance.rounding, tolerance.relative)
+    # An inner integral is only as smooth as its tolerance.
+    noise = max(_LEAST_ROUGHNESS, tolerance.rounding, tolerance.relative * integrand.hidden_order)
     derivatives = [n for n, step in enumerate(steps) if step.mode != "batch"]
     for n in derivatives[int(integrand.hidden_order) :]:
         here, beside = (
