@@ -78,5 +78,8 @@ CASES = [
         covered.EAGER_LINALG, "scipy.linalg", "linalg", needs_drop_ins=True, is_static=False
     ),
     *function_cases(covered.INTEGRATE, "scipy.integrate", "integrate", needs_drop_ins=True),
+    *function_cases(covered.FFT, "scipy.fft", "fft", needs_drop_ins=True),
+    *function_cases(covered.SIGNAL, "scipy.signal", "signal", needs_drop_ins=True),
+    *function_cases(covered.NDIMAGE, "scipy.ndimage", "ndimage", needs_drop_ins=True),
     *(Case(name, "None", source) for name, sources in covered.OTHERS.items() for source in sources),
 ]

@@ -5,8 +5,11 @@ the reference, and with them or the drop-ins when x is traced.
 """
 
 import numpy as np
+import scipy.fft
 import scipy.integrate
 import scipy.linalg
+import scipy.ndimage
+import scipy.signal
 import scipy.sparse
 import scipy.special
 
@@ -56,6 +59,7 @@ SHORTHAND = {
     "Z": "x[:, :3] + 1j * x[:, 1:] ** 2 + np.diag([1, -1, 2])",
     "P": "x[:, :3] + np.diag([2, 3, 4])",  # positive definite from either triangle
     "H": "x[:, :3] + 1j * x[:, 1:] ** 2 + np.diag([3, 4, 6])",
+    "sos": "np.insert(np.resize(x, (2, 5)) / 2, 3, 1, axis=1)",
     "gaps": "np.where(np.eye(3, 4, dtype=bool), np.nan, x)",
 }
 CONSTANTS = {"C": C, "after": after, "sparse": scipy.sparse, "M": C > 0.5, "nan": np.nan}
@@ -64,12 +68,18 @@ ORIGINALS = {
     "special": scipy.special,
     "linalg": scipy.linalg,
     "integrate": scipy.integrate,
+    "fft": scipy.fft,
+    "signal": scipy.signal,
+    "ndimage": scipy.ndimage,
 }
 DROP_INS = {
     "np": owl.numpy,
     "special": owl.scipy.special,
     "linalg": owl.scipy.linalg,
     "integrate": owl.scipy.integrate,
+    "fft": owl.scipy.fft,
+    "signal": owl.scipy.signal,
+    "ndimage": owl.scipy.ndimage,
 }
 
 
@@ -332,6 +342,47 @@ EAGER_LINALG = _table("""
 sqrtm logm: f(A)
 lu_factor: f(A4); f(x); f(x.T); f(z[:, :3])
 lu_solve: [f(linalg.lu_factor(z[:, :3]), x, trans) for trans in (0, 1, 2)]
+""")
+
+FFT = _table("""
+fft ifft irfft hfft: f(z, 5, norm="ortho")
+rfft ihfft: f(x, axis=0)
+fft2 ifftn irfft2 hfftn fftshift ifftshift: f(z)
+fftn ifft2 irfftn hfft2 rfft2 rfftn ihfft2 ihfftn: f(x, (2, 5), (1, 0), "forward")
+dct idct dst idst: f(x, 3, 5, 0, "ortho")
+dctn idctn dstn idstn: f(x)
+""")
+
+SIGNAL = _table("""
+convolve oaconvolve: f(x.ravel(), v, "same")
+correlate: f(z, x[:2, :2])
+fftconvolve: f(x, z, axes=1)
+convolve2d correlate2d: f(x, x[:2, :3], "same", "symm")
+lfilter: f(v[:2], w[:3] + [1, 0, 0], x, zi=x[:, :2])
+lfilter_zi: f(v, w)
+lfiltic: f(v, w[:3], x[2], v[:1])
+sosfilt: f(sos, v)
+sosfilt_zi: f(sos)
+filtfilt: f(v[:2], [2, s], x.ravel())
+sosfiltfilt: f(sos[:1], v, padlen=2)
+detrend hilbert: f(x)
+savgol_filter: f(x.ravel(), 5, 2, 1, s + 1)
+freqz: f(v, w + [2, 0, 0, 0], 4)
+freqz_sos sosfreqz: f(sos, v)
+""")
+
+NDIMAGE = _table("""
+convolve correlate: f(x, x[:2, :3], mode="constant", cval=s, origin=(0, 1))
+convolve1d correlate1d: f(z, v, 0)
+gaussian_filter gaussian_laplace gaussian_gradient_magnitude: f(x, s + 1, radius=2)
+gaussian_filter1d: f(x, s + 1, order=1, radius=2)
+uniform_filter uniform_filter1d: f(x, 3, mode="wrap")
+laplace prewitt sobel spline_filter spline_filter1d: f(x)
+map_coordinates: f(x, 3 * x[:2])
+shift: f(x, v[:2], order=2, mode="nearest")
+zoom: f(x, 1.5, order=1)
+affine_transform: f(x, x[:2, :3], order=1, mode="reflect")
+rotate: f(x, 40 * s, reshape=False, order=1)
 """)
 
 INTEGRATE = _table("""

@@ -28,7 +28,8 @@ _covers = partial(covers, within="numpy.fft")
 _SCALINGS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 
 
-def _with_length(a: Any, n: int, axis: int) -> Any:
+def with_length(a: Any, n: int, axis: int) -> Any:
+    """Cut an array off along an axis, or append zeros."""
     if n < 1:
         raise ValueError(f"a transform needs at least one point, not {n}")
     if n <= a.shape[axis]:
@@ -36,10 +37,15 @@ def _with_length(a: Any, n: int, axis: int) -> Any:
     return np.pad(a, [(0, n - size if i == axis else 0) for i, size in enumerate(a.shape)])
 
 
-def _scaled(x: Any, n: int, inverse: bool, norm: Any) -> Any:
+def power_of_length(inverse: bool, norm: Any) -> float:
+    """Find the power of its length that a transform divides by."""
     if norm not in _SCALINGS:
         raise ValueError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
-    power = 1 - _SCALINGS[norm] if inverse else _SCALINGS[norm]
+    return 1 - _SCALINGS[norm] if inverse else _SCALINGS[norm]
+
+
+def _scaled(x: Any, n: int, inverse: bool, norm: Any) -> Any:
+    power = power_of_length(inverse, norm)
     return x * (1 / n**power) if power else x
 
 
@@ -50,7 +56,7 @@ def _as_complex(a: Any) -> Any:
 def _fft(inverse: bool, a: Array, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
     axis = normal_axis(axis, np.ndim(a))
     n = a.shape[axis] if n is None else operator.index(n)
-    a = _as_complex(_with_length(a, n, axis))
+    a = _as_complex(with_length(a, n, axis))
     return _scaled(applied(sequences.fft, a, axis=axis, inverse=inverse), n, inverse, norm)
 
 
@@ -61,7 +67,7 @@ def _of_real(
         raise TypeError("the input must be real; use fft for complex numbers")
     axis = normal_axis(axis, np.ndim(a))
     n = a.shape[axis] if n is None else operator.index(n)
-    half = applied(sequences.rfft, np.moveaxis(inexact(_with_length(a, n, axis)), axis, -1))
+    half = applied(sequences.rfft, np.moveaxis(inexact(with_length(a, n, axis)), axis, -1))
     half = np.conj(half) if inverse else half
     return fresh(np.moveaxis(_scaled(half, n, inverse, norm), -1, axis))
 
@@ -71,7 +77,7 @@ def _to_real(
 ) -> Any:
     axis = normal_axis(axis, np.ndim(a))
     n = 2 * (a.shape[axis] - 1) if n is None else operator.index(n)
-    half = np.moveaxis(_as_complex(_with_length(a, n and n // 2 + 1, axis)), axis, -1)
+    half = np.moveaxis(_as_complex(with_length(a, n and n // 2 + 1, axis)), axis, -1)
     y = applied(sequences.irfft, half if inverse else np.conj(half), n=n)
     return fresh(np.moveaxis(_scaled(y, n, inverse, norm), -1, axis))
 

@@ -93,7 +93,7 @@ def _orders(original: Callable[..., Any], call: _Sequence) -> list[Shape | None]
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = original(*args, **dict(named))
-    except (ArithmeticError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
         return []
     parts = result if isinstance(result, tuple) else [result]
     return [order_of(x) if isinstance(x, np.ndarray) else None for x in parts]
