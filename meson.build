@@ -34,6 +34,7 @@ subdir('owl/_core')
 py.install_sources('owl/__init__.py', 'owl/py.typed', subdir: 'owl')
 # Each package, with its subpackages.
 packages = {
+  '_adapt': [],
   '_compiler': [],
   '_handle': [],
   '_ir': [],
@@ -49,7 +50,17 @@ packages = {
   'neural': ['_fit', '_io', '_layers'],
   'numpy': ['_covering', '_functions', '_intercept'],
   'optimise': [],
-  'scipy': ['_ode', '_quadrature', '_sparse', 'sparse'],
+  'scipy': [
+    '_interpolate',
+    '_ndimage',
+    '_ode',
+    '_quadrature',
+    '_signal',
+    '_sparse',
+    '_spatial',
+    'sparse',
+    'spatial',
+  ],
   'tensorflow': ['_emit', '_raw', '_read'],
 }
 foreach package, folders : packages

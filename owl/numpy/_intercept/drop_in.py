@@ -10,7 +10,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -83,7 +83,8 @@ class Submodules:
         rest = name.removeprefix(self._prefix)
         if rest == name or rest.startswith("_") or rest in self._nested:
             return None
-        if "." not in rest and PathFinder.find_spec(name, path):
+        others = (finder for finder in sys.meta_path if not isinstance(finder, Submodules))
+        if "." not in rest and any(finder.find_spec(name, path) for finder in others):
             return None
         from importlib.util import find_spec  # slow to import, and seldom needed
 
@@ -123,6 +124,12 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         return fillable(original(*args, **kwargs), given)
 
     return function
+
+
+def passes_plain_data_on(version: Any) -> bool:
+    """Tell whether a drop-in's function only makes the original's result on plain data fillable."""
+    code = getattr(version, "__code__", None)
+    return isinstance(version, _Ufunc) or (code and code in _standing_in.__code__.co_consts) is True
 
 
 def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
