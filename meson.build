@@ -58,6 +58,7 @@ packages = {
     '_signal',
     '_sparse',
     '_spatial',
+    '_stats',
     'sparse',
     'spatial',
   ],

@@ -44,6 +44,7 @@ if _typing.TYPE_CHECKING:
     from owl import graph, neural, optimise, tensorflow
     from owl import numpy as numpy
     from owl import scipy as scipy
+    from owl._adapt import adapt
     from owl._jit import CompileWarning, compile
     from owl._jit.sparse import (
         sparse_hessian,
@@ -59,6 +60,7 @@ __all__ = [
     "CompileWarning",
     "ObjectArrayWarning",
     "SingularityWarning",
+    "adapt",
     "algodiff",
     "backends",
     "check_grads",
@@ -118,6 +120,8 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name in ("graph", "neural", "numpy", "optimise", "scipy", "tensorflow"):  # on first use
         return _importlib.import_module(f"owl.{name}")
+    if name == "adapt":
+        return _importlib.import_module("owl._adapt").adapt
     if name in ("compile", "CompileWarning"):
         return getattr(_importlib.import_module("owl._jit"), name)
     if name.removeprefix("value_and_") in ("sparse_hessian", "sparse_jacobian"):

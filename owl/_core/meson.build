@@ -55,7 +55,7 @@ modules = {
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
     'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'lineage', 'memory', 'parallel',
-    'pattern', 'sampling', 'sieve', 'simd', 'templates', 'walk',
+    'pattern', 'rebinding', 'sampling', 'sieve', 'simd', 'templates', 'walk',
   ],
 }
 extras = {

@@ -11,6 +11,7 @@ import numpy as np
 
 from owl._handle import callers
 from owl._handle.cell import Cell, read, watch
+from owl._tracing.advice import BUILDING_ADVICE, CANT_CARRY
 from owl._tracing.values import Tracer
 from owl.backends._native.warn import warn_user
 
@@ -37,7 +38,7 @@ def check_roots(array: np.ndarray[Any, Any]) -> None:
     if complex in kinds and any(getattr(kind, "is_root", False) for kind in kinds):
         raise TypeError(
             "in an object array, a fractional power of a negative plain number is complex, where "
-            "NumPy's is NaN. Build the array with owl.numpy.array or np.stack in place of np.array"
+            "NumPy's is NaN. " + BUILDING_ADVICE
         )
 
 
@@ -46,7 +47,8 @@ def warn_if_large(size: int) -> None:
     if size >= _LARGE:
         warn_user(
             f"{size} traced numbers are going through an object array, one by one. Write X @ x for "
-            "X.dot(x), and np.stack or `import owl.numpy as np` for np.array and np.asarray",
+            "X.dot(x), and np.stack or `import owl.numpy as np` for np.array and np.asarray. Or "
+            "wrap the function in owl.adapt",
             ObjectArrayWarning,
         )
 
@@ -63,7 +65,7 @@ def lent(cell: Cell, convert: Callable[[], np.ndarray[Any, Any]]) -> np.ndarray[
             if fresh.dtype != alive.dtype:
                 raise TypeError(
                     "np.asarray made a plain alias of this array, which can't follow a traced "
-                    "write. Take np.array(x) for a copy, or use owl.numpy.asarray"
+                    "write. Take np.array(x) for a copy, or use owl.numpy.asarray or owl.adapt"
                 )
             alive.flags.writeable = True
             alive[...] = fresh
@@ -80,8 +82,8 @@ def plain(handle: Cell, what: str) -> np.ndarray[Any, Any]:
         value.level.require_running()
         callers.refuse_search(callers.client())
         raise TypeError(
-            f"{what} can't carry a traced value. Use NumPy's functions on x itself; make arrays "
-            "with `import owl.numpy as np`, np.zeros_like(x) or np.stack; or take "
-            "owl.stop_gradient(x) to treat it as a constant"
+            f"{what} {CANT_CARRY}. Wrap the function in owl.adapt. Or else use NumPy's functions "
+            "on x itself; make arrays with `import owl.numpy as np`, np.zeros_like(x) or np.stack; "
+            "or take owl.stop_gradient(x) to treat it as a constant"
         )
     return np.asarray(value)

@@ -97,7 +97,7 @@ def _habits(steps: list[dis.Instruction], names: set[str], texts: list[str]) -> 
         for before, step in itertools.pairwise(steps)
     ):
         yield Habit.HANDLES_ERRORS
-    if any(x.opname == "IS_OP" and _may_be_arrays(_parts_of(x, steps)) for x in steps):
+    if any(x.opname == "IS_OP" and _may_be_arrays(parts_of(x, steps)) for x in steps):
         yield Habit.TESTS_IDENTITY
     if "type" in names and _tests_types(steps):
         yield Habit.TESTS_TYPES
@@ -166,7 +166,7 @@ def _tests_types(steps: list[dis.Instruction]) -> bool:
     """Look for a comparison that names both ``type`` and a type of arrays or numbers."""
     for step in steps:
         if step.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
-            names = {x.argval for x in _parts_of(step, steps) if x.opcode in dis.hasname}
+            names = {x.argval for x in parts_of(step, steps) if x.opcode in dis.hasname}
             if "type" in names and names & _NUMERIC_TYPES:
                 return True
     return False
@@ -180,14 +180,14 @@ def _may_be_arrays(parts: list[dis.Instruction]) -> bool:
     return not (is_class or is_member or parts[-2:][0].opname == "LOAD_CONST")
 
 
-def _parts_of(step: dis.Instruction, steps: list[dis.Instruction]) -> list[dis.Instruction]:
+def parts_of(step: dis.Instruction, steps: list[dis.Instruction]) -> list[dis.Instruction]:
     """List the instructions of an expression, given the last of them."""
-    start, end = _span(step)
+    start, end = span(step)
     before = (x for x in steps if x.offset <= step.offset)
-    return [x for x in before if start <= _span(x)[0] and _span(x)[1] <= end]
+    return [x for x in before if start <= span(x)[0] and span(x)[1] <= end]
 
 
-def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+def span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
     """Return the line and the column at which an instruction's expression starts, and ends."""
     line, last_line, column, last_column = (x or 0 for x in step.positions or [0] * 4)
     return (line, column), (last_line, last_column)

@@ -38,7 +38,7 @@ _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 # Their objects hold caches and tables, but nothing that a user can change.
 _MACHINERY = (
     *("owl._core", "owl.backends", "owl._tracing", "owl._primitives", "owl._handle"),
-    *("owl.algodiff._functor", "owl.numpy"),
+    *("owl.algodiff._functor", "owl.numpy", "owl._adapt"),
     *("logging", "typing", "__future__", "_abc"),
 )
 _PANDAS_CONSTANTS = ("Index", "BlockValuesRefs")

@@ -39,8 +39,13 @@ def is_library(module: object) -> bool:
 
 @cache
 def _is_library(package: str) -> bool:
+    return package in _TRUSTED or is_standard(package)
+
+
+def is_standard(package: str) -> bool:
+    """Tell whether a top-level package came with Python."""
     if package not in sys.stdlib_module_names:
-        return package in _TRUSTED
+        return False
     file = getattr(sys.modules.get(package), "__file__", None)  # a script may be called code.py
     return file is None or file.startswith(_STANDARD_FOLDER)
 

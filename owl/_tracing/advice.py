@@ -23,21 +23,30 @@ _SEARCHES = (
 _NO_SEARCHES = ("scipy.integrate._quadrature", "scipy.optimize._constraints")
 
 OBJECT_ARRAY_ADVICE = (
-    "If plain NumPy converted a traced value here, `import owl.numpy as np` in its place, and "
-    "write X @ x for X.dot(x)."
+    "If plain NumPy converted a traced value here, wrap the function in owl.adapt or "
+    "`import owl.numpy as np` in its place, and write X @ x for X.dot(x)."
+)
+BUILDING_ADVICE = (
+    "Build the array with owl.numpy.array or np.stack in place of np.array or np.asarray, or wrap "
+    "the function in owl.adapt"
 )
 INDEX_ADVICE = "To index a plain array by traced integers, write owl.numpy.take(a, indices)."
 SEARCH_ADVICE = (
-    "Import the solver from owl.scipy, whose versions have the implicit derivative. For one that "
-    "the manual doesn't list, use owl.root or owl.custom_op. If its derivative doesn't matter, "
-    "pass it owl.stop_gradient(x)."
+    "Wrap the function in owl.adapt, or import the solver from owl.scipy, whose versions have the "
+    "implicit derivative. For one that the manual doesn't list, use owl.root or owl.custom_op. If "
+    "its derivative doesn't matter, pass it owl.stop_gradient(x)."
 )
 _PANDAS_ADVICE = "If pandas was given a traced value here, compute on its .to_numpy() instead."
 _SCIPY_ADVICE = (
-    "If SciPy was given a traced value here, import its function from owl.scipy.special, "
-    "owl.scipy.linalg and so on. For one that the manual doesn't list, write the formula in NumPy, "
-    "or give owl.custom_op its derivative."
+    "If SciPy was given a traced value here, wrap the function in owl.adapt, or import SciPy's "
+    "from owl.scipy.special, owl.scipy.linalg and so on. For one that the manual doesn't list, "
+    "write the formula in NumPy, or give owl.custom_op its derivative."
 )
+_BEYOND_ADAPT = (
+    "owl.adapt was in force, but can't cure this. A buffer that was made before the call, or "
+    "copied from one, needs owl.numpy.array. Compiled code needs owl.custom_op."
+)
+CANT_CARRY = "can't carry a traced value"
 
 
 _refusal: ContextVar[Exception | None] = ContextVar("owl_refusal", default=None)
@@ -55,6 +64,17 @@ def insisting(refusal: Exception) -> Exception:
     """Note an error that library code may swallow, only to raise a vaguer one of its own."""
     _refusal.set(refusal)
     return refusal
+
+
+def is_refusal(error: BaseException | None) -> bool:
+    """Tell whether an error, or its cause, is a traced value's refusal to become plain."""
+    return error is not None and (CANT_CARRY in str(error) or is_refusal(error.__cause__))
+
+
+def note_adapted(error: Exception) -> None:
+    """Correct an error that recommends `owl.adapt` to code which has it already."""
+    if "owl.adapt" in str(error) and _BEYOND_ADAPT not in getattr(error, "__notes__", ()):
+        error.add_note(_BEYOND_ADAPT)
 
 
 def conclude(error: object) -> None:

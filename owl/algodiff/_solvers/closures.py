@@ -14,6 +14,7 @@ from owl._handle.cell import read, root_of
 from owl._ir.vertex import COMPILING, Subgraph, Vertex, next_serial
 from owl._reach import Snapshot, Survey
 from owl._reach.places import Place
+from owl._reach.surroundings import as_at_present
 from owl._reach.survey import is_alone
 from owl._tracing.values import (
     FLOAT64,
@@ -144,6 +145,7 @@ def _recorded(
 def _opaque(caller: str, state: _State, f: OnValues, examples: Sequence[Value | Spec]) -> Closure:
     count, own = len(state.cells), set[Place]()
 
+    @as_at_present
     def call(xs: list[Value]) -> list[Value]:
         # A reverse pass comes later, when the user's variables may have moved on.
         before = None if own.issuperset(state.changed()) else state.before

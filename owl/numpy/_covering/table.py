@@ -131,7 +131,8 @@ def require_writable(target: Any, values: Any) -> None:
     if is_traced(values) and not is_buffer and dtype(target).kind != "O":
         raise TypeError(
             "a plain array can't hold a traced result; write `a = a + x` in place of `a += x`, or "
-            "make the array with `import owl.numpy as np` or np.zeros_like(x)"
+            "make the array with `import owl.numpy as np` or np.zeros_like(x), or wrap the "
+            "function in owl.adapt"
         )
 
 

@@ -27,6 +27,7 @@ from owl._handle import callers
 from owl._handle.cell import Cell
 from owl._handle.handle import FUNCTIONS
 from owl._handle.object_arrays import is_object_array
+from owl._tracing.advice import BUILDING_ADVICE
 from owl._tracing.values import Level, Tracer, data_if_known, next_tag
 
 _COMPLEX, _NOT_FINITE = "a complex number", "a NaN or an infinity"
@@ -102,8 +103,8 @@ class _Watch:
 def _refusal(name: str, statement: _Statement) -> TypeError:
     return TypeError(
         f"NumPy keeps traced numbers in an object array, where its {name} overlooks "
-        f"{_MISSED_BY[name]} ({statement.code.co_filename}, line {statement.lines[0]}). Build the "
-        "array with owl.numpy.array or np.stack in place of np.array or np.asarray"
+        f"{_MISSED_BY[name]} ({statement.code.co_filename}, line {statement.lines[0]}). "
+        + BUILDING_ADVICE
     )
 
 

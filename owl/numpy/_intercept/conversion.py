@@ -34,13 +34,13 @@ from owl._handle.operators import (
 )
 from owl._handle.views import ReadOnly
 from owl._primitives import elementwise as ew
-from owl._tracing.advice import INDEX_ADVICE, OBJECT_ARRAY_ADVICE, is_search
+from owl._tracing.advice import BUILDING_ADVICE, INDEX_ADVICE, OBJECT_ARRAY_ADVICE, is_search
 from owl._tracing.values import Tracer, Value, dtype_of, to_numpy
 from owl.numpy._intercept import blind_spots
 
 _LOSES_IMAGINARY_PARTS = (
     "NumPy keeps traced numbers in an object array, where the imaginary part of a complex one is "
-    "lost. Build the array with owl.numpy.array or np.stack in place of np.array or np.asarray"
+    f"lost. {BUILDING_ADVICE}"
 )
 
 
@@ -184,8 +184,7 @@ def _choosing(name: str) -> Method:
         is_doubtful = may_be_false and not callers.is_comparing()
         if is_doubtful and any(_holds_nan(as_value(x)) for x in (self, other)):
             raise TypeError(
-                "ordering an object array, as max and sort do, overlooks a NaN. Build the array "
-                "with owl.numpy.array or np.stack in place of np.array or np.asarray"
+                "ordering an object array, as max and sort do, overlooks a NaN. " + BUILDING_ADVICE
             )
         return result
 
@@ -219,7 +218,7 @@ def _refuse_if_named(identity: int) -> None:
     if any(id(x) == identity for x in callers.variables()):
         raise TypeError(
             "np.array keeps a view without axes, such as a[..., i], in place of its number, so it "
-            "can't go on being a view. Put a[i] in the array, or use owl.numpy.array"
+            "can't go on being a view. Put a[i] in the array, or use owl.numpy.array or owl.adapt"
         )
 
 

@@ -1,0 +1,163 @@
+"""Keep the stand-ins in place for as long as a function runs."""
+
+import builtins
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import Token
+from functools import cached_property, partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from owl._adapt.plan import LOCK, Plan, is_data, swap_at
+from owl._adapt.scope import is_adapted
+from owl._adapt.stand_ins import stand_in
+from owl._core.runtime.guard import attribute_of
+from owl._core.runtime.rebinding import Swap, engage, release
+from owl._reach.places import Item
+from owl._reach.surroundings import surroundings
+
+_MOST_PLANS = 8  # for one function
+_DEEPEST = 4  # levels of an argument that can tell one plan from another
+
+
+class Plans:
+    """A function's plans: one for each set of functions and classes among its arguments."""
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self._f = f
+        self._plans: dict[Hashable, Plan] = {}
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        """What to call, which is another function if f is itself NumPy's or SciPy's."""
+        return stand_in(self._f)  # type: ignore[no-any-return]
+
+    def adaptation(self, arguments: tuple[Any, ...]) -> "Adaptation":
+        """Prepare a call with these arguments."""
+        roots, marks = [], []
+        for x in arguments:
+            if not is_data(x) and (own := _marks(x, _DEEPEST)):
+                roots.append(x)
+                marks += own
+        return Adaptation(partial(self._plan, frozenset(map(id, marks)), roots, marks))
+
+    def _plan(self, key: Hashable, roots: list[Any], marks: list[Any], is_stale: bool) -> Plan:
+        plan = self._plans.get(key)
+        if is_stale or plan is None or plan.guard.read() is None:
+            plan = Plan([self._f, *roots])
+            plan.kept = marks
+            self._plans = dict([*self._plans.items(), (key, plan)][-_MOST_PLANS:])
+        return plan
+
+
+def _marks(x: Any, depth: int) -> list[Any]:
+    """List the objects in an argument whose identity decides which code it leads to."""
+    kind: type = type(x)
+    if kind is FunctionType:  # a new closure of the same code needs no new plan
+        held = [attribute_of(cell, "cell_contents") for cell in x.__closure__ or ()]
+        return [x.__code__, *_marks_in(x, [*held, *(x.__defaults__ or ())], depth)]
+    if kind is MethodType:
+        return _marks_in(x.__self__, (x.__func__, x.__self__), depth)
+    if kind is partial:
+        return _marks_in(x, (x.func, *x.args, *x.keywords.values()), depth)
+    if issubclass(kind, type | ModuleType):
+        return [x]
+    if issubclass(kind, dict | list | tuple):
+        items = dict.values(x) if issubclass(kind, dict) else x
+        return [kind] * is_adapted(kind.__module__) + _marks_in(x, items, depth)
+    if is_adapted(kind.__module__) or kind.__name__.endswith("Namespace"):
+        members = attribute_of(x, "__dict__")
+        return [kind, *_marks_in(x, members.values() if type(members) is dict else (), depth)]
+    return [x] * callable(x)
+
+
+def _marks_in(holder: Any, parts: Any, depth: int) -> list[Any]:
+    marks: list[Any] = []
+    for x in list(parts) if depth and not set(map(type, parts)) <= {float, int, str} else ():
+        if not is_data(x):
+            marks += _marks(x, depth - 1)
+            if (callable(x) or type(x) is ModuleType) and stand_in(x) is not x:
+                marks.append(holder)  # which has a place to swap
+    return marks
+
+
+class Adaptation:
+    """Makes a plan's swaps for the time of a block. `plan` finds one, or else a new one."""
+
+    def __init__(self, plan: Callable[[bool], Plan]) -> None:
+        self._find = plan
+        self._engaged: list[Swap] = []
+        self._entered: set[Plan] = set()
+        self._outer: Any = None
+        self._token: Token[Any] | None = None
+
+    def __enter__(self) -> None:
+        self._outer = surroundings.get()
+        try:
+            self._plan = self._engage(self._find)
+        except BaseException:
+            self.__exit__()
+            raise
+        self._token = surroundings.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        with LOCK:
+            release(self._engaged)
+        if self._token:
+            surroundings.reset(self._token)
+
+    def __call__(self) -> Any:
+        """Make the same swaps, and those of the calls round this one, for a later block."""
+        return Adaptation(self._find) if self._outer is None else _both(self._outer, self._find)
+
+    def _engage(self, find: Callable[[bool], Plan]) -> Plan:
+        plan = find(False)
+        while plan not in self._entered:
+            with LOCK:
+                if engage(plan.swaps, self._engaged):
+                    self._entered.add(plan)
+                    break
+            plan = find(True)
+        while plan.has_imports:
+            swap: Any = swap_at(Item(None, vars(builtins), "__import__", "", None), _importing)
+            with LOCK:
+                if engage([swap], self._engaged):
+                    break
+        return plan
+
+    def adapt_import(self, module: ModuleType, names: tuple[str, ...]) -> None:
+        """Adapt a module that the code has just imported, and what it takes from it."""
+        plans, named = self._plan.imported, self._plan.named
+
+        def find(is_stale: bool) -> Plan:
+            plan = plans.get((module, names))
+            if is_stale or plan is None or plan.guard.read() is None:
+                plan = plans[module, names] = Plan([module], {*named, *names})
+                named.update(plan.named)
+            return plan
+
+        self._engage(find)
+
+
+@contextmanager
+def _both(outer: Callable[[], Any], plan: Callable[[bool], Plan]) -> Iterator[None]:
+    with outer(), Adaptation(plan):
+        yield
+
+
+def _importing(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+    """Make an ``__import__`` that serves the import statements inside adapted functions."""
+
+    def adapted_import(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        module = original(name, globals, locals, fromlist, level)
+        is_in_function = globals is not None and locals is None
+        adaptation = surroundings.get()
+        if adaptation is None or not is_in_function or not is_adapted(globals.get("__name__")):
+            return module
+        if is_adapted(getattr(module, "__name__", "")):
+            adaptation.adapt_import(module, (*name.split("."), *(fromlist or ())))
+        return stand_in(module)  # type: ignore[no-any-return]
+
+    return adapted_import

@@ -1,0 +1,116 @@
+"""Tell from its source whether an expression can hold a traced number."""
+
+import ast
+from collections.abc import Hashable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from owl._adapt.scope import is_adapted
+from owl._adapt.source import DESCRIBING, HOLDERS, Source, last_name
+from owl._core.runtime.guard import MISSING
+
+_BLANK = frozenset("empty eye identity ones zeros".split())
+_REFLECTIVE = (eval, getattr, globals, locals, setattr, vars)
+
+
+def is_constant_data(value: Any) -> bool:
+    """Tell whether a value is a plain number, array or string, or a tuple of those."""
+    kind: type = type(value)
+    if kind is tuple:
+        return all(map(is_constant_data, value))
+    if issubclass(kind, np.ndarray):
+        return bool(value.dtype != object)
+    return value is None or issubclass(kind, int | float | complex | str | np.generic)
+
+
+class Constants:
+    """Judges the expressions in a file, for a call of one function in it.
+
+    `assumed` collects the parameters of that function which the answers take to be plain data.
+    """
+
+    def __init__(self, source: Source, variables: dict[str, Any], function: Any) -> None:
+        self._source, self._variables, self._function = source, variables, function
+        self.assumed: set[str] = set()
+
+    def is_library(self, node: ast.AST) -> bool:
+        """Tell whether a node names code that isn't adapted, and so makes no traced value."""
+        value = self._source.resolved(node, self._variables)
+        if value is MISSING:  # as in np.add.at
+            return isinstance(node, ast.Attribute) and self.is_library(node.value)
+        if type(value) is ModuleType:
+            return not is_adapted(value.__name__)
+        if not callable(value) or any(value is x for x in _REFLECTIVE):
+            return False
+        home = getattr(value, "__module__", None) or value.__class__.__module__
+        if hasattr(value, "__wrapped__") and isinstance(value.__wrapped__, FunctionType):
+            home = value.__wrapped__.__module__
+        is_compiled = value.__class__.__name__.endswith(("function_or_method", "cython_function"))
+        return is_compiled or not (is_adapted(home) or home in ("functools", "operator"))
+
+    def holds_none(self, expression: ast.AST) -> bool:
+        """Tell whether no traced number can be in an expression."""
+        pending, seen, entered = [expression], set[Hashable](), set[ast.AST]()
+        while pending:
+            match node := pending.pop():
+                case ast.Attribute(attr=name) if name in DESCRIBING:
+                    pass
+                case ast.Call() if last_name(node.func) in DESCRIBING | _BLANK:
+                    pass
+                case ast.Subscript():
+                    pending.append(node.value)
+                case ast.Name() if (key := self._source.keys[node]) not in seen:
+                    seen.add(key)
+                    if (sources := self._behind(node, entered)) is None:
+                        return False
+                    pending += sources
+                case _:
+                    pending += ast.iter_child_nodes(node)
+        return True
+
+    def _behind(self, name: ast.Name, entered: set[ast.AST]) -> list[ast.AST] | None:
+        """List the expressions that a variable gets its numbers from, if those are all known.
+
+        The functions that have been `entered` are called with arguments that are being judged too.
+        """
+        source = self._source
+        if source.is_local(name):
+            mentions = source.namesakes(name)
+            for owner in (source.function_of(x) for x in mentions if isinstance(x, ast.arg)):
+                if owner is self._function:
+                    self.assumed.add(name.id)
+                elif owner not in entered:
+                    return None
+            return [x for mention in mentions for x in self.sources_at(mention)]
+        value = source.resolved(name, self._variables)
+        if name.id in source.assigned_globals:
+            return None
+        if type(value) is FunctionType and value.__globals__ is self._variables:
+            functions: list[ast.AST] = [*source.functions.get(value.__name__, ())]
+            entered.update(functions)
+            return functions if functions and not value.__closure__ else None
+        return [] if self.is_library(name) or is_constant_data(value) else None
+
+    def sources_at(self, mention: ast.AST) -> Iterator[ast.AST]:
+        """Yield the expressions whose numbers may get into a variable where it is mentioned."""
+        parents = self._source.parents
+        node, parent = mention, parents[mention]
+        while isinstance(parent, HOLDERS) or (
+            isinstance(parent, ast.Subscript | ast.Attribute | ast.keyword) and parent.value is node
+        ):
+            if last_name(parent) in DESCRIBING:
+                return
+            node, parent = parent, parents[parent]
+        match parent:
+            case ast.Assign():  # the targets too, as a write to one is a write to its alias
+                yield from (parent.value, *(x for x in parent.targets if isinstance(x, ast.Name)))
+            case ast.AugAssign() | ast.AnnAssign() | ast.NamedExpr() if parent.target is node:
+                yield parent.value or node
+            case ast.For() | ast.comprehension():
+                yield from (parent.iter, parent.target)
+            case ast.Call() if isinstance(parents[parent], ast.Expr):  # called for its effect
+                yield parent
+            case ast.withitem():
+                yield parent.context_expr

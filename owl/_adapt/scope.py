@@ -1,0 +1,30 @@
+"""Which code is adapted: all Python code, but for the libraries named here."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+from owl._reach.libraries import is_standard
+
+REPLACED = frozenset({"numpy", "scipy", "math", "cmath"})
+
+# These handle arrays by protocols or by identity, or compute nothing that has a derivative.
+_LEFT_ALONE = frozenset(
+    """owl numpy scipy pandas xarray polars dask h5py pint jax torch tensorflow keras numba sympy
+    mpmath matplotlib PIL IPython tqdm joblib pytest _pytest pluggy hypothesis""".split()
+)
+
+
+def is_adapted(module: object) -> bool:
+    """Tell whether to adapt the module of this name. Code that ``exec`` made may have none."""
+    return not isinstance(module, str) or _is_adapted(module.partition(".")[0])
+
+
+@cache
+def _is_adapted(package: str) -> bool:
+    return package not in _LEFT_ALONE and not is_standard(package)
+
+
+@lru_cache(4096)
+def is_replaced(module: Any) -> bool:
+    """Tell whether a module is part of a library that has drop-ins."""
+    return isinstance(module, str) and module.partition(".")[0] in REPLACED
