@@ -1,0 +1,163 @@
+"""Subclasses of SciPy's classes whose methods take traced values, and functions to match.
+
+A *version* is owl's own code for a function, or a class of such methods. A call goes to it only
+if a traced value is among the arguments or in the object. Every other call is SciPy's.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from importlib import import_module
+from typing import Any, ClassVar
+
+import numpy as np
+
+from owl._handle import callers
+from owl._handle.cell import read
+from owl._handle.handle import Traced, wrap
+from owl._handle.operands import as_data
+from owl._tracing.values import data_if_known, to_numpy, tracing
+from owl.numpy._covering.table import converted, dtype, firm, holds_handles, is_traced
+from owl.numpy._intercept.drop_in import fillable, stand_in_for
+
+STAND_INS: dict[type, Any] = {}  # by SciPy's class
+VERSIONED: dict[str, list[str]] = {}  # the names that have versions, by SciPy's module
+
+_SPECIAL = "__call__ __getitem__ __init__ __iter__ __len__ __mul__ __pow__ __repr__ __setitem__"
+
+
+class Version:
+    """The base of a class of owl's methods. `_state` names the attributes that may hold handles."""
+
+    _state: ClassVar[tuple[str, ...]] = ()
+
+
+class _StandIn(type):
+    """The type of a class that passes for SciPy's. A user's subclass of that is an ordinary one."""
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return issubclass(type(x), cls)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return vars(cls).get("_original", cls) in kind.__mro__
+
+
+def stored_as(name: str) -> Any:
+    """Make an attribute that keeps a handle as it is, where SciPy's would convert it."""
+
+    def store(self: Any, x: Any) -> None:
+        setattr(self, name, _unwrapped(x) if not _has_tracers(x) else numbers(x))
+
+    return property(lambda self: getattr(self, name), store)
+
+
+def numbers(x: Any) -> Any:
+    """Read an argument by position, as ``np.asarray`` would. Only a traced one gets a handle."""
+    x = wrap(as_data(x))
+    return firm(x) if isinstance(x, Traced) or not np.isscalar(x) else np.asarray(x)[()]
+
+
+def doubles(x: Any) -> Any:
+    """Like `numbers`, in double precision."""
+    x = numbers(x)
+    return numbers(converted(x, np.promote_types(dtype(x), np.float64)))
+
+
+def known(x: Any) -> Any:
+    """Return an operand's data, or None where it stands for many sets of numbers."""
+    return data_if_known(read(x)) if isinstance(x, Traced) else x
+
+
+def refusal(name: str, cure: str) -> TypeError:
+    """Make the error for something that has no version."""
+    return TypeError(f"owl can't trace {name}; {cure}")
+
+
+def adopted(x: Any) -> Any:
+    """Give one of SciPy's objects the class that stands in for its own. It shares the arrays."""
+    if type(x) is tuple:
+        return tuple(map(adopted, x))
+    if (kind := STAND_INS.get(type(x))) is None:
+        return x
+    twin, state = kind.__new__(kind), x.__getstate__()
+    if hasattr(twin, "__setstate__"):
+        twin.__setstate__(state)
+        return twin
+    for members in state if isinstance(state, tuple) else [state]:  # a dict, and one of slots
+        for name, value in (members or {}).items():
+            setattr(twin, name, value)
+    return twin
+
+
+def _has_tracers(x: Any, *, looks_inside: bool = True) -> bool:
+    if isinstance(x, Traced):
+        return is_traced(x)
+    if isinstance(x, Version):
+        parts = [getattr(x, name, None) for name in x._state]
+        return holds_handles(parts) or any(_has_tracers(y) for y in parts if isinstance(y, Version))
+    if type(x) is np.ndarray:
+        return x.dtype == object and any(map(_has_tracers, x.flat))
+    return looks_inside and isinstance(x, list | tuple) and any(map(_has_tracers, x))
+
+
+def _unwrapped(x: Any) -> Any:
+    if type(x) in (list, tuple) and holds_handles(x):
+        return type(x)(map(_unwrapped, x))
+    return to_numpy(read(x)).copy() if isinstance(x, Traced) else x
+
+
+def _function_for(original: Callable[..., Any], version: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the function that chooses between SciPy's and owl's version of it."""
+
+    @wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given, is_tracing = (*args, *kwargs.values()), tracing.get() is not None
+        if any(_has_tracers(x, looks_inside=is_tracing) for x in given):
+            return version(*args, **kwargs)
+        if not is_tracing:
+            return adopted(original(*args, **kwargs))
+        if any(map(inspect.isfunction, given)):  # a metric, which may capture traced values
+            return version(*args, **kwargs)
+        named = {name: _unwrapped(x) for name, x in kwargs.items()}
+        token = tracing.set(None)  # so that the methods which SciPy calls give plain arrays
+        try:
+            result = adopted(original(*_unwrapped(args), **named))
+        finally:
+            tracing.reset(token)
+        return result if callers.is_library() else fillable(result, given)
+
+    return function
+
+
+def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
+    raise refusal(name, "give it plain data, or its derivative with owl.custom_op")
+
+
+def _class_for(original: Any, version: type[Version], module: str) -> Any:
+    """Make the subclass of SciPy's class that a drop-in offers. It refuses what `version` lacks."""
+    members = {"__module__": module, "__doc__": original.__doc__, "_original": original}
+    for name in (x for x in dir(original) if x[0] != "_" or x in _SPECIAL.split()):
+        theirs = inspect.getattr_static(original, name)
+        if not inspect.isroutine(getattr(original, name)) or theirs is vars(object).get(name):
+            continue
+        ours = inspect.getattr_static(version, name, None)
+        ours = getattr(ours, "__func__", ours) or partial(_refuse, f"{original.__name__}.{name}")
+        method = _function_for(getattr(theirs, "__func__", theirs), ours)
+        members[name] = type(theirs)(method) if hasattr(theirs, "__func__") else method
+    STAND_INS[original] = _StandIn(original.__name__, (version, original), members)
+    return STAND_INS[original]
+
+
+def offer(namespace: dict[str, Any], versions: dict[str, Any]) -> None:
+    """Make a drop-in of the module with this namespace, given owl's versions by their names."""
+    own = namespace["__name__"]
+    original = import_module(own.removeprefix("owl."))
+    for name, version in versions.items():
+        theirs = getattr(original, name)
+        if isinstance(version, type):
+            namespace[name] = _class_for(theirs, version, own)
+        else:
+            namespace[name] = _function_for(theirs, version)
+            namespace[name].__module__ = own  # where pickle will look for it
+    VERSIONED[original.__name__] = sorted(versions)
+    namespace["__getattr__"] = stand_in_for(original.__name__, namespace)
