@@ -63,7 +63,7 @@ class Explicit(Method):
         head = slice(system.rows * system.width)  # as no slope depends on an integral
         for i in range(1, tableau.last + 1):
             part = head if i < tableau.last else slice(None)
-            states.append(old.y[part] + h * combined(tableau.weights[i], [k[part] for k in stages]))
+            states.append(old.y[part] + combined(tableau.weights[i], [k[part] for k in stages], h))
             t = end if tableau.times[i] == 1 else old.t + float(tableau.times[i]) * h
             stages.append(system.slope(t, states[-1]))
         scale = system.scale(old.y, states[-1])
@@ -86,7 +86,7 @@ class Explicit(Method):
     def piece(self, step: Step) -> Piece:
         tableau, stages = self._tableau, list(step.memory.stages)
         for i in range(len(stages), len(tableau.times)):
-            y = step.y + step.h * combined(tableau.weights[i], stages)
+            y = step.y + combined(tableau.weights[i], stages, step.h)
             stages.append(self.system.slope(step.t + float(tableau.times[i]) * step.h, y))
-        terms = [step.h * combined(row, stages) for row in tableau.powers]
+        terms = [combined(row, stages, step.h) for row in tableau.powers]
         return Piece(step.t, step.h, [step.y, *terms])

@@ -40,7 +40,7 @@ class Matrices:
         """Prepare to solve for a step of size h from a state."""
         system = self._system
         if system.origin:
-            (t, y), h = system.origin(t), -h
+            t, y = system.origin(t)
         constants = system.problem.constants[: len(self._slope.arguments) - 2]
         arguments = bare([*constants, t, y[: system.width]])
         (entries,) = held(steadied(self._jacobian, arguments).run(arguments))

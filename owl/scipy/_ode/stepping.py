@@ -26,8 +26,8 @@ class System(NamedTuple):
     atol: Any
     rows: int
     direction: Any  # 1 or -1
-    # For an adjoint, whose Jacobian is minus the transposed one: maps its own time to the problem's
-    # time and state.
+    # For an adjoint, which has the transposed Jacobian: maps its own time to the problem's time and
+    # state.
     origin: Callable[[Any], tuple[Any, Any]] | None = None
 
     @classmethod
@@ -144,9 +144,11 @@ class Piece(NamedTuple):
         return repeat(is_wide, halved, [self.t, end])
 
 
-def combined(weights: Iterable[float], vectors: Sequence[Any]) -> Any:
-    """Add up the vectors whose weights aren't zero."""
-    return reduce(add, [float(w) * x for w, x in zip(weights, vectors, strict=False) if w])
+def combined(weights: Iterable[float], vectors: Sequence[Any], factor: Any = 1.0) -> Any:
+    """Add up the vectors whose weights aren't zero, times a number."""
+    return reduce(
+        add, [(float(w) * factor) * x for w, x in zip(weights, vectors, strict=False) if w]
+    )
 
 
 class Method:
