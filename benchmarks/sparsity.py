@@ -31,13 +31,6 @@ def brusselator(side: int, xp: Any, x: Any) -> Any:
     return xp.concatenate([xp.ravel(rate) for rate in rates])
 
 
-def bordered(xp: Any, x: Any) -> Any:
-    """A nonlinear eigenvalue problem. Its eigenvalue makes a dense column, and its norm a row."""
-    value, u = x[0], x[1:]
-    inner = u[2:] - 2 * u[1:-1] + u[:-2] + value * xp.sin(u[1:-1])
-    return xp.concatenate([inner, xp.ravel(xp.sum(u**2) - 1)])
-
-
 def rosenbrock(xp: Any, x: Any) -> Any:
     return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
@@ -119,7 +112,6 @@ SPARSE = Group(
     {
         "Jacobian, Bratu 100x100": sparse("jacobian", partial(bratu, 100), 100**2),
         "Jacobian, Brusselator 2x71x71": sparse("jacobian", partial(brusselator, 71), 2 * 71**2),
-        "Jacobian, arrowhead 10000": sparse("jacobian", bordered, 10_000),
         "Hessian, Rosenbrock 10000": sparse("hessian", rosenbrock, 10_000),
         "Hessian, cart-pole 5x2000": sparse("hessian", partial(cart_pole, 2000), 10_000),
     },

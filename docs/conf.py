@@ -34,7 +34,7 @@ toc_object_entries_show_parents = "hide"
 
 GALLERY_ORDER = """
     dose_response predator_prey kalman_filter cluster deblurring volume poisson wave_inversion
-    digits
+    swing_up digits
 """
 sphinx_gallery_conf = {
     "examples_dirs": "examples",
