@@ -6,25 +6,29 @@ from typing import Any
 import numpy as np
 
 from owl._tracing.dispatch import Domain
+from owl.scipy._bessel_orders import i_in_order, k_in_order, oscillating_in_order
 from owl.scipy._declaring import Rule, bounded, cases, declare, series
 
 # Beyond this, that many terms of Debye's expansion are exact to rounding, whatever the order.
 _FAR, _TERMS = 60.0, 10
 
 
-def _family(name: str, lower: float, upper: float) -> Rule:
-    """Declare a family whose slope weighs the neighbouring orders."""
+def _family(name: str, lower: float, upper: float, in_order: Rule | None = None) -> Rule:
+    """Declare a family whose slope in x weighs the neighbouring orders."""
     family: Rule = declare(
         name,
-        None,
+        in_order,
         lambda v, x, y: lower * family(v - 1, x) + upper * family(v + 1, x),
         domain=Domain.COMPLEX,
+        orders=1,
     )
     return family
 
 
-_jv, _yv = _family("jv", 0.5, -0.5), _family("yv", 0.5, -0.5)
-_iv, _kv = _family("iv", 0.5, 0.5), _family("kv", -0.5, -0.5)
+_jv: Rule = _family("jv", 0.5, -0.5, lambda v, x, y: oscillating_in_order(_jv, v, x))
+_yv: Rule = _family("yv", 0.5, -0.5, lambda v, x, y: oscillating_in_order(_yv, v, x))
+_iv: Rule = _family("iv", 0.5, 0.5, lambda v, x, y: i_in_order(_iv, v, x))
+_kv = _family("kv", -0.5, -0.5, k_in_order)
 _family("hankel1", 0.5, -0.5)
 _family("hankel2", 0.5, -0.5)
 
@@ -81,8 +85,8 @@ def _kve_slope(v: Any, x: Any, y: Any) -> Any:
     return _scaled_slope(-1, lambda x, y: y - _kve(v - 1, x) / 2 - _kve(v + 1, x) / 2, v, x, y)
 
 
-_ive = declare("ive", None, _ive_slope)
-_kve = declare("kve", None, _kve_slope)
+_ive: Rule = declare("ive", lambda v, x, y: i_in_order(_ive, v, x), _ive_slope, orders=1)
+_kve = declare("kve", k_in_order, _kve_slope, orders=1)
 declare("i0e", lambda x, y: _scaled_slope(1, lambda x, y: _i1e(x) - np.sign(x) * y, 0.0, x, y))
 _i1e: Rule = declare("i1e", lambda x, y: _ive_slope(1.0, x, y))
 declare("k0e", lambda x, y: _scaled_slope(-1, lambda x, y: y - _k1e(x), 0.0, x, y))

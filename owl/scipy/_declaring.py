@@ -38,17 +38,20 @@ def on_operands(primitive: Borrowed) -> Rule:
     return lambda *operands: wrap(primitive(*map(as_value, operands)))
 
 
-def declare(name: str, *rules: Rule | Slope | None, domain: Domain = Domain.REAL) -> Rule:
+def declare(
+    name: str, *rules: Rule | Slope | None, domain: Domain = Domain.REAL, orders: int = 0
+) -> Rule:
     """Declare ``scipy.special``'s function of this name, and return it for formulas to call.
 
-    Each operand has a rule. Leading ones, such as an order, may have None: no known slope.
+    Each operand has a rule. Leading ones, such as a degree, may have None: no known slope. Those
+    keep their own dtypes, and so do the first `orders`.
     """
     slopes = [
         rule if isinstance(rule, Slope) else as_slope(rule, len(rules)) if rule else _refusal(name)
         for rule in rules
     ]
     SCIPY[name] = Borrowed(f"scipy_{name}", *slopes, domain=domain)
-    SCIPY[name].passive = range(min(rules.count(None), len(rules) - 1))
+    SCIPY[name].passive = range(orders or min(rules.count(None), len(rules) - 1))
     return on_operands(SCIPY[name])
 
 

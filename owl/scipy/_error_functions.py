@@ -25,7 +25,7 @@ def _gaussian(x: Value, rate: float, height: float) -> Value:
 
 
 # Networks use these, so their slopes are primitives that fuse into one pass.
-declare("erf", Slope(lambda x: _gaussian(x, -1, 2 / _ROOT_PI)), domain=_COMPLEX)
+_erf = declare("erf", Slope(lambda x: _gaussian(x, -1, 2 / _ROOT_PI)), domain=_COMPLEX)
 declare("erfc", Slope(lambda x: _gaussian(x, -1, -2 / _ROOT_PI)), domain=_COMPLEX)
 declare("erfi", Slope(lambda x: _gaussian(x, 1, 2 / _ROOT_PI)), domain=_COMPLEX)
 declare("ndtr", Slope(lambda x: _gaussian(x, -0.5, 1 / _ROOT_2PI)), domain=_COMPLEX)
@@ -129,5 +129,11 @@ _wofz = declare("wofz", _wofz_slope, domain=_COMPLEX)
 declare("erfcx", _erfcx_slope, domain=_COMPLEX)
 declare("dawsn", _dawsn_slope, domain=_COMPLEX)
 declare("log_ndtr", _log_ndtr_slope)
+declare("ndtri_exp", lambda x, y: 1 / _log_ndtr_slope(y, x))
+declare(
+    "owens_t",
+    lambda h, a: -np.exp(-h * h / 2) * _erf(a * h / _ROOT_2) / (2 * _ROOT_2PI),
+    lambda h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a)),
+)
 declare("fresnel_0", lambda x: np.sin(_fresnel_phase(x)))
 declare("fresnel_1", lambda x: np.cos(_fresnel_phase(x)))

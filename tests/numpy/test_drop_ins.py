@@ -137,7 +137,7 @@ def test_an_object_array_cannot_turn_complex(f):
         (lambda x: np.add.at(np.zeros(3), [0], x[0]), "import owl.numpy as np"),
         (lambda x: np.fill_diagonal(np.eye(2), x[0]), "can't carry|can't hold"),
         (lambda x: np.where(x > 0, x, scipy.sparse.eye(3)), r"A\.toarray\(\)"),
-        (lambda x: scipy.special.jv(x, 1.0), "only in its last argument"),
+        (lambda x: scipy.special.hyp1f1(x, 2.0, 1.0), "only in its last argument"),
         (lambda x: np.linalg.norm(x, "fro"), r"numpy\.linalg\.norm: there is no norm"),
         (lambda x: np.einsum("ij", x), "doesn't suit an operand of shape"),
     ],

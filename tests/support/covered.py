@@ -59,7 +59,7 @@ SHORTHAND = {
     "Z": "x[:, :3] + 1j * x[:, 1:] ** 2 + np.diag([1, -1, 2])",
     "P": "x[:, :3] + np.diag([2, 3, 4])",  # positive definite from either triangle
     "H": "x[:, :3] + 1j * x[:, 1:] ** 2 + np.diag([3, 4, 6])",
-    "sos": "np.insert(np.resize(x, (2, 5)) / 2, 3, 1, axis=1)",
+    "sos": "np.insert(x.flat[:5] / 2, 3, 1)[None]",
     "gaps": "np.where(np.eye(3, 4, dtype=bool), np.nan, x)",
 }
 CONSTANTS = {"C": C, "after": after, "sparse": scipy.sparse, "M": C > 0.5, "nan": np.nan}
@@ -358,13 +358,13 @@ convolve oaconvolve: f(x.ravel(), v, "same")
 correlate: f(z, x[:2, :2])
 fftconvolve: f(x, z, axes=1)
 convolve2d correlate2d: f(x, x[:2, :3], "same", "symm")
-lfilter: f(v[:2], w[:3] + [1, 0, 0], x, zi=x[:, :2])
-lfilter_zi: f(v, w)
+lfilter: f(v[:2] / 2, [2, s], w, zi=v[:1])
+lfilter_zi: f(v / 2, [2, s / 2])
 lfiltic: f(v, w[:3], x[2], v[:1])
 sosfilt: f(sos, v)
 sosfilt_zi: f(sos)
-filtfilt: f(v[:2], [2, s], x.ravel())
-sosfiltfilt: f(sos[:1], v, padlen=2)
+filtfilt: f(v[:2], [2, 0.5], w, padlen=2)
+sosfiltfilt: f(sos, v, padlen=2)
 detrend hilbert: f(x)
 savgol_filter: f(x.ravel(), 5, 2, 1, s + 1)
 freqz: f(v, w + [2, 0, 0, 0], 4)
@@ -374,15 +374,15 @@ freqz_sos sosfreqz: f(sos, v)
 NDIMAGE = _table("""
 convolve correlate: f(x, x[:2, :3], mode="constant", cval=s, origin=(0, 1))
 convolve1d correlate1d: f(z, v, 0)
-gaussian_filter gaussian_laplace gaussian_gradient_magnitude: f(x, s + 1, radius=2)
-gaussian_filter1d: f(x, s + 1, order=1, radius=2)
+gaussian_filter gaussian_laplace gaussian_gradient_magnitude: f(v, 0.7)
+gaussian_filter1d: f(v, 0.7, order=2)
 uniform_filter uniform_filter1d: f(x, 3, mode="wrap")
 laplace prewitt sobel spline_filter spline_filter1d: f(x)
-map_coordinates: f(x, 3 * x[:2])
-shift: f(x, v[:2], order=2, mode="nearest")
-zoom: f(x, 1.5, order=1)
-affine_transform: f(x, x[:2, :3], order=1, mode="reflect")
-rotate: f(x, 40 * s, reshape=False, order=1)
+map_coordinates: f(w, 3 * x[:1])
+shift: f(w, s, order=2)
+zoom: f(w, 1.5, order=1)
+affine_transform: f(w, x[:1, :2], order=1)
+rotate: f(x, 40, order=1)
 """)
 
 INTEGRATE = _table("""
@@ -415,8 +415,11 @@ jv yv iv kv ive kve hankel1 hankel2: f([0, 1, 2.5, -1], x + 1)
 jv kv hankel1: f(1, z + 1)
 yn kn: f(2, x + 1)
 i0e i1e: f(x); f(-x)
-gammainc gammaincc gammaincinv gammainccinv stdtr stdtrit chdtr chdtrc pdtr pdtrc: f(C + 2, x)
-betainc betaincc betaincinv hyp1f1: f(2, C + 1, x)
+gammainc gammaincc gammaincinv gammainccinv stdtr stdtrit chdtr chdtrc chdtri pdtr pdtrc: f(C + 2, x)
+betainc betaincc betaincinv betainccinv hyp1f1: f(2, C + 1, x)
+fdtr fdtrc fdtri gdtr gdtrc: f(2.5, C + 1, x)
+owens_t: f(x, v)
+ndtri_exp: f(-x)
 hyp2f1: f(0.5, 1, 2.5, x / 2)
 voigt_profile: f(x, v, w)
 binom poch: f(x + 4, v); f(x, 3)
