@@ -162,6 +162,39 @@ def test_a_curve_fit_takes_columns_of_a_table():
     assert_allclose(owl.grad(fit)(2.0), -0.5)
 
 
+def test_limits_that_others_imply_do_no_harm():
+    def corner(p):
+        budget = {"type": "ineq", "fun": lambda x: p[1] - x.sum()}
+        found = optimize.minimize(
+            lambda x: x @ x - p[0] * x[0] - x[1],
+            np.ones(3) / 3,
+            bounds=[(0, 9)] * 3,
+            constraints=[budget] * 2,
+        )
+        return np.append(found.x, found.fun)
+
+    expected = [[0, 1], [0, 0], [0, 0], [-1, -3]]
+    assert_allclose(owl.jacobian(corner)(np.array([5.0, 1.0])), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("driver", [owl.grad, owl.diff])
+def test_an_ill_conditioned_fit_keeps_its_digits(driver):
+    def curvature(a):
+        years, heights = TIMES + 2000, DATA + a * TIMES**2
+        return optimize.curve_fit(lambda t, *c: np.polyval(c, t), years, heights, np.ones(3))[0][0]
+
+    assert_allclose(driver(curvature)(0.5), 1, rtol=1e-6)
+
+
+@HOW
+def test_a_power_law_through_the_origin(how):
+    def power(k):
+        times = np.arange(5.0)
+        return optimize.curve_fit(lambda t, a, k: a * t**k, times, 2 * times**k)[0][1]
+
+    assert_allclose(how(owl.grad(power))(1.3), 1)
+
+
 def test_a_linear_equality():
     def weights(risks):
         budget = optimize.LinearConstraint(np.ones(3), 1, 1)

@@ -28,7 +28,7 @@ from owl._tracing.values import (
 from owl.algodiff._loops.building import repeated
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._solvers.callbacks import in_terms_of
-from owl.algodiff._solvers.jacobians import Jacobian, jacobian_of
+from owl.algodiff._solvers.jacobians import LARGEST_DENSE, Jacobian, jacobian_of
 from owl.algodiff._solvers.newton import OnResidual, all_of, largest, refined
 from owl.algodiff._solvers.primitive import mended
 from owl.algodiff._solvers.probes import Probing, pulled_back
@@ -82,10 +82,15 @@ class _Implicit(Probing, OnResidual):
         self, tangents: dict[int, Value], y: Outcome, operands: Sequence[Value], settings: Settings
     ) -> Outcome:
         point, jacobian = _linearised(y[0], operands, settings)
-        function = in_terms_of(settings["residual"].run, point, list(tangents))
-        xs = [operands[i] for i in tangents]
-        (change,) = forward_jvp(function, xs, [*tangents.values()], within_rule=True)[1]
-        return [ew.neg(jacobian.solve(change))]
+        residual, dz = settings["residual"], None
+        for _ in range(_solves(residual)):
+            moves = tangents if dz is None else tangents | {len(point) - 1: dz}
+            function, xs = in_terms_of(residual.run, point, [*moves]), [point[i] for i in moves]
+            (change,) = forward_jvp(function, xs, [*moves.values()], within_rule=True)[1]
+            dz = (
+                ew.neg(jacobian.solve(change)) if dz is None else ew.sub(dz, jacobian.solve(change))
+            )
+        return [dz]
 
     def vjp(
         self,
@@ -99,7 +104,20 @@ class _Implicit(Probing, OnResidual):
         function = in_terms_of(settings["residual"].run, point, varying)
         xs, origins = [operands[i] for i in varying], [settings["origins"][i] for i in varying]
         adjoint = ew.neg(jacobian.solve(dy[0], transposed=True))
+        for _ in range(_solves(settings["residual"]) - 1):
+            miss = ew.add(jacobian.transposed_times(adjoint), dy[0])
+            adjoint = ew.sub(adjoint, jacobian.solve(miss, transposed=True))
         return pulled_back(function, xs, origins, [adjoint], within_rule=True)
+
+
+def _solves(residual: Subgraph) -> int:
+    """Count the solves that a derivative takes, all but the first of which refine it.
+
+    The Hessian of a fit has the square of the fit's condition number. A product with it, taken
+    factor by factor through the residual, is far more accurate than a solve.
+    """
+    is_gradient = any(x.primitive is ew.varying for x in residual.body)
+    return 3 if is_gradient and 1 < residual.arguments[-1].size <= LARGEST_DENSE else 1
 
 
 def _linearised(

@@ -22,7 +22,7 @@ from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import called_back, in_terms_of
 from owl.algodiff._solvers.primitive import compiled
 
-_ALWAYS_DENSE, _LARGEST_DENSE = 8, 2000  # unknowns
+_ALWAYS_DENSE, LARGEST_DENSE = 8, 2000  # unknowns
 _WIDEST_SPARSE = 250  # entries in a typical row
 _SMALLEST_SPARSE = 100  # below that, SuperLU's callback costs more than a dense factorisation
 
@@ -46,7 +46,12 @@ class Jacobian:
         """Become a matrix that gives a finite step. Tell whether this one was that already."""
         return np.True_
 
-    def _times(self, v: Value) -> Value:
+    def transposed_times(self, v: Value) -> Value:
+        """Multiply a vector by its transpose."""
+        return Tape(self._function, self._operands[-1:], within_rule=True).vjp([v])[0]
+
+    def times(self, v: Value) -> Value:
+        """Multiply a vector by it."""
         return forward_jvp(self._function, self._operands[-1:], [v], within_rule=True)[1][0]
 
 
@@ -69,7 +74,7 @@ def method_for(residual: Subgraph) -> type[Jacobian]:
             return _Diagonal
         if size >= _SMALLEST_SPARSE:
             return _Sparse
-    return _Dense if size <= _LARGEST_DENSE else _Iterative
+    return _Dense if size <= LARGEST_DENSE else _Iterative
 
 
 class _Diagonal(Jacobian):
@@ -77,7 +82,7 @@ class _Diagonal(Jacobian):
 
     def __init__(self, residual: Subgraph, operands: Sequence[Value]) -> None:
         super().__init__(residual, operands)
-        self._entries = self._times(layout.full((self._size,), 1, self._dtype))
+        self._entries = self.times(layout.full((self._size,), 1, self._dtype))
 
     def solve(self, b: Value, *, transposed: bool = False) -> Computed:
         return ew.div(b, self._entries)
@@ -92,7 +97,7 @@ class _Dense(Jacobian):
     def __init__(self, residual: Subgraph, operands: Sequence[Value]) -> None:
         super().__init__(residual, operands)
         self._identity = np.eye(self._size, dtype=self._dtype)
-        (self._columns,) = map_batch(lambda v: [self._times(v[0])], self._size, [self._identity])
+        (self._columns,) = map_batch(lambda v: [self.times(v[0])], self._size, [self._identity])
 
     def solve(self, b: Value, *, transposed: bool = False) -> Computed:
         matrix = self._columns if transposed else swap(self._columns)
@@ -130,9 +135,7 @@ class _Iterative(Jacobian):
         def misfit(xs: list[Value]) -> list[Value]:
             *operands, side, v = xs
             at = Jacobian(self._residual, operands)
-            if not transposed:
-                return [ew.sub(at._times(v), side)]
-            return [ew.sub(Tape(at._function, operands[-1:], within_rule=True).vjp([v])[0], side)]
+            return [ew.sub(at.transposed_times(v) if transposed else at.times(v), side)]
 
         constants = [*self._operands, b]
         linear = Subgraph.traced(misfit, [*constants, b])

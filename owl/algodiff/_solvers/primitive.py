@@ -15,7 +15,8 @@ from owl.algodiff._loops.programs import program_for
 from owl.backends._native import native
 from owl.backends._selection import backend_for
 
-_CHOICES = frozenset({"maximum", "minimum", "relu", "where"})
+# These have infinite slopes, or discard values that may.
+_HAZARDS = frozenset("hypot maximum minimum norm pow relu sqrt where xlogy".split())
 
 
 class Solver(MultiPrimitive):
@@ -62,7 +63,7 @@ def mended(
     Elsewhere that is done after a NaN has shown the need. A solver would just fail on that NaN.
     """
     names = body.names()
-    if "varying" not in names or names.isdisjoint(_CHOICES):
+    if "varying" not in names or names.isdisjoint(_HAZARDS):
         return f(list(operands))
     level = CarefulLevel()
     return [*map(level.bare, Subgraph.traced(f, operands).through(level.replayed, operands))]

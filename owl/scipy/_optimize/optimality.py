@@ -16,7 +16,7 @@ from owl._primitives import layout, reductions
 from owl._tracing.values import FLOAT64, Computed, Spec, Tracer, Value, shape_of, to_numpy
 from owl.algodiff._solvers.implicit import exact_root, with_derivative
 from owl.algodiff._solvers.newton import refined
-from owl.scipy._optimize.search import FLAG, Model, flat, gradient, jacobian, searched
+from owl.scipy._optimize.search import FLAG, Model, flat, gradient, jacobian, scipys, searched
 
 OfPoint = Callable[[list[Value], Value], Value]  # maps a model's constants and x
 
@@ -103,7 +103,8 @@ class _Conditions:
                 if sides.tobytes() in tried:
                     break
                 tried.add(sides.tobytes())
-                rough = np.concatenate([x, self._multipliers(constants, x, sides)])
+                sides, multipliers = self._balanced(constants, x, sides, is_fixed)
+                rough = np.concatenate([x, multipliers])
                 operands = [*constants, sides, _targets(sides, lower, upper)]
                 answer = refined(self._residual, operands, rough, starts, near=size)
                 z, is_found = map(to_numpy, answer)
@@ -120,18 +121,36 @@ class _Conditions:
                 sides = np.where(is_pulled, 0, sides) + broken
         return None, [np.concatenate([x, np.zeros(len(lower) - size)]), np.zeros(len(lower)), False]
 
-    def _multipliers(self, constants: list[Any], x: Any, sides: Any) -> Any:
-        """Estimate the multipliers that best cancel the gradient in the free elements of x."""
-        multipliers = np.zeros(len(sides) - self._size)
-        is_free, binds = sides[: self._size] == 0, sides[self._size :] != 0
-        if binds.any():
-            slopes = self._model.plain(constants, self._slopes)(x)[self._size :]
-            pull = self._model.plain(constants, self._forces)(x, multipliers)[: self._size]
-            multipliers[binds] = np.linalg.lstsq(slopes[binds][:, is_free].T, pull[is_free])[0]
-        return multipliers
+    def _balanced(self, constants: list[Any], x: Any, sides: Any, is_fixed: Any) -> tuple[Any, Any]:
+        """Free the limits that others imply, and estimate the multipliers of the rest."""
+        size, forces = self._size, np.zeros(len(sides))
+        if not sides[size:].any():
+            return sides, forces[size:]
+        normals = self._model.plain(constants, self._slopes)(x)
+        pull = self._model.plain(constants, self._forces)(x, forces[size:])[:size]
+        if np.linalg.matrix_rank(normals[sides != 0]) < np.count_nonzero(sides):
+            # Non-negative least squares puts the load on independent limits.
+            pushes = np.concatenate(
+                [sides[:, None] * normals, -(sides[:, None] * normals)[is_fixed]]
+            )
+            loads = scipys("nnls")(pushes.T, pull)[0][: len(sides)]
+            wanted = [*np.flatnonzero(is_fixed), *np.flatnonzero((loads > 0) & ~is_fixed)]
+            sides = np.where(_independent(normals, wanted), sides, 0)
+        forces[sides != 0] = np.linalg.lstsq(normals[sides != 0].T, pull)[0]
+        return sides, forces[size:]
 
     def _slopes(self, constants: list[Value], x: Value) -> Computed:
         return jacobian(partial(self._limited, constants), flat(x))
+
+
+def _independent(rows: Any, wanted: Sequence[Any]) -> Any:
+    """Mark those of some rows that no earlier ones among them add up to."""
+    basis, marks = rows[:0], np.zeros(len(rows), bool)
+    for i in wanted:
+        rest = rows[i] - basis @ rows[i] @ basis
+        if (length := np.linalg.norm(rest)) > 1e-8 * np.linalg.norm(rows[i]):
+            basis, marks[i] = np.vstack([basis, rest / length]), True
+    return marks
 
 
 def _targets(sides: Value, lower: Value, upper: Value) -> Computed:
