@@ -9,6 +9,7 @@ import numpy as np
 import scipy.fft
 
 from owl._primitives import sequences
+from owl._primitives.reductions import normal_axis
 from owl.numpy._covering.table import (
     Array,
     Axes,
@@ -66,7 +67,8 @@ def _ihfftn(x: Any, s: Any, axes: Axes, norm: Any) -> Any:
 def _fourier(
     function: Any, x: Array, n: int | None = None, axis: int = -1, norm: Any = None
 ) -> Any:
-    return function(x, n, axis, norm)
+    is_to_real = function in (np.fft.irfft, np.fft.hfft)  # of which SciPy gives at least one point
+    return function(x, 1 if is_to_real and n == 0 else n, axis, norm)
 
 
 def _fourier_n(function: Any, x: Array, s: Any = None, axes: Axes = None, norm: Any = None) -> Any:
@@ -186,7 +188,7 @@ def _trigonometric(
         raise ValueError(f"the type must be 1, 2, 3 or 4, not {type!r}")
     if is_complex(x):  # for which SciPy ignores `orthogonalize`
         return by_parts(lambda part: _trigonometric(name, part, type, n, axis, norm), x)
-    x = np.moveaxis(inexact(x), axis, -1)
+    x = np.moveaxis(inexact(x), normal_axis(axis, np.ndim(x)), -1)
     n = x.shape[-1] if n is None else operator.index(n)
     x = with_length(x, n, x.ndim - 1)
     if n <= _LARGEST_MATRIX:

@@ -78,6 +78,29 @@ DEPARTURES = {
     **dict.fromkeys(["scipy.linalg.solve_banded", "scipy.linalg.solveh_banded"], ("one column",)),
     "scipy.linalg.solve_discrete_are": ["unsigned", "boolean"],
     "scipy.linalg.sqrtm": NOT_FINITE,
+    # SciPy's transforms and running sums spread NaN further than plain sums do.
+    **dict.fromkeys(
+        """scipy.fft.dct scipy.fft.idct scipy.fft.dst scipy.fft.idst scipy.fft.dctn scipy.fft.idctn
+        scipy.fft.dstn scipy.fft.idstn scipy.signal.oaconvolve scipy.ndimage.uniform_filter
+        scipy.ndimage.uniform_filter1d""".split(),
+        NOT_FINITE,
+    ),
+    # SciPy ignores weights that are NaN, and takes those below 2e-16 for 0 or for symmetric.
+    **dict.fromkeys(["scipy.ndimage.convolve", "scipy.ndimage.correlate"], (*NOT_FINITE, "tiny")),
+    "scipy.signal.savgol_filter": ["huge"],
+    "scipy.ndimage.gaussian_gradient_magnitude": ["one column"],  # a rounding error, for 0
+    # SciPy negates before it converts, or gives complex frequencies.
+    **dict.fromkeys(["scipy.signal.filtfilt", "scipy.signal.sosfiltfilt"], ("unsigned",)),
+    **dict.fromkeys(["scipy.signal.freqz_sos", "scipy.signal.sosfreqz"], ("complex",)),
+    # SciPy refuses a mask, or stores other bytes than 0 and 1 in one. Owl refuses an empty image.
+    **dict.fromkeys(
+        """scipy.signal.convolve2d scipy.signal.correlate2d scipy.ndimage.map_coordinates
+        scipy.ndimage.rotate""".split(),
+        ("boolean", "empty"),
+    ),
+    **dict.fromkeys(
+        ["scipy.ndimage.prewitt", "scipy.ndimage.sobel", "scipy.ndimage.shift"], ("boolean",)
+    ),
     "scipy.linalg.expm_frechet": ["huge"],  # it overflows, to an infinity or a NaN by accident
 }
 # A traced leading coefficient stays though it is 0, as it has a derivative.

@@ -1,3 +1,3 @@
 """``scipy.ndimage``'s linear filters and resampling. Importing this enters them in the table."""
 
-from owl.scipy._ndimage import filters, transforms  # noqa: F401
+from owl.scipy._ndimage import filters, gaussians, transforms  # noqa: F401

@@ -67,10 +67,16 @@ def output_dtype(output: Any, input: Any, *others: Any) -> np.dtype[Any]:
     return np.promote_types(asked, np.complex64)
 
 
+def narrowed(y: Any, to: np.dtype[Any]) -> Any:
+    """Convert as SciPy does. Fractions go even for a mask, and what is out of range wraps round."""
+    by_integers = dtype(y).kind == "f" and to.kind in "biu" and to != np.uint64
+    return converted(converted(y, np.int64) if by_integers else y, to)
+
+
 def delivered(y: Any, output: Any, to: np.dtype[Any]) -> Any:
     """Return a result in its dtype, and in the array that `output` names, if it names one."""
     if not is_array(output):
-        return fresh(converted(y, to))
+        return fresh(narrowed(y, to))
     if output.shape != np.shape(y):
         raise RuntimeError("output shape not correct")
-    return stored(output, converted(y, to))
+    return stored(output, narrowed(y, to))

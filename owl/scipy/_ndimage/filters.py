@@ -17,12 +17,12 @@ from owl.numpy._covering.table import (
     is_complex,
     is_known_finite,
     is_traced,
-    operand,
 )
 from owl.numpy._functions.shapes import along
 from owl.scipy._ndimage.arguments import (
     chosen_axes,
     delivered,
+    narrowed,
     output_dtype,
     padding_of,
     per_axis,
@@ -35,12 +35,10 @@ from owl.scipy._sliding import (
     correlated,
     extended,
     on_axis,
-    whole_number,
     widths_on,
 )
 
 _MOST_SLICES = 32  # of a stencil that is summed tap by tap
-_LEAST_SIGMA = 1e-15  # at or below which `gaussian_filter` leaves an axis alone
 
 
 def _reach(size: int, origin: int) -> tuple[int, int]:
@@ -63,8 +61,9 @@ def _filtered(x: Any, weights: Any, widths: Widths, mode: str, cval: Any) -> Any
     return correlated(_padded(x, widths, mode, cval), weights)
 
 
-def _along(x: Any, weights: Any, axis: int, mode: str, cval: Any, origin: int = 0) -> Any:
-    widths = widths_on(axis, x.ndim, *_reach(len(weights), origin))
+def along_axis(x: Any, weights: Any, axis: int, mode: str, cval: Any, reach: Any = None) -> Any:
+    """Correlate with a vector of weights, which is centred unless its reach is given."""
+    widths = widths_on(axis, x.ndim, *(reach or _reach(len(weights), 0)))
     if not x.size:
         return x
     return _filtered(x, on_axis(in_doubles(weights), axis, x.ndim), widths, mode, cval)
@@ -89,11 +88,12 @@ def _within_footprint(x: Any, weights: Any, widths: Widths, mode: str, cval: Any
     )
 
 
-def _as_correlation(flips: bool, weights: Any, origins: Sequence[int]) -> tuple[Any, list[int]]:
+def _as_correlation(flips: bool, weights: Any, origins: Sequence[int]) -> tuple[Any, Widths]:
+    """Find the weights that meet the cells in order, and how far they reach along each axis."""
+    widths = list(map(_reach, weights.shape, origins))
     if flips:
-        pairs = zip(origins, weights.shape, strict=True)
-        return np.flip(weights), [size % 2 - 1 - origin for origin, size in pairs]
-    return np.conj(weights) if is_complex(weights) else weights, list(origins)
+        return np.flip(weights), [(after, before) for before, after in widths]
+    return np.conj(weights) if is_complex(weights) else weights, widths
 
 
 def _in_one_dimension(
@@ -109,8 +109,8 @@ def _in_one_dimension(
     if np.ndim(weights) != 1 or not len(weights):
         raise RuntimeError("no filter weights given")
     to, axis = output_dtype(output, input, weights), normal_axis(axis, np.ndim(input))
-    weights, (origin,) = _as_correlation(flips, weights, [origin])
-    return delivered(_along(input, weights, axis, mode, cval, origin), output, to)
+    weights, (reach,) = _as_correlation(flips, weights, [origin])
+    return delivered(along_axis(input, weights, axis, mode, cval, reach), output, to)
 
 
 correlate1d = _covers("correlate1d")(partial(_in_one_dimension, False))
@@ -137,8 +137,7 @@ def _in_any_rank(
         zip(axes if len(axes) < rank else range(rank), per_axis(origin, len(axes)), strict=True)
     )
     weights = np.expand_dims(in_doubles(weights), tuple(set(range(rank)) - set(axes)))
-    weights, shifts = _as_correlation(flips, weights, [origins.get(i, 0) for i in range(rank)])
-    widths = list(map(_reach, weights.shape, shifts))
+    weights, widths = _as_correlation(flips, weights, [origins.get(i, 0) for i in range(rank)])
     y = _within_footprint(input, weights, widths, mode, cval) if np.size(input) else input
     return delivered(y, output, to)
 
@@ -197,77 +196,6 @@ def _uniform_filter(
     return delivered(input, output, to)
 
 
-def _radius(sigma: Any, truncate: Any, radius: int | None) -> int:
-    if radius is None:
-        radius = whole_number(truncate * sigma + 0.5, "the Gaussian's radius", "give radius")
-    if not isinstance(radius, int | np.integer) or radius < 0:
-        raise ValueError("Radius must be a nonnegative integer.")
-    return int(radius)
-
-
-def _gaussian(sigma: Any, order: int, radius: int) -> Any:
-    """Sample a Gaussian of sum 1, or its derivative by Hermite's recurrence, in reverse."""
-    if order < 0:
-        raise ValueError("order must be non-negative")
-    x, precision = np.arange(radius, -radius - 1, -1.0), 1 / (sigma * sigma)
-    bell = np.exp(-0.5 * precision * x**2)
-    lower, weights = 0, bell / np.sum(bell)
-    for k in range(order):
-        lower, weights = weights, -precision * (x * weights + k * lower)
-    return weights
-
-
-@_covers("gaussian_filter1d")
-def _gaussian_filter1d(
-    input: Array,
-    sigma: Array,
-    axis: int = -1,
-    order: int = 0,
-    output: Any = None,
-    mode: str = "reflect",
-    cval: Array = 0.0,
-    truncate: float = 4.0,
-    *,
-    radius: int | None = None,
-) -> Any:
-    weights = _gaussian(in_doubles(sigma), order, _radius(sigma, truncate, radius))
-    return correlate1d(input, weights, axis, output, mode, cval)
-
-
-def _gaussian_or_identity(sigma: Any, order: int, truncate: float, radius: int | None) -> Any:
-    """Make the weights for a traced sigma, with no branch on whether it is 0."""
-    is_wide = sigma > _LEAST_SIGMA
-    radius = _radius(np.where(is_wide, sigma, 0), truncate, radius)
-    weights = _gaussian(np.where(is_wide, sigma, 1), order, radius)
-    return np.where(is_wide, weights, np.arange(-radius, radius + 1) == 0)
-
-
-@_covers("gaussian_filter")
-def _gaussian_filter(
-    input: Array,
-    sigma: Any,
-    order: Any = 0,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Array = 0.0,
-    truncate: float = 4.0,
-    *,
-    radius: Any = None,
-    axes: Axes = None,
-) -> Any:
-    to, axes = output_dtype(output, input), chosen_axes(axes, np.ndim(input))
-    settings = (per_axis(x, len(axes)) for x in (sigma, order, mode, radius))
-    for axis, width, derivative, boundary, reach in zip(axes, *settings, strict=True):
-        if is_traced(width):
-            weights = _gaussian_or_identity(in_doubles(width), derivative, truncate, reach)
-        elif width > _LEAST_SIGMA:
-            weights = _gaussian(float(width), derivative, _radius(float(width), truncate, reach))
-        else:
-            continue
-        input = converted(_along(input, weights, axis, boundary, cval), to)
-    return delivered(input, output, to)
-
-
 def _edges(
     smoothing: list[float],
     input: Array,
@@ -280,7 +208,7 @@ def _edges(
     modes = per_axis(mode, input.ndim)
     for i in sorted(range(input.ndim), key=axis.__ne__):
         weights = np.array([-1.0, 0.0, 1.0] if i == axis else smoothing)
-        input = converted(_along(input, weights, i, modes[i], cval), to)
+        input = narrowed(along_axis(input, weights, i, modes[i], cval), to)
     return delivered(input, output, to)
 
 
@@ -288,7 +216,7 @@ _covers("prewitt")(partial(_edges, [1.0, 1.0, 1.0]))
 _covers("sobel")(partial(_edges, [1.0, 2.0, 1.0]))
 
 
-def _summed(term: Callable[[int, str], Any], input: Any, mode: Any, axes: list[int]) -> Any:
+def summed(term: Callable[[int, str], Any], input: Any, mode: Any, axes: list[int]) -> Any:
     """Add a term for each axis and its mode. Without axes, SciPy gives the input."""
     terms = list(map(term, axes, per_axis(mode, len(axes))))
     return sum(terms[1:], terms[0]) if terms else input
@@ -301,37 +229,6 @@ def _laplace(
     to = output_dtype(output, input)
 
     def term(axis: int, mode: str) -> Any:
-        return converted(_along(input, np.array([1.0, -2.0, 1.0]), axis, mode, cval), to)
+        return narrowed(along_axis(input, np.array([1.0, -2.0, 1.0]), axis, mode, cval), to)
 
-    return delivered(_summed(term, input, mode, chosen_axes(axes, np.ndim(input))), output, to)
-
-
-def _of_gaussian(
-    order: int,
-    input: Array,
-    sigma: Any,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Array = 0.0,
-    *,
-    axes: Axes = None,
-    **options: Any,
-) -> Any:
-    """Find the length of the smoothed gradient, or with `order` 2 the smoothed Laplacian."""
-    to, rank = output_dtype(output, input), np.ndim(input)
-    axes = chosen_axes(axes, rank)
-    if order == 2 and len(axes) < rank:  # the gradient's sigma is always for every axis
-        given = dict(zip(axes, per_axis(operand(sigma), len(axes)), strict=True))
-        sigma = [given.get(i, 0) for i in range(rank)]
-
-    def term(axis: int, mode: str) -> Any:
-        orders = [order * (i == axis) for i in range(rank)]
-        y = _gaussian_filter(input, sigma, orders, to, mode, cval, **options)
-        return y * y if order == 1 else y
-
-    total = _summed(term, input, mode, axes)
-    return delivered(np.sqrt(total) if order == 1 and axes else total, output, to)
-
-
-_covers("gaussian_gradient_magnitude")(partial(_of_gaussian, 1))
-_covers("gaussian_laplace")(partial(_of_gaussian, 2))
+    return delivered(summed(term, input, mode, chosen_axes(axes, np.ndim(input))), output, to)

@@ -1,6 +1,7 @@
 """B-splines on a grid: their coefficients, and their values at any coordinates."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
@@ -18,6 +19,12 @@ _LARGEST_MATRIX = 128  # cells, up to which a product with the prefilter's matri
 _REACH = {2: 22, 3: 29, 4: 37, 5: 45}  # cells, beyond which the prefilter's response rounds to 0
 _PREPADDING = 12  # cells that SciPy adds before the prefilter, in the modes that have no period
 _APERIODIC = ("nearest", "grid-constant")
+
+
+def check_order(order: int, least: int = 0) -> None:
+    """Refuse an order of spline that SciPy lacks."""
+    if not least <= operator.index(order) <= 5:
+        raise RuntimeError(f"spline order not supported: it must be from {least} to 5")
 
 
 @lru_cache(32)
@@ -107,8 +114,7 @@ class Spline:
     def __init__(
         self, image: Any, rank: int, order: int, mode: str, cval: Any, prefilter: bool
     ) -> None:
-        if order not in range(6):
-            raise RuntimeError("spline order not supported")
+        check_order(order)
         if not image.size:
             raise ValueError("an empty array can't be interpolated")
         self._order, self._mode, self._cval = order, mode, cval

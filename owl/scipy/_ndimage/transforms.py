@@ -8,10 +8,18 @@ import numpy as np
 from scipy import special
 
 from owl._primitives.reductions import normal_axis
-from owl.numpy._covering.table import Array, converted, is_complex, is_traced, operand, require
+from owl.numpy._covering.table import (
+    Array,
+    castable,
+    converted,
+    is_complex,
+    is_traced,
+    operand,
+    require,
+)
 from owl.scipy._ndimage.arguments import covers_ndimage as _covers
-from owl.scipy._ndimage.arguments import delivered, is_array, output_dtype, per_axis
-from owl.scipy._ndimage.splines import Spline, prefiltered
+from owl.scipy._ndimage.arguments import delivered, is_array, narrowed, output_dtype, per_axis
+from owl.scipy._ndimage.splines import Spline, check_order, prefiltered
 from owl.scipy._sliding import on_axis, whole_number
 
 
@@ -19,8 +27,7 @@ from owl.scipy._sliding import on_axis, whole_number
 def _spline_filter1d(
     input: Array, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:
-    if order not in range(6):
-        raise RuntimeError("spline order not supported")
+    check_order(order)
     y = prefiltered(input, order, normal_axis(axis, np.ndim(input)), mode) if order > 1 else input
     return delivered(y, output, output_dtype(output, input))
 
@@ -29,11 +36,10 @@ def _spline_filter1d(
 def _spline_filter(
     input: Array, order: int = 3, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:
-    if order not in range(2, 6):
-        raise RuntimeError("spline order not supported")
+    check_order(order, least=2)
     to = output_dtype(output, input)
     for axis in range(np.ndim(input)):
-        input = converted(prefiltered(input, order, axis, mode), to)
+        input = narrowed(prefiltered(input, order, axis, mode), to)
     return delivered(input, output, to)
 
 
@@ -42,7 +48,7 @@ def _resampled(y: Any, output: Any, input: Any) -> Any:
     to = output_dtype(output, input)
     if to.kind in "iu":
         y = np.clip(np.trunc(y + np.where(y > 0, 0.5, -0.5)), np.iinfo(to).min, np.iinfo(to).max)
-    return delivered(np.trunc(y) if to.kind == "b" else y, output, to)
+    return delivered(y, output, to)
 
 
 def _rank(input: Any) -> int:
@@ -149,10 +155,13 @@ def _zoom(
             lines.append((np.arange(count) + 0.5) * (size / max(count, 1)) - 0.5)
         else:
             lines.append(np.arange(count) * ((size - 1) / max(count - 1, 1)))
-    if prefilter and order in range(6) and all(factor == 1 for factor in factors):
+    check_order(order)
+    if prefilter and all(factor == 1 for factor in factors):
         return delivered(input, output, output_dtype(output, input))
     if grid_mode and mode in ("constant", "wrap"):
         warnings.warn(f"with grid_mode, mode 'grid-{mode}' is recommended", stacklevel=2)
+    if not all(map(len, lines)):
+        return _resampled(np.zeros(list(map(len, lines))), output, input)
     spline = Spline(input, input.ndim, order, mode, cval, prefilter)
     return _resampled(spline.on_grid(lines), output, input)
 
@@ -183,7 +192,7 @@ def _rotate(
     plane = sorted({int(axis) % rank for axis in axes if axis in range(-rank, rank)})
     if len(axes) != 2 or len(plane) != 2:
         raise ValueError("invalid rotation plane: it takes two of the input's axes")
-    image, angle = np.moveaxis(input, plane, (0, 1)), converted(angle, np.float64)
+    image, angle = np.moveaxis(input, plane, (0, 1)), castable(angle, np.float64, "safe")
     cos, sin = _cosine_and_sine(angle)
     matrix = np.reshape(np.stack([cos, sin, -sin, cos]), (2, 2))
     sizes = shape = np.array(image.shape[:2])

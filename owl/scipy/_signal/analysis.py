@@ -11,19 +11,19 @@ import scipy.signal
 from owl._primitives.reductions import normal_axis
 from owl.numpy._covering.table import Array, converted, covers, dtype, fresh, inexact, is_complex
 from owl.scipy._ndimage.filters import convolve1d
+from owl.scipy._operands import finite
 from owl.scipy._signal.recursive import sections
 
 _covers = partial(covers, within="scipy.signal")
 
 
 @_covers("detrend", hints="overwrite_data")
-def detrend(data: Array, axis: int = -1, type: str = "linear", bp: Any = 0) -> Any:
-    """Subtract the mean, or the best line between each two breakpoints."""
+def _detrend(data: Array, axis: int = -1, type: str = "linear", bp: Any = 0) -> Any:
     if type not in ("linear", "l", "constant", "c"):
         raise ValueError("Trend type must be 'linear' or 'constant'.")
     if type in ("constant", "c"):
         return data - np.mean(data, axis, keepdims=True)
-    x = np.moveaxis(inexact(data), axis, -1)
+    x = np.moveaxis(finite(inexact(data)), normal_axis(axis, np.ndim(data)), -1)
     ends = np.unique(np.concatenate([[0, x.shape[-1]], np.ravel(bp)]).astype(int))
     if ends[0] < 0 or ends[-1] > x.shape[-1]:
         raise ValueError("Breakpoints must lie within the data along the given axis.")
@@ -40,7 +40,7 @@ def detrend(data: Array, axis: int = -1, type: str = "linear", bp: Any = 0) -> A
 def _hilbert(x: Array, N: int | None = None, axis: int = -1) -> Any:
     if is_complex(x):
         raise ValueError("x must be real.")
-    x = np.moveaxis(inexact(x), axis, -1)
+    x = np.moveaxis(inexact(x), normal_axis(axis, np.ndim(x)), -1)
     n = x.shape[-1] if N is None else operator.index(N)
     if n <= 0:
         raise ValueError("N must be positive.")
@@ -82,8 +82,8 @@ def _savgol_filter(
         raise ValueError("if mode is 'interp', window_length must be at most the size of x")
     x = np.moveaxis(x, axis, -1)
     fit, values = _polynomial_fit(window_length, polyorder, deriv)
-    head = x[..., :window_length] @ fit @ values[:, :edge] * scale
-    tail = x[..., -window_length:] @ fit @ values[:, window_length - edge :] * scale
+    head = finite(x[..., :window_length]) @ fit @ values[:, :edge] * scale
+    tail = finite(x[..., -window_length:]) @ fit @ values[:, window_length - edge :] * scale
     middle = convolve1d(x, taps, mode="constant")[..., edge : count - edge]
     y = converted(np.concatenate([head, middle, tail], -1), dtype(x))
     return fresh(np.moveaxis(y, -1, axis))

@@ -155,6 +155,8 @@ def _in_two_dimensions(
 ) -> Any:
     if np.ndim(in1) != 2 or np.ndim(in2) != 2:
         raise ValueError("the inputs must both be 2-D arrays")
+    if not in1.size or not in2.size:
+        raise ValueError("the operands must not be empty")
     if boundary not in _BOUNDARIES:
         raise ValueError(f"boundary must be 'fill', 'wrap' or 'symm', not {boundary!r}")
     common = np.result_type(dtype(in1), dtype(in2))

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from owl._primitives.reductions import normal_axis
+from owl._primitives.sequences import join_parts
 from owl.algodiff._control.functions import scan
 from owl.numpy._covering.table import (
     Array,
+    applied,
     converted,
     covers,
     dtype,
     fresh,
     inexact,
+    is_complex,
     is_traced,
     require,
 )
@@ -52,14 +55,20 @@ def _samples(x: Any, axis: int) -> Any:
     """Put time first. Only in double precision does a loop become scalar code."""
     if not np.ndim(x):
         raise ValueError("x must be at least 1-D")
-    return np.moveaxis(in_doubles(x), axis, 0)
+    return np.moveaxis(in_doubles(x), normal_axis(axis, x.ndim), 0)
 
 
 def _cascade(
     filters: Sequence[tuple[Any, Any]], x: Any, delays: list[Any]
 ) -> tuple[Any, list[Any]]:
     """Pass samples through normalised filters in turn. Return the output and the last delays."""
-    common = _common(x, *delays, *(part for pair in filters for part in pair))
+    coefficients = [part for pair in filters for part in pair]
+    common = _common(x, *delays, *coefficients)
+    if common.kind == "c" and not any(map(is_complex, coefficients)):  # real loops are quicker
+        x, *delays = (np.stack([np.real(z), np.imag(z)], -1) for z in (x, *delays))
+        y, last = _cascade(filters, x, delays)
+        y, *last = (applied(join_parts, z[..., 0], z[..., 1]) for z in (y, *last))
+        return y, last
     zero = np.zeros((1, *x.shape[1:]), common)
     taps = []
     for (b, a), z in zip(filters, delays, strict=True):
