@@ -27,7 +27,7 @@ def linked(
         [task.work for task in recorder.tasks],
         places,
         start + peak_bytes,
-        recorder.registers,
+        recorder.registers[: recorder.preset],
         [(x.shape, x.dtype) for x in inputs],
         [(y.shape, y.dtype) for y in outputs],
         constants,

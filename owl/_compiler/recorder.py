@@ -58,6 +58,11 @@ class Recorder(Emitter, Instructions):
         self._units = tuple(self.number(np.array(x)) for x in _UNITS)
         self._code_arrays: dict[int, tuple[int, Array]] = {}
 
+    @property
+    def preset(self) -> int:
+        """How many registers cover those that start with a value, which each loop copies."""
+        return 1 + max(self._nothing, *self.numbers.values())
+
     def empty(self, shape: Shape, dtype: DType) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._pages):

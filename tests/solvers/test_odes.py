@@ -415,6 +415,13 @@ def test_an_implicit_method_meets_a_switch():
     agrees(lambda p: dosed(p, "Radau"), exact_dosed, spare=200, tolerance=2e-6)
 
 
+def test_a_sensitivity_may_jump_where_floats_are_too_coarse_to_resolve_that():
+    def last(p):
+        return solve_ivp(lambda t, y: p * (t > 1e6), (0, 2e6), [1], rtol=1e-9, atol=1e-14).y[0, -1]
+
+    assert_allclose(owl.grad(last)(0.0), 1e6, 1e-8)
+
+
 def test_sliding_along_a_switch_has_no_derivative():
     def slide(p):
         return solve_ivp(lambda t, y: 0.3 - p * np.sign(y), (0, 2), [1], atol=1e-3).y[0, -1]

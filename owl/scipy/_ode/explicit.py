@@ -88,5 +88,4 @@ class Explicit(Method):
         for i in range(len(stages), len(tableau.times)):
             y = step.y + combined(tableau.weights[i], stages, step.h)
             stages.append(self.system.slope(step.t + float(tableau.times[i]) * step.h, y))
-        terms = [combined(row, stages, step.h) for row in tableau.powers]
-        return Piece(step.t, step.h, [step.y, *terms])
+        return Piece(step.t, step.h, [step.y, *combined(tableau.powers, stages, step.h)])

@@ -65,8 +65,7 @@ class Radau(Method):
         return _Memory([np.zeros(y.shape)] * 3, self._matrices.blank(), np.nan, 0.0)
 
     def piece(self, step: Step) -> Piece:
-        terms = [combined(row, step.memory.rises) for row in _CUBIC]
-        return Piece(step.t, step.h, [step.y, *terms])
+        return Piece(step.t, step.h, [step.y, *combined(_CUBIC, step.memory.rises)])
 
     def trial(self, old: Progress, h: Any, end: Any) -> Trial:
         system, memory = self.system, old.last.memory
@@ -107,9 +106,9 @@ class Radau(Method):
                 h * system.slope(t, old.y + rise) - combined(row, now.rises)
                 for t, rise, row in zip(times, now.rises, _SLOPES, strict=True)
             ]
-            first, *pair = (combined(row, defects) for row in _TO_BASIS)
+            first, *pair = combined(_TO_BASIS, defects)
             solved = [self._matrices.real(factors, first), *self._matrices.complex(factors, *pair)]
-            changes = [combined(row, solved) for row in _BASIS]
+            changes = combined(_BASIS, solved)
             rises = [rise + change for rise, change in zip(now.rises, changes, strict=True)]
             largest = np.maximum(np.maximum(abs(changes[0]), abs(changes[1])), abs(changes[2]))
             change = system.norm(largest / system.scale(old.y, old.y + rises[-1]))

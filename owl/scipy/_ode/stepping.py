@@ -4,7 +4,7 @@ The rules are SciPy's, from Hairer, Nørsett and Wanner's *Solving Ordinary Diff
 (section II.4), so an explicit method takes the steps that SciPy's does.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from owl.scipy._ode.problem import Problem, joined, parts_of
 
 EPS = float(np.finfo(float).eps)
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
+_MOST_LEAPS = 1000
+# Shorter vectors lie in registers, and longer ones are better not copied into a matrix.
+_SIZES_FOR_PRODUCTS = range(17, 2000)
 
 
 class System(NamedTuple):
@@ -113,6 +116,7 @@ class Progress(NamedTuple):
     steps: Any
     evaluations: Any
     factorings: Any
+    leaps: Any = 0.0  # the shortest steps, taken in spite of their errors
 
 
 class Piece(NamedTuple):
@@ -144,11 +148,16 @@ class Piece(NamedTuple):
         return repeat(is_wide, halved, [self.t, end])
 
 
-def combined(weights: Iterable[float], vectors: Sequence[Any], factor: Any = 1.0) -> Any:
-    """Add up the vectors whose weights aren't zero, times a number."""
-    return reduce(
-        add, [(float(w) * factor) * x for w, x in zip(weights, vectors, strict=False) if w]
-    )
+def combined(weights: Any, vectors: Sequence[Any], factor: Any = 1.0) -> Any:
+    """Add up vectors, times some weights and a number. A matrix of weights gives a list of sums."""
+    weights = np.asarray(weights)[..., : len(vectors)]
+    used = np.flatnonzero(np.atleast_2d(weights).any(0))
+    if len(used) > 3 and vectors[0].size in _SIZES_FOR_PRODUCTS:
+        sums = (weights[..., used] * factor) @ np.stack([vectors[i] for i in used])
+        return sums if weights.ndim == 1 else list(sums)
+    if weights.ndim > 1:
+        return [combined(row, vectors, factor) for row in weights]
+    return reduce(add, [(float(weights[i]) * factor) * vectors[i] for i in used])
 
 
 class Method:
@@ -209,7 +218,11 @@ class Method:
         end = np.where(system.is_before(bound, end), bound, end)
         h = end - old.t
         new = self.trial(old, h, end)
-        is_good = new.error < 1
+        is_good, leaps = new.error < 1, old.leaps
+        if system.rows > 1:  # a sensitivity may jump from zero, where no step is short enough
+            is_leap = ~is_good & (new.error < np.inf) & (_LEAST_FACTOR * abs(h) <= least)
+            leaps = leaps + np.where(is_leap, 1.0, 0.0)
+            is_good = is_good | (is_leap & (leaps < _MOST_LEAPS))
         factor = self.adjusted(_SAFETY * new.error ** (-1 / (self.order + 1)), new.memory)
         factor = np.where(factor > _LEAST_FACTOR, factor, _LEAST_FACTOR)  # which NaN is not
         size = abs(h) * np.minimum(factor, np.where(old.is_retry, 1.0, _MOST_FACTOR))
@@ -225,6 +238,7 @@ class Method:
             old.steps + np.where(is_good, 1.0, 0.0),
             old.evaluations + new.evaluations,
             old.factorings + new.factorings,
+            leaps,
         )
 
     def advanced(self, old: Progress) -> Progress:
