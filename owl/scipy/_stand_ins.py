@@ -8,12 +8,13 @@ import inspect
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from owl._handle import callers
 from owl._handle.cell import read
+from owl._handle.foreign import holds_tracers
 from owl._handle.handle import Traced, wrap
 from owl._handle.operands import as_data
 from owl._tracing.values import data_if_known, to_numpy, tracing
@@ -30,6 +31,10 @@ class Version:
     """The base of a class of owl's methods. `_state` names the attributes that may hold handles."""
 
     _state: ClassVar[tuple[str, ...]] = ()
+
+    if TYPE_CHECKING:  # SciPy's class supplies the other attributes
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class _StandIn(type):
@@ -97,7 +102,9 @@ def _has_tracers(x: Any, *, looks_inside: bool = True) -> bool:
         return holds_handles(parts) or any(_has_tracers(y) for y in parts if isinstance(y, Version))
     if type(x) is np.ndarray:
         return x.dtype == object and any(map(_has_tracers, x.flat))
-    return looks_inside and isinstance(x, list | tuple) and any(map(_has_tracers, x))
+    if isinstance(x, list | tuple):
+        return looks_inside and any(map(_has_tracers, x))
+    return looks_inside and type(x) is not float and holds_tracers(x)  # a Series, say
 
 
 def _unwrapped(x: Any) -> Any:
@@ -140,7 +147,9 @@ def _class_for(original: Any, version: type[Version], module: str) -> Any:
         theirs = inspect.getattr_static(original, name)
         if not inspect.isroutine(getattr(original, name)) or theirs is vars(object).get(name):
             continue
-        ours = inspect.getattr_static(version, name, None)
+        ours = next((vars(x)[name] for x in version.__mro__[:-1] if name in vars(x)), None)
+        if isinstance(ours, staticmethod):  # which some versions of SciPy make a class method
+            theirs = staticmethod(getattr(original, name))
         ours = getattr(ours, "__func__", ours) or partial(_refuse, f"{original.__name__}.{name}")
         method = _function_for(getattr(theirs, "__func__", theirs), ours)
         members[name] = type(theirs)(method) if hasattr(theirs, "__func__") else method
@@ -149,15 +158,19 @@ def _class_for(original: Any, version: type[Version], module: str) -> Any:
 
 
 def offer(namespace: dict[str, Any], versions: dict[str, Any]) -> None:
-    """Make a drop-in of the module with this namespace, given owl's versions by their names."""
+    """Make a drop-in of the module with this namespace, given owl's versions by their names.
+
+    A function whose version is None refuses traced values, but the objects that it makes take them.
+    """
     own = namespace["__name__"]
     original = import_module(own.removeprefix("owl."))
     for name, version in versions.items():
-        theirs = getattr(original, name)
+        if (theirs := getattr(original, name, None)) is None:  # in an older SciPy
+            continue
         if isinstance(version, type):
             namespace[name] = _class_for(theirs, version, own)
         else:
-            namespace[name] = _function_for(theirs, version)
+            namespace[name] = _function_for(theirs, version or partial(_refuse, name))
             namespace[name].__module__ = own  # where pickle will look for it
-    VERSIONED[original.__name__] = sorted(versions)
+    VERSIONED[original.__name__] = [name for name in versions if versions[name]]
     namespace["__getattr__"] = stand_in_for(original.__name__, namespace)

@@ -90,6 +90,9 @@ OTHERS = """
     make_interp_spline(x, table, axis=1, bc_type=('clamped', [(2, table[:, 0])]))(q)
     make_interp_spline(x, y, 2, bc_type=([(1, q[0])], None))(q)
     make_interp_spline(x, y, 2, t=np.concatenate([x[[0, 0, 0]], x[1:5] + 0.4, x[[6, 6, 6]]]))(q)
+    make_lsq_spline(x, table, np.concatenate([x[[0, 0, 0, 3]], x[[6, 6, 6]]]), 2, q**2, 1)(q)
+    LSQUnivariateSpline(x, y, [q[2]], q**2)(q)
+    make_smoothing_spline(X, Y, lam=0.1)(q)
     np.stack([splev(q, splrep(x, y, k=k), 1) for k in range(1, 6)])
     np.stack([splev(q, splrep(x, y), der, ext) for der in (0, 1) for ext in (0, 1, 3)])
     np.concatenate(splantider(splder(splrep(x, y), 2))[:2])
@@ -164,6 +167,8 @@ def test_a_compiled_function_checks_each_call():
 def test_what_is_not_covered_is_refused_by_name():
     with pytest.raises(TypeError, match="smoothing"):
         owl.grad(lambda y: interpolate.UnivariateSpline(X, y)(1.0))(Y)
+    with pytest.raises(TypeError, match="SmoothBivariateSpline"):
+        owl.grad(lambda y: interpolate.SmoothBivariateSpline(X, Q, y))(Y)
     with pytest.raises(TypeError, match=r"BSpline\.insert_knot"):
         owl.grad(lambda y: interpolate.make_interp_spline(X, y).insert_knot(1.0))(Y)
 

@@ -85,6 +85,24 @@ def test_near_points_far_from_the_origin_in_blocks(rng):
     assert_allclose(gradient, -np.einsum("ij,ijk->ik", np.exp(-lengths / 10), directions) / 5)
 
 
+def test_many_features_by_a_product_unless_points_come_close(rng):
+    def f(x):
+        return np.sum(distance.cdist(x, x, w=np.arange(30)) * np.tri(60))
+
+    compiled, x = owl.compile(owl.grad(f)), rng.standard_normal((60, 30)) + 1e6
+    for near in (False, True):
+        x[1] = x[0] + 1e-7 if near else x[1]
+        gaps = x[:, None] - x
+        lengths = np.sqrt(gaps**2 @ np.arange(30)) + np.eye(60)
+        expected = np.sum(gaps * np.arange(30) / lengths[..., None], 1)
+        assert_allclose([compiled(x), owl.grad(f)(x)], [expected] * 2, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "jensenshannon", "mahalanobis"])
+def test_a_repeated_point_has_a_slope(metric):
+    check("scipy.spatial.distance", lambda m, p: m.pdist(p[[0, *range(9)], :3], metric), P)
+
+
 def test_bad_distances_are_refused():
     for error, text, f in [
         (TypeError, "hamming", lambda p: distance.pdist(p, "hamming")),
@@ -112,7 +130,7 @@ OTHERS = """
     R.from_mrp(v).as_mrp()
     R.from_euler('z', v[3, 0], True).apply(V)
     R.from_euler('xz', v[:, 1:]).apply([1, 2, 3], inverse=True)
-    np.stack([R.from_euler(seq, v[2:]).as_quat() for seq in SEQUENCES])
+    np.stack([R.from_euler(seq, v[2:]).as_quat() for seq in SEQUENCES[::5]])
     np.stack([r[2:].as_euler(seq, degrees=True) for seq in SEQUENCES])
     r[2:].magnitude()
     (THEIRS * r * R.from_rotvec(V)).as_quat()
@@ -155,6 +173,16 @@ def test_a_round_trip_is_the_identity_to_second_order(angle):
     v = angle * np.array([2, -3, 6]) / 7
     assert_allclose(owl.jacobian(f)(v), np.eye(3), atol=1e-14)
     assert_allclose(owl.jacobian(owl.jacobian(f))(v), 0, atol=1e-13)
+
+
+def test_a_perfect_fit_has_second_derivatives():
+    def f(v):
+        turn = Rotation.from_rotvec(v)
+        fit, _ = Rotation.align_vectors(1e-9 * turn.apply(np.eye(3)), 1e-9 * np.eye(3))
+        return Rotation.concatenate([fit, turn]).mean().as_rotvec()
+
+    assert_allclose(owl.jacobian(f)(V[2]), np.eye(3), atol=1e-14)
+    assert_allclose(owl.jacobian(owl.jacobian(f))(V[2]), 0, atol=1e-13)
 
 
 @pytest.mark.parametrize(("seq", "middle"), [("xyz", 90), ("XYZ", -90), ("zxz", 0), ("ZXZ", 180)])

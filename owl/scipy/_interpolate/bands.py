@@ -18,9 +18,8 @@ def solve_band(band: Any, sides: Any) -> Any:
     return np.reshape(solve((reach, reach), band, flat, check_finite=False), sides.shape)
 
 
-def band_of(entries: Any, row: Any, column: Any, reach: int) -> Any:
+def band_of(entries: Any, row: Any, column: Any, reach: int, size: int) -> Any:
     """Add up a square matrix's entries, none further than `reach` from the diagonal, in a band."""
-    size = entries.shape[-1]
     places = np.ravel((reach + row - column) * size + column)
     flat = applied(scatter_add, np.ravel(entries), places, size=(2 * reach + 1) * size)
     return np.reshape(flat, (2 * reach + 1, size))
@@ -35,5 +34,5 @@ def solve_ring(entries: Any, sides: Any) -> Any:
     steps = np.arange(size)
     folded = np.minimum(2 * steps, 2 * (size - steps) - 1)
     columns = folded[(steps + np.arange(count)[:, None] - count // 2) % size]
-    band = band_of(entries, folded, columns, 2 * (count // 2))
+    band = band_of(entries, folded, columns, 2 * (count // 2), size)
     return rows(solve_band(band, rows(sides, np.argsort(folded))), folded)

@@ -1,22 +1,25 @@
-"""Find the B-spline that passes through some points."""
+"""Find the B-spline that passes through some points, or nearest to them."""
 
 import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from scipy import interpolate
 
-from owl.numpy._covering.table import require
+from owl._primitives.indexing import scatter_add
+from owl.numpy._covering.table import applied, require
 from owl.scipy._interpolate.bands import band_of, solve_band, solve_ring
 from owl.scipy._interpolate.cubics import ORDERS
 from owl.scipy._interpolate.splines import basis
 from owl.scipy._stand_ins import STAND_INS, doubles
-from owl.scipy._tables import real, rows, samples
+from owl.scipy._tables import finite, real, rows, samples, spread
 
 Conditions = list[tuple[int, Any]]  # at one end: the order of a derivative, and its value
 
 
-def _clamped(x: Any, inner: Any, k: int) -> Any:
+def clamped(x: Any, inner: Any, k: int) -> Any:
+    """Surround some knots with k + 1 copies of each end of x."""
     return np.concatenate([*[x[:1]] * (k + 1), inner, *[x[-1:]] * (k + 1)])
 
 
@@ -48,7 +51,7 @@ def _collocated(x: Any, y: Any, t: Any, k: int, left: Conditions, right: Conditi
     is_regular = (first <= row) & (row <= first + k)  # as Schoenberg and Whitney showed
     first = require(first, is_regular, "Colocation matrix is singular.", np.linalg.LinAlgError)
     entries = np.concatenate([np.stack(weights) for _, weights in found], 1)
-    band = band_of(entries, row, first + np.arange(k + 1)[:, None], k)
+    band = band_of(entries, row, first + np.arange(k + 1)[:, None], k, size)
     return solve_band(band, np.concatenate([sides for _, _, sides in groups]))
 
 
@@ -59,7 +62,7 @@ def through(x: Any, y: Any, k: int) -> tuple[Any, Any]:
     if k < 2:
         return np.concatenate([x[:k], x, x[-1:]]), y
     sites, dropped = x if k % 2 else (x[1:] + x[:-1]) / 2, (k + 1) // 2
-    t = _clamped(x, sites[dropped:-dropped], k)
+    t = clamped(x, sites[dropped:-dropped], k)
     return t, _collocated(x, y, t, k, [], [])
 
 
@@ -90,7 +93,7 @@ def make_interp_spline(
     is_periodic = isinstance(bc_type, str) and bc_type == "periodic"
     if bc_type is None or isinstance(bc_type, str):
         bc_type = [None if bc_type in ("not-a-knot", "periodic") else bc_type] * 2
-    if not np.iterable(bc_type) or len(bc_type) != 2:
+    if not hasattr(bc_type, "__len__") or len(bc_type) != 2:
         raise ValueError(f"Unknown boundary condition: {bc_type}")
     left, right = (_conditions(end, k, y.shape[1:]) for end in bc_type)
     if is_periodic:
@@ -103,7 +106,7 @@ def make_interp_spline(
     elif k == 0:
         raise ValueError("Too much info for k=0: t and bc_type can only be None.")
     else:
-        t = _clamped(x, x[1:-1], k) if t is None else real(t, "t")
+        t = clamped(x, x[1:-1], k) if t is None else real(t, "t")
         if np.ndim(t) != 1 or len(t) <= len(x) + k:
             raise ValueError(f"Expect t to be a vector of at least {len(x) + k + 1} knots.")
         t = require(t, t[1:] >= t[:-1], "Expect t to be a 1-D sorted array_like.")
@@ -111,3 +114,39 @@ def make_interp_spline(
         c = _collocated(x, y, t, k, left, right)
     extrapolate = "periodic" if is_periodic and k > 1 else True
     return STAND_INS[interpolate.BSpline].construct_fast(t, c, k, extrapolate, axis)
+
+
+def make_lsq_spline(
+    x: Any,
+    y: Any,
+    t: Any,
+    k: int = 3,
+    w: Any = None,
+    axis: int = 0,
+    check_finite: bool = True,
+    *,
+    method: str = "qr",
+) -> Any:
+    """Compute ``make_lsq_spline``, by the normal equations and a step of refinement."""
+    x, y, t, w = real(x), doubles(y), real(t, "t"), real(1 if w is None else w, "w")
+    blank = interpolate.BSpline(np.arange(len(t)), np.zeros(len(t)), k)  # checks their number
+    k, size, axis = blank.k, len(t) - blank.k - 1, normalize_axis_index(axis, np.ndim(y))
+    if np.shape(x) != (y.shape[axis],) or np.shape(w) not in ((), x.shape) or len(x) < size:
+        raise ValueError(f"x, y and w must have one length, of at least {size} for these knots.")
+    if method not in ("qr", "norm-eq"):
+        raise ValueError(f"Unknown method {method!r}.")
+    if check_finite:
+        x, y, t, w = map(finite, (x, y, t, w), "xytw")
+    t = require(t, t[1:] >= t[:-1], "Expect t to be a 1-D sorted array_like.")
+    x = require(x, (x >= t[k]) & (x <= t[size]), "Out of bounds w/ x.")
+    first, weights = basis(t, k, x)
+    entries, columns = w * np.stack(weights), first + np.arange(k + 1)[:, None]
+    band = band_of(entries[:, None] * entries, columns[:, None], columns, k, size)
+    entries, y = spread(entries, y.ndim - 1), spread(w, y.ndim - 1) * np.moveaxis(y, axis, 0)
+
+    def fitted(y: Any) -> Any:
+        return solve_band(band, applied(scatter_add, entries * y, columns, size=size))
+
+    c = fitted(y)
+    c = c + fitted(y - np.sum(entries * rows(c, columns), 0))
+    return STAND_INS[interpolate.BSpline].construct_fast(t, c, k, True, axis)

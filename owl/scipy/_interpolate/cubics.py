@@ -111,7 +111,7 @@ def _end_condition(condition: Any, shape: tuple[int, ...]) -> Any:
         if condition != "not-a-knot" and condition not in ORDERS:
             raise ValueError(f"bc_type={condition} is not allowed at one end.")
         return (ORDERS[condition], np.zeros(shape)) if condition in ORDERS else condition
-    if not np.iterable(condition) or len(condition) != 2:
+    if not hasattr(condition, "__len__") or len(condition) != 2:
         raise ValueError("A specified derivative value must be given in the form (order, value).")
     order, value = condition[0], doubles(condition[1])
     if order not in (1, 2):

@@ -1,7 +1,7 @@
 """FITPACK's interface to B-splines.
 
-Any of its splines takes traced points. Only those that interpolate take traced data, since the
-knots of a smoothing spline jump as the data change.
+Any of its splines takes traced points. Only those that interpolate, or whose knots are given, take
+traced data. The knots of a smoothing spline jump as the data change.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import interpolate
 
 from owl.numpy._covering.table import fresh, require
-from owl.scipy._interpolate.collocation import through
+from owl.scipy._interpolate.collocation import clamped, make_lsq_spline, through
 from owl.scipy._interpolate.grids import product_spline, weighted
 from owl.scipy._interpolate.splines import Triple, basis, differentiated, integral, padded, values
 from owl.scipy._stand_ins import STAND_INS, Version, adopted, doubles, refusal
@@ -25,9 +25,11 @@ def _mode(ext: Any) -> int:
     return _MODES.index(ext) if isinstance(ext, str) else int(ext)
 
 
-def _require_interpolation(s: Any, degrees: list[int], **others: Any) -> None:
+def _require_fixed_knots(s: Any, degrees: list[int], **others: Any) -> None:
     if s is None or s != 0:
-        raise refusal("the data of a smoothing spline, whose knots jump", "pass s=0")
+        raise refusal(
+            "the data of a smoothing spline, whose knots jump", "pass s=0, or the knots t"
+        )
     for name, value in others.items():
         if any(x is not None for x in value):
             raise refusal(f"a spline's data with the argument {name}", "use make_interp_spline")
@@ -63,12 +65,16 @@ def splrep(
     quiet: int = 1,
 ) -> Triple:
     """Compute ``splrep``."""
-    flags = {"task": [task or None], "full_output": [full_output or None], "per": [per or None]}
-    _require_interpolation(
-        0 if s is None and w is None else s, [k], xb=[xb], xe=[xe], t=[t], **flags
+    smoothing = 0 if t is not None or (s is None and w is None) else s
+    flags = {"task": task == 1, "full_output": full_output, "per": per}
+    _require_fixed_knots(
+        smoothing, [k], xb=[xb], xe=[xe], **{name: [x or None] for name, x in flags.items()}
     )
-    x, y, _ = samples(x, y, 0, check_finite=False)
-    t, c = through(x, np.reshape(real(y, "y"), x.shape), k)
+    x, y = real(x), np.reshape(real(y, "y"), -1)
+    if t is None:
+        t, c = through(*samples(x, y, 0, check_finite=False)[:2], k)
+    else:
+        t, c, _ = make_lsq_spline(x, y, clamped(x, real(t, "t"), k), k, w, check_finite=False).tck
     return fresh(t), fresh(padded(t, c)), k
 
 
@@ -131,7 +137,7 @@ class UnivariateSpline(Version):
         ext: Any = 0,
         check_finite: bool = False,
     ) -> None:
-        _require_interpolation(s, [k], bbox=bbox)
+        _require_fixed_knots(s, [k], bbox=bbox)
         x, y, _ = samples(x, y, 0, check_finite=check_finite)
         self._eval_args, self.ext = splrep(x, y, k=k), _mode(ext)
 
@@ -188,27 +194,28 @@ class InterpolatedUnivariateSpline(UnivariateSpline):
         UnivariateSpline.__init__(self, x, y, w, bbox, k, 0, ext, check_finite)
 
 
-class RectBivariateSpline(Version):
-    """The methods of ``RectBivariateSpline``, which is constant beyond its edges."""
-
-    _state = ("tck",)
+class LSQUnivariateSpline(UnivariateSpline):
+    """Its inner knots are given."""
 
     def __init__(
         self,
         x: Any,
         y: Any,
-        z: Any,
-        bbox: Any = (None,) * 4,
-        kx: int = 3,
-        ky: int = 3,
-        s: Any = 0,
-        maxit: int = 20,
+        t: Any,
+        w: Any = None,
+        bbox: Any = (None, None),
+        k: int = 3,
+        ext: Any = 0,
+        check_finite: bool = False,
     ) -> None:
-        _require_interpolation(s, [kx, ky], bbox=bbox)
-        x, z, _ = samples(np.ravel(doubles(x)), real(z, "z"), 0, check_finite=False)
-        y, _, _ = samples(np.ravel(doubles(y)), z, 1, check_finite=False)
-        knots, c = product_spline([x, y], z, [kx, ky])
-        self.tck, self.degrees, self.fp = (*knots, np.ravel(c)), (kx, ky), 0.0
+        _require_fixed_knots(0, [k], bbox=bbox)
+        self._eval_args, self.ext = splrep(x, y, w, k=k, t=t), _mode(ext)
+
+
+class BivariateSpline(Version):
+    """The methods of ``BivariateSpline``, which is constant beyond its edges."""
+
+    _state = ("tck",)
 
     def __call__(self, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
         (*knots, c), points = map(doubles, self.tck), [real(x), real(y, "y")]
@@ -232,3 +239,24 @@ class RectBivariateSpline(Version):
 
     def get_coeffs(self) -> Any:
         return self.tck[2]
+
+
+class RectBivariateSpline(BivariateSpline):
+    """It is made from a table."""
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        z: Any,
+        bbox: Any = (None,) * 4,
+        kx: int = 3,
+        ky: int = 3,
+        s: Any = 0,
+        maxit: int = 20,
+    ) -> None:
+        _require_fixed_knots(s, [kx, ky], bbox=bbox)
+        x, z, _ = samples(np.ravel(doubles(x)), real(z, "z"), 0, check_finite=False)
+        y, _, _ = samples(np.ravel(doubles(y)), z, 1, check_finite=False)
+        knots, c = product_spline([x, y], z, [kx, ky])
+        self.tck, self.degrees, self.fp = (*knots, np.ravel(c)), (kx, ky), 0.0

@@ -61,7 +61,7 @@ def _linear_stencil(knots: Any, x: Any, *, nearest: bool) -> Stencil:
 def _monotone(grid: Sequence[Any], table: Any, points: Sequence[Any]) -> Any:
     """Apply PCHIP along each axis from the last. After that one, each point has its own table."""
     shape, count = np.shape(points[0]), np.size(points[0])
-    table, own = table[None], 0
+    table, own = table[None], np.zeros(count, int)
     for axis in reversed(range(len(grid))):
         knots, x = grid[axis], np.ravel(points[axis])
         c = coefficients(knots, np.moveaxis(table, axis + 1, 0), monotone_slopes)
@@ -118,7 +118,7 @@ class RegularGridInterpolator(Version):
                 values = np.where(rises, values, np.flip(values, axis))
         self._grid, self._values = tuple(map(fresh, grid)), fresh(values)
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
-        self._spline = None
+        self._spline: Any = None
         self._fitted = self._fit(method)
 
     def _fit(self, method: str) -> Any:

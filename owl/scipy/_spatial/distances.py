@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import distance
 
 from owl._handle.operands import as_value
-from owl.algodiff._control.functions import scan
+from owl.algodiff._control.functions import cond, scan
 from owl.numpy._covering.table import dtype, fresh, inexact, is_traced, require, stored
 from owl.scipy._spatial import metrics
 from owl.scipy._spatial.twins import are_twins
@@ -20,7 +20,6 @@ from owl.scipy._tables import real, rows
 # them again. So memory is in proportion to the result, however many features there are.
 _MOST_DIFFERENCES = 1 << 22
 _BLOCK = 1 << 16  # differences, which then stay in the cache
-_MOST_KEPT_FEATURES = 4
 
 _ALIASES = {
     "chebyshev": "chebychev cheby cheb ch",
@@ -42,37 +41,44 @@ class _Metric(NamedTuple):
 
     power: Callable[[Any, Any], Any]
     root: Any = 1
+    by_products: Callable[[Any, Any], tuple[Any, Any]] | None = None  # a quick way for many pairs
 
     def finished(self, power: Any) -> Any:
-        if not is_traced(self.root) and self.root in (1, 2):
-            return np.sqrt(power) if self.root == 2 else power
-        return abs(power) ** (1 / self.root)  # abs gives a distance of 0 its subgradient
+        if self.by_products and self.root == 2:  # owl knows the root of a sum of squares at 0
+            return np.sqrt(power)
+        if not is_traced(self.root) and self.root == 1:
+            return power
+        return np.where(power < 0, np.nan, abs(power) ** (1 / self.root))  # abs gives 0 a slope
+
+
+def _squares(root: int, w: Any = None) -> _Metric:
+    return _Metric(partial(metrics.sqeuclidean, w=w), root, partial(metrics.by_products, w=w))
+
+
+def _weighted(power: Callable[..., Any], w: Any = None) -> _Metric:
+    return _Metric(partial(power, w=w))
 
 
 def _minkowski(p: Any = 2, w: Any = None) -> _Metric:
     p = real(p, "p")
     p = require(p, p > 0, "p must be greater than 0")
-    simple = {1: metrics.cityblock, 2: metrics.sqeuclidean, np.inf: metrics.chebyshev}
+    simple = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
     if not is_traced(p) and p in simple:
-        return _Metric(partial(simple[p], w=w), 2 if p == 2 else 1)
+        return _METRICS[simple[p]](w)
     return _Metric(partial(metrics.powers, p=p, w=w), p)
 
 
-def _weighted(power: Callable[..., Any], root: int, w: Any = None) -> _Metric:
-    return _Metric(partial(power, w=w), root)
-
-
 _METRICS: dict[str, Callable[..., _Metric]] = {
-    "braycurtis": partial(_weighted, metrics.braycurtis, 1),
-    "canberra": partial(_weighted, metrics.canberra, 1),
-    "chebyshev": partial(_weighted, metrics.chebyshev, 1),
-    "cityblock": partial(_weighted, metrics.cityblock, 1),
-    "euclidean": partial(_weighted, metrics.sqeuclidean, 2),
+    "braycurtis": partial(_weighted, metrics.braycurtis),
+    "canberra": partial(_weighted, metrics.canberra),
+    "chebyshev": partial(_weighted, metrics.chebyshev),
+    "cityblock": partial(_weighted, metrics.cityblock),
+    "euclidean": partial(_squares, 2),
     "jensenshannon": lambda: _Metric(metrics.divergence, 2),
     "mahalanobis": lambda VI: _Metric(partial(metrics.quadratic, VI=np.atleast_2d(doubles(VI))), 2),
     "minkowski": _minkowski,
-    "seuclidean": lambda V: _weighted(metrics.sqeuclidean, 2, 1 / doubles(V)),
-    "sqeuclidean": partial(_weighted, metrics.sqeuclidean, 1),
+    "seuclidean": lambda V: _squares(2, 1 / doubles(V)),
+    "sqeuclidean": partial(_squares, 1),
 }
 
 
@@ -98,10 +104,10 @@ def _spread_of(name: str, points: list[Any], options: dict[str, Any]) -> dict[st
     return options
 
 
-def _powers(metric: _Metric, a: Any, b: Any) -> Any:
+def _by_differences(metric: _Metric, a: Any, b: Any) -> Any:
     """Compare each row of a with each of b."""
     (count, features), columns = a.shape, fresh(b.T)[:, None]
-    if features <= _MOST_KEPT_FEATURES or count * b.size <= _MOST_DIFFERENCES:
+    if features <= metrics.FEW or count * b.size <= _MOST_DIFFERENCES:
         return metric.power(a.T[:, :, None], columns)
     steps = -(-count // max(_BLOCK // b.size, 1))
     height = -(-count // steps)
@@ -110,6 +116,16 @@ def _powers(metric: _Metric, a: Any, b: Any) -> Any:
         lambda _, block: (None, metric.power(block.T[:, :, None], columns)), None, blocks
     )
     return np.reshape(found, (steps * height, len(b)))[:count]
+
+
+def _powers(metric: _Metric, a: Any, b: Any, *, skips_diagonal: bool) -> Any:
+    """Like `_by_differences`, but use a matrix product if there is one that cancels little."""
+    if not metric.by_products or a.shape[1] <= metrics.FEW or len(a) * b.size <= _BLOCK:
+        return _by_differences(metric, a, b)
+    quick, is_accurate = metric.by_products(a, b)
+    if skips_diagonal:
+        is_accurate = is_accurate | np.eye(len(a), dtype=bool)
+    return cond(np.all(is_accurate), lambda: quick, lambda: _by_differences(metric, a, b))
 
 
 def _points(x: Any, name: str) -> Any:
@@ -136,8 +152,9 @@ def _between(points: list[Any], metric: Any, options: dict[str, Any]) -> Any:
     if name in ("cosine", "correlation"):
         return wanted(_angular(a.T, b.T, centered=name == "correlation", **options))
     chosen = _metric(name, a.shape[1], _spread_of(name, points, options))
-    powers = wanted(_powers(chosen, a, b))
-    if pairs or not are_twins(as_value(a), as_value(b)):
+    is_one_set = are_twins(as_value(a), as_value(b))
+    powers = wanted(_powers(chosen, a, b, skips_diagonal=is_one_set))
+    if pairs or not is_one_set:
         return chosen.finished(powers)
     is_diagonal = np.eye(len(a), dtype=bool)  # where the root has no slope, and needs none
     return np.where(is_diagonal, 0, chosen.finished(np.where(is_diagonal, 1, powers)))

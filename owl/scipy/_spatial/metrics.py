@@ -10,12 +10,13 @@ from owl.numpy._covering.table import applied, constant, require
 from owl.scipy._stand_ins import doubles
 from owl.scipy._tables import spread
 
-_FEW = 4  # features, whose terms are added one by one, so that no array holds them all
+FEW = 4  # features, whose terms are added one by one, so that no array holds them all
+_LEAST_SHARE = 1e-3  # of its terms that a difference must keep, so that it loses at most 3 digits
 
 
 def _total(term: Callable[[Any, Any], Any], u: Any, v: Any, w: Any) -> Any:
     """Add a term over the features, with weights unless those are None."""
-    if u.ndim > 1 and 0 < len(u) <= _FEW:
+    if u.ndim > 1 and 0 < len(u) <= FEW:
         terms = [term(u[i], v[i]) if w is None else w[i] * term(u[i], v[i]) for i in range(len(u))]
         return sum(terms[1:], terms[0])
     return np.sum(term(u, v) if w is None else spread(w, u.ndim - 1) * term(u, v), 0)
@@ -37,6 +38,15 @@ def weights(w: Any, count: int) -> Any:
 def sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
     """Add the squares of the differences."""
     return _total(lambda a, b: (a - b) ** 2, u, v, w)
+
+
+def by_products(a: Any, b: Any, w: Any = None) -> tuple[Any, Any]:
+    """Find `sqeuclidean` for all pairs of rows by one product, and tell where it is accurate."""
+    centre = constant(np.mean(b, 0))
+    a, b, w = a - centre, b - centre, 1 if w is None else w
+    sizes = np.sum(w * a * a, 1)[:, None] + np.sum(w * b * b, 1)
+    squares = sizes - (2 * w * a) @ b.T
+    return squares, squares > _LEAST_SHARE * sizes
 
 
 def cityblock(u: Any, v: Any, w: Any = None) -> Any:
@@ -76,7 +86,7 @@ def divergence(u: Any, v: Any) -> Any:
         mean = (a + b) / 2
         return sum(applied(UFUNCS["rel_entr"], x, mean) for x in (a, b)) / 2
 
-    return _total(term, u / np.sum(u, 0), v / np.sum(v, 0), None)
+    return abs(_total(term, u / np.sum(u, 0), v / np.sum(v, 0), None))  # or rounding may sign it
 
 
 def directions(u: Any, w: Any, *, centred: bool) -> tuple[Any, Any]:

@@ -21,6 +21,7 @@ _ARCTANGENT = [2 * (-1) ** n / (2 * n + 1) for n in range(10)]  # 2 arctan(t) / 
 
 _LOCKED = 1e-7  # how near the middle Euler angle comes to gimbal lock before SciPy declares it
 _MOST_POLAR_STEPS = 10  # enough for any condition number that float64 can tell from singular
+_SETTLED_STEPS = 3  # of Newton's from a solution: each doubles the order of the exact derivatives
 
 
 def _parts(x: Any) -> list[Any]:
@@ -154,9 +155,24 @@ def nearest_rotation(m: Any) -> Any:
         scale = np.sqrt(np.sqrt(sizes[0] / sizes[1]))
         old, m = m, m * (scale / 2) + opposite * (0.5 / scale)
         settled += known(m) is not None and np.allclose(known(m), known(old), 0, 1e-14)
-        if settled == 3:  # each further step doubles the order to which derivatives are exact
+        if settled == _SETTLED_STEPS:
             break
     return m
+
+
+def best_of(form: Any) -> Any:
+    """Find the unit q with the largest ``q @ form @ q``.
+
+    Newton's method supplies its derivatives, since the other eigenvalues repeat at a perfect fit.
+    """
+    q = np.linalg.eigh(constant(form))[1][..., -1]
+    for _ in range(_SETTLED_STEPS):
+        image = np.sum(form * q[..., None, :], -1)
+        level = np.sum(q * image, -1, keepdims=True)
+        shifted = level[..., None] * (np.eye(4) + q[..., None] * q[..., None, :]) - form
+        q = q + np.linalg.solve(shifted, (image - level * q)[..., None])[..., 0]
+        q = q / np.sqrt(_square(q))
+    return q
 
 
 def from_euler(axes: Sequence[int], angles: Any, *, intrinsic: bool) -> Any:

@@ -8,11 +8,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy.spatial import transform
 
-from owl.numpy._covering.table import fresh, require
+from owl.numpy._covering.table import constant, fresh, require
 from owl.numpy._functions.selection import indexed
 from owl.scipy._spatial import quaternions
 from owl.scipy._stand_ins import STAND_INS, Version, adopted, doubles, known, refusal
 from owl.scipy._tables import piece_of, real, rows
+
+# Whether this version of SciPy replaces a matrix by the rotation that is nearest to it.
+_PROJECTS = np.isclose(
+    transform.Rotation.from_matrix(2 * np.eye(3)[[1, 2, 0]]).as_quat()[3] ** 2, 0.25
+)
 
 
 def _of(quat: Any) -> Any:
@@ -68,7 +73,7 @@ class Rotation(Version):
     @staticmethod
     def from_matrix(matrix: Any, *, assume_valid: bool = False) -> Any:
         given = _items(matrix, "matrix", 3, 3)
-        matrix = given if assume_valid else quaternions.nearest_rotation(given)
+        matrix = quaternions.nearest_rotation(given) if _PROJECTS and not assume_valid else given
         # At a tie, a change in the last place could give the other sign from SciPy's.
         like = np.where(abs(matrix - given) < 1e-12, given, matrix)
         return _of(quaternions.from_matrix(matrix, like))
@@ -104,8 +109,9 @@ class Rotation(Version):
             raise refusal("align_vectors for one vector, or its sensitivity", "give two or more")
         weights = _weights(weights, a.shape[:1])[:, None]
         weights = require(weights, weights < np.inf, "owl can't trace an infinite weight")
-        best = np.linalg.eigh(quaternions.outer_form((weights * a).T @ b))[1][:, -1]
-        matrix = quaternions.as_matrix(best)
+        moments = (weights * a).T @ b
+        form = quaternions.outer_form(moments / constant(np.linalg.norm(moments)))
+        matrix = quaternions.as_matrix(quaternions.best_of(form))
         misses = np.sum(weights * (a - b @ matrix.T) ** 2)
         return _of(quaternions.from_matrix(matrix, matrix)), np.sqrt(misses)
 
@@ -156,9 +162,7 @@ class Rotation(Version):
             raise ValueError("Mean of an empty rotation set is undefined.")
         axes = normalize_axis_tuple(range(quat.ndim - 1) if axis is None else axis, quat.ndim - 1)
         scaled = _weights(weights, quat.shape[:-1])[..., None] * quat
-        return _of(
-            np.linalg.eigh(np.mean(scaled[..., None] * quat[..., None, :], axes))[1][..., -1]
-        )
+        return _of(quaternions.best_of(np.mean(scaled[..., None] * quat[..., None, :], axes)))
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, transform.Rotation):
