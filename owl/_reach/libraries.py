@@ -73,7 +73,8 @@ def package_of(variables: dict[str, Any]) -> str:
 
 def is_arithmetic(module: str) -> bool:
     """Tell whether a library's module is known to leave files, clocks and generators alone."""
-    return f"{module}.".startswith(_ARITHMETIC) and ".random" not in module
+    draws = ".random" in module or module.startswith(("owl.scipy.stats", "owl.scipy._stats"))
+    return f"{module}.".startswith(_ARITHMETIC) and not draws
 
 
 def is_exported(function: FunctionType) -> bool:

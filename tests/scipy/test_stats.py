@@ -190,6 +190,14 @@ def test_far_tails(f, x, shape, mass):
     assert_allclose(found[2], expected[2], 1e-7, 1e-30)
 
 
+@pytest.mark.parametrize("name", ["exponnorm", "foldnorm", "invgauss", "skewnorm"])
+def test_a_searched_quantile_reaches_the_far_tails(name):
+    family, q = getattr(stats, name), np.array([1e-250, 1e-12, 0.999])
+    for log, inverse in [(family.logcdf, family.ppf), (family.logsf, family.isf)]:
+        found = owl.vjp(lambda a: log(inverse(q, a), a), 4.0)[0]  # noqa: B023
+        assert_allclose(found, np.log(q), 1e-10)
+
+
 @pytest.mark.parametrize("wrapper", [lambda f: f, owl.compile], ids=["eager", "compiled"])
 @pytest.mark.parametrize("name", ["gamma", "lognorm", "weibull_min", "invgamma", "pareto"])
 def test_points_outside_the_support_add_nothing(name, wrapper):

@@ -5,22 +5,17 @@ exactly 0 to every derivative. Invalid parameters make the result NaN, and its d
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import scipy.stats
 
-from owl.algodiff import custom_op
 from owl.numpy._covering.table import constant, require
 from owl.scipy._declaring import anywhere
 from owl.scipy._stats.laws import FAMILIES
+from owl.scipy._stats.quantiles import quantile
 from owl.scipy._stats.tails import Function, Tail
 
 _LOWER, _UPPER = 0, 1
-# Each step of Newton's method doubles the number of a quantile's derivatives that are exact.
-_NEWTON_STEPS = 3
 
 
 def _is_endless(end: Any) -> bool:
@@ -189,36 +184,9 @@ class Member:
     def _quantile(self, q: Any, side: int) -> Any:
         low, high = self._law.support
         ends = (low - 1 if self._is_discrete else low, high)
-        inverse = partial(self._scipys_quantile, side) if self._is_discrete else self._inverse(side)
         is_end = (q == 0) | (q == 1)
-        z = inverse(_replaced(is_end, 0.5, q))
+        z = quantile(self._original.name, self._law, self._shapes, side, _replaced(is_end, 0.5, q))
         z = _replaced(q == 0, ends[side], _replaced(q == 1, ends[1 - side], z))
         if anywhere(is_wrong := ~((q >= 0) & (q <= 1))):
             z = z * np.where(is_wrong, np.nan, 1)
         return self._finished(self._placed(z))
-
-    def _scipys_quantile(self, side: int, q: Any) -> Any:
-        """Let SciPy search for a quantile. The result has no derivatives."""
-        search = _search(self._original.name, ("ppf", "isf")[side])
-        return search(*map(constant, (q, *self._shapes)))
-
-    def _inverse(self, side: int) -> Function:
-        tail = self._tail(side)
-
-        def by_newton(q: Any) -> Any:
-            z = self._scipys_quantile(side, q)
-            for _ in range(_NEWTON_STEPS):
-                log_mass = tail.log(z)
-                step = (np.log(q) - log_mass) * np.exp(log_mass - self._law.log_density(z))
-                z = z + step if side == _LOWER else z - step
-            return z
-
-        return tail.inverse or by_newton
-
-
-@cache
-def _search(family: str, method: str) -> Callable[..., Any]:
-    def search(*operands: Any) -> Any:
-        return np.asarray(getattr(getattr(scipy.stats, family), method)(*operands), float)
-
-    return custom_op(search, jvp=lambda tangents, y, *operands: np.zeros_like(y))

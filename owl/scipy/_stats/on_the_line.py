@@ -1,4 +1,4 @@
-"""Continuous distributions that are made for the whole line, and their truncations and folds."""
+"""Continuous distributions on the whole line."""
 
 import math
 from typing import Any
@@ -9,7 +9,6 @@ from scipy import special as sc
 from owl.scipy._declaring import anywhere, cases, series
 from owl.scipy._gamma_functions import rise
 from owl.scipy._stats.laws import (
-    HALF_LINE,
     LINE,
     Law,
     family,
@@ -32,7 +31,6 @@ from owl.scipy._stats.tails import (
     student_tails,
     symmetric,
 )
-from owl.scipy._tail_integrals import integrals
 from owl.scipy.special import polygamma
 
 LOG_2, LOG_PI, LOG_ROOT_2PI = math.log(2), math.log(math.pi), math.log(2 * math.pi) / 2
@@ -233,131 +231,6 @@ def johnsonsu(a: Any, b: Any) -> Law:
         lambda x: log_normal(a + b * np.arcsinh(x)) + np.log(b) - log1p_square(x) / 2,
         LINE,
         NORMAL.of(lambda x: a + b * np.arcsinh(x), lambda z: np.sinh((z - a) / b)),
-        lambda: from_raw(raw),
-    )
-
-
-def _skew_normal_log(a: Any, x: Any) -> Any:
-    """Find logcdf. In the short tail Owen's formula cancels, so integrate the density there."""
-
-    def short(a: Any, x: Any) -> Any:
-        top = sc.log_ndtr(a * x)
-        slope = a * np.exp(log_normal(a * x) - top) - x
-        (tail,) = integrals(
-            lambda s: (s * (s / 2 - x) + top - sc.log_ndtr(a * (x - s)),), slope, 1 + a * a
-        )
-        return LOG_2 + log_normal(x) + top + np.log(tail)
-
-    def long(a: Any, x: Any) -> Any:
-        return np.log(sc.ndtr(x) - 2 * sc.owens_t(x, a))
-
-    return cases((x < 0) & ((a * x < -1) | (x < -20)), short, long, a, x, spare=(1.0, -1.0))
-
-
-@family_if(lambda a: np.isfinite(a))
-def skewnorm(a: Any) -> Law:
-    def moments() -> tuple[Any, ...]:
-        m = math.sqrt(2 / math.pi) * a / np.hypot(1, a)
-        return from_cumulants(m, 1 - m**2, (2 - math.pi / 2) * m**3, 2 * (math.pi - 3) * m**4)
-
-    return Law(
-        lambda x: LOG_2 + log_normal(x) + sc.log_ndtr(a * x),
-        LINE,
-        from_logs(lambda x: _skew_normal_log(a, x), lambda x: _skew_normal_log(-a, -x)),
-        moments,
-    )
-
-
-def log_mills(x: Any) -> Any:
-    """Compute the logarithm of ``ndtr(x)`` over the normal density, which doesn't cancel."""
-    return cases(
-        x < 0,
-        lambda x: np.log(math.sqrt(math.pi / 2) * sc.erfcx(-x / math.sqrt(2))),
-        lambda x: sc.log_ndtr(x) - log_normal(x),
-        x,
-        spare=0.0,
-    )
-
-
-@family
-def exponnorm(K: Any) -> Law:
-    def delayed(x: Any) -> Any:
-        """Find the logarithm of the chance that the normal part is below x, and the sum is not."""
-        z = x - 1 / K
-        return cases(
-            z < 0,
-            lambda x, z: log_normal(x) + log_mills(z),
-            lambda x, z: sc.log_ndtr(z) - (z + 0.5 / K) / K,
-            x,
-            z,
-            spare=0.0,
-        )
-
-    def logcdf(x: Any) -> Any:
-        return sc.log_ndtr(x) + log1mexp(delayed(x) - sc.log_ndtr(x))
-
-    return Law(
-        lambda x: delayed(x) - np.log(K),
-        LINE,
-        from_logs(logcdf, lambda x: np.logaddexp(sc.log_ndtr(-x), delayed(x))),
-        lambda: from_cumulants(K, 1 + K**2, 2 * K**3, 6 * K**4),
-    )
-
-
-def _log_normal_mass(a: Any, b: Any) -> Any:
-    """Find the logarithm of ``ndtr(b) - ndtr(a)``, on the side where those are the smaller."""
-    is_right = a + b > 0
-    low, high = sc.log_ndtr(np.where(is_right, -b, a)), sc.log_ndtr(np.where(is_right, -a, b))
-    return high + log1mexp(low - high)
-
-
-@family_if(lambda a, b: a < b)
-def truncnorm(a: Any, b: Any) -> Law:
-    # An infinite end has no effect, and so must have no slope.
-    low, high = (np.where(np.isinf(x), np.sign(x) * 1e30, x) for x in (a, b))
-    total = _log_normal_mass(low, high)
-
-    def quantile(lower: Any, upper: Any) -> Any:
-        below = np.logaddexp(sc.log_ndtr(low), lower + total)
-        above = np.logaddexp(sc.log_ndtr(-high), upper + total)
-        return np.where(below < above, 1, -1) * sc.ndtri_exp(np.where(below < above, below, above))
-
-    def at_ends(power: int) -> Any:
-        return low**power * np.exp(log_normal(low) - total) - high**power * np.exp(
-            log_normal(high) - total
-        )
-
-    def raw(n: int) -> Any:
-        return 1 if n == 0 else at_ends(n - 1) + (n > 1 and (n - 1) * raw(n - 2))
-
-    return Law(
-        lambda x: log_normal(x) - total,
-        (a, b),
-        from_logs(
-            lambda x: _log_normal_mass(low, x) - total,
-            lambda x: _log_normal_mass(x, high) - total,
-            lambda p: quantile(np.log(p), np.log1p(-p)),
-            lambda p: quantile(np.log1p(-p), np.log(p)),
-        ),
-        lambda: from_raw(raw),
-        lambda: LOG_ROOT_2PI + 0.5 + total + at_ends(1) / 2,
-    )
-
-
-@family_if(lambda c: c >= 0)
-def foldnorm(c: Any) -> Law:
-    def raw(n: int) -> Any:
-        sign, height = sc.erf(c / math.sqrt(2)), 2 * np.exp(log_normal(c))
-        odd = c * sign + height, c * (c**2 + 3) * sign + (c**2 + 2) * height
-        return (odd[0], c**2 + 1, odd[1], c**4 + 6 * c**2 + 3)[n - 1]
-
-    return Law(
-        lambda x: np.logaddexp(log_normal(x - c), log_normal(x + c)),
-        HALF_LINE,
-        from_logs(
-            lambda x: _log_normal_mass(-x - c, x - c),
-            lambda x: np.logaddexp(sc.log_ndtr(c - x), sc.log_ndtr(-c - x)),
-        ),
         lambda: from_raw(raw),
     )
 

@@ -15,7 +15,7 @@ from owl._tracing.values import tracing
 from owl.numpy._covering.table import holds_handles, uncovered
 from owl.numpy._intercept.drop_in import fillable
 from owl.scipy._stand_ins import doubles
-from owl.scipy._stats import bounded, discrete, on_the_line, positive  # noqa: F401  (they declare)
+from owl.scipy._stats import bounded, discrete, lifetimes, near_normal, on_the_line, positive  # noqa: F401
 from owl.scipy._stats.laws import FAMILIES
 from owl.scipy._stats.methods import Member
 from owl.scipy._stats.multivariate import MULTIVARIATE

@@ -136,6 +136,10 @@ def _cauchy_cdf(x: Any) -> Any:
     return np.arctan2(1, -x) / math.pi
 
 
+def _far_cauchy(x: Any, mask: Any) -> Any:
+    return -np.log(np.where(mask, -x, 1)) - math.log(math.pi)
+
+
 def _cauchy_ppf(p: Any) -> Any:
     def outer(p: Any) -> Any:
         return -1 / np.tan(math.pi * (p - np.round(p)))
@@ -146,7 +150,9 @@ def _cauchy_ppf(p: Any) -> Any:
 NORMAL = symmetric(Tail(sc.ndtr, sc.log_ndtr, sc.ndtri))
 LOGISTIC = symmetric(Tail(sc.expit, sc.log_expit, sc.logit))
 LAPLACE = symmetric(Tail(lambda x: np.exp(_laplace_log(x)), _laplace_log, _laplace_ppf))
-CAUCHY = symmetric(from_masses(_cauchy_cdf, lambda x: _cauchy_cdf(-x), _cauchy_ppf).lower)
+CAUCHY = symmetric(
+    from_masses(_cauchy_cdf, lambda x: _cauchy_cdf(-x), _cauchy_ppf, far=(_far_cauchy, None)).lower
+)
 UNIFORM = Tails(
     Tail(np.positive, np.log, np.positive),
     Tail(lambda x: 1 - x, lambda x: np.log1p(-x), lambda p: 1 - p),
