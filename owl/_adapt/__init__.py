@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 from owl._adapt.blame import blamed
-from owl._adapt.calls import Plans
+from owl._adapt.calls import Adaptation, Plans
 from owl._adapt.plan import is_data
 from owl._adapt.stand_ins import stand_in
 from owl._handle.cell import Cell
@@ -20,7 +20,7 @@ from owl._tracing.values import tracing
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# A function that has no closure lives on anyway, and may be adapted anew for each call.
+# A function may be adapted anew for each call. One that holds no data costs little to keep.
 _shared_plans = functools.lru_cache(64)(Plans)
 
 
@@ -54,16 +54,18 @@ def adapt(f: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(f):
         raise TypeError(f"adapt: f must be a function, not a {type(f).__name__}")
-    plans = (_shared_plans if type(f) is FunctionType and not f.__closure__ else Plans)(f)
+    is_light = type(f) is FunctionType and not (f.__closure__ or f.__defaults__ or f.__kwdefaults__)
+    plans = (_shared_plans if is_light else Plans)(f)
 
     @functools.wraps(f, updated=())
     def adapted(*args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
         if tracing.get() is None and not any(map(Cell.__instancecheck__, given)):
             return f(*args, **kwargs)
-        with plans.adaptation(given):
+        is_all_data = all(map(is_data, given))
+        with Adaptation(plans.for_data if is_all_data else plans.finder(given)):
             try:
-                if not all(map(is_data, given)):
+                if not is_all_data:
                     args = tuple(map(stand_in, args))
                     kwargs = {name: stand_in(x) for name, x in kwargs.items()}
                 return plans.function(*args, **kwargs)

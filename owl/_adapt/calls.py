@@ -1,20 +1,20 @@
 """Keep the stand-ins in place for as long as a function runs."""
 
 import builtins
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from contextvars import Token
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 from owl._adapt.plan import LOCK, Plan, is_data, swap_at
-from owl._adapt.scope import is_adapted
+from owl._adapt.scope import is_adapted, is_scipys
 from owl._adapt.stand_ins import stand_in
 from owl._core.runtime.guard import attribute_of
 from owl._core.runtime.rebinding import Swap, engage, release
 from owl._reach.places import Item
 from owl._reach.surroundings import surroundings
+
+Finder: TypeAlias = Callable[[bool], Plan]
 
 _MOST_PLANS = 8  # for one function
 _DEEPEST = 4  # levels of an argument that can tell one plan from another
@@ -26,20 +26,21 @@ class Plans:
     def __init__(self, f: Callable[..., Any]) -> None:
         self._f = f
         self._plans: dict[Hashable, Plan] = {}
+        self.for_data: Finder = partial(self._plan, None, [], [])
 
     @cached_property
     def function(self) -> Callable[..., Any]:
         """What to call, which is another function if f is itself NumPy's or SciPy's."""
         return stand_in(self._f)  # type: ignore[no-any-return]
 
-    def adaptation(self, arguments: tuple[Any, ...]) -> "Adaptation":
-        """Prepare a call with these arguments."""
+    def finder(self, arguments: tuple[Any, ...]) -> Finder:
+        """Say how to find the plan for a call with these arguments."""
         roots, marks = [], []
         for x in arguments:
             if not is_data(x) and (own := _marks(x, _DEEPEST)):
                 roots.append(x)
                 marks += own
-        return Adaptation(partial(self._plan, frozenset(map(id, marks)), roots, marks))
+        return partial(self._plan, frozenset(map(id, marks)) or None, roots, marks)
 
     def _plan(self, key: Hashable, roots: list[Any], marks: list[Any], is_stale: bool) -> Plan:
         plan = self._plans.get(key)
@@ -68,7 +69,7 @@ def _marks(x: Any, depth: int) -> list[Any]:
     if is_adapted(kind.__module__) or kind.__name__.endswith("Namespace"):
         members = attribute_of(x, "__dict__")
         return [kind, *_marks_in(x, members.values() if type(members) is dict else (), depth)]
-    return [x] * callable(x)
+    return [x] * (callable(x) or is_scipys(kind))
 
 
 def _marks_in(holder: Any, parts: Any, depth: int) -> list[Any]:
@@ -82,52 +83,58 @@ def _marks_in(holder: Any, parts: Any, depth: int) -> list[Any]:
 
 
 class Adaptation:
-    """Makes a plan's swaps for the time of a block. `plan` finds one, or else a new one."""
+    """Makes the swaps of some plans for the time of a block.
 
-    def __init__(self, plan: Callable[[bool], Plan]) -> None:
-        self._find = plan
+    Each of the `finders` gives a plan. It is told whether the one that it last gave is out of date.
+    """
+
+    def __init__(self, *finders: Finder) -> None:
+        self._finders = list(finders)
         self._engaged: list[Swap] = []
-        self._entered: set[Plan] = set()
-        self._outer: Any = None
-        self._token: Token[Any] | None = None
+        self._plans: list[Plan] = []
+        self.is_running = False  # a task that copied its context may outlive the block
 
     def __enter__(self) -> None:
         self._outer = surroundings.get()
+        self._token = surroundings.set(self)
         try:
-            self._plan = self._engage(self._find)
+            for find in self._finders:
+                self._engage(find)
         except BaseException:
             self.__exit__()
             raise
-        self._token = surroundings.set(self)
+        self.is_running = True
 
     def __exit__(self, *_: object) -> None:
+        self.is_running = False
         with LOCK:
             release(self._engaged)
-        if self._token:
-            surroundings.reset(self._token)
+        surroundings.reset(self._token)
 
-    def __call__(self) -> Any:
+    def __call__(self) -> "Adaptation":
         """Make the same swaps, and those of the calls round this one, for a later block."""
-        return Adaptation(self._find) if self._outer is None else _both(self._outer, self._find)
+        outer = self._outer()._finders if self._outer else []
+        return Adaptation(*dict.fromkeys([*outer, *self._finders]))
 
-    def _engage(self, find: Callable[[bool], Plan]) -> Plan:
+    def _engage(self, find: Finder) -> bool:
+        """Make a plan's swaps, and tell whether they were still to be made."""
         plan = find(False)
-        while plan not in self._entered:
-            with LOCK:
-                if engage(plan.swaps, self._engaged):
-                    self._entered.add(plan)
-                    break
+        if plan in self._plans:
+            return False
+        while not self._has_made(plan.swaps):
             plan = find(True)
-        while plan.has_imports:
-            swap: Any = swap_at(Item(None, vars(builtins), "__import__", "", None), _importing)
-            with LOCK:
-                if engage([swap], self._engaged):
-                    break
-        return plan
+        self._plans.append(plan)
+        while plan.has_imports and not self._has_made([swap_at(_import_place(), _importing)]):
+            pass  # another thread has put its own function there
+        return True
+
+    def _has_made(self, swaps: list[Any]) -> bool:
+        with LOCK:
+            return engage(swaps, self._engaged)
 
     def adapt_import(self, module: ModuleType, names: tuple[str, ...]) -> None:
         """Adapt a module that the code has just imported, and what it takes from it."""
-        plans, named = self._plan.imported, self._plan.named
+        plans, named = self._plans[0].imported, self._plans[0].named
 
         def find(is_stale: bool) -> Plan:
             plan = plans.get((module, names))
@@ -136,13 +143,12 @@ class Adaptation:
                 named.update(plan.named)
             return plan
 
-        self._engage(find)
+        if self._engage(find):
+            self._finders.append(find)
 
 
-@contextmanager
-def _both(outer: Callable[[], Any], plan: Callable[[bool], Plan]) -> Iterator[None]:
-    with outer(), Adaptation(plan):
-        yield
+def _import_place() -> Item:
+    return Item(None, vars(builtins), "__import__", "", None)
 
 
 def _importing(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
@@ -156,7 +162,7 @@ def _importing(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]
         adaptation = surroundings.get()
         if adaptation is None or not is_in_function or not is_adapted(globals.get("__name__")):
             return module
-        if is_adapted(getattr(module, "__name__", "")):
+        if is_adapted(getattr(module, "__name__", "")) and adaptation.is_running:
             adaptation.adapt_import(module, (*name.split("."), *(fromlist or ())))
         return stand_in(module)  # type: ignore[no-any-return]
 

@@ -78,12 +78,18 @@ class Constants:
         source = self._source
         if source.is_local(name):
             mentions = source.namesakes(name)
+            sources = [x for mention in mentions for x in self.sources_at(mention)]
             for owner in (source.function_of(x) for x in mentions if isinstance(x, ast.arg)):
-                if owner is self._function:
+                if (calls := source.all_calls_of(owner)) is not None:
+                    sources += [*calls, owner.args]
+                elif owner is self._function:
                     self.assumed.add(name.id)
                 elif owner not in entered:
                     return None
-            return [x for mention in mentions for x in self.sources_at(mention)]
+            return sources
+        if nested := source.nested.get(source.keys[name]):
+            entered.update(nested)
+            return [*nested]
         value = source.resolved(name, self._variables)
         if name.id in source.assigned_globals:
             return None

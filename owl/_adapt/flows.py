@@ -24,10 +24,20 @@ from owl.numpy._intercept.drop_in import fillable
 
 # What these make is usually a buffer, so it is taken for one if it can't be followed to its end.
 _MAKERS = frozenset(
-    """array copy diag empty empty_like eye full full_like identity ones ones_like tile zeros
-    zeros_like""".split()
+    """array diag empty empty_like eye full full_like identity ndarray ones ones_like tile
+    zeros zeros_like""".split()
 )
-_KEEPING_BUFFERS = _MAKERS | {"", "T", "asarray", "astype", "ravel", "reshape", "transpose", "view"}
+_KEEPING_BUFFERS = _MAKERS | {
+    "",
+    "T",
+    "copy",
+    "asarray",
+    "astype",
+    "ravel",
+    "reshape",
+    "transpose",
+    "view",
+}
 _VIEWING = frozenset(
     """asanyarray asarray ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d copy
     deepcopy dict enumerate expand_dims flip list moveaxis ravel reshape reversed split squeeze
@@ -151,8 +161,7 @@ class _Flow:
         source = self._source
         for part in getattr(target, "elts", ()):
             yield from self._stored(part, is_buffer)
-        is_keyed = isinstance(getattr(getattr(target, "slice", None), "value", None), str)
-        if isinstance(target, ast.Subscript) and not (is_buffer or is_keyed):
+        if isinstance(target, ast.Subscript) and not self._is_container(target, is_buffer):
             return  # its numbers are copied into another array
         while isinstance(target, ast.Subscript | ast.Starred):
             target = target.value
@@ -162,6 +171,14 @@ class _Flow:
             if isinstance(target, ast.Name):  # a global, which any function may use
                 mentions = [x for x in source.keys if isinstance(x, ast.Name) and x.id == name]
         yield from ((x, is_buffer) for x in mentions if not isinstance(x, ast.arg))
+
+    def _is_container(self, item: ast.Subscript, is_buffer: bool) -> bool:
+        """Guess whether an item is of a dict or a list, and not of an array."""
+        if isinstance(getattr(item.slice, "value", None), str):
+            return True
+        parents = map(self._source.parents.get, self._source.namesakes(item.value))
+        made = (x.value for x in parents if isinstance(x, ast.Assign))
+        return is_buffer and not any(last_name(getattr(x, "func", x)) in _MAKERS for x in made)
 
     def _passed(self, argument: Any, call: ast.Call, is_buffer: bool) -> Iterator[_Step]:
         name, is_method = last_name(call.func), isinstance(call.func, ast.Attribute)

@@ -4,7 +4,6 @@ Each gives what stands for a Python number, as the original does.
 """
 
 import cmath
-import copyreg
 import functools
 import math
 from collections.abc import Callable, Iterable
@@ -22,7 +21,15 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.sequences import join_parts
 from owl._tracing.values import FLOAT64, describe, innermost, to_numpy, tracing
-from owl.numpy._covering.table import is_complex, is_traced, operand
+from owl.numpy._covering.table import (
+    converted,
+    firm,
+    fresh,
+    holds_handles,
+    is_complex,
+    is_traced,
+    operand,
+)
 
 _COMPLEX = np.dtype(complex)
 
@@ -47,7 +54,8 @@ def _unboxed(x: Any) -> Any:
     return operand(x) if is_object_array(x) and x.size == 1 and is_traced(x.flat[0]) else x
 
 
-def _float(x: Any = 0.0, /) -> Any:
+def as_float(x: Any = 0.0, /) -> Any:
+    """Do what ``float`` does."""
     x = _unboxed(x)
     return _traced_float(x) if is_traced(x) else float(x)
 
@@ -55,7 +63,8 @@ def _float(x: Any = 0.0, /) -> Any:
 _traced_float = repeatable(lambda x: _number(x, FLOAT64), tracing)
 
 
-def _complex(*args: Any, **kwargs: Any) -> Any:
+def as_complex(*args: Any, **kwargs: Any) -> Any:
+    """Do what ``complex`` does."""
     args, kwargs = tuple(map(_unboxed, args)), {key: _unboxed(x) for key, x in kwargs.items()}
     if not any(map(is_traced, (*args, *kwargs.values()))):
         return complex(*args, **kwargs)
@@ -69,43 +78,18 @@ def _from_parts(real: Any = 0, imag: Any = None) -> Any:
 def _joined(real: Any, imag: Any) -> Any:
     if is_complex(operand(real)) or is_complex(operand(imag)):
         return real + 1j * imag
-    return wrap(join_parts(*(layout.cast(as_value(_float(x)), FLOAT64) for x in (real, imag))))
+    return wrap(join_parts(*(layout.cast(as_value(as_float(x)), FLOAT64) for x in (real, imag))))
 
 
-class _StandIn(type):
-    """The class of a class that passes for a builtin one wherever Python lets it."""
+def as_numpy_scalar(kind: type[np.inexact]) -> Callable[..., Any]:
+    """Make the version of a class such as ``np.float64``, which converts arrays too."""
 
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.__base__
+    def convert(*args: Any) -> Any:
+        if len(args) != 1 or not holds_handles(args):
+            return kind(*args)
+        return fresh(firm(converted(operand(args[0]), kind)))
 
-    def __hash__(cls) -> int:
-        return hash(cls.__base__)
-
-    def __repr__(cls) -> str:
-        return repr(cls.__base__)
-
-
-def _standing_in(builtin: type, convert: Callable[..., Any]) -> type:
-    def new(_: type, name: str, bases: tuple[type, ...], members: Any, **options: Any) -> Any:
-        """Let a subclass inherit from the builtin itself."""
-        bases = tuple(builtin if x is stand_in else x for x in bases)
-        return type(name, bases, members, **options)
-
-    # None of these is a Python function, so each is quick, and is not given the class.
-    protocols = {
-        "__call__": Gate(builtin, convert, Traced, tracing),
-        "__instancecheck__": type.__instancecheck__.__get__(builtin),
-        "__subclasscheck__": type.__subclasscheck__.__get__(builtin),
-    }
-    meta = type(f"{builtin.__name__}_type", (_StandIn,), protocols | {"__new__": new})
-    own = {name: getattr(builtin, name) for name in ("fromhex",) if hasattr(builtin, name)}
-    members = own | {"dtype": np.dtype(builtin), "__module__": "builtins"}  # NumPy reads `dtype`
-    stand_in: type = type.__new__(meta, builtin.__name__, (builtin,), members)
-    copyreg.pickle(meta, lambda _: (type, (builtin(),)))  # type: ignore[arg-type]
-    return stand_in
-
-
-BUILTINS = {"float": _standing_in(float, _float), "complex": _standing_in(complex, _complex)}
+    return convert
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -204,7 +188,7 @@ def _of_sequences(original: Callable[..., Any], formula: Callable[..., Any]) -> 
         lists = [list(x) for x in sequences]
         if not any(is_traced(x) for items in lists for x in items):
             return original(*lists)
-        return _as_pythons(formula(*([_float(x) for x in items] for items in lists)))
+        return _as_pythons(formula(*([as_float(x) for x in items] for items in lists)))
 
     return Gate(original, version, Traced, tracing)
 
@@ -212,7 +196,7 @@ def _of_sequences(original: Callable[..., Any], formula: Callable[..., Any]) -> 
 def _ldexp(x: Any, exponent: int) -> Any:
     half = exponent // 2  # each of two factors is finite wherever the result can be
     return (
-        _float(x) * 2.0**half * 2.0 ** (exponent - half)
+        as_float(x) * 2.0**half * 2.0 ** (exponent - half)
         if is_traced(x)
         else math.ldexp(x, exponent)
     )
@@ -230,14 +214,16 @@ FUNCTIONS = {
     id(gate.__wrapped__): gate
     for gate in (
         *(
-            _of_numbers(getattr(math, name), formula, _float)
+            _of_numbers(getattr(math, name), formula, as_float)
             for name, formula in (_OF_BOTH | _REAL).items()
             if hasattr(math, name)
         ),
-        *(_of_numbers(getattr(cmath, name), x, _complex) for name, x in _OF_BOTH.items()),
-        _of_numbers(cmath.phase, np.angle, _complex),
-        _of_numbers(cmath.polar, lambda z: (abs(z), np.angle(z)), _complex),
-        _of_numbers(cmath.rect, lambda r, phi: _complex(r * np.cos(phi), r * np.sin(phi)), _float),
+        *(_of_numbers(getattr(cmath, name), x, as_complex) for name, x in _OF_BOTH.items()),
+        _of_numbers(cmath.phase, np.angle, as_complex),
+        _of_numbers(cmath.polar, lambda z: (abs(z), np.angle(z)), as_complex),
+        _of_numbers(
+            cmath.rect, lambda r, phi: as_complex(r * np.cos(phi), r * np.sin(phi)), as_float
+        ),
         *(_of_sequences(getattr(math, name), x) for name, x in _OF_SEQUENCES.items()),
         Gate(math.ldexp, _ldexp, Traced, tracing),
         Gate(math.frexp, _frexp, Traced, tracing),

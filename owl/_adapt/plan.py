@@ -7,20 +7,19 @@ import dis
 import gc
 import sys
 import threading
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from itertools import islice, pairwise
+from itertools import islice
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from owl._adapt import conversions
 from owl._adapt.flows import note_mentions
-from owl._adapt.numbers import BUILTINS
-from owl._adapt.scope import is_adapted
-from owl._adapt.stand_ins import stand_in
+from owl._adapt.scope import is_adapted, is_scipys
+from owl._adapt.stand_ins import class_standing_in, stand_in
 from owl._core.runtime.guard import MISSING, Guard, attribute_of
 from owl._core.runtime.rebinding import Swap
 from owl._handle.cell import Cell
@@ -28,11 +27,9 @@ from owl._reach import kinds
 from owl._reach.bytecode import names_in
 from owl._reach.libraries import is_installed
 from owl._reach.places import Attribute, ClassMember, Item, Place
+from owl._reach.surroundings import SWAPS
 
 LOCK = threading.RLock()  # held while any swap is made or taken back, and never over an import
-
-# A place has one swap, which all plans share. It is found by the id of the holder, and the key.
-_swaps: weakref.WeakValueDictionary[tuple[int, Any], Swap] = weakref.WeakValueDictionary()
 
 _MOST_ITEMS = 1000  # of one container, beyond which it is taken for data
 _COMPUTING_NAMES = frozenset({"eval", "exec", "globals", "getattr", "vars"})
@@ -52,36 +49,6 @@ def _names_in(code: CodeType) -> frozenset[str]:
     return frozenset(part for x in (*code.co_names, *texts) for part in x.split(".")).union(*inner)
 
 
-@lru_cache(8192)
-def _with_true_identities(code: CodeType) -> CodeType:
-    """Make ``type(x) is float`` load the builtin as a constant, as no stand-in can pass ``is``."""
-    old = code.co_consts
-    constants = [_with_true_identities(x) if isinstance(x, CodeType) else x for x in old]
-    text = bytearray(code.co_code)
-    if dis.opmap["IS_OP"] in text[::2] and BUILTINS.keys() & code.co_names:
-        steps = list(dis.get_instructions(code))
-        for step, after in pairwise(steps):
-            is_compared = after.opname == "IS_OP" or after.argval == "type"
-            is_builtin = step.opname == "LOAD_GLOBAL" and step.argval in BUILTINS
-            is_called = bool((step.arg or 0) & 1)
-            if (
-                is_builtin
-                and is_compared
-                and not is_called
-                and max(len(constants), step.arg or 0) < 256
-            ):
-                padding = [dis.opmap["NOP"], 0] * ((after.offset - step.offset) // 2 - 1)
-                text[step.offset : after.offset] = [
-                    dis.opmap["LOAD_CONST"],
-                    len(constants),
-                    *padding,
-                ]
-                constants.append(BUILTINS[step.argval].__base__)
-    if len(constants) == len(old) and all(a is b for a, b in zip(constants, old, strict=True)):
-        return code
-    return code.replace(co_code=bytes(text), co_consts=tuple(constants))
-
-
 def swap_at(place: Place, replacement: Callable[[Any], Any]) -> Swap | None:
     """Find or make the swap for a place, unless its value needs no `replacement`.
 
@@ -89,16 +56,17 @@ def swap_at(place: Place, replacement: Callable[[Any], Any]) -> Swap | None:
     """
     address = id(place.holder), place.key
     with LOCK:
-        swap, place.value = _swaps.get(address), place.read()
+        swap, place.value = SWAPS.get(address), place.read()
         if swap is not None and swap.is_current():
             place.value = swap.original
             return swap
     if (new := replacement(place.value)) is place.value:
         return None
-    names = place.holder if type(place) is Item and type(place.holder) is dict else None
     with LOCK:
-        if (swap := _swaps.get(address)) is None or not swap.is_current():
-            swap = _swaps[address] = Swap(place, new, names)
+        if (swap := SWAPS.get(address)) is None or not swap.is_current():
+            swap = SWAPS[address] = Swap(
+                place, new, type(place) is Item and type(place.holder) is dict
+            )
         return swap
 
 
@@ -190,36 +158,27 @@ class Plan:
         for holder, key in (*parts, *((cell, "cell_contents") for cell in cells)):
             self._follow(Attribute(None, holder, key, key, attribute_of(holder, key)), is_users)
 
-        names = _names_in(function.__code__)
+        with LOCK:  # another call may have its own code in the function
+            swap = SWAPS.get((id(function), "__code__"))
+            code = swap.original if swap and swap.is_current() else function.__code__
+        names = _names_in(code)
         note_mentions(function.__code__.co_filename, names)
         self.has_imports |= _imports(function.__code__)
-        if shadowed := (BUILTINS.keys() & names):
-            self._shadow(function, shadowed)
+        if not conversions.NAMES.isdisjoint(names):
+            place = Attribute(None, function, "__code__", "", None)
+            if swap := swap_at(place, partial(conversions.converting, variables=variables)):
+                self.swaps.append(swap)
         reads_any = is_users and not _COMPUTING_NAMES.isdisjoint(names)
         if reads_any:
             names |= {x for x, y in list(variables.items()) if type(y) is FunctionType}
-        for name in names - BUILTINS.keys():
-            if name in variables or (is_users and name in names_in(function.__code__).variables):
+        for name in names:
+            if name in variables or (is_users and name in names_in(code).variables):
                 place = Item(None, variables, name, name, variables.get(name, MISSING))
                 self._follow(place, is_users)
         for name in names - self.named:
             self.named.add(name)
             for place in self._unnamed.pop(name, ()):
                 self._follow_if_named(place)
-
-    def _shadow(self, function: FunctionType, names: Iterable[str]) -> None:
-        """Give a function's module a ``float`` or a ``complex`` of its own."""
-        for name in names:
-            if (id(function.__globals__), name) not in self._seen:
-                place = Item(None, function.__globals__, name, name, None)
-                self._seen[id(place.holder), name] = place
-                if swap := swap_at(
-                    place, lambda x, name=name: BUILTINS[name] if x is MISSING else x
-                ):
-                    self.swaps.append(swap)
-        place = Attribute(None, function, "__code__", "__code__", None)
-        if swap := swap_at(place, _with_true_identities):
-            self.swaps.append(swap)
 
     def _visit_module(self, variables: dict[str, Any]) -> None:
         if is_adapted(variables.get("__name__")):
@@ -255,6 +214,9 @@ class Plan:
         members = members if isinstance(members, dict) else {}
         if not is_adapted(kind.__module__) and not kinds.is_bag(kind):
             self._pending += filter(callable, list(members.values()))
+            place = Attribute(None, value, "__class__", "", kind)
+            if is_scipys(kind) and (swap := swap_at(place, class_standing_in)):
+                self.swaps.append(swap)
             return
         self._pending.append(kind)
         for name, member in list(members.items()):

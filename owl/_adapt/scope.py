@@ -28,3 +28,9 @@ def _is_adapted(package: str) -> bool:
 def is_replaced(module: Any) -> bool:
     """Tell whether a module is part of a library that has drop-ins."""
     return isinstance(module, str) and module.partition(".")[0] in REPLACED
+
+
+def is_scipys(kind: type) -> bool:
+    """Tell whether a class is one of SciPy's that may have a stand-in, or is that stand-in."""
+    module = str(kind.__module__).removeprefix("owl.")
+    return module.startswith("scipy.") and not module.startswith(("scipy.sparse.", "scipy.stats."))

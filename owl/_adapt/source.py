@@ -36,6 +36,8 @@ class Source:
         By the line and the column at which each ends.
     callers, functions : dict
         The calls and the definitions, by name. A class counts as its constructor.
+    nested : dict
+        The functions that are defined inside others, by their keys as variables.
     """
 
     def __init__(self, tree: ast.AST) -> None:
@@ -45,6 +47,7 @@ class Source:
         self.calls: dict[tuple[int | None, int | None], ast.Call] = {}
         self.callers: dict[str, list[ast.Call]] = defaultdict(list)
         self.functions: dict[str, list[ast.FunctionDef]] = defaultdict(list)
+        self.nested: dict[Hashable, list[ast.FunctionDef]] = defaultdict(list)
         self.assigned_globals: set[str] = set()
         self._locals: set[Hashable] = set()
         pending: list[tuple[ast.AST, ast.AST | None]] = [(tree, None)]
@@ -69,6 +72,8 @@ class Source:
                 self.callers[last_name(node.func)].append(node)
             case ast.FunctionDef():
                 self.functions[node.name].append(node)
+                if scope and not isinstance(self.parents[node], ast.ClassDef):
+                    self.nested[scope, node.name].append(node)
                 if node.name == "__init__":
                     self.functions[getattr(self.parents[node], "name", "")].append(node)
             case ast.Global():
@@ -91,12 +96,21 @@ class Source:
             found = self.parents.get(found)
         return found
 
+    def all_calls_of(self, function: Any) -> list[ast.AST] | None:
+        """List the calls of a function, if it is a nested one that is named only to call it."""
+        for key, definitions in self.nested.items():
+            if function in definitions and not function.decorator_list:
+                calls = [self.parents[x] for x in self.uses.get(key, ())]
+                pairs = zip(calls, self.uses.get(key, ()), strict=True)
+                return calls if all(getattr(call, "func", None) is x for call, x in pairs) else None
+        return None
+
     def resolved(self, node: ast.AST, variables: dict[str, Any]) -> Any:
         """Look up a global, or a name inside a global module. Give `MISSING` for anything else."""
         if isinstance(node, ast.Attribute):
             owner = self.resolved(node.value, variables)
             return getattr(owner, node.attr, MISSING) if type(owner) is ModuleType else MISSING
-        if not isinstance(node, ast.Name) or self.is_local(node):
+        if not isinstance(node, ast.Name) or self.is_local(node) or self.keys[node] in self.nested:
             return MISSING
         return variables.get(node.id, vars(builtins).get(node.id, MISSING))
 

@@ -18,6 +18,7 @@ from owl._handle.handle import Traced
 from owl._reach.kinds import is_atom
 from owl._tracing.values import tracing
 from owl.numpy._intercept.drop_in import passes_plain_data_on
+from owl.scipy._stand_ins import STAND_INS
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 
@@ -47,9 +48,18 @@ def stand_in(value: Any) -> Any:
         return partial(*new[:count], **dict(zip(value.keywords, new[count:], strict=True)))
     if kind is MethodType and (owner := stand_in(value.__self__)) is not value.__self__:
         return getattr(owner, value.__name__, value)
-    if callable(value) or is_replaced(kind.__module__):
-        return numbers.FUNCTIONS.get(id(value)) or _from_drop_in(value)
-    return value
+    if not (callable(value) or is_replaced(kind.__module__)):
+        return value
+    found = numbers.FUNCTIONS.get(id(value)) or _from_drop_in(value)
+    if found is value and str(kind.__module__).startswith("scipy.stats."):  # a frozen distribution
+        return import_module("owl.scipy._stats.stand_ins").adopted(value)
+    return found
+
+
+def class_standing_in(kind: type) -> type:
+    """Give the class with which one of SciPy's objects, such as a spline, takes traced values."""
+    stand_in(kind)  # which loads its drop-in
+    return STAND_INS.get(kind, kind)  # type: ignore[no-any-return]
 
 
 def _are_same(new: Any, old: Any) -> bool:
@@ -73,6 +83,9 @@ def _for_module(original: ModuleType) -> ModuleType:
     view = ModuleType(str(name), original.__doc__)
     vars(view).update(__getattr__=attribute, __dir__=partial(dir, original), __loader__=stand_in)
     vars(view).update(__spec__=original.__spec__, __package__=original.__package__)
+    if name in ("math", "cmath"):  # Python finds names sooner in a module without __getattr__
+        del vars(view)["__getattr__"]
+        vars(view).update({key: attribute(key) for key in vars(original) if key != "__loader__"})
     if sys.modules.get(view.__name__) is not original:  # a compiled function's own overlay
         return view
     return _kept(original, view)
@@ -106,8 +119,10 @@ def _drop_in(module: str) -> ModuleType | None:
 
 def _from_drop_in(value: Any) -> Any:
     names = _public_names(len(sys.modules)).get(id(value), ())
-    for module, name in names:
-        if vars(sys.modules[module]).get(name) is value:
+    home = str(getattr(value, "__module__", "")) if names else ""
+    for module, name in names:  # but not those that only import it, whose drop-ins need not load
+        is_at_home = module == names[0][0] or home.startswith(module)
+        if is_at_home and vars(sys.modules[module]).get(name) is value:
             version = getattr(_drop_in(module), name, value)
             if version is not value:
                 return _kept(value, _gated(value, version))

@@ -23,10 +23,11 @@ _OUTSIDE_FUNCTIONS = frozenset(
     "input fromfile ndarray.tofile datetime.now datetime.utcnow datetime.today date.today".split()
 )
 _OUTSIDE_METHODS = frozenset(name.rpartition(".")[2] for name in _OUTSIDE_FUNCTIONS)
-_HARMLESS = frozenset({"fspath", "getcwd", "getpid", "cpu_count", "sched_getaffinity"})
+_HARMLESS = frozenset("cpu_count fspath get_terminal_size getcwd getpid sched_getaffinity".split())
 # What is done for these changes no result.
 _EXCUSED = tuple(
-    "importlib _frozen_importlib logging warnings traceback tqdm owl._jit.level".split()
+    """importlib _frozen_importlib logging warnings traceback tqdm owl._jit.level owl._adapt.flows
+    owl._adapt.plan owl._adapt.stand_ins""".split()
 )
 
 # Plain arrays and numbers raise these too, in the ways that code asks what it has been given.

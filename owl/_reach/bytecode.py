@@ -80,6 +80,8 @@ def names_in(code: CodeType) -> Names:
             attributes.append(ANY_ATTRIBUTE)
         elif operation == "CONTAINS_OP" or (operation == "COMPARE_OP" and name in ("==", "!=")):
             attributes.append("__eq__")
+    used = {step.argval for step in steps if step.opcode in dis.hasname}
+    attributes += [name for name in code.co_names if name not in used]  # `adapt` calls it instead
     texts = [x for x in code.co_consts if type(x) is str]
     fields = [name for x in texts for name in _FORMAT_FIELD.findall(x)] * ("format" in attributes)
     habits = _habits(steps, {*variables, *attributes}, texts)

@@ -14,6 +14,7 @@ from owl._core.runtime.guard import MISSING, Guard, have_same_bytes
 from owl._primitives.snapshots import snapshot
 from owl._reach.generators import set_state, state_of
 from owl._reach.places import Place
+from owl._reach.surroundings import has_changed
 from owl._reach.survey import Survey
 from owl._reach.walk import Container
 
@@ -57,7 +58,7 @@ class Snapshot:
         """List the places that hold another value by now, or whose value has been changed."""
         survey = self.survey
         return [
-            *(x for x in survey.places if x.is_mutable and x.read() is not x.value),
+            *filter(has_changed, survey.places),
             *(x.place for x, old in self._contents if not _holds(x.items, old)),
             *(x for x, copy in self.copies if not have_same_bytes(x.value, copy)),
             *self.moved(),
@@ -97,7 +98,7 @@ class Snapshot:
             if not _holds(container.items, old):
                 _refill(container, old)
         for place in self.survey.places:
-            if place.is_mutable and place.read() is not place.value:
+            if has_changed(place):
                 place.write(place.value)
         for place, copy in self.copies:
             if not have_same_bytes(place.value, copy) and place.value.shape == copy.shape:

@@ -1,12 +1,27 @@
-"""What a function must find again if it is called back after its caller has returned."""
+"""The stand-ins of `owl.adapt`, as code that saves and restores state must know them."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
+from weakref import WeakValueDictionary
+
+from owl._core.runtime.rebinding import Swap
+from owl._reach.places import Place
+
+# A place has one swap, which all calls share. It is found by the id of the holder, and the key.
+SWAPS: WeakValueDictionary[tuple[int, Any], Swap] = WeakValueDictionary()
 
 # Under `owl.adapt`: calling it gives a context manager that puts the same stand-ins in place.
 surroundings: ContextVar[Any] = ContextVar("owl_surroundings", default=None)
+
+
+def has_changed(place: Place) -> bool:
+    """Tell whether a place holds another value by now, unless a stand-in has come or gone."""
+    if not place.is_mutable or (now := place.read()) is place.value:
+        return False
+    swap = SWAPS.get((id(place.holder), place.key))
+    return swap is None or {id(now), id(place.value)} != {id(swap.original), id(swap.stand_in)}
 
 
 def as_at_present(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from cpython.contextvars cimport get_value
 from cpython.dict cimport PyDict_GetItemWithError
+from cpython.function cimport PyFunction_Check
 from cpython.iterator cimport PyIter_Check
 from cpython.object cimport PyCallable_Check, PyObject
 
@@ -30,6 +31,7 @@ cdef extern from "Python.h":
     # A code object ends with its instructions, so no other one starts at this address.
     unsigned long long owl_site()
     object PyObject_Vectorcall(object callee, PyObject** args, size_t count, PyObject* names)
+    object PyObject_VectorcallMethod(object name, PyObject** args, size_t count, PyObject* names)
     object PyVectorcall_Call(object callee, object args, object kwargs)
     Py_ssize_t PyVectorcall_NARGS(size_t count)
     bint is_handle "owl_is_instance"(PyObject* x, PyObject* kind)
@@ -61,6 +63,8 @@ cdef bint is_plain(x, int depth) except -1:
 
 cdef class Gate:
     """Calls a library's function on plain data, and its `version` in owl on anything else.
+
+    An `original` that is a string names a method of the first argument.
 
     It equals the original. While `tracing`, ``judge()`` says what to do with the arrays that the
     original gives at one call site: nothing, or ``finish(result, given)``. It gives the site's code
@@ -96,23 +100,36 @@ cdef class Gate:
         return repr(self.__wrapped__)
 
     def __reduce__(self):
+        if type(self.__wrapped__) is str:
+            return next, (iter([self.version]),)
         return next, (iter([self.__wrapped__]),)
 
     @property
     def __class__(self):
-        return type(self.__wrapped__)
+        return type(self.__wrapped__ if callable(self.__wrapped__) else self)
 
 
 cdef object enter(Gate gate, PyObject** args, size_t flagged, PyObject* names):
+    cdef bint is_method, is_several
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged)
     if names != NULL:
         count += len(<tuple>names)
     for i in range(count):
+        if type(<object>args[i]) is float or type(<object>args[i]) is int:
+            continue
         if is_handle(args[i], <PyObject*>gate.handle_class) or not is_plain(<object>args[i], 0):
             return PyObject_Vectorcall(gate.version, args, flagged, names)
-    result = PyObject_Vectorcall(gate.__wrapped__, args, flagged, names)
-    may_be_arrays = cnp.PyArray_CheckExact(result) or isinstance(result, (tuple, list))
-    if gate.judge is None or not may_be_arrays or get_value(gate.tracing) is None:
+    is_method = type(gate.__wrapped__) is str
+    if is_method:
+        result = PyObject_VectorcallMethod(
+            gate.__wrapped__, args, PyVectorcall_NARGS(flagged), names
+        )
+    else:
+        result = PyObject_Vectorcall(gate.__wrapped__, args, flagged, names)
+    if gate.judge is None:
+        return result
+    is_several = isinstance(result, (tuple, list)) and not is_method
+    if not (is_several or cnp.PyArray_CheckExact(result)) or get_value(gate.tracing) is None:
         return result
     site = owl_site()
     verdict = gate.sites.get(site)
@@ -128,29 +145,30 @@ cdef class Swap:
     """Keeps a stand-in in a place while any call needs it. Callers must hold one lock."""
 
     cdef readonly object place, original, stand_in
-    cdef dict names  # the holder, if that is a plain dict
-    cdef object key, __weakref__
+    cdef bint is_in_dict, is_in_function  # which are the usual places, and need no Python
+    cdef object holder, key, __weakref__
     cdef Py_ssize_t users
 
-    def __init__(self, place, stand_in, dict names):
+    def __init__(self, place, stand_in, bint is_in_dict):
         self.place, self.original, self.stand_in = place, place.value, stand_in
-        self.names, self.key = names, place.key
+        self.holder, self.key = place.holder, place.key
+        self.is_in_dict, self.is_in_function = is_in_dict, PyFunction_Check(place.holder)
 
     cdef object read(self):
-        if self.names is None:
-            return self.place.read()
-        cdef PyObject* found = PyDict_GetItemWithError(self.names, self.key)
+        if not self.is_in_dict:
+            return getattr(self.holder, self.key) if self.is_in_function else self.place.read()
+        cdef PyObject* found = PyDict_GetItemWithError(self.holder, self.key)
         return missing if found == NULL else <object>found
 
     cdef replace(self, old, new):
         if self.read() is not old:  # the user's code has assigned to it
             return
-        if self.names is None:
-            self.place.write(new)
-        elif new is missing:
-            del self.names[self.key]
+        if self.is_in_dict:
+            (<dict>self.holder)[self.key] = new
+        elif self.is_in_function:
+            setattr(self.holder, self.key, new)
         else:
-            self.names[self.key] = new
+            self.place.write(new)
 
     cpdef bint is_current(self) except -1:
         """Tell whether nothing else has been put in the place."""

@@ -1,0 +1,169 @@
+"""Adapting changes nothing that worked, leaves no trace, and says what it can't cure."""
+
+import builtins
+import math
+import pickle
+import threading
+
+import numpy as np
+import pytest
+import scipy.linalg
+from adapt import far_away
+from numpy.testing import assert_allclose
+
+import owl
+
+RATE = 2.0
+
+
+def _state():
+    parts = [far_away.helper.__code__, builtins.__import__, np.zeros, math.exp, scipy.linalg.expm]
+    return [*parts, *(x for name, x in vars(far_away).items() if name != "calls")]
+
+
+def _is_same(state):
+    return list(map(id, state)) == list(map(id, _state()))
+
+
+def test_outside_a_transformation_it_is_the_function():
+    assert owl.adapt(lambda: np)() is np
+    assert owl.adapt(far_away.helper).__name__ == "helper"
+
+
+def test_writes_to_globals_are_kept(monkeypatch):
+    def f(x):
+        y = far_away.helper(x)
+        far_away.exp = math.expm1
+        return y
+
+    monkeypatch.setattr(far_away, "exp", math.exp)
+    calls = far_away.calls
+    owl.grad(owl.adapt(f))(1.0)
+    assert (far_away.calls, far_away.exp) == (calls + 1, math.expm1)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_an_exception_leaves_no_trace(error):
+    def f(x):
+        from adapt.far_away import helper
+
+        helper(x)
+        raise error
+
+    before = _state()
+    with pytest.raises(error):
+        owl.grad(owl.adapt(f))(1.0)
+    assert _is_same(before)
+
+
+def test_it_nests():
+    inner = owl.grad(owl.adapt(far_away.helper))
+    before, expected = _state(), owl.diff(inner)(1.0) + inner(1.0)
+    assert_allclose(owl.grad(owl.adapt(lambda x: inner(x) + far_away.helper(x)))(1.0), expected)
+    assert _is_same(before)
+
+
+def test_a_thread_that_ends_first_takes_nothing_from_another():
+    has_begun, may_end, results = threading.Event(), threading.Event(), []
+
+    def slow(x):
+        has_begun.set()
+        assert may_end.wait(20)
+        return far_away.helper(x)
+
+    before, plain = _state(), far_away.helper(1.0)
+    thread = threading.Thread(target=lambda: results.append(owl.grad(owl.adapt(slow))(1.0)))
+    thread.start()
+    assert has_begun.wait(20)
+    expected = owl.grad(owl.adapt(far_away.helper))(1.0)
+    assert far_away.helper(1.0) == plain
+    assert type(far_away.new_buffer(2)) is np.ndarray
+    may_end.set()
+    thread.join()
+    assert results == [expected]
+    assert _is_same(before)
+
+
+def test_arrays_of_constants_stay_numpys():
+    made = []
+
+    def table(size, step):
+        values = np.empty(size)
+        for i in range(size):
+            values[i] = math.sin(i * step)
+        return values
+
+    def f(x):
+        noise, total = np.zeros(3), np.ones(3)
+        np.random.default_rng(0).random(out=noise)
+        total += np.linspace(0, 1, 3)
+        made.extend([noise, total, table(3, 0.5), np.exp(noise), np.eye(3).copy()])
+        return np.sum(x * noise)
+
+    owl.grad(owl.adapt(f))(1.0)
+    assert list(map(type, made)) == [np.ndarray] * 5
+
+
+def test_stand_ins_pass_for_their_originals():
+    names = {np.exp: "exp", math.sin: "sin"}
+
+    def f(x):
+        assert [names[np.exp], names[math.sin]] == ["exp", "sin"]
+        assert isinstance(np.exp, np.ufunc)
+        assert pickle.loads(pickle.dumps(np.exp)) == np.exp
+        return x
+
+    owl.grad(owl.adapt(f))(1.0)
+
+
+def test_compiling_traces_once_and_notices_changes(monkeypatch):
+    f = owl.compile(owl.grad(owl.adapt(lambda x: math.exp(RATE * float(x)))))
+    assert f(0.0) == 2
+    with monkeypatch.context() as patch:
+        patch.setattr("owl._jit.compiled.Survey", None)  # the guard alone must do
+        assert_allclose(f(1.0), 2 * math.exp(2))
+    monkeypatch.setitem(globals(), "RATE", 3.0)
+    assert f(0.0) == 3
+
+
+@pytest.mark.parametrize(
+    ("f", "name"),
+    [
+        (lambda x: scipy.linalg.lapack.dpotrf(np.diag(x))[0].sum(), "scipy.linalg.lapack.dpotrf"),
+        (lambda x: scipy.linalg.blas.dnrm2(x), "scipy.linalg.blas.dnrm2"),
+        (lambda x: np.random.default_rng(0).gamma(x[0]), "gamma"),
+    ],
+)
+def test_compiled_code_is_named(f, name):
+    with pytest.raises(TypeError, match=rf"{name} \(.*line.*owl\.custom_op"):
+        owl.grad(owl.adapt(f))(np.ones(2))
+
+
+def _storing(x):
+    buffer = np.zeros(2)
+    buffer[:] = x
+    return buffer.sum()
+
+
+def _adding(x):
+    buffer = np.zeros(2)
+    buffer += x
+    return buffer.sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        _storing,
+        _adding,
+        lambda x: math.exp(x[0]),
+        lambda x: np.asarray(x, dtype=float).sum(),
+        lambda x: np.array([x[0] * 1j]).imag.sum(),
+        lambda x: np.linalg.det(np.array([[x[0], 1], [1, x[1]]])),
+        lambda x: scipy.linalg.expm(np.diag(x)).sum(),
+    ],
+)
+def test_each_error_that_it_cures_names_it(f):
+    with pytest.raises(Exception, match=r"owl\.adapt"):
+        owl.grad(f)(np.ones(2))
+    assert np.isfinite(owl.grad(owl.adapt(f))(np.ones(2))).all()
