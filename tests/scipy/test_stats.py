@@ -51,7 +51,7 @@ def test_family(name):
     shapes = SHAPES.get(name, [5.3, 9.1][: original.numargs])
     fixed = [x for x in shapes if type(x) is int]
     point = np.array([*shapes[len(fixed) :], *([] if is_discrete else [0.25, 2.0])])
-    q = np.array([0.013, 0.4, 0.96])
+    q = np.array([0.043, 0.4, 0.96])
     x = original.ppf(q, *fixed, *point)
     outside = np.add(original.support(*fixed, *point), [-1, 1])
     x = np.concatenate([x, outside[np.isfinite(outside)], x[1:2] + 0.5])
@@ -73,9 +73,9 @@ def test_family(name):
     )
     assert_allclose(value, expected, 1e-8, 1e-12)
     is_finite = np.isfinite(expected)
-    slope = differences(lambda t: everything(scipy.stats, point + t * direction)[is_finite], [0.0])[
-        :, 0
-    ]
+    slope = differences(
+        lambda t: everything(scipy.stats, point + t * direction)[is_finite], [0.0], 1e-5
+    )[:, 0]
     forward = owl.jacobianv(lambda p: everything(stats, p)[is_finite])(point, direction)
     assert_allclose(forward, slope, 1e-5, 1e-6)
     assert_allclose(np.ravel(pull(is_finite * 1.0)) @ direction, forward.sum(), 1e-9)

@@ -39,11 +39,11 @@ def _newton_step(law: Any, side: int, q: Any, z: Any) -> Any:
 def _bracketed(law: Law, side: int, q: Any) -> Any:
     """Search in log(z) on a half-line, and else in arcsinh(z). Bisect where Newton overshoots."""
     place, rate = (np.sinh, np.cosh) if law.support == LINE else (np.exp, np.exp)
-    v, low, high, reach = np.float64(0), -np.inf, np.inf, 1.0
-    for _ in range(_MOST_STEPS):
+    v, low, high = map(np.array, (0.0, -np.inf, np.inf))
+    for reach in range(1, _MOST_STEPS):
         step = _newton_step(law, side, q, place(v)) / rate(v)
         low, high = np.where(step > 0, v, low), np.where(step < 0, v, high)
-        trial, reach = v + np.clip(step, -reach, reach), reach + 1
+        trial = v + np.clip(step, -reach, reach)
         v = np.where((trial < low) | (trial > high), (low + high) / 2, trial)
         if not np.any(abs(step) > _CLOSE):
             break

@@ -47,7 +47,8 @@ def _apply(member: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def _unfrozen(name: str, method: str, /, *args: Any, **kwargs: Any) -> Any:
     """Separate a method's own arguments from the parameters."""
-    original, own = getattr(scipy.stats, name), []
+    original = getattr(scipy.stats, name)
+    own: list[Any] = []
     if method == "nnlf":
         return _negative_log_likelihood(name, *args, **kwargs)
     if not hasattr(MULTIVARIATE.get(name, Member), method) or method[0] == "_":
@@ -202,7 +203,7 @@ def adopted(x: Any) -> Any:
         return _Frozen(name, x)
     is_frozen = issubclass(kind, _FROZEN)
     own = x.dist if is_frozen else x
-    found = family(name) if isinstance(name := getattr(own, "name", None), str) else None
+    found = family(str(getattr(own, "name", None)))
     if found is None or type(found._original) is not type(own):
         return x
     return _Frozen(found._name, x) if is_frozen else _Family(found._name, x)
