@@ -151,7 +151,7 @@ class Piece(NamedTuple):
 def combined(weights: Any, vectors: Sequence[Any], factor: Any = 1.0) -> Any:
     """Add up vectors, times some weights and a number. A matrix of weights gives a list of sums."""
     weights = np.asarray(weights)[..., : len(vectors)]
-    used = np.flatnonzero(np.atleast_2d(weights).any(0))
+    used = np.flatnonzero(np.atleast_2d(weights).any(0)).tolist()
     if len(used) > 3 and vectors[0].size in _SIZES_FOR_PRODUCTS:
         sums = (weights[..., used] * factor) @ np.stack([vectors[i] for i in used])
         return sums if weights.ndim == 1 else list(sums)
