@@ -39,6 +39,7 @@ packages = {
   '_handle': [],
   '_ir': [],
   '_jit': [],
+  '_labelled': [],
   '_primitives': [],
   '_reach': [],
   '_tracing': [],
@@ -48,7 +49,7 @@ packages = {
   'graph': [],
   'maths': [],
   'neural': ['_fit', '_io', '_layers'],
-  'numpy': ['_covering', '_functions', '_intercept'],
+  'numpy': ['_covering', '_functions', '_intercept', '_masked'],
   'optimise': [],
   'scipy': [
     '_interpolate',

@@ -1,6 +1,5 @@
 """A handle's operators."""
 
-import operator as python_operators
 from typing import Any, cast
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from owl._core.runtime.templates import repeatable
 from owl._handle import callers, python_integers
 from owl._handle.cell import read
-from owl._handle.foreign import ForeignArrayError, wraps
+from owl._handle.foreign import ForeignArrayError, follower_of, wraps
 from owl._handle.handle import (
     FUNCTIONS,
     Element,
@@ -27,6 +26,7 @@ from owl._handle.operators import (
     Method,
     Operator,
     UnaryOperators,
+    applied_by_name,
     implement,
 )
 from owl._handle.python_integers import PythonInteger
@@ -68,6 +68,8 @@ def _binary(operator: Operator) -> Method:
                     return _on_plain_data(operator, self, given)
                 if wraps(given):
                     return NotImplemented
+                if follower := follower_of([given]):
+                    return follower.apply_operator(operator.name, self, given)
                 raise
         own = self._value if type(self) is IndexableScalar else read(self)
         result = call((other, own) if reflected else (own, other), NO_SETTINGS)
@@ -103,10 +105,7 @@ def _comparison(operator: Operator) -> Method:
 
 def _on_plain_data(operator: Operator, handle: Traced, other: Any) -> Any:
     """Leave an operator to NumPy, for a handle with nothing traced in it."""
-    data = np.array(to_numpy(read(handle)))
-    if operator.name.startswith("__r"):
-        return getattr(python_operators, operator.name.replace("__r", "__"))(other, data)
-    return getattr(python_operators, operator.name)(data, other)
+    return applied_by_name(operator.name, np.array(to_numpy(read(handle))), other)
 
 
 def _in_place(operator: Operator) -> Method:

@@ -4,10 +4,10 @@ All that a handle does differently for different callers starts here.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from opcode import opname
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 from owl._tracing.advice import SEARCH_ADVICE, insisting, is_search
@@ -116,14 +116,32 @@ def may_take_for_a_number() -> bool:
     frame = sys._getframe(2)
     if module_of(frame) != "abc":
         return False
-    asker = frame.f_back and frame.f_back.f_back  # beyond np.isscalar
-    return not (asker and asker.f_code.co_name == "isscalarlike" and _serves_sparse_operator(asker))
+    outer = frame.f_back and frame.f_back.f_back  # beyond np.isscalar
+    return not (outer and outer.f_code.co_name == "isscalarlike" and _serves_sparse_operator(outer))
 
 
-def is_masked_operator() -> bool:
-    """Tell whether a masked array is converting the other operand of an operator."""
-    caller = sys._getframe(3)
-    return module_of(caller) == "numpy.ma.core" and caller.f_code.co_name == "getdata"
+def asker(package: str) -> FrameType | None:
+    """Give the frame that called the method that asks, if it is in a package."""
+    caller = sys._getframe(2)
+    return caller if module_of(caller).startswith(f"{package}.") else None
+
+
+def is_pandas_updating() -> bool:
+    """Tell whether the asker is at work on an operator such as ``+=``, which it can't give up."""
+    outer = sys._getframe(2).f_back
+    return outer is not None and outer.f_code.co_name == "_inplace_method"
+
+
+def before_masked_arrays(array_ufunc: Callable[..., Any]) -> Any:
+    """Make an ``__array_ufunc__`` to whose class a masked array leaves its operators.
+
+    It does so only if the operand's attribute is None. NumPy's ufuncs look at the class's.
+    """
+
+    def of_instance(self: Any) -> Any:
+        return None if asker("numpy.ma") else MethodType(array_ufunc, self)
+
+    return type("Protocol", (property,), {"__call__": staticmethod(array_ufunc)})(of_instance)
 
 
 def is_comparing() -> bool:

@@ -1,11 +1,17 @@
-"""Other libraries' arrays: which are plain, which wrap a traced array, and which owl refuses.
+"""Other libraries' arrays: which are plain, which owl follows or refuses, and which wrap its own.
 
 Converting a pandas Series keeps its numbers, but not what it does with them: its labels align, it
 skips NaN, and its ``var`` divides by n - 1. So only what has no such meaning is converted.
+
+For pandas and for masked arrays, a higher package keeps that meaning. Such a *follower* has
+``apply_operator``, ``apply_ufunc`` and ``apply_function`` for calls that mix its arrays with
+handles, and ``numbers``, ``holds_tracers``, ``traced_part`` and ``with_traced_part``.
 """
 
-from collections.abc import Hashable, Sequence
+import sys
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,6 +28,11 @@ class Foreign(NamedTuple):
     cure: str
     wraps: bool = False  # whether it is left to combine itself with a traced array
     positional: bool = True  # whether its numbers suffice, for a function that goes by position
+    followed_by: str = ""  # the name of its follower
+
+    def follower(self) -> Any:
+        """Load the package that computes as this kind does."""
+        return import_module(self.followed_by)
 
 
 class ForeignArrayError(TypeError):
@@ -29,7 +40,13 @@ class ForeignArrayError(TypeError):
 
 
 _LABELS = "its labels and its own statistics"
-MASKED = Foreign("a masked array", "its mask", "x.filled(np.nan) or x.compressed()")
+PANDAS = Foreign("a pandas {}", _LABELS, "x.to_numpy()", followed_by="owl._labelled")
+MASKED = Foreign(
+    "a masked array",
+    "its mask",
+    "x.filled(np.nan) or x.compressed()",
+    followed_by="owl.numpy._masked",
+)
 _QUANTITY = Foreign("a quantity", "its unit", "x.to_value(unit)", positional=False)
 
 _COLUMN = "astropy.table.column.Column"  # it has methods of its own, but computes as an ndarray
@@ -39,7 +56,8 @@ _KNOWN = {
     "astropy.units": _QUANTITY,
     "numpy.ma": MASKED,
     "numpy.matrix": Foreign("an np.matrix", "its meanings of * and **", "np.asarray(x), with @"),
-    "pandas": Foreign("a pandas {}", _LABELS, "x.to_numpy()"),
+    "owl.numpy._masked": MASKED,
+    "pandas": PANDAS,
     "pint": _QUANTITY._replace(cure="x.m_as(unit)"),
     "polars": Foreign("a polars {}", _LABELS, "x.to_numpy()"),
     "tensorflow": Foreign("a TensorFlow tensor", "its gradient", "x.numpy()"),
@@ -73,7 +91,7 @@ def _classified(kind: type) -> Foreign | None:
         parts = [*base.__module__.split("."), base.__name__]
         for path in (".".join(parts[:length]) for length in range(len(parts), 0, -1)):
             if known := _KNOWN.get(path):
-                return known._replace(name=known.name.format(kind.__name__))
+                return known._replace(name=known.name.format(base.__name__))
     name = f"an object of the class {kind.__qualname__}"
     unknown = Foreign(name, "its own arithmetic", "np.asarray(x)")
     if hasattr(kind, "unit") or hasattr(kind, "units"):
@@ -89,7 +107,29 @@ def _classified(kind: type) -> Foreign | None:
 
 def is_labelled(x: Any) -> bool:
     """Tell whether x is an array of pandas or xarray, whose labels are all that it adds."""
-    return type(x).__module__.partition(".")[0] in ("pandas", "xarray")
+    return is_pandas(x) or type(x).__module__.startswith("xarray.")
+
+
+def is_pandas(x: Any) -> bool:
+    """Tell whether x is one of pandas' arrays, without loading pandas."""
+    return _follower_name(x) == PANDAS.followed_by
+
+
+def _follower_name(x: Any) -> str:
+    kind = foreign(x)
+    return kind.followed_by if kind is not None and hasattr(x, "__array__") else ""
+
+
+def follower_of(operands: Iterable[Any]) -> Any:
+    """Load the follower of the foreign arrays among some operands, if they all have the same."""
+    names = {_follower_name(x) for x in operands if foreign(x)}
+    return import_module(name) if len(names) == 1 and (name := names.pop()) else None
+
+
+def holds_tracers(x: Any) -> bool:
+    """Tell whether x is a Series, a frame or a masked array with traced values in it."""
+    name = _follower_name(x)
+    return name in sys.modules and import_module(name).holds_tracers(x)
 
 
 def wraps(x: Any) -> bool:
@@ -120,6 +160,8 @@ def numbers_of(x: Any) -> Any:
         return x
     if is_xarray(x):
         return x.data  # which may be traced
+    if kind.followed_by and not isinstance(x, np.ndarray):
+        return kind.follower().numbers(x)
     return x if isinstance(x, np.ndarray) and np.ma.is_masked(x) else np.asarray(x)
 
 

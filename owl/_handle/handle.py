@@ -14,7 +14,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from owl._handle.cell import (
     write_slice,
 )
 from owl._handle.deciding import answer, any_of, truncated, whole
+from owl._handle.foreign import PANDAS
 from owl._handle.memory_order import order_like, order_of_argument, order_of_pick, ordered
 from owl._handle.object_arrays import plain
 from owl._handle.operands import as_key, as_value
@@ -99,11 +100,19 @@ def _apparent_class(handle: Traced) -> type:
     value = handle._value
     is_numpys = backend_in_force() is native and not getattr(value, "make_handle", None)
     if not is_numpys or callers.package() in _TOLD_THE_TRUTH:
+        frame = callers.asker("pandas")
+        if frame and (disguise := PANDAS.follower().apparent_class(handle, frame)):
+            return cast(type, disguise)
         is_number = isinstance(handle, TracedScalar) and callers.may_take_for_a_number()
         return numbers.Number if is_number else type(handle)  # for np.isscalar
+    return plain_class(handle)
+
+
+def plain_class(handle: Traced) -> type:
+    """Give the class of the plain value that a handle stands for."""
     if isinstance(handle, TracedArray | Element):
         return np.ndarray
-    _, dtype, weak = describe(value)
+    _, dtype, weak = describe(handle._value)
     return type(dtype.type(0).item()) if weak or handle._is_pythons else dtype.type
 
 
@@ -118,7 +127,11 @@ class Traced(Cell, UnaryOperators, BinaryOperators):
     __array_function__: ClassVar[Method]
 
     # So that libraries which would convert the other operand leave an operator to this class.
-    __array_priority__ = __pandas_priority__ = 1_000_000
+    __array_priority__ = 1_000_000
+
+    @property
+    def __pandas_priority__(self) -> int:
+        return 0 if callers.is_pandas_updating() else self.__array_priority__
 
     if TYPE_CHECKING:
 

@@ -4,6 +4,7 @@ A class inherits a table here, and then has `implement` turn its entries into me
 that find their operands in different ways share the table, and no call has to consult it.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -104,6 +105,13 @@ class InPlaceOperators:
 def names_in(table: type) -> list[str]:
     """List the methods that a table has entries for."""
     return [name for name in dir(table) if isinstance(getattr(table, name), Operator)]
+
+
+def applied_by_name(name: str, own: Any, *others: Any) -> Any:
+    """Apply the operator for which Python would call a method such as ``__rsub__`` on `own`."""
+    if hasattr(operator, name):
+        return getattr(operator, name)(own, *others)
+    return getattr(operator, name.replace("__r", "__"))(*others, own)
 
 
 def implement(owner: type, table: type, method_for: Callable[[Operator], Method]) -> None:

@@ -36,7 +36,10 @@ SEARCH_ADVICE = (
     "implicit derivative. For one that the manual doesn't list, use owl.root or owl.custom_op. If "
     "its derivative doesn't matter, pass it owl.stop_gradient(x)."
 )
-_PANDAS_ADVICE = "If pandas was given a traced value here, compute on its .to_numpy() instead."
+_PANDAS_ADVICE = (
+    "If pandas was given a traced value here, compute on .to_numpy() instead. A plain column can't "
+    "take traced values in part: assign a whole one, as in df[name] = np.where(mask, x, df[name])."
+)
 _SCIPY_ADVICE = (
     "If SciPy was given a traced value here, wrap the function in owl.adapt, or import SciPy's "
     "from owl.scipy.special, owl.scipy.linalg and so on. For one that the manual doesn't list, "

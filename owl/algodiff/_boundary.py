@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from owl._handle.cell import Cell
-from owl._handle.foreign import is_xarray
+from owl._handle.foreign import follower_of, holds_tracers, is_xarray
 from owl._handle.handle import hold, hold_argument, wrap
 from owl._handle.operands import as_data, as_value
 from owl._ir.vertex import GraphLevel
@@ -142,6 +142,7 @@ class Call:
         self.outputs = _NOTHING
         self._recorder = _recorder_of(self.arguments)
         self._aux: tuple[Any, list[Any], Structure] = (None, [], _NOTHING)
+        self._traced_aux: set[int] = set()  # places among its leaves
 
     def grouped(self, items: Sequence[Any]) -> Any:
         """Arrange one item per chosen argument as ``argnums`` is arranged."""
@@ -173,14 +174,17 @@ class Call:
         leaves, self.outputs = flatten(result, records.data)
         if not self._has_aux:
             return read_leaves(self.caller, leaves), []
-        traced_aux = list(filter(_is_traced, self._aux[1]))
-        return read_leaves(self.caller, leaves), read_leaves(self.caller, traced_aux)
+        traced = {i: _traced_part(x) for i, x in enumerate(self._aux[1]) if _is_traced(x)}
+        self._traced_aux = set(traced)
+        return read_leaves(self.caller, leaves), read_leaves(self.caller, traced.values())
 
     def aux(self, extras: Iterable[Value]) -> Any:
         """Rebuild f's aux, given what became of the traced values in it."""
         aux, leaves, structure = self._aux
         remaining = map(given_out, extras)
-        results = (_like(x, next(remaining)) if _is_traced(x) else x for x in leaves)
+        results = (
+            _like(x, next(remaining)) if i in self._traced_aux else x for i, x in enumerate(leaves)
+        )
         return refilled(aux, structure, results)
 
 
@@ -193,7 +197,11 @@ def _recorder_of(values: Sequence[Value]) -> GraphLevel | None:
 
 
 def _is_traced(leaf: Any) -> bool:
-    return isinstance(leaf.data if is_xarray(leaf) else leaf, Cell)
+    return isinstance(leaf.data if is_xarray(leaf) else leaf, Cell) or holds_tracers(leaf)
+
+
+def _traced_part(leaf: Any) -> Any:
+    return follower.traced_part(leaf) if (follower := follower_of([leaf])) else leaf
 
 
 def _is_object_array(leaf: Any) -> bool:
@@ -204,7 +212,9 @@ _TRACED_PARTS = records.only(lambda leaf: _is_traced(leaf) or _is_object_array(l
 
 
 def _like(leaf: Any, result: Any) -> Any:
-    """Give a result the named axes of the leaf that it came from, if that had any."""
+    """Give a result the labels or the mask of the leaf that it came from, if that had any."""
+    if follower := follower_of([leaf]):
+        return follower.with_traced_part(leaf, result)
     return leaf.copy(deep=False, data=result) if is_xarray(leaf) else result
 
 

@@ -42,18 +42,20 @@ class Stored:
 
 
 REFUSED = {
-    "pandas Series.*to_numpy": SERIES,
-    "pandas DataFrame.*to_numpy": pd.DataFrame(np.eye(3)),
     "quantity.*to_value": DATA * units.percent,
     "np.matrix.*np.asarray": np.eye(3).view(np.matrix),
-    "masked array.*filled": np.ma.masked_less(DATA, 3),
-    "masked array": np.ma.array(DATA),
     "Robust.*np.asarray": DATA.view(Robust),
 }
-refused = pytest.mark.parametrize("message", REFUSED)
+# Operators and ufuncs follow these, as test_pandas.py and test_masked.py check.
+FOREIGN = REFUSED | {
+    "pandas Series.*to_numpy": SERIES,
+    "pandas DataFrame.*to_numpy": pd.DataFrame(np.eye(3)),
+    "masked array.*filled": np.ma.masked_less(DATA, 3),
+    "masked array": np.ma.array(DATA),
+}
 
 
-@refused
+@pytest.mark.parametrize("message", REFUSED)
 @pytest.mark.parametrize(
     "combine",
     [operator.mul, operator.sub, operator.truediv, operator.lt, operator.eq,
@@ -67,20 +69,24 @@ def test_an_array_that_means_more_is_refused_on_either_side(message, combine):
                 owl.jacobian(lambda x: combine(*pair(traced(x))))(X)  # noqa: B023
 
 
-@refused
-@pytest.mark.parametrize(
-    "use", [operator.iadd, lambda x, other: x + [other], operator.matmul]  # noqa: RUF005
-)  # fmt: skip
+@pytest.mark.parametrize("message", REFUSED)
+def test_it_is_refused_in_a_product(message):
+    with pytest.raises(TypeError, match=message):
+        owl.jacobian(operator.matmul)(X, REFUSED[message])
+
+
+@pytest.mark.parametrize("message", FOREIGN)
+@pytest.mark.parametrize("use", [operator.iadd, lambda x, other: x + [other]])  # noqa: RUF005
 def test_it_is_refused_in_place_and_in_a_list(message, use):
     with pytest.raises(TypeError, match=message):
-        owl.jacobian(use)(X, REFUSED[message])
+        owl.jacobian(use)(X, FOREIGN[message])
 
 
-@pytest.mark.parametrize("message", [*REFUSED, "xarray DataArray.*data"])
+@pytest.mark.parametrize("message", [*FOREIGN, "xarray DataArray.*data"])
 @pytest.mark.parametrize("driver", [owl.grad, owl.jacobian, owl.vmap])
 def test_it_is_refused_as_an_argument(message, driver):
     with pytest.raises(TypeError, match=message):
-        driver(lambda x: x.sum())(REFUSED.get(message, GRID))
+        driver(lambda x: x.sum())(FOREIGN.get(message, GRID))
 
 
 @pytest.mark.parametrize("f", [lambda x: x * units.m, lambda x: x[0] / units.s])
@@ -135,7 +141,7 @@ def test_maths_takes_the_numbers_unless_they_need_a_unit_or_a_mask():
         assert_close(maths.concatenate([data, data]), [*DATA, *DATA])
     for message in ("quantity.*to_value", "masked array.*filled"):
         with pytest.raises(TypeError, match=message):
-            maths.sin(REFUSED[message])
+            maths.sin(FOREIGN[message])
 
 
 def test_an_untraced_buffer_leaves_the_work_to_pandas():
@@ -146,12 +152,6 @@ def test_an_untraced_buffer_leaves_the_work_to_pandas():
         )
 
     assert_close(owl.grad(f)(1.0), f(1.0))
-
-
-def test_pandas_cannot_fail_to_skip_a_traced_nan():
-    assert_close(owl.grad(lambda x: pd.Series(x * DATA).sum())(X), DATA)
-    with pytest.raises(TypeError, match="nansum"):
-        owl.grad(lambda x: pd.Series(x * [1, np.nan, 1]).sum())(X)
 
 
 def along_x(x):
@@ -187,7 +187,7 @@ def test_xarray_wraps_traced_arrays(f):
 
 
 @pytest.mark.filterwarnings("ignore::owl.CompileWarning", "ignore::PendingDeprecationWarning")
-@pytest.mark.parametrize("other", [*REFUSED.values(), GRID], ids=[*REFUSED, "xarray"])
+@pytest.mark.parametrize("other", [*FOREIGN.values(), GRID], ids=[*FOREIGN, "xarray"])
 def test_compile_does_what_the_function_does(other):
     def f(x, other):
         return np.asarray((x * other * other).mean())

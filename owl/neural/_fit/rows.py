@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._handle.foreign import foreign
+from owl._handle.foreign import foreign, is_pandas, numbers_of
 from owl._handle.handle import Traced
 from owl._handle.operands import as_value, is_sparse
 from owl.backends._protocol import DType, Shape
@@ -30,7 +30,7 @@ def as_plain(x: Any) -> Any:
     kind = foreign(x)
     if is_sparse(x) or np.ma.is_masked(x) or (kind and not kind.positional):
         as_value(x)  # refuses sparse matrices, masked entries and units by name
-    return np.asarray(x)
+    return np.asarray(numbers_of(x) if is_pandas(x) else x)
 
 
 def as_rows(x: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from owl._core.runtime.templates import repeatable
 from owl._handle.cell import read
+from owl._handle.foreign import holds_tracers
 from owl._handle.handle import FUNCTIONS, Traced, TracedArray, hold, wrap
 from owl._handle.object_arrays import plain
 from owl._handle.operands import as_dtype, as_value
@@ -152,9 +153,11 @@ def is_traced(x: Any) -> bool:
 
 
 def holds_handles(items: Iterable[Any]) -> bool:
-    """Look for a handle among some items, in their lists and in their object arrays."""
+    """Look for a handle among some items, in their lists and in arrays that can hold one."""
     for item in items:
-        if isinstance(item, Traced):
+        if type(item) is float or type(item) is int:
+            continue
+        if isinstance(item, Traced) or holds_tracers(item):
             return True
         if isinstance(item, list | tuple) and holds_handles(item):
             return True

@@ -12,7 +12,6 @@ import numpy as np
 from owl._handle import callers
 from owl._handle.cell import make_view, read, read_slice, view_path, watch
 from owl._handle.deciding import answer, any_of
-from owl._handle.foreign import MASKED, refusal
 from owl._handle.handle import (
     UFUNCS,
     Element,
@@ -61,8 +60,6 @@ def as_ndarray(
 
 def _check_converter(handle: Traced) -> None:
     """Refuse a library that would make something wrong of an object array."""
-    if callers.is_masked_operator():
-        raise refusal(MASKED)
     if is_search(frame := callers.client()):
         callers.refuse_search(frame)
     blind_spots.note_conversion(handle, frame)

@@ -57,6 +57,8 @@ def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]
             found = attribute("concatenate")
         elif path in ("numpy.r_", "numpy.c_"):
             found = Joiner(found, fillable)
+        elif path == "numpy.ma":
+            found = importlib.import_module("owl.numpy.ma")
         elif path == "numpy.vectorize":
             found = _Vectorized
         elif path == "numpy.polynomial":
@@ -214,9 +216,7 @@ def _lifting(original: ModuleType) -> ModuleType:
     def attribute(name: str) -> Any:
         found = getattr(original, name)
         if inspect.isfunction(found):
-            return _standing_in(
-                found, lambda *args, **kwargs: fillable(found(*args, **kwargs), ())
-            )
+            return _standing_in(found, lambda *args, **kwargs: fillable(found(*args, **kwargs), ()))
         return _lifting(found) if inspect.ismodule(found) else found
 
     module = ModuleType(f"owl.{original.__name__}", original.__doc__)

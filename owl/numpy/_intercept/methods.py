@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from owl._core.runtime.disguise import make_no_sequence
+from owl._handle import callers
 from owl._handle.cell import read
+from owl._handle.foreign import MASKED, PANDAS
 from owl._handle.handle import (
     FUNCTIONS,
     UFUNCS,
@@ -22,7 +24,7 @@ from owl._handle.object_arrays import plain
 from owl._handle.operands import as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
-from owl.numpy._covering.table import dtype, fresh, operand
+from owl.numpy._covering.table import dtype, fresh, is_traced, operand
 from owl.numpy._functions.creation import astype_method
 from owl.numpy._functions.flat import assign_flat, positions, read_flat
 from owl.numpy._intercept import blind_spots
@@ -35,6 +37,7 @@ _AS_FUNCTIONS = """
     mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace
     var
 """
+_ASKED_BY_PANDAS = "_mgr _typ _values columns dtypes index reindex"
 
 
 class _Flat:
@@ -97,7 +100,28 @@ def _tolist(self: Any) -> Any:
     return [part.tolist() for part in self] if self.ndim else _item(self)
 
 
+def _for_pandas(name: str) -> property:
+    """Make an attribute of a Series or a frame, which pandas alone can see."""
+
+    def attribute(self: TracedArray) -> Any:
+        frame = callers.asker("pandas")
+        if not frame or (found := PANDAS.follower().attribute_for(self, name, frame)) is None:
+            raise AttributeError(f"an array has no attribute {name!r}")
+        return found
+
+    return property(attribute)
+
+
+def _data(self: Traced) -> Traced:
+    """Keep the functions of ``numpy.ma`` from converting a handle."""
+    if not callers.asker("numpy.ma") or not is_traced(self):
+        raise AttributeError("an array has no attribute '_data'")
+    return self
+
+
 def _view(self: TracedArray, dtype: Any = None) -> Any:
+    if getattr(dtype, "__name__", "") == "MaskedArray":
+        return MASKED.follower().TracedMaskedArray(self)
     if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != self.dtype:
         return plain(self, "viewing x as another dtype").copy().view(dtype)
     return self[...]
@@ -125,7 +149,8 @@ def equip_handles() -> None:
     of_all: dict[str, Any] = {name: _function(name) for name in _AS_FUNCTIONS.split()} | {
         "T": property(_transpose),
         "__array_function__": array_function,
-        "__array_ufunc__": array_ufunc,
+        "__array_ufunc__": callers.before_masked_arrays(array_ufunc),
+        "_data": property(_data),
         "astype": astype_method,
         "clip": _clip,
         "compress": _compress,
@@ -144,6 +169,7 @@ def equip_handles() -> None:
         "transpose": _transpose,
     }
     of_arrays: dict[str, Any] = {
+        **{name: _for_pandas(name) for name in _ASKED_BY_PANDAS.split()},
         "__array__": as_ndarray,
         "fill": _set_all,
         "flags": property(lambda self: numpy_layout(self).flags),
@@ -152,6 +178,7 @@ def equip_handles() -> None:
         "resize": _refuse_new_shape,
         "shape": vars(Traced)["shape"].setter(_refuse_new_shape),
         "sort": _in_place("sort"),
+        "tobytes": lambda self, order="C": plain(self, "tobytes").tobytes(order),
         "view": _view,
     }
     of_scalars: dict[str, Any] = {

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from owl._core.runtime.templates import repeatable
-from owl._handle.foreign import ForeignArrayError, foreign, is_labelled, numbers_of, wraps
+from owl._handle.foreign import (
+    ForeignArrayError,
+    follower_of,
+    foreign,
+    holds_tracers,
+    is_labelled,
+    numbers_of,
+    wraps,
+)
 from owl._handle.handle import FUNCTIONS, UFUNCS, Traced
 from owl._handle.operands import as_value
 from owl._tracing.values import tracing
@@ -77,8 +85,10 @@ def beside_foreign(name: str, function: Callable[..., Any], args: Any, kwargs: A
     goes_by_position = name in _BY_POSITION or name.startswith(("scipy.linalg", "scipy.integrate"))
     if goes_by_position and all(map(is_labelled, filter(foreign, items))):
         args, kwargs = numbers_of(args), {key: numbers_of(x) for key, x in kwargs.items()}
-    elif not any(map(is_traced, items)):
+    elif not any(is_traced(x) or holds_tracers(x) for x in items):
         return uncovered(name, function, args, kwargs)
+    elif follower := follower_of(items):
+        return follower.apply_function(name, function, args, kwargs)
     elif any(wraps(x) and hasattr(x, "__array_function__") for x in items):
         return NotImplemented
     return FUNCTIONS[name](*args, **kwargs)
@@ -102,6 +112,8 @@ def array_ufunc(self: object, ufunc: np.ufunc, method: str, *inputs: Any, **opti
             _entries[ufunc] = UFUNCS[ufunc.__name__]
     if any(map(foreign, inputs)) and not any(map(is_traced, operands)) and method != "at":
         return uncovered(ufunc.__name__, getattr(ufunc, method), inputs, options)
+    if follower := follower_of(inputs):
+        return follower.apply_ufunc(ufunc, method, inputs, options)
     return apply_ufunc(ufunc, method, *inputs, **options)
 
 

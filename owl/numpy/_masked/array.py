@@ -1,0 +1,399 @@
+"""A traced array with a mask, which computes as NumPy's ``MaskedArray`` does."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.ma.core import ufunc_domain, ufunc_fills
+
+from owl._handle import callers
+from owl._handle.deciding import answer
+from owl._handle.foreign import MASKED, foreign, refusal
+from owl._handle.handle import Traced, TracedArray
+from owl._handle.operands import as_value
+from owl._tracing.values import data_if_known
+from owl.numpy._covering.table import converted, dtype, firm, fresh, inexact, operand
+
+_OPERATORS = {
+    "add": np.add,
+    "floordiv": np.floor_divide,
+    "mul": np.multiply,
+    "pow": np.power,
+    "sub": np.subtract,
+    "truediv": np.divide,
+}
+_UFUNC_OPERATORS = {
+    "abs": np.absolute,
+    "and": np.bitwise_and,
+    "eq": np.equal,
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "invert": np.invert,
+    "le": np.less_equal,
+    "lt": np.less,
+    "matmul": np.matmul,
+    "mod": np.remainder,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "or": np.bitwise_or,
+    "pos": np.positive,
+    "xor": np.bitwise_xor,
+}
+_REARRANGING = "copy diagonal flatten ravel repeat reshape squeeze swapaxes take transpose".split()
+
+
+class TracedMaskedArray:
+    """The data and the mask have one shape, and either may be traced.
+
+    Their private names are NumPy's, by which many of the functions in ``numpy.ma`` work on this.
+    """
+
+    __array_priority__ = np.ma.MaskedArray.__array_priority__ + 1
+    _fill_value = None
+
+    def __init__(self, data: Any, mask: Any = False, fill_value: Any = None) -> None:
+        self._data = data if isinstance(data, TracedArray) else TracedArray(as_value(firm(data)))
+        self._mask, self._fill_value = mask, fill_value
+
+    @property
+    def _mask(self) -> Any:
+        return self._whole_mask
+
+    @_mask.setter
+    def _mask(self, mask: Any) -> None:
+        mask = converted(firm(operand(mask)), bool) if isinstance(mask, Traced) else mask
+        if np.shape(mask) != self.shape or not isinstance(mask, Traced | np.ndarray):
+            mask = np.broadcast_to(mask, self.shape) | np.zeros(self.shape, bool)
+        self._whole_mask = mask
+
+    def _update_from(self, other: Any) -> None:
+        self._fill_value = getattr(other, "_fill_value", None)
+
+    mask = _mask
+    data = property(lambda self: self._data)
+    shape = property(lambda self: self._data.shape)
+    ndim = property(lambda self: self._data.ndim)
+    size = property(lambda self: self._data.size)
+    dtype = property(lambda self: self._data.dtype)
+    T = property(lambda self: self.transpose())
+    real = property(lambda self: self._with(self._data.real))
+    imag = property(lambda self: self._with(self._data.imag))
+
+    @property
+    def fill_value(self) -> Any:
+        is_set = self._fill_value is not None
+        return np.asarray(self._fill_value)[()] if is_set else np.ma.default_fill_value(self.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ma.MaskedArray, name):
+            raise AttributeError(f"a masked array has no attribute {name!r}")
+        raise AttributeError(
+            f"owl can't trace a masked array's {name}. Compute it on x.filled(np.nan) or "
+            "x.compressed()"
+        )
+
+    def __repr__(self) -> str:
+        return f"masked_array(data={self._data}, mask={self._mask})"
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._data, dtype)
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}"
+        return MASKED.follower().apply_function(name, function, args, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        key = _as_key(key)
+        mask = TracedArray(as_value(self._mask)) if isinstance(key, Traced) else self._mask
+        return masked(self._data[key], mask[key], self._fill_value)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        key = _as_key(key)
+        if values is not np.ma.masked:
+            self._data[key] = data_of(values)
+        if isinstance(key, Traced) or isinstance(mask_of(values), Traced):
+            self._mask = TracedArray(as_value(fresh(self._mask)))
+        self._mask[key] = mask_of(values)
+
+    def _with(self, data: Any) -> Any:
+        return masked(data, fresh(self._mask), self._fill_value)
+
+    def filled(self, fill_value: Any = None) -> Any:
+        fill_value = self.fill_value if fill_value is None else operand(fill_value)
+        return np.where(self._mask, converted(fill_value, self.dtype), self._data)
+
+    def compressed(self) -> Any:
+        return self._data.ravel()[~answer(as_value(self._mask)).ravel()]
+
+    def astype(self, dtype: Any, **options: Any) -> Any:
+        return self._with(self._data.astype(dtype, **options))
+
+    def round(self, decimals: int = 0, out: None = None) -> Any:
+        return self._with(np.round(self._data, decimals, _no(out)))
+
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> Any:
+        clipped = np.clip(self._data, data_of(min), data_of(max), _no(out))
+        return masked(clipped, self._mask | mask_of(min) | mask_of(max))
+
+    def count(self, axis: Any = None, keepdims: bool = False) -> Any:
+        return np.sum(~self._mask, axis, keepdims=keepdims)
+
+    def _reduced(self, function: Any, identity: Any, axis: Any, keepdims: bool, **more: Any) -> Any:
+        data = function(self.filled(identity), axis, keepdims=keepdims, **more)
+        return masked(data, np.all(self._mask, axis, keepdims=keepdims))
+
+    def sum(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = 0) -> Any:
+        return self._reduced(np.sum, 0, axis, bool(keepdims), dtype=dtype, out=_no(out))
+
+    def prod(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = 0) -> Any:
+        return self._reduced(np.prod, 1, axis, bool(keepdims), dtype=dtype, out=_no(out))
+
+    def all(self, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
+        return self._reduced(np.all, True, axis, keepdims, out=_no(out))
+
+    def any(self, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
+        return self._reduced(np.any, False, axis, keepdims, out=_no(out))
+
+    def max(self, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Any:
+        lowest = np.ma.maximum_fill_value(self.dtype)
+        return self._reduced(np.max, lowest, axis, keepdims, out=_no(out))
+
+    def min(self, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Any:
+        highest = np.ma.minimum_fill_value(self.dtype)
+        return self._reduced(np.min, highest, axis, keepdims, out=_no(out))
+
+    def argmax(self, axis: Any = None, out: None = None) -> Any:
+        return np.argmax(self.filled(np.ma.maximum_fill_value(self.dtype)), axis, out)
+
+    def argmin(self, axis: Any = None, out: None = None) -> Any:
+        return np.argmin(self.filled(np.ma.minimum_fill_value(self.dtype)), axis, out)
+
+    def _averaged(self, terms: Any, axis: Any, keepdims: bool, ddof: float = 0) -> Any:
+        count = self.count(axis, keepdims) - ddof
+        total = np.sum(np.where(self._mask, 0, terms), axis, keepdims=keepdims)
+        return total / converted(np.where(count > 0, count, 1), dtype(total)), count <= 0
+
+    def mean(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = 0) -> Any:
+        _no(out)
+        return masked(*self._averaged(inexact(converted(self._data, dtype)), axis, bool(keepdims)))
+
+    def var(
+        self,
+        axis: Any = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: int = 0,
+        keepdims: Any = 0,
+    ) -> Any:
+        _no(out)
+        data = inexact(converted(self.filled(0), dtype))
+        deviations = data - self._averaged(data, axis, True)[0]
+        squares = np.real(deviations * np.conj(deviations))
+        return masked(*self._averaged(squares, axis, bool(keepdims), ddof))
+
+    def std(self, *args: Any, **options: Any) -> Any:
+        return np.sqrt(self.var(*args, **options))
+
+    def anom(self, axis: Any = None) -> Any:
+        return self - self.mean(axis, keepdims=True)
+
+    def cumsum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+        data = np.cumsum(self.filled(0), axis, dtype, _no(out))
+        return masked(data, fresh(self._mask).reshape(data.shape))
+
+    def cumprod(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+        data = np.cumprod(self.filled(1), axis, dtype, _no(out))
+        return masked(data, fresh(self._mask).reshape(data.shape))
+
+    def dot(self, b: Any) -> Any:
+        other = lifted(b)
+        used = np.dot(*(converted(~x._mask, np.float64) for x in (self, other)))
+        return masked(np.dot(self.filled(0), other.filled(0)), used == 0)
+
+
+def _no(out: Any) -> None:
+    if out is not None:
+        raise TypeError("owl can't trace a masked array's method with the argument 'out'")
+
+
+def _as_key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_as_key, key))
+    return data_of(key) if is_masked_array(key) else key
+
+
+def is_masked_array(x: Any) -> bool:
+    """Tell whether x is a masked array, NumPy's or owl's."""
+    return isinstance(x, TracedMaskedArray | np.ma.MaskedArray)
+
+
+def data_of(x: Any) -> Any:
+    """Make an operand of what lies under a mask, or of anything that has none."""
+    return operand(np.asarray(x) if isinstance(x, np.ma.MaskedArray) else _own_data(x))
+
+
+def _own_data(x: Any) -> Any:
+    return x._data if isinstance(x, TracedMaskedArray) else x
+
+
+def mask_of(x: Any) -> Any:
+    """Give the mask of anything, which broadcasts to its shape."""
+    return x._mask if is_masked_array(x) else np.False_
+
+
+def lifted(x: Any) -> TracedMaskedArray:
+    """Give anything the methods of a traced masked array."""
+    if isinstance(x, TracedMaskedArray):
+        return x
+    data = data_of(x)
+    data = data if isinstance(data, Traced) else fresh(data)
+    return TracedMaskedArray(data, fresh(mask_of(x)), getattr(x, "_fill_value", None))
+
+
+def masked(data: Any, mask: Any, fill_value: Any = None) -> Any:
+    """Make a result. One without axes is a number, or else NumPy's constant ``masked``."""
+    if np.ndim(data):
+        if isinstance(data, Traced) or isinstance(mask, Traced):
+            return TracedMaskedArray(data, mask, fill_value)
+        return np.ma.array(data, mask=mask | np.zeros(data.shape, bool), fill_value=fill_value)
+    if (known := data_if_known(as_value(mask))) is not None:
+        return np.ma.masked if known else data[()]
+    return np.where(mask, np.nan if dtype(data).kind in "fc" else False, data)[()]
+
+
+def combined(ufunc: np.ufunc, *inputs: Any) -> Any:
+    """Compute as the operators and the functions of ``numpy.ma`` do.
+
+    Unlike NumPy's ufuncs, they leave the first operand under the mask. Those that have a domain
+    also mask whatever isn't finite.
+    """
+    xs = list(map(data_of, inputs))
+    mask = _union(inputs)
+    is_linear = ufunc in (np.add, np.subtract)
+    # What lies under the mask is often NaN, for which the derivative would be found twice.
+    safe = [x if is_linear or not np.ndim(x) else np.where(mask, dtype(x).type(1), x) for x in xs]
+    result = ufunc(*safe)
+    if ufunc is np.power or ufunc_domain.get(ufunc):
+        mask = mask | ~np.isfinite(result) | _is_outside(ufunc, xs)
+    under = converted(xs[0], dtype(result))
+    if ufunc is np.power:
+        under = np.where(np.isfinite(result) & np.isfinite(under), under, 1e20)
+    fill_value = getattr(next(filter(is_masked_array, inputs), None), "_fill_value", None)
+    return masked(np.where(mask, under, result), mask, fill_value)
+
+
+def _union(inputs: Any) -> Any:
+    mask = np.False_
+    for x in inputs:
+        mask = mask | mask_of(x)
+    return mask
+
+
+def _is_outside(ufunc: np.ufunc, xs: list[Any]) -> Any:
+    if not (domain := ufunc_domain.get(ufunc)):
+        return np.False_
+    if len(xs) == 1:
+        return domain(*xs)
+    return abs(xs[0]) * np.finfo(float).tiny >= abs(xs[1])  # NumPy's would convert them
+
+
+def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+    """Call a ufunc on handles and masked arrays."""
+    if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
+        raise refusal(MASKED)
+    xs = list(map(data_of, inputs))
+    result, mask = ufunc(*xs), _union(inputs)
+    if ufunc_domain.get(ufunc):
+        is_outside, fill = _is_outside(ufunc, xs), np.ravel(ufunc_fills[ufunc])[-1].item()
+        result, mask = np.where(is_outside, fill, result), mask | is_outside
+    elif ufunc in (np.equal, np.not_equal):  # what is masked equals only what is masked
+        result = np.where(mask, ufunc(*map(mask_of, inputs)), result)
+    return masked(result, mask)
+
+
+def apply_operator(name: str, own: Any, *others: Any) -> Any:
+    """Apply the operator of a method such as ``__rsub__``, where an operand is a masked array."""
+    name, inputs = name.strip("_"), (own, *others)
+    if any(foreign(x) and not is_masked_array(x) for x in others):
+        raise refusal(MASKED)
+    if name not in _OPERATORS and name not in _UFUNC_OPERATORS:
+        name, inputs = name.removeprefix("r"), inputs[::-1]
+    if name in _OPERATORS:
+        return combined(_OPERATORS[name], *inputs)
+    if name not in _UFUNC_OPERATORS:
+        raise refusal(MASKED)
+    return apply_ufunc(_UFUNC_OPERATORS[name], "__call__", inputs, {})
+
+
+def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if ufunc in _OPERATORS.values() and not options and callers.is_at_operator():
+        return combined(ufunc, *inputs)  # a plain array's operator would have deferred
+    return apply_ufunc(ufunc, method, inputs, options)
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda *operands: apply_operator(name, *operands)
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def method(self: TracedMaskedArray, other: Any) -> TracedMaskedArray:
+        result = apply_operator(name, self, other)
+        self._data[...] = data_of(result)
+        if isinstance(self._mask, np.ndarray) and not isinstance(mask_of(result), Traced):
+            self._mask[...] = mask_of(result)
+        else:
+            self._mask = mask_of(result)
+        return self
+
+    return method
+
+
+def _rearranging(name: str) -> Callable[..., Any]:
+    def method(self: TracedMaskedArray, *args: Any, **options: Any) -> Any:
+        call = operator.methodcaller(name, *args, **options)
+        return masked(call(self._data), call(self._mask), self._fill_value)
+
+    return method
+
+
+TracedMaskedArray.__array_ufunc__ = callers.before_masked_arrays(_array_ufunc)  # type: ignore[attr-defined]
+for _name in (*_OPERATORS, *_UFUNC_OPERATORS):
+    setattr(TracedMaskedArray, f"__{_name}__", _operator(_name))
+    if hasattr(np.ndarray, f"__r{_name}__"):
+        setattr(TracedMaskedArray, f"__r{_name}__", _operator(f"r{_name}"))
+for _name in _OPERATORS:
+    setattr(TracedMaskedArray, f"__i{_name}__", _in_place(_name))
+for _name in _REARRANGING:
+    setattr(TracedMaskedArray, _name, _rearranging(_name))
+
+
+def holds_tracers(x: Any) -> bool:
+    """Tell whether a masked array is owl's."""
+    return isinstance(x, TracedMaskedArray)
+
+
+def numbers(x: Any) -> Any:
+    """Take the numbers of a masked array. If any is masked, they aren't enough, and it stays."""
+    return x if np.any(mask_of(x)) else data_of(x)
+
+
+def traced_part(x: TracedMaskedArray) -> Any:
+    """Give what has a derivative."""
+    return x.data
+
+
+def with_traced_part(x: TracedMaskedArray, data: Any) -> Any:
+    """Replace the data. With plain numbers, the result is of NumPy's own class."""
+    return masked(data, x.mask, x._fill_value)

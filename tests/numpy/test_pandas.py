@@ -1,0 +1,171 @@
+"""Traced values follow pandas. Each case is checked against pandas itself, on plain numbers."""
+
+import numpy as np
+import pytest
+from scipy import special
+from support.arrays import assert_close
+
+import owl
+import owl.numpy as onp
+
+pd = pytest.importorskip("pandas")
+
+P = np.array([1.5, 0.5])
+DF = pd.DataFrame(
+    {
+        "t": [1.0, 2, 3, 4, 5.5, 7],
+        "y": [2.0, np.nan, 7, 8, 3, 4.5],
+        "n": [3, 1, 4, 1, 5, 9],
+        "flag": [True, False, True, True, False, False],
+        "site": list("abacab"),
+        "code": [0, 1, 0, 1, 1, 0],
+        "kind": pd.Categorical(["u", "v", None, "u", "v", "v"], ["u", "v", "w"]),
+        "count": pd.array([1, None, 3, 4, 2, 2], "Int64"),
+    },
+    index=[5, 3, 1, 0, 9, 7],
+)
+XY = DF[["t", "y"]]
+TWICE = pd.Series([1.0, 2, 3, 4], [3, 3, 5, 8])
+DATED = pd.Series(DF.y.to_numpy(), pd.to_datetime([0, 1, 2, 5, 6, 9], unit="D"))
+
+
+def r(p):
+    return DF.y - p[0] * DF.t ** p[1]
+
+
+def frame(p):
+    return np.sin(p * XY)
+
+
+def stored(p):
+    df = DF.copy()
+    df["pred"] = (p[0] * df.t).sort_index()
+    df["bare"] = p[1] * df.t.to_numpy()
+    df["y"] -= df.pred * df.bare
+    return df
+
+
+def updated(p):
+    s = DF.y.copy()
+    s *= p[0]
+    s += p[1] * DF.t
+    s.iloc[1] = p[1] ** 2
+    s[s > 13] = 0.0
+    return s
+
+
+def updated_by_an_array(p):
+    s = DF.y.copy()
+    s -= p[0] * DF.t.to_numpy()
+    return s
+
+
+CASES = {
+    "residuals": r,
+    "alignment": lambda p: p[0] * DF.t - DF.y.iloc[1:].sort_index() / p[1],
+    "duplicates": lambda p: TWICE * r(p) + (p[0] * TWICE).sum(),
+    "duplicates on both sides": lambda p: TWICE.iloc[:3] - p[0] * TWICE.iloc[::-1],
+    "dtypes": lambda p: p[0] * DF.n + DF.flag * p[1] + p[1] ** DF["count"] * r(p),
+    "array": lambda p: DF.t.to_numpy() / r(p) - np.repeat(p, 3) * DF.t,
+    "fill_value": lambda p: r(p).add(DF.t.iloc[2:] * p[1], fill_value=1).rdiv(2),
+    "plain flex": lambda p: DF.y.sub(r(p).iloc[1:], fill_value=0).mul(p[0]),
+    "frame flex": lambda p: frame(p).sub(r(p), axis=0).div(p[0]),
+    "plain frame flex": lambda p: XY.mul(r(p), axis=0) + XY.mul(p, axis=1),
+    "frames": lambda p: XY / frame(p).iloc[::-1] - frame(p).mean(),
+    "frame and series": lambda p: XY - frame(p).mean(),
+    "frame and matrix": lambda p: XY * np.outer(DF.t.to_numpy(), p),
+    "ufuncs": lambda p: np.hypot(DF.t, p[0]) * special.expit(r(p)) + np.maximum(DF.y, r(p) + 4),
+    "three operands": lambda p: special.betainc(DF.n, 2.0, p[1] * DF.t / 8),
+    "frame ufuncs": lambda p: np.maximum(frame(p), 0.1) + np.arctan2(p[0], XY),
+    "drop-in": lambda p: onp.exp(r(p) / 4) + onp.sum(r(p)) + onp.asarray(p[0] * DF.t),
+    "log of a negative": lambda p: np.log(r(p)).sum(),
+    "np.where": lambda p: np.where(r(p) > 0, r(p), p[0] * DF.t),
+    "by position": lambda p: np.linalg.norm(p[0] * DF.t) + np.diff(DF.t ** p[1]).var(),
+    "interp": lambda p: np.interp(DF.t * p[1] + 0.1, DF.t, p[0] * DF.n),
+    "masks": lambda p: ((r(p) > 0) & (DF.t < 4) | ~(r(p) < 4)) * r(p) * (r(p) > 1).mean(),
+    "product": lambda p: DF.y - DF[["t", "flag"]] @ p,
+    "product of matrices": lambda p: DF[["t", "n"]].dot(np.outer(p, p)),
+    "aligned product": lambda p: DF[["t", "n"]] @ pd.Series(p, ["n", "t"]),
+    "traced product": lambda p: (p[0] * DF[["t", "n"]]) @ p + DF.t @ np.repeat(p, 3),
+    "inner products": lambda p: (p[0] * DF.t).dot(DF.n.sort_index()) + p @ XY.head(1).T,
+    "numpy's reductions": lambda p: np.sum(r(p)) + np.mean(r(p)) * np.std(r(p)) + np.max(r(p)),
+    "reductions": lambda p: [getattr(r(p), name)() for name in "var sem min median prod".split()],
+    "options": lambda p: [r(p).std(ddof=0), r(p).sum(skipna=False), r(p).sum(min_count=6)],
+    "nothing left": lambda p: [r(p).iloc[1:2].mean(), r(p).iloc[:0].sum(), r(p).head(1).var()],
+    "quantile": lambda p: r(p).quantile(0.3),
+    "correlation": lambda p: r(p).corr(DF.t) + r(p).cov(DF.n * p[1]),
+    "down columns": lambda p: frame(p).sum() * frame(p).std(),
+    "along rows": lambda p: frame(p).mean(axis=1) + frame(p).max(axis=1),
+    "whole frame": lambda p: frame(p).mean(axis=None),
+    "selection": lambda p: r(p).loc[[7, 5]] * r(p)[0] * r(p).iloc[-2] + frame(p).t.head(5).sum(),
+    "frame selection": lambda p: frame(p).loc[DF.flag, ["y"]] * frame(p).iloc[2, 0],
+    "row": lambda p: frame(p).loc[9],
+    "by a traced mask": lambda p: r(p)[r(p) > 0] * DF.t[r(p) > 0],
+    "dropna": lambda p: r(p).dropna() + frame(p).dropna().sum().sum(),
+    "fillna": lambda p: r(p).fillna(p[0]) + r(p).fillna(DF.t) + r(p).ffill(),
+    "clip": lambda p: r(p).clip(0, 3 * p[0]) + np.clip(r(p), None, DF.t) + np.clip(DF.t, p[0], 5),
+    "where": lambda p: r(p).where(r(p) > 0, DF.t * p[1]).abs() + r(p).mask(DF.flag, p[0]),
+    "plain where": lambda p: DF.t.where(DF.flag, r(p)),
+    "frame where": lambda p: frame(p).where(frame(p) > 0, 0).clip(upper=0.9),
+    "shifts": lambda p: r(p).shift(2) + r(p).diff(-1) + r(p).shift(1, fill_value=p[0]),
+    "pct_change": lambda p: (DF.t + p[0]).pct_change(),
+    "accumulations": lambda p: r(p).cumsum() + r(p).cumprod() + r(p).cummax() + np.cumsum(r(p)),
+    "frame accumulations": lambda p: frame(p).cumsum().diff(),
+    "groups": lambda p: r(p).groupby(DF.site).agg(["sum", "mean", "var", "max", "last", "count"]),
+    "missing groups": lambda p: r(p).groupby(DF.kind, observed=False).mean(),
+    "two keys": lambda p: frame(p).groupby([DF.site, DF.flag]).sum(),
+    "transform": lambda p: r(p) - r(p).groupby(DF.site).transform("mean"),
+    "transform by a function": lambda p: r(p).groupby(DF.code).transform(lambda x: x / x.std()),
+    "in groups": lambda p: r(p).groupby(DF.kind, observed=True).cumsum(),
+    "apply": lambda p: r(p).groupby(DF.site).apply(lambda x: (x**2).sum()) * p[0],
+    "map": lambda p: r(p).apply(lambda v: v * v),
+    "rolling": lambda p: r(p).rolling(3, min_periods=2, center=True).mean() + r(p).rolling(2).sum(),
+    "rolling in time": lambda p: (DATED ** p[1]).rolling("3D").sum(),
+    "expanding": lambda p: frame(p).expanding().mean(),
+    "resample": lambda p: (DATED ** p[1]).resample("4D").mean(),
+    "values": lambda p: (p[0] * DF.t).values[:, None] * frame(p).to_numpy(na_value=0).var(),
+    "stored": lambda p: stored(p).groupby("site")[["y", "pred"]].mean(),
+    "stored values": lambda p: stored(p).pred.values.var() * stored(p).bare.to_numpy(),
+    "merged": lambda p: stored(p).merge(DF[["site", "n"]], on="site").sort_values("t").y.sum(),
+    "assign": lambda p: DF.assign(e=lambda d: d.y - p[0] * d.t).query("flag").e.var(),
+    "constructors": lambda p: pd.Series(p, [3, 5]) * pd.DataFrame({"a": p, "b": p**2}, [5, 3]).b,
+    "matrix": lambda p: pd.DataFrame(np.outer(DF.y, p), DF.index, ["a", "b"]).var(),
+    "concat": lambda p: pd.concat([r(p), DF.t]).std() * pd.concat([r(p), DF.t], axis=1),
+    "objects": lambda p: (pd.Series([p[0], p[1]]) * [3, 2]).sum(),
+    "lookup": lambda p: DF.y - p[DF.code] - p[DF.kind.cat.codes] * DF.t,
+    "updated": updated,
+    "updated by an array": updated_by_an_array,
+}
+
+
+def vector(result):
+    """Flatten a result. A missing number becomes one that no case gives."""
+    if isinstance(result, pd.Series | pd.DataFrame):
+        result = result.astype(float).to_numpy() if not owl_holds(result) else result.to_numpy()
+    numbers = onp.ravel(onp.array(result))
+    return np.where(np.isnan(numbers), -99.0, numbers)
+
+
+def owl_holds(table):
+    return "traced" in str(table.dtypes)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+def test_it_follows_pandas(name):
+    case, expected = CASES[name], CASES[name](P)
+    _, found = owl.grad(lambda p: (p.sum(), case(p)), has_aux=True)(P)
+    if isinstance(expected, pd.Series | pd.DataFrame):
+        assert type(found) is type(expected)
+        assert all(a.equals(b) for a, b in zip(found.axes, expected.axes, strict=True))
+
+    def f(p):
+        return vector(case(p))
+
+    slopes = np.stack([(f(P + h) - f(P - h)) / 2e-6 for h in 1e-6 * np.eye(2)], axis=1)
+    weights = np.cos(np.arange(len(slopes)))
+    value, gradient = owl.compile(owl.value_and_grad(lambda p: weights @ f(p)))(P)
+    assert_close(vector(found), f(P))
+    assert_close(value, weights @ f(P))
+    np.testing.assert_allclose(gradient, weights @ slopes, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(owl.jacobianv(f)(P, P), slopes @ P, rtol=1e-6, atol=1e-7)
