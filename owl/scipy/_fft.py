@@ -26,7 +26,7 @@ from owl.numpy._functions.fft import power_of_length, with_length
 _covers = partial(covers, within="scipy.fft", hints="overwrite_x workers")
 
 _LARGEST_MATRIX = 128  # points, up to which a product with the transform's matrix is quicker
-_OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward"}
+_OPPOSITE: dict[Any, Any] = {None: "forward", "backward": "forward", "forward": "backward"}
 
 
 def _integers(x: Any, name: str) -> list[int]:
