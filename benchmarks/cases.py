@@ -5,7 +5,9 @@ from typing import Any
 
 import models
 import numpy as np
+import odes
 import recurrences
+import sparsity
 from science import first_call, warm_call
 from workloads import Case, Group, conv, derivative, iterate, maths_call, pool, training_gradient
 
@@ -190,6 +192,8 @@ GROUPS = {
     "for": loop_group(warm_call, mean=1.5, worst=0.5, plain=True),
     "scan-first-call": loop_group(first_call, mean=30, worst=10),
     "for-first-call": loop_group(first_call, mean=1.5, worst=0.3, plain=True),
+    "odes": odes.ODES,
+    "sparse": sparsity.SPARSE,
     "conv": conv_group(CONV),
     "odd-conv": conv_group(ODD_CONV),
     "pool": pool_group(POOL),

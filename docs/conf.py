@@ -33,8 +33,8 @@ numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
 GALLERY_ORDER = """
-    dose_response predator_prey kalman_filter cluster deblurring volume poisson wave_inversion
-    swing_up digits
+    dose_response posterior predator_prey stiff_kinetics kalman_filter cluster deblurring
+    registration volume poisson topology wave_inversion swing_up digits
 """
 sphinx_gallery_conf = {
     "examples_dirs": "examples",
