@@ -1,6 +1,7 @@
 """Sphinx directives that list what owl's tables cover."""
 
 import importlib
+import pkgutil
 from collections import defaultdict
 
 import numpy as np
@@ -8,8 +9,15 @@ from docutils import nodes
 from docutils.parsers.rst import Directive
 from primitive_groups import elementwise_groups
 
-import owl.scipy  # noqa: F401  (it fills the tables)
+import owl.scipy
 from owl._handle.handle import FUNCTIONS, UFUNCS, TracedArray
+from owl.scipy._stand_ins import VERSIONED
+from owl.scipy._stats.laws import FAMILIES
+from owl.scipy._stats.multivariate import MULTIVARIATE
+
+# Each drop-in fills the tables when it is imported.
+for found in pkgutil.walk_packages(owl.scipy.__path__, "owl.scipy."):
+    importlib.import_module(found.name)
 
 
 def listing(title, names):
@@ -39,6 +47,9 @@ class Functions(Directive):
         for module, _, name in (path.rpartition(".") for path in FUNCTIONS):
             if name not in ("operator", "ufunc", "uncovered"):  # the handle's own hooks
                 modules[module].append(name)
+        for module, names in VERSIONED.items():
+            modules[module] += names
+        modules["scipy.stats"] += [*FAMILIES, *MULTIVARIATE]
         return [listing(module, names) for module, names in sorted(modules.items())]
 
 
