@@ -29,7 +29,7 @@ from owl._primitives.sparse import lu_solve
 from owl._tracing.several import MultiPrimitive
 from owl.backends._native import native, systems
 from owl.backends._native.layout import Array
-from owl.backends._native.sparse import Solver
+from owl.backends._native.sparse import FactorCache
 
 _UPDATES = ("scatter", "update_slice")
 _SMALLEST_BURDEN = 64 << 10  # bytes that a small view should not keep alive
@@ -58,7 +58,7 @@ class Lowering(Forms):
         self._given = set(map(id, self.arguments))
         self._several: dict[Vertex, list[Array]] = {}  # the results of a call that has several
         self._factors: dict[Vertex, Array] = {}
-        self._solvers: dict[Vertex, Solver] = defaultdict(Solver)  # by a sparse matrix's entries
+        self._caches = defaultdict[Vertex, FactorCache](FactorCache)  # by a sparse matrix's entries
         self._copied_slices = _slices_to_copy(subgraph)
         self._gathers = Counter(
             x.inputs[0] for x in subgraph.body if x.primitive is gather and x not in self._tiny
@@ -223,7 +223,7 @@ class Lowering(Forms):
 
     def _sparse_solve(self, vertex: Vertex) -> None:
         """Call SciPy back. The program keeps each matrix's latest factors, for all its systems."""
-        solve = lu_solve.keeping(self._solvers[vertex.inputs[0]])
+        solve = lu_solve.keeping(self._caches[vertex.inputs[0]])
         operands = list(map(self.array, vertex.inputs))
         self.own(vertex, out := self.recorder.empty(vertex.shape, vertex.dtype))
         self.recorder.call_back(solve, vertex.settings, operands, [out])

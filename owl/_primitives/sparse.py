@@ -34,7 +34,7 @@ from owl._tracing.values import (
     to_numpy,
 )
 from owl.backends._native import native
-from owl.backends._native.sparse import Solver, square_matrix
+from owl.backends._native.sparse import FactorCache, square_matrix
 from owl.backends._protocol import Backend
 
 
@@ -203,7 +203,7 @@ class _System(_Compressed):
         return [db if i else csr_sampled(left, *operands[1:3], right) for i in varying]
 
 
-_latest: WeakKeyDictionary[Level, Solver] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Level, FactorCache] = WeakKeyDictionary()
 
 
 class _Solve(_System):
@@ -213,21 +213,21 @@ class _Solve(_System):
     Its level keeps the latest too, for further solves in forward mode.
     """
 
-    _solver: Solver | None = None  # only a twin has one
+    _cache: FactorCache | None = None  # only a twin has one
 
-    def keeping(self, solver: Solver) -> Primitive:
-        """Make a twin, whose factors this solver keeps."""
+    def keeping(self, cache: FactorCache) -> Primitive:
+        """Make a twin, whose factors this cache keeps."""
         twin = copy(self)
-        twin._solver, twin.is_shorthand = solver, True
+        twin._cache, twin.is_shorthand = cache, True
         return twin
 
     def call(self, operands: Sequence[Value], settings: Settings) -> Computed:
         levels = [x.level for x in operands if isinstance(x, Tracer)]
-        if self._solver or not levels or any(isinstance(innermost(x), Tracer) for x in operands):
+        if self._cache or not levels or any(isinstance(innermost(x), Tracer) for x in operands):
             return super().call(operands, settings)
-        solver = Solver()
-        y = self.keeping(solver).call(operands, settings)
-        _latest[levels[0]] = solver
+        cache = FactorCache()
+        y = self.keeping(cache).call(operands, settings)
+        _latest[levels[0]] = cache
         return y
 
     def batch(
@@ -238,18 +238,18 @@ class _Solve(_System):
         return self._on_blocks(count, batched, operands, shape_of(operands[2])[-1] - 1, settings)
 
     def decompose(self, *operands: Value, **settings: Any) -> Computed:
-        return Primitive.call(lu_solve, operands, settings) if self._solver else NotImplemented
+        return Primitive.call(lu_solve, operands, settings) if self._cache else NotImplemented
 
     def _evaluate_on(
         self, backend: Backend, operands: Sequence[Value], settings: Settings
     ) -> Outcome:
-        if self._solver is None:
+        if self._cache is None:
             return super()._evaluate_on(backend, operands, settings)
         if backend is not native:
             return lu_solve._evaluate_on(backend, operands, settings)
         self.check(operands, settings)
         arrays = map(native.asarray, operands, self.operand_dtypes(operands))
-        return self._solver(*arrays, **settings)
+        return self._cache.solve(*arrays, **settings)
 
 
 class _Iterate(_System):

@@ -129,7 +129,8 @@ class Survey(Walk):
             self.add_members(place, vars(place.value)).take(["__getattr__"])
         elif issubclass(kind, np.ndarray):
             data.visit_array(self, place)
-        elif issubclass(kind, kinds.CONTAINERS):
+        # SciPy's DOK matrix is a dict only in name: an attribute has its items.
+        elif issubclass(kind, kinds.CONTAINERS) and not hasattr(kind, "todok"):
             if kind is not dict:
                 data.visit_container(self, place)
         elif not is_generator(place.value):

@@ -60,6 +60,15 @@ OPERATIONS = statements("""
     A = A.tocsr(); A.data[A.indptr[1] : A.indptr[2]] = 0; A.eliminate_zeros(); A
     Q = Q.tocsr(); Q.data *= c; Q | Q = Q.tocsr(); Q.data[:] = x[:8]; Q
     Q = Q.tocsr(); Q.data = x[1:]; Q
+    Q = Q.tocsr(); B = Q.T; Q.data[:] = x[:8]; B | Q = Q.tocsr(); B = sp.csr_array(Q); Q *= c; B
+    Q = Q.tocsr(); B = Q.T; Q.data[0] = 7; B @ v | Q = Q.tocsr(); B = Q.T; Q.data = x[1:]; B @ v
+    w = np.zeros(4); B = sp.csr_array((w, [1, 0, 3, 2], [0, 1, 2, 3, 4])); w[:] = v; B + P
+    w = np.ones(2); B = sp.coo_array((w, ([0, 1], [1, 1]))); B *= 3; B.data[0] = c; w
+    w = np.ones((2, 4)); B = sp.dia_array((w, [0, 1]), (4, 4)); w *= v; B @ v
+    w = m[:2] + 1; B = sp.dia_array((w, [0, 1]), (4, 4)); w *= v; B @ v
+    np.linalg.inv(A.todense()) * C | A.todense().I * m | np.linalg.solve(A.todense(), m) * m
+    A.todense() / np.sum(A.todense(), axis=1) | np.hstack([A.todense(), m])[:, 2:6] * C
+    np.multiply(C, A.todense()) * m
     la.spsolve(A, v) | la.spsolve(A, m) | la.spsolve(P, v[:, None]) | la.spsolve(A, C[0])
     la.inv(A)
     la.spsolve(A, P) | la.spsolve(A + 1j * P, v) | la.factorized(A)(v) | la.factorized(P)(m)

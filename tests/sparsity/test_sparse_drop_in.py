@@ -107,10 +107,16 @@ def test_stop_gradient_gives_scipys_matrix():
         (lambda x: sparse.diags(x) + sparse.eye(4), ValueError, "inconsistent shapes"),
         (lambda x: sparse.diags(x) @ x[:2], ValueError, "dimension mismatch"),
         (lambda x: sparse.diags(x).tocsr()[3, 0], IndexError, "out of range"),
-        (lambda x: sparse.diags(x).tolil().rows, AttributeError, "rows"),
+        (lambda x: sparse.diags(x).tolil().rows, AttributeError, "index it"),
         (lambda x: sparse.diags(x).tocsr().resize((2, 2)), AttributeError, "can't trace"),
         (lambda x: sparse.diags(x).tocsr().indices.fill(9), ValueError, "read-only"),
         (lambda x: sparse.csr_array((x, [0, 1, 7], [0, 3]), (1, 3)), ValueError, "ind"),
+        (lambda x: sparse.csr_array((x, [0, 1, 2], [0, 10**7, 0]), (2, 3)), ValueError, "indptr"),
+        (
+            lambda x: x[0] * scipy.sparse.csc_array((X, [0, 1, 7], [0, 3]), (3, 1)),
+            ValueError,
+            "ind",
+        ),
         (lambda x: sparse.coo_array((x, ([0, 1], [0, 1]))), ValueError, "same length"),
         (lambda x: scipy.sparse.csr_array(C).multiply(x[0]), (TypeError, ValueError), "owl.scipy"),
         (lambda x: scipy.sparse.lil_array(C).setdiag(x), (TypeError, ValueError), "owl.scipy"),
@@ -152,6 +158,23 @@ def test_a_compiled_function_sees_a_captured_matrix_change(format, size):
         value, slopes = gradient(x)
         assert_allclose(value, expected, 1e-10)
         assert_allclose(slopes, owl.grad(loss)(x), 1e-10, 1e-12)
+
+
+@pytest.mark.parametrize("format", ["dok", "lil"])
+def test_a_compiled_function_sees_a_captured_matrix_grow(format):
+    a = scipy.sparse.csr_array((3, 3)).asformat(format)
+    gradient = owl.compile(owl.grad(lambda x: (a @ x).sum()))
+    for place, number in [((0, 0), 0), ((0, 2), 1), ((0, 2), 2), ((1, 1), 3)]:
+        a[place] = number
+        assert_allclose(gradient(X), a.toarray().sum(0))
+
+
+def test_numpy_itself_answers_a_dense_matrix_with_a_matrix():
+    def f(x):
+        m = sparse.diags(x).todense()
+        return (np.linalg.inv(m) * C)[0, 1] + (C / np.sum(m, axis=1))[1, 2]
+
+    assert_allclose(owl.grad(f)(X), [-1, -0.5, 0])
 
 
 def test_factors_from_outside_take_a_traced_side():

@@ -164,10 +164,17 @@ def test_each_way_to_factorise(a):
         assert np.all(abs(matrix @ x - b) <= 1e-11 * (abs(matrix) @ abs(x) + abs(b)))
 
 
-def test_a_matrix_that_is_not_finite_gives_nan():
-    assert np.isnan(
-        owl.vjp(lambda d: linalg.spsolve(sparse.diags(d), d), np.array([1, np.nan]))[0]
-    ).all()
+@pytest.mark.parametrize("spoilt", [0, 1], ids=["matrix", "side"])
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_what_is_not_finite_stays_in_its_own_item(spoilt, number):
+    def f(p):
+        return linalg.spsolve(shifted(by_arrays(p[0]), 1)[1:, 1:], p[1])
+
+    batch = np.ones((3, 2, 4))
+    batch[1, spoilt, 2] = number
+    solutions = owl.vmap(f)(batch)
+    assert np.isnan(solutions[1]).all()
+    assert_allclose(solutions[::2], [f(batch[0])] * 2)
 
 
 PLATE, LOAD = plate(6), np.cos(np.arange(36.0))
@@ -232,6 +239,14 @@ def test_an_operator_may_capture_traced_values():
         return linalg.cg(a, LOAD, rtol=1e-14)[0]
 
     check_derivatives(f, np.array([1.0, 0.5]))
+
+
+@pytest.mark.parametrize("solve", [linalg.cg, linalg.gmres])
+def test_a_laplacians_solution_stays_the_shortest(solve):
+    k, change, currents = np.array([1.0, 2, 5]), np.array([1.0, -2, 3]), np.array([1.0, 0, -1, 0])
+    slopes = owl.jacobianv(lambda k: solve(by_arrays(k), currents, rtol=1e-12)[0])(k, change)
+    inverse = np.linalg.pinv(by_arrays(k).toarray(), 1e-10)
+    assert_allclose(slopes, -inverse @ by_arrays(change) @ inverse @ currents, 1e-9, 1e-14)
 
 
 def test_no_convergence_is_an_error():

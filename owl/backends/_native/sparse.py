@@ -40,13 +40,21 @@ def _sampled(emitter: Emitter, *operands: Array) -> Any:
     return out
 
 
+def check_pattern(indices: Array, indptr: Array, columns: int) -> None:
+    """Refuse indices that SciPy would trust. Its own check passes some that crash it."""
+    if indptr[0] or indptr[-1] > len(indices) or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError("a sparse matrix's indptr must rise from 0 to its number of entries")
+    if len(used := indices[: indptr[-1]]) and not 0 <= used.min() <= used.max() < columns:
+        raise ValueError(f"a sparse matrix's indices must be from 0 to {columns - 1}")
+
+
 def square_matrix(data: Array, indices: Array, indptr: Array) -> Any:
-    """Make SciPy's matrix, in double precision. SciPy's solvers trust its indices."""
+    """Make SciPy's matrix, in double precision."""
     from scipy.sparse import csr_array
 
     size, dtype = len(indptr) - 1, np.promote_types(data.dtype, float)
+    check_pattern(indices, indptr, size)
     matrix = csr_array((data, indices, indptr), (size, size), dtype, copy=True)
-    matrix.check_format()
     matrix.sum_duplicates()
     return matrix
 
@@ -69,17 +77,18 @@ class _Factors:
 _alive: WeakValueDictionary[tuple[int, int], _Factors] = WeakValueDictionary()
 
 
-class Solver:
-    """Solves systems, and keeps the factors of the latest matrix alive.
+class FactorCache:
+    """Keeps the factors of the latest matrix that it has solved with.
 
-    Any solver finds those that another keeps, if its matrix has the same bits.
+    Any cache finds those that another keeps, if its matrix has the same bits.
     """
 
     _factors: _Factors | None = None
 
-    def __call__(
+    def solve(
         self, data: Array, indices: Array, indptr: Array, b: Array, *, transposed: bool
     ) -> Array:
+        """Solve with a matrix, or with its transpose."""
         if not b.size:
             return b.copy()
         arrays = tuple(map(np.ascontiguousarray, (data, indices, indptr)))
@@ -95,4 +104,6 @@ class Solver:
 
 
 PRODUCTS: dict[str, Kernel] = {"csr_matmul": _matmul, "csr_sampled": _sampled}
-KERNELS: dict[str, Kernel] = {"sparse_solve": lambda *arrays, **how: Solver()(*arrays, **how)}
+KERNELS: dict[str, Kernel] = {
+    "sparse_solve": lambda *arrays, **how: FactorCache().solve(*arrays, **how)
+}

@@ -27,9 +27,44 @@ _LONGEST_ROW = 200  # for the minimum-degree ordering, which takes quadratic tim
 
 
 def factorised(matrix: Any) -> Solve:
-    """Find the factors of a matrix in double precision, with sorted rows and no duplicates."""
-    if not np.isfinite(matrix.data).all():
-        return lambda b, _: np.full(b.shape, np.nan)
+    """Find the factors of a matrix in double precision, with sorted rows and no duplicates.
+
+    A NaN or an infinity spoils only the unknowns that are coupled to it. So it stays in its own
+    item of a batch, whose matrices lie along the diagonal.
+    """
+    if np.isfinite(matrix.data).all():
+        return _of_finite(matrix)
+    is_kept = ~_coupled_to(matrix, np.isnan(matrix @ np.zeros(matrix.shape[0])))
+    solve_rest = factorised(matrix[is_kept][:, is_kept]) if is_kept.any() else lambda b, _: b
+
+    def solve(b: Array, transposed: bool) -> Array:
+        x = np.full(b.shape, np.nan, matrix.dtype)
+        x[is_kept] = solve_rest(b[is_kept], transposed)
+        return x
+
+    return solve
+
+
+def _coupled_to(matrix: Any, is_marked: Array) -> Any:
+    """Spread marks on some rows, in each column, over their blocks of the matrix."""
+    from scipy.sparse import csgraph, csr_array
+
+    links = csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    count, blocks = csgraph.connected_components(links, directed=False)
+    has_mark = np.zeros((count, *is_marked.shape[1:]), bool)
+    np.logical_or.at(has_mark, blocks, is_marked)
+    return has_mark[blocks]
+
+
+def _solve_apart(matrix: Any, solve: Solve, b: Array, transposed: bool) -> Array:
+    """Solve, but don't let the zeros inside a band carry a NaN from one block to the next."""
+    if (is_finite := np.isfinite(b)).all():
+        return solve(b, transposed)
+    x = solve(np.where(is_finite, b, 0), transposed)
+    return np.where(_coupled_to(matrix, ~is_finite), np.nan, x)
+
+
+def _of_finite(matrix: Any) -> Solve:
     size, counts = matrix.shape[0], np.diff(matrix.indptr)
     if not counts.all():
         raise np.linalg.LinAlgError(SINGULAR)
@@ -53,7 +88,7 @@ def factorised(matrix: Any) -> Solve:
         scales = magnitudes @ (1 / (magnitudes.T @ np.ones(size)))
         if not np.all(magnitudes @ abs(solve(uneven * scales, False)) / _MOST_GROWTH < scales):
             raise np.linalg.LinAlgError(SINGULAR)
-    return solve
+    return partial(_solve_apart, matrix, solve)
 
 
 def _methods(

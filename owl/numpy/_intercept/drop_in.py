@@ -18,6 +18,7 @@ import numpy as np
 
 from owl._core.runtime.templates import repeatable
 from owl._handle.cell import read
+from owl._handle.foreign import is_pandas, numbers_of
 from owl._handle.handle import FUNCTIONS, Traced, TracedArray
 from owl._reach import Survey
 from owl._tracing.values import to_numpy, tracing
@@ -31,6 +32,9 @@ from owl.numpy._intercept.rehearsals import entry_for
 _BUFFER_MAKERS = frozenset(
     f"numpy.{name}" for name in "empty eye fromfunction identity ones tri zeros".split()
 )
+
+# By a function's name: what gives its result the class of an argument that stands for an np.matrix.
+KEEPING_CLASS: dict[str, Callable[[Any, Any, Any], Any]] = {}
 
 
 def stand_in_for(module: str, namespace: dict[str, Any]) -> Callable[[str], Any]:
@@ -104,7 +108,8 @@ class Submodules:
 
 def _covered(name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
-        return entry_for(name, original)(*args, **kwargs)
+        result = entry_for(name, original)(*args, **kwargs)
+        return KEEPING_CLASS[name](result, args, kwargs) if name in KEEPING_CLASS else result
     except TypeError:
         if not holds_foreign(args, kwargs):
             raise
@@ -141,7 +146,9 @@ def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> C
         if not tracing.get() and not holds_handles(given):
             return original(*args, **kwargs)
         if any(is_traced(place.value) for place in Survey(given).handles):
-            return traced(*args, **kwargs)
+            names = itertools.chain(inspect.signature(original).parameters, itertools.repeat(""))
+            named = {name: _unlabelled(name, x) for name, x in kwargs.items()}
+            return traced(*map(_unlabelled, names, args), **named)
         token = tracing.set(None)  # so that the user's function gives plain arrays
         try:
             result = on_data(original, lambda x: to_numpy(read(x)), args, kwargs)
@@ -150,6 +157,11 @@ def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> C
         return fillable(result, given)
 
     return function
+
+
+def _unlabelled(parameter: str, x: Any) -> Any:
+    """Convert a Series as a solver would, unless it is passed on to the user's function."""
+    return numbers_of(x) if is_pandas(x) and parameter not in ("args", "xdata") else x
 
 
 def _with_items_listed(iter: Any, dtype: Any, count: int = -1, like: Any = None) -> tuple[Any, ...]:
@@ -178,6 +190,8 @@ class _Ufunc:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not tracing.get() or (args and isinstance(args[0], Traced)):
             return self._ufunc(*args, **kwargs)
+        if args and hasattr(type(args[-1]), "A1") and isinstance(args[-1], Traced):
+            return self._ufunc(*args, **kwargs)  # so that an np.matrix gives another
         if len(args) > self._ufunc.nin:
             args, kwargs["out"] = args[: self._ufunc.nin], args[self._ufunc.nin :]
         return self._call(*args, **kwargs)

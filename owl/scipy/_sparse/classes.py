@@ -17,13 +17,15 @@ from owl._handle import callers
 from owl._handle.handle import TracedArray
 from owl._handle.operands import as_dtype, as_value
 from owl._primitives import layout
-from owl._tracing.values import shape_of, tracing
+from owl._tracing.values import Value, shape_of, tracing
+from owl.backends._protocol import Shape
 from owl.scipy._sparse import entries as e
 from owl.scipy._sparse.dense import as_array
 from owl.scipy._sparse.entries import Entries
 from owl.scipy._sparse.holding import FILLABLE, Changeable, fillable
 from owl.scipy._sparse.matrix import OPERATORS, TracedMatrix, held, operate
-from owl.scipy._sparse.pattern import COMPRESSED, FORMATS, class_of, positions
+from owl.scipy._sparse.pattern import FORMATS, class_of, positions
+from owl.scipy._sparse.sharing import share, shared_by
 from owl.scipy._sparse.storage import (
     Storage,
     entries_of,
@@ -58,7 +60,9 @@ def _change(matrix: Any, kind: type, state: dict[str, Any]) -> None:
 
 def _open(matrix: Any) -> None:
     """Turn a plain matrix into a `TracedMatrix`. It turns back if it stays plain to the end."""
-    storage, kind = Storage(e.of_scipys(matrix)), type(matrix)
+    handle = shared.handle() if (shared := shared_by(matrix)) else None
+    vars(matrix).pop("_shared", None)
+    storage, kind = Storage(e.of_scipys(matrix), handle), type(matrix)
     _change(matrix, _TracedDok if storage.format == "dok" else TracedMatrix, {"_storage": storage})
 
     def close(_: bool) -> None:
@@ -69,14 +73,31 @@ def _open(matrix: Any) -> None:
         level.at_end(close)
 
 
+def _catch_up(matrix: Any) -> None:
+    if (shared := shared_by(matrix)) and not shared.catch_up():
+        _open(matrix)
+
+
+def _made_from(source: Any, array: Any, result: Any, given: tuple[Any, ...] = ()) -> Any:
+    """Hand over a plain result, which may have kept the array of entries that `source` has."""
+    result = fillable(result, given)
+    if type(result) in _ORIGINALS and result is not source:
+        share(result, array, source)
+    return result
+
+
 def _method(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if storage_of(self) is not None:  # it shares entries that have become traced
+            return getattr(self, name)(*args, **kwargs)
         if name in ("__getitem__", "__setitem__"):
             args = (positions(args[0]), *args[1:])
         if not holds_tracers([*args, *kwargs.values()]):
             result = original(self, *unwrapped(args), **kwargs)
-            return result if callers.is_library() else fillable(result, args)
+            if callers.is_library():
+                return result
+            return _made_from(self, vars(self).get("data"), result, args)
         if name in _BINARY:
             return operate(self, *_BINARY[name], *args)
         if name == "dot":
@@ -93,6 +114,8 @@ def _method(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _get_data(self: Any) -> Any:
     """Give a handle to the function that made the matrix, as it may go on to write to that."""
+    if storage_of(self) is not None:
+        return self.data
     data = vars(self)["data"]
     if (level := tracing.get()) is None or vars(self).get("_made_under") != level.tag:
         return data
@@ -100,6 +123,12 @@ def _get_data(self: Any) -> Any:
         return data
     _open(self)
     return self.data
+
+
+def _transposed(self: Any) -> Any:
+    if storage_of(self) is not None or callers.is_library():
+        return self.transpose()
+    return _made_from(self, vars(self).get("data"), self.transpose())
 
 
 def _set_data(self: Any, data: Any) -> None:
@@ -124,8 +153,14 @@ class _StandIn(ABCMeta):
             return super().__call__(*args, **kwargs)
         if holds_tracers([*args, *kwargs.values()]):
             return _constructed(_ORIGINALS[cls], *args, **kwargs)
-        named = {name: unwrapped(x) for name, x in kwargs.items()}
-        return fillable(_ORIGINALS[cls](*unwrapped(args), **named))
+        plain, named = unwrapped(args), {name: unwrapped(x) for name, x in kwargs.items()}
+        result = _ORIGINALS[cls](*plain, **named)
+        match args:
+            case ((source, *_), *_) if type(source) is TracedArray:
+                return _made_from(source, plain[0][0], result)
+            case (source, *_) if type(source) in _ORIGINALS:
+                return _made_from(source, vars(source).get("data"), result)
+        return fillable(result)
 
 
 def _constructed(
@@ -141,7 +176,11 @@ def _constructed(
     format, is_matrix = kind.__name__[:3], kind.__name__.endswith("matrix")
     shape = positions(shape)
     if isinstance(arg1, tuple) and format not in e.UNSTORED:
-        entries, shared = _of_arrays(format, *arg1, shape=shape), arg1[0]
+        given, *places = arg1
+        shared = given.ravel() if type(given) is TracedArray and given.ndim > 1 else given
+        data = as_value(as_array(shared))
+        sizes = shape_of(data) if shared is given else given.shape
+        entries = _of_arrays(format, e.flat(data), sizes, places, shape)
     else:
         entries, storage = entries_of(arg1), storage_of(arg1)
         shared = None if storage is None or format in e.UNSTORED else storage.handle
@@ -155,17 +194,14 @@ def _constructed(
     return held(entries, shared if type(shared) is TracedArray and not copy else None)
 
 
-def _of_arrays(format: str, given: Any, *places: Any, shape: Any) -> Entries:
-    """Read triplets, diagonals with their offsets, or compressed arrays."""
-    data = as_value(as_array(given))
-    labels = np.arange(1, math.prod(shape_of(data)) + 1).reshape(shape_of(data))
+def _of_arrays(format: str, data: Value, sizes: Shape, places: list[Any], shape: Any) -> Entries:
+    """Read triplets, diagonals with their offsets, or compressed arrays. The data is flattened."""
+    labels = np.arange(1, math.prod(sizes) + 1).reshape(sizes)
     if len(places) == 1 and format != "dia":
         format = "coo"  # which alone doesn't add labels together
     matrix = class_of(format, False)((labels, *positions(places)), shape)
-    if format in (*COMPRESSED, "bsr"):
-        matrix.check_format()  # since SciPy's conversions trust the indices
     entries = e.of_scipys(matrix)
-    return entries._replace(data=e.picked(e.flat(data), entries.data))
+    return entries._replace(data=e.picked(data, entries.data))
 
 
 def _stand_in(kind: Any) -> type:
@@ -178,6 +214,7 @@ def _stand_in(kind: Any) -> type:
     }
     if not kind.__name__.startswith(e.UNSTORED):
         members["data"] = property(_get_data, _set_data)
+    members |= {"T": property(_transposed), "_owl_catch_up": _catch_up}
     members |= {"__module__": "owl.scipy.sparse", "__doc__": kind.__doc__}
     return _StandIn(kind.__name__, (Changeable, kind), members)
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,18 @@ from owl._handle.operators import BinaryOperators, UnaryOperators, names_in
 from owl._handle.views import Reshaped
 from owl._primitives import layout
 from owl._tracing.values import Tracer, Value, shape_of
+from owl.numpy._intercept.drop_in import KEEPING_CLASS
+
+_REDUCTIONS = "max mean min prod std sum var".split()
+_METHODS = """__getitem__ astype clip copy cumprod cumsum diagonal dot flatten ravel repeat reshape
+    round squeeze take transpose""".split()
+# NumPy's functions that answer a matrix with a matrix: further reductions, and the others.
+_OTHER_REDUCTIONS = "amax amin average median nanmax nanmean nanmin nansum".split()
+_FUNCTIONS = """around atleast_2d clip column_stack concatenate cumprod cumsum delete diff dot
+    empty_like flip fliplr flipud full_like hstack imag inner insert kron nan_to_num ones_like ptp
+    real repeat reshape roll round sort squeeze take tile transpose vstack zeros_like
+    linalg.cholesky linalg.eig linalg.eigh linalg.inv linalg.lstsq linalg.matrix_power linalg.pinv
+    linalg.qr linalg.solve linalg.svd""".split()
 
 
 def dense_result(x: Value, is_matrix: bool) -> Any:
@@ -51,6 +64,8 @@ class DenseMatrix(TracedArray):
     A = property(as_array)
     A1 = property(lambda self: self.A.ravel())
     T = property(lambda self: _as_matrix(self.A.T))
+    H = property(lambda self: _as_matrix(self.A.T.conj()))
+    I = property(lambda self: _as_matrix(_inverse(self.A)))  # noqa: E741
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         arrays = list(map(as_array, inputs))
@@ -59,6 +74,15 @@ class DenseMatrix(TracedArray):
         result = getattr(ufunc, method)(*arrays, **options)
         is_owls = callers.module_of(callers.direct_client()).startswith("owl.")
         return result if is_owls else _as_matrix(result)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        keep = KEEPING_CLASS.get(f"{function.__module__}.{function.__name__}")
+        return result if keep is None or callers.is_owl() else keep(result, args, kwargs)
+
+
+def _inverse(a: Any) -> Any:
+    return np.linalg.inv(a) if a.shape[0] == a.shape[1] else np.linalg.pinv(a)
 
 
 def _times(a: Any, b: Any) -> Any:
@@ -84,9 +108,24 @@ def _override(name: str, function: Callable[..., Any] | None = None) -> None:
     setattr(DenseMatrix, name, method)
 
 
-_REDUCTIONS = "max mean min prod std sum var".split()
-_OTHERS = "__getitem__ astype copy dot flatten ravel reshape squeeze transpose".split()
-for _name in (*names_in(UnaryOperators), *names_in(BinaryOperators), *_REDUCTIONS, *_OTHERS):
+def _kept(name: str, result: Any, args: Any, kwargs: Any) -> Any:
+    """Make a function's result a matrix if NumPy would, as its shape and ``*`` depend on that."""
+    given = args[1:2] if name in ("linalg.lstsq", "linalg.solve") else args[:2]
+    items = given[0] if given and type(given[0]) in (list, tuple) else given
+    if DenseMatrix not in map(type, items):
+        return result
+    if isinstance(result, tuple):
+        parts = (_as_matrix(x) if np.ndim(x) == 2 else x for x in result)
+        return getattr(result, "_make", tuple)(parts)
+    if name == "linalg.svd":  # which has given only the singular values
+        return result
+    axis = args[1] if len(args) > 1 else kwargs.get("axis")
+    return _as_matrix(result, name not in _FUNCTIONS and axis in (1, -1))
+
+
+for _name in (*_REDUCTIONS, *_OTHER_REDUCTIONS, *_FUNCTIONS):
+    KEEPING_CLASS[f"numpy.{_name}"] = partial(_kept, _name)
+for _name in (*names_in(UnaryOperators), *names_in(BinaryOperators), *_REDUCTIONS, *_METHODS):
     _override(_name)
 for _name, _function in [("mul", _times), ("pow", np.linalg.matrix_power)]:
     _override(f"__{_name}__", _function)

@@ -15,7 +15,7 @@ from owl._primitives import layout
 from owl._primitives.snapshots import snapshot
 from owl._primitives.sparse import lu_solve
 from owl._tracing.values import Value, shape_of
-from owl.backends._native.sparse import Solver
+from owl.backends._native.sparse import FactorCache
 from owl.scipy._sparse import arithmetic
 from owl.scipy._sparse import entries as e
 from owl.scipy._sparse.construction import standing_in, triangle
@@ -90,7 +90,7 @@ class Factorisation:
     def __init__(self, A: Any, plain: Any = None) -> None:
         (data, *pattern), self._is_transposed = system_of(A)
         self._data, self._pattern = TracedArray(snapshot(data)), list(map(snapshot, pattern))
-        self._plain, self._solve = plain, lu_solve.keeping(Solver())
+        self._plain, self._solve = plain, lu_solve.keeping(FactorCache())
         self.shape = (shape_of(pattern[1])[0] - 1,) * 2
 
     def _owl_reads(self) -> list[tuple[Any, str]]:

@@ -15,6 +15,9 @@ FILLABLE: dict[type, Any] = {}
 class Changeable:
     """A base that gives classes one layout, so that an object can change from one to another."""
 
+    def _owl_catch_up(self) -> None:
+        """Take up what has been written to entries that are shared."""
+
 
 def fillable(result: Any, given: tuple[Any, ...] = ()) -> Any:
     """Let a new matrix or array of SciPy's take traced values, if a transformation is running."""

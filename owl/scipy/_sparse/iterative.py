@@ -151,11 +151,13 @@ class _Method:
 
     def _preconditioner(self, matrix: Any, is_adjoint: bool) -> Any:
         given, is_symmetric = self._options.get("M"), self._name in _SYMMETRIC
+        if given is None and not self._lacks_preconditioner:
+            return None  # one would choose another of a singular system's solutions
         if given is not None and (is_symmetric or not is_adjoint):
             return given
         if given is not None and not isinstance(given, LinearOperator):
             return aslinearoperator(given).T
-        if not is_symmetric and (given is not None or self._lacks_preconditioner):
+        if not is_symmetric:
             try:
                 factors = scipy.sparse.linalg.spilu(matrix.tocsc())
             except RuntimeError:

@@ -86,6 +86,10 @@ class TracedMatrix(Changeable):
         is_scipys = callers.module_of(sys._getframe(1)).startswith("scipy.")
         if name in ("matvec", "__array__") and is_scipys and not callers.sparse_operator():
             raise TypeError("SciPy's own functions can't take a sparse matrix with traced entries")
+        if self.format == "lil" and name in ("rows", "data"):
+            raise AttributeError(
+                f"a traced lil matrix has no {name!r}; index it, as in K[i, :] = 0"
+            )
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"a traced {self.format} matrix has no {name!r}")
         raise AttributeError(f"owl can't trace a sparse matrix's {name!r}; use tocsr().data")

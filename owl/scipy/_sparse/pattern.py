@@ -1,5 +1,6 @@
 """Where a sparse matrix has entries. SciPy works that out, on integers that label them."""
 
+import math
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import scipy.sparse
 from owl._handle.cell import Cell, read
 from owl._handle.deciding import answer
 from owl._primitives.snapshots import snapshot
+from owl.backends._native.sparse import check_pattern
 
 Integers: TypeAlias = np.ndarray[Any, Any]
 Sparse: TypeAlias = Any  # one of SciPy's
@@ -59,6 +61,10 @@ class Pattern:
         if not is_own:
             arrays: dict[str, Any] = self._matrix.__dict__
             arrays |= {name: _private(arrays[name]) for name in _INDEX_ARRAYS if name in arrays}
+            if "indptr" in arrays:
+                width = self.shape[0 if self.format == "csc" else -1]
+                blocks = width // math.prod(self._data_shape[2:])  # BSR's indices count those
+                check_pattern(arrays["indices"], arrays["indptr"], blocks)
         self._merged: dict[str, tuple[Pattern, Integers | None]] = {}
 
     def _owl_reads(self) -> list[tuple[Any, str]]:

@@ -16,6 +16,7 @@ from owl.backends._protocol import Shape
 from owl.scipy._sparse import entries as e
 from owl.scipy._sparse.dense import DenseMatrix, as_array, dense_result
 from owl.scipy._sparse.entries import UNSTORED, Entries
+from owl.scipy._sparse.holding import Changeable
 from owl.scipy._sparse.pattern import COMPRESSED, positions
 from owl.scipy._sparse.table import Region, Table, region_of, single_place
 
@@ -160,7 +161,11 @@ def _read_only(x: Any) -> Any:
 
 def storage_of(x: Any) -> Storage | None:
     """Find the storage of a matrix that has one."""
-    return vars(x).get("_storage") if hasattr(type(x), "nnz") else None
+    if not issubclass(type(x), Changeable):
+        return None
+    x._owl_catch_up()
+    storage: Storage | None = vars(x).get("_storage")
+    return storage
 
 
 def entries_of(x: Any) -> Entries:
