@@ -1,13 +1,15 @@
 """`adapt`: run code as if it had imported the drop-ins.
 
 A `plan` lists the places from which a function, and all that it calls, gets NumPy, SciPy and
-``math``. For the time of each call, `calls` puts `stand_ins` in those places. Other threads may
-come across them, which is harmless: on plain data, each calls its original.
+``math``. For the time of each call, `calls` puts `stand_ins` in those places, and gives functions
+the code that `conversions` makes. Other threads may come across those, which is harmless: on plain
+data, each calls its original. `flows` decides which of the arrays that they make need a handle.
 """
 
 import functools
+import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, ParamSpec, TypeVar
 
 from owl._adapt.blame import blamed
@@ -15,6 +17,7 @@ from owl._adapt.calls import Adaptation, Plans
 from owl._adapt.plan import is_data
 from owl._adapt.stand_ins import stand_in
 from owl._handle.cell import Cell
+from owl._tracing.errors import name_of
 from owl._tracing.values import tracing
 
 P = ParamSpec("P")
@@ -54,24 +57,45 @@ def adapt(f: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(f):
         raise TypeError(f"adapt: f must be a function, not a {type(f).__name__}")
-    is_light = type(f) is FunctionType and not (f.__closure__ or f.__defaults__ or f.__kwdefaults__)
-    plans = (_shared_plans if is_light else Plans)(f)
+    return Adapted(f)
 
-    @functools.wraps(f, updated=())
-    def adapted(*args: Any, **kwargs: Any) -> Any:
-        given = (*args, *kwargs.values())
+
+class Adapted:
+    """What `adapt` returns."""
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        holds_data = (
+            type(f) is not FunctionType or f.__closure__ or f.__defaults__ or f.__kwdefaults__
+        )
+        self._f, self._plans = f, (Plans if holds_data else _shared_plans)(f)
+
+    def __repr__(self) -> str:
+        return f"adapt({name_of(self._f)})"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name: str = getattr(self, "__qualname__", "")
+        is_decorator = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_decorator else (Adapted, (self._f,))
+
+    def _owl_reads(self) -> list[tuple[object, str]]:
+        return [(self, "_f")]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given, plans = (*args, *kwargs.values()), self._plans
         if tracing.get() is None and not any(map(Cell.__instancecheck__, given)):
-            return f(*args, **kwargs)
-        is_all_data = all(map(is_data, given))
-        with Adaptation(plans.for_data if is_all_data else plans.finder(given)):
+            return self._f(*args, **kwargs)
+        find = plans.for_data
+        if not all(map(is_data, given)):
+            find, args = plans.finder(given), tuple(map(stand_in, args))
+            kwargs = {name: stand_in(x) for name, x in kwargs.items()}
+        with Adaptation(find):
             try:
-                if not is_all_data:
-                    args = tuple(map(stand_in, args))
-                    kwargs = {name: stand_in(x) for name, x in kwargs.items()}
                 return plans.function(*args, **kwargs)
             except Exception as error:
                 if (restated := blamed(error)) is None:
                     raise
                 raise restated from error
-
-    return adapted

@@ -39,11 +39,13 @@ _KEEPING_BUFFERS = _MAKERS | {
     "view",
 }
 _VIEWING = frozenset(
-    """asanyarray asarray ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d copy
-    deepcopy dict enumerate expand_dims flip list moveaxis ravel reshape reversed split squeeze
-    swapaxes transpose tuple zip""".split()
+    """Namespace OrderedDict SimpleNamespace asanyarray asarray ascontiguousarray asfortranarray
+    atleast_1d atleast_2d atleast_3d chain copy cycle deepcopy deque dict enumerate expand_dims flip
+    iter list moveaxis next ravel replace reshape reversed split squeeze swapaxes transpose tuple
+    zip""".split()
 )
 _REDUCING = frozenset("all any argmax argmin item max mean min prod std sum tolist var".split())
+_OF_MEMORY = frozenset("ctypes frombuffer memoryview setflags".split())
 _WRITERS = frozenset("at copyto fill_diagonal place put put_along_axis putmask setitem".split())
 _WRITING_METHODS = frozenset("__iadd__ __setitem__ fill put".split())
 _COLLECTING_METHODS = frozenset("append appendleft extend insert setdefault update".split())
@@ -76,7 +78,8 @@ def judge_caller() -> tuple[Callable[..., Any] | None, CodeType]:
     if (call := source.calls.get((line, column))) is None:
         return fillable, code
     constants = Constants(source, variables, source.function_of(call))
-    if _Flow(source, constants, code.co_filename).is_written(call):
+    flow = _Flow(source, constants, code.co_filename)
+    if flow.is_written(call) or (constants.assumed and flow.is_kept and code.co_name != "__init__"):
         return fillable, code
     return (partial(_unless_plain, constants.assumed) if constants.assumed else None), code
 
@@ -94,6 +97,8 @@ class _Flow:
 
     def __init__(self, source: Source, constants: Constants, file: str) -> None:
         self._source, self._constants, self._file = source, constants, file
+        self._needs_memory = False  # so that a handle would fail, whatever else is done
+        self.is_kept = False  # in an attribute or a global, where a later call may find it
 
     def is_written(self, call: ast.Call) -> bool:
         node: ast.AST = call
@@ -104,15 +109,15 @@ class _Flow:
                 break
             node = parent  # as in ``10 * np.eye(2)``, which is a buffer still
         pending: list[tuple[ast.AST, bool]] = [(node, last_name(call.func) in _MAKERS)]
-        seen = set(pending)
+        seen, is_written = set(pending), False
         while pending:
             for step in self._onward(*pending.pop()):
-                if step is True:
-                    return True
-                if step and step not in seen:
+                if isinstance(step, bool):
+                    is_written |= step
+                elif step not in seen:
                     seen.add(step)
                     pending.append(step)
-        return False
+        return is_written and not self._needs_memory
 
     def _varies(self, *expressions: ast.AST) -> bool:
         return not all(map(self._constants.holds_none, expressions))
@@ -125,8 +130,8 @@ class _Flow:
         match parent := source.parents[node]:
             case ast.AugAssign() if parent.target is node:
                 yield self._varies(parent.value)
-            case ast.Attribute(attr=name) if name in DESCRIBING:
-                pass
+            case ast.Attribute(attr=name) if name in DESCRIBING | _OF_MEMORY:
+                self._needs_memory |= name in _OF_MEMORY and is_buffer
             case ast.Subscript() | ast.Attribute() if parent.value is node:
                 if isinstance(parent.ctx, ast.Store):
                     yield self._varies(*self._constants.sources_at(parent))
@@ -168,6 +173,7 @@ class _Flow:
         mentions, name = source.namesakes(target), last_name(target)
         if name and not source.is_local(target):
             yield is_buffer and self._is_named_elsewhere(name)
+            self.is_kept = True
             if isinstance(target, ast.Name):  # a global, which any function may use
                 mentions = [x for x in source.keys if isinstance(x, ast.Name) and x.id == name]
         yield from ((x, is_buffer) for x in mentions if not isinstance(x, ast.arg))
@@ -188,13 +194,17 @@ class _Flow:
         is_library = self._constants.is_library(call.func)
         if not is_library and is_method and name in _COLLECTING_METHODS:
             yield from self._stored(call.func.value, is_buffer)  # type: ignore[attr-defined]
+        keyword, inputs = getattr(argument, "arg", None), getattr(vars(np).get(name), "nin", None)
+        outputs = call.args[inputs:] if inputs else []
+        outputs += call.args[:1] if name in _WRITERS else []
+        if (argument in outputs or keyword == "out") and not functions:
+            is_drawn = is_method and hasattr(np.random.Generator, name) and not inputs
+            self._needs_memory |= is_drawn
+            yield self._varies(call)
         if is_library or (is_method and name in _LIBRARY_METHODS and not functions):
-            ufunc = vars(np).get(name)
-            outputs = call.args[ufunc.nin :] if isinstance(ufunc, np.ufunc) else []
-            outputs += call.args[:1] if name in _WRITERS else []
-            if argument in outputs or getattr(argument, "arg", None) == "out":
-                is_drawn = is_method and hasattr(np.random.Generator, name) and name != "power"
-                yield not is_drawn and self._varies(call)
+            is_mapped = name == "map" and not self._constants.is_library(call.args[0])
+            yield is_buffer and (keyword == "args" or is_mapped)  # which a callback gets
+            self._needs_memory |= name in _OF_MEMORY and is_buffer
             if name in _VIEWING:  # any other call makes a new array, and is judged for itself
                 yield call, is_buffer
         elif functions:

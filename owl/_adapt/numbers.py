@@ -4,9 +4,9 @@ Each gives what stands for a Python number, as the original does.
 """
 
 import cmath
-import functools
 import math
 from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ def as_float(x: Any = 0.0, /) -> Any:
     return _traced_float(x) if is_traced(x) else float(x)
 
 
-_traced_float = repeatable(lambda x: _number(x, FLOAT64), tracing)
+_traced_float: Callable[[Any], Any] = repeatable(partial(_number, dtype=FLOAT64), tracing)
 
 
 def as_complex(*args: Any, **kwargs: Any) -> Any:
@@ -106,7 +106,7 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _hypot(*coordinates: Any) -> Any:
-    return functools.reduce(np.hypot, coordinates) if coordinates[1:] else abs(coordinates[0])
+    return reduce(np.hypot, coordinates) if coordinates[1:] else abs(coordinates[0])
 
 
 def _remainder(x: Any, y: Any) -> Any:

@@ -24,7 +24,7 @@ from owl._core.runtime.guard import MISSING, Guard, attribute_of
 from owl._core.runtime.rebinding import Swap
 from owl._handle.cell import Cell
 from owl._reach import kinds
-from owl._reach.bytecode import names_in
+from owl._reach.bytecode import CONSTRUCTORS, names_in
 from owl._reach.libraries import is_installed
 from owl._reach.places import Attribute, ClassMember, Item, Place
 from owl._reach.surroundings import SWAPS
@@ -32,6 +32,7 @@ from owl._reach.surroundings import SWAPS
 LOCK = threading.RLock()  # held while any swap is made or taken back, and never over an import
 
 _MOST_ITEMS = 1000  # of one container, beyond which it is taken for data
+_DESCRIBING = frozenset({"__dir__", "__format__", "__str__"})
 _COMPUTING_NAMES = frozenset({"eval", "exec", "globals", "getattr", "vars"})
 
 
@@ -90,15 +91,21 @@ class Plan:
         self.imported: dict[Any, Plan] = {}
         self.has_imports = False
         self.kept: list[Any] = []  # objects whose ids find this plan
-        self._pending = deque(roots)
+        self._changing = self._pending = deque(roots)  # the latter is the queue being served
+        self._settled: deque[Any] = deque()  # what installed code holds, which isn't watched
         self._seen: dict[Any, Any] = {}  # objects by their ids, and places by their addresses
         self._unnamed: dict[str, list[Place]] = defaultdict(list)
         self._same: list[Any] = []
         self._alike: list[Any] = []
-        while self._pending:
-            self._visit(self._pending.popleft())
+        self._walk()
         self.guard = Guard(self._same, [], [], [], self._alike)
         del self._seen, self._unnamed
+
+    def _walk(self) -> None:
+        """Visit what may change first, so that nothing of it is taken for settled."""
+        while self._changing or self._settled:
+            self._pending = self._changing or self._settled
+            self._visit(self._pending.popleft())
 
     def _visit(self, value: Any) -> None:
         if is_data(value) or id(value) in self._seen:
@@ -123,8 +130,11 @@ class Plan:
             self._visit_items(value)
             self._visit_attributes(value)
 
-    def _follow(self, place: Place, is_watched: bool = True) -> None:
-        """Put a stand-in in a place if it needs one, and go on to what it holds."""
+    def _follow(self, place: Place, is_watched: bool | None = None) -> None:
+        """Put a stand-in in a place if it needs one, and go on to what it holds.
+
+        Unless told, it is watched for changes if the object that is being visited is.
+        """
         if (address := (id(place.holder), place.key)) in self._seen:
             return
         self._seen[address] = place
@@ -132,7 +142,8 @@ class Plan:
             return
         swap = swap_at(place, stand_in)
         value = place.value
-        self._pending.append(value)
+        is_watched = self._pending is self._changing if is_watched is None else is_watched
+        (self._changing if is_watched else self._settled).append(value)
         if swap:
             self.swaps.append(swap)
         elif is_watched:
@@ -156,7 +167,9 @@ class Plan:
         is_users = not is_installed(function.__code__.co_filename)
         parts = [(function, "__defaults__"), (function, "__kwdefaults__")]
         for holder, key in (*parts, *((cell, "cell_contents") for cell in cells)):
-            self._follow(Attribute(None, holder, key, key, attribute_of(holder, key)), is_users)
+            self._follow(
+                Attribute(None, holder, key, key, attribute_of(holder, key)), is_users or None
+            )
 
         with LOCK:  # another call may have its own code in the function
             swap = SWAPS.get((id(function), "__code__"))
@@ -165,7 +178,7 @@ class Plan:
         note_mentions(function.__code__.co_filename, names)
         self.has_imports |= _imports(function.__code__)
         if not conversions.NAMES.isdisjoint(names):
-            place = Attribute(None, function, "__code__", "", None)
+            place: Place = Attribute(None, function, "__code__", "", None)
             if swap := swap_at(place, partial(conversions.converting, variables=variables)):
                 self.swaps.append(swap)
         reads_any = is_users and not _COMPUTING_NAMES.isdisjoint(names)
@@ -192,7 +205,11 @@ class Plan:
         parent, members = Place(None, None, None, kind.__name__, kind), _members_of(kind)
         for name, value in list(members.items()):
             place = ClassMember(parent, members, name, name, value)
-            if _is_users(members) or (name.startswith("__") and callable(value)):
+            if (
+                _is_users(members)
+                or (name not in _DESCRIBING and kinds.is_called_unnamed(name, value))
+                or name in CONSTRUCTORS
+            ):
                 self._follow(place, _is_users(members))
             else:
                 self._follow_if_named(place)
@@ -203,8 +220,8 @@ class Plan:
         base: Any = next(x for x in kinds.CONTAINERS if issubclass(type(container), x))
         pairs = dict.items(container) if base is dict else enumerate(base.__iter__(container))
         for key, item in list(islice(pairs, _MOST_ITEMS)):
-            if base in (dict, list) and item is not None:
-                self._follow(Item(None, container, key, "", item), callable(item))
+            if base in (dict, list) and (callable(item) or type(item) in (tuple, ModuleType)):
+                self._follow(Item(None, container, key, "", item))
             else:
                 self._pending.append(item)
 

@@ -10,18 +10,21 @@ REPLACED = frozenset({"numpy", "scipy", "math", "cmath"})
 # These handle arrays by protocols or by identity, or compute nothing that has a derivative.
 _LEFT_ALONE = frozenset(
     """owl numpy scipy pandas xarray polars dask h5py pint jax torch tensorflow keras numba sympy
-    mpmath matplotlib PIL IPython tqdm joblib pytest _pytest pluggy hypothesis""".split()
+    mpmath matplotlib PIL IPython tqdm joblib pytest _pytest pluggy hypothesis astropy.units
+    astropy.constants astropy.io astropy.table astropy.time astropy.utils""".split()
 )
 
 
 def is_adapted(module: object) -> bool:
     """Tell whether to adapt the module of this name. Code that ``exec`` made may have none."""
-    return not isinstance(module, str) or _is_adapted(module.partition(".")[0])
+    return not isinstance(module, str) or _is_adapted(module)
 
 
 @cache
-def _is_adapted(package: str) -> bool:
-    return package not in _LEFT_ALONE and not is_standard(package)
+def _is_adapted(module: str) -> bool:
+    package, *inner = module.split(".")
+    names = (package, ".".join([package, *inner[:1]]))
+    return _LEFT_ALONE.isdisjoint(names) and not is_standard(package)
 
 
 @lru_cache(4096)

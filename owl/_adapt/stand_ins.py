@@ -41,11 +41,11 @@ def stand_in(value: Any) -> Any:
     if kind is staticmethod:
         return value if (f := stand_in(value.__func__)) is value.__func__ else staticmethod(f)
     if kind is partial:
-        old = [value.func, *value.args, *value.keywords.values()]
+        old: list[Any] = [value.func, *value.args, *value.keywords.values()]
         if _are_same(new := list(map(stand_in, old)), old):
             return value
         count = 1 + len(value.args)
-        return partial(*new[:count], **dict(zip(value.keywords, new[count:], strict=True)))
+        return partial(new[0], *new[1:count], **dict(zip(value.keywords, new[count:], strict=True)))
     if kind is MethodType and (owner := stand_in(value.__self__)) is not value.__self__:
         return getattr(owner, value.__name__, value)
     if not (callable(value) or is_replaced(kind.__module__)):
@@ -70,7 +70,7 @@ def _is_public(module: Any) -> bool:
     return is_replaced(module) and "._" not in module and not module.startswith("numpy.random")
 
 
-def _for_module(original: ModuleType) -> ModuleType:
+def _for_module(original: ModuleType) -> Any:
     name = vars(original).get("__name__")
     if not _is_public(name) or vars(original).get("__loader__") is stand_in:
         return original
@@ -118,7 +118,7 @@ def _drop_in(module: str) -> ModuleType | None:
 
 
 def _from_drop_in(value: Any) -> Any:
-    names = _public_names(len(sys.modules)).get(id(value), ())
+    names = _public_names(len(sys.modules)).get(id(value), [])
     home = str(getattr(value, "__module__", "")) if names else ""
     for module, name in names:  # but not those that only import it, whose drop-ins need not load
         is_at_home = module == names[0][0] or home.startswith(module)

@@ -3,6 +3,7 @@
 import builtins
 import math
 import pickle
+import runpy
 import threading
 
 import numpy as np
@@ -28,6 +29,16 @@ def _is_same(state):
 def test_outside_a_transformation_it_is_the_function():
     assert owl.adapt(lambda: np)() is np
     assert owl.adapt(far_away.helper).__name__ == "helper"
+    assert pickle.loads(pickle.dumps(owl.adapt(math.exp)))(0.0) == 1
+
+
+def test_it_decorates_methods():
+    class Model:
+        @owl.adapt
+        def energy(self, x):
+            return math.sin(x)
+
+    assert owl.grad(Model().energy)(0.0) == 1
 
 
 def test_writes_to_globals_are_kept(monkeypatch):
@@ -104,6 +115,18 @@ def test_arrays_of_constants_stay_numpys():
     assert list(map(type, made)) == [np.ndarray] * 5
 
 
+def test_a_buffer_that_compiled_code_fills_is_numpys():
+    scales = {"noise": 2.0}  # of which the source doesn't tell whether it is traced
+
+    def f(x):
+        noise = np.empty(3)
+        np.random.default_rng(0).random(out=noise)
+        noise *= scales["noise"]
+        return x * noise.sum()
+
+    assert owl.grad(owl.adapt(f))(1.0) == f(1.0)
+
+
 def test_stand_ins_pass_for_their_originals():
     names = {np.exp: "exp", math.sin: "sin"}
 
@@ -124,6 +147,13 @@ def test_compiling_traces_once_and_notices_changes(monkeypatch):
         assert_allclose(f(1.0), 2 * math.exp(2))
     monkeypatch.setitem(globals(), "RATE", 3.0)
     assert f(0.0) == 3
+
+
+def test_compiling_reads_no_source_file_on_the_functions_behalf(tmp_path):
+    text = "import numpy as np\ndef f(x):\n a = np.random.default_rng(0).random(2) * np.ones(2)\n"
+    (tmp_path / "script.py").write_text(text + " a[0] = x\n return a[0] ** 2")
+    f = runpy.run_path(tmp_path / "script.py")["f"]
+    assert owl.compile(owl.grad(owl.adapt(f)))(3.0) == 6
 
 
 @pytest.mark.parametrize(

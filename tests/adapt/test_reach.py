@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import sys
+import types
 from math import exp
 
 import numpy as np
@@ -112,6 +113,22 @@ def writing_indirectly(x):
     return np.prod(held["rows"]) + out @ out + counts @ raw
 
 
+class Lazy:
+    buffer = None
+
+    def store(self, value):
+        if self.buffer is None:
+            self.buffer = np.zeros(2)
+        self.buffer[0] = value
+        return self.buffer.sum()
+
+
+def writing_later(x):
+    lazy, state = Lazy(), types.SimpleNamespace(level=np.linspace(0, 1, 2))
+    state.level[0] = x
+    return lazy.store(1.0) + lazy.store(x) * state.level.sum()
+
+
 def _scaled(factor):
     values = np.zeros(2)
     values[0] = factor
@@ -148,6 +165,7 @@ PROGRAMS = {
     "result": writing_to_a_result,
     "elsewhere": writing_elsewhere,
     "indirectly": writing_indirectly,
+    "later": writing_later,
     "parameter": lambda x: _scaled(2.0) @ _scaled(x) * x,
     "solvers": calling_back,
     "complex": lambda x: abs(cmath.sqrt(complex(x, x * x)) + complex(x)),
