@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from owl._primitives import elementwise as ew
-from owl._primitives import layout, reductions
+from owl._primitives import layout
+from owl._primitives.indexing import gather
 from owl._primitives.layout import Linear
 from owl._tracing.dispatch import EVERY_OPERAND, Domain, Primitive
 from owl._tracing.values import INT64, Shaped, Spec, Value, dtype_of, shape_of
@@ -131,10 +132,21 @@ class _Searchsorted(Primitive):
         if not batched[0]:
             return self(edges, x, side=side)
         edges, x = layout.all_batched(size, batched, (edges, x))
-        edges = layout.with_item_rank(edges, len(x.shape))
-        x = layout.reshape(x, (*shape_of(x), 1))
-        before = ew.less(edges, x) if side == "left" else ew.less_equal(edges, x)
-        return reductions.sum.over(ew.logical_or(before, ew.is_nan(x)), -1)
+        count = left = shape_of(edges)[1]
+        edges = layout.reshape(edges, (size * count,))
+        starts = (np.arange(size, dtype=INT64) * count).reshape(-1, *[1] * (len(x.shape) - 1))
+        place = layout.broadcast_to(starts, x.shape)
+        while left:  # all the items bisect together, and each answer is within this of its place
+            step = (left + 1) // 2
+            edge = gather(edges, ew.add(place, step - 1))
+            passes = _precedes(edge, x) if side == "left" else ew.logical_not(_precedes(x, edge))
+            place, left = ew.add(place, ew.where(passes, step, 0)), left - step
+        return ew.sub(place, starts)
+
+
+def _precedes(a: Value, b: Value) -> Value:
+    """Compare as sorting does, which puts NaN last."""
+    return ew.logical_or(ew.less(a, b), ew.logical_and(ew.is_nan(b), ew.equal(a, a)))
 
 
 class _Mend(Primitive):

@@ -17,8 +17,9 @@ from owl._handle.cell import read
 from owl._handle.foreign import holds_tracers
 from owl._handle.handle import Traced, wrap
 from owl._handle.operands import as_data
+from owl._tracing.advice import insisting
 from owl._tracing.values import data_if_known, to_numpy, tracing
-from owl.numpy._covering.table import converted, dtype, firm, holds_handles, is_traced
+from owl.numpy._covering.table import converted, dtype, firm, holds_handles, is_traced, not_covered
 from owl.numpy._intercept.drop_in import fillable, stand_in_for
 
 STAND_INS: dict[type, Any] = {}  # by SciPy's class
@@ -137,7 +138,22 @@ def _function_for(original: Callable[..., Any], version: Callable[..., Any]) -> 
 
 
 def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
-    raise refusal(name, "give it plain data, or its derivative with owl.custom_op")
+    raise not_covered(name)
+
+
+def _attempting(original: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Name a function that has no version if it fails on traced values. Some plain Python won't."""
+
+    @wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            if not any(map(_has_tracers, (*args, *kwargs.values()))):
+                raise
+            raise insisting(not_covered(name)) from error
+
+    return function
 
 
 def _class_for(original: Any, version: type[Version], module: str) -> Any:
@@ -170,7 +186,18 @@ def offer(namespace: dict[str, Any], versions: dict[str, Any]) -> None:
         if isinstance(version, type):
             namespace[name] = _class_for(theirs, version, own)
         else:
-            namespace[name] = _function_for(theirs, version or partial(_refuse, name))
+            namespace[name] = _function_for(
+                theirs, version or partial(_refuse, f"{original.__name__}.{name}")
+            )
             namespace[name].__module__ = own  # where pickle will look for it
     VERSIONED[original.__name__] = [name for name in versions if versions[name]]
-    namespace["__getattr__"] = stand_in_for(original.__name__, namespace)
+    from_table = stand_in_for(original.__name__, namespace)
+
+    def attribute(name: str) -> Any:
+        found = from_table(name)
+        if inspect.isfunction(found) and found is getattr(original, name):
+            found = namespace[name] = _attempting(found, f"{original.__name__}.{name}")
+            found.__module__ = own
+        return found
+
+    namespace["__getattr__"] = attribute

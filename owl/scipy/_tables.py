@@ -22,8 +22,8 @@ def rows(table: Any, index: Any) -> Any:
 def position(edges: Any, x: Any, side: str = "right", direction: Any = 1, skip: int = 0) -> Any:
     """Count the edges before each x, other than `skip` at each end. `direction` is their slope.
 
-    A graph bisects by comparisons. Unlike ``searchsorted``, those need no Python when compiled,
-    show a solver where its function jumps, and cost no more for a batch of edges.
+    A graph bisects by comparisons. Unlike ``searchsorted``, those fuse with the scalar code of a
+    loop, such as an ODE's, and serve falling edges too.
     """
     size, data, points = len(edges) - 2 * skip, known(edges), known(x)
     if data is not None and points is not None and direction > 0:

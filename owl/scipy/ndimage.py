@@ -1,6 +1,6 @@
 """A drop-in for ``scipy.ndimage``, whose covered functions take traced values."""
 
-from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
 from owl.scipy import _ndimage  # noqa: F401  (it fills the table)
+from owl.scipy._stand_ins import offer as _offer
 
-__getattr__ = _stand_in_for("scipy.ndimage", globals())
+_offer(globals(), {})

@@ -1,6 +1,6 @@
 """A drop-in for ``scipy.signal``, whose covered functions take traced values."""
 
-from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
-from owl.scipy import _signal  # noqa: F401  (it fills the table)
+from owl.scipy import _signal
+from owl.scipy._stand_ins import offer as _offer
 
-__getattr__ = _stand_in_for("scipy.signal", globals())
+_offer(globals(), dict.fromkeys(_signal.REFUSED))

@@ -210,6 +210,9 @@ def test_searching(size, dtype, rng):
     f = lambda edges, x: [np.searchsorted(edges, x, side) for side in ("left", "right")]  # noqa: E731
     for actual, expected in natively(f, edges, np.stack([values, values + 0.25])):
         assert_same(actual, expected)
+    batch = np.stack([edges, edges + 0.25])
+    found = owl.vmap(lambda edges: np.stack(f(edges, values)))(batch)
+    assert_same(found, np.array([f(row, values) for row in batch]))
 
 
 @pytest.mark.usefixtures("eager_threads")

@@ -53,6 +53,20 @@ def test_the_drop_ins_load_when_they_are_named():
     assert signal.windows is scipy.signal.windows
 
 
+@pytest.mark.parametrize("wrapper", [lambda f: f, owl.adapt])
+@pytest.mark.parametrize(
+    ("name", "f"),
+    [
+        ("signal.welch", lambda x: signal.welch(x, nperseg=4)),
+        ("signal.lp2lp", lambda x: signal.lp2lp(x[:2], x)),
+        ("ndimage.median_filter", lambda x: ndimage.median_filter(x, 3)),
+    ],
+)
+def test_an_unlisted_function_is_refused_by_name(name, f, wrapper):
+    with pytest.raises(TypeError, match=f"can't trace scipy.{name}"):
+        owl.jacobian(wrapper(f))(np.arange(1.0, 9))
+
+
 @pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
 def test_long_cosine_and_sine_transforms(name):
     norms = [{}, {"norm": "ortho"}, {"norm": "forward", "orthogonalize": True}]

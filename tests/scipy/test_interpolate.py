@@ -177,7 +177,7 @@ def test_on_plain_data_it_is_scipys():
     ours, theirs = interpolate.CubicSpline(X, Y), scipy.interpolate.CubicSpline(X, Y)
     assert isinstance(ours, scipy.interpolate.CubicSpline) and isinstance(theirs, interpolate.PPoly)
     assert not isinstance(ours, interpolate.PchipInterpolator)
-    assert interpolate.griddata is scipy.interpolate.griddata
+    assert pickle.loads(pickle.dumps(interpolate.griddata))(X, Y, X[1]) == pytest.approx(Y[1])
     for twin in (ours, pickle.loads(pickle.dumps(ours)), copy.deepcopy(ours)):
         assert_array_equal(twin(Q), theirs(Q), strict=True)
         assert_allclose(owl.grad(twin.derivative())(1.0), theirs(1.0, 2))

@@ -38,6 +38,7 @@ NO_ENTROPY = set(
 POINTS = np.random.default_rng(0).normal(size=(5, 3))
 MATRIX = POINTS.T @ POINTS
 TIMES = np.array([0, 0.3, 1.2, 4, 9])
+COUNTS = np.arange(4)
 
 
 def differences(f, x, step=1e-6):
@@ -104,6 +105,12 @@ MODELS = {
         s.multivariate_normal.logpdf(POINTS, p, MATRIX + np.diag(p)).sum()
         + s.multivariate_normal(cov=MATRIX).pdf(p)
         + s.multivariate_normal(p, p[0], seed=1).entropy()
+    ),
+    "a rectangle's probability": lambda s, p: (
+        s.multivariate_normal.logcdf(POINTS[:, :2], p[1:], [[p[0], p[1]], [p[1], p[2]]]).sum()
+        + s.multivariate_normal(cov=MATRIX[1:, 1:]).cdf(lower_limit=[-np.inf, 0], x=p[:2])
+        + s.multivariate_normal.cdf([np.inf, 1], p[:2], maxpts=99, lower_limit=[0, p[1]])
+        + s.multivariate_normal.cdf(TIMES, p[1], p[0]).sum()
     ),
     "singular normal": flat_normal,
     "t": lambda s, p: (
@@ -209,6 +216,31 @@ def test_points_outside_the_support_add_nothing(name, wrapper):
     assert_allclose(gradient(point, np.array([-np.inf, -1, 0, 2, np.inf])), owl.grad(f)(point, 2.0))
 
 
+@pytest.mark.parametrize(
+    ("mass", "point", "slopes", "curvatures"),
+    [
+        (lambda mu: stats.poisson.pmf(COUNTS, mu), 0, [-1, 1, 0, 0], [1, -2, 1, 0]),
+        (lambda p: stats.binom.pmf(COUNTS, 3, p), 0, [-3, 3, 0, 0], [6, -12, 6, 0]),
+        (lambda p: stats.binom.pmf([1000, 1999], 2000, p), 1, [0, -2000], [0, -4000 * 1999]),
+        (lambda p: stats.bernoulli.pmf(COUNTS, p), 1, [-1, 1, 0, 0], 0),
+        (lambda p: stats.geom.pmf(COUNTS, p), 1, [0, 1, -1, 0], [0, 0, -2, 2]),
+        (lambda p: stats.nbinom.pmf(COUNTS, 2, p), 1, [2, -2, 0, 0], [2, -8, 6, 0]),
+        (lambda p: stats.multinomial.pmf([[1, 2], [2, 1]], 3, [p, 1 - p]), 0, [3, 0], [-12, 6]),
+    ],
+)
+def test_a_mass_has_slopes_where_an_outcome_is_certain(mass, point, slopes, curvatures):
+    slope, point = owl.jacobian(mass), float(point)
+    assert_allclose(slope(point), slopes, 1e-10)
+    assert_allclose(owl.compile(slope)(point), slopes, 1e-10)
+    assert_allclose(owl.jacobian(slope)(point), curvatures, 1e-10)
+
+
+def test_an_unlisted_function_of_plain_python_still_runs():
+    assert owl.grad(owl.adapt(lambda x: scipy.stats.trim_mean(x * TIMES, 0.2)))(2.0) == (
+        pytest.approx(TIMES[1:4].mean())
+    )
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_broadcasting_and_invalid_parameters():
     def f(module, a):
@@ -254,6 +286,9 @@ def test_a_draw_is_not_compiled_as_a_constant():
         (lambda x: stats.norm.fit([x, 1]), TypeError, "can't trace scipy.stats.norm.fit"),
         (lambda x: stats.rice(x).cdf(1), TypeError, "can't trace scipy.stats.rice.cdf"),
         (lambda x: stats.ncx2.pdf(x, 2, 1), TypeError, "can't trace scipy.stats.ncx2.pdf"),
+        (lambda x: stats.ttest_1samp(x * TIMES, 0), TypeError, "trace scipy.stats.ttest_1samp"),
+        (lambda x: x * stats.trim_mean(TIMES, 0.9), ValueError, "Proportion too big"),
+        (lambda x: stats.multivariate_normal.cdf([x, 0, 0], [0] * 3), TypeError, "than two"),
         (lambda x: stats.boxcox([x, 1]), TypeError, "search for lmbda"),
         (lambda x: stats.gamma.pdf(x), TypeError, "'a'"),
         (lambda x: stats.norm.interval(x), ValueError, "between 0 and 1"),

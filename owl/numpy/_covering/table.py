@@ -274,16 +274,21 @@ def from_value(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: on_data(function, lambda x: to_numpy(read(x)), args, kwargs)
 
 
+def not_covered(name: str) -> TypeError:
+    """Make the error for a function that has no entry, and was given a traced value."""
+    return TypeError(
+        f"owl can't trace {name}. Write it with the functions that the manual lists, give its "
+        "derivative with owl.custom_op, or pass it owl.stop_gradient(x) if its derivative doesn't "
+        "matter"
+    )
+
+
 def uncovered(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Run a function that has no entry, which can be done only on plain data."""
 
     def data(handle: Traced) -> Any:
         if is_traced(handle):
-            raise TypeError(
-                f"owl can't trace {name}. Write it with the functions that the manual lists, give "
-                "its derivative with owl.custom_op, or pass it owl.stop_gradient(x) if its "
-                "derivative doesn't matter"
-            )
+            raise not_covered(name)
         return plain(handle, name)
 
     return on_data(function, data, args, kwargs)

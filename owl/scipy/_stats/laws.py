@@ -15,7 +15,8 @@ class Law(NamedTuple):
     """A standard distribution. Its functions are asked only about points of its support.
 
     `moments` gives the mean, the variance, the skewness and the excess kurtosis. What is None has
-    no closed form. The `support` of a discrete law holds its least and its greatest outcome.
+    no closed form. The `support` of a discrete law holds its least and its greatest outcome. A
+    `density` is given only if it has slopes that its logarithm lacks.
     """
 
     log_density: Function
@@ -23,6 +24,7 @@ class Law(NamedTuple):
     tails: Tails | None = None
     moments: Callable[[], tuple[Any, ...]] | None = None
     entropy: Callable[[], Any] | None = None
+    density: Function | None = None
 
 
 class Family(NamedTuple):
@@ -57,7 +59,7 @@ def family_if(is_valid: Callable[..., Any]) -> Callable[[Callable[..., Law]], Ca
 
 def mirrored(law: Law) -> Law:
     """Make the law of -x."""
-    log_density, (low, high), tails, moments, entropy = law
+    log_density, (low, high), tails, moments, entropy, _ = law
     return Law(
         lambda x: log_density(-x),
         (-high, -low),

@@ -48,8 +48,8 @@ class Member:
 
     def pdf(self, x: Any) -> Any:
         z, is_outside = self._in_support(x)
-        y = np.exp(self._law.log_density(z)) / self._scale
-        return self._finished(_replaced(is_outside, 0.0, y))
+        y = self._law.density(z) if self._law.density else np.exp(self._law.log_density(z))
+        return self._finished(_replaced(is_outside, 0.0, y / self._scale))
 
     logpmf, pmf = logpdf, pdf
 

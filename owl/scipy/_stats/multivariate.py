@@ -1,5 +1,6 @@
 """Distributions of vectors. Each class has the parameters and methods of SciPy's frozen one."""
 
+import itertools
 import math
 from typing import Any
 
@@ -7,15 +8,18 @@ import numpy as np
 import scipy.stats
 from scipy import special as sc
 
+from owl.algodiff import custom_op
 from owl.numpy._covering.table import constant, require
 from owl.scipy._gamma_functions import rise
-from owl.scipy._stand_ins import doubles
+from owl.scipy._stand_ins import doubles, refusal
+from owl.scipy._stats.discrete import LOG_HUGE
 from owl.scipy._stats.on_the_line import log_half_step
 from owl.scipy.linalg import solve_triangular
 
 _LOG_2PI = math.log(2 * math.pi)
 # SciPy takes an eigenvalue for 0 if it is below this share of the largest.
 _NEGLIGIBLE = 1e6 * np.finfo(float).eps
+_ENDLESS = 1e3  # standard deviations, which serve for an infinite limit
 
 
 def _squeezed(x: Any) -> Any:
@@ -101,6 +105,28 @@ class _Continuous:
         return np.exp(self.logpdf(x))
 
 
+def _scipys_quadrant(h: Any, k: Any, rho: Any) -> Any:
+    matrix = np.where(np.eye(2), 1, np.clip(rho, -1, 1))
+    found = scipy.stats.multivariate_normal.cdf(np.stack([h, k], -1), None, matrix, True)
+    return np.reshape(found, np.shape(h))
+
+
+def _quadrant_change(tangents: Any, y: Any, h: Any, k: Any, rho: Any) -> Any:
+    """Apply Plackett's identity, by which the slope in the correlation is the density."""
+    (dh, dk, drho), spread = tangents, np.sqrt((1 - rho) * (1 + rho))
+    h_given_k, k_given_h = (h - rho * k) / spread, (k - rho * h) / spread
+    along_h = dh * sc.ndtr(k_given_h) + drho * _bell(k_given_h) / spread
+    return _bell(h) * along_h + _bell(k) * dk * sc.ndtr(h_given_k)
+
+
+def _bell(z: Any) -> Any:
+    return np.exp(-(z * z + _LOG_2PI) / 2)
+
+
+# The probability that two standard normal variables of correlation rho are below h and k.
+_quadrant = custom_op(_scipys_quadrant, jvp=_quadrant_change)
+
+
 class Normal(_Continuous):
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
         self.mean, self.cov = _centre_and_matrix(mean, cov, "mean")
@@ -112,6 +138,32 @@ class Normal(_Continuous):
 
     def logpdf(self, x: Any) -> Any:
         return self._height() - self._ellipsoid.squared_distance(x, self.mean) / 2
+
+    def cdf(self, x: Any, lower_limit: Any = None) -> Any:
+        if self.dim > 2:
+            cure = "SciPy's is a random estimate, so integrate over a factor with quad instead"
+            raise refusal("scipy.stats.multivariate_normal.cdf in more than two dimensions", cure)
+        deviations = np.sqrt(np.diagonal(self.cov))
+
+        def standard(x: Any) -> Any:
+            x = x[:, None] if self.dim == 1 and np.ndim(x) == 1 else x
+            z = (np.where(np.isinf(x), 0, x) - self.mean) / deviations
+            return np.moveaxis(np.where(np.isinf(x), np.sign(x) * _ENDLESS, z), -1, 0)
+
+        def below(*z: Any) -> Any:
+            if self.dim == 1:
+                return sc.ndtr(*z)
+            return _quadrant(*np.broadcast_arrays(*z), self.cov[1, 0] / np.prod(deviations))
+
+        high = standard(x)
+        if lower_limit is None:
+            return _squeezed(below(*high))
+        ends = [[(1, b), (-1, a)] for b, a in zip(high, standard(lower_limit), strict=True)]
+        corners = (zip(*corner, strict=True) for corner in itertools.product(*ends))
+        return _squeezed(sum(math.prod(signs) * below(*z) for signs, z in corners))
+
+    def logcdf(self, x: Any, lower_limit: Any = None) -> Any:
+        return np.log(self.cdf(x, lower_limit))
 
     def entropy(self) -> Any:
         return self._ellipsoid.rank / 2 - self._height()
@@ -192,16 +244,25 @@ class Multinomial:
         self.p = p + np.where(is_last & (abs(rest) > 10 * np.finfo(float).eps), rest, 0)
         self._flaw = np.where(np.any((self.p < 0) | (self.p > 1), -1) | (self.n < 0), np.nan, 1)
 
-    def logpmf(self, x: Any) -> Any:
+    def _counts(self, x: Any) -> tuple[Any, Any]:
+        """Read outcomes, and tell which are impossible. Those are replaced by zeros."""
         if np.shape(x := doubles(x))[-1:] != self.p.shape[-1:]:
             raise ValueError(f"counts of shape {np.shape(x)} don't suit p of shape {self.p.shape}")
         is_outside = np.any((x < 0) | (x != np.floor(x)), -1) | (np.sum(x, -1) != self.n)
-        x = np.where(np.expand_dims(is_outside, -1), 0, x)
-        y = sc.gammaln(self.n + 1) + np.sum(sc.xlogy(x, self.p) - sc.gammaln(x + 1), -1)
-        return np.where(is_outside, -np.inf, y) * self._flaw
+        return np.where(np.expand_dims(is_outside, -1), 0, x), is_outside
+
+    def _log_mass(self, x: Any, p: Any) -> Any:
+        return sc.gammaln(self.n + 1) + np.sum(sc.xlogy(x, p) - sc.gammaln(x + 1), -1)
+
+    def logpmf(self, x: Any) -> Any:
+        x, is_outside = self._counts(x)
+        return np.where(is_outside, -np.inf, self._log_mass(x, self.p)) * self._flaw
 
     def pmf(self, x: Any) -> Any:
-        return np.exp(self.logpmf(x))
+        (x, is_outside), is_zero = self._counts(x), self.p == 0  # whose logarithm has no slope
+        y = np.exp(np.minimum(self._log_mass(x, np.where(is_zero, 1, self.p)), LOG_HUGE))
+        y = y * np.prod(np.where(is_zero, self.p, 1) ** x, -1)
+        return np.where(is_outside, 0, y) * self._flaw
 
     def mean(self) -> Any:
         return np.expand_dims(self.n * self._flaw, -1) * self.p

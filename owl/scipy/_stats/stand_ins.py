@@ -22,14 +22,16 @@ from owl.scipy._stats.multivariate import MULTIVARIATE
 
 # The methods that take a point, or the like, before the parameters.
 _WITH_A_POINT = frozenset("cdf interval isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split())
-_SAMPLING_OPTIONS = ("seed", "maxpts", "abseps", "releps")  # of a frozen multivariate distribution
+_SAMPLING_OPTIONS = ("seed", "maxpts", "abseps", "releps", "rng")  # which no traced call uses
 _FROZEN = scipy.stats.distributions.rv_frozen
 
 
 def _member(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Make the object that has owl's methods for one distribution."""
     if name in MULTIVARIATE:
-        return MULTIVARIATE[name](*args, **kwargs)
+        count = len(inspect.signature(MULTIVARIATE[name]).parameters)
+        named = {key: x for key, x in kwargs.items() if key not in _SAMPLING_OPTIONS}
+        return MULTIVARIATE[name](*args[:count], **named)
     if name not in FAMILIES:
         raise NotImplementedError
     original = getattr(scipy.stats, name)
@@ -41,7 +43,9 @@ def _apply(member: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     if not hasattr(member, method):
         raise NotImplementedError
     if method in _WITH_A_POINT:  # whose name differs among SciPy's classes
-        return getattr(member, method)(*map(doubles, (*args, *kwargs.values())))
+        limit = kwargs.pop("lower_limit", None)
+        points = [*args, *(x for key, x in kwargs.items() if key not in _SAMPLING_OPTIONS)]
+        return getattr(member, method)(*map(doubles, points if limit is None else [*points, limit]))
     return getattr(member, method)(*args, **kwargs)
 
 
@@ -59,7 +63,8 @@ def _unfrozen(name: str, method: str, /, *args: Any, **kwargs: Any) -> Any:
     elif method == "stats":
         shapes, loc, scale, *own = original._parse_args_stats(*args, **kwargs)
         args, kwargs = (*shapes, loc, scale)[: len(shapes) + 2 - hasattr(original, "pmf")], {}
-    return _apply(_member(name, args, kwargs), method, *own)
+    limit = {"lower_limit": kwargs.pop("lower_limit")} if "lower_limit" in kwargs else {}
+    return _apply(_member(name, args, kwargs), method, *own, **limit)
 
 
 def _negative_log_likelihood(name: str, theta: Any, x: Any) -> Any:
@@ -152,9 +157,7 @@ class _Unbuilt:
         self._name, self.args, self.kwds, self.dist = name, args, kwds, family(name)
         self._member = None
         if name in MULTIVARIATE:  # whose matrix is checked and factored once
-            count = len(inspect.signature(MULTIVARIATE[name]).parameters)
-            named = {key: x for key, x in kwds.items() if key not in _SAMPLING_OPTIONS}
-            self._member = _member(name, args[:count], named)
+            self._member = _member(name, args, kwds)
         else:
             self.dist._parse_args(*args, **kwds)  # which refuses wrong arguments
 
