@@ -21,8 +21,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = """
     _core.runtime _core.array _core.conv _core _util backends _tracing _primitives _ir _compiler
     _handle _reach maths algodiff._modes algodiff._loops algodiff._rolling algodiff._boundary
-    algodiff._calls algodiff._jacobians algodiff._sparsity algodiff._solvers algodiff
-    numpy._covering numpy._functions numpy._intercept numpy._masked numpy
+    algodiff._packing algodiff._calls algodiff._jacobians algodiff._sparsity algodiff._solvers
+    algodiff numpy._covering numpy._functions numpy._intercept numpy._masked numpy
     _labelled scipy graph _jit _adapt optimise
     neural._extras neural._layers neural._model neural._io neural._fit neural
     tensorflow.capi tensorflow._raw tensorflow._arithmetic tensorflow._node tensorflow._emit

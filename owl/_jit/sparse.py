@@ -67,7 +67,11 @@ class _SparseDriven(Compiled):
         return _SparseDriven, self._fields
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results, i = super().__call__(*args, **kwargs), self._position
+        try:
+            results = super().__call__(*args, **kwargs)
+        except TypeError as refusal:  # perhaps just the program's, which the user didn't ask for
+            results = self._warned_of(f"meets a refusal: {refusal}", self._f(*args, **kwargs))
+        i = self._position
         if self._is_alone:
             return _matrix(*results)
         return (*results[:i], _matrix(*results[i]), *results[i + 1 :])

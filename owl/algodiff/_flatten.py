@@ -1,6 +1,5 @@
 """Nested parameters as one vector, and back."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from owl._handle.handle import hold
 from owl._primitives import elementwise as ew
-from owl._primitives import layout
-from owl._tracing.values import FLOAT64, Tracer, Value, describe, dtype_of, shape_of
+from owl._tracing.values import FLOAT64, Spec, Tracer, Value, describe, dtype_of, shape_of
 from owl._util import containers, records
 from owl.algodiff._boundary import read_arguments, read_leaves, shown
-from owl.backends._protocol import DType, Shape
+from owl.algodiff._packing import Packing
 
 
 def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -46,32 +44,26 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """
     leaves, structure = containers.flatten(tree, records.parameters)
     values = read_arguments("flatten", leaves)
-    pieces = [
-        layout.reshape(layout.cast(part, FLOAT64), (math.prod(shape_of(x)),))
-        for x in values
-        for part in ([layout.real(x), layout.imag(x)] if dtype_of(x).kind == "c" else [x])
+    likes = [
+        Spec(shape, dtype if dtype.kind in "fc" else FLOAT64)
+        for shape, dtype, _ in map(describe, values)
     ]
-    vector = layout.concatenate(pieces, 0) if pieces else np.zeros(0)
-    specs = [
-        (shape, dtype if dtype.kind in "fc" else FLOAT64, weak)
-        for shape, dtype, weak in map(describe, values)
+    packing = Packing(likes, FLOAT64)
+    forms = [
+        (describe(x)[2], isinstance(y, np.ndarray)) for x, y in zip(values, leaves, strict=True)
     ]
-    are_arrays = [isinstance(x, np.ndarray) for x in leaves]
-    return shown(vector), _Unflatten(structure, specs, are_arrays, shape_of(vector))
+    vector = packing.packed(values) if values else np.zeros(0)
+    return shown(vector), _Unflatten(structure, packing, forms)
 
 
 class _Unflatten:
     """What `flatten` returns. Unlike a closure, it can be sent to another process."""
 
     def __init__(
-        self,
-        structure: containers.Structure,
-        specs: list[tuple[Shape, DType, bool]],
-        are_arrays: list[bool],
-        shape: Shape,
+        self, structure: containers.Structure, packing: Packing, forms: list[tuple[bool, bool]]
     ) -> None:
-        self._structure, self._specs, self._are_arrays = structure, specs, are_arrays
-        self._shape = shape
+        self._structure, self._packing, self._forms = structure, packing, forms
+        self._shape = packing.vector.shape
 
     def __repr__(self) -> str:
         return f"<unflatten to {self._structure}>"
@@ -85,20 +77,8 @@ class _Unflatten:
             )
         if dtype_of(flat).kind == "c":
             raise TypeError("unflatten: the vector must be real; a complex leaf takes two parts")
-        start = 0
-
-        def taken(shape: Shape) -> Value:
-            nonlocal start
-            part = slice(start, start := start + math.prod(shape), 1)
-            return layout.reshape(layout.slice_along(flat, 0, part), shape)
-
-        leaves = []
-        for (shape, dtype, weak), is_array in zip(self._specs, self._are_arrays, strict=True):
-            value = taken(shape)
-            if dtype.kind == "c":
-                value = ew.add(value, ew.mul(taken(shape), 1j))
-            leaves.append(_like(layout.cast(value, dtype), weak, is_array))
-        return self._structure.fill(leaves)
+        pairs = zip(self._packing.unpacked(flat), self._forms, strict=True)
+        return self._structure.fill([_like(value, *form) for value, form in pairs])
 
 
 def _like(value: Value, was_python_number: bool, was_array: bool) -> Any:

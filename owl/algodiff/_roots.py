@@ -14,11 +14,11 @@ from owl._tracing.values import FLOAT64, Spec, Value, describe, dtype_of, shape_
 from owl._util.containers import Structure, flatten
 from owl.algodiff._boundary import read_arguments, read_leaves, shown
 from owl.algodiff._control.recording import matched
+from owl.algodiff._packing import Packing
 from owl.algodiff._solvers.callbacks import called_back
 from owl.algodiff._solvers.closures import Closure, closure_of
 from owl.algodiff._solvers.implicit import with_derivative
 from owl.algodiff._solvers.newton import newton, refined
-from owl.algodiff._solvers.packing import Packing
 from owl.algodiff._solvers.primitive import compiled
 
 Function = Callable[..., Any]
@@ -120,16 +120,17 @@ class _Problem:
             self._results = flatten(result)[1]
             return read_leaves(caller, leaves_of(result, self._nesting))
 
+        def cast(likes: list[Spec]) -> list[Value]:
+            return [layout.cast(x, y.dtype) for x, y in zip(given, likes, strict=True)]
+
         likes = [
             Spec(shape_of(x), dtype_of(x) if dtype_of(x).kind in "fc" else FLOAT64) for x in given
         ]
-        closure = closure_of(caller, [f], flat, likes)
+        closure = closure_of(caller, [f], flat, guess := cast(likes))
         if (wider := _widened(likes, closure)) is not None:
-            closure = closure_of(caller, [f], flat, likes := wider)
-        self._closure, self._packing, self.constants = closure, Packing(likes), closure.constants
-        self.guess = self._packing.packed(
-            [layout.cast(x, y.dtype) for x, y in zip(given, likes, strict=True)]
-        )
+            closure = closure_of(caller, [f], flat, guess := cast(wider))
+        self._closure, self._packing, self.constants = closure, Packing(guess), closure.constants
+        self.guess = self._packing.packed(guess)
         self.residual = Subgraph.traced(self._misfit, [*self.constants, self._packing.vector])
 
     def _misfit(self, xs: list[Value]) -> list[Value]:
@@ -174,8 +175,7 @@ class _Problem:
         )
         z = checks.require(z, has_converged, RuntimeError, reason)
         zs = self._packing.unpacked(with_derivative(self.residual, self.constants, z))
-        if self._closure.has_effects:  # what it leaves behind is then that of the solution
-            self._f(self._nesting.fill(map(shown, zs)))
+        self._closure.settle(lambda: self._f(self._nesting.fill(map(shown, zs))))
         return self._nesting.fill(map(hold if tracing.get() else shown, zs))
 
 

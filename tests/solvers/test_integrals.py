@@ -438,3 +438,9 @@ def test_single_precision():
 def test_bad_arguments(f, error, message):
     with pytest.raises(error, match=message):
         owl.grad(f)(1.0)
+
+
+@pytest.mark.parametrize(("place", "end"), [(1e-9, 1), (1 - 1e-9, 1), (1e-7, np.inf)])
+def test_a_hidden_jump_beside_a_limit_is_noticed(place, end):
+    with pytest.raises(ValueError, match="can't follow"):
+        owl.grad(lambda a: quad(lambda t: math.exp(-t) * (t > a), 0, end))(place)

@@ -186,6 +186,97 @@ def test_an_ill_conditioned_fit_keeps_its_digits(driver):
     assert_allclose(driver(curvature)(0.5), 1, rtol=1e-6)
 
 
+def test_so_does_its_covariance():
+    def heights(a):
+        return DATA + a * np.sin(TIMES)
+
+    def variance(a):
+        fit = optimize.curve_fit(lambda t, *c: np.polyval(c, t), TIMES + 3e3, heights(a), [1, 1, 1])
+        return fit[1][0, 0]
+
+    expected = differences(lambda a: np.polyfit(TIMES, heights(a), 2, cov=True)[1][0, 0], [0.5])
+    assert_allclose(owl.grad(variance)(0.5), expected[0], rtol=1e-5)
+
+
+@HOW
+@pytest.mark.parametrize("bounds", [None, [(-9, 9)] * 2])
+def test_the_least_cost_has_a_slope_where_the_minimum_is_not_unique(how, bounds):
+    def least(a):
+        return optimize.minimize(lambda x: (x.sum() - a) ** 2 + a * a, [0, 0], bounds=bounds).fun
+
+    assert_allclose(how(owl.grad(least))(1.0), 2)
+
+
+def test_the_least_cost_has_a_curvature():
+    def free(a):
+        return optimize.minimize_scalar(lambda x: x**4 / 4 - a * x).fun
+
+    def held(a):
+        rule = {"type": "eq", "fun": lambda x: x[0] + x[1] + x[2] - 3 * a}
+        box = [(None, None), (None, None), (2 * a, None)]
+        return optimize.minimize(lambda x: x @ x, np.ones(3), bounds=box, constraints=rule).fun
+
+    assert_allclose(owl.hessian(free)(8.0), -1 / 12)
+    assert_allclose(owl.hessian(held)(1.0), 9)
+
+
+@pytest.mark.parametrize("driver", [owl.grad, owl.diff])
+def test_a_model_is_left_at_its_minimum(driver):
+    def fitted(a):
+        model = {"weight": 0 * a}
+
+        def cost(x):
+            model["weight"] = x[0]
+            return (model["weight"] - a) ** 2 + model["weight"] ** 2
+
+        optimize.minimize(cost, [0.0])
+        return model["weight"]
+
+    assert_allclose(driver(fitted)(2.0), 0.5)
+
+
+def test_a_search_inside_a_search():
+    def best(a):
+        def cost(x):
+            return x * x + optimize.brentq(lambda y: 2 * y - x - a, -99, 99) ** 2
+
+        return optimize.minimize_scalar(cost).x
+
+    assert_allclose(owl.grad(best)(1.0), -0.2)
+
+
+def test_large_residuals_dont_unsettle_a_parameter_of_zero():
+    times = np.linspace(-2, 2, 20)
+    swing = 1e6 * (times**2 - np.mean(times**2))
+
+    def level(a):
+        return optimize.least_squares(lambda p: p[0] + p[1] * times - swing - a, [1, 1]).x[0]
+
+    assert_allclose(owl.grad(level)(1.0), 1)
+
+
+def test_a_function_is_first_tried_where_scipy_tries_it():
+    def f(a):
+        def positive(x):
+            assert x > 0
+            return x
+
+        root = optimize.brentq(lambda x: positive(x) - a, 1, 5)
+        return root + optimize.minimize_scalar(lambda x: (positive(x) - a) ** 2, bounds=(0, 5)).x
+
+    assert_allclose(owl.grad(f)(2.0), 2)
+
+
+def test_a_compiled_function_sees_what_a_callback_has_collected():
+    def steps(a):
+        path = []
+        optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0], callback=path.append)
+        return a * len(path)
+
+    with pytest.warns(owl.CompileWarning):
+        assert owl.compile(steps)(2.0) == steps(2.0) > 0
+
+
 @HOW
 def test_a_power_law_through_the_origin(how):
     def power(k):

@@ -1,5 +1,6 @@
 """`owl.root` and `owl.fixed_point`, against closed forms."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -50,6 +51,10 @@ def test_each_item_of_a_batch_takes_its_own_steps(how, size):
         (lambda z: np.exp(z) - 2, 80.0, np.log(2)),
         (lambda z: z * z, 1.0, 0),
         (lambda z: [z[0] - 1e5, z[1] ** 2 - 1e-20], [1.0, 1.0], [1e5, 1e-10]),
+        (lambda z: np.arctan(z * 1e19 - 3), 0.0, 3e-19),  # every step is tiny
+        (lambda z: [z[0] + z[1] - 1e7, np.arctan(z[1] - 3)], [1e7, 0.0], [1e7 - 3, 3]),
+        (lambda z: np.append(z[0] ** 2 - 4, np.diff(z)), np.zeros(200), 2),  # sparse and singular
+        (lambda z: [z[0] ** 2 - 2e10, z[1] ** 2 - 1e-20], [1.0, 1.0], [2e10**0.5, 1e-10]),
         (lambda z: [10 * (z[1] - z[0] ** 2), 1 - z[0]], [-1.2, 1.0], [1, 1]),
         (lambda z: [z[0] * z[1] - 1, z[0] - z[1]], [0.0, 0.0], [1, 1]),
         (
@@ -80,6 +85,11 @@ def test_no_root_is_an_error(how, residual):
         how(owl.grad(lambda a: owl.root(lambda z: residual(z, a), 1.0)))(1.0)
 
 
+def test_a_large_unknown_doesnt_hide_an_equation_that_fails():
+    with pytest.raises(RuntimeError, match="didn't converge"):
+        owl.root(lambda z: [z[0] - 1e7, z[1] ** 2 + 1], [1.0, 0.3])
+
+
 @pytest.mark.parametrize("driver", [owl.grad, owl.diff, lambda f: owl.compile(owl.grad(f))])
 @pytest.mark.parametrize(
     ("residual", "guess"),
@@ -88,8 +98,9 @@ def test_no_root_is_an_error(how, residual):
         (lambda z, a: z * z - 2 * z + 1 - a, 3.0),
         (lambda z, a: np.cos(z) - 1 + a, 0.5),
         (lambda z, a: [0.1 * z[0] + 0.3 * z[1] - 1 - a, 0.3 * z[0] + 0.9 * z[1] - 3], [1.0, 3.0]),
+        (lambda z, a: [z[0] - 1, z[1] ** 2 - a], [1.0, 1.0]),
     ],
-    ids=["exact", "rounded", "flat", "dependent"],
+    ids=["exact", "rounded", "flat", "dependent", "beside a regular one"],
 )
 def test_a_singular_root_has_no_derivative(driver, residual, guess):
     with pytest.raises(np.linalg.LinAlgError, match="singular at the solution"):
@@ -238,6 +249,45 @@ def test_what_a_residual_leaves_behind_is_that_of_the_solution():
         return state["double"]
 
     assert_allclose(owl.value_and_grad(kept)(4.0), [4, 0.5])
+
+
+class Spring:
+    def __init__(self, width):
+        self.width, self.calls = width, 0
+
+    @functools.cached_property
+    def stiffness(self):
+        return self.width**2
+
+    def force(self, z):
+        return z - self.stiffness
+
+    def counted_force(self, z):
+        self.calls += 1
+        return self.force(z)
+
+
+@pytest.mark.parametrize("method", [Spring.force, Spring.counted_force])
+def test_a_cache_that_a_residual_fills_keeps_its_derivative(method):
+    def total(width):
+        spring = Spring(width)
+        return owl.root(lambda z: method(spring, z), 0.0) + spring.stiffness
+
+    assert_allclose(owl.vmap(owl.grad(total))(np.array([2.0, 3.0])), [8, 12])
+    assert_allclose(owl.diff(total)(2.0), 8)
+
+
+def test_a_function_that_is_called_back_runs_once_for_a_jacobian():
+    counter = (i for i in range(50))  # which runs out if each column takes a call
+
+    def total(a):
+        def residual(z):
+            next(counter)
+            return z + np.roll(z, 1) / 2 - a * int(z[0] < 9)
+
+        return owl.root(residual, np.zeros(50)).sum()
+
+    assert_allclose(owl.grad(total)(1.0), 50 / 1.5)
 
 
 def test_a_root_inside_a_residual():

@@ -319,3 +319,10 @@ def test_newtons_steps_in_a_loop():
 
     a = np.linspace(1, 2, 100)
     assert_allclose(owl.grad(lambda a: roots(a).sum())(a), 0.5 / np.sqrt(a))
+
+
+def test_a_piece_that_no_program_can_hold_runs_uncompiled():
+    jacobian = owl.sparse_jacobian(lambda x: np.piecewise(x, [x > 0], [np.cumsum, np.negative]))
+    with pytest.warns(owl.CompileWarning, match="mixes elements"):
+        matrix = jacobian(np.array([1.0, -2, 3]))
+    assert_array_equal(matrix.toarray(), [[1, 0, 0], [0, -1, 0], [1, 0, 1]])

@@ -19,6 +19,7 @@ from owl._tracing.values import (
     to_numpy,
     tracing,
 )
+from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.primitive import Solver
@@ -28,8 +29,14 @@ OnValues: TypeAlias = Callable[[list[Value]], list[Value]]
 
 def called_back(f: OnValues, operands: Sequence[Value], likes: Sequence[Value | Spec]) -> list[Any]:
     """Call f once its operands have data. Its results must be like `likes`."""
+    return _called({"primals": len(operands)}, f, operands, likes)
+
+
+def _called(
+    settings: Settings, f: OnValues, operands: Sequence[Value], likes: Sequence[Value | Spec]
+) -> list[Any]:
     kinds = tuple(describe(x)[:2] for x in likes)
-    return _callback.call(operands, {"function": f, "results": kinds})
+    return _callback.call(operands, settings | {"function": f, "results": kinds})
 
 
 def in_terms_of(f: OnValues, operands: Sequence[Value], positions: Sequence[int]) -> Any:
@@ -43,6 +50,8 @@ def in_terms_of(f: OnValues, operands: Sequence[Value], positions: Sequence[int]
 
 
 class _Callback(Solver):
+    """Its first operands are the `primals`. Any others are tangents or adjoints."""
+
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
         return [Spec(*kind) for kind in settings["results"]]
 
@@ -60,6 +69,21 @@ class _Callback(Solver):
             np.array(y).astype(dtype, casting="same_kind", copy=False) for y, (_, dtype) in pairs
         ]
 
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Value, **settings: Any
+    ) -> Outcome:
+        """Run the function once for all the columns of a Jacobian, as it can't branch on those."""
+        if any(batched[: settings["primals"]]):
+            return super().batch(size, batched, *operands, **settings)
+        positions = [i for i, flag in enumerate(batched) if flag]
+
+        def mapped(xs: list[Value]) -> list[Value]:
+            function = in_terms_of(settings["function"], xs, positions)
+            return map_batch(lambda items: function(items)[0], size, [xs[i] for i in positions])
+
+        likes = [Spec((size, *shape), dtype) for shape, dtype in settings["results"]]
+        return _called(settings, mapped, operands, likes)
+
     def jvp(
         self, tangents: dict[int, Value], y: Outcome, operands: Sequence[Value], settings: Settings
     ) -> Outcome:
@@ -69,7 +93,7 @@ class _Callback(Solver):
             function = in_terms_of(settings["function"], xs[:count], varying)
             return forward_jvp(function, [xs[i] for i in varying], xs[count:])[1]
 
-        return called_back(pushed, [*operands, *(tangents[i] for i in varying)], y)
+        return _called(settings, pushed, [*operands, *(tangents[i] for i in varying)], y)
 
     def vjp(
         self,
@@ -90,7 +114,7 @@ class _Callback(Solver):
             pairs = zip(tape.vjp(xs[count:]), varying, strict=True)
             return [layout.cast(dx, dtype_of(xs[i])) for dx, i in pairs]
 
-        return called_back(pulled, [*operands, *dy.values()], [operands[i] for i in varying])
+        return _called(settings, pulled, [*operands, *dy.values()], [operands[i] for i in varying])
 
 
 _callback = _Callback("callback")

@@ -4,8 +4,8 @@ The function is recorded if that can be done. If it needs the values of its argu
 what it captures, the subgraph calls it back.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,13 @@ class Closure(NamedTuple):
     body: Subgraph
     constants: list[Value]
     is_opaque: bool = False  # whether it calls the function back
-    has_effects: bool = False  # whether the function changes anything that it captures
+    effects: "_State | None" = None  # if the function changes anything that it captures
+
+    def settle(self, last_call: Callable[[], object]) -> None:
+        """Have what the function leaves in its variables be that of one call, at a solution."""
+        if self.effects:
+            last_call()
+            self.effects.is_settled = True
 
 
 def closure_of(
@@ -55,15 +61,16 @@ def closure_of(
     cover_scipy()  # a survey follows `owl.numpy` and `owl.scipy` only if they are loaded
     state = _State(functions)
     try:
-        try:
-            return _recorded(_Level(caller), state, f, examples, forks=False)
-        except Forked:
-            return _recorded(_Level(caller), state, f, examples, forks=True)
+        return _recorded(caller, state, f, examples)
     except (Exception, Unrecordable) as obstacle:
         if COMPILING.get():  # which then runs the whole function uncompiled
             reason = "it needs the values of its arguments, or changes what it captures"
             error = obstacle if isinstance(obstacle, Exception) else None
             raise error or TypeError(f"{caller} can't record its function, as {reason}") from None
+    if _keeps_traced_values(functions, state, f, examples):
+        state = _State(functions)
+        with suppress(Exception, Unrecordable):  # it may only have had a cache to fill
+            return _recorded(caller, state, f, examples)
     return _opaque(caller, state, f, examples)
 
 
@@ -97,7 +104,7 @@ class _State:
             {id(x): x for x in (root_of(y.value) for y in self.survey.handles)}.values()
         )
         self.values: list[Value] = list(map(read, self.cells))
-        self.has_written = False
+        self.has_written = self.is_settled = False
 
     def changed(self) -> list[Place]:
         return self.before.changed() if self.before else []
@@ -117,7 +124,33 @@ class _State:
                 cell._value, cell._version = old
 
 
-def _recorded(
+def _keeps_traced_values(
+    functions: Sequence[Any], state: _State, f: OnValues, examples: Sequence[Value | Spec]
+) -> bool:
+    """Call f as SciPy first would, and let that stand if it stores traced values.
+
+    Later calls see plain ones. A cache that they filled would hide its derivative from all readers.
+    """
+    if not state.before or not state.cells:
+        return False
+    with suppress(Exception, Unrecordable), state.holding(state.values):
+        f(list(map(example_of, examples)))
+    if state.changed():
+        known = set(map(id, state.cells))
+        if any(id(root_of(x.value)) not in known for x in Survey(functions).handles):
+            return True
+        state.before.undo()
+    return False
+
+
+def _recorded(caller: str, state: _State, f: OnValues, examples: Sequence[Value | Spec]) -> Closure:
+    try:
+        return _recorded_on(_Level(caller), state, f, examples, forks=False)
+    except Forked:
+        return _recorded_on(_Level(caller), state, f, examples, forks=True)
+
+
+def _recorded_on(
     level: _Level, state: _State, f: OnValues, examples: Sequence[Value | Spec], *, forks: bool
 ) -> Closure:
     with level, using(native, dtype_in_force()):
@@ -139,7 +172,7 @@ def _recorded(
 
         ys = level.explored(run) if forks else map(level.vertex_for, rolled(level, start, run()))
         (body,), constants = level.closed([(arguments, list(ys))])
-    return Closure(body, constants, has_effects=state.has_written)
+    return Closure(body, constants, effects=state if state.has_written else None)
 
 
 def _opaque(caller: str, state: _State, f: OnValues, examples: Sequence[Value | Spec]) -> Closure:
@@ -147,10 +180,15 @@ def _opaque(caller: str, state: _State, f: OnValues, examples: Sequence[Value | 
 
     @as_at_present
     def call(xs: list[Value]) -> list[Value]:
-        # A reverse pass comes later, when the user's variables may have moved on.
-        before = None if own.issuperset(state.changed()) else state.before
+        # Only the search's own calls leave a mark, or see one. A reverse pass also comes later,
+        # when the user's variables may have moved on.
+        is_extra = state.is_settled or any(isinstance(x, Tracer) for x in xs)
+        is_hidden = (own and is_extra) or not own.issuperset(state.changed())
+        before = state.before if is_hidden else None
         with before.restored() if before else nullcontext(), state.holding(xs[:count]):
             ys = f(xs[count:])
+        if own and not is_hidden:
+            own.update(state.changed())
         if any(isinstance(y, Tracer) and y.level.tag < tag for y in ys):
             raise TypeError(
                 f"{caller}: its function uses a traced value that lies where owl can't find it, "
@@ -167,4 +205,4 @@ def _opaque(caller: str, state: _State, f: OnValues, examples: Sequence[Value | 
     constants: list[Value] = [*map(strong, state.values)]
     given = [Spec(*describe(x)[:2]) for x in (*constants, *examples)]
     body = Subgraph.traced(lambda xs: called_back(call, xs, likes), given)
-    return Closure(body, constants, True, state.has_written or bool(own))
+    return Closure(body, constants, True, state if state.has_written or own else None)

@@ -22,13 +22,14 @@ from owl._tracing.values import (
     Settings,
     Spec,
     Value,
+    describe,
     dtype_of,
     shape_of,
 )
 from owl.algodiff._loops.building import repeated
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._solvers.callbacks import in_terms_of
-from owl.algodiff._solvers.jacobians import LARGEST_DENSE, Jacobian, jacobian_of
+from owl.algodiff._solvers.jacobians import LARGEST_DENSE, Jacobian, jacobian_of, uneven
 from owl.algodiff._solvers.newton import OnResidual, all_of, largest, refined
 from owl.algodiff._solvers.primitive import mended
 from owl.algodiff._solvers.probes import Probing, pulled_back
@@ -58,6 +59,14 @@ def with_derivative(
     """Return z, a root of a residual. Unless it `is_found`, its derivative raises an error."""
     operands = [*constants, layout.stop_gradient(z), is_found]
     return _implicit.call(operands, {"residual": residual, "is_checked": is_checked})[0]
+
+
+def stationary_value(
+    objective: Subgraph, residual: Subgraph, constants: Sequence[Value], z: Value, is_found: Value
+) -> Computed:
+    """Evaluate an objective where it is stationary in z, which is a root of a residual."""
+    operands = [*constants, layout.stop_gradient(z), is_found]
+    return _envelope.call(operands, {"objective": objective, "residual": residual})[0]
 
 
 def exact_root(
@@ -110,6 +119,48 @@ class _Implicit(Probing, OnResidual):
         return pulled_back(function, xs, origins, [adjoint], within_rule=True)
 
 
+class _Envelope(Probing):
+    """By the envelope theorem, only its higher derivatives need those of the root."""
+
+    def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
+        return [Spec(*describe(y)[:2]) for y in settings["objective"].results]
+
+    def decompose(self, *operands: Any, **settings: Any) -> Outcome:
+        return self._evaluate(operands, settings)
+
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
+        objective: Subgraph = settings["objective"]
+        return objective.run(operands[:-1])
+
+    def _partial(
+        self, positions: Sequence[int], operands: Sequence[Value], settings: Settings
+    ) -> tuple[Any, list[Value]]:
+        """Give the objective as a function of some constants, and those."""
+        *constants, z, is_found = operands
+        z = checks.require(z, is_found, RuntimeError, _NOT_FOUND)
+        point = [*constants, with_derivative(settings["residual"], constants, z)]
+        function = in_terms_of(settings["objective"].run, point, positions)
+        return function, [point[i] for i in positions]
+
+    def jvp(
+        self, tangents: dict[int, Value], y: Outcome, operands: Sequence[Value], settings: Settings
+    ) -> Outcome:
+        function, xs = self._partial([*tangents], operands, settings)
+        return forward_jvp(function, xs, [*tangents.values()], within_rule=True)[1]
+
+    def vjp(
+        self,
+        varying: Sequence[int],
+        dy: dict[int, Value],
+        y: Outcome,
+        operands: Sequence[Value],
+        settings: Settings,
+    ) -> list[Value]:
+        function, xs = self._partial(varying, operands, settings)
+        origins = [settings["origins"][i] for i in varying]
+        return pulled_back(function, xs, origins, [dy[0]], within_rule=True)
+
+
 def _solves(residual: Subgraph) -> int:
     """Count the solves that a derivative takes, all but the first of which refine it.
 
@@ -152,8 +203,7 @@ class _Regularity(OnResidual):
         jacobian, dtype = jacobian_of(residual, operands), dtype_of(z)
         is_invertible = jacobian.make_regular()
         lengths, each = (np.finfo(dtype).eps ** _PROBES).astype(dtype), jacobian.is_diagonal
-        uneven = np.cos(np.arange(1, 1 + shape_of(z)[0]) ** 2)
-        direction = ew.mul(z, (uneven + np.sign(uneven)).astype(dtype) / 2)
+        direction = ew.mul(z, uneven(shape_of(z)[0], dtype))
 
         def leads_back(length: Value) -> Value:
             probe = ew.add(z, ew.mul(direction, length))
@@ -174,3 +224,4 @@ class _Regularity(OnResidual):
 
 
 _implicit, _regularity = _Implicit("implicit"), _Regularity("regularity")
+_envelope = _Envelope("envelope")

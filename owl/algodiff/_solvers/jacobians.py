@@ -5,6 +5,7 @@ A *residual* is a subgraph that maps some constants and a real vector to a vecto
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions, solvers
 from owl._primitives.linalg import swap
-from owl._primitives.sparse import sparse_solve
+from owl._primitives.sparse import csr_matmul, sparse_solve
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import Computed, Value, dtype_of, shape_of
 from owl.algodiff._modes.batching import map_batch
@@ -21,10 +22,12 @@ from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import called_back, in_terms_of
 from owl.algodiff._solvers.primitive import compiled
+from owl.backends._native.sparse import FactorCache, square_matrix
 
 _ALWAYS_DENSE, LARGEST_DENSE = 8, 2000  # unknowns
 _WIDEST_SPARSE = 250  # entries in a typical row
 _SMALLEST_SPARSE = 100  # below that, SuperLU's callback costs more than a dense factorisation
+_SHIFT = 1e-3 * np.pi  # of a singular matrix's diagonal, as a share of its largest entry
 
 
 class Jacobian:
@@ -46,6 +49,16 @@ class Jacobian:
         """Become a matrix that gives a finite step. Tell whether this one was that already."""
         return np.True_
 
+    def step(self, r: Value) -> Computed:
+        """Divide a residual by it or, if it is singular, by a matrix that is near it."""
+        self.make_regular()
+        return self.solve(r)
+
+    def reach(self, lengths: Value) -> Value:
+        """Estimate how far each equation can change if the unknowns move by some lengths."""
+        changes = (self.times(ew.mul(lengths, uneven(self._size, self._dtype, i))) for i in (2, 3))
+        return ew.add(*map(ew.abs, changes))
+
     def transposed_times(self, v: Value) -> Value:
         """Multiply a vector by its transpose."""
         return Tape(self._function, self._operands[-1:], within_rule=True).vjp([v])[0]
@@ -53,6 +66,12 @@ class Jacobian:
     def times(self, v: Value) -> Value:
         """Multiply a vector by it."""
         return forward_jvp(self._function, self._operands[-1:], [v], within_rule=True)[1][0]
+
+
+def uneven(size: int, dtype: Any, power: float = 2) -> np.ndarray[Any, Any]:
+    """Give a direction that is unlikely to be special. Its elements are from 0.5 to 1 in size."""
+    waves = np.cos(np.arange(1.0, 1 + size) ** power)
+    return np.asarray((waves + np.sign(waves)) / 2, dtype)
 
 
 def jacobian_of(residual: Subgraph, operands: Sequence[Value]) -> Jacobian:
@@ -105,10 +124,14 @@ class _Dense(Jacobian):
             solvers.solve(matrix, layout.reshape(b, (self._size, 1))), shape_of(b)
         )
 
+    def reach(self, lengths: Value) -> Value:
+        changes = ew.mul(ew.abs(self._columns), layout.reshape(lengths, (self._size, 1)))
+        return reductions.sum.over(changes, 0)
+
     def make_regular(self) -> Value:
         finite = ew.where(is_finite := ew.is_finite(self._columns), self._columns, 0)
         largest = reductions.max.over(ew.abs(finite))
-        shift = ew.where(ew.equal(largest, 0), 1, ew.mul(largest, 1e-3 * np.pi))
+        shift = ew.where(ew.equal(largest, 0), 1, ew.mul(largest, _SHIFT))
         is_regular = ew.is_finite(solvers.log_det(swap(finite)))
         self._columns = ew.add(finite, ew.mul(ew.where(is_regular, 0, shift), self._identity))
         return ew.logical_and(is_regular, reductions.min.over(is_finite))
@@ -126,6 +149,27 @@ class _Sparse(Jacobian):
         return sparse_solve(
             self._entries, pattern.indices, pattern.indptr, b, transposed=transposed
         )
+
+    def step(self, r: Value) -> Computed:
+        operands = [self._entries, self._pattern.indices, self._pattern.indptr, r]
+        step: Computed = called_back(partial(_sparse_step, FactorCache()), operands, [r])[0]
+        return step
+
+    def reach(self, lengths: Value) -> Value:
+        matrix = ew.abs(self._entries), self._pattern.indices, self._pattern.indptr
+        return csr_matmul(*matrix, lengths, size=self._size, transposed=False)
+
+
+def _sparse_step(cache: FactorCache, operands: list[Any]) -> list[Value]:
+    from scipy.sparse import eye_array
+
+    entries, *pattern, r = operands
+    entries = np.where(np.isfinite(entries), entries, 0)
+    with suppress(np.linalg.LinAlgError):
+        return [cache.solve(entries, *pattern, r, transposed=False)]
+    shift = _SHIFT * abs(entries).max() or 1
+    near = square_matrix(entries, *pattern) + shift * eye_array(len(r), format="csr")
+    return [cache.solve(near.data, near.indices, near.indptr, r, transposed=False)]
 
 
 class _Iterative(Jacobian):

@@ -18,6 +18,7 @@ from owl.algodiff._solvers.primitive import Solver, mended
 _MOST_STEPS, _MOST_ITERATIONS = 200, 1000  # of Newton's method, and towards a fixed point
 _FEWEST_JOINED = 16
 _LEAST_DAMPING = 1e-35
+_ROUNDING = 1e3  # errors of rounding, in a root, as a multiple of epsilon
 _FARTHEST = 0.05  # that another solver may end from a root, as a share of its size
 
 Residual = Callable[[Value], Value]
@@ -97,21 +98,33 @@ class _Newton(OnResidual):
         def f(z: Value) -> Value:
             return residual.run([*constants, z])[0]
 
-        def is_small(move: Value, z: Value) -> Value:
-            room = ew.add(ew.mul(largest(z, each=each), eps ** (1 / 3)), 1e3 * eps)
+        start = _iterated(f, guess, eps, each) if method == "iterate" else guess
+        first = largest(r := f(start), each=each)
+        noise = _noise(f, start, r, eps, each)
+
+        def is_small(move: Value, z: Value, power: float = 1 / 3) -> Value:
+            room = ew.add(ew.mul(largest(z, each=each), eps**power), noise)
             return ew.less_equal(largest(move, each=each), room)
 
-        def step(old: _State) -> _State:
+        def advanced(old: _State) -> list[Value]:
+            """Give Newton's move, whether it is negligible, and the results of `_damped`."""
             jacobian = jacobian_of(residual, [*constants, old.z])
-            jacobian.make_regular()
-            move = ew.where(old.is_open, jacobian.solve(old.r), 0)
-            is_near = is_small(move, old.z)
+            reach = 0.0 if each else jacobian.reach(_leeway(old.z, noise, eps))
+            move = ew.where(old.is_open, jacobian.step(old.r), 0)
+            is_near = is_noise = is_small(move, old.z)
+            if not each:  # beside a large unknown any move seems small, so ask each equation too
+                some_fail = reductions.max.over(ew.greater(ew.abs(old.r), reach))
+                is_near = all_of(is_near, ew.logical_not(some_fail))
+                is_noise = is_small(move, old.z, 1 / 2)
             if method == "polish":
-                z, is_stuck = ew.sub(old.z, move), ew.logical_not(old.is_open)
-                r = f(z)
-            else:
-                z, r, is_stuck = _damped(f, old, move, is_near, each)
+                z = ew.sub(old.z, move)
+                return [move, any_of(is_near, is_noise), z, f(z), ew.logical_not(old.is_open)]
+            errors = ew.where(ew.is_finite(reach), ew.mul(reach, 10 * eps ** (2 / 3)), 0)
+            z, r, is_stuck = _damped(f, old, move, is_near, None if each else errors)
+            return [move, any_of(is_near, all_of(is_stuck, is_noise)), z, r, is_stuck]
 
+        def step(old: _State) -> _State:
+            move, is_near, z, r, is_stuck = advanced(old)
             changes = ew.greater(ew.abs(move), ew.mul(ew.abs(z), eps ** (2 / 3)))
             unsettled = largest(ew.where(changes, move, 0), each=each)
             size, before = (largest(x, each=each) for x in (r, old.r))
@@ -132,8 +145,6 @@ class _Newton(OnResidual):
         def goes_on(state: _State) -> Value:
             return all_of(reductions.max.over(state.is_open), ew.less(state.steps, _MOST_STEPS))
 
-        start = _iterated(f, guess, eps, each) if method == "iterate" else guess
-        first = largest(r := f(start), each=each)
         is_exact = ew.equal(first, 0)
         is_open = all_of(ew.is_finite(first), ew.logical_not(is_exact))
         unsettled = layout.full(shape_of(first), np.inf, dtype_of(guess))
@@ -143,23 +154,53 @@ class _Newton(OnResidual):
             has_fallen = ew.less_equal(largest(last.r, each=each), ew.mul(first, eps**0.25))
             has_stayed = is_small(ew.sub(last.z, start), start)
             has_converged = all_of(has_converged, any_of(has_fallen, has_stayed))
-        return [last.z, reductions.min.over(has_converged)]
+        # What is negligible, and still shrinks at the last step, creeps to a multiple root at 0.
+        vanishes = ew.less(ew.abs(last.z), ew.mul(largest(last.z, each=each), eps))
+        z = ew.where(all_of(last.is_open, vanishes), 0, last.z)
+        return [z, reductions.min.over(has_converged)]
 
 
-def _damped(f: Residual, old: _State, move: Value, is_near: Value, each: bool) -> list[Value]:
-    """Halve a move until the residual falls. Give the new point, its residual, and who is stuck."""
-    scale = largest(old.r, each=each)
+def _leeway(z: Value, noise: Value, eps: float) -> Value:
+    """Give each unknown a move that is negligible, or lost in the rounding of the largest."""
+    floor = ew.add(ew.mul(largest(z, each=False), _ROUNDING * eps), noise)
+    return ew.add(ew.mul(ew.abs(z), eps ** (1 / 3)), floor)
+
+
+def _noise(f: Residual, z: Value, r: Value, eps: float, each: bool) -> Value:
+    """Give the length of a move that may be just rounding error, even at a root of zero.
+
+    That takes the residual's terms to be about 1 in size. They can't be, if it bends within such a
+    length of a guess that is tiny too, as it does for an energy in joules.
+    """
+    length = _ROUNDING * eps
+    once, twice = (f(ew.add(z, i * length)) for i in (4, 8))
+    bend = largest(ew.add(ew.sub(twice, ew.mul(once, 2)), r), each=each)
+    is_straight = ew.less_equal(bend, ew.mul(largest(ew.sub(once, r), each=each), 0.1))
+    is_large = ew.greater(largest(z, each=each), length / eps ** (1 / 3))
+    return ew.mul(layout.cast(any_of(is_straight, is_large), dtype_of(z)), length)
+
+
+def _damped(
+    f: Residual, old: _State, move: Value, is_near: Value, errors: Value | None
+) -> list[Value]:
+    """Halve a move until the residual falls. Give the new point, its residual, and who is stuck.
+
+    Equations that are coupled have `errors` of rounding, which must not drown the smaller ones.
+    """
+    scale = largest(old.r, each=errors is None)
 
     def size(r: Value) -> Value:
-        squares = ew.sqr(ew.div(r, scale))
-        return squares if each else layout.reshape(reductions.sum.over(squares), (1,))
+        if errors is None:
+            return ew.sqr(ew.div(r, scale))
+        excess = ew.maximum(ew.sub(ew.abs(r), errors), 0)
+        return layout.reshape(reductions.sum.over(ew.sqr(ew.div(excess, scale))), (1,))
 
     before = size(old.r)
 
     def tried(damping: Value) -> list[Value]:
         r = f(z := ew.sub(old.z, ew.mul(damping, move)))
         falls = ew.less(size(r), ew.mul(before, ew.sub(1, ew.mul(damping, 1e-4))))
-        is_good = any_of(falls, all_of(is_near, ew.is_finite(size(r))))
+        is_good = any_of(falls, ew.equal(size(r), 0), all_of(is_near, ew.is_finite(size(r))))
         return [z, r, all_of(old.is_open, ew.logical_not(is_good)), damping]
 
     def goes_on(trial: list[Value]) -> Value:

@@ -23,8 +23,8 @@ from owl._tracing.values import (
 )
 from owl.algodiff._boundary import shown
 from owl.algodiff._loops.building import strong
+from owl.algodiff._packing import Packing
 from owl.algodiff._solvers.closures import Closure, closure_of
-from owl.algodiff._solvers.packing import Packing
 from owl.numpy._covering.table import constant, holds_handles, is_complex, on_data, require
 from owl.scipy._ode.flow import bare, held
 from owl.scipy._ode.problem import Problem, joined

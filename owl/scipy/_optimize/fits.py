@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from owl._handle.foreign import numbers_of
 from owl._handle.handle import Traced, hold, wrap
 from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, solvers
 from owl._primitives.linalg import inv, matmul, swap
 from owl._tracing.values import FLOAT64, Computed, Spec, Value, shape_of
+from owl.algodiff._solvers.callbacks import called_back
 from owl.numpy._covering.table import operand
 from owl.scipy._operands import finite
 from owl.scipy._optimize.minima import spread
@@ -25,6 +27,7 @@ from owl.scipy._optimize.search import (
     Function,
     Model,
     as_args,
+    check_callback,
     covers_search,
     fields_of,
     flat,
@@ -51,7 +54,7 @@ def _residuals_and_cost(residuals: Any, options: dict[str, Any]) -> list[Any]:
     loss, scale = options.get("loss", "linear"), options.get("f_scale", 1.0)
     if not callable(loss) and loss not in _LOSSES:
         raise ValueError(f"`loss` must be one of {[*_LOSSES]} or a callable.")
-    residuals = np.atleast_1d(operand(residuals))
+    residuals = np.atleast_1d(operand(numbers_of(residuals)))
     squares = np.square(residuals / scale)
     losses = loss(squares)[0] if callable(loss) else _LOSSES[loss](squares)
     return [residuals, 0.5 * scale**2 * np.sum(losses)]
@@ -112,6 +115,7 @@ def _least_squares(
 ) -> Any:
     if len(shape_of(start := start_of(x0))) > 1:
         raise ValueError("`x0` must have at most 1 dimension.")
+    check_callback(options)
 
     def results(x: Any) -> list[Any]:
         return _residuals_and_cost(fun(x, *args, **(kwargs or {})), options)
@@ -128,8 +132,8 @@ def _least_squares(
         return fields_of(scipys("least_squares")(model.plain(constants), x0, **named), [*likes])
 
     found = searched(run, model, [start, keywords.scale, *(limits or ())[:2]], **likes)
-    x = optimum(model, _cost_of(model), found.numbers["x"], [start], limits)
-    traced = {"fun": model.result(model.constants, x), "cost": model.result(model.constants, x, 1)}
+    x, cost = optimum(model, _cost_of(model), found.numbers["x"], [start], limits)
+    traced = {"fun": model.result(model.constants, x), "cost": cost}
     if keywords.is_small and _is_linear(options) and options.get("jac_sparsity") is None:
         traced["jac"] = model.matrix(model.constants, x)
     return found.result(x, **traced)
@@ -147,7 +151,7 @@ def _leastsq(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
         return result, [result[0], result[-1]]
 
     found = searched(run, model, [start], x=start, status=COUNT)
-    x = optimum(model, _cost_of(model), found.numbers["x"], [start])
+    x = optimum(model, _cost_of(model), found.numbers["x"], [start]).x
     if not options.get("full_output"):
         return found.in_tuple("leastsq", False, x), wrap(found.numbers["status"])
     best, covariance, *rest = found.in_tuple("leastsq", True, x)
@@ -176,10 +180,10 @@ def _curve_fit(
     starts = [] if p0 is None else [flat(start_of(p0))]
 
     def results(p: Any) -> list[Any]:
-        return _residuals_and_cost(whiten(operand(f(xdata, *p)) - ydata), options)
+        return _residuals_and_cost(whiten(operand(numbers_of(f(xdata, *p))) - ydata), options)
 
     reached = [f, xdata, ydata, whiten.args, options.get("loss"), options.get("f_scale")]
-    model = Model("curve_fit", reached, results, np.zeros(size))
+    model = Model("curve_fit", reached, results, starts[0] if starts else np.ones(size))
     count, keywords = model.results[0].size, _Keywords(model, options)
 
     def run(constants: list[Any], scale: Any, *given: Any) -> Any:
@@ -198,7 +202,7 @@ def _curve_fit(
 
     given = [keywords.scale, *starts, *(limits or ())[:2]]
     found = searched(run, model, given, x=model.like, covariance=Spec((size, size), FLOAT64))
-    x = optimum(model, _cost_of(model), found.numbers["x"], starts, limits)
+    x = optimum(model, _cost_of(model), found.numbers["x"], starts, limits).x
     covariance = _covariance(model, x, options, absolute_sigma)
     if options.get("full_output"):
         return found.in_tuple("curve_fit", True, x, covariance)
@@ -236,14 +240,29 @@ def _whitening(sigma: Any, count: int) -> partial[Any]:
     return partial(np.matmul, np.linalg.inv(np.linalg.cholesky(sigma)))
 
 
+def _orthogonalising(matrices: list[Any]) -> list[Value]:
+    """Find combinations of a matrix's columns that are orthonormal, if there are any."""
+    (matrix,) = matrices
+    try:
+        return [np.linalg.inv(np.linalg.qr(matrix, "r"))]
+    except np.linalg.LinAlgError:
+        return [np.eye(matrix.shape[1])]
+
+
 def _covariance(model: Model, x: Value, options: dict[str, Any], is_absolute: bool) -> Computed:
     """Invert the Gauss-Newton matrix, and scale that by the variance of the residuals."""
     if not _is_linear(options):  # SciPy's then has weights of its own making
         return undifferentiable(np.zeros(shape_of(x) * 2), x)
     slopes = model.matrix(model.constants, x)
-    (count, size), normal = slopes.shape, matmul(swap(slopes), slopes)
+    count, size = slopes.shape
+    # Any basis gives the same function of x. In this one, the condition number isn't squared.
+    like = Spec((size, size), slopes.dtype)
+    (basis,) = called_back(_orthogonalising, [layout.stop_gradient(slopes)], [like])
+    slopes = matmul(slopes, basis)
+    normal = matmul(swap(slopes), slopes)
     is_regular = ew.is_finite(solvers.log_det(layout.stop_gradient(normal)))
     inverse = ew.where(is_regular, inv(ew.where(is_regular, normal, np.eye(size))), np.nan)
+    inverse = matmul(matmul(basis, inverse), swap(basis))
     if is_absolute:
         return inverse
     return ew.mul(

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owl._primitives import layout
+from owl._primitives import elementwise as ew
+from owl._primitives import layout, reductions
 from owl._tracing.values import FLOAT64, Computed, Value, shape_of
 from owl.scipy._optimize.optimality import Limits, OfPoint, optimum
 from owl.scipy._optimize.search import (
@@ -16,8 +17,10 @@ from owl.scipy._optimize.search import (
     Model,
     along,
     as_args,
+    check_callback,
     covers_search,
     fields_of,
+    first_of,
     flat,
     gradient,
     jacobian,
@@ -27,6 +30,7 @@ from owl.scipy._optimize.search import (
 )
 
 _REPORT = {"fun": NUMBER, "success": FLAG, "status": COUNT, "nit": COUNT, "nfev": COUNT}
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def _cost_of(model: Model) -> OfPoint:
@@ -100,6 +104,7 @@ def _minimize(
     start, args, has_slope = start_of(x0), as_args(args), options.get("jac") is True
     if len(shape_of(start)) > 1:
         raise ValueError("'x0' must only have one dimension.")
+    check_callback(options)
     is_single = not isinstance(constraints, list | tuple) and constraints is not None
     given = [constraints] if is_single else list(constraints or ())
     rules = list(map(_Constraint.of, given))
@@ -139,15 +144,23 @@ def _minimize(
     found = searched(run, model, [start, *ends], x=start, **_REPORT)
     limits = Limits(ends[0], ends[1], joined if rules else None)
     is_free = bounds is None and not rules
-    x = optimum(model, cost, found.numbers["x"], [start], None if is_free else limits)
-    return found.result(x, fun=cost(model.constants, x))
+    x, least = optimum(model, cost, found.numbers["x"], [start], None if is_free else limits)
+    return found.result(x, fun=least)
+
+
+def _inside(bounds: Value) -> Computed:
+    """Give the point at which a bounded search starts. It never tries the bounds themselves."""
+    if shape_of(bounds) != (2,):
+        raise ValueError("bounds must have two elements.")
+    return reductions.sum.over(ew.mul(bounds, np.array([_GOLDEN, 1 - _GOLDEN])))
 
 
 @covers_search("minimize_scalar")
 def _minimize_scalar(fun: Function, args: Any = (), **options: Any) -> Any:
     args = as_args(args)
     points = {k: start_of(x) for k in ("bracket", "bounds") if (x := options.get(k)) is not None}
-    model = Model("minimize_scalar", [fun, args], lambda x: [fun(x, *args)], np.float64(0))
+    like = _inside(points["bounds"]) if "bounds" in points else first_of(*points.values())
+    model = Model("minimize_scalar", [fun, args], lambda x: [fun(x, *args)], like)
     cost = _cost_of(model)
 
     def run(constants: list[Any], *plain: Any) -> Any:
@@ -160,8 +173,8 @@ def _minimize_scalar(fun: Function, args: Any = (), **options: Any) -> Any:
     if "bounds" in points:
         lower, upper = (flat(layout.slice_along(points["bounds"], 0, i)) for i in (0, 1))
         limits = Limits(lower, upper)
-    x = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
-    return found.result(x, fun=cost(model.constants, x))
+    x, least = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
+    return found.result(x, fun=least)
 
 
 def _bare_minimum(
@@ -174,6 +187,7 @@ def _bare_minimum(
 ) -> Any:
     """Serve the older minimisers. They give x, or a tuple that starts with x and its cost."""
     args, is_full = as_args(options.pop("args", ())), options.get("full_output")
+    check_callback(options)
     if options.get("retall"):
         raise TypeError("owl can't trace it with the argument 'retall'")
     model = Model(name, [func, args], lambda x: [func(x, *args)], like)
@@ -185,8 +199,8 @@ def _bare_minimum(
         return result, result[:2] if is_full else [result, np.nan]
 
     found = searched(run, model, [*points.values()], x=like, fun=NUMBER)
-    x = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
-    return found.in_tuple(name, is_full, x, cost(model.constants, x))
+    best = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
+    return found.in_tuple(name, is_full, *best)
 
 
 @covers_search("fmin")
@@ -198,12 +212,14 @@ def _fmin(func: Function, x0: Any, **options: Any) -> Any:
 def _fminbound(func: Function, x1: Any, x2: Any, **options: Any) -> Any:
     ends = {"x1": start_of(x1), "x2": start_of(x2)}
     limits = Limits(flat(ends["x1"]), flat(ends["x2"]))
-    return _bare_minimum("fminbound", func, np.float64(0), ends, options, limits)
+    return _bare_minimum(
+        "fminbound", func, _inside(layout.stack([*ends.values()])), ends, options, limits
+    )
 
 
 def _bracketed(name: str, func: Function, brack: Any = None, **options: Any) -> Any:
     points = {} if brack is None else {"brack": start_of(brack)}
-    return _bare_minimum(name, func, np.float64(0), points, options)
+    return _bare_minimum(name, func, first_of(*points.values()), points, options)
 
 
 for _name in ("brent", "golden"):

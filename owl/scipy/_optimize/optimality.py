@@ -14,7 +14,7 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.values import FLOAT64, Computed, Spec, Tracer, Value, shape_of, to_numpy
-from owl.algodiff._solvers.implicit import exact_root, with_derivative
+from owl.algodiff._solvers.implicit import stationary_value, with_derivative
 from owl.algodiff._solvers.newton import refined
 from owl.scipy._optimize.search import FLAG, Model, flat, gradient, jacobian, scipys, searched
 
@@ -33,20 +33,32 @@ class Limits(NamedTuple):
     constraints: OfPoint | None = None
 
 
+class Optimum(NamedTuple):
+    """A minimum and its cost, with their derivatives."""
+
+    x: Computed
+    cost: Computed
+
+
 def optimum(
     model: Model, cost: OfPoint, x: Value, starts: Sequence[Value], limits: Limits | None = None
-) -> Computed:
-    """Find the minimum that SciPy's x stands for, with its derivative."""
+) -> Optimum:
+    """Find the minimum that SciPy's x stands for."""
     shape, constants, x = shape_of(x), model.constants, flat(x)
     if limits and (model.is_traced or any(isinstance(end, Tracer) for end in limits)):
-        x = _Conditions(model, cost, limits, shape_of(x)[0]).solved(x, starts)
+        x, least = _Conditions(model, cost, limits, shape_of(x)[0]).solved(x, starts)
     elif model.is_traced:
+        objective = Subgraph.traced(lambda xs: [cost(xs[:-1], xs[-1])], [*constants, x])
         residual = Subgraph.traced(
             lambda xs: [gradient(partial(cost, xs[:-1]), xs[-1])], [*constants, x]
         )
-        x = exact_root(residual, constants, x, starts)
+        z, is_found = refined(residual, constants, x, starts)
+        x = with_derivative(residual, constants, ew.where(is_found, z, x), is_found)
+        least = stationary_value(objective, residual, constants, x, is_found)
+    else:
+        least = cost(constants, x)
     model.settle(x)
-    return layout.reshape(x, shape)
+    return Optimum(layout.reshape(x, shape), least)
 
 
 class _Conditions:
@@ -55,14 +67,32 @@ class _Conditions:
         self._vector = vector = Spec(shape_of(limits.lower), FLOAT64)
         self._residual = Subgraph.traced(self._misfit, [*model.constants, vector, vector, vector])
 
-    def solved(self, x: Value, starts: Sequence[Value]) -> Value:
-        """Refine x, and give it its derivative."""
+    def solved(self, x: Value, starts: Sequence[Value]) -> tuple[Value, Computed]:
+        """Refine x, and give it and its cost their derivatives."""
         lower, upper, _ = self._limits
         likes = {"z": self._vector, "sides": self._vector, "is_found": FLAG}
         found = searched(self._settled, self._model, [x, lower, upper, *starts], **likes)
         z, sides, is_found = found.numbers.values()
         operands = [*self._model.constants, sides, _targets(sides, lower, upper)]
-        return self._parted(with_derivative(self._residual, operands, z, is_found))[0]
+        objective = Subgraph.traced(self._lagrangian, [*operands, z])
+        x, _ = self._parted(with_derivative(self._residual, operands, z, is_found))
+        return x, stationary_value(objective, self._residual, operands, z, is_found)
+
+    def _lagrangian(self, xs: list[Value]) -> list[Value]:
+        """Give the cost, in a form that is stationary in z. Bounds that bind stand in for x."""
+        *constants, sides, targets, z = xs
+        held, aims = self._parted(targets)
+        x, multipliers = self._parted(z)
+        x = ew.where(ew.equal(self._parted(sides)[0], 0), x, held)
+        return [self._penalised(constants, multipliers, aims, x)]
+
+    def _penalised(
+        self, constants: list[Value], multipliers: Value, aims: Value, x: Value
+    ) -> Value:
+        if not self._limits.constraints:
+            return self._cost(constants, x)
+        terms = ew.mul(multipliers, ew.sub(self._limits.constraints(constants, x), aims))
+        return ew.add(self._cost(constants, x), reductions.sum.over(terms))
 
     def _parted(self, vector: Value) -> list[Value]:
         ends = slice(0, self._size, 1), slice(self._size, self._vector.shape[0], 1)
@@ -75,13 +105,7 @@ class _Conditions:
 
     def _forces(self, constants: list[Value], x: Value, multipliers: Value) -> Computed:
         """List what presses each thing against its upper limit. It is 0 for one that is free."""
-
-        def lagrangian(x: Value) -> Value:
-            if not self._limits.constraints:
-                return self._cost(constants, x)
-            terms = ew.mul(multipliers, self._limits.constraints(constants, x))
-            return ew.add(self._cost(constants, x), reductions.sum.over(terms))
-
+        lagrangian = partial(self._penalised, constants, multipliers, 0.0)
         return layout.concatenate([ew.neg(gradient(lagrangian, flat(x))), multipliers], 0)
 
     def _misfit(self, xs: list[Value]) -> list[Value]:

@@ -11,8 +11,8 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.values import COMPLEX128, Computed, Spec, Value, dtype_of, shape_of
+from owl.algodiff._packing import Packing
 from owl.algodiff._solvers.implicit import exact_root
-from owl.algodiff._solvers.packing import Packing
 from owl.scipy._optimize.optimality import optimum
 from owl.scipy._optimize.search import (
     COUNT,
@@ -22,8 +22,10 @@ from owl.scipy._optimize.search import (
     Model,
     along,
     as_args,
+    check_callback,
     covers_search,
     fields_of,
+    first_of,
     flat,
     scipys,
     searched,
@@ -43,7 +45,7 @@ def _model(caller: str, f: Function, args: Any, like: Value, has_slope: bool = F
 
     model = Model(caller, [f, args], results, like)
     if model.results[0].dtype.kind == "c" and dtype_of(like).kind != "c":
-        return Model(caller, [f, args], results, Spec(shape_of(like), COMPLEX128))
+        return Model(caller, [f, args], results, layout.cast(like, COMPLEX128))
     return model
 
 
@@ -86,7 +88,7 @@ def _root_results(found: Found, root: Value, method: str) -> Any:
 
 def _bracketed(name: str, f: Function, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     is_full, ends = options.pop("full_output", False), [start_of(a), start_of(b)]
-    model = _model(name, f, args, np.float64(0))
+    model = _model(name, f, args, first_of(*ends))
 
     def run(constants: list[Any], a: Any, b: Any) -> Any:
         _, report = scipys(name)(model.plain(constants), a, b, full_output=True, **options)
@@ -106,7 +108,9 @@ def _root_scalar(f: Function, args: Any = (), **options: Any) -> Any:
     points = {k: start_of(x) for k in ("bracket", "x0", "x1") if (x := options.get(k)) is not None}
     if options.get("fprime2") is True:
         options["fprime"] = True
-    like = np.zeros((), np.result_type(np.float64, *map(dtype_of, points.values())))
+    like = layout.cast(
+        first_of(*points.values()), np.result_type(float, *map(dtype_of, points.values()))
+    )
     model = _model("root_scalar", f, args, like, has_slope=options.get("fprime") is True)
     slopes = _slopes(model, options)
 
@@ -169,6 +173,7 @@ def _fsolve(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
 
 @covers_search("root")
 def _root(fun: Function, x0: Any, args: Any = (), jac: Any = None, **options: Any) -> Any:
+    check_callback(options)
     is_minpack = options.get("method", "hybr").lower() in ("hybr", "lm")
     start = flat(start_of(x0)) if is_minpack else start_of(x0)
     model = _model("root", fun, args, start, has_slope=bool(jac) and not callable(jac))
@@ -191,7 +196,7 @@ def _root(fun: Function, x0: Any, args: Any = (), jac: Any = None, **options: An
         def cost(constants: list[Value], x: Value) -> Value:
             return reductions.sum.over(ew.sqr(model.result(constants, x)))
 
-        x = optimum(model, cost, found.numbers["x"], [start])
+        x = optimum(model, cost, found.numbers["x"], [start]).x
     else:
         x = _exact(model, found.numbers["x"], [start])
     return found.result(x, fun=model.result(model.constants, x))

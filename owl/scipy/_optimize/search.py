@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl._handle.handle import hold, wrap
-from owl._handle.operands import as_value
-from owl._ir.vertex import Subgraph
+from owl._handle.operands import as_data
+from owl._ir.vertex import COMPILING, Subgraph
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.values import (
@@ -54,13 +54,24 @@ def as_args(args: Any) -> tuple[Any, ...]:
 
 def start_of(x0: Any) -> Computed:
     """Read a guess, in the precision that searches work in."""
-    value = as_value(np.asarray(x0) if hasattr(x0, "to_numpy") else x0)  # as SciPy drops labels too
+    value = as_data(x0)  # as SciPy drops labels too
     return layout.cast(value, COMPLEX128 if dtype_of(value).kind == "c" else FLOAT64)
 
 
 def flat(x: Value) -> Computed:
     """Make a vector of a value."""
     return layout.reshape(x, (math.prod(shape_of(x)),))
+
+
+def first_of(*points: Value) -> Value:
+    """Give the number that a search tries first, where its function is sure to be defined."""
+    return layout.slice_along(flat(points[0]), 0, 0) if points else np.float64(0)
+
+
+def check_callback(options: dict[str, Any]) -> None:
+    """Have a compiled function run uncompiled, since it may read what a callback has collected."""
+    if options.get("callback") is not None and COMPILING.get():
+        raise TypeError("a graph can't hold a search that has a callback")
 
 
 def along(f: Callable[[Value], Value], x: Value, direction: Value) -> Computed:
@@ -84,16 +95,15 @@ def gradient(f: Callable[[Value], Value], x: Value) -> Computed:
 class Model:
     """The user's functions of one array, with all that they capture among the `constants`.
 
-    `f` calls them, and lists their results. `reached` holds them and their extra arguments.
+    `f` calls them, and lists their results. `reached` holds them and their extra arguments. They
+    must be defined at `like`.
     """
 
-    def __init__(
-        self, caller: str, reached: Sequence[Any], f: Function, like: Value | Spec
-    ) -> None:
+    def __init__(self, caller: str, reached: Sequence[Any], f: Function, like: Value) -> None:
         self._f, self.like = f, Spec(shape_of(like), dtype_of(like))
         self.size = math.prod(self.like.shape)
         self._closure = closure_of(
-            caller, reached, lambda xs: list(map(as_value, f(shown(xs[0])))), [like]
+            caller, reached, lambda xs: list(map(as_data, f(shown(xs[0])))), [like]
         )
         self.constants, self.results = self._closure.constants, self._closure.body.results
         self.is_traced = any(isinstance(x, Tracer) for x in self.constants)
@@ -130,8 +140,7 @@ class Model:
 
     def settle(self, x: Value) -> None:
         """Have what the functions leave behind in their variables be that of the solution."""
-        if self._closure.has_effects:
-            self._f(shown(layout.reshape(x, self.like.shape)))
+        self._closure.settle(lambda: self._f(shown(layout.reshape(x, self.like.shape))))
 
 
 class Found(NamedTuple):
@@ -198,11 +207,17 @@ def valued(traced: Value, value: Value) -> Computed:
     """Give SciPy's value the derivative of another, which is found at the exact solution."""
     traced = layout.reshape(traced, shape_of(value))
     change = ew.sub(traced, fixed := layout.stop_gradient(traced))
-    return ew.add(value, ew.where(ew.is_finite(fixed), change, undifferentiable(0.0, traced)))
+    is_finite = ew.is_finite(fixed)
+    lost = ew.chain(_zero_from(traced), ew.where(is_finite, 0.0, np.nan))
+    return ew.add(value, ew.where(is_finite, change, lost))
 
 
 def undifferentiable(value: Value, source: Value) -> Computed:
     """Give NaN for the derivative of a by-product of the search, such as BFGS's inverse Hessian."""
-    finite = ew.where(ew.is_finite(source), source, 0)
-    total = reductions.sum.over(layout.real(finite))
-    return ew.add(value, ew.chain(ew.sub(total, layout.stop_gradient(total)), np.nan))
+    return ew.add(value, ew.chain(_zero_from(source), np.nan))
+
+
+def _zero_from(source: Value) -> Computed:
+    """Give a zero that varies with a value."""
+    total = reductions.sum.over(layout.real(ew.where(ew.is_finite(source), source, 0)))
+    return ew.sub(total, layout.stop_gradient(total))

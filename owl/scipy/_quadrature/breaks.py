@@ -23,7 +23,9 @@ _BOTH_WAYS = np.concatenate([-_FAR[::-1], [0], _FAR])
 _QUARTERS = np.linspace(0, 1, 5)
 _CLOSE = np.outer([-1, 1], [3e-2, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13]).ravel()
 
-_DEPTH, _NOISE_DEPTH, _MOST_ROUGH = 40, 8, 2000
+_STRIP = np.geomspace(1e-15, 2e-6, 20)  # distances from an end, as shares of the width
+
+_DEPTH, _NOISE_DEPTH, _STRIP_DEPTH, _MOST_ROUGH = 40, 8, 8, 2000
 
 
 class TooMany(Exception):
@@ -157,7 +159,38 @@ def rough_places(segment: Segment, noise: float) -> list[Rough]:
             return [Rough(ts, 0 * spread)]
         return [place for half in halves for place in half or ()]
 
-    return within(inset, 0, 0.0) or []
+    return (within(inset, 0, 0.0) or []) + [
+        place
+        for end, other in (segment.ends, segment.ends[::-1])
+        for place in _jumps_beside(segment.function, end, other, noise)
+    ]
+
+
+def _jumps_beside(function: Sampler, end: float, other: float, noise: float) -> list[Rough]:
+    """Search the strip that bisection leaves out. There a jump must dwarf all other changes.
+
+    Those of a singularity don't, and nor do the rounding errors of a quotient like sin(t) / t.
+    """
+    if math.isinf(end):
+        return []
+    width = other - end if math.isfinite(other) else math.copysign(1, other)
+    ts = end + width * _STRIP
+    ts = ts[abs(ts - end) > 4 * EPSILON * abs(end)]
+    if len(ts) < 3:
+        return []
+    values = function.rows(ts)
+    steps = abs(np.diff(values, axis=0))
+    *_, second, most = np.sort(steps, axis=0)
+    jumps = np.where((most > 100 * second) & (most > 1e2 * noise * abs(values).max(0)), most, 0)
+    if not (0 < jumps.max() < math.inf):
+        return []
+    cell = steps[:, component := jumps.argmax()].argmax()
+    for _ in range(_STRIP_DEPTH):
+        ts = np.linspace(ts[cell], ts[cell + 1], NODES)
+        steps = abs(np.diff(function.rows(ts), axis=0))
+        cell = steps[:, component].argmax()
+    is_sharp = steps[cell] > jumps / 2
+    return [Rough(ts, np.where(is_sharp, jumps, 0))] if is_sharp[component] else []
 
 
 def is_steep_at(function: Sampler, end: float, other: float) -> bool:

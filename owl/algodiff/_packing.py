@@ -1,4 +1,4 @@
-"""Several arrays as the one real vector that a residual takes, and back."""
+"""Several arrays as the one real vector that a solver takes, and back."""
 
 import itertools
 import math
@@ -9,16 +9,18 @@ import numpy as np
 from owl._primitives import layout
 from owl._primitives.sequences import join_parts
 from owl._tracing.values import Computed, Spec, Value, describe, dtype_of, shape_of
+from owl.backends._protocol import DType
 
 
 class Packing:
     """The places of arrays like some others. A complex one has its real parts first."""
 
-    def __init__(self, likes: Sequence[Value | Spec]) -> None:
+    def __init__(self, likes: Sequence[Value | Spec], dtype: DType | None = None) -> None:
         self.likes = [Spec(*describe(x)[:2]) for x in likes]
         sizes = [math.prod(x.shape) * (2 if x.dtype.kind == "c" else 1) for x in self.likes]
         self._bounds = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
-        dtype = np.result_type(*(np.finfo(x.dtype).dtype for x in self.likes))
+        if dtype is None:
+            dtype = np.result_type(*(np.finfo(x.dtype).dtype for x in self.likes))
         self.vector = Spec((sum(sizes),), dtype)
 
     def packed(self, values: Sequence[Value]) -> Computed:
