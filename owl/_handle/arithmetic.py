@@ -7,7 +7,7 @@ import numpy as np
 from owl._core.runtime.templates import repeatable
 from owl._handle import callers, python_integers
 from owl._handle.cell import read
-from owl._handle.foreign import ForeignArrayError, follower_of, wraps
+from owl._handle.foreign import ForeignArrayError, follower_of, is_pandas, wraps
 from owl._handle.handle import (
     FUNCTIONS,
     Element,
@@ -18,7 +18,7 @@ from owl._handle.handle import (
     overwrite,
     wrap,
 )
-from owl._handle.operands import NotNumericError, as_value, is_sparse
+from owl._handle.operands import NotNumericError, as_data, as_value, is_sparse
 from owl._handle.operators import (
     BinaryOperators,
     Comparisons,
@@ -111,7 +111,7 @@ def _on_plain_data(operator: Operator, handle: Traced, other: Any) -> Any:
 def _in_place(operator: Operator) -> Method:
     function = operator.function
 
-    def method(self: TracedArray, other: Any) -> TracedArray:
+    def method(self: TracedArray, other: Any) -> Any:
         dense = other.toarray() if is_sparse(other) else other
         try:
             result = function(read(self), as_value(dense))
@@ -119,7 +119,11 @@ def _in_place(operator: Operator) -> Method:
                 raise ValueError(f"a result of shape {shape_of(result)} doesn't fit {self.shape}")
             overwrite(self, result)
         except EXPLAINABLE as error:
-            raise explained(error, operator.symbol, [self, other]) from None
+            if not isinstance(error, ForeignArrayError) or not is_pandas(other):
+                raise explained(error, operator.symbol, [self, other]) from None
+            labelled = applied_by_name(operator.name.replace("__i", "__"), self, other)
+            overwrite(self, as_data(labelled))
+            return labelled  # as in NumPy, which writes and then gives pandas' result
         return self
 
     return method

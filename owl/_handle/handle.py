@@ -40,7 +40,7 @@ from owl._handle.deciding import answer, any_of, truncated, whole
 from owl._handle.foreign import PANDAS
 from owl._handle.memory_order import order_like, order_of_argument, order_of_pick, ordered
 from owl._handle.object_arrays import plain
-from owl._handle.operands import as_key, as_value
+from owl._handle.operands import as_data, as_key, as_value
 from owl._handle.operators import (
     BinaryOperators,
     InPlaceOperators,
@@ -253,18 +253,18 @@ class TracedArray(Traced, InPlaceOperators):
             index = simple_index(key, self.shape)
             if index is None:
                 key = as_key(key)
-                if has_one_unknown_mask(key) and not shape_of(number := as_value(values)):
+                if has_one_unknown_mask(key) and not shape_of(number := as_data(values)):
                     write(self, filled_by_mask(read(self), key, number))
                     return
                 subscript = Subscript(key, self.shape)
                 if (index := subscript.as_slice) is None:
-                    _put(self, subscript, as_value(values))
+                    _put(self, subscript, as_data(values))
                     return
             if not is_slice_of(values, self, index):  # as it is at the end of a[i:j] += x
                 if is_stale_view_of(values, self) and callers.is_shuffle():
                     raise TypeError("shuffle would duplicate rows; take x[rng.permutation(len(x))]")
                 shape = sliced_shape(self.shape, index)
-                write_slice(self, index, assignable(as_value(values), shape, self._value))
+                write_slice(self, index, assignable(as_data(values), shape, self._value))
         except EXPLAINABLE as error:
             raise explained(error, "assignment", [self, values]) from None
 

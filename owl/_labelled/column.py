@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default, take
 
-from owl._handle import callers
 from owl._handle.cell import read
 from owl._handle.deciding import answer
 from owl._handle.handle import Traced, TracedArray, hold
+from owl._handle.object_arrays import plain
 from owl._handle.operands import as_value
 from owl._handle.operators import BinaryOperators, UnaryOperators, applied_by_name, names_in
 from owl._labelled import statistics
-from owl._tracing.advice import insisting
+from owl._labelled.refusals import is_for_pandas, refusal
 from owl._tracing.values import data_if_known, to_numpy
 from owl.algodiff._modes.dual import Dual
 from owl.numpy._covering import table
@@ -87,6 +85,13 @@ class Column(ExtensionArray):
     def __len__(self) -> int:
         return len(self._vector)
 
+    def __reduce__(self) -> Any:
+        return Column, (plain(self.vector, "pickling"),)
+
+    def _owl_reads(self) -> list[tuple[Any, str]]:
+        self._vector = self.vector
+        return [(self, "_vector")]
+
     # Making columns, and moving their elements.
 
     @classmethod
@@ -117,7 +122,7 @@ class Column(ExtensionArray):
         self.vector[_as_key(self, key)] = values
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.vector)
+        yield from self.vector
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Column:
         positions = take(np.arange(len(self)), indices, allow_fill=allow_fill, fill_value=-1)
@@ -175,9 +180,12 @@ class Column(ExtensionArray):
     # Computing.
 
     def _reduce(self, name: str, *, keepdims: bool = False, **options: Any) -> Any:
-        if name not in statistics.REDUCTIONS:
+        if name in ("argmax", "argmin"):
+            result = getattr(self, name)(**options)
+        elif name in statistics.REDUCTIONS:
+            result = statistics.reduced(name, self.vector, **options)
+        else:
             raise refusal(name)
-        result = statistics.reduced(name, self.vector, **options)
         return stored(np.reshape(result, 1)) if keepdims else result
 
     def _accumulate(self, name: str, *, skipna: bool = True, **_: Any) -> Any:
@@ -198,6 +206,21 @@ class Column(ExtensionArray):
 
     def _values_for_argsort(self) -> Any:
         return to_numpy(read(self.vector))
+
+    def _values_for_factorize(self) -> Any:
+        if self.dtype.kind in "fc" and is_traced(self.vector):
+            raise refusal()
+        return np.asarray(self).astype(float), np.nan
+
+    def interpolate(self, **_: Any) -> Any:
+        raise refusal()
+
+    def unique(self) -> Any:
+        return pd.unique(self._values_for_factorize()[0]).astype(self.dtype.element)
+
+    @classmethod
+    def _from_factorized(cls, values: Any, original: Column) -> Column:
+        return cls(values.astype(original.dtype.element))
 
     def round(self, decimals: int = 0, *_: Any) -> Column:
         return Column(np.round(self.vector, decimals))
@@ -230,7 +253,7 @@ class Column(ExtensionArray):
         vector = self.vector
         if na_value is not no_default:
             vector = statistics.filled(vector, _bare(na_value))
-        if not is_traced(vector) or _is_for_pandas("to_numpy"):
+        if not is_traced(vector) or is_for_pandas("to_numpy"):
             return Column(vector).__array__(dtype)
         return fresh(converted(vector, dtype))
 
@@ -239,7 +262,7 @@ class Column(ExtensionArray):
         if not is_traced(self.vector) or self.dtype.kind not in "fc":
             return np.array(answer(value), dtype)
         if np.dtype(dtype).kind != "O" and (
-            dtype is not None or _is_for_pandas("__array__", "to_numpy")
+            dtype is not None or is_for_pandas("__array__", "to_numpy")
         ):
             raise refusal()
         elements = np.array(hold(as_value(statistics.filled(self.vector, 0))))
@@ -326,30 +349,3 @@ def by_position(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return type(x)(map(stripped, x)) if type(x) in (list, tuple) else numbers(x)
 
     return function(*stripped(tuple(args)), **{key: stripped(x) for key, x in kwargs.items()})
-
-
-def _pandas_frames() -> list[str]:
-    """Name the functions of pandas through which the user's code has come here, outermost last."""
-    frames = takewhile(
-        lambda x: callers.module_of(x).startswith(("pandas.", "numpy.", "owl._labelled.")),
-        callers.outwards(sys._getframe()),
-    )
-    return [x.f_code.co_name for x in frames if callers.module_of(x).startswith("pandas.")]
-
-
-def _is_for_pandas(*passed_on: str) -> bool:
-    """Tell whether pandas wants an array for its own use, and won't just hand it to the user."""
-    return not set(_pandas_frames()).issubset(passed_on)
-
-
-def refusal(method: str | None = None) -> Exception:
-    """Make the error for a method of pandas, by default the one that is running."""
-    public = [name for name in _pandas_frames() if not name.startswith("_") and name != "wrapper"]
-    if method is None and not public:
-        message = "a traced Series can't become a plain array. Take x.to_numpy()"
-    else:
-        message = (
-            f"owl can't trace pandas' {method or public[-1]}. Compute it on x.to_numpy(), or on "
-            "owl.stop_gradient(x.to_numpy()) if its derivative doesn't matter"
-        )
-    return insisting(TypeError(message))

@@ -10,22 +10,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from owl._handle.handle import Traced, TracedArray
+from owl._handle.handle import Traced, TracedScalar
+from owl._handle.object_arrays import is_object_array
+from owl._handle.operands import as_value
 from owl._labelled.column import Column, TracedDtype, stored
 from owl._labelled.tables import TracedFrame, TracedSeries, labelled, product
 from owl._tracing.advice import insisting
 from owl.numpy._covering.table import fresh, is_traced
+from owl.numpy._intercept.conversion import refuse_hidden_nan
 
 _SUBCLASSES = {pd.Series: TracedSeries, pd.DataFrame: TracedFrame}
-_LOOKING_FOR_NAN = ("_isna_string_dtype", "WrappedCythonOp._call_cython_op")  # among objects
-
-_HIDDEN_NAN = (
-    "pandas keeps separate traced numbers as objects, and wouldn't skip the NaN among them. Give "
-    "it one array, as in pd.Series(np.stack(numbers), labels)"
+# These look at the first of some separate numbers, and then keep them all as objects.
+_INFERRING = (
+    "BaseGrouper.agg_series",
+    "cast_pointwise_result",
+    "convert_object_array.<locals>.convert",
+    "maybe_convert_platform",
+    "maybe_infer_to_datetimelike",
+    "sanitize_array",
 )
 _NO_BLOCK = (
-    "pandas can't keep a traced result in a frame's plain columns here. Use an operator that makes "
-    "a new frame: df = df * x in place of df *= x or df.mul(x)"
+    "pandas can't keep a traced result in plain columns here. Use an operator or one of NumPy's "
+    "functions: df = df * x for df *= x or df.mul(x), and np.clip(df, x, y) for df.clip(x, y)"
 )
 
 
@@ -44,30 +50,47 @@ def apparent_class(handle: Traced, asker: FrameType) -> Any:
     function = asker.f_code.co_qualname if is_traced(handle) else ""
     if function == "maybe_coerce_values":  # which is about to make it a block of plain numbers
         raise insisting(TypeError(_NO_BLOCK))
-    if function in _LOOKING_FOR_NAN and not handle.ndim and np.isnan(handle):
-        raise insisting(TypeError(_HIDDEN_NAN))
+    if function.endswith(_INFERRING) and not handle.ndim:
+        _box_numbers_in(asker)
     if function in ("DataFrame.dot", "DataFrame.__init__") and handle.ndim == 2:
         return pd.DataFrame
     return pd.Series if function in ("DataFrame.dot", "Series.dot") and handle.ndim else None
 
 
-def attribute_for(array: TracedArray, name: str, asker: FrameType) -> Any:
+def _box_numbers_in(frame: FrameType) -> None:
+    """Treat the traced numbers in a frame's lists as those of any object array."""
+    lists = (x for x in frame.f_locals.values() if type(x) is list or is_object_array(x))
+    numbers = [x for items in lists for x in items if isinstance(x, TracedScalar)]
+    refuse_hidden_nan(as_value(numbers))
+    np.array(numbers)
+
+
+def attribute_for(array: Traced, name: str, asker: FrameType) -> Any:
     """Give a frame of pandas the attribute that it expects of a Series or a DataFrame, or None."""
     function = asker.f_code.co_qualname if is_traced(array) else ""
-    if function == "extract_array" and array.ndim == 1:
+    if function == "extract_array" and (length := _length_as_a_column(array, asker)) is not None:
         if name == "_typ":
             return "series"
         _promote_what_is_being_made(asker)
-        return stored(fresh(array))
+        return stored(fresh(np.broadcast_to(array, length)))
     if function == "DataFrame.__init__" and name == "_mgr":
         _promote_what_is_being_made(asker)
         return labelled(array, asker.f_locals["index"], asker.f_locals["columns"])._mgr
-    if function in ("DataFrame.dot", "Series.dot"):
+    if function in ("DataFrame.dot", "Series.dot") and array.ndim:
         return _as_a_factor(asker.f_locals["self"], array).get(name)
     return None
 
 
-def _as_a_factor(table: Any, array: TracedArray) -> dict[str, Any]:
+def _length_as_a_column(array: Traced, asker: FrameType) -> int | None:
+    """Give a vector's length, or that of the column which a number is to fill."""
+    if array.ndim:
+        return array.size if array.ndim == 1 else None
+    outer = asker.f_back
+    index = outer.f_locals["index"] if outer and outer.f_code.co_name == "sanitize_array" else None
+    return None if index is None else len(index)
+
+
+def _as_a_factor(table: Any, array: Traced) -> dict[str, Any]:
     def reindex(**_: Any) -> Any:
         result = product(table, array)
         result = result.array if isinstance(result, pd.Series) else result

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import no_default
 
 from owl._handle.foreign import foreign
 from owl._handle.foreign import refusal as foreign_refusal
@@ -23,9 +24,9 @@ from owl._labelled.column import (
     by_position,
     holds_tracers,
     numbers,
-    refusal,
     stored,
 )
+from owl._labelled.refusals import is_for_pandas, refusal
 from owl.numpy._covering.table import converted, fresh, holds_handles, operand
 
 # NumPy leaves these to the methods of their first argument. Its other functions drop the labels.
@@ -46,14 +47,6 @@ class _Traced:
     @property
     def values(self: Any) -> Any:
         return numbers(self) if _is_traced_throughout(self) else super().values  # type: ignore[misc]
-
-    def to_numpy(self: Any, dtype: Any = None, *args: Any, **options: Any) -> Any:
-        if args or not _is_traced_throughout(self) or np.dtype(dtype).kind == "O":
-            return super().to_numpy(dtype, *args, **options)  # type: ignore[misc]
-        array = numbers(self)
-        if "na_value" in options:
-            array = statistics.filled(array, options["na_value"])
-        return fresh(converted(array, dtype))
 
     def where(self: Any, cond: Any, other: Any = np.nan, **options: Any) -> Any:
         cond, other = (x(self) if callable(x) else x for x in (cond, other))
@@ -109,6 +102,16 @@ class TracedFrame(_Traced, pd.DataFrame):
     _constructor = property(lambda _: TracedFrame)
     _constructor_sliced = TracedSeries
 
+    def to_numpy(self, dtype: Any = None, copy: bool = False, na_value: Any = no_default) -> Any:
+        if not _is_traced_throughout(self) or np.dtype(dtype).kind == "O":
+            return super().to_numpy(dtype, copy, na_value)
+        if is_for_pandas():
+            raise refusal()
+        array = numbers(self)
+        return converted(
+            array if na_value is no_default else statistics.filled(array, na_value), dtype
+        )
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and ufunc.nin == 2 and not options and holds_handles(inputs):
             frames = [x for x in inputs if isinstance(x, LABELLED)]
@@ -140,11 +143,11 @@ class _Windows:
     """What ``rolling`` and ``expanding`` give. pandas finds the ends of each window."""
 
     def __init__(self, table: Any, kind: str, args: Any, options: dict[str, Any]) -> None:
-        self._table, self._kind = table, kind
-        self._over = lambda x: getattr(pd.DataFrame if x.ndim > 1 else pd.Series, kind)(
-            x, *args, **options
-        )
+        self._table, self._kind, self._args, self._options = table, kind, args, options
         self._original = self._over(table)
+
+    def _over(self, table: Any) -> Any:
+        return getattr(LABELLED[table.ndim - 1], self._kind)(table, *self._args, **self._options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)

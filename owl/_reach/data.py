@@ -185,8 +185,17 @@ def _visit_extension(walk: Walk, place: Place) -> None:
     else:
         if kind.__name__ in ("attrgetter", "methodcaller"):
             walk.note_names([ANY_ATTRIBUTE])
+        if kind.__module__.startswith("pandas.core.internals"):
+            _visit_traced_columns(walk, place)
         _pickle(walk, place)
         _visit_attributes(walk, place)
+
+
+def _visit_traced_columns(walk: Walk, place: Place) -> None:
+    arrays = (getattr(x, "values", None) for x in getattr(place.value, "blocks", [place.value]))
+    if columns := [x for x in arrays if hasattr(x, "_owl_reads")]:
+        walk.add_parts(place, columns)
+        walk.block(f"uses `{place.name}`, in which traced values have been stored")
 
 
 def _pickle(walk: Walk, place: Place) -> None:

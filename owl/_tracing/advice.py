@@ -37,8 +37,8 @@ SEARCH_ADVICE = (
     "its derivative doesn't matter, pass it owl.stop_gradient(x)."
 )
 _PANDAS_ADVICE = (
-    "If pandas was given a traced value here, compute on .to_numpy() instead. A plain column can't "
-    "take traced values in part: assign a whole one, as in df[name] = np.where(mask, x, df[name])."
+    "If pandas' {} was given a traced value here, compute on .to_numpy() instead. Give pandas "
+    "whole arrays: pd.Series(np.stack(numbers), labels), or df[name] = np.where(mask, x, df[name])."
 )
 _SCIPY_ADVICE = (
     "If SciPy was given a traced value here, wrap the function in owl.adapt, or import SciPy's "
@@ -96,8 +96,8 @@ def conclude(error: object) -> None:
 def _advice_for(error: Exception) -> str | None:
     if any(map(is_search, _frames_in("scipy", error))):
         return SEARCH_ADVICE
-    if any(_frames_in("pandas", error)):
-        return _PANDAS_ADVICE
+    if frame := next(_frames_in("pandas", error), None):
+        return _PANDAS_ADVICE.format(frame.f_code.co_name)
     if any(_frames_in("scipy", error)):
         return _SCIPY_ADVICE
     if _OBJECT_ARRAY_SIGNS.search(str(error)) or any(

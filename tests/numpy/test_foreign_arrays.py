@@ -69,17 +69,17 @@ def test_an_array_that_means_more_is_refused_on_either_side(message, combine):
                 owl.jacobian(lambda x: combine(*pair(traced(x))))(X)  # noqa: B023
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_it_is_refused_in_a_product(message):
+@pytest.mark.parametrize("message", [*REFUSED, "masked array.*filled"])
+@pytest.mark.parametrize("use", [operator.iadd, operator.matmul])
+def test_it_is_refused_in_place_and_in_a_product(message, use):
     with pytest.raises(TypeError, match=message):
-        owl.jacobian(operator.matmul)(X, REFUSED[message])
+        owl.jacobian(use)(X, FOREIGN[message])
 
 
 @pytest.mark.parametrize("message", FOREIGN)
-@pytest.mark.parametrize("use", [operator.iadd, lambda x, other: x + [other]])  # noqa: RUF005
-def test_it_is_refused_in_place_and_in_a_list(message, use):
+def test_it_is_refused_in_a_list(message):
     with pytest.raises(TypeError, match=message):
-        owl.jacobian(use)(X, FOREIGN[message])
+        owl.jacobian(lambda x: x + [FOREIGN[message]])(X)  # noqa: RUF005
 
 
 @pytest.mark.parametrize("message", [*FOREIGN, "xarray DataArray.*data"])

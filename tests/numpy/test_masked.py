@@ -56,6 +56,7 @@ CASES = {
     "where": lambda p: ma.where(r(p) > 0, r(p), np.ma.masked),
     "joined": lambda p: ma.concatenate([r(p), p]) * ma.stack([Y, r(p)]).mean(),
     "average": lambda p: ma.average(r(p), weights=T ** p[0]) + ma.median(r(p)),
+    "converted": lambda p: np.asanyarray(r(p)).sum() + np.ma.mean(r(p)),
     "dot": lambda p: ma.dot(GRID, p),
     "functions": lambda p: ma.maximum(ma.divide(p[0], T - 2), r(p)) + ma.power(T, p[1]),
 }
@@ -98,8 +99,10 @@ def test_a_mask_that_depends_on_the_argument_is_batched_and_has_a_hessian():
     assert_close(owl.hessian(f)(points[1]), [[slope(points[1], 2)]])
 
 
-def test_what_is_wholly_masked_is_numpys_constant():
+def test_results_pass_for_numpys_own():
     def f(p):
+        assert isinstance(r(p), np.ma.MaskedArray)
+        assert np.ma.isMaskedArray(r(p))
         assert r(p)[1] is (GRID * p)[:, 1].sum() is p[0] * np.ma.masked is np.ma.masked
         return p[0]
 

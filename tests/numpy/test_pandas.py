@@ -7,6 +7,8 @@ from support.arrays import assert_close
 
 import owl
 import owl.numpy as onp
+from owl import neural
+from owl.scipy import integrate, optimize
 
 pd = pytest.importorskip("pandas")
 
@@ -58,6 +60,13 @@ def updated_by_an_array(p):
     s = DF.y.copy()
     s -= p[0] * DF.t.to_numpy()
     return s
+
+
+def buffered(p):
+    buffer = onp.zeros(8)
+    buffer[2:] = p[0] * DF.t
+    buffer[:6] += DF.t ** p[1]
+    return buffer
 
 
 CASES = {
@@ -131,7 +140,9 @@ CASES = {
     "constructors": lambda p: pd.Series(p, [3, 5]) * pd.DataFrame({"a": p, "b": p**2}, [5, 3]).b,
     "matrix": lambda p: pd.DataFrame(np.outer(DF.y, p), DF.index, ["a", "b"]).var(),
     "concat": lambda p: pd.concat([r(p), DF.t]).std() * pd.concat([r(p), DF.t], axis=1),
-    "objects": lambda p: (pd.Series([p[0], p[1]]) * [3, 2]).sum(),
+    "a constant column": lambda p: (DF.assign(a=p[0]).a * DF.y).mean(),
+    "objects": lambda p: ((DF.y - DF.site.map({"a": p[0], "b": p[1], "c": 1.0})) ** 2).sum(),
+    "buffer": buffered,
     "lookup": lambda p: DF.y - p[DF.code] - p[DF.kind.cat.codes] * DF.t,
     "updated": updated,
     "updated by an array": updated_by_an_array,
@@ -141,13 +152,9 @@ CASES = {
 def vector(result):
     """Flatten a result. A missing number becomes one that no case gives."""
     if isinstance(result, pd.Series | pd.DataFrame):
-        result = result.astype(float).to_numpy() if not owl_holds(result) else result.to_numpy()
+        result = result.astype(float)
     numbers = onp.ravel(onp.array(result))
     return np.where(np.isnan(numbers), -99.0, numbers)
-
-
-def owl_holds(table):
-    return "traced" in str(table.dtypes)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -169,3 +176,101 @@ def test_it_follows_pandas(name):
     assert_close(value, weights @ f(P))
     np.testing.assert_allclose(gradient, weights @ slopes, rtol=1e-6, atol=1e-7)
     np.testing.assert_allclose(owl.jacobianv(f)(P, P), slopes @ P, rtol=1e-6, atol=1e-7)
+
+
+def test_missing_data_spoils_no_hessian_and_no_batch():
+    def f(p):
+        return ((DF.y - p[0] * DF.t - p[1]) ** 2).groupby(DF.site).sum().sum()
+
+    known = DF.dropna(subset="y")
+    design, points = np.c_[known.t, np.ones(5)], np.stack([P, 2 * P])
+    assert_close(owl.hessian(f)(P), 2 * design.T @ design)
+    assert_close(owl.vmap(owl.grad(f))(points), 2 * (points @ design.T - known.y.values) @ design)
+
+
+def test_a_rolling_sum_forgets_a_huge_number():
+    data = pd.Series([1e20, 1, 2, 3])
+    assert_close(owl.vjp(lambda a: (a * data).rolling(2).sum(), 1.0)[0][2:], [3, 5])
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_compiled_function_sees_a_frame_change(is_argument):
+    df = DF.copy()
+    slope = owl.compile(owl.grad(lambda a, data=df: (a * data.y).groupby(data.site).mean().iloc[0]))
+    args = [df] * is_argument
+    assert_close(slope(1.0, *args), 4.0)
+    df.loc[5, "y"] = np.nan
+    assert_close(slope(1.0, *args), 5.0)
+    df["site"] = list("bbbbba")
+    assert_close(slope(1.0, *args), 4.5)
+
+
+def test_a_compiled_function_follows_a_mask_that_changes():
+    slope = owl.compile(owl.grad(lambda a: (a * DF.t)[a * DF.t > 5].sum()))
+    assert_close([slope(1.0), slope(2.0), slope(1.0)], [12.5, 19.5, 12.5])
+
+
+def test_a_frame_that_outlives_the_derivative_keeps_the_numbers():
+    df = DF.copy()
+
+    def f(a):
+        flagged = df[df.flag]  # which has the last call's column
+        df["pred"] = a * df.t
+        return df.pred.sum() + a * flagged.t.sum()
+
+    assert_close([owl.grad(f)(1.0), owl.grad(f)(2.0)], [30.5, 30.5])
+    assert_close(df.pred.to_numpy(), 2 * DF.t.to_numpy())
+    with pytest.warns(owl.CompileWarning, match="traced values have been stored"):
+        assert_close(owl.compile(owl.grad(f))(3.0), 30.5)
+
+
+def test_solvers_take_and_capture_series():
+    def decay(a):
+        path = integrate.solve_ivp(lambda t, y: -y / 4, (0, 7), [a], t_eval=DF.t, rtol=1e-9)
+        return (DF.y * path.y[0]).sum()
+
+    def fit(a):
+        target = a * DF.n
+        return optimize.least_squares(lambda q, df: target - q[0] * df.t, [1.0], args=(DF,)).x[0]
+
+    np.testing.assert_allclose(owl.grad(decay)(1.0), (DF.y * np.exp(-DF.t / 4)).sum(), 1e-5)
+    np.testing.assert_allclose(owl.grad(fit)(1.0), DF.n @ DF.t / (DF.t @ DF.t), 1e-6)
+
+
+def set_in_part(p):
+    df = DF.copy()
+    df.loc[df.flag, "y"] = r(p)
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda p: r(p).skew(), "pandas' skew"),
+        (lambda p: r(p).interpolate(), "pandas' interpolate"),
+        (lambda p: r(p).nunique(), "pandas' nunique"),
+        (lambda p: r(p).ewm(2).mean(), "pandas' mean"),
+        (lambda p: r(p).groupby(DF.site).rank(), "pandas' rank"),
+        (lambda p: np.asarray(r(p), float), "to_numpy"),
+        (lambda p: XY.mul(p[0]), r"df \* x"),
+        (lambda p: pd.Series([p[0], p[1] * np.nan]), "one array"),
+        (set_in_part, "whole column"),
+    ],
+)
+def test_the_rest_is_refused_by_name(use, message):
+    with pytest.raises(TypeError, match=message):
+        owl.grad(use)(P)
+
+
+def test_a_shape_that_does_not_fit_is_refused():
+    with pytest.raises(ValueError, match="doesn't fit"):
+        owl.grad(lambda p: p[:, None] * DF.t)(P)
+
+
+def test_networks_take_frames_of_mixed_columns():
+    x = pd.get_dummies(DF[["t", "n", "site", "count"]].fillna(0))
+    results = []
+    for inputs, targets in [(x, DF[["t"]]), (x.to_numpy(float), DF[["t"]].to_numpy())]:
+        net = neural.Sequential([neural.Dense(1)], 6, seed=0)
+        net.fit(inputs, targets, loss="squared_error", epochs=2)
+        results.append(net.predict(inputs))
+    assert_close(*results)

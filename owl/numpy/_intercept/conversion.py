@@ -4,6 +4,7 @@ Traced numbers go into an object array, *boxed*. That reports every imaginary pa
 in one may be or become complex.
 """
 
+import sys
 from functools import partial
 from typing import Any, NoReturn
 
@@ -96,16 +97,22 @@ def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
         return np.array(plain(self, what), dtype)
     if self.dtype.kind == "c":
         raise TypeError(_LOSES_IMAGINARY_PARTS)
-    if callers.module_of(callers.client()).startswith("pandas.") and _holds_nan(value):
-        raise TypeError(
-            "pandas would keep these traced numbers as objects, and not skip the NaN among them. "
-            "Work on the array itself, with np.nansum and the like"
-        )
+    if callers.module_of(callers.client()).startswith("pandas."):
+        refuse_hidden_nan(value)
     warn_if_large(self.size)
     elements = np.empty(self.shape, object)
     for index in np.ndindex(self.shape):
         elements[index] = _boxed(hold(read_slice(self, index)))
     return elements
+
+
+def refuse_hidden_nan(value: Value) -> None:
+    """Refuse a NaN among numbers that pandas is about to keep as objects."""
+    if _holds_nan(value):
+        raise TypeError(
+            "pandas would keep these traced numbers as objects, and not skip the NaN among them. "
+            "Compute with NumPy's functions, and give pandas one array: pd.Series(x, labels)"
+        )
 
 
 def _holds_nan(value: Value) -> bool:
@@ -127,14 +134,22 @@ def on_conversion(self: TracedScalar) -> NoReturn:
 
 def ufunc_as_method(name: str) -> Method:
     """Make the method that a ufunc calls on each item of an object array."""
-    return lambda *operands: _boxed(hold(UFUNCS[name](*map(as_value, operands))))
+    return lambda *xs: _skippable(_boxed(hold(UFUNCS[name](*map(as_value, xs)))))
+
+
+def _skippable(result: Any) -> Any:
+    """Give pandas a plain NaN for a traced one, which it wouldn't skip in a column of objects."""
+    if "pandas" not in sys.modules or not isinstance(result, _Boxed):
+        return result
+    is_for_pandas = callers.module_of(callers.client()).startswith("pandas.")
+    return np.nan if is_for_pandas and _holds_nan(read(result)) else result
 
 
 def _staying_real(name: str) -> Method:
     method = getattr(TracedScalar, name)
 
     def staying_real(self: _Boxed, *others: Any) -> Any:
-        result = _boxed(method(self, *others))
+        result = _skippable(_boxed(method(self, *others)))
         is_root = name == "__pow__" and type(others[0]) is float and others[0] % 1
         if (is_root or type(self) is _Root) and type(result) is _Boxed:
             result.__class__ = _Root

@@ -103,7 +103,7 @@ def _tolist(self: Any) -> Any:
 def _for_pandas(name: str) -> property:
     """Make an attribute of a Series or a frame, which pandas alone can see."""
 
-    def attribute(self: TracedArray) -> Any:
+    def attribute(self: Traced) -> Any:
         frame = callers.asker("pandas")
         if not frame or (found := PANDAS.follower().attribute_for(self, name, frame)) is None:
             raise AttributeError(f"an array has no attribute {name!r}")
@@ -151,6 +151,7 @@ def equip_handles() -> None:
         "__array_function__": array_function,
         "__array_ufunc__": callers.before_masked_arrays(array_ufunc),
         "_data": property(_data),
+        **{name: _for_pandas(name) for name in _ASKED_BY_PANDAS.split()},
         "astype": astype_method,
         "clip": _clip,
         "compress": _compress,
@@ -169,7 +170,6 @@ def equip_handles() -> None:
         "transpose": _transpose,
     }
     of_arrays: dict[str, Any] = {
-        **{name: _for_pandas(name) for name in _ASKED_BY_PANDAS.split()},
         "__array__": as_ndarray,
         "fill": _set_all,
         "flags": property(lambda self: numpy_layout(self).flags),

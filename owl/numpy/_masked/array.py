@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.ma.core import ufunc_domain, ufunc_fills
+from numpy.ma.core import ufunc_domain, ufunc_fills  # type: ignore[attr-defined]
 
 from owl._handle import callers
 from owl._handle.deciding import answer
@@ -52,7 +52,7 @@ class TracedMaskedArray:
     """
 
     __array_priority__ = np.ma.MaskedArray.__array_priority__ + 1
-    _fill_value = None
+    _baseclass = np.ndarray
 
     def __init__(self, data: Any, mask: Any = False, fill_value: Any = None) -> None:
         self._data = data if isinstance(data, TracedArray) else TracedArray(as_value(firm(data)))
@@ -68,6 +68,13 @@ class TracedMaskedArray:
         if np.shape(mask) != self.shape or not isinstance(mask, Traced | np.ndarray):
             mask = np.broadcast_to(mask, self.shape) | np.zeros(self.shape, bool)
         self._whole_mask = mask
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Pass for NumPy's class, except with libraries, which would use its internals."""
+        asker = callers.asker("numpy.ma")
+        is_users = asker.f_code.co_name == "isMaskedArray" if asker else not callers.is_library()
+        return np.ma.MaskedArray if is_users else TracedMaskedArray
 
     def _update_from(self, other: Any) -> None:
         self._fill_value = getattr(other, "_fill_value", None)
@@ -108,7 +115,8 @@ class TracedMaskedArray:
         return bool(self._data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._data, dtype)
+        mask = answer(as_value(self._mask))  # which np.asanyarray keeps
+        return np.ma.array(np.array(self._data, dtype), mask=mask.copy())
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}"
@@ -223,9 +231,10 @@ class TracedMaskedArray:
         return masked(np.dot(self.filled(0), other.filled(0)), used == 0)
 
 
-def _no(out: Any) -> None:
+def _no(out: Any) -> Any:
     if out is not None:
-        raise TypeError("owl can't trace a masked array's method with the argument 'out'")
+        raise TypeError("owl can't trace masked arrays with the argument 'out'")
+    return out
 
 
 def _as_key(key: Any) -> Any:
@@ -279,8 +288,8 @@ def combined(ufunc: np.ufunc, *inputs: Any) -> Any:
     Unlike NumPy's ufuncs, they leave the first operand under the mask. Those that have a domain
     also mask whatever isn't finite.
     """
-    xs = list(map(data_of, inputs))
-    mask = _union(inputs)
+    _no(inputs[ufunc.nin :] or None)
+    xs, mask = list(map(data_of, inputs)), _union(inputs)
     is_linear = ufunc in (np.add, np.subtract)
     # What lies under the mask is often NaN, for which the derivative would be found twice.
     safe = [x if is_linear or not np.ndim(x) else np.where(mask, dtype(x).type(1), x) for x in xs]
