@@ -7,7 +7,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 from owl._adapt.plan import LOCK, Plan, is_data, swap_at
-from owl._adapt.scope import is_adapted, is_scipys
+from owl._adapt.scope import is_adapted, is_scipys, may_stand_in
 from owl._adapt.stand_ins import stand_in
 from owl._core.runtime.guard import attribute_of
 from owl._core.runtime.rebinding import Swap, engage, release
@@ -77,7 +77,7 @@ def _marks_in(holder: Any, parts: Any, depth: int) -> list[Any]:
     for x in list(parts) if depth and not set(map(type, parts)) <= {float, int, str} else ():
         if not is_data(x):
             marks += _marks(x, depth - 1)
-            if (callable(x) or type(x) is ModuleType) and stand_in(x) is not x:
+            if may_stand_in(x) and stand_in(x) is not x:
                 marks.append(holder)  # which has a place to swap
     return marks
 

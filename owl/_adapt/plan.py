@@ -18,7 +18,7 @@ import numpy as np
 
 from owl._adapt import conversions
 from owl._adapt.flows import note_mentions
-from owl._adapt.scope import is_adapted, is_scipys
+from owl._adapt.scope import is_adapted, is_scipys, may_stand_in
 from owl._adapt.stand_ins import class_standing_in, stand_in
 from owl._core.runtime.guard import MISSING, Guard, attribute_of
 from owl._core.runtime.rebinding import Swap
@@ -220,7 +220,7 @@ class Plan:
         base: Any = next(x for x in kinds.CONTAINERS if issubclass(type(container), x))
         pairs = dict.items(container) if base is dict else enumerate(base.__iter__(container))
         for key, item in list(islice(pairs, _MOST_ITEMS)):
-            if base in (dict, list) and (callable(item) or type(item) in (tuple, ModuleType)):
+            if base in (dict, list) and (may_stand_in(item) or type(item) is tuple):
                 self._follow(Item(None, container, key, "", item))
             else:
                 self._pending.append(item)

@@ -1,6 +1,7 @@
 """Which code is adapted: all Python code, but for the libraries named here."""
 
 from functools import cache, lru_cache
+from types import ModuleType
 from typing import Any
 
 from owl._reach.libraries import is_standard
@@ -37,3 +38,9 @@ def is_scipys(kind: type) -> bool:
     """Tell whether a class is one of SciPy's that may have a stand-in, or is that stand-in."""
     module = str(kind.__module__).removeprefix("owl.")
     return module.startswith("scipy.") and not module.startswith(("scipy.sparse.", "scipy.stats."))
+
+
+def may_stand_in(value: Any) -> bool:
+    """Tell cheaply whether an item may be a function, a module or a frozen distribution."""
+    kind = type(value)
+    return callable(value) or kind is ModuleType or str(kind.__module__).startswith("scipy.stats.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from owl._adapt import numbers
 from owl._adapt.flows import VERDICTS, judge_caller
-from owl._adapt.scope import is_replaced
+from owl._adapt.scope import is_replaced, is_scipys
 from owl._core.runtime.rebinding import Gate
 from owl._handle.handle import Traced
 from owl._reach.kinds import is_atom
@@ -48,6 +48,10 @@ def stand_in(value: Any) -> Any:
         return partial(new[0], *new[1:count], **dict(zip(value.keywords, new[count:], strict=True)))
     if kind is MethodType and (owner := stand_in(value.__self__)) is not value.__self__:
         return getattr(owner, value.__name__, value)
+    if kind is MethodType and is_scipys(type(value.__self__)):  # whose class is swapped in place
+        method: Any = getattr(class_standing_in(type(value.__self__)), value.__name__, None)
+        if getattr(method, "__wrapped__", None) is value.__func__:
+            return MethodType(method, value.__self__)
     if not (callable(value) or is_replaced(kind.__module__)):
         return value
     found = numbers.FUNCTIONS.get(id(value)) or _from_drop_in(value)

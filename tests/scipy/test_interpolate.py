@@ -173,6 +173,11 @@ def test_what_is_not_covered_is_refused_by_name():
         owl.grad(lambda y: interpolate.make_interp_spline(X, y).insert_knot(1.0))(Y)
 
 
+def test_adapt_reaches_a_bound_method():
+    area = scipy.interpolate.CubicSpline(X, Y).integrate
+    assert_allclose(owl.grad(owl.adapt(lambda end: area(X[0], end)))(X[2]), Y[2])
+
+
 def test_on_plain_data_it_is_scipys():
     ours, theirs = interpolate.CubicSpline(X, Y), scipy.interpolate.CubicSpline(X, Y)
     assert isinstance(ours, scipy.interpolate.CubicSpline) and isinstance(theirs, interpolate.PPoly)

@@ -273,6 +273,18 @@ def test_adapt_reaches_a_frozen_distribution():
     assert_allclose(owl.grad(f)(np.ones(2)), [-1.04, -0.04])
 
 
+def test_adapt_reaches_the_priors_in_a_container():
+    def log_prior(x, more):
+        return sum(prior.logpdf(x) for prior in [*priors.values(), *more])
+
+    priors, more = {"rate": scipy.stats.gamma(3)}, [scipy.stats.norm(0, 2)]
+    slope = owl.grad(owl.adapt(log_prior))
+    assert_allclose([slope(1.0, more), owl.compile(slope)(1.0, more)], 0.75)
+    priors["rate"] = scipy.stats.gamma(4)
+    assert_allclose([slope(1.0, more), owl.compile(slope)(1.0, more)], 1.75)
+    assert type(priors["rate"]).__module__.startswith("scipy.")
+
+
 def test_a_draw_is_not_compiled_as_a_constant():
     with pytest.warns(owl.CompileWarning, match="draws from"):
         owl.compile(lambda x: x + stats.norm.rvs())(1.0)
