@@ -163,12 +163,12 @@ class _Sparse(Jacobian):
 def _sparse_step(cache: FactorCache, operands: list[Any]) -> list[Value]:
     from scipy.sparse import eye_array
 
-    entries, *pattern, r = operands
+    entries, indices, indptr, r = operands
     entries = np.where(np.isfinite(entries), entries, 0)
     with suppress(np.linalg.LinAlgError):
-        return [cache.solve(entries, *pattern, r, transposed=False)]
+        return [cache.solve(entries, indices, indptr, r, transposed=False)]
     shift = _SHIFT * abs(entries).max() or 1
-    near = square_matrix(entries, *pattern) + shift * eye_array(len(r), format="csr")
+    near = square_matrix(entries, indices, indptr) + shift * eye_array(len(r), format="csr")
     return [cache.solve(near.data, near.indices, near.indptr, r, transposed=False)]
 
 
