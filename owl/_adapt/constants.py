@@ -11,24 +11,32 @@ from owl._adapt.scope import is_adapted
 from owl._adapt.source import DESCRIBING, HOLDERS, Source, last_name
 from owl._core.runtime.guard import MISSING
 
+_MOST_PARTS = 100  # which are looked at each time that an array is made
 _BLANK = frozenset("empty eye identity ones zeros".split())
 _REFLECTIVE = (eval, getattr, globals, locals, setattr, vars)
 
 
-def is_constant_data(value: Any) -> bool:
-    """Tell whether a value is a plain number, array or string, or a tuple of those."""
+def is_constant_data(value: Any, depth: int = 3) -> bool:
+    """Tell whether a value is plain numbers and strings, or a small structure of those alone."""
     kind: type = type(value)
-    if kind is tuple:
-        return all(map(is_constant_data, value))
     if issubclass(kind, np.ndarray):
         return bool(value.dtype != object)
-    return value is None or issubclass(kind, int | float | complex | str | np.generic)
+    if value is None or issubclass(kind, int | float | complex | str | np.generic):
+        return True
+    if kind in (tuple, list, dict):
+        parts = value.values() if kind is dict else value
+    elif is_adapted(kind.__module__) and kind.__base__ is object and not callable(value):
+        parts = getattr(value, "__dict__", {"unknown": kind}).values()
+    else:
+        return False
+    is_small = depth > 0 and len(parts) <= _MOST_PARTS
+    return is_small and all(is_constant_data(x, depth - 1) for x in list(parts))
 
 
 class Constants:
     """Judges the expressions in a file, for a call of one function in it.
 
-    `assumed` collects the parameters of that function which the answers take to be plain data.
+    `assumed` collects the parameters and globals that the answers take to be plain data on entry.
     """
 
     def __init__(self, source: Source, variables: dict[str, Any], function: Any) -> None:
@@ -97,7 +105,14 @@ class Constants:
             functions: list[ast.AST] = [*source.functions.get(value.__name__, ())]
             entered.update(functions)
             return functions if functions and not value.__closure__ else None
-        return [] if self.is_library(name) or is_constant_data(value) else None
+        if self.is_library(name):
+            return []
+        if not is_constant_data(value):
+            return None
+        if is_constant_data(value, depth=0):
+            return []
+        self.assumed.add(name.id)  # a structure, in which any function may store a traced value
+        return [x for mention in source.everywhere(name.id) for x in self.sources_at(mention)]
 
     def sources_at(self, mention: ast.AST) -> Iterator[ast.AST]:
         """Yield the expressions whose numbers may get into a variable where it is mentioned."""
@@ -118,5 +133,9 @@ class Constants:
                 yield from (parent.iter, parent.target)
             case ast.Call() if isinstance(parents[parent], ast.Expr):  # called for its effect
                 yield parent
+            case ast.Call() if node is not mention or parent.func is not node:
+                is_of_arrays = parent.func is node and hasattr(np.ndarray, last_name(node))
+                if not is_of_arrays and not self.is_library(parent.func):
+                    yield parent  # which may store one argument in another
             case ast.withitem():
                 yield parent.context_expr

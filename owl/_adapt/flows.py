@@ -8,7 +8,7 @@ a needless handle costs time, and a missing one is an error when the write comes
 import ast
 import linecache
 import sys
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -84,10 +84,11 @@ def judge_caller() -> tuple[Callable[..., Any] | None, CodeType]:
     return (partial(_unless_plain, constants.assumed) if constants.assumed else None), code
 
 
-def _unless_plain(parameters: set[str], result: Any, given: tuple[Any, ...]) -> Any:
-    """Make a result fillable, unless some parameters of the calling function are all plain data."""
-    variables = sys._getframe(1).f_locals
-    if all(name in variables and is_constant_data(variables[name]) for name in parameters):
+def _unless_plain(names: set[str], result: Any, given: tuple[Any, ...]) -> Any:
+    """Make a result fillable, unless some variables of the calling function are all plain data."""
+    frame = sys._getframe(1)
+    variables = ChainMap(frame.f_locals, frame.f_globals)
+    if all(name in variables and is_constant_data(variables[name]) for name in names):
         return result
     return fillable(result, given)
 
@@ -175,7 +176,7 @@ class _Flow:
             yield is_buffer and self._is_named_elsewhere(name)
             self.is_kept = True
             if isinstance(target, ast.Name):  # a global, which any function may use
-                mentions = [x for x in source.keys if isinstance(x, ast.Name) and x.id == name]
+                mentions = source.everywhere(name)
         yield from ((x, is_buffer) for x in mentions if not isinstance(x, ast.arg))
 
     def _is_container(self, item: ast.Subscript, is_buffer: bool) -> bool:

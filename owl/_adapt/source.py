@@ -85,6 +85,10 @@ class Source:
         """List all the mentions of a variable or an attribute."""
         return self.uses.get(self.keys.get(node), [])
 
+    def everywhere(self, name: str) -> list[ast.AST]:
+        """List the mentions of a global, in any function."""
+        return [x for x in self.keys if isinstance(x, ast.Name) and x.id == name]
+
     def is_local(self, node: ast.AST) -> bool:
         """Tell whether an expression is a variable of some function."""
         return self.keys.get(node) in self._locals and last_name(node) not in self.assigned_globals

@@ -15,6 +15,18 @@ from numpy.testing import assert_allclose
 import owl
 
 RATE = 2.0
+SETTINGS = {"step": 0.5}
+
+
+class Grid:
+    def __init__(self, start):
+        self.start = start
+
+    def points(self):
+        values = np.empty(3)
+        for i in range(3):
+            values[i] = self.start + i * SETTINGS["step"]
+        return values
 
 
 def _state():
@@ -115,13 +127,22 @@ def test_arrays_of_constants_stay_numpys():
     assert list(map(type, made)) == [np.ndarray] * 5
 
 
+def test_a_buffer_is_plain_or_not_as_its_object_is():
+    def f(x):
+        fixed = Grid(1.0).points()
+        assert fixed.base is None  # which only NumPy's arrays have
+        return fixed @ Grid(x).points()
+
+    assert owl.grad(owl.adapt(f))(1.0) == 4.5
+
+
 def test_a_buffer_that_compiled_code_fills_is_numpys():
-    scales = {"noise": 2.0}  # of which the source doesn't tell whether it is traced
+    scales = [lambda: 2.0]  # of which the source doesn't tell whether it is traced
 
     def f(x):
         noise = np.empty(3)
         np.random.default_rng(0).random(out=noise)
-        noise *= scales["noise"]
+        noise *= next(iter(scales))()
         return x * noise.sum()
 
     assert owl.grad(owl.adapt(f))(1.0) == f(1.0)

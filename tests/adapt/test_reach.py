@@ -20,6 +20,7 @@ from scipy.optimize import brentq
 import owl
 
 BASE = np.arange(3.0)
+STATE = {"level": 0.0}
 TABLE = {"first": [math.sin], "second": (math.cos,)}
 SPLINE = CubicSpline(np.arange(5.0), np.arange(5.0) ** 3)
 PRIOR = scipy.stats.norm(1.0, 2.0)
@@ -129,6 +130,18 @@ def writing_later(x):
     return lazy.store(1.0) + lazy.store(x) * state.level.sum()
 
 
+def _store(x):
+    STATE["level"] = x
+
+
+def writing_by_a_global(x):
+    values = np.zeros(2)
+    _store(x)
+    values[0] = STATE["level"]
+    _store(0.0)
+    return values @ values
+
+
 def _scaled(factor):
     values = np.zeros(2)
     values[0] = factor
@@ -165,6 +178,7 @@ PROGRAMS = {
     "result": writing_to_a_result,
     "elsewhere": writing_elsewhere,
     "indirectly": writing_indirectly,
+    "global": writing_by_a_global,
     "later": writing_later,
     "parameter": lambda x: _scaled(2.0) @ _scaled(x) * x,
     "solvers": calling_back,
