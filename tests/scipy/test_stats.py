@@ -235,6 +235,14 @@ def test_a_mass_has_slopes_where_an_outcome_is_certain(mass, point, slopes, curv
     assert_allclose(owl.jacobian(slope)(point), curvatures, 1e-10)
 
 
+@pytest.mark.parametrize(
+    ("name", "end", "shapes"), [("betaprime", 0, [0.5, 2]), ("genextreme", 0.5, [2])]
+)
+def test_a_pole_that_scipy_leaves_out(name, end, shapes):
+    found = owl.value_and_grad(lambda x: getattr(stats, name).pdf(x, *shapes))(float(end))
+    assert found == (getattr(scipy.stats, name).pdf(end, *shapes), 0)
+
+
 def test_an_unlisted_function_of_plain_python_still_runs():
     assert owl.grad(owl.adapt(lambda x: scipy.stats.trim_mean(x * TIMES, 0.2)))(2.0) == (
         pytest.approx(TIMES[1:4].mean())

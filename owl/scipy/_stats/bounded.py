@@ -226,7 +226,8 @@ def _extreme_moments(c: Any) -> tuple[Any, ...]:
 def genextreme(c: Any) -> Law:
     def log_density(x: Any) -> Any:
         y = _log1p_over(-c, x)
-        return -np.exp(-y) - _weighed(1 - c, y)
+        # SciPy leaves a pole at the upper end out of the support.
+        return -np.exp(-y) - _weighed(np.where(y == np.inf, abs(1 - c), 1 - c), y)
 
     return Law(
         log_density,

@@ -155,7 +155,8 @@ def _odds(a: Any, b: Any, rate: Any) -> Law:
 
 @family
 def betaprime(a: Any, b: Any) -> Law:
-    return _odds(a, b, 1.0)
+    law = _odds(a, b, 1.0)  # SciPy leaves 0 out of the support
+    return law._replace(log_density=lambda x: np.where(x == 0, -np.inf, law.log_density(x)))
 
 
 @family
