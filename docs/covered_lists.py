@@ -11,6 +11,8 @@ from primitive_groups import elementwise_groups
 
 import owl.scipy
 from owl._handle.handle import FUNCTIONS, UFUNCS, TracedArray
+from owl.numpy._masked import functions as masked
+from owl.scipy._sparse import classes, construction, direct, iterative
 from owl.scipy._stand_ins import VERSIONED
 from owl.scipy._stats.laws import FAMILIES
 from owl.scipy._stats.multivariate import MULTIVARIATE
@@ -50,6 +52,9 @@ class Functions(Directive):
         for module, names in VERSIONED.items():
             modules[module] += names
         modules["scipy.stats"] += [*FAMILIES, *MULTIVARIATE]
+        modules["scipy.sparse"] += [*classes.VERSIONS, *construction.VERSIONS]
+        modules["scipy.sparse.linalg"] += [*direct.VERSIONS, *iterative.VERSIONS]
+        modules["numpy.ma"] += masked.VERSIONS
         return [listing(module, names) for module, names in sorted(modules.items())]
 
 
