@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import owl
 import owl.numpy
-from owl.scipy.integrate import odeint, solve_ivp
+from owl.scipy.integrate import odeint, quad, solve_ivp
+from owl.scipy.optimize import brentq
 
 HOW = pytest.mark.parametrize("how", [lambda f: f, owl.compile], ids=["eager", "compiled"])
 # A few parameters get forward sensitivities, and many get the adjoint.
@@ -316,6 +317,15 @@ def test_dense_output_takes_any_times(how):
     agrees(solved, exact, how=how)
 
 
+def test_other_solvers_may_read_dense_output():
+    def solved(p):
+        decay = solve_ivp(lambda t, y: -p[0] * y, (0, 9), [1], dense_output=True, **TIGHT).sol
+        area, _ = quad(lambda t: math.exp(-t) * decay(t)[0], 0, 2)
+        return brentq(lambda t: decay(t)[0] - 0.5, 0, 9) + area
+
+    agrees(solved, lambda p: np.log(2) / p[0] - np.expm1(-2 * (p[0] + 1)) / (p[0] + 1))
+
+
 def test_the_last_state_needs_no_new_trace_when_the_steps_change():
     def last(rate):
         y = solve_ivp(lambda t, y: [y[1], -(rate**2) * y[0]], (0, 1), [1, 0], **TIGHT).y
@@ -411,6 +421,81 @@ def test_a_switch_that_a_parameter_moves(solved, exact, method, spare):
     assert_allclose(owl.jacobianv(owl.grad(f))(x, v), owl.hessian(exact)(x) @ v, 0, 1e-5)
 
 
+def gained(rate, p):
+    """Integrate a function of the time and the state from 0 to 3."""
+    return solve_ivp(lambda t, y: rate(t, y[0], p), (0, 3), [0], **TIGHT).y[0, -1]
+
+
+def scanned(t, y, p):
+    def step(total, share):
+        return total + np.where(t < share * p[0], t, 0), None
+
+    return owl.scan(step, 0.0, np.array([2, 0.5, 1]), reverse=True)[0]
+
+
+def rolled(t, y, p):
+    total = 0.0
+    for _ in range(200):
+        total = total + np.where(t < p[0], t, 0)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("rate", "exact"),
+    [
+        (scanned, lambda p: 5.25 * p[0] ** 2 / 2),
+        (rolled, lambda p: 100 * p[0] ** 2),
+        (owl.checkpoint(lambda t, y, p: t * (t < p[0])), lambda p: p[0] ** 2 / 2),
+        (lambda t, y, p: t * np.argmax(np.stack([t, p[0], p[1]])), lambda p: p[0] ** 2 / 2),
+        (lambda t, y, p: np.min(np.stack([p[2], t, p[0]])), lambda p: 3 * p[0] - p[0] ** 2 / 2),
+        (lambda t, y, p: np.fmod(-t, p[2]), lambda p: -(p[2] ** 2 + (3 - p[2]) ** 2) / 2),
+        (lambda t, y, p: np.copysign(t, p[0] - t), lambda p: p[0] ** 2 - 4.5),
+    ],
+)
+def test_a_switch_in_a_loop_or_within_an_operation(rate, exact):
+    found = owl.value_and_grad(owl.jacobianv(lambda p: gained(rate, p)))(P, P)
+    value, gradient = owl.value_and_grad(owl.jacobianv(exact))(P, P)
+    assert_allclose(found[0], value, 1e-5)
+    assert_allclose(found[1], gradient, 0, 1e-5 * abs(gradient).max())
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t, y, p: math.cos(t) + (1 if t < p[0] else 0),
+        lambda t, y, p: p[2] * math.exp(t) * (1 if y < 1 else 1.01),
+        lambda t, y, p: owl.while_loop(lambda x: x < t, lambda x: x + p[0], p[1]),
+        lambda t, y, p: [3, 1, 4][int(t / p[0])],
+        lambda t, y, p: np.arctan2(p[0] - t, -1),
+    ],
+)
+def test_a_moving_jump_that_cannot_be_followed_is_refused(rate):
+    for derivative in owl.grad, lambda f: lambda p: owl.jacobianv(f)(p, p):
+        with pytest.raises(TypeError, match="jumps at a time"):
+            derivative(lambda p: gained(rate, p))(P)
+
+
+def test_hidden_kinks_and_fixed_jumps_have_a_derivative():
+    def rate(t, y, p):
+        supply = 3 * (1 - math.floor(t / 2))  # its fall changes a comparison with a parameter
+        return max(t - p[0], 0) + max(supply - p[1], 0) + 0 * float(owl.stop_gradient(y))
+
+    agrees(
+        lambda p: gained(rate, p), lambda p: (3 - p[0]) ** 2 / 2 + 2 * (3 - p[1]), tolerance=1e-6
+    )
+    with pytest.raises(TypeError, match="a derivative of it jumps"):
+        owl.jacobianv(lambda p: owl.jacobianv(lambda p: gained(rate, p))(p, P))(P, P)
+
+
+@FEW_OR_MANY
+def test_a_step_across_a_jump_is_held_to_the_tolerance(spare):
+    def dose(p):
+        return solve_ivp(lambda t, y: p[2] * (p[0] < t < p[0] + p[1]), (0, 5), [0], max_step=0.2)
+
+    gradient = owl.grad(lambda p: dose(p).y[0, -1])(np.pad(P, (0, spare)))
+    assert_allclose(gradient[:3], [0, P[2], P[1]], 0, 1e-3)
+
+
 def test_an_implicit_method_meets_a_switch():
     agrees(lambda p: dosed(p, "Radau"), exact_dosed, spare=200, tolerance=2e-6)
 
@@ -426,7 +511,7 @@ def test_sliding_along_a_switch_has_no_derivative():
     def slide(p):
         return solve_ivp(lambda t, y: 0.3 - p * np.sign(y), (0, 2), [1], atol=1e-3).y[0, -1]
 
-    assert np.isnan(owl.grad(slide)(1.0))
+    assert np.isnan(owl.vmap(owl.grad(slide))(np.linspace(0.9, 9, 100))).all()
 
 
 @FEW_OR_MANY

@@ -19,7 +19,7 @@ from owl.scipy._ode.flow import bare, held, row_at
 from owl.scipy._ode.marching import Course, Report
 from owl.scipy._ode.posing import State, real
 from owl.scipy._ode.primitives import course_of, paths_of, solution
-from owl.scipy._ode.problem import Problem, joined
+from owl.scipy._ode.problem import START, Problem, joined
 from owl.scipy._ode.ragged import Ragged
 
 NO_MESSAGE = "The outcome is found only when the compiled or batched function runs."
@@ -67,11 +67,17 @@ class Trajectory:
     """A problem's solution, up to the `bound` of its span or to the event that stops it."""
 
     def __init__(self, problem: Problem, state: State, bound: Any, watch: Watch) -> None:
-        self._problem, self._state, self._watch = problem, state, watch
+        # As handles, so that a solver whose function reads the dense output finds and varies them.
+        self.operands = held(problem._replace(times=np.zeros(0)).operands)
+        self._settings, self._state, self._watch = problem.settings, state, watch
         self._courses: dict[int, Course] = {}
-        self.start, self.bound = held(problem.start), bound
+        self.start, self.bound = self.operands[START], bound
         self.direction = np.where(bound < self.start, -1.0, 1.0)
         self.may_stop = min(watch.limits, default=np.inf) < np.inf
+
+    @property
+    def _problem(self) -> Problem:
+        return Problem.of(bare(self.operands), self._settings)
 
     def _course(self, count: int = 0) -> Course:
         """Survey the solution, with room for so many steps and events."""
@@ -174,10 +180,7 @@ class Trajectory:
 
     def _as_zeros(self, times: Any, event: Any) -> Any:
         """Give times the derivative of an event's zeros. Event -1 is the end of the span."""
-        problem, (body, constants, *_) = (
-            self._problem._replace(times=np.zeros(0)),
-            self._watch.values,
-        )
+        problem, (body, constants, *_) = self._problem, self._watch.values
         given = [*problem.operands, *constants, *bare([real(event), self.bound])]
 
         def residual(xs: list[Value]) -> list[Value]:
@@ -196,6 +199,9 @@ class DenseOutput:
 
     def __init__(self, trajectory: Trajectory) -> None:
         self._trajectory = trajectory
+
+    def _owl_reads(self) -> list[tuple[Any, str]]:
+        return [(self._trajectory, name) for name in ("operands", "bound", "direction")]
 
     @property
     def ts(self) -> Any:
