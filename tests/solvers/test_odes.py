@@ -475,6 +475,16 @@ def test_a_moving_jump_that_cannot_be_followed_is_refused(rate):
             derivative(lambda p: gained(rate, p))(P)
 
 
+def test_a_hidden_jump_that_the_tangent_leaves_alone():
+    def last(p):
+        def slope(t, y):
+            return [p[2] * math.exp(t) * (y[1] < 1), p[0]]
+
+        return solve_ivp(slope, (0, 1), [0, 0], rtol=1e-7).y[0, -1]
+
+    assert_allclose(owl.jacobianv(last)(P, np.eye(3)[2]), np.expm1(1 / P[0]), 1e-4)
+
+
 def test_hidden_kinks_and_fixed_jumps_have_a_derivative():
     def rate(t, y, p):
         supply = 3 * (1 - math.floor(t / 2))  # its fall changes a comparison with a parameter

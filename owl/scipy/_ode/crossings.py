@@ -61,6 +61,27 @@ class Crossings:
             new = new._replace(is_stuck=new.is_stuck | self._slides(old, new))
         return new, crossing
 
+    def pulled_back(self, piece: Piece, crossing: Crossing | None, adjoint: Any) -> Any:
+        """Carry an adjoint from the end of a step to just before the step's kicks."""
+        if crossing is None:
+            return adjoint
+        problem, pull = self._problem, pulled(self._kick, self._varying)
+
+        def unkicked(adjoint: Any, arguments: list[Any]) -> Any:
+            given = [*problem.constants, *arguments, *parts_of(adjoint, problem.blocks)]
+            return adjoint + joined(held(pull.run(bare(given))))
+
+        def back(piece: Piece, crossing: Crossing, adjoint: Any) -> Any:
+            first, flip = self._flips(piece, crossing)
+            return there_and_back(_is_pending, flip, first, unkicked, adjoint)
+
+        return when(crossing.occurs, back, [piece, crossing, adjoint], adjoint)
+
+    def _modes(self, t: Any, y: Any, forced: Any = None) -> Any:
+        switches, state = self._switches, y[: self._method.system.width]
+        forced = switches.free if forced is None else forced
+        return switches.evaluated(self._problem.constants, t, state, forced)[2]
+
     def _slides(self, old: Progress, new: Progress) -> Any:
         """Tell whether a switch throws the solution back, as the ends of the steps may not show."""
         system, h = self._method.system, new.t - old.t
@@ -88,27 +109,6 @@ class Crossings:
         first = self._modes(old.t, old.y)
         none = Crossing(_differ(first, self._modes(new.t, new.y)).any(), new.t, new.t, new.t)
         return when(none.occurs, self._crossed, [old, new, none, first], (new, none))
-
-    def pulled_back(self, piece: Piece, crossing: Crossing | None, adjoint: Any) -> Any:
-        """Carry an adjoint from the end of a step to just before the step's kicks."""
-        if crossing is None:
-            return adjoint
-        problem, pull = self._problem, pulled(self._kick, self._varying)
-
-        def unkicked(adjoint: Any, arguments: list[Any]) -> Any:
-            given = [*problem.constants, *arguments, *parts_of(adjoint, problem.blocks)]
-            return adjoint + joined(held(pull.run(bare(given))))
-
-        def back(piece: Piece, crossing: Crossing, adjoint: Any) -> Any:
-            first, flip = self._flips(piece, crossing)
-            return there_and_back(_is_pending, flip, first, unkicked, adjoint)
-
-        return when(crossing.occurs, back, [piece, crossing, adjoint], adjoint)
-
-    def _modes(self, t: Any, y: Any, forced: Any = None) -> Any:
-        switches, state = self._switches, y[: self._method.system.width]
-        forced = switches.free if forced is None else forced
-        return switches.evaluated(self._problem.constants, t, state, forced)[2]
 
     def _crossed(
         self, old: Progress, new: Progress, whole: Crossing, first: Any

@@ -189,7 +189,7 @@ class Hidden:
             allowed = system.scale(*[piece.at(late)] * 2)[:width] / (100 * system.span)
             noise = _LEAST_OF_CHANGE * abs(d - a) + _LEAST_OF_SLOPE * abs(b) + allowed
             # A jump that stays between neighbouring times is one that only the time decides.
-            sides = (self.digest(t, piece.at(t), _NUDGE) for t in (early, late))
+            sides = (self.digest(t, piece.at(t), is_nudged=True) for t in (early, late))
             moves = np.equal(*sides) & (abs(c - b) > noise).any()
             return [late, self.digest(late, piece.at(late)), moves]
 
@@ -200,14 +200,30 @@ class Hidden:
         what = "the right-hand side" + " or a derivative of it" * (self._order > 1)
         return require(x, ~repeat(goes_on, search, first)[2], _REASON.format(what=what), TypeError)
 
-    def digest(self, t: Any, y: Any, nudge: float = 0.0) -> Any:
+    def digest(self, t: Any, y: Any, is_nudged: bool = False) -> Any:
         """Give a number that changes with any of their modes, perhaps at nudged arguments."""
         assert self._body
         arguments = [*self._constants, t, y[: self._system.width]]
-        for i in [*self._varying, len(arguments) - 1] if nudge else []:
+        for i, moves in self._moving(y).items() if is_nudged else ():
             x = arguments[i]
-            arguments[i] = x + nudge * _direction(i, x) * (abs(x) + 1e-3)
+            arguments[i] = x + np.where(moves, _NUDGE * _direction(i, x) * (abs(x) + 1e-3), 0.0)
         return held(self._body.run(bare(arguments))[0])
+
+    def _moving(self, y: Any) -> dict[int, Any]:
+        """Mark the elements of the arguments that the derivative may move, by position.
+
+        Only sensitivities can tell that some element stays. An adjoint is found too late for that.
+        """
+        problem, count = self._system.problem, len(self._constants)
+        found: dict[int, Any] = dict.fromkeys([*self._varying, count + 1], True)
+        if len(problem.derivations) == self._order:
+            found[count + 1] = (y.reshape(self._system.rows, -1)[1:] != 0).any(0)
+            if self._order == 1:
+                tangents = zip(
+                    problem.derivations[0].varying, problem.constants[count:], strict=False
+                )
+                found |= {i: tangent != 0 for i, tangent in tangents}
+        return found
 
     def _probed(self, t: Any, y: Any) -> Any:
         """Give the slopes as a row, and then those derivatives of them that must not jump."""
