@@ -108,6 +108,15 @@ def sparse_operator() -> str | None:
     return caller.f_code.co_name if _serves_sparse_operator(caller) else None
 
 
+def wants_truth_values() -> bool:
+    """Tell whether ``np.ma.alltrue`` or the like is converting. On objects it would use ``and``."""
+    nearest = client()
+    for frame in takewhile(lambda x: x is not nearest, outwards(sys._getframe(1))):
+        if module_of(frame) == "numpy.ma.core" and frame.f_code.co_name in ("accumulate", "reduce"):
+            return getattr(frame.f_locals["self"], "__name__", "").startswith("logical_")
+    return False
+
+
 def may_take_for_a_number() -> bool:
     """Tell whether an abstract class is asking for a number's class, and should hear ``Number``.
 

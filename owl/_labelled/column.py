@@ -179,26 +179,33 @@ class Column(ExtensionArray):
 
     # Computing.
 
+    def _plain(self, method: str | None = None) -> Any:
+        """Give the numbers for a method that can't be traced, if the derivative is over by now."""
+        if is_traced(self.vector):
+            raise refusal(method)
+        return np.asarray(self)
+
     def _reduce(self, name: str, *, keepdims: bool = False, **options: Any) -> Any:
         if name in ("argmax", "argmin"):
             result = getattr(self, name)(**options)
         elif name in statistics.REDUCTIONS:
             result = statistics.reduced(name, self.vector, **options)
         else:
-            raise refusal(name)
+            result = getattr(pd.Series(self._plain(name)), name)(**options)
         return stored(np.reshape(result, 1)) if keepdims else result
 
     def _accumulate(self, name: str, *, skipna: bool = True, **_: Any) -> Any:
         return stored(statistics.accumulated(name, self.vector, skipna))
 
     def _groupby_op(self, *, how: str, ngroups: int, ids: Any, **options: Any) -> Any:
+        if how not in ("first", "last", *statistics.REDUCTIONS, *statistics.ACCUMULATIONS):
+            nullable = pd.array(self._plain(how))
+            return numbers(nullable._groupby_op(how=how, ngroups=ngroups, ids=ids, **options))
         options = {key: options[key] for key in ("ddof", "min_count", "skipna") if key in options}
         if how in ("first", "last"):
             places = self._places(options.get("skipna", True))
             groups = places.groupby(pd.Categorical(ids, range(ngroups)), observed=False)
             return self._at(getattr(groups, how)(min_count=options["min_count"]))
-        if how not in statistics.REDUCTIONS and how not in statistics.ACCUMULATIONS:
-            raise refusal(how)
         return stored(statistics.grouped(how, self.vector, ids, ngroups, **options))
 
     def _quantile(self, qs: Any, interpolation: Any) -> Column:
@@ -212,8 +219,8 @@ class Column(ExtensionArray):
             raise refusal()
         return np.asarray(self).astype(float), np.nan
 
-    def interpolate(self, **_: Any) -> Any:
-        raise refusal()
+    def interpolate(self, **options: Any) -> Column:
+        return Column(np.asarray(pd.Series(self._plain()).array.interpolate(**options)))
 
     def unique(self) -> Any:
         return pd.unique(self._values_for_factorize()[0]).astype(self.dtype.element)
@@ -227,7 +234,7 @@ class Column(ExtensionArray):
 
     def map(self, mapper: Any, na_action: str | None = None) -> Any:
         if not callable(mapper):
-            raise refusal("map with a table")
+            return pd.Series(self._plain("map with a table")).map(mapper, na_action)._values
         is_kept = self.isna() if na_action else np.zeros(len(self), bool)
         pairs = zip(self, is_kept, strict=True)
         return self._cast_pointwise_result(np.nan if kept else mapper(x) for x, kept in pairs)

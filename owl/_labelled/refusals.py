@@ -2,6 +2,7 @@
 
 import sys
 from itertools import takewhile
+from types import FrameType
 
 from owl._handle import callers
 from owl._tracing.advice import insisting
@@ -13,7 +14,13 @@ def _pandas_frames() -> list[str]:
         lambda x: callers.module_of(x).startswith(("pandas.", "numpy.", "owl._labelled.")),
         callers.outwards(sys._getframe()),
     )
-    return [x.f_code.co_name for x in frames if callers.module_of(x).startswith("pandas.")]
+    return [_name(x) for x in frames if callers.module_of(x).startswith("pandas.")]
+
+
+def _name(frame: FrameType) -> str:
+    """Name a function, with its class if that is a window, whose ``mean`` isn't a Series'."""
+    code, is_windows = frame.f_code, callers.module_of(frame).startswith("pandas.core.window")
+    return code.co_qualname if is_windows and not code.co_name.startswith("_") else code.co_name
 
 
 def is_for_pandas(*passed_on: str) -> bool:

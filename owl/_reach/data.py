@@ -11,7 +11,7 @@ import numpy as np
 
 from owl._core.runtime.guard import attribute_of
 from owl._handle.cell import Cell, view_path
-from owl._reach import kinds
+from owl._reach import frames, kinds
 from owl._reach.bytecode import ANY_ATTRIBUTE
 from owl._reach.code import add_class
 from owl._reach.libraries import is_library, is_library_class
@@ -107,6 +107,8 @@ def visit_object(walk: Walk, place: Place) -> None:
         walk.add_parts(place, [value()])
     elif kind is kinds.CachedFunction:
         _visit_cache(walk, place)
+    elif frames.is_storage(value):
+        _visit_storage(walk, place)
     elif kinds.shows_its_state(kind):
         _visit_attributes(walk, place)
     else:
@@ -185,17 +187,21 @@ def _visit_extension(walk: Walk, place: Place) -> None:
     else:
         if kind.__name__ in ("attrgetter", "methodcaller"):
             walk.note_names([ANY_ATTRIBUTE])
-        if kind.__module__.startswith("pandas.core.internals"):
-            _visit_traced_columns(walk, place)
         _pickle(walk, place)
         _visit_attributes(walk, place)
 
 
-def _visit_traced_columns(walk: Walk, place: Place) -> None:
-    arrays = (getattr(x, "values", None) for x in getattr(place.value, "blocks", [place.value]))
+def _visit_storage(walk: Walk, place: Place) -> None:
+    """Follow what holds a table's data. Its other attributes are caches, which reading fills."""
+    if kinds.shows_its_state(type(place.value)):  # a Series' manager
+        for key in ("axes", "blocks"):
+            walk.add_attribute(place, place.value, key).is_sealed = True
+        return
+    arrays = (block.values for block in frames.blocks_of(place.value))
     if columns := [x for x in arrays if hasattr(x, "_owl_reads")]:
         walk.add_parts(place, columns)
         walk.block(f"uses `{place.name}`, in which traced values have been stored")
+    _pickle(walk, place)
 
 
 def _pickle(walk: Walk, place: Place) -> None:

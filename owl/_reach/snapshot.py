@@ -2,7 +2,7 @@
 
 import pickle
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import is_
@@ -12,6 +12,7 @@ import numpy as np
 
 from owl._core.runtime.guard import MISSING, Guard, have_same_bytes
 from owl._primitives.snapshots import snapshot
+from owl._reach.frames import Layout, Pickler, is_storage
 from owl._reach.generators import set_state, state_of
 from owl._reach.places import Place
 from owl._reach.surroundings import has_changed
@@ -34,6 +35,8 @@ class Snapshot:
         self._contents = [(x, _contents_of(x.items)) for x in survey.containers]
         generators = {id(x.value): x for x in reversed(survey.generators)}
         self._states = [(x, state_of(x.value)) for x in generators.values()]
+        self._picklers = [(x, _pickler(x)) for x in survey.pickles]
+        self._layouts = [Layout(x.value) for x in survey.pickles if is_storage(x.value)]
 
     def guard(self, read: Sequence[Place] = ()) -> Guard:
         """Make the quick check that nothing has changed, but the generators and the inputs.
@@ -50,7 +53,7 @@ class Snapshot:
             [(x.items, len(old) if x.has_places else tuple(old)) for x, old in self._contents]
             + [(view, tuple(view)) for x in survey.caches for view in (x.items, x.items.values())],
             [(x.value, copy) for x, copy in self.copies],
-            [(partial(pickle.dumps, x.value), x.token) for x in survey.pickles],
+            [(pickler, x.token) for x, pickler in self._picklers],
             [(x.holder, x.key, x.is_attribute, x.value) for x in read],
         )
 
@@ -70,8 +73,8 @@ class Snapshot:
         return [x for x, old in self._states if _pickled(state_of(x.value)) != _pickled(old)]
 
     def beyond_undoing(self) -> list[Place]:
-        """List the changed objects that `undo` can't put back."""
-        return [x for x in self.survey.pickles if _pickled(x.value) != x.token]
+        """List the changed objects that `undo` may not put back."""
+        return [x for x, pickler in self._picklers if _tried(pickler) != x.token]
 
     def has_only_filled(self) -> bool:
         """Tell whether each change is like filling a cache: a new key, a first value, or a flag."""
@@ -103,6 +106,8 @@ class Snapshot:
         for place, copy in self.copies:
             if not have_same_bytes(place.value, copy) and place.value.shape == copy.shape:
                 np.copyto(np.asarray(place.value), copy)
+        for layout in self._layouts:
+            layout.undo()
         moved = self.moved()
         for place, old in self._states:
             if place in moved:
@@ -168,8 +173,17 @@ def _refill(container: Container, old: Any) -> None:
         container.place.value.update(zip(container.place.value, old, strict=False))
 
 
+def _pickler(place: Place) -> Callable[[], bytes]:
+    value = place.value
+    return Pickler(value, place.token) if is_storage(value) else partial(pickle.dumps, value)
+
+
 def _pickled(value: Any) -> bytes | None:
+    return _tried(partial(pickle.dumps, value))
+
+
+def _tried(pickler: Callable[[], bytes]) -> bytes | None:
     try:
-        return pickle.dumps(value)
+        return pickler()
     except Exception:
         return None

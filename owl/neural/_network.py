@@ -16,6 +16,7 @@ from owl._primitives.random import Seed, next_key
 from owl._util.ranges import COUNT, WHOLE, read_flag
 from owl.backends._protocol import DType, Shape
 from owl.neural._fit.batches import PREDICTED_AT_ONCE, Feeder, predict_in_batches
+from owl.neural._fit.columns import Columns, arranged
 from owl.neural._fit.experiment import Origin, first_seed
 from owl.neural._fit.history import History
 from owl.neural._fit.losses import Measure
@@ -73,6 +74,8 @@ class Sequential:
     >>> net.predict(x).argmax(axis=1)
     array([0, 1, 1, 0])
     """
+
+    _columns = Columns()
 
     def __init__(
         self,
@@ -214,6 +217,7 @@ class Sequential:
         ----------
         x : array_like
             The samples. An array on disk, such as an HDF5 dataset, is read a piece at a time.
+            A data frame's columns are matched by name, if `fit` was given a frame.
         batch_size : int, optional
             How many go through the network at once.
 
@@ -227,6 +231,7 @@ class Sequential:
             )
         weights = self._model.conforming(self._weights)
         arrays = *weights.parameters.values(), *weights.state.values()
+        x = arranged(x, self._columns.x)
         return predict_in_batches(
             self._model, lambda batch: self._infer(batch, *arrays), x, batch_size=batch_size
         )
@@ -240,7 +245,12 @@ class Sequential:
         weights = self._model.conforming(self._weights, copy=True)
         infer = functools.partial(self._model.infer, weights.parameters, weights.state)
         fast = compiled(infer, "the prediction", self._users_code)
-        return functools.partial(predict_in_batches, self._model, fast)
+        model, names = self._model, self._columns.x
+
+        def predict(x: Any, *, batch_size: int = PREDICTED_AT_ONCE) -> np.ndarray[Any, Any]:
+            return predict_in_batches(model, fast, arranged(x, names), batch_size=batch_size)
+
+        return predict
 
     def evaluate(
         self,
@@ -265,7 +275,8 @@ class Sequential:
         """
         objective = Objective(self._model, loss, metrics, Ranks())
         batch_size = COUNT.read("evaluate", "batch_size", batch_size)
-        source = Feeder(self._model, objective.loss, objective.ranks, batch_size).source(x, y)
+        feeder = Feeder(self._model, objective.loss, objective.ranks, batch_size, self._columns)
+        source = feeder.source(x, y)
         return objective.evaluate(self._model.conforming(self._weights), source.batches(0))
 
     def fit(
@@ -346,8 +357,10 @@ class Sequential:
             epochs = WHOLE.read("fit", "epochs", epochs)
             objective = Objective(self._model, loss, metrics, ranks)
             batch_size = COUNT.read("fit", "batch_size", batch_size)
-            feeder = Feeder(self._model, objective.loss, ranks, batch_size)
+            columns = self._columns.filled_from(x, y)
+            feeder = Feeder(self._model, objective.loss, ranks, batch_size, columns)
             data, held_out = feeder.split(x, y, validation, epochs)
+            self._columns = columns
             trainer = Trainer(
                 objective=objective,
                 optimiser=Adam() if optimiser is None else optimiser,
@@ -384,7 +397,10 @@ class Sequential:
         path : path
             The file. It is replaced only once the new one is complete.
         """
-        files.write(path, Contents.of(self._model, self._model.conforming(self._weights)))
+        contents = Contents.of(self._model, self._model.conforming(self._weights))
+        if any(self._columns):
+            contents.header["columns"] = self._columns
+        files.write(path, contents)
 
     def load_weights(self, path: Path) -> None:
         """Take the weights from a saved network or a checkpoint with the same names and shapes.
@@ -395,7 +411,9 @@ class Sequential:
             The file. If it doesn't fit, or is damaged, the network is unchanged.
         """
         with files.reading("load_weights", path):
-            stored = files.read(path).weights(self._model)
+            contents = files.read(path)
+            stored = contents.weights(self._model)
+            self._columns = Columns.read(contents.header.get("columns", self._columns))
         self._parameters, self._state = stored.parameters, stored.state
 
 
@@ -423,4 +441,5 @@ def load(path: Path) -> Sequential:
         model = rebuild(contents.header["network"])
         network = Sequential.__new__(Sequential)
         network._adopt(model, contents.weights(model), Origin())
+        network._columns = Columns.read(contents.header.get("columns", ()))
     return network

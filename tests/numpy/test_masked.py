@@ -57,6 +57,8 @@ CASES = {
     "joined": lambda p: ma.concatenate([r(p), p]) * ma.stack([Y, r(p)]).mean(),
     "average": lambda p: ma.average(r(p), weights=T ** p[0]) + ma.median(r(p)),
     "converted": lambda p: np.asanyarray(r(p)).sum() + np.ma.mean(r(p)),
+    "methods as functions": lambda p: np.ma.std(r(p), ddof=1) * np.ma.cumsum(r(p)),
+    "picking": lambda p: np.ma.trace(GRID * p) * np.ma.compress(T > 1, r(p)),
     "dot": lambda p: ma.dot(GRID, p),
     "functions": lambda p: ma.maximum(ma.divide(p[0], T - 2), r(p)) + ma.power(T, p[1]),
 }
@@ -103,6 +105,7 @@ def test_results_pass_for_numpys_own():
     def f(p):
         assert isinstance(r(p), np.ma.MaskedArray)
         assert np.ma.isMaskedArray(r(p))
+        assert list(np.ma.nonzero(r(p))[0]) == [0, 2, 3, 4, 5]
         assert r(p)[1] is (GRID * p)[:, 1].sum() is p[0] * np.ma.masked is np.ma.masked
         return p[0]
 
@@ -128,3 +131,13 @@ def test_the_drop_in_is_numpys_own_on_plain_data():
     assert isinstance(ma.masked_array(T, T > 2), ma.masked_array)
     assert ma.masked is np.ma.masked
     assert ma.add.reduce(Y) == Y.sum()
+
+
+@pytest.mark.parametrize("name", ["alltrue", "sometrue"])
+@pytest.mark.parametrize("module", [np.ma, ma])
+def test_logical_reductions_give_truth_values(module, name):
+    def f(p):
+        return np.sum(p * np.ma.filled(getattr(module, name)(p * [[2.0, 0], [3, 4]]), False))
+
+    assert_close(owl.value_and_grad(f)(P)[0], f(P))
+    assert_close(owl.compile(f)(P), f(P))

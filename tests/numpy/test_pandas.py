@@ -205,6 +205,68 @@ def test_a_compiled_function_sees_a_frame_change(is_argument):
     assert_close(slope(1.0, *args), 4.5)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "df.loc[5, 't'] = 9.0",
+        "df.loc[5, 'site'] = 'c'",
+        "df.loc[5, 'kind'] = 'v'",
+        "df.loc[5, 'count'] = None",
+        "df.index = range(6)",
+        "df.index.name = 'row'",
+        "df.columns = ['y', 't', *df.columns[2:]]",
+        "df['t'] = df.n",
+        "s.iloc[0] = 3.0",
+        "s.index = s.index[::-1]",
+    ],
+)
+def test_an_unchanged_frame_is_not_pickled_and_any_change_shows(change, monkeypatch):
+    df, s = DF.copy(), DF.t.copy()
+
+    def f(a):
+        weights = (df.site == "a") + 2 * (df.kind == "u") + df["count"].isna() + df.index
+        return (a * df.t * weights * s).cumsum().sum() + a * bool(df.index.name)
+
+    compiled = owl.compile(f)
+    compiled(1.0), compiled(1.0)
+    with monkeypatch.context() as patch:
+        patch.delattr("pickle.dumps")
+        assert_close(compiled(2.0), f(2.0))
+    before = f(1.0)
+    exec(change, {"df": df, "s": s})
+    assert f(1.0) != before
+    assert_close(compiled(1.0), f(1.0))
+
+
+def test_a_compiled_function_that_stores_columns_runs_uncompiled():
+    df = DF.copy()
+
+    def f(a):
+        df["pred"] = a * df.t
+        df["n"] = df.n + 1
+        return df.pred.sum()
+
+    with pytest.warns(owl.CompileWarning, match="keeps a traced value"):
+        assert owl.compile(f)(2.0) == 45
+    pd.testing.assert_frame_equal(df, DF.assign(n=DF.n + 1, pred=2 * DF.t))
+
+
+def test_a_solver_that_captures_series_stays_compiled():
+    def f(a):
+        traced, weights = a * DF.y, 2 * DF.t
+        return optimize.brentq(lambda m: (weights * (traced - m)).sum(), -99, 99)
+
+    known = DF.dropna(subset="y")
+    assert_close(owl.compile(owl.grad(f))(1.0), np.average(known.y, weights=known.t))
+
+
+def test_a_batch_of_mapped_numbers_skips_missing_data():
+    def f(p):
+        return (DF.code.map({0: p[0], 1: p[1]}) * DF.y).sum()
+
+    assert_close(owl.vmap(f)(np.stack([P, 2 * P])), [f(P), f(2 * P)])
+
+
 def test_a_compiled_function_follows_a_mask_that_changes():
     slope = owl.compile(owl.grad(lambda a: (a * DF.t)[a * DF.t > 5].sum()))
     assert_close([slope(1.0), slope(2.0), slope(1.0)], [12.5, 19.5, 12.5])
@@ -220,6 +282,14 @@ def test_a_frame_that_outlives_the_derivative_keeps_the_numbers():
 
     assert_close([owl.grad(f)(1.0), owl.grad(f)(2.0)], [30.5, 30.5])
     assert_close(df.pred.to_numpy(), 2 * DF.t.to_numpy())
+    for use in (
+        lambda x: x.skew(),
+        lambda x: x.shift().bfill().where(DF.n > 1).interpolate(),
+        lambda x: x.groupby(DF.site).rank(),
+        lambda x: x.groupby(DF.site).idxmax(),
+        lambda x: x.map({2.0: 5.0}),
+    ):
+        assert_close(np.asarray(use(df.pred)), np.asarray(use(2 * DF.t)))
     with pytest.warns(owl.CompileWarning, match="traced values have been stored"):
         assert_close(owl.compile(owl.grad(f))(3.0), 30.5)
 
@@ -248,7 +318,7 @@ def set_in_part(p):
         (lambda p: r(p).skew(), "pandas' skew"),
         (lambda p: r(p).interpolate(), "pandas' interpolate"),
         (lambda p: r(p).nunique(), "pandas' nunique"),
-        (lambda p: r(p).ewm(2).mean(), "pandas' mean"),
+        (lambda p: r(p).ewm(2).mean(), "pandas' ExponentialMovingWindow.mean"),
         (lambda p: r(p).groupby(DF.site).rank(), "pandas' rank"),
         (lambda p: np.asarray(r(p), float), "to_numpy"),
         (lambda p: XY.mul(p[0]), r"df \* x"),
@@ -274,3 +344,19 @@ def test_networks_take_frames_of_mixed_columns():
         net.fit(inputs, targets, loss="squared_error", epochs=2)
         results.append(net.predict(inputs))
     assert_close(*results)
+
+
+def test_networks_match_columns_by_name(tmp_path):
+    x, y = DF[["t", "n", "code"]], DF[["t", "n"]]
+    net = neural.Sequential([neural.Dense(2)], 3, seed=0)
+    net.fit(x, y, loss="squared_error")
+    net.save(tmp_path / "net")
+    expected, mixed = net.predict(x), x.iloc[:, ::-1]
+    for predict in (net.predict, net.predictor(), neural.load(tmp_path / "net").predict):
+        assert_close(predict(mixed), expected)
+    losses = net.evaluate(x, y, loss="squared_error")
+    assert net.evaluate(mixed, y.iloc[:, ::-1], loss="squared_error") == losses
+    assert net.evaluate([(mixed, y)], loss="squared_error") == losses
+    assert_close(net.predict(pd.DataFrame(x.to_numpy())), expected)
+    with pytest.raises(ValueError, match=r"lacks the columns \['code'\]"):
+        net.predict(DF[["t", "n", "flag"]])

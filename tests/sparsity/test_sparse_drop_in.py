@@ -177,6 +177,17 @@ def test_numpy_itself_answers_a_dense_matrix_with_a_matrix():
     assert_allclose(owl.grad(f)(X), [-1, -0.5, 0])
 
 
+@pytest.mark.parametrize("name", ["all", "any", "argmax", "argmin"])
+def test_discrete_reductions_of_a_dense_matrix_keep_two_axes(name):
+    def f(x):
+        m = sparse.diags(x).todense()
+        rows, columns = getattr(m, name)(1), getattr(np, name)(m, axis=0)
+        assert (rows.shape, columns.shape) == ((3, 1), (1, 3))
+        return x[m.argmax(1)].sum() + x[0] * rows[1, 0] + x[1] * getattr(m, name)()
+
+    assert_allclose([owl.value_and_grad(f)(X)[0], owl.compile(f)(X)], f(X))
+
+
 def test_factors_from_outside_take_a_traced_side():
     solve = None
     gradient = owl.compile(owl.grad(lambda x: solve(x).sum()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from owl._handle.handle import Traced
 from owl._util.ranges import COUNT
+from owl.neural._fit.columns import Columns
 from owl.neural._fit.losses import Loss
 from owl.neural._fit.ranks import Ranks
 from owl.neural._fit.rows import (
@@ -70,6 +71,7 @@ class Feeder:
     loss: Loss
     ranks: Ranks
     batch_size: int
+    columns: Columns
 
     def source(self, x: Any, y: Any, epochs: int = 1) -> Source:
         """Read the arguments x and y of `fit`."""
@@ -106,7 +108,7 @@ class Feeder:
 
     def pair(self, x: Any, y: Any) -> tuple[Any, Any]:
         """Check the shapes of some samples and their targets."""
-        x, y = as_rows(x), as_rows(y)
+        x, y = map(as_rows, self.columns.arranged(x, y))
         self.model.check_input(x)
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"x has {len(x)} samples, but y has shape {y.shape}")
@@ -122,7 +124,7 @@ class Feeder:
             raise TypeError(
                 f"without y, x must yield pairs (x, y), but it gave a {type(item).__name__}"
             )
-        x, y = self.pair(*map(as_plain, item))
+        x, y = self.pair(*map(as_plain, self.columns.arranged(*item)))
         return x.astype(self.model.dtype, copy=False), y
 
     def targets(self, y: Any) -> Any:

@@ -95,6 +95,8 @@ def _converted(self: TracedArray, dtype: Any) -> np.ndarray[Any, Any]:
     if not isinstance(value, Tracer) or (dtype is not None and np.dtype(dtype) != object):
         what = "np.asarray(x, dtype), np.array(x, dtype) and storing x in a plain array"
         return np.array(plain(self, what), dtype)
+    if callers.wants_truth_values():
+        return np.array(answer(ew.not_equal(value, 0)))
     if self.dtype.kind == "c":
         raise TypeError(_LOSES_IMAGINARY_PARTS)
     if callers.module_of(callers.client()).startswith("pandas."):
@@ -137,19 +139,22 @@ def ufunc_as_method(name: str) -> Method:
     return lambda *xs: _skippable(_boxed(hold(UFUNCS[name](*map(as_value, xs)))))
 
 
-def _skippable(result: Any) -> Any:
+def _skippable(result: Any, is_nan: bool = False) -> Any:
     """Give pandas a plain NaN for a traced one, which it wouldn't skip in a column of objects."""
     if "pandas" not in sys.modules or not isinstance(result, _Boxed):
         return result
     is_for_pandas = callers.module_of(callers.client()).startswith("pandas.")
-    return np.nan if is_for_pandas and _holds_nan(read(result)) else result
+    return np.nan if is_for_pandas and (is_nan or _holds_nan(read(result))) else result
 
 
 def _staying_real(name: str) -> Method:
     method = getattr(TracedScalar, name)
+    spreads_nan = name.strip("_").removeprefix("r") in ("add", "mul", "sub", "truediv")
 
     def staying_real(self: _Boxed, *others: Any) -> Any:
-        result = _skippable(_boxed(method(self, *others)))
+        # Under vmap the result can't be asked, but missing data shows in the plain operand.
+        is_nan = spreads_nan and type(others[0]) in (float, np.float64) and others[0] != others[0]
+        result = _skippable(_boxed(method(self, *others)), is_nan)
         is_root = name == "__pow__" and type(others[0]) is float and others[0] % 1
         if (is_root or type(self) is _Root) and type(result) is _Boxed:
             result.__class__ = _Root

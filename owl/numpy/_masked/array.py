@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ _UFUNC_OPERATORS = {
     "pos": np.positive,
     "xor": np.bitwise_xor,
 }
-_REARRANGING = "copy diagonal flatten ravel repeat reshape squeeze swapaxes take transpose".split()
+_REARRANGING = """compress copy diagonal flatten ravel repeat reshape squeeze swapaxes take
+    transpose""".split()
 
 
 class TracedMaskedArray:
@@ -73,7 +75,7 @@ class TracedMaskedArray:
     def __class__(self) -> type:
         """Pass for NumPy's class, except with libraries, which would use its internals."""
         asker = callers.asker("numpy.ma")
-        is_users = asker.f_code.co_name == "isMaskedArray" if asker else not callers.is_library()
+        is_users = _needs_no_internals(asker) if asker else not callers.is_library()
         return np.ma.MaskedArray if is_users else TracedMaskedArray
 
     def _update_from(self, other: Any) -> None:
@@ -225,10 +227,23 @@ class TracedMaskedArray:
         data = np.cumprod(self.filled(1), axis, dtype, _no(out))
         return masked(data, fresh(self._mask).reshape(data.shape))
 
+    def trace(self, *args: Any, **options: Any) -> Any:
+        return np.trace(self.filled(0), *args, **options)
+
+    def nonzero(self) -> Any:
+        return np.nonzero(self.filled(0))
+
     def dot(self, b: Any) -> Any:
         other = lifted(b)
         used = np.dot(*(converted(~x._mask, np.float64) for x in (self, other)))
         return masked(np.dot(self.filled(0), other.filled(0)), used == 0)
+
+
+def _needs_no_internals(asker: FrameType) -> bool:
+    """Tell whether ``numpy.ma`` only wants the answer, or to call a method, as its ``std`` does."""
+    name, outer = asker.f_code.co_name, asker.f_back
+    is_for_a_method = outer is not None and outer.f_code.co_qualname.startswith("_frommethod.")
+    return name == "isMaskedArray" or (name == "asanyarray" and is_for_a_method)
 
 
 def _no(out: Any) -> Any:
@@ -250,11 +265,9 @@ def is_masked_array(x: Any) -> bool:
 
 def data_of(x: Any) -> Any:
     """Make an operand of what lies under a mask, or of anything that has none."""
-    return operand(np.asarray(x) if isinstance(x, np.ma.MaskedArray) else _own_data(x))
-
-
-def _own_data(x: Any) -> Any:
-    return x._data if isinstance(x, TracedMaskedArray) else x
+    if isinstance(x, TracedMaskedArray):
+        return operand(x._data)
+    return operand(np.asarray(x) if isinstance(x, np.ma.MaskedArray) else x)
 
 
 def mask_of(x: Any) -> Any:

@@ -154,6 +154,7 @@ VERSIONS: dict[str, Callable[..., Any]] = {
         f"masked_{name}": _masking(getattr(np, name))
         for name in "equal greater greater_equal less less_equal not_equal".split()
     },
+    "alltrue": lambda target, axis=0: lifted(target).all(axis),
     "array": _array,
     "asanyarray": _array,
     "asarray": _array,
@@ -168,6 +169,7 @@ VERSIONS: dict[str, Callable[..., Any]] = {
     "median": _median,
     "minimum": partial(_chosen, np.less),
     "power": partial(combined, np.power),
+    "sometrue": lambda target, axis=0: lifted(target).any(axis),
     "where": _where,
 }
 

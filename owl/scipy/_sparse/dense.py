@@ -17,7 +17,8 @@ from owl._primitives import layout
 from owl._tracing.values import Tracer, Value, shape_of
 from owl.numpy._intercept.drop_in import KEEPING_CLASS
 
-_REDUCTIONS = "max mean min prod std sum var".split()
+_DISCRETE = "all any argmax argmin".split()  # whose results may be plain arrays
+_REDUCTIONS = [*_DISCRETE, *"max mean min prod std sum var".split()]
 _METHODS = """__getitem__ astype clip copy cumprod cumsum diagonal dot flatten ravel repeat reshape
     round squeeze take transpose""".split()
 # NumPy's functions that answer a matrix with a matrix: further reductions, and the others.
@@ -51,6 +52,12 @@ def _as_matrix(x: Any, is_column: bool = False) -> Any:
     shape = x.shape if x.ndim == 2 else (x.size, 1) if is_column else (1, x.size)
     make_view(matrix := DenseMatrix(layout.reshape(read(x), shape)), x, Reshaped(shape))
     return matrix
+
+
+def _result_of(name: str, x: Any, is_column: bool) -> Any:
+    if name in _DISCRETE and type(x) is np.ndarray:
+        return np.atleast_2d(x[:, None] if is_column and x.ndim == 1 else x).view(np.matrix)
+    return _as_matrix(x, is_column)
 
 
 class DenseMatrix(TracedArray):
@@ -103,7 +110,7 @@ def _override(name: str, function: Callable[..., Any] | None = None) -> None:
             is_column = type(which) is tuple and len(which) == 2 and np.isscalar(which[1])
         else:
             is_column = name in _REDUCTIONS and which in (1, -1)
-        return _as_matrix((function or inherited)(array, *others, **kwargs), is_column)
+        return _result_of(name, (function or inherited)(array, *others, **kwargs), is_column)
 
     setattr(DenseMatrix, name, method)
 
@@ -120,7 +127,7 @@ def _kept(name: str, result: Any, args: Any, kwargs: Any) -> Any:
     if name == "linalg.svd":  # which has given only the singular values
         return result
     axis = args[1] if len(args) > 1 else kwargs.get("axis")
-    return _as_matrix(result, name not in _FUNCTIONS and axis in (1, -1))
+    return _result_of(name, result, name not in _FUNCTIONS and axis in (1, -1))
 
 
 for _name in (*_REDUCTIONS, *_OTHER_REDUCTIONS, *_FUNCTIONS):
