@@ -25,7 +25,7 @@ def blamed(error: Exception) -> TypeError | None:
         return None
     step, beyond = steps[own[-1]], [module_of(x.tb_frame) for x in steps[own[-1] + 1 :]]
     name, callee = _callee_at(step)
-    if not name:
+    if not name or "unhashable" in str(error):  # as when a cache is given a traced value
         return None
     if not is_refusal(error):  # then the message must be about types, and not be owl's or Python's
         is_about_types = any(x in str(error) for x in ("Traced", "Scalar", "bject", "dtype"))
@@ -36,10 +36,15 @@ def blamed(error: Exception) -> TypeError | None:
             return None
         if not any(map(_holds_traced, step.tb_frame.f_locals.values())):
             return None
+    call = f"{name} ({step.tb_frame.f_code.co_filename}, line {step.tb_lineno})"
+    if callee is float or callee is complex:
+        return TypeError(
+            f"owl.adapt can't reach the call of {call}. Call {callee.__name__} by that name, in a "
+            "function such as `lambda x: float(x)`"
+        )
     return TypeError(
-        f"{name} ({step.tb_frame.f_code.co_filename}, line {step.tb_lineno}) runs compiled code, "
-        "which can't take a traced value. Give its derivative with owl.custom_op, or pass it "
-        "owl.stop_gradient(x) if its derivative doesn't matter"
+        f"{call} runs compiled code, which can't take a traced value. Give its derivative with "
+        "owl.custom_op, or pass it owl.stop_gradient(x) if its derivative doesn't matter"
     )
 
 

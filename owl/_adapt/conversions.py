@@ -1,42 +1,37 @@
 """Make a copy of some code in which calls of ``float``, ``np.float64`` and the like keep a tracer.
 
 These are classes, which code also compares, subclasses and passes as dtypes. So their names must
-keep their meaning, and only the instruction that loads one in order to call it is replaced. A
-constant takes its place, in as many bytes, so no jump or table changes. The same is done for two
-methods of plain arrays: ``copy``, which may make a buffer, and ``dot``, which NumPy doesn't
-hand over.
+keep their meaning, and only a load whose value is to be called is replaced. The same is done for
+some `methods`. And ``is np.add`` is made to hold for the original as well as for its stand-in.
 """
 
 import dis
-import sys
+import linecache
 from functools import lru_cache
 from operator import is_
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from owl._adapt.flows import VERDICTS, judge_caller
+from owl._adapt.listing import Listing
+from owl._adapt.methods import methods_for
 from owl._adapt.numbers import as_complex, as_float, as_numpy_scalar
+from owl._adapt.source import parsed
+from owl._adapt.stand_ins import stand_in
 from owl._core.runtime.rebinding import Gate
 from owl._handle.handle import Traced, plain_class
-from owl._reach.bytecode import span
 from owl._tracing.values import tracing
 
 _SCALARS = (np.float32, np.float64, np.complex64, np.complex128)
-_COMPARISONS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
+
+# The globals that are NumPy, or a class that has a gate, each with the id of that.
+_Meanings: TypeAlias = tuple[tuple[str, int], ...]
 
 
 def _type(x: Any, *more: Any) -> Any:
     return plain_class(x) if isinstance(x, Traced) and not more else type(x, *more)
-
-
-def _copy(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return x.copy(*args, **kwargs)
-
-
-def _dot(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return np.dot(x, *args, **kwargs) if type(x) is np.ndarray else x.dot(*args, **kwargs)
 
 
 # By the id of the class.
@@ -53,106 +48,96 @@ _GATES = {
 _IN_NUMPY = {name: _GATES[id(x)] for name, x in vars(np).items() if id(x) in _GATES}
 _NUMPY = type("numpy", (), _IN_NUMPY)  # stands for the module where one of those is called
 _BUILTINS = {kind.__name__: kind for kind in (float, complex, type)}
-_METHODS = {
-    name: Gate(name, version, Traced, tracing, judge_caller, VERDICTS)
-    for name, version in (("copy", _copy), ("dot", _dot))
-}
-NAMES = frozenset({*_BUILTINS, *_IN_NUMPY, *_METHODS})
 
-# A constant to load, and the instructions that go before and after that.
-_Replacement: TypeAlias = tuple[Any, list[tuple[str, int]], list[tuple[str, int]]]
+
+class _Either:
+    """Contains one of NumPy's functions, and its stand-in."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __contains__(self, x: object) -> bool:
+        return x is self._original or x is stand_in(self._original)
 
 
 def converting(code: CodeType, variables: dict[str, Any]) -> CodeType:
     """Give the code to run in the place of a function's, which has these globals."""
     meanings = []
-    for name in sorted(_globals_in(code)):
-        value = variables.get(name, _BUILTINS.get(name))
-        if id(value) in _GATES:
-            meanings.append((name, id(value)))
-        elif type(value) is type(np) and value.__name__ in ("numpy", "owl.numpy"):
+    for name in _globals_in(code):
+        value: Any = variables.get(name, _BUILTINS.get(name))
+        if type(value) is ModuleType and vars(value).get("__name__") in ("numpy", "owl.numpy"):
             meanings.append((name, id(np)))
+        elif id(value) in _GATES and (name == value.__name__ or _stays(name, code, variables)):
+            meanings.append((name, id(value)))
     return _converted(code, id(code), tuple(meanings))
 
 
-def _globals_in(code: CodeType) -> set[str]:
+def converting_defaults(code: CodeType, defaults: Any) -> Any:
+    """Give a function's ``__defaults__``, with a gate for each class that it only calls."""
+    defaults = stand_in(defaults)
+    if not defaults or _GATES.keys().isdisjoint(map(id, defaults)):
+        return defaults
+    listing, names = Listing(code), code.co_varnames[: code.co_argcount][::-1]
+    gated = [
+        _GATES[id(x)] if id(x) in _GATES and x is not type and listing.only_calls(name) else x
+        for name, x in zip(names, defaults[::-1], strict=False)
+    ][::-1]
+    return defaults if all(map(is_, gated, defaults)) else tuple(gated)
+
+
+def _stays(name: str, code: CodeType, variables: dict[str, Any]) -> bool:
+    """Tell whether no function in its file assigns to a global."""
+    source = parsed("".join(linecache.getlines(code.co_filename, variables)))
+    return name not in source.assigned_globals
+
+
+@lru_cache(8192)
+def _globals_in(code: CodeType) -> list[str]:
     inner = (_globals_in(x) for x in code.co_consts if isinstance(x, CodeType))
-    return set(code.co_names).union(*inner)
+    return sorted(set(code.co_names).union(*inner))
 
 
-@lru_cache(4096)
-def _converted(code: CodeType, _: int, meanings: tuple[tuple[str, int], ...]) -> CodeType:
+@lru_cache(8192)
+def _converted(code: CodeType, _: int, meanings: _Meanings) -> CodeType:
     """Replace the loads. Equal code may be from another file, so the cache goes by the id too."""
     constants = [
         _converted(x, id(x), meanings) if isinstance(x, CodeType) else x for x in code.co_consts
     ]
-    text = bytearray(code.co_code)
-    steps, starts = ([], []) if NAMES.isdisjoint(code.co_names) else _steps_of(code)
-    for i in range(len(steps)):
-        if found := _method(steps[i]) or _class(steps, i, dict(meanings)):
-            constant, before, after = found
-            load = [("EXTENDED_ARG", len(constants) >> 8), ("LOAD_CONST", len(constants) & 255)]
-            words = [*before, *load, *after]
-            words += [("NOP", 0)] * ((starts[i + 1] - starts[i]) // 2 - len(words))
-            text[starts[i] : starts[i + 1]] = [x for op, arg in words for x in (dis.opmap[op], arg)]
-            constants.append(constant)
-    if len(constants) == len(code.co_consts) and all(map(is_, constants, code.co_consts)):
+    meant = {name: meaning for name, meaning in meanings if name in code.co_names}
+    if all(map(is_, constants, code.co_consts)) and not _may_change(code, meant):
         return code
-    return code.replace(co_code=bytes(text), co_consts=tuple(constants))
+    listing, methods = Listing(code), methods_for(code)
+    for i, step in enumerate(listing.steps):
+        if listing.loads_a_method(i) and step.argval in methods:
+            listing.replace_method(i, methods[step.argval])
+        elif step.opname == "LOAD_GLOBAL" and step.argval in meant:
+            _convert_global(listing, i, meant[step.argval])
+    return listing.rewritten(constants)
 
 
-def _steps_of(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
-    """List the instructions, and the offset at which each starts with its prefixes."""
-    steps: list[dis.Instruction] = []
-    starts = []
-    for step in dis.get_instructions(code):
-        if steps and steps[-1].opname == "EXTENDED_ARG":
-            steps[-1] = step
-        else:
-            steps.append(step)
-            starts.append(step.offset)
-    return steps, starts
+def _may_change(code: CodeType, meant: dict[str, int]) -> bool:
+    """Tell cheaply whether the instructions are worth reading."""
+    names = set(code.co_names)
+    if names & methods_for(code).keys() or set(meant.values()) - {id(np)}:
+        return True
+    return bool(meant and (names & _IN_NUMPY.keys() or dis.opmap["IS_OP"] in code.co_code[::2]))
 
 
-def _loads_a_method(step: dis.Instruction) -> bool:
-    is_flagged = sys.version_info >= (3, 12) and step.opname == "LOAD_ATTR" and (step.arg or 0) & 1
-    return bool(is_flagged) or step.opname == "LOAD_METHOD"
+def _convert_global(listing: Listing, i: int, meaning: int) -> None:
+    if meaning == id(type):  # unless it is compared, it may be called for a new object
+        if listing.is_called(i, i) and listing.is_compared_call(i):
+            listing.replace_global(i, _GATES[meaning])
+    elif meaning != id(np):
+        if _is_for_calls(listing, i, i):
+            listing.replace_global(i, _GATES[meaning].as_builtin())
+    elif (name := listing.attribute_after(i)) in _IN_NUMPY:
+        if _is_for_calls(listing, i, i + 1):
+            listing.replace_global(i, _NUMPY)
+    elif name and listing.is_tested_for_identity(i) and callable(original := vars(np).get(name)):
+        listing.replace_identity_test(i, _Either(original))
 
 
-def _awaits_a_call(step: dis.Instruction) -> bool:
-    """Tell whether a step follows the load of a function. Before 3.13, it comes first instead."""
-    return sys.version_info >= (3, 13) and step.opname == "PUSH_NULL"
-
-
-def _method(step: dis.Instruction) -> _Replacement | None:
-    """Put a gate under the object, where the load would have put its method."""
-    if _loads_a_method(step) and step.argval in _METHODS:
-        return _METHODS[step.argval], [], [("SWAP", 2)]
-    return None
-
-
-def _class(steps: list[dis.Instruction], i: int, meanings: dict[str, int]) -> _Replacement | None:
-    """Replace the load of a class, or of NumPy before one, if that is to be called or mapped."""
-    step = steps[i]
-    if step.opname != "LOAD_GLOBAL" or (meaning := meanings.get(step.argval)) is None:
-        return None
-    is_module = meaning == id(np)
-    if is_module and not (steps[i + 1].opcode in dis.hasname and steps[i + 1].argval in _IN_NUMPY):
-        return None
-    last = i + is_module
-    is_called = (step.arg or 0) & 1 or _loads_a_method(steps[last])
-    if not (is_called or _awaits_a_call(steps[last + 1]) or steps[i - 1].argval == "map"):
-        return None
-    if meaning == id(type) and not _is_compared(steps, i):  # or it may be called for a new object
-        return None
-    constant = _NUMPY if is_module else _GATES[meaning]
-    slot = [("PUSH_NULL", 0)] * ((step.arg or 0) & 1)  # which such a load pushes too, for a call
-    return (constant, [], slot) if sys.version_info >= (3, 13) else (constant, slot, [])
-
-
-def _is_compared(steps: list[dis.Instruction], i: int) -> bool:
-    """Tell whether the call that a step starts is an operand of a comparison, and no more."""
-    start, end = span(steps[i])
-    enclosing = (x.opname for x in steps[i:] if span(x)[0] <= start and span(x)[1] > end)
-    outer = [name for name in enclosing if name != "PRECALL"][1:2]
-    return any(name in _COMPARISONS for name in outer)
+def _is_for_calls(listing: Listing, first: int, last: int) -> bool:
+    """Tell whether what some steps load is called, at once or as in ``convert = float``."""
+    variable = listing.variable_after(last)
+    return listing.only_calls(variable) if variable else listing.is_called(first, last)

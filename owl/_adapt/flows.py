@@ -45,7 +45,9 @@ _VIEWING = frozenset(
     zip""".split()
 )
 _REDUCING = frozenset("all any argmax argmin item max mean min prod std sum tolist var".split())
-_OF_MEMORY = frozenset("ctypes frombuffer memoryview setflags".split())
+_OF_MEMORY = frozenset(
+    "__array_interface__ byteswap ctypes frombuffer memoryview setflags strides tofile".split()
+)
 _WRITERS = frozenset("at copyto fill_diagonal place put put_along_axis putmask setitem".split())
 _WRITING_METHODS = frozenset("__iadd__ __setitem__ fill put".split())
 _COLLECTING_METHODS = frozenset("append appendleft extend insert setdefault update".split())

@@ -20,7 +20,7 @@ from owl._handle.operands import as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.sequences import join_parts
-from owl._tracing.values import FLOAT64, describe, innermost, to_numpy, tracing
+from owl._tracing.values import FLOAT64, data_if_known, describe, innermost, to_numpy, tracing
 from owl.numpy._covering.table import (
     converted,
     firm,
@@ -29,6 +29,7 @@ from owl.numpy._covering.table import (
     is_complex,
     is_traced,
     operand,
+    require,
 )
 
 _COMPLEX = np.dtype(complex)
@@ -150,6 +151,43 @@ _OF_SEQUENCES: dict[str, Callable[..., Any]] = {
 }
 
 
+def _is_at_a_pole(x: Any) -> Any:
+    return (x <= 0) & (x == np.floor(x))
+
+
+def _has_no_power(x: Any, y: Any) -> Any:
+    is_root_of_negative = (x < 0) & np.isfinite(x) & (y > np.floor(y))
+    return is_root_of_negative | ((x == 0) & (y < 0) & np.isfinite(y))
+
+
+# Where each function raises a ValueError. No NaN is outside a domain.
+_OUTSIDE: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((math.acos, math.asin), lambda x: abs(x) > 1),
+    **dict.fromkeys((math.fmod, math.remainder), lambda x, y: (y == 0) & ~np.isnan(x)),
+    **dict.fromkeys((math.log2, math.log10), lambda x: x <= 0),
+    math.acosh: lambda x: x < 1,
+    math.atanh: lambda x: abs(x) >= 1,
+    math.gamma: _is_at_a_pole,
+    math.lgamma: lambda x: _is_at_a_pole(x) & np.isfinite(x),
+    math.log: lambda x, base=2: (x <= 0) | (base <= 0),
+    math.log1p: lambda x: x <= -1,
+    math.pow: _has_no_power,
+    math.sqrt: lambda x: x < 0,
+}
+
+
+def _inside_domain(function: Callable[..., Any], numbers: list[Any]) -> list[Any]:
+    """Have a batch or a graph, which has no one number to try, raise where a function would."""
+    if function not in _OUTSIDE:
+        return numbers
+    unknown = [is_traced(x) and data_if_known(read(x)) is None for x in numbers]
+    if not any(unknown):
+        return numbers
+    holds = np.logical_not(_OUTSIDE[function](*numbers))
+    checked = partial(require, holds=holds, reason="math domain error")
+    return [checked(x) if flag else x for x, flag in zip(numbers, unknown, strict=True)]
+
+
 def _as_pythons(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(_as_pythons, result))
@@ -163,7 +201,7 @@ def _of_numbers(
     original: Callable[..., Any], formula: Callable[..., Any], convert: Callable[[Any], Any]
 ) -> Gate:
     def traced(*args: Any, **kwargs: Any) -> Any:
-        numbers = list(map(convert, args))
+        numbers = _inside_domain(original, list(map(convert, args)))
         result = formula(*numbers, **kwargs)
         if isinstance(result, Traced) and _is_known_infinite(result):  # the original may raise
             original(*(to_numpy(as_value(x)).item() for x in numbers), **kwargs)

@@ -130,7 +130,12 @@ class Plan:
             self._visit_items(value)
             self._visit_attributes(value)
 
-    def _follow(self, place: Place, is_watched: bool | None = None) -> None:
+    def _follow(
+        self,
+        place: Place,
+        is_watched: bool | None = None,
+        replacement: Callable[[Any], Any] = stand_in,
+    ) -> None:
         """Put a stand-in in a place if it needs one, and go on to what it holds.
 
         Unless told, it is watched for changes if the object that is being visited is.
@@ -140,7 +145,7 @@ class Plan:
         self._seen[address] = place
         if is_data(place.value) and place.value is not None:
             return
-        swap = swap_at(place, stand_in)
+        swap = swap_at(place, replacement)
         value = place.value
         is_watched = self._pending is self._changing if is_watched is None else is_watched
         (self._changing if is_watched else self._settled).append(value)
@@ -165,22 +170,20 @@ class Plan:
             self._pending += filter(callable, (attribute_of(x, "cell_contents") for x in cells))
             return
         is_users = not is_installed(function.__code__.co_filename)
-        parts = [(function, "__defaults__"), (function, "__kwdefaults__")]
-        for holder, key in (*parts, *((cell, "cell_contents") for cell in cells)):
-            self._follow(
-                Attribute(None, holder, key, key, attribute_of(holder, key)), is_users or None
-            )
+        code = _own_code(function)
+        parts: list[tuple[Any, str, Callable[[Any], Any]]] = [
+            (function, "__defaults__", partial(conversions.converting_defaults, code)),
+            (function, "__kwdefaults__", stand_in),
+            *((cell, "cell_contents", stand_in) for cell in cells),
+        ]
+        for holder, key, replacement in parts:
+            place: Place = Attribute(None, holder, key, key, attribute_of(holder, key))
+            self._follow(place, is_users or None, replacement)
+        self._convert(function, code)
+        self.has_imports |= _imports(code)
 
-        with LOCK:  # another call may have its own code in the function
-            swap = SWAPS.get((id(function), "__code__"))
-            code = swap.original if swap and swap.is_current() else function.__code__
         names = _names_in(code)
-        note_mentions(function.__code__.co_filename, names)
-        self.has_imports |= _imports(function.__code__)
-        if not conversions.NAMES.isdisjoint(names):
-            place: Place = Attribute(None, function, "__code__", "", None)
-            if swap := swap_at(place, partial(conversions.converting, variables=variables)):
-                self.swaps.append(swap)
+        note_mentions(code.co_filename, names)
         reads_any = is_users and not _COMPUTING_NAMES.isdisjoint(names)
         if reads_any:
             names |= {x for x, y in list(variables.items()) if type(y) is FunctionType}
@@ -192,6 +195,17 @@ class Plan:
             self.named.add(name)
             for place in self._unnamed.pop(name, ()):
                 self._follow_if_named(place)
+
+    def _convert(self, function: FunctionType, code: CodeType) -> None:
+        converted = conversions.converting(code, function.__globals__)
+        if converted is code:
+            return
+        with LOCK:
+            earlier = SWAPS.get((id(function), "__code__"))
+            if earlier and earlier.stand_in is not converted:  # for other values of the globals
+                earlier.retire()
+        if swap := swap_at(Attribute(None, function, "__code__", "", None), lambda _: converted):
+            self.swaps.append(swap)
 
     def _visit_module(self, variables: dict[str, Any]) -> None:
         if is_adapted(variables.get("__name__")):
@@ -242,6 +256,14 @@ class Plan:
             for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
                 if type(slot) is MemberDescriptorType:
                     self._follow(Attribute(None, value, name, name, attribute_of(value, name)))
+
+
+def _own_code(function: FunctionType) -> CodeType:
+    """Find a function's code, even while another call has put a converted copy in its place."""
+    with LOCK:
+        swap = SWAPS.get((id(function), "__code__"))
+        code: CodeType = swap.original if swap and swap.is_current() else function.__code__
+        return code
 
 
 def _members_of(kind: type) -> dict[str, Any]:

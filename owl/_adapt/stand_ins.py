@@ -21,12 +21,13 @@ from owl.numpy._intercept.drop_in import passes_plain_data_on
 from owl.scipy._stand_ins import STAND_INS
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
+_DEEPEST = 8  # levels of tuples, beyond which they are taken for data, such as a linked list
 
 # By the id of the original, which is kept so that the id stays its own.
 _known: dict[int, tuple[Any, Any]] = {}
 
 
-def stand_in(value: Any) -> Any:
+def stand_in(value: Any, depth: int = _DEEPEST) -> Any:
     """Give what adapted code should find in the place of a value. Most values are their own."""
     kind: type = type(value)
     if known := _known.get(id(value)):
@@ -36,7 +37,7 @@ def stand_in(value: Any) -> Any:
     if issubclass(kind, ModuleType):
         return _for_module(value)
     if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        items = list(map(stand_in, value))
+        items = [stand_in(x, depth - 1) for x in value] if depth else value
         return value if _are_same(items, value) else tuple.__new__(kind, items)
     if kind is staticmethod:
         return value if (f := stand_in(value.__func__)) is value.__func__ else staticmethod(f)

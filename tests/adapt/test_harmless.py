@@ -1,6 +1,7 @@
 """Adapting changes nothing that worked, leaves no trace, and says what it can't cure."""
 
 import builtins
+import functools
 import math
 import pickle
 import runpy
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from adapt import far_away
+from numpy import ndarray
 from numpy.testing import assert_allclose
 
 import owl
@@ -154,10 +156,64 @@ def test_stand_ins_pass_for_their_originals():
     def f(x):
         assert [names[np.exp], names[math.sin]] == ["exp", "sin"]
         assert isinstance(np.exp, np.ufunc)
+        assert "exponential" in np.exp.__doc__
         assert pickle.loads(pickle.dumps(np.exp)) == np.exp
         return x
 
     owl.grad(owl.adapt(f))(1.0)
+
+
+class Row(ndarray):
+    def __new__(cls, size):
+        return ndarray.__new__(cls, (size,))
+
+
+class Duck:
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return 2.0 if ufunc is np.add else 3.0
+
+    def __array_function__(self, function, types, args, kwargs):
+        return 5.0 if function is not np.sum else 7.0
+
+
+def _drawing_without_source():
+    text = """def f(x):
+        rng, noise, rows = np.random.default_rng(0), np.empty(4), np.eye(4)
+        rng.standard_normal(out=noise)
+        rng.shuffle(rows)
+        return x * (noise @ rows @ np.arange(4))"""
+    exec(text, namespace := {"np": np})
+    return namespace["f"]
+
+
+CHAIN = functools.reduce(lambda rest, i: (i, rest), range(3000), ())
+WORKING = {
+    "subclass": lambda x: x * len(Row(2)),
+    "protocols": lambda x: x * np.add(Duck(), 1) * np.exp(Duck()) * np.sum(Duck()),
+    "linked list": lambda x, chain=CHAIN: x * chain[0],
+    "draws": _drawing_without_source(),
+}
+
+
+@pytest.mark.parametrize("name", WORKING)
+def test_what_works_without_it_gives_the_same(name):
+    f = WORKING[name]
+    assert owl.grad(owl.adapt(f))(1.0) == owl.grad(f)(1.0)
+
+
+def test_a_conversion_that_is_out_of_reach_is_named():
+    def f(x):
+        (convert,) = [float]
+        return convert(x)
+
+    with pytest.raises(TypeError, match="Call float by that name"):
+        owl.grad(owl.adapt(f))(1.0)
+
+
+def test_a_cache_is_not_taken_for_compiled_code():
+    cached = functools.cache(math.exp)
+    with pytest.raises(TypeError, match="unhashable"):
+        owl.grad(owl.adapt(lambda x: cached(x)))(1.0)
 
 
 def test_compiling_traces_once_and_notices_changes(monkeypatch):

@@ -65,6 +65,32 @@ def test_errors_are_pythons(f, error):
         owl.grad(owl.adapt(f))(1.0)
 
 
+@pytest.mark.parametrize(
+    ("f", "outside"),
+    [
+        (math.log, 0.0),
+        (math.sqrt, -1.0),
+        (math.asin, 1.5),
+        (math.gamma, -2.0),
+        (lambda x: math.pow(x, 1.5), -1.0),
+        (lambda x: math.fmod(2, x), 0.0),
+    ],
+)
+def test_batches_and_graphs_keep_to_the_domain(f, outside):
+    slope = owl.grad(owl.adapt(f))
+    compiled = owl.compile(slope)
+    assert_allclose(compiled(0.6), slope(0.6))
+    with pytest.raises(ValueError, match="domain"):
+        compiled(outside)
+    with pytest.raises(ValueError, match="domain"):
+        owl.vmap(slope)(np.array([0.6, outside]))
+
+
+def test_a_branch_that_is_not_taken_may_be_outside_the_domain():
+    f = owl.adapt(lambda x: owl.cond(x > 0, lambda y: math.log(y), lambda y: 2 * y, x))
+    assert_allclose(owl.vmap(owl.grad(f))(np.array([2.0, -1.0])), [0.5, 2])
+
+
 def test_results_are_python_numbers():
     def f(x):
         y = math.exp(x[0])

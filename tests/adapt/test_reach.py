@@ -20,6 +20,7 @@ from scipy.optimize import brentq
 import owl
 
 BASE = np.arange(3.0)
+REAL = float
 STATE = {"level": 0.0}
 TABLE = {"first": [math.sin], "second": (math.cos,)}
 SPLINE = CubicSpline(np.arange(5.0), np.arange(5.0) ** 3)
@@ -148,6 +149,19 @@ def _scaled(factor):
     return values
 
 
+def converting_by_other_names(x, number=float):
+    convert = np.float64
+    kind = float
+    assert isinstance(1.0, kind)
+    return sum([convert(y) for y in (x, x * x)]) * number(x) * REAL(x)
+
+
+def writing_to_a_conversion(x):
+    counts, flat = np.arange(3).astype(float), BASE.flatten()
+    counts[1] = flat[1] = x
+    return counts @ flat
+
+
 def calling_back(x):
     root = brentq(lambda y: math.exp(y) - 2 - x, 0, 5, xtol=1e-14)
     return root + quad(lambda t: math.sin(float(x) * t), 0, 1)[0]
@@ -175,6 +189,8 @@ PROGRAMS = {
     "generator": lambda x: math.fsum(generating(x)),
     "no source": namespace["f"],
     "copy": writing_to_a_copy,
+    "conversion": writing_to_a_conversion,
+    "other names": converting_by_other_names,
     "result": writing_to_a_result,
     "elsewhere": writing_elsewhere,
     "indirectly": writing_indirectly,
@@ -220,6 +236,21 @@ def test_code_that_changes_between_calls():
     assert slope(0.0) == 0
     link = closure
     assert_allclose(slope(0.0), 2 / math.sqrt(math.pi))
+
+
+def test_a_class_that_changes_between_calls(monkeypatch):
+    def rounded(x):
+        return REAL(x)
+
+    first, second = (owl.value_and_grad(owl.adapt(f)) for f in (rounded, lambda x: rounded(x)))
+    for f, kind in ((first, float), (second, np.float32), (first, float)):
+        monkeypatch.setitem(globals(), "REAL", kind)
+        assert float(f(0.1)[0]) == float(kind(0.1))
+
+
+def test_rules_that_run_in_a_reverse_pass():
+    sine = owl.custom_op(math.sin, vjp=lambda dy, y, x: (dy * math.cos(x),))
+    assert_allclose(owl.grad(owl.grad(owl.adapt(sine)))(1.0), -math.sin(1.0))
 
 
 def test_a_module_that_is_first_imported_inside(tmp_path, monkeypatch):

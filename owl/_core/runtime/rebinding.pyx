@@ -26,10 +26,28 @@ cdef extern from "Python.h":
         Py_DECREF(code);
         return (unsigned long long)(size_t)code + PyFrame_GetLasti(frame);
     }
+    static PyObject *owl_to_float(PyObject *unused, PyObject *x) { return PyNumber_Float(x); }
+    static PyObject *owl_forward(PyObject *f, PyObject *const *xs, Py_ssize_t n, PyObject *keys) {
+        return (*(vectorcallfunc *)((char *)f + Py_TYPE(f)->tp_vectorcall_offset))(f, xs, n, keys);
+    }
+    static PyMethodDef owl_call = {
+        "__call__", (PyCFunction)(void (*)(void))owl_forward, METH_FASTCALL | METH_KEYWORDS, NULL
+    };
+    #define owl_as_builtin(f) PyCFunction_New(&owl_call, f)
+    static PyCFunction owl_body_of(PyObject *f) {
+        if (f == (PyObject *)&PyFloat_Type) return owl_to_float;
+        if (!PyCFunction_Check(f) || PyCFunction_GET_FLAGS(f) != METH_O) return NULL;
+        return PyCFunction_GET_FUNCTION(f);
+    }
     """
     void owl_call_by_field(object example, void* field)
     # A code object ends with its instructions, so no other one starts at this address.
     unsigned long long owl_site()
+    # The C function behind a builtin of one argument, if it is that.
+    ctypedef object (*Body "PyCFunction")(PyObject* owner, PyObject* x)
+    Body owl_body_of(object f)
+    object owl_as_builtin(object f)
+    PyObject* PyCFunction_GET_SELF(object f)
     object PyObject_Vectorcall(object callee, PyObject** args, size_t count, PyObject* names)
     object PyObject_VectorcallMethod(object name, PyObject** args, size_t count, PyObject* names)
     object PyVectorcall_Call(object callee, object args, object kwargs)
@@ -72,6 +90,8 @@ cdef class Gate:
     """
 
     cdef void* entry
+    cdef Body body
+    cdef PyObject* owner
     cdef readonly object __wrapped__
     cdef object version, tracing, judge, handle_class
     cdef dict sites, __dict__
@@ -83,9 +103,18 @@ cdef class Gate:
     def __init__(self, original, version, type handle_class, tracing, judge=None, dict sites=None):
         self.__wrapped__, self.version, self.handle_class = original, version, handle_class
         self.tracing, self.judge, self.sites = tracing, judge, sites
+        self.__doc__ = original.__doc__  # which the class's would hide
+        self.body = owl_body_of(original)
+        if self.body != NULL and judge is None:
+            self.owner = NULL if original is float else PyCFunction_GET_SELF(original)
+            self.entry = <void*>enter_builtin
 
     def __call__(self, *args, **kwargs):
         return PyVectorcall_Call(self, args, kwargs)
+
+    def as_builtin(self):
+        """Give a builtin function that calls the gate. Python has a quicker way to call those."""
+        return owl_as_builtin(self)
 
     def __getattr__(self, name):
         return getattr(self.__wrapped__, name)
@@ -107,6 +136,14 @@ cdef class Gate:
     @property
     def __class__(self):
         return type(self.__wrapped__ if callable(self.__wrapped__) else self)
+
+
+cdef object enter_builtin(Gate gate, PyObject** args, size_t flagged, PyObject* names):
+    """Spare ``math.sin(1.0)`` a second dispatch, which would cost as much as the sine."""
+    if names == NULL and PyVectorcall_NARGS(flagged) == 1:
+        if type(<object>args[0]) is float or type(<object>args[0]) is int:
+            return gate.body(gate.owner, args[0])
+    return enter(gate, args, flagged, names)
 
 
 cdef object enter(Gate gate, PyObject** args, size_t flagged, PyObject* names):
@@ -169,6 +206,11 @@ cdef class Swap:
             setattr(self.holder, self.key, new)
         else:
             self.place.write(new)
+
+    def retire(self):
+        """Put the swap out of date for good, unless it is in use."""
+        if not self.users:
+            self.original = object()
 
     cpdef bint is_current(self) except -1:
         """Tell whether nothing else has been put in the place."""

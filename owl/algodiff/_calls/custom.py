@@ -15,6 +15,7 @@ from owl._primitives import layout
 from owl._primitives.checks import MAY_GUARD
 from owl._primitives.journal import once, unrecorded
 from owl._primitives.linalg import matmul
+from owl._reach.surroundings import as_at_present
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import (
@@ -59,7 +60,9 @@ class _Opaque:
         kwargs: dict[str, Any],
         sparsity: Any = None,
     ) -> None:
-        self.f, self.jvp, self.vjp, self.kwargs = f, jvp, vjp, kwargs
+        self.f, self.kwargs = f, kwargs
+        # A rule may run in a reverse pass, after an adapted function has returned.
+        self.jvp, self.vjp = (None if x is None else as_at_present(x) for x in (jvp, vjp))
         self.sparsity = sparsity
         self.name = getattr(f, "__name__", "f")
         self.args = args
