@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 import owl
-import owl.scipy  # so that the tables are full
+import owl.scipy.fft  # these three, and owl.scipy, fill the tables
+import owl.scipy.ndimage
+import owl.scipy.signal
 from owl._handle.handle import FUNCTIONS, UFUNCS, Traced, TracedArray
 from owl.algodiff import DF, DR
 

@@ -12,7 +12,7 @@ from owl._adapt.stand_ins import stand_in
 from owl._core.runtime.guard import attribute_of
 from owl._core.runtime.rebinding import Swap, engage, release
 from owl._reach.places import Item
-from owl._reach.surroundings import surroundings
+from owl._util.surroundings import surroundings
 
 Finder: TypeAlias = Callable[[bool], Plan]
 

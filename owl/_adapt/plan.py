@@ -27,7 +27,7 @@ from owl._reach import kinds
 from owl._reach.bytecode import CONSTRUCTORS, names_in
 from owl._reach.libraries import is_installed
 from owl._reach.places import Attribute, ClassMember, Item, Place
-from owl._reach.surroundings import SWAPS
+from owl._reach.swaps import SWAPS
 
 LOCK = threading.RLock()  # held while any swap is made or taken back, and never over an import
 

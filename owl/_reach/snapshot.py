@@ -15,8 +15,8 @@ from owl._primitives.snapshots import snapshot
 from owl._reach.frames import Layout, Pickler, is_storage
 from owl._reach.generators import set_state, state_of
 from owl._reach.places import Place
-from owl._reach.surroundings import has_changed
 from owl._reach.survey import Survey
+from owl._reach.swaps import has_changed
 from owl._reach.walk import Container
 
 Array = np.ndarray[Any, Any]

@@ -25,7 +25,9 @@ from owl.scipy import (  # noqa: F401
 from owl.scipy._quadrature import functions as _quadrature_functions  # noqa: F401
 
 _original = _stand_in_for("scipy", globals())
-_sys.meta_path.insert(0, _Submodules(__name__, "sparse.linalg", "spatial.distance", "spatial.transform"))
+_sys.meta_path.insert(
+    0, _Submodules(__name__, "sparse.linalg", "spatial.distance", "spatial.transform")
+)
 
 
 def __getattr__(name: str) -> object:

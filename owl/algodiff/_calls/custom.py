@@ -15,7 +15,6 @@ from owl._primitives import layout
 from owl._primitives.checks import MAY_GUARD
 from owl._primitives.journal import once, unrecorded
 from owl._primitives.linalg import matmul
-from owl._reach.surroundings import as_at_present
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import (
@@ -36,6 +35,7 @@ from owl._tracing.values import (
     tracing,
 )
 from owl._util.containers import flatten
+from owl._util.surroundings import as_at_present
 from owl.algodiff._boundary import shown
 from owl.algodiff._calls.nesting import Argument, has_traced, results_in
 from owl.algodiff._modes.batching import map_batch

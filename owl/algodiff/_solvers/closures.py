@@ -14,7 +14,6 @@ from owl._handle.cell import read, root_of
 from owl._ir.vertex import COMPILING, Subgraph, Vertex, next_serial
 from owl._reach import Snapshot, Survey
 from owl._reach.places import Place
-from owl._reach.surroundings import as_at_present
 from owl._reach.survey import is_alone
 from owl._tracing.values import (
     FLOAT64,
@@ -26,6 +25,7 @@ from owl._tracing.values import (
     tracing,
 )
 from owl._util.late import cover_scipy
+from owl._util.surroundings import as_at_present
 from owl.algodiff._calls.custom import example_of
 from owl.algodiff._loops.building import strong
 from owl.algodiff._rolling.replay import rolled

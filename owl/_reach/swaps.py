@@ -1,8 +1,5 @@
 """The stand-ins of `owl.adapt`, as code that saves and restores state must know them."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
-from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,9 +9,6 @@ from owl._reach.places import Place
 # A place has one swap, which all calls share. It is found by the id of the holder, and the key.
 SWAPS: WeakValueDictionary[tuple[int, Any], Swap] = WeakValueDictionary()
 
-# Under `owl.adapt`: calling it gives a context manager that puts the same stand-ins in place.
-surroundings: ContextVar[Any] = ContextVar("owl_surroundings", default=None)
-
 
 def has_changed(place: Place) -> bool:
     """Tell whether a place holds another value by now, unless a stand-in has come or gone."""
@@ -22,18 +16,3 @@ def has_changed(place: Place) -> bool:
         return False
     swap = SWAPS.get((id(place.holder), place.key))
     return swap is None or {id(now), id(place.value)} != {id(swap.original), id(swap.stand_in)}
-
-
-def as_at_present(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Make f run in the present surroundings, whenever it is called."""
-    if (present := surroundings.get()) is None:
-        return f
-
-    @wraps(f)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        if surroundings.get() is present:
-            return f(*args, **kwargs)
-        with present():
-            return f(*args, **kwargs)
-
-    return function
