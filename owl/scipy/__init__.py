@@ -1,6 +1,6 @@
-"""A drop-in for ``scipy``, with ``special``, ``linalg`` and ``integrate`` of its own.
+"""A drop-in for ``scipy``.
 
-Its other submodules are SciPy's. SciPy itself loads on first use.
+A submodule in which owl covers nothing is SciPy's own. SciPy itself loads on first use.
 """
 
 import sys as _sys

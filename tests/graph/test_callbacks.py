@@ -22,7 +22,8 @@ CALLING_BACK = """
     adjugate cast check continuous_riccati discrete_riccati expm lapack_eig lapack_eigh lapack_svd
     last_equal last_occurrence logm lstsq mend_convolve pinv polar polygamma_rise print riemann_zeta
     roots schur scipy_hyp1f1 scipy_lambertw scipy_polygamma scipy_spherical_in scipy_spherical_jn
-    scipy_spherical_kn scipy_spherical_yn scipy_zeta sparse_solve sqrtm sylvester well_conditioned_inv
+    scipy_spherical_kn scipy_spherical_yn scipy_zeta sparse_solve sqrtm sylvester
+    well_conditioned_inv
 """
 
 
