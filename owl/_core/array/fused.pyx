@@ -292,7 +292,9 @@ cdef class Chain(Job):
         run.data, run.scratch, run.singular = data, scratch, False
         if threads == 1:
             run.task = run.size
-        run_tasks(run_blocks, &run, pieces(run.size, run.task), threads)
+            run_blocks(&run, 0, 0)
+        else:
+            run_tasks(run_blocks, &run, pieces(run.size, run.task), threads)
         return SINGULAR if run.singular else DONE
 
 

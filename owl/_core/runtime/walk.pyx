@@ -1,7 +1,7 @@
 """Read and write an array of any strides in contiguous blocks."""
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 
 ctypedef fused Word:
     uint8_t
@@ -49,7 +49,10 @@ cdef const char* fetch(
 cdef void store(
     const Walk* walk, char* data, Py_ssize_t position, Py_ssize_t count, const char* block
 ) noexcept nogil:
-    transfer(walk, data, position, count, <char*>block, True)
+    if is_contiguous(walk):
+        memmove(data + position * walk.itemsize, block, count * walk.itemsize)
+    else:
+        transfer(walk, data, position, count, <char*>block, True)
 
 
 cdef inline char* transfer(
