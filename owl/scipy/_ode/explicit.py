@@ -62,8 +62,11 @@ class Explicit(Method):
         system, tableau, stages, states = self.system, self._tableau, [old.f], []
         head = slice(system.rows * system.width)  # as no slope depends on an integral
         for i in range(1, tableau.last + 1):
-            part = head if i < tableau.last else slice(None)
-            states.append(old.y[part] + combined(tableau.weights[i], [k[part] for k in stages], h))
+            if i < tableau.last:
+                heads = [k[head] for k in stages]
+                states.append(combined(tableau.weights[i], heads, h, onto=old.y[head]))
+            else:
+                states.append(old.y + combined(tableau.weights[i], stages, h))
             t = end if tableau.times[i] == 1 else old.t + float(tableau.times[i]) * h
             stages.append(system.slope(t, states[-1]))
         scale = system.scale(old.y, states[-1])

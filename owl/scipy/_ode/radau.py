@@ -103,7 +103,7 @@ class Radau(Method):
 
         def iterated(now: _Iterate) -> _Iterate:
             defects = [
-                h * system.slope(t, old.y + rise) - combined(row, now.rises)
+                combined(-row, now.rises) + h * system.slope(t, old.y + rise)
                 for t, rise, row in zip(times, now.rises, _SLOPES, strict=True)
             ]
             first, *pair = combined(_TO_BASIS, defects)
@@ -128,9 +128,9 @@ class Radau(Method):
         The usual estimate looks at the start alone. A stiff solution passes that with steps so long
         that only their ends are right, so this looks midway too.
         """
-        midway = old.y + combined(_MIDWAY**_POWERS @ _CUBIC, rises)
+        midway = combined(_MIDWAY**_POWERS @ _CUBIC, rises, onto=old.y)
         errors = []
         for share, f in (0.0, old.f), (_MIDWAY, self.system.slope(old.t + _MIDWAY * h, midway)):
-            defect = h * f - combined(_POWERS * share ** (_POWERS - 1) @ _CUBIC, rises)
+            defect = combined(-_POWERS * share ** (_POWERS - 1) @ _CUBIC, rises) + h * f
             errors.append(abs(self._matrices.real(factors, defect)))
         return self.system.norm(np.maximum(*errors) / scale)

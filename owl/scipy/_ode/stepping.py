@@ -148,16 +148,22 @@ class Piece(NamedTuple):
         return repeat(is_wide, halved, [self.t, end])
 
 
-def combined(weights: Any, vectors: Sequence[Any], factor: Any = 1.0) -> Any:
-    """Add up vectors, times some weights and a number. A matrix of weights gives a list of sums."""
+def combined(weights: Any, vectors: Sequence[Any], factor: Any = 1.0, onto: Any = None) -> Any:
+    """Add up vectors, times some weights and a number. A matrix of weights gives a list of sums.
+
+    Adding them `onto` another saves an operation, but rounds at the size of that for each term.
+    """
     weights = np.asarray(weights)[..., : len(vectors)]
-    used = np.flatnonzero(np.atleast_2d(weights).any(0)).tolist()
+    used, terms = (
+        np.flatnonzero(np.atleast_2d(weights).any(0)).tolist(),
+        [onto] * (onto is not None),
+    )
     if len(used) > 3 and vectors[0].size in _SIZES_FOR_PRODUCTS:
         sums = (weights[..., used] * factor) @ np.stack([vectors[i] for i in used])
-        return sums if weights.ndim == 1 else list(sums)
+        return reduce(add, [*terms, sums]) if weights.ndim == 1 else list(sums)
     if weights.ndim > 1:
         return [combined(row, vectors, factor) for row in weights]
-    return reduce(add, [(float(weights[i]) * factor) * vectors[i] for i in used])
+    return reduce(add, terms + [(float(weights[i]) * factor) * vectors[i] for i in used])
 
 
 class Method:
