@@ -13,10 +13,12 @@ import numpy as np
 
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
-from owl._tracing.values import FLOAT64, Value, shape_of
+from owl._tracing.values import FLOAT64, Value, data_if_known, shape_of
 from owl.scipy._ode.equations import Derivation, bases
 from owl.scipy._ode.problem import Problem
 from owl.scipy._ode.stepping import EPS
+
+_TIGHT_RTOL = 1e-7  # from which the eighth order takes fewer evaluations than the fifth
 
 
 def along(problem: Problem, tangents: dict[int, Value]) -> Problem:
@@ -31,6 +33,7 @@ def along(problem: Problem, tangents: dict[int, Value]) -> Problem:
         blocks=[*problem.blocks, *starts],
         atols=[*problem.atols, *(ew.mul(atol, scale) for atol in _atols(problem))],
         constants=[*problem.constants, *changes],
+        method=_method(problem),
         derivations=(*problem.derivations, Derivation((*varying,))),
     )
 
@@ -49,6 +52,7 @@ def in_each(problem: Problem, positions: Sequence[int]) -> Problem:
     return problem._replace(
         blocks=[*problem.blocks, *starts],
         atols=[*problem.atols, *atols],
+        method=_method(problem),
         derivations=(*problem.derivations, Derivation((*varying,), total)),
     )
 
@@ -70,6 +74,13 @@ def adjoint_atol(
         sizes.append(ew.add(peak, ew.div(atol, rtol)))
     sizes += [_unit(problem.constants[i]) for i in varying]
     return layout.stop_gradient(ew.div(_positive(reduce(ew.maximum, errors), 1.0), _flat(sizes)))
+
+
+def _method(problem: Problem) -> str:
+    """Choose how to integrate sensitivities, which need only meet the tolerance."""
+    limits = data_if_known(problem.limits)
+    is_tight = limits is not None and limits[0] <= _TIGHT_RTOL
+    return "DOP853" if is_tight and problem.method == "RK45" else problem.method
 
 
 def _rtol(problem: Problem) -> Value:
