@@ -6,6 +6,8 @@ Group               Against            Mean  Worst
 ``for``             jax, casadi        2.43  1.31
 ``scan-first-call`` jax                24.73 9.25
 ``for-first-call``  jax                1.62  0.34
+``odes``            diffrax, casadi    1.89  1.29
+``sparse``          casadi             2.23  0.91
 ``conv``            torch, jax         1.96  1.18
 ``odd-conv``        torch, jax         2.23  0.92
 ``pool``            torch              2.85  1.40
