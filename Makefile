@@ -40,6 +40,7 @@ docs: .venv/.with-docs
 # exceptions it intercepts, and what Python leaks at exit is ignored.
 # The tests that are left out would take minutes there, and reach no code that others don't.
 SANITIZED_TESTS = tests/core tests/graph tests/jit tests/loops tests/algodiff/test_vmap_lanes.py \
+  tests/numpy/test_banded.py tests/sparsity/test_csr_primitives.py tests/sparsity/test_drivers.py \
   -k 'not a_wild_element and not a_long_call and not a_plot'
 sanitize build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
 sanitize: build/sanitize/.built
