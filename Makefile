@@ -38,10 +38,11 @@ docs: .venv/.with-docs
 
 # Python itself is not instrumented. So the runtime is loaded first, with the C++ library whose
 # exceptions it intercepts, and what Python leaks at exit is ignored.
-# The tests that are left out would take minutes there, and reach no code that others don't.
+# The tests that are left out would take minutes there or need TensorFlow, and reach no code
+# that others don't.
 SANITIZED_TESTS = tests/core tests/graph tests/jit tests/loops tests/algodiff/test_vmap_lanes.py \
   tests/numpy/test_banded.py tests/sparsity/test_csr_primitives.py tests/sparsity/test_drivers.py \
-  -k 'not a_wild_element and not a_long_call and not a_plot'
+  -k 'not a_wild_element and not a_long_call and not a_plot and not on_every_backend'
 sanitize build/sanitize/.built: export PATH := $(CURDIR)/build/sanitize/venv/bin:$(PATH)
 sanitize: build/sanitize/.built
 	ninja --quiet -C build/sanitize/meson
