@@ -31,9 +31,8 @@ def _public(module: ModuleType) -> dict[str, Function]:
 
 
 # These return a function, which is what needs the backend in force.
-_TRANSFORMS = {name: f for name, f in _public(_drivers).items() if f is not _drivers.drivers} | {
-    f.__name__: f for f in (vmap, checkpoint, custom_op)
-}
+_DRIVERS = {name: f for name, f in _public(_drivers).items() if f.__module__ == "owl.algodiff"}
+_TRANSFORMS = _DRIVERS | {f.__name__: f for f in (vmap, checkpoint, custom_op)}
 _FUNCTIONS = (
     _public(_low_level)
     | _public(_vjp)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.arrays import assert_close
+from support.differences import check_compiled_and_forward
 
 import owl
 import owl.numpy as onp
@@ -76,16 +77,8 @@ def test_it_follows_numpy(name):
     _, found = owl.grad(lambda p: (p.sum(), case(p)), has_aux=True)(P)
     assert type(found) is type(case(P))
 
-    def f(p):
-        return vector(case(p))
-
-    slopes = np.stack([(f(P + h) - f(P - h)) / 2e-6 for h in 1e-6 * np.eye(2)], axis=1)
-    weights = np.cos(np.arange(len(slopes)))
-    value, gradient = owl.compile(owl.value_and_grad(lambda p: weights @ f(p)))(P)
-    assert_close(vector(found), f(P))
-    assert_close(value, weights @ f(P))
-    np.testing.assert_allclose(gradient, weights @ slopes, rtol=1e-6, atol=1e-7)
-    np.testing.assert_allclose(owl.jacobianv(f)(P, P), slopes @ P, rtol=1e-6, atol=1e-7)
+    assert_close(vector(found), vector(case(P)))
+    check_compiled_and_forward(lambda p: vector(case(p)), P)
 
 
 def test_a_mask_that_depends_on_the_argument_is_batched_and_has_a_hessian():

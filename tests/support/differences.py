@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from support.arrays import assert_close
 
 import owl
 from owl import maths as M
@@ -44,6 +45,16 @@ def check_derivatives(f, *args, ad=None):
             for mode in modes:
                 derivative = mode(derivative)
             np.testing.assert_allclose(float(derivative(0.0)), expected, rtol=1e-7, atol=noise)
+
+
+def check_compiled_and_forward(f, x):
+    """Check a vector function's compiled value and gradient, and its forward derivative."""
+    slopes = np.stack([(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(len(x))], axis=1)
+    weights = np.cos(np.arange(len(slopes)))
+    value, gradient = owl.compile(owl.value_and_grad(lambda x: weights @ f(x)))(x)
+    assert_close(value, weights @ f(x))
+    np.testing.assert_allclose(gradient, weights @ slopes, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(owl.jacobianv(f)(x, x), slopes @ x, rtol=1e-6, atol=1e-7)
 
 
 def check_batching(f, *args, ad=None):
