@@ -56,7 +56,8 @@ def _roots(t: Array) -> list[Array]:
     """List a triangular matrix and its repeated square roots, until one is near to I."""
     roots = [t]
     while _RADIUS < np.linalg.norm(roots[-1] - np.eye(len(t)), 1) < np.inf:
-        roots.append(np.triu(scipy_linalg().sqrtm(roots[-1])))
+        root = scipy_linalg().sqrtm(roots[-1])
+        roots.append(np.triu(root).astype(t.dtype, copy=False))  # as SciPy 1.14 widens it
     return roots
 
 
