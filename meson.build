@@ -37,6 +37,7 @@ packages = {
   '_adapt': [],
   '_compiler': [],
   '_handle': [],
+  '_interchange': [],
   '_ir': [],
   '_jit': [],
   '_labelled': [],
@@ -50,6 +51,7 @@ packages = {
   'maths': [],
   'neural': ['_fit', '_io', '_layers'],
   'numpy': ['_covering', '_functions', '_intercept', '_masked'],
+  'onnx': ['_emit', '_read'],
   'optimise': [],
   'scipy': [
     '_interpolate',

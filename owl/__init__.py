@@ -41,7 +41,7 @@ from owl.algodiff._flatten import flatten
 from owl.backends._native.elementwise import SingularityWarning
 
 if _typing.TYPE_CHECKING:
-    from owl import graph, neural, optimise, tensorflow
+    from owl import graph, neural, onnx, optimise, tensorflow
     from owl import numpy as numpy
     from owl import scipy as scipy
     from owl._adapt import adapt
@@ -84,6 +84,7 @@ __all__ = [
     "laplacian",
     "maths",
     "neural",
+    "onnx",
     "optimise",
     "precision",
     "root",
@@ -118,7 +119,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("graph", "neural", "numpy", "optimise", "scipy", "tensorflow"):  # on first use
+    if name in ("graph", "neural", "numpy", "onnx", "optimise", "scipy", "tensorflow"):  # on use
         return _importlib.import_module(f"owl.{name}")
     if name == "adapt":
         return _importlib.import_module("owl._adapt").adapt

@@ -25,6 +25,7 @@ LAYERS = """
     algodiff numpy._covering numpy._functions numpy._intercept numpy._masked numpy
     _labelled scipy graph _jit _adapt optimise
     neural._extras neural._layers neural._model neural._io neural._fit neural
+    _interchange onnx._read onnx._emit onnx
     tensorflow.capi tensorflow._raw tensorflow._arithmetic tensorflow._node tensorflow._emit
     tensorflow._graph tensorflow._read tensorflow
 """.split()

@@ -1,0 +1,1 @@
+"""What the translators to and from other formats share."""

@@ -1,0 +1,1 @@
+"""Exporting, which makes ONNX's operators of owl's primitives."""

@@ -1,0 +1,1 @@
+"""Importing, which makes owl's primitives of ONNX's operators."""
