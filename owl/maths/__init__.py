@@ -5,6 +5,7 @@ and float64 are kept, Python numbers widen nothing, and integers given to a floa
 float64.
 """
 
+from owl.maths._attention import attention
 from owl.maths._convolution import (
     conv1d,
     conv1d_backward_input,
@@ -75,6 +76,7 @@ from owl.maths._elementwise import (
     elt_less_scalar,
     elt_not_equal,
     elt_not_equal_scalar,
+    erf,
     exp,
     floor,
     fma,
@@ -194,6 +196,7 @@ __all__ = [
     "atan2",
     "atan2_scalar",
     "atanh",
+    "attention",
     "average",
     "avg_pool1d",
     "avg_pool1d_backward",
@@ -251,6 +254,7 @@ __all__ = [
     "elt_not_equal",
     "elt_not_equal_scalar",
     "empty",
+    "erf",
     "exp",
     "flatten",
     "floor",

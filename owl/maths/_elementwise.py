@@ -9,7 +9,9 @@ import numpy as np
 from owl._handle.operands import as_inexact, as_value
 from owl._primitives import elementwise as ew
 from owl._primitives.layout import cast
+from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import PYTHON_NUMBERS, Value
+from owl._util.late import cover_scipy
 from owl.maths._boundary import Operand, named, operation
 
 Unary = Callable[[Operand], Operand]
@@ -71,6 +73,11 @@ def _comparisons(name: str, test: Formula, symbol: str) -> tuple[Binary, Binary]
     return _with_scalar(name, indicator, f"Give 1 where ``{{}} {symbol} {{}}``, and 0 elsewhere.")
 
 
+def _erf(x: Value) -> Value:
+    cover_scipy()
+    return PRIMITIVES["scipy_erf"](x)
+
+
 abs = _unary("abs", ew.magnitude, "Take the absolute value. Its slope at 0 is 0.")
 neg = _unary("neg", ew.neg, "Negate.")
 signum = _unary("signum", ew.sign, "Give -1, 0 or 1 by the sign, and NaN for NaN.")
@@ -95,6 +102,7 @@ tanh = _unary("tanh", ew.tanh, "Take the hyperbolic tangent.")
 asinh = _unary("asinh", ew.asinh, "Take the inverse hyperbolic sine.")
 acosh = _unary("acosh", ew.acosh, "Take the inverse hyperbolic cosine.")
 atanh = _unary("atanh", ew.atanh, "Take the inverse hyperbolic tangent.")
+erf = _unary("erf", _erf, "Take the error function.")
 relu = _unary("relu", ew.relu, "Compute ``max(x, 0)``. NaN is passed on, and the slope at 0 is 0.")
 sigmoid = _unary("sigmoid", ew.sigmoid, "Compute ``1 / (1 + exp(-x))`` without overflow.")
 softplus = _unary("softplus", ew.softplus, "Compute ``log(1 + exp(x))`` without overflow.")
