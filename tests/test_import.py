@@ -19,8 +19,8 @@ def test_only_numpy_and_the_standard_library_are_loaded():
     packages = {name.partition(".")[0] for name in loaded}
     foreign = {p for p in packages - sys.stdlib_module_names if "cython" not in p}
     assert foreign - {"numpy"} == {"owl"}
-    late = """owl.graph owl.neural owl.numpy owl.onnx owl.optimise owl.scipy owl.tensorflow owl._reach
-        numpy.fft numpy.ma numpy.random""".split()
+    late = """owl.graph owl.neural owl.numpy owl.onnx owl.optimise owl.scipy owl.tensorflow
+        owl._reach numpy.fft numpy.ma numpy.random""".split()
     assert set(late) & set(loaded) == set()
 
 
