@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import complex_parts, stencils
+from owl._compiler import complex_parts, stencils, transposes
 from owl._compiler.rewriter import Rewriter, Rule, Rules, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
@@ -28,6 +28,8 @@ _LAYERS: dict[str, list[Rule]] = defaultdict(list)
 
 def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
     """Apply the rewrites. Some are only for a subgraph that is `to_run`, not to be replayed."""
+    if transposes.has_transposed_windows(subgraph):
+        subgraph = transposes.reordered(rewritten(subgraph, _ALGEBRA))
     subgraph = rewritten(subgraph, _every_rule() if to_run else _ALGEBRA)
     # These must know which values nothing else uses, so they wait for the rest to settle.
     if any(vertex.primitive.name in ("conv", "matmul") for vertex in subgraph.body):
