@@ -54,7 +54,14 @@ def stored_as(name: str) -> Any:
     def store(self: Any, x: Any) -> None:
         setattr(self, name, _unwrapped(x) if not _has_tracers(x) else numbers(x))
 
-    return property(lambda self: getattr(self, name), store)
+    def load(self: Any) -> Any:
+        if hasattr(self, name):
+            return getattr(self, name)
+        # `adapt` has lent this class to an object of SciPy's, which before 1.17 used no underscore.
+        slot = getattr(self._original, name[1:], None)
+        return slot.__get__(self) if slot else vars(self)[name[1:]]
+
+    return property(load, store)
 
 
 def numbers(x: Any) -> Any:

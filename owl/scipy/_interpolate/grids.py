@@ -90,7 +90,7 @@ class RegularGridInterpolator(Version):
 
     _state = ("_grid", "_values", "fill_value")
     values = stored_as("_values")
-    grid = property(lambda self: self._grid, lambda self, grid: setattr(self, "_grid", grid))
+    grid = stored_as("_grid").setter(lambda self, grid: setattr(self, "_grid", grid))
 
     def __init__(
         self,

@@ -118,6 +118,8 @@ def _root_scalar(f: Function, args: Any = (), **options: Any) -> Any:
         given = (
             options | model.each_plain(constants, slopes) | dict(zip(points, plain, strict=True))
         )
+        if "bracket" in points:  # SciPy 1.14 asks for its truth value
+            given["bracket"] = list(given["bracket"])
         return fields_of(scipys("root_scalar")(model.plain(constants), **given), ["root", *_COUNTS])
 
     found = searched(run, model, [*points.values()], root=model.like, **_COUNTS)
