@@ -5,7 +5,7 @@ peak or of the memory's bandwidth, and its peak memory. Groups that are not name
 figures, and the manual says which machine gave which. A table that has no peers, such as
 `long-scan`, is named as a group is.
 
-Needs torch, jax, autograd, casadi, diffrax and matplotlib beside owl, and a C compiler.
+Needs the extra `bench`, and a C compiler.
 """
 
 import argparse
@@ -41,7 +41,7 @@ TABLES = {
 def describe_machine() -> str:
     cpus = Path("/proc/cpuinfo").read_text() if LINUX else ""
     cpu = [*re.findall(r"model name\s*: (.*)", cpus), platform.machine()][0]
-    installed = filter(find_spec, "numpy torch jax autograd casadi diffrax".split())
+    installed = filter(find_spec, "numpy torch jax autograd casadi diffrax onnxruntime".split())
     libraries = ", ".join(f"{name} {version(name)}" for name in installed)
     return (
         f"{owl.get_num_threads()} threads on {cpu} ({simd.selected()}), "

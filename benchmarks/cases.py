@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import imported
 import models
 import numpy as np
 import odes
@@ -194,6 +195,7 @@ GROUPS = {
     "for-first-call": loop_group(first_call, mean=1.5, worst=0.3, plain=True),
     "odes": odes.ODES,
     "sparse": sparsity.SPARSE,
+    "onnx": imported.IMPORTED,
     "conv": conv_group(CONV),
     "odd-conv": conv_group(ODD_CONV),
     "pool": pool_group(POOL),

@@ -5,7 +5,7 @@ thread pool disturbs another. Results are compared before any time counts. A rat
 the fastest peer's time over owl's: above 1, owl is ahead. The exit status is 0 when
 the group's geometric mean and its worst case both reach the group's targets.
 
-Needs torch, jax, autograd, casadi and diffrax beside owl.
+Needs the extra `bench`.
 """
 
 import argparse

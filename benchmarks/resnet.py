@@ -68,7 +68,8 @@ def export(weights, x, path):
 
     with warnings.catch_warnings(action="ignore"):  # this exporter is old, but needs only onnx
         example = (torch.from_numpy(channels_first(x)),)
-        torch.onnx.export(torch_resnet(weights), example, path, input_names=["x"], dynamo=False)
+        inputs = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+        torch.onnx.export(torch_resnet(weights), example, path, dynamo=False, **inputs)
 
 
 def channels_first(x):
