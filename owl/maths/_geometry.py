@@ -44,6 +44,8 @@ def spatial_shape(name: str, shape: Shape, rank: int) -> Shape:
 
 def sliding(extent: Shape, size: Shape, stride: Shape, dilation: Shape, padding: Padding) -> Window:
     """Describe a window that slides over an image of this extent."""
+    if isinstance(padding, str) and padding.lower() == "causal" and len(size) == 1:
+        padding = [((size[0] - 1) * dilation[0], 0)]
     return _sliding(extent, size, stride, dilation, tuple(_pads(padding, len(size))))
 
 
@@ -92,6 +94,8 @@ def _pads(padding: Any, rank: int) -> list[Any]:
     """Return "same", "valid" or a pair for each axis."""
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
         return [padding.lower()] * rank
+    if isinstance(padding, str) and padding.lower() == "causal":
+        raise ValueError("causal padding is for signals, and not for transposed convolutions")
     try:
         pairs = [padding] if rank == 1 and np.ndim(padding) == 1 else padding
         pads = [(operator.index(before), operator.index(after)) for before, after in pairs]

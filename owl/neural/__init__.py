@@ -23,18 +23,19 @@ from owl.neural._layers.activations import (
     Softplus,
     Tanh,
 )
-from owl.neural._layers.basic import (
-    BatchNorm,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    LayerNorm,
-    Reshape,
-)
+from owl.neural._layers.basic import Dense, Dropout, Embedding, Flatten, Reshape
 from owl.neural._layers.blocks import Concatenate, Residual
-from owl.neural._layers.initialisers import glorot_normal, glorot_uniform, he_normal, he_uniform
+from owl.neural._layers.initialisers import (
+    glorot_normal,
+    glorot_uniform,
+    he_normal,
+    he_uniform,
+    orthogonal,
+)
+from owl.neural._layers.normalisation import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from owl.neural._layers.recurrent import GRU, LSTM
 from owl.neural._layers.scope import Layer, Scope
+from owl.neural._layers.sequences import Attention, EndMask, Masking, PositionEmbedding
 from owl.neural._layers.spatial import (
     AvgPool1d,
     AvgPool2d,
@@ -57,6 +58,9 @@ from owl.neural._network import Sequential, load
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "Attention",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -68,16 +72,21 @@ __all__ = [
     "Dense",
     "Dropout",
     "Embedding",
+    "EndMask",
     "Flatten",
     "GlobalAvgPool",
     "GlobalMaxPool",
+    "GroupNorm",
     "History",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
+    "Masking",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "PositionEmbedding",
+    "RMSNorm",
     "ReLU",
     "Reshape",
     "Residual",
@@ -101,6 +110,7 @@ __all__ = [
     "he_uniform",
     "hinge",
     "load",
+    "orthogonal",
     "read_idx",
     "squared_error",
 ]

@@ -8,16 +8,24 @@ from typing import Any
 import numpy as np
 
 from owl._handle.operands import as_shape
-from owl.neural._layers import activations, basic, blocks, spatial
+from owl.neural._layers import (
+    activations,
+    basic,
+    blocks,
+    normalisation,
+    recurrent,
+    sequences,
+    spatial,
+)
 from owl.neural._layers.blocks import Chain, Function
-from owl.neural._layers.scope import Layer
+from owl.neural._layers.scope import OPTIONAL, Layer
 from owl.neural._model import Model
 
 _LONGEST_DESCRIPTION = 1 << 20  # characters: over 5,000 layers, which take a second to rebuild
 
 _KINDS: dict[str, type[Layer]] = {
     name: kind
-    for module in (activations, blocks, basic, spatial)
+    for module in (activations, blocks, basic, normalisation, recurrent, sequences, spatial)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and issubclass(kind, Layer) and not name.startswith("_")
     if kind not in (Layer, Function)
@@ -47,7 +55,12 @@ def _described(item: Any) -> Any:
         return {"custom": repr(item)}
     if _KINDS.get(kind) is not type(item) or not dataclasses.is_dataclass(item):
         return {"custom": kind, "settings": _plain_settings(item)}
-    names = [field.name for field in dataclasses.fields(item) if field.name != "initialiser"]
+    names = [
+        field.name
+        for field in dataclasses.fields(item)
+        if not field.name.endswith("initialiser")
+        if field.metadata != OPTIONAL or getattr(item, field.name) != field.default
+    ]
     return {"layer": kind, "settings": {name: _described(getattr(item, name)) for name in names}}
 
 

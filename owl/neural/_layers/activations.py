@@ -1,19 +1,24 @@
 """Layers that apply a fixed function."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from owl import maths
-from owl._util.ranges import FINITE
-from owl.neural._layers.scope import Layer, Scope
+from owl._util.ranges import FINITE, POSITIVE, settle_flag
+from owl.neural._layers.scope import OPTIONAL, Layer, Scope
 
 
 @dataclass(frozen=True, repr=False)
 class ReLU(Layer):
     """Compute ``max(x, 0)``.
+
+    Parameters
+    ----------
+    limit : float, optional
+        The largest output. MobileNet's "ReLU6" has a limit of 6.
 
     Examples
     --------
@@ -21,8 +26,16 @@ class ReLU(Layer):
     array([[0., 2.]], dtype=float32)
     """
 
+    limit: float | None = field(default=None, metadata=OPTIONAL)
+
+    def __post_init__(self) -> None:
+        if self.limit is not None:
+            POSITIVE.settle(self, "limit")
+
     def forward(self, x: Any, scope: Scope) -> Any:
-        return maths.relu(x)
+        y = maths.relu(x)
+        # At both kinks the slope is 0, as in PyTorch. That of `clip` would be a half.
+        return y if self.limit is None else maths.where(x >= self.limit, self.limit, y)
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,9 +87,15 @@ class ELU(Layer):
         return maths.where(x > 0, x, self.alpha * np.expm1(negative_part))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class GELU(Layer):
-    """Weigh x by the normal distribution function, in its usual approximation by tanh.
+    """Weigh x by the normal distribution function.
+
+    Parameters
+    ----------
+    exact : bool, optional
+        Whether to use the function itself, as PyTorch does by default, and not its usual
+        approximation by tanh.
 
     Examples
     --------
@@ -84,7 +103,14 @@ class GELU(Layer):
     array([[0.   , 0.841]], dtype=float32)
     """
 
+    exact: bool = field(default=False, metadata=OPTIONAL)
+
+    def __post_init__(self) -> None:
+        settle_flag(self, "exact")
+
     def forward(self, x: Any, scope: Scope) -> Any:
+        if self.exact:
+            return 0.5 * x * (1 + maths.erf(x * math.sqrt(0.5)))
         # (1 + tanh(u)) / 2 is sigmoid(2u), which doesn't cancel on the left.
         return x * maths.sigmoid(2 * math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
 

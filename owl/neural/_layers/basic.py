@@ -1,4 +1,4 @@
-"""Dense layers, embeddings, dropout, normalisation and changes of shape."""
+"""Dense layers, embeddings, dropout and changes of shape."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,12 +11,18 @@ from owl._handle.handle import wrap
 from owl._handle.operands import as_shape, as_value
 from owl._primitives.indexing import gather
 from owl._primitives.reductions import as_ints
-from owl._util.ranges import COUNT, FRACTION, POSITIVE, SHARE, settle_flag
-from owl.algodiff import stop_gradient
+from owl._util.ranges import COUNT, FRACTION, WHOLE, settle_flag
 from owl.neural._layers.indices import as_indices
 from owl.neural._layers.initialisers import glorot_uniform, standard_normal
-from owl.neural._layers.scope import Initialiser, Layer, Scope
-from owl.optimise._dtypes import cast, dtype_of
+from owl.neural._layers.masks import blanked
+from owl.neural._layers.scope import OPTIONAL, Initialiser, Layer, Scope
+from owl.optimise._dtypes import cast
+
+
+def affine(x: Any, kernel: Any, bias: Any = None) -> Any:
+    """Compute ``x @ kernel + bias`` as one matrix, so that the kernel's gradient is one product."""
+    y = maths.dot(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), kernel)
+    return (y if bias is None else y + bias).reshape(*x.shape[:-1], kernel.shape[1])
 
 
 def channels_of(x: Any) -> int:
@@ -56,10 +62,7 @@ class Dense(Layer):
 
     def forward(self, x: Any, scope: Scope) -> Any:
         kernel = scope.parameter("kernel", (channels_of(x), self.units), self.initialiser)
-        # As one matrix, so that the kernel's gradient is one product and not a sum of many.
-        y = maths.dot(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), kernel)
-        y = y + scope.parameter("bias", self.units, 0) if self.bias else y
-        return y.reshape(*x.shape[:-1], self.units)
+        return affine(x, kernel, scope.parameter("bias", self.units, 0) if self.bias else None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,6 +75,9 @@ class Embedding(Layer):
         The number of rows. Any input outside ``range(tokens)`` is an error.
     size : int
         The length of a row, which becomes the last axis.
+    padding : int, optional
+        The token that fills up short sequences, ``[batch, steps]``. It becomes zeros, and the
+        layers that follow get a mask that leaves it out.
     initialiser : callable or float, optional
         Makes the table, as for `Dense`. It is standard normal by default.
 
@@ -85,10 +91,18 @@ class Embedding(Layer):
     tokens: int
     size: int
     _: KW_ONLY
+    padding: int | None = field(default=None, metadata=OPTIONAL)
     initialiser: Initialiser = field(default=standard_normal, repr=False)
 
     def __post_init__(self) -> None:
         COUNT.settle(self, "tokens", "size")
+        if self.padding is not None:
+            WHOLE.settle(self, "padding")
+            if self.padding >= self.tokens:
+                raise ValueError(
+                    f"Embedding: padding is {self.padding}, but the tokens run from 0 to "
+                    f"{self.tokens - 1}"
+                )
 
     def forward(self, x: Any, scope: Scope) -> Any:
         if x.dtype == np.float32 and self.tokens > 2**24:
@@ -98,7 +112,14 @@ class Embedding(Layer):
         # Adding the check to a graph fills an array, whose size a file may have made up.
         is_survey = scope._pass.is_survey
         rows = cast(x, np.dtype(np.int64)) if is_survey else as_indices(x, self.tokens, complaint)
-        return wrap(gather(as_value(table), as_value(rows)))
+        y = wrap(gather(as_value(table), as_value(rows)))
+        if self.padding is None:
+            return y
+        if x.ndim != 2:
+            raise ValueError(f"x has shape {x.shape}, but padded tokens must be [batch, steps]")
+        mask = rows != self.padding
+        scope.mask = mask if scope.mask is None else mask & scope.mask
+        return blanked(y, scope.mask)
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,109 +147,9 @@ class Dropout(Layer):
         return maths.dropout(x, self.rate) if scope.training and self.rate else x
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class BatchNorm(Layer):
-    """Standardise each channel, the last axis, and then apply a learnt ``scale`` and ``bias``.
-
-    Training uses the statistics of the batch, and predictions their moving averages, the state
-    ``mean`` and ``variance``. As in PyTorch, the latter averages unbiased estimates. A batch with
-    only one number for each channel has no variance, so it uses the averages and leaves them alone.
-
-    Parameters
-    ----------
-    momentum : float, optional
-        The weight of each new batch in the moving averages.
-    epsilon : float, optional
-        Added to the variance.
-
-    Examples
-    --------
-    >>> net = owl.neural.Sequential([owl.neural.BatchNorm()], input_shape=1)
-    >>> y, state = net.apply_training(net.parameters, [[10.0], [30.0]])
-    >>> y.round(3).tolist(), state["0.mean"].tolist()
-    ([[-1.0], [1.0]], [2.0])
-    """
-
-    momentum: float = 0.1
-    epsilon: float = 1e-5
-
-    def __post_init__(self) -> None:
-        SHARE.settle(self, "momentum")
-        POSITIVE.settle(self, "epsilon")
-
-    def forward(self, x: Any, scope: Scope) -> Any:
-        channels = channels_of(x)
-        scale, bias = scope.parameter("scale", channels, 1), scope.parameter("bias", channels, 0)
-        mean, variance = scope.state("mean", channels, 0), scope.state("variance", channels, 1)
-        # A layer around this one may have folded other axes into the first.
-        count = math.prod(x.shape[:-1]) * scope.batch_size / max(scope._pass.own_size, 1)
-        if not scope.training or count < 2:  # one number, in a short last batch, has no variance
-            gain = scale / maths.sqrt(variance + self.epsilon)
-            if _is_known_to_be_near_zero(mean, variance + self.epsilon):
-                return x * gain + (bias - mean * gain)  # the form that folds into a frozen kernel
-            return (x - mean) * gain + bias
-
-        # One float32 holds a mean of a million only to 0.03, so it is found in two parts.
-        shift = scope.average(stop_gradient(x))  # which cancels, in derivatives too
-        shifted = x - shift
-        rest = scope.average(shifted)
-        batch_variance = scope.average(maths.sqr(shifted)) - maths.sqr(rest)
-        batch_variance = batch_variance - maths.min2(stop_gradient(batch_variance), 0)
-        unbiased = batch_variance * (count / (count - 1))
-        scope.update("mean", _moved(mean, (shift - mean) + rest, self.momentum))
-        scope.update("variance", variance + self.momentum * (unbiased - variance))
-        gain = scale / maths.sqrt(batch_variance + self.epsilon)
-        return shifted * gain + (bias - rest * gain)
-
-
-def _is_known_to_be_near_zero(mean: Any, variance: Any) -> bool:
-    """Tell whether x can be scaled before it is centred, at the cost of at most five bits."""
-    is_plain = isinstance(mean, np.ndarray) and isinstance(variance, np.ndarray)
-    return is_plain and bool(np.all(np.abs(mean) <= 32 * np.sqrt(variance)))
-
-
-def _moved(mean: Any, gap: Any, momentum: float) -> Any:
-    """Move a mean some of the way across a gap, and never by so little that rounding undoes it."""
-    last_bit = maths.abs(mean) * (0.6 * float(np.finfo(dtype_of(mean)).eps))
-    least = maths.max2(maths.min2(gap, last_bit), -last_bit)
-    return mean + (momentum * (gap - least) + least)
-
-
-@dataclass(frozen=True, repr=False, kw_only=True)
-class LayerNorm(Layer):
-    """Standardise along the last axis, and then apply a learnt ``scale`` and ``bias``.
-
-    Parameters
-    ----------
-    epsilon : float, optional
-        Added to the variance.
-
-    Examples
-    --------
-    >>> net = owl.neural.Sequential([owl.neural.LayerNorm()], input_shape=2)
-    >>> net.predict([[10.0, 30.0]]).round(3)
-    array([[-1.,  1.]], dtype=float32)
-    """
-
-    epsilon: float = 1e-5
-
-    def __post_init__(self) -> None:
-        POSITIVE.settle(self, "epsilon")
-
-    def forward(self, x: Any, scope: Scope) -> Any:
-        channels = channels_of(x)
-        scale, bias = scope.parameter("scale", channels, 1), scope.parameter("bias", channels, 0)
-        shifted = x - stop_gradient(
-            x[..., :1]
-        )  # a large mean would be rounded by much of the spread
-        centred = shifted - maths.average(shifted, -1, keepdims=True)
-        variance = maths.average(maths.sqr(centred), -1, keepdims=True)
-        return centred * (1 / maths.sqrt(variance + self.epsilon)) * scale + bias
-
-
 @dataclass(frozen=True, repr=False)
 class Flatten(Layer):
-    """Make each sample a vector, in row-major order.
+    """Make each sample a vector, in row-major order. Padding becomes zeros, and its mask ends.
 
     Examples
     --------
@@ -237,7 +158,7 @@ class Flatten(Layer):
     """
 
     def forward(self, x: Any, scope: Scope) -> Any:
-        return x.reshape(len(x), math.prod(x.shape[1:]))
+        return blanked(x, scope.mask).reshape(len(x), math.prod(x.shape[1:]))
 
 
 @dataclass(frozen=True, repr=False)

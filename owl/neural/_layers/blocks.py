@@ -36,7 +36,7 @@ class Function(Layer):
     function: Callable[[Any], Any]
 
     def forward(self, x: Any, scope: Scope) -> Any:
-        return self.function(maths.copy(x))  # as for a custom layer, which may write to it
+        return self.function(x)
 
     def __repr__(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))

@@ -61,3 +61,31 @@ he_uniform = _initialiser("he", "uniform")
 def standard_normal(shape: Shape, rng: np.random.Generator) -> Any:
     """Draw numbers of variance 1."""
     return rng.standard_normal(shape)
+
+
+def orthogonal(shape: Shape, rng: np.random.Generator) -> Any:
+    """Draw a matrix with orthonormal rows, or columns if they are fewer, after Saxe et al.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        That of a kernel, ``[*spatial, in, out]``. Its last axis numbers the matrix's columns.
+    rng : numpy.random.Generator
+        The source of the numbers.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> kernel = owl.neural.orthogonal((3, 12), np.random.default_rng(0))
+    >>> np.allclose(kernel @ kernel.T, np.eye(3))
+    True
+    """
+    if len(shape) < 2:
+        raise ValueError(f"orthogonal: shape {shape} is not that of a kernel, [*spatial, in, out]")
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q = q * np.copysign(1, np.diagonal(r))  # or LAPACK's choice of signs would bias the draw
+    return (q.T if rows < columns else q).reshape(shape)

@@ -12,12 +12,17 @@ import numpy as np
 
 from owl import maths
 from owl._handle.operands import as_shape
+from owl._util.containers import flatten, map_leaves
 from owl.backends._protocol import DType, Shape
+from owl.neural._layers.masks import Trail, blanked
 from owl.optimise._dtypes import cast, dtype_of
 
 Initialiser: TypeAlias = "float | Callable[[Shape, np.random.Generator], Any]"
 
 PARAMETERS, STATE = "parameters", "state"
+
+# Marks a setting that files leave out at its default, so that checkpoints without it still match.
+OPTIONAL = {"is_optional": True}
 
 _LONGEST_NAME = 1000  # each weight repeats the names of its blocks, so a file could multiply them
 
@@ -76,6 +81,8 @@ class Pass:
     is_survey: bool = False  # on shapes alone
 
     new_state: dict[str, Any] = field(default_factory=dict)
+    # Before `run`, that of its input, and afterwards that of its output. Nested like the data.
+    mask: Any = None
 
     def weight(self, kind: str, name: str, shape: Shape, initialiser: Initialiser) -> Any:
         """Look up a parameter, or a piece of state."""
@@ -92,14 +99,21 @@ class Pass:
         # The user's code may write to its input or its weights, which others read too.
         is_ours = str(type(layer).forward.__module__).startswith("owl.neural.")
         lend: Callable[[Any], Any] = (lambda array: array) if is_ours else maths.copy
+        is_function = type(layer).__name__ == "Function"  # which is ours, but runs the user's code
+        x = x if is_ours and not is_function else map_leaves(maths.copy, x)
+        trail = Trail(x, self.mask, is_stock=is_ours and not is_function)
         try:
-            y = layer.forward(lend(x), Scope(self, f"{name}." if name else "", lend))
+            y = layer.forward(x, Scope(self, f"{name}." if name else "", lend, trail))
+            self.mask = trail.masks_of(y, is_output=True)
         except Exception as error:
             notes = getattr(error, "__notes__", ())
             if name and not any(note.startswith("In layer") for note in notes):
                 error.add_note(f"In layer {name}, {layer!r}.")
             raise
-        # A float64 constant, such as np.sqrt(8), would widen all the layers that follow.
+        return map_leaves(self._narrowed, y)
+
+    def _narrowed(self, y: Any) -> Any:
+        """Undo what a float64 constant, such as np.sqrt(8), would do to the layers that follow."""
         dtype = getattr(y, "dtype", None)
         is_other_float = isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype != self.dtype
         return cast(y, self.dtype) if is_other_float else y
@@ -122,8 +136,10 @@ class Scope:
     ['0.shared.kernel', '0.shared.bias']
     """
 
-    def __init__(self, current: Pass, prefix: str, lend: Callable[[Any], Any]) -> None:
-        self._pass, self._prefix, self._lend = current, prefix, lend
+    def __init__(
+        self, current: Pass, prefix: str, lend: Callable[[Any], Any], trail: Trail
+    ) -> None:
+        self._pass, self._prefix, self._lend, self._trail = current, prefix, lend, trail
 
     @property
     def training(self) -> bool:
@@ -134,6 +150,23 @@ class Scope:
     def batch_size(self) -> int:
         """The number of samples in the batch; in training, on all ranks together."""
         return self._pass.batch_size
+
+    @property
+    def mask(self) -> Any:
+        """Bools of shape ``[batch, steps]`` that are False at the input's padding, or None.
+
+        Several inputs have a mask each, nested as they are. An output with the same steps keeps
+        the mask. A layer that changes the steps must assign their new mask, or None to end it.
+        """
+        return self._trail.read()
+
+    @mask.setter
+    def mask(self, mask: Any) -> None:
+        self._trail.set(mask)
+
+    def mask_of(self, x: Any) -> Any:
+        """Return the mask of an array, such as a result of `apply`, or None."""
+        return self._trail.masks_of(x)
 
     def parameter(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
         """Return a weight that training changes by its gradient.
@@ -167,14 +200,28 @@ class Scope:
         self._pass.new_state[self._full(name)] = cast(value, dtype_of(old))
 
     def apply(self, name: str, layer: Layer, x: Any) -> Any:
-        """Apply another layer to x, and keep its weights under a name within this one."""
+        """Apply another layer to x and its mask, and keep its weights under a name in this one."""
         if not isinstance(layer, Layer):
             raise TypeError(f"apply: expected a Layer, but got a {type(layer).__name__}")
-        return self._pass.run(self._full(name), layer, x)
+        before = self._pass.mask = self.mask_of(x)
+        y = self._pass.run(self._full(name), layer, x)
+        if self._pass.mask is not before:  # one array can't have two masks
+            given = set(map(id, flatten(x)[0]))
+            y = map_leaves(lambda array: maths.copy(array) if id(array) in given else array, y)
+        self._trail.note(y, self._pass.mask)
+        return y
 
     def average(self, x: Any) -> Any:
-        """Average over every axis but the last, and in training over all ranks' batches."""
-        return self._pass.combine(maths.average(x, tuple(range(x.ndim - 1))))
+        """Average over every axis but the last, and in training over all ranks' batches.
+
+        Padding doesn't count.
+        """
+        mask, combine = self.mask_of(x), self._pass.combine
+        mean = combine(maths.average(blanked(x, mask), tuple(range(x.ndim - 1))))
+        if mask is None:
+            return mean
+        share = combine(maths.average(cast(mask, dtype_of(mean))))
+        return mean / maths.where(share > 0, share, 1)
 
     def _full(self, name: str) -> str:
         if not isinstance(name, str) or not name or "." in name:

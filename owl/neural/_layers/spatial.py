@@ -1,21 +1,28 @@
 """Layers on signals, images and volumes, ``[batch, *spatial, channels]``."""
 
+import functools
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, TypeVar
+
+import numpy as np
 
 from owl import maths
 from owl._util.ranges import COUNT, settle_flag
 from owl.maths._geometry import Padding, Sizes, axis_names, per_axis
 from owl.neural._layers.basic import channels_of
 from owl.neural._layers.initialisers import glorot_uniform
+from owl.neural._layers.masks import blanked, spatial_average
+from owl.neural._layers.packing import enlarge, slide
 from owl.neural._layers.scope import Initialiser, Layer, Scope
 
 Kind = TypeVar("Kind", bound="type[_Windowed]")
 
 _PADDING_DOC = """padding : str, int or sequence of pairs, optional
-    ``"same"``, ``"valid"``, the cells on every side, or ``(before, after)`` for each axis."""
+    ``"same"``, ``"valid"``, the cells on every side, or ``(before, after)`` for each axis.
+    A window that slides along signals may also be ``"causal"``, and see no later step."""
 
 _CONVOLUTION_DOC = f"""{{summary}}
 
@@ -111,25 +118,42 @@ class _Convolution(_Windowed):
             raise ValueError(f"groups is {self.groups}, but must divide the {channels} channels")
         shape = (*per_axis("size", self.size, self._rank), channels // self.groups, self.filters)
         kernel = scope.parameter("kernel", shape, self.initialiser)
-        y = type(self)._function(
-            x, kernel, *self._steps(), padding=self._padding(), groups=self.groups
-        )
+        y = self._convolved(x, kernel, scope)
         return y + scope.parameter("bias", self.filters, 0) if self.bias else y
 
-    def _steps(self) -> tuple[Sizes, ...]:
-        return (self.stride,)
+    def _convolved(self, x: Any, kernel: Any, scope: Scope) -> Any:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class _Plain(_Convolution):
     dilation: Sizes = 1
 
-    def _steps(self) -> tuple[Sizes, ...]:
-        return self.stride, per_axis("dilation", self.dilation, self._rank)
+    def _convolved(self, x: Any, kernel: Any, scope: Scope) -> Any:
+        dilation = per_axis("dilation", self.dilation, self._rank)
+
+        def convolve(x: Any, padding: Padding, _: Any = None) -> Any:
+            function = type(self)._function
+            return function(x, kernel, self.stride, dilation, padding=padding, groups=self.groups)
+
+        if scope.mask is None:
+            return convolve(x, self._padding())
+        geometry = kernel.shape[:-2], per_axis("stride", self.stride, self._rank), dilation
+        y, scope.mask = slide(convolve, x, scope.mask, *geometry, self._padding())
+        return y
 
 
 class _Transposed(_Convolution):
-    pass
+    def _convolved(self, x: Any, kernel: Any, scope: Scope) -> Any:
+        def convolve(x: Any) -> Any:
+            function = type(self)._function
+            return function(x, kernel, self.stride, padding=self._padding(), groups=self.groups)
+
+        if scope.mask is None:
+            return convolve(x)
+        stride = per_axis("stride", self.stride, self._rank)[0]
+        y, scope.mask = enlarge(convolve, x, scope.mask, stride)
+        return y
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,7 +167,30 @@ class _Pooling(_Windowed):
 
     def forward(self, x: Any, scope: Scope) -> Any:
         stride = self.window if self.stride is None else self.stride
-        return type(self)._function(x, self.window, stride, padding=self._padding())
+        pool = functools.partial(type(self)._function, window=self.window, stride=stride)
+        if scope.mask is None:
+            return pool(x, padding=self._padding())
+        size, rank = per_axis("window", self.window, self._rank), self._rank
+        geometry = size, per_axis("stride", stride, rank), (1,) * rank, self._padding()
+        y, scope.mask = slide(functools.partial(self._of_own_steps, pool), x, scope.mask, *geometry)
+        return y
+
+    @staticmethod
+    def _of_own_steps(pool: Callable[..., Any], x: Any, padding: Padding, mask: Any) -> Any:
+        raise NotImplementedError
+
+
+class _MaxPooling(_Pooling):
+    @staticmethod
+    def _of_own_steps(pool: Callable[..., Any], x: Any, padding: Padding, mask: Any) -> Any:
+        return pool(blanked(x, mask, -math.inf), padding=padding)
+
+
+class _AvgPooling(_Pooling):
+    @staticmethod
+    def _of_own_steps(pool: Callable[..., Any], x: Any, padding: Padding, mask: Any) -> Any:
+        share = pool(blanked(np.ones_like(x[..., :1]), mask), padding=padding)
+        return pool(x, padding=padding) / maths.where(share > 0, share, 1)
 
 
 @_computed_by(maths.dilated_conv1d, 1)
@@ -177,32 +224,32 @@ class TransposeConv3d(_Transposed):
 
 
 @_computed_by(maths.max_pool1d, 1)
-class MaxPool1d(_Pooling):
+class MaxPool1d(_MaxPooling):
     """Take the maximum of each window of a signal."""
 
 
 @_computed_by(maths.max_pool2d, 2)
-class MaxPool2d(_Pooling):
+class MaxPool2d(_MaxPooling):
     """Take the maximum of each window of an image."""
 
 
 @_computed_by(maths.max_pool3d, 3)
-class MaxPool3d(_Pooling):
+class MaxPool3d(_MaxPooling):
     """Take the maximum of each window of a volume."""
 
 
 @_computed_by(maths.avg_pool1d, 1)
-class AvgPool1d(_Pooling):
+class AvgPool1d(_AvgPooling):
     """Average each window of a signal. Padding doesn't count."""
 
 
 @_computed_by(maths.avg_pool2d, 2)
-class AvgPool2d(_Pooling):
+class AvgPool2d(_AvgPooling):
     """Average each window of an image. Padding doesn't count."""
 
 
 @_computed_by(maths.avg_pool3d, 3)
-class AvgPool3d(_Pooling):
+class AvgPool3d(_AvgPooling):
     """Average each window of a volume. Padding doesn't count."""
 
 
@@ -214,7 +261,7 @@ def _spatial_axes(x: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True, repr=False)
 class GlobalAvgPool(Layer):
-    """Average each channel over all the spatial axes.
+    """Average each channel over all the spatial axes, except for padding.
 
     Examples
     --------
@@ -223,12 +270,13 @@ class GlobalAvgPool(Layer):
     """
 
     def forward(self, x: Any, scope: Scope) -> Any:
-        return maths.average(x, _spatial_axes(x))
+        _spatial_axes(x)
+        return spatial_average(x, scope.mask)
 
 
 @dataclass(frozen=True, repr=False)
 class GlobalMaxPool(Layer):
-    """Take each channel's maximum over all the spatial axes.
+    """Take each channel's maximum over all the spatial axes, except for padding.
 
     Examples
     --------
@@ -237,7 +285,9 @@ class GlobalMaxPool(Layer):
     """
 
     def forward(self, x: Any, scope: Scope) -> Any:
-        return maths.max(x, _spatial_axes(x))
+        axes, mask = _spatial_axes(x), scope.mask
+        y = maths.max(blanked(x, mask, -math.inf), axes)
+        return y if mask is None else maths.where(mask.any(1, keepdims=True), y, 0)
 
 
 @dataclass(frozen=True, repr=False)

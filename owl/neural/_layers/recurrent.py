@@ -1,0 +1,158 @@
+"""Layers that carry a state along sequences, ``[batch, steps, features]``."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from owl import maths
+from owl._util.ranges import COUNT, settle_flag
+from owl.algodiff._control.functions import scan
+from owl.backends._protocol import Shape
+from owl.neural._layers.basic import affine
+from owl.neural._layers.initialisers import glorot_uniform, orthogonal
+from owl.neural._layers.masks import blanked
+from owl.neural._layers.scope import Initialiser, Layer, Scope
+from owl.neural._layers.sequences import require_sequences
+
+State = tuple[Any, ...]  # whose first array is the output
+
+_PARAMETERS_DOC = """Parameters
+    ----------
+    units : int
+        The size of the state, and of the output.
+    sequences : bool, optional
+        Whether to return every step's output, and not only the last one.
+    reverse : bool, optional
+        Whether to go from the last step to the first. Each output stays at its own step.
+    bidirectional : bool, optional
+        Whether to go both ways, and join the two outputs. The names of the second set of weights
+        end in ``_reverse``.
+    initialiser, recurrent_initialiser : callable or float, optional
+        Make ``kernel`` and ``recurrent_kernel``, as for `Dense`. The second is orthogonal."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Recurrent(Layer):
+    _gates: ClassVar[int]
+    _states: ClassVar[int]
+
+    units: int
+    _: KW_ONLY
+    sequences: bool = False
+    reverse: bool = False
+    bidirectional: bool = False
+    initialiser: Initialiser = field(default=glorot_uniform, repr=False)
+    recurrent_initialiser: Initialiser = field(default=orthogonal, repr=False)
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{parameters}", _PARAMETERS_DOC)
+
+    def __post_init__(self) -> None:
+        COUNT.settle(self, "units")
+        for name in ("sequences", "reverse", "bidirectional"):
+            settle_flag(self, name)
+        if self.reverse and self.bidirectional:
+            raise ValueError(f"{type(self).__name__}: pass reverse or bidirectional, but not both")
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        require_sequences(x)
+        mask = scope.mask
+        steps = np.swapaxes(blanked(x, mask), 0, 1)
+        is_own = None if mask is None else mask.T[..., None]
+        y = self._sweep(steps, is_own, scope, "", self.reverse)
+        if self.bidirectional:
+            y = maths.concatenate([y, self._sweep(steps, is_own, scope, "_reverse", True)], -1)
+        return blanked(np.swapaxes(y, 0, 1), mask) if self.sequences else y
+
+    def _sweep(self, x: Any, is_own: Any, scope: Scope, suffix: str, reverse: bool) -> Any:
+        """Go one way along ``[steps, batch, features]``."""
+        width = self._gates * self.units
+        kernel = scope.parameter(f"kernel{suffix}", (x.shape[-1], width), self.initialiser)
+        recurrent = scope.parameter(
+            f"recurrent_kernel{suffix}", (self.units, width), self.recurrent_initialiser
+        )
+        bias, *inner_biases = self._biases(scope, suffix)
+        drives = affine(x, kernel, bias)  # for all the steps at once
+
+        def step(old: State, row: tuple[Any, Any]) -> tuple[State, Any]:
+            drive, is_own = row
+            new = self._step(old, drive, maths.dot(old[0], recurrent), *inner_biases)
+            if is_own is not None:
+                new = tuple(maths.where(is_own, a, b) for a, b in zip(new, old, strict=True))
+            return new, new[0] if self.sequences else None
+
+        start = np.zeros_like(drives, shape=(x.shape[1], self.units))
+        last, outputs = scan(step, (start,) * self._states, (drives, is_own), reverse=reverse)
+        return outputs if self.sequences else last[0]
+
+    def _parts(self, gates: Any) -> list[Any]:
+        return [gates[:, i * self.units : (i + 1) * self.units] for i in range(self._gates)]
+
+    def _biases(self, scope: Scope, suffix: str) -> list[Any]:
+        """Return the bias of the inputs' product, and then any that `_step` takes."""
+        raise NotImplementedError
+
+    def _step(self, state: State, drive: Any, feedback: Any, *biases: Any) -> State:
+        """Compute the next state, given the products of the input and of the last output."""
+        raise NotImplementedError
+
+
+class LSTM(_Recurrent):
+    """A long short-term memory, on ``[batch, steps, features]``. It skips padding.
+
+    The weights ``kernel``, ``recurrent_kernel`` and ``bias`` have four blocks of columns: the input
+    gate, the forget gate, the candidate and the output gate. The forget gate's bias starts at 1.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> owl.neural.Sequential([owl.neural.LSTM(4)], input_shape=(10, 3)).output_shape
+    (4,)
+    """
+
+    _gates, _states = 4, 2
+
+    def _biases(self, scope: Scope, suffix: str) -> list[Any]:
+        return [scope.parameter(f"bias{suffix}", 4 * self.units, _open_forget_gate)]
+
+    def _step(self, state: State, drive: Any, feedback: Any, *biases: Any) -> State:
+        admit, keep, candidate, show = self._parts(drive + feedback)
+        cell = maths.sigmoid(keep) * state[1] + maths.sigmoid(admit) * maths.tanh(candidate)
+        return maths.sigmoid(show) * maths.tanh(cell), cell
+
+
+def _open_forget_gate(shape: Shape, rng: np.random.Generator) -> Any:
+    return np.repeat([0.0, 1.0, 0.0, 0.0], shape[0] // 4)
+
+
+class GRU(_Recurrent):
+    """A gated recurrent unit, on ``[batch, steps, features]``. It skips padding.
+
+    The weights ``kernel``, ``recurrent_kernel`` and ``bias`` have three blocks of columns: the
+    reset gate, the update gate and the candidate. As in PyTorch, the reset gate scales the
+    candidate's recurrent product, to which ``recurrent_bias`` has been added.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> layer = owl.neural.GRU(4, sequences=True, bidirectional=True)
+    >>> owl.neural.Sequential([layer], input_shape=(10, 3)).output_shape
+    (10, 8)
+    """
+
+    _gates, _states = 3, 1
+
+    def _biases(self, scope: Scope, suffix: str) -> list[Any]:
+        return [
+            scope.parameter(f"bias{suffix}", 3 * self.units, 0),
+            scope.parameter(f"recurrent_bias{suffix}", self.units, 0),
+        ]
+
+    def _step(self, state: State, drive: Any, feedback: Any, *biases: Any) -> State:
+        new, old = self._parts(drive), self._parts(feedback)
+        reset, keep = maths.sigmoid(new[0] + old[0]), maths.sigmoid(new[1] + old[1])
+        candidate = maths.tanh(new[2] + reset * (old[2] + biases[0]))
+        return (candidate + keep * (state[0] - candidate),)
