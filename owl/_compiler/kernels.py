@@ -8,7 +8,7 @@ import numpy as np
 
 from owl._compiler import borrowing, spectra
 from owl._compiler.recorder import MOVABLE_SIZES
-from owl._core.array.checks import Check, CheckIndex
+from owl._core.array.checks import Check, CheckIndex, ToIndex
 from owl._core.array.rows import Gather, Scatter, ScatterAdd
 from owl._core.runtime.simd import operation_names
 from owl._ir.vertex import Vertex
@@ -104,6 +104,14 @@ def _check_index(emitter: Emitter, indices: Array, *, size: int) -> Any:
     return out
 
 
+def _to_index(emitter: Emitter, numbers: Array, *, size: int, complaint: str) -> Any:
+    if numbers.dtype not in (np.float32, np.float64, np.int64):
+        return NotImplemented
+    out = emitter.empty(numbers.shape, np.dtype(np.int64))
+    emitter.run(ToIndex(emitter.contiguous(numbers), out.reshape(-1), size, complaint))
+    return out
+
+
 def _check(emitter: Emitter, holds: Array, *, error: str, reason: str) -> Any:
     if holds.nbytes != 1:
         return NotImplemented
@@ -125,4 +133,5 @@ JOBS: dict[str, Callable[..., Any]] = {
     "gather": _gather,
     "product_layer": _product_layer,
     "scatter_add": _scatter_add,
+    "to_index": _to_index,
 }

@@ -3,13 +3,25 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from copy import copy
+from typing import Any
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 from owl._primitives import elementwise as ew
 from owl._primitives import reductions
+from owl._primitives.layout import cast
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
-from owl._tracing.values import Computed, Spec, Value, data_if_known, shape_of
+from owl._tracing.values import (
+    INT64,
+    Computed,
+    Spec,
+    Value,
+    data_if_known,
+    dtype_of,
+    shape_of,
+    to_numpy,
+)
 
 
 class Miss(Exception):
@@ -43,9 +55,44 @@ class _Check(Primitive):
         return self(holds, **settings)
 
 
+class _ToIndex(Primitive):
+    """Convert whole numbers in ``range(size)`` to int64. Any other fills the complaint's ``{}``."""
+
+    can_fail = True
+    flat_in = EVERY_OPERAND
+
+    def infer(self, numbers: Spec, *, size: int, complaint: str) -> Spec:
+        if numbers.dtype.kind not in "biuf" or size < 0 or not isinstance(complaint, str):
+            raise ValueError("indices must be real numbers, with a size and a complaint")
+        return Spec(numbers.shape, INT64)
+
+    def decompose(self, numbers: Value, *, size: int, complaint: str) -> Value:
+        data = data_if_known(numbers)
+        holds: Any = ew.logical_and(ew.less_equal(0, numbers), ew.less(numbers, size))
+        if dtype_of(numbers).kind == "f":
+            holds = ew.logical_and(holds, ew.equal(numbers, ew.floor(numbers)))
+        strays = () if data is None else data[~to_numpy(holds)]
+        reason = complaint.replace("{}", str(strays[0]) if len(strays) else "given")
+        return cast(require(numbers, holds, ValueError, reason), INT64)
+
+    def batch(self, count: int, batched: Sequence[bool], numbers: Value, **settings: Any) -> Value:
+        return self(numbers, **settings)
+
+
+_to_index = _ToIndex("to_index")
 _check = _Check("check")
 _check_if_used = copy(_check)
 _check_if_used.can_fail = False
+
+
+def to_index(numbers: Value, size: int, complaint: str) -> Computed:
+    """Convert labels or tokens to int64, or raise a ValueError if one is outside ``range(size)``.
+
+    The complaint has a ``{}`` for that number. A backend that can't tell it puts "given" there.
+    """
+    dtype = dtype_of(numbers)
+    wide = np.promote_types(dtype, np.float32) if dtype.kind in "fc" else INT64
+    return _to_index(cast(numbers, wide), size=size, complaint=complaint)
 
 
 def guard(holds: Value, number: int) -> Computed:

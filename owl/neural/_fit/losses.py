@@ -10,11 +10,11 @@ import numpy as np
 
 from owl import maths
 from owl._handle.handle import Traced, wrap
-from owl._handle.operands import as_data, as_inexact
+from owl._handle.operands import as_data, as_inexact, as_value
+from owl._primitives.checks import to_index
 from owl.backends._protocol import DType, Shape
 from owl.neural._fit.extent import Extent
 from owl.neural._fit.pairing import checked_metric, examine_loss
-from owl.neural._layers.indices import as_indices
 from owl.optimise._dtypes import cast, dtype_of
 
 Measure = Callable[[Any, Any], Any]
@@ -84,7 +84,7 @@ def _labels(name: str, labels: Any, shape: Shape) -> Any:
         f"{name}: the label {{}} is out of range; with {shape[-1]} outputs, labels are whole "
         f"numbers from 0 to {shape[-1] - 1}"
     )
-    return as_indices(labels.reshape(shape[:-1]), shape[-1], complaint)
+    return wrap(to_index(as_value(labels.reshape(shape[:-1])), shape[-1], complaint))
 
 
 def _classes(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 from owl import maths
 from owl._handle.handle import wrap
 from owl._handle.operands import as_shape, as_value
+from owl._primitives.checks import to_index
 from owl._primitives.indexing import gather
 from owl._primitives.reductions import as_ints
 from owl._util.ranges import COUNT, FRACTION, WHOLE, settle_flag
-from owl.neural._layers.indices import as_indices
 from owl.neural._layers.initialisers import glorot_uniform, standard_normal
 from owl.neural._layers.masks import blanked
 from owl.neural._layers.scope import OPTIONAL, Initialiser, Layer, Scope
@@ -108,10 +108,12 @@ class Embedding(Layer):
         if x.dtype == np.float32 and self.tokens > 2**24:
             raise ValueError("float32 can't tell so many tokens apart; use dtype=np.float64")
         table = scope.parameter("table", (self.tokens, self.size), self.initialiser)
-        complaint = f"Embedding: {{}} is no token; they run from 0 to {self.tokens - 1}"
-        # Adding the check to a graph fills an array, whose size a file may have made up.
-        is_survey = scope._pass.is_survey
-        rows = cast(x, np.dtype(np.int64)) if is_survey else as_indices(x, self.tokens, complaint)
+        last = self.tokens - 1
+        complaint = f"Embedding: the input {{}} is no token; they run from 0 to {last}"
+        if scope._pass.is_survey:  # whose numbers are made up
+            rows = cast(x, np.dtype(np.int64))
+        else:
+            rows = wrap(to_index(as_value(x), self.tokens, complaint))
         y = wrap(gather(as_value(table), as_value(rows)))
         if self.padding is None:
             return y
