@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from owl import maths
 from owl._handle.handle import Traced, wrap
 from owl._handle.operands import as_data, as_inexact, as_value
 from owl._primitives.checks import to_index
+from owl._util.ranges import Range
 from owl.backends._protocol import DType, Shape
 from owl.neural._fit.extent import Extent
 from owl.neural._fit.pairing import checked_metric, examine_loss
@@ -19,8 +20,12 @@ from owl.optimise._dtypes import cast, dtype_of
 
 Measure = Callable[[Any, Any], Any]
 
+_IGNORED = -1  # what an ignored target is prepared as
+_LABEL = Range("an int", lambda x: abs(x) < 2**63, whole=True)
+_SMOOTHING = Range("between 0 and 1", lambda x: 0 <= x <= 1)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Loss:
     """A loss in its two parts."""
 
@@ -30,6 +35,28 @@ class Loss:
     classifies: bool = False
     # Given a batch of prepared targets, and the outputs' shape and dtype.
     extent: Callable[[Any, Shape, DType], Extent] = lambda *_: Extent.SAMPLE
+    is_stock: bool = True  # and not the user's own function
+    ignore: int | None = None
+    smoothing: float = 0.0
+
+    def __repr__(self) -> str:
+        settings = [f"ignore={self.ignore}"] * (self.ignore is not None)
+        settings += [f"smoothing={self.smoothing}"] * bool(self.smoothing)
+        return f"{self.name}({', '.join(settings)})" if settings else self.name
+
+    def using(self, *, ignore: int | None = None, smoothing: float = 0.0) -> "Loss":
+        """Give one of the two cross-entropies its settings."""
+        ignore = None if ignore is None else _LABEL.read(self.name, "ignore", ignore)
+        smoothing = _SMOOTHING.read(self.name, "smoothing", smoothing)
+        if ignore is None and not smoothing:
+            return self
+        prepare = functools.partial(self.prepare, ignore=ignore)  # type: ignore[call-arg]
+        compute = functools.partial(self.compute, smoothing=smoothing)  # type: ignore[call-arg]
+        return replace(self, prepare=prepare, compute=compute, ignore=ignore, smoothing=smoothing)
+
+    def counted(self, targets: Any) -> Any:
+        """Tell which of the losses that `compute` gives count, or give None if they all do."""
+        return None if self.ignore is None else targets != _IGNORED
 
     def targets(self, given: Any, shape: Shape, dtype: DType) -> Any:
         """Check the targets for outputs of some shape and dtype, and convert them."""
@@ -45,7 +72,10 @@ class Loss:
                 f"the function {self.name} must return a number or an array, not a "
                 f"{type(losses).__name__}; to report further figures, pass metrics"
             )
-        return maths.average(losses)
+        if (counted := self.counted(targets)) is None:
+            return maths.average(losses)
+        count = maths.sum(cast(counted, dtype_of(losses)))
+        return maths.sum(maths.where(counted, losses, 0)) / maths.max2(count, 1)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
         outputs = _with_shape(as_inexact(as_data(outputs)))
@@ -74,7 +104,15 @@ def _probabilities(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
     return targets
 
 
-def _labels(name: str, labels: Any, shape: Shape) -> Any:
+def _answers(name: str, targets: Any, shape: Shape, dtype: DType, ignore: int | None = None) -> Any:
+    if ignore is None:
+        return _probabilities(name, targets, shape, dtype)
+    targets = _values(name, targets, shape, dtype)
+    checked = _probabilities(name, maths.where(targets == ignore, 0, targets), shape, dtype)
+    return maths.where(targets == ignore, _IGNORED, checked)
+
+
+def _labels(name: str, labels: Any, shape: Shape, ignore: int | None = None) -> Any:
     if labels.shape not in (shape[:-1], (*shape[:-1], 1)):
         raise ValueError(
             f"{name}: the outputs have shape {shape}, so the labels must have {shape[:-1]}, but "
@@ -84,17 +122,25 @@ def _labels(name: str, labels: Any, shape: Shape) -> Any:
         f"{name}: the label {{}} is out of range; with {shape[-1]} outputs, labels are whole "
         f"numbers from 0 to {shape[-1] - 1}"
     )
-    return wrap(to_index(as_value(labels.reshape(shape[:-1])), shape[-1], complaint))
+    labels = labels.reshape(shape[:-1])
+    if ignore is None:
+        return wrap(to_index(as_value(labels), shape[-1], complaint))
+    # A small or unsigned type might not hold the number to ignore.
+    labels = labels if dtype_of(labels).kind == "f" else cast(labels, np.dtype(np.int64))
+    checked = _labels(name, _with_shape(np.where(labels == ignore, 0, labels)), shape)
+    return np.where(labels == ignore, _IGNORED, checked)
 
 
-def _classes(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
+def _classes(name: str, targets: Any, shape: Shape, dtype: DType, ignore: int | None = None) -> Any:
     if not shape or shape[-1] < 2:
         raise ValueError(
             f"{name}: there must be an output for each class; for a single one, use "
             "binary_cross_entropy"
         )
     if targets.shape != shape:
-        return _labels(name, targets, shape)
+        return _labels(name, targets, shape, ignore)
+    if ignore is not None:
+        raise ValueError(f"{name}: ignore needs labels, but the targets have the outputs' shape")
     targets = _probabilities(name, targets, shape, dtype)
     # A lower sum is how a sample is weighted or masked, and a little more may be rounding.
     if not isinstance(targets, Traced) and np.any(targets.sum(-1) > 1.1):
@@ -127,15 +173,24 @@ def _weighted(shares: Any, costs: Any) -> Any:
     return shares * maths.where((shares == 0) & (costs == math.inf), 0, costs)
 
 
-def _cross_entropy(logits: Any, targets: Any) -> Any:
+def _cross_entropy(logits: Any, targets: Any, smoothing: float = 0.0) -> Any:
     logs = maths.log_softmax(logits)
     if targets.shape == logits.shape:
+        if smoothing:
+            even = maths.average(targets, -1, keepdims=True)  # which keeps a sample's weight
+            targets = (1 - smoothing) * targets + smoothing * even
         return maths.sum(_weighted(targets, -logs), -1)
     # `where` keeps the logit of an impossible class, -inf, out of the sum.
-    return -maths.sum(maths.where(_is_labelled(logits, targets), logs, 0), -1)
+    if not smoothing:
+        return -maths.sum(maths.where(_is_labelled(logits, targets), logs, 0), -1)
+    rest = smoothing / logits.shape[-1]
+    shared = maths.where(_is_labelled(logits, targets), (1 - smoothing + rest) * logs, rest * logs)
+    return -maths.sum(shared, -1)
 
 
-def _binary_cross_entropy(logits: Any, targets: Any) -> Any:
+def _binary_cross_entropy(logits: Any, targets: Any, smoothing: float = 0.0) -> Any:
+    if smoothing:
+        targets = (1 - smoothing) * targets + smoothing / 2
     if_yes, if_no = maths.softplus(-logits), maths.softplus(logits)
     return _weighted(targets, if_yes) + _weighted(1 - targets, if_no)
 
@@ -152,7 +207,7 @@ LOSSES = {
     loss.name: loss
     for loss in [
         Loss("cross_entropy", _classes, _cross_entropy, classifies=True),
-        Loss("binary_cross_entropy", _probabilities, _binary_cross_entropy, classifies=True),
+        Loss("binary_cross_entropy", _answers, _binary_cross_entropy, classifies=True),
         Loss("hinge", _sides, _hinge, classifies=True),
         Loss("squared_error", _values, lambda y, targets: maths.sqr(y - targets)),
         Loss("absolute_error", _values, lambda y, targets: maths.abs(y - targets)),
@@ -164,6 +219,8 @@ def as_loss(loss: str | Measure, role: str = "loss") -> Loss:
     """Read the name of a loss, one of the functions below, or a function of the user's."""
     if isinstance(loss, str) and loss in LOSSES:
         return LOSSES[loss]
+    if isinstance(loss, functools.partial) and loss.func in (cross_entropy, binary_cross_entropy):
+        return as_loss(loss.func).using(*loss.args, **loss.keywords)
     if not callable(loss):
         names = ["accuracy"] * (role == "metric") + list(LOSSES)
         raise ValueError(f"the {role} is {loss!r}, but must be a function or one of {names}")
@@ -171,7 +228,9 @@ def as_loss(loss: str | Measure, role: str = "loss") -> Loss:
     is_ours = getattr(loss, "__module__", None) == __name__ and name in LOSSES
     if is_ours:
         return LOSSES[name]
-    return Loss(name, _as_they_are, checked_metric(loss)) if role == "metric" else _own(name, loss)
+    if role == "metric":
+        return Loss(name, _as_they_are, checked_metric(loss), is_stock=False)
+    return _own(name, loss)
 
 
 def _own(name: str, function: Measure) -> Loss:
@@ -190,18 +249,23 @@ def _own(name: str, function: Measure) -> Loss:
         extent(targets, shape, dtype)  # which refuses mismatched shapes
         return targets
 
-    return Loss(name, prepare, compute, extent=extent)
+    return Loss(name, prepare, compute, extent=extent, is_stock=False)
 
 
 def masked_share(loss: Loss, outputs: Any, targets: Any) -> float:
     """Find the share of a batch's decisions that have no right class, and so don't count."""
-    if loss.name != "cross_entropy" or targets.shape != outputs.shape:
-        return 0.0
-    return float(np.mean(~targets.any(-1)))
+    counted = decisions(loss, outputs, targets)[1]
+    return 0.0 if counted is None else float(np.mean(~counted))
 
 
 def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
     """Find the share of right decisions, given plain outputs and prepared targets."""
+    return np.mean(decisions(loss, outputs, targets)[0])
+
+
+def decisions(loss: Loss, outputs: Any, targets: Any) -> tuple[Any, Any]:
+    """Tell which decisions are right, and which count (None for all), given plain arrays."""
+    counted = loss.counted(targets)
     is_alike = targets.shape == outputs.shape
     if is_alike and loss.name in ("binary_cross_entropy", "hinge"):
         right = (outputs > 0) == (targets > 0.5)
@@ -214,12 +278,16 @@ def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
     else:
         labels = targets.argmax(-1) if is_alike else targets.reshape(outputs.shape[:-1])
         right = outputs.argmax(-1) == labels
-        right = right & targets.any(-1) if is_alike else right
-    return np.count_nonzero(right) / right.size
+        counted = targets.any(-1) if is_alike else counted
+    return right if counted is None else right & counted, counted
 
 
-def cross_entropy(logits: Any, targets: Any) -> Any:
+def cross_entropy(
+    logits: Any, targets: Any, *, ignore: int | None = None, smoothing: float = 0.0
+) -> Any:
     """Average the negative log-probability of the right class.
+
+    To give `Sequential.fit` the settings, pass ``functools.partial(cross_entropy, ignore=-100)``.
 
     Parameters
     ----------
@@ -228,6 +296,10 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
     targets : array_like
         Labels, which number the right class and lack that axis. Or probabilities, shaped like the
         logits.
+    ignore : int, optional
+        A label that is left out of the average. If all are, the loss is 0.
+    smoothing : float, optional
+        The share of each target that is spread evenly over all the classes.
 
     Returns
     -------
@@ -238,10 +310,12 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
     >>> owl.neural.cross_entropy([[0.0, 0.0]], [1]).round(3)
     np.float64(0.693)
     """
-    return LOSSES["cross_entropy"](logits, targets)
+    return LOSSES["cross_entropy"].using(ignore=ignore, smoothing=smoothing)(logits, targets)
 
 
-def binary_cross_entropy(logits: Any, targets: Any) -> Any:
+def binary_cross_entropy(
+    logits: Any, targets: Any, *, ignore: int | None = None, smoothing: float = 0.0
+) -> Any:
     """Average the negative log-probability of the right answers to questions of yes or no.
 
     Parameters
@@ -250,6 +324,10 @@ def binary_cross_entropy(logits: Any, targets: Any) -> Any:
         Scores before the sigmoid.
     targets : array_like
         For each logit 0, 1 or a probability.
+    ignore : int, optional
+        A target, such as -1, that is left out of the average.
+    smoothing : float, optional
+        The share of each target that is spread evenly over the two answers.
 
     Returns
     -------
@@ -260,7 +338,7 @@ def binary_cross_entropy(logits: Any, targets: Any) -> Any:
     >>> owl.neural.binary_cross_entropy([0.0], [1]).round(3)
     np.float64(0.693)
     """
-    return LOSSES["binary_cross_entropy"](logits, targets)
+    return LOSSES["binary_cross_entropy"].using(ignore=ignore, smoothing=smoothing)(logits, targets)
 
 
 def hinge(scores: Any, targets: Any) -> Any:
