@@ -8,17 +8,10 @@ import numpy as np
 import pytest
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
+from support.networks import built
 
 import owl
 from owl import neural as N
-
-
-def built(layers, shape, rng):
-    """Make a network whose weights all matter, and a batch for it."""
-    net = N.Sequential(layers, shape, seed=0, dtype=np.float64)
-    net.parameters = {name: rng.normal(size=w.shape) for name, w in net.parameters.items()}
-    net.state = {name: rng.uniform(0.5, 2, w.shape) for name, w in net.state.items()}
-    return net, rng.normal(size=(3, *shape))
 
 
 def windows(x, size, stride, dilation=1):

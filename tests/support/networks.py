@@ -18,6 +18,14 @@ def network(seed=0, dropout=0.3, dtype=np.float64):
     return N.Sequential(layers, (6, 2), seed=seed, dtype=dtype)
 
 
+def built(layers, shape, rng):
+    """Make a network whose weights all matter, and a batch for it."""
+    net = N.Sequential(layers, shape, seed=0, dtype=np.float64)
+    net.parameters = {name: rng.normal(size=w.shape) for name, w in net.parameters.items()}
+    net.state = {name: rng.uniform(0.5, 2, w.shape) for name, w in net.state.items()}
+    return net, rng.normal(size=(3, *shape))
+
+
 def every_layer(seed=0, dtype=np.float64):
     """The network of a saved file. It never changes, so a new layer needs another."""
     activations = [N.ReLU(), N.LeakyReLU(0.2), N.ELU(2), N.GELU(), N.SiLU(), N.Sigmoid(), N.Tanh()]
@@ -34,6 +42,18 @@ def every_layer(seed=0, dtype=np.float64):
         "larger": [N.TransposeConv3d(2, 2, stride=2), N.MaxPool3d(2, 1), N.AvgPool3d(2, padding=1)],
         "summary": N.Concatenate([N.GlobalAvgPool(), N.GlobalMaxPool(), N.Flatten()]),
         "head": [N.Concatenate([*activations, N.Softplus(), N.Softmax()]), N.Dense(2)],
+    }
+    return N.Sequential(layers, 4, seed=seed, dtype=dtype)
+
+
+def sequence_layers(seed=0, dtype=np.float64):
+    """The network of another saved file."""
+    layers = {
+        "tokens": [N.Embedding(5, 4, padding=0), N.PositionEmbedding(9), N.RMSNorm(epsilon=0.1)],
+        "block": N.Residual([N.Attention(2, size=3, causal=True), N.GELU(exact=True)]),
+        "signal": [N.Conv1d(4, 2, padding="causal"), N.GroupNorm(2), N.ReLU(0.5)],
+        "memory": [N.GRU(2, sequences=True, bidirectional=True), N.EndMask(), N.Masking(0.0)],
+        "head": N.LSTM(2, reverse=True),
     }
     return N.Sequential(layers, 4, seed=seed, dtype=dtype)
 

@@ -46,15 +46,25 @@ class Trail:
 
     def __init__(self, x: Any, masks: Any, is_stock: bool) -> None:
         self._is_stock, self._masks = is_stock, masks
-        self._given = [] if masks is None else _paired(x, masks)
+        self._given = [] if masks is None else paired(x, masks)
         self._returned: list[_Known] = []
         self._since: int | None = None  # how many had been returned when the mask was set
         self._was_read = False
+
+    @property
+    def is_overlooked(self) -> bool:
+        """Whether the layer was given a mask, and has neither read it nor set another."""
+        return self._masks is not None and self._since is None and not self._was_read
 
     def read(self) -> Any:
         """Give the masks of the layer's input, or else the one that was set."""
         self._was_read = True
         return self._masks
+
+    def read_for(self, x: Any) -> Any:
+        """Like `masks_of`, for the layer's own use."""
+        self._was_read = True
+        return self.masks_of(x)
 
     def set(self, mask: Any) -> None:
         """Set the mask of what the layer computes from now on, and of an input that is alone."""
@@ -67,7 +77,7 @@ class Trail:
     def note(self, y: Any, masks: Any) -> None:
         """Remember what an inner layer has returned."""
         if masks is not None or self._masks is not None or self._given or self._returned:
-            self._returned += _paired(y, masks)
+            self._returned += paired(y, masks)
 
     def masks_of(self, x: Any, is_output: bool = False) -> Any:
         """Find the mask of an array, or the masks of nested ones. None stands for none at all."""
@@ -132,7 +142,8 @@ def _steps(shape: tuple[int, ...]) -> tuple[int, ...] | None:
     return shape[:2] if len(shape) > 2 else None
 
 
-def _paired(x: Any, masks: Any) -> list[_Known]:
+def paired(x: Any, masks: Any) -> list[_Known]:
+    """List nested arrays, each with its mask."""
     arrays, structure = flatten(x)
     found = [None] * len(arrays) if masks is None else structure.leaves_of(masks, "the masks")
     return list(map(_Known, arrays, found))

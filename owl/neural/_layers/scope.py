@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from owl import maths
 from owl._handle.operands import as_shape
 from owl._util.containers import flatten, map_leaves
 from owl.backends._protocol import DType, Shape
+from owl.neural._layers.leaks import require_no_leak
 from owl.neural._layers.masks import Trail, blanked
 from owl.optimise._dtypes import cast, dtype_of
 
@@ -100,11 +103,14 @@ class Pass:
         is_ours = str(type(layer).forward.__module__).startswith("owl.neural.")
         lend: Callable[[Any], Any] = (lambda array: array) if is_ours else maths.copy
         is_function = type(layer).__name__ == "Function"  # which is ours, but runs the user's code
-        x = x if is_ours and not is_function else map_leaves(maths.copy, x)
-        trail = Trail(x, self.mask, is_stock=is_ours and not is_function)
+        is_stock = is_ours and not is_function
+        x = x if is_stock else map_leaves(maths.copy, x)
+        trail, given = Trail(x, self.mask, is_stock), self.mask
         try:
             y = layer.forward(x, Scope(self, f"{name}." if name else "", lend, trail))
             self.mask = trail.masks_of(y, is_output=True)
+            if self.is_survey and not is_stock and trail.is_overlooked:
+                require_no_leak(functools.partial(_Experiment.on, layer), x, given)
         except Exception as error:
             notes = getattr(error, "__notes__", ())
             if name and not any(note.startswith("In layer") for note in notes):
@@ -117,6 +123,23 @@ class Pass:
         dtype = getattr(y, "dtype", None)
         is_other_float = isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype != self.dtype
         return cast(y, self.dtype) if is_other_float else y
+
+
+class _Experiment(Pass):
+    """A pass that makes up its weights."""
+
+    @classmethod
+    def on(cls, layer: Layer, x: Any, mask: Any) -> tuple[Any, Any]:
+        """Give a layer's output, and its mask."""
+        size = len(flatten(x)[0][0])
+        current = cls({PARAMETERS: {}, STATE: {}}, size, size, np.dtype(np.float64), mask=mask)
+        return current.run("", layer, x), current.mask
+
+    def weight(self, kind: str, name: str, shape: Shape, initialiser: Initialiser) -> Any:
+        if name not in self.weights[kind]:
+            drawn = np.random.default_rng(len(self.weights[kind])).uniform(0.5, 1.5, shape)
+            self.weights[kind][name] = drawn / max(math.prod(shape[:-1]), 1)
+        return super().weight(kind, name, shape, initialiser)
 
 
 class Scope:
@@ -166,7 +189,7 @@ class Scope:
 
     def mask_of(self, x: Any) -> Any:
         """Return the mask of an array, such as a result of `apply`, or None."""
-        return self._trail.masks_of(x)
+        return self._trail.read_for(x)
 
     def parameter(self, name: str, shape: int | Sequence[int], initialiser: Initialiser) -> Any:
         """Return a weight that training changes by its gradient.
@@ -203,7 +226,7 @@ class Scope:
         """Apply another layer to x and its mask, and keep its weights under a name in this one."""
         if not isinstance(layer, Layer):
             raise TypeError(f"apply: expected a Layer, but got a {type(layer).__name__}")
-        before = self._pass.mask = self.mask_of(x)
+        before = self._pass.mask = self._trail.masks_of(x)
         y = self._pass.run(self._full(name), layer, x)
         if self._pass.mask is not before:  # one array can't have two masks
             given = set(map(id, flatten(x)[0]))
@@ -216,7 +239,7 @@ class Scope:
 
         Padding doesn't count.
         """
-        mask, combine = self.mask_of(x), self._pass.combine
+        mask, combine = self._trail.masks_of(x), self._pass.combine
         mean = combine(maths.average(blanked(x, mask), tuple(range(x.ndim - 1))))
         if mask is None:
             return mean

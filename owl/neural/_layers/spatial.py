@@ -308,4 +308,7 @@ class Upsample(Layer):
     factor: Sizes = 2
 
     def forward(self, x: Any, scope: Scope) -> Any:
-        return maths.repeat(x, (1, *per_axis("factor", self.factor, len(_spatial_axes(x))), 1))
+        factors = per_axis("factor", self.factor, len(_spatial_axes(x)))
+        if scope.mask is not None and factors[0] > 1:
+            scope.mask = np.repeat(scope.mask, factors[0], axis=1)
+        return maths.repeat(x, (1, *factors, 1))
