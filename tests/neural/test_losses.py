@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -21,6 +23,23 @@ SOFT = np.array([[0.25, 0.75, 0], [0.5, 0.1, 0.4]])
             N.binary_cross_entropy,
             SOFT,
             -np.mean(SOFT * np.log(expit(Y)) + (1 - SOFT) * np.log(1 - expit(Y))),
+        ),
+        (partial(N.cross_entropy, ignore=-100), [-100, 1], -log_softmax(Y, 1)[1, 1]),
+        (partial(N.cross_entropy, ignore=0), [0, 0], 0),
+        (
+            partial(N.cross_entropy, ignore=9, smoothing=0.3),
+            [2, 9],
+            -log_softmax(Y[0]) @ [0.1, 0.1, 0.8],
+        ),
+        (
+            partial(N.cross_entropy, smoothing=0.3),
+            [[0, 0, 0], [1, 0, 0]],
+            -log_softmax(Y[1]) @ [0.8, 0.1, 0.1] / 2,
+        ),
+        (
+            partial(N.binary_cross_entropy, ignore=-1, smoothing=0.2),
+            [[1, -1, -1], [-1, 0, -1]],
+            -np.log(expit([2, -2, 0.1, -0.1])) @ [0.9, 0.1, 0.1, 0.9] / 2,
         ),
         (N.hinge, [[1, 1, -1], [1, -1, -1]], (0 + 2 + 1.5 + 0.7 + 1.1 + 0) / 6),
         (N.hinge, [0, 1], (0 + 1.2) / 2),
@@ -58,12 +77,23 @@ def test_infinite_logits_give_the_limit(dtype, logit, target):
     assert owl.hessian(N.binary_cross_entropy)(logits, targets).tolist() == [[0, 0], [0, 0.125]]
 
 
+def test_the_logits_of_an_ignored_label_do_not_matter():
+    logits = np.array([[[0, 0], [np.nan, np.inf]]])
+    loss = owl.value_and_grad(partial(N.cross_entropy, ignore=-1, smoothing=0.5))
+    for run in (loss, owl.compile(loss)):
+        value, gradient = run(logits, np.array([[1, -1]]))
+        assert value == np.log(2)
+        assert gradient.tolist() == [[[0.25, -0.25], [0, 0]]]
+
+
 def test_a_column_is_not_broadcast_against_a_vector():
     assert N.squared_error([[1.0], [2.0]], [1, 2]) == 0
 
 
 def test_single_numbers():
     assert N.cross_entropy([0, 0], 1) == np.log(2)
+    assert N.cross_entropy([0, 0], np.uint8(1), ignore=-100) == np.log(2)
+    assert N.binary_cross_entropy(0.0, 1, ignore=-1) == np.log(2)
     assert owl.grad(N.squared_error)(3.0, 1) == 4
 
 
@@ -75,6 +105,8 @@ def test_complex_numbers_are_refused():
 
 def test_gradients_for_each_sample():
     gradients = owl.vmap(owl.grad(N.cross_entropy))(Y, np.array([2, 0]))
+    ignoring = owl.vmap(owl.grad(partial(N.cross_entropy, ignore=2)))(Y, np.array([2, 0]))
+    assert_allclose(ignoring, gradients * [[0], [1]])
     assert_allclose(gradients, np.exp(log_softmax(Y, 1)) - np.eye(3)[[2, 0]])
 
 
@@ -86,6 +118,9 @@ def test_gradients_for_each_sample():
         (N.cross_entropy, Y, [0, 0.5], "label 0.5"),
         (owl.compile(N.cross_entropy), Y, [0, 3], "label 3"),
         (N.cross_entropy, Y, [0, 1, 2], r"labels must have \(2,\)"),
+        (partial(N.cross_entropy, ignore=-100), Y, [0, -1], "label -1"),
+        (partial(N.cross_entropy, ignore=-100), Y, SOFT, "ignore needs labels"),
+        (partial(N.cross_entropy, smoothing=1.5), Y, [0, 1], "smoothing is 1.5"),
         (N.cross_entropy, Y, Y, "between 0 and 1"),
         (N.cross_entropy, Y, [[1, 0, 1], [0, 1, 0]], "several classes, use binary"),
         (N.cross_entropy, Y[:, :1], [0, 0], "use binary_cross_entropy"),

@@ -7,7 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.networks import LABELS, TOKENS, every_layer, fit, network, problem, weights
+from support.networks import (
+    LABELS,
+    TOKENS,
+    every_layer,
+    fit,
+    network,
+    problem,
+    sequence_layers,
+    weights,
+)
 
 from owl import neural as N
 from owl import optimise as O
@@ -56,6 +65,13 @@ def test_a_network_loads():
     made.load_weights(FOLDER / "every_layer.safetensors")
     for net in (loaded, made):
         assert_allclose(net.predict(TOKENS), np.float32(logits), atol=1e-5, strict=True)
+
+
+def test_a_network_on_sequences_loads():
+    logits = [[0.155349958, 0.0241296], [0.069363161, 0.114661983]]
+    loaded = N.load(FOLDER / "sequence_layers.safetensors")
+    assert repr(loaded) == repr(sequence_layers())
+    assert_allclose(loaded.predict(TOKENS), logits, atol=1e-8)
 
 
 def test_a_checkpoint_loads_and_resumes(copy_of):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.arrays import assert_close, assert_same
 from support.differences import check_derivatives
+from support.networks import LABELS, TOKENS, sequence_layers
 from support.tf_nodes import node, numbers, run
 
 import owl
@@ -250,6 +251,24 @@ def test_export_of_a_network(rng):
         g = owl.compile(lambda x: net.apply(net.parameters, x)).graph(x)
     graph = tf.Graph.from_graph_def(tf.export_graph(g.optimise()))
     assert_close(run(graph.node("output_0"), {graph.node("x0"): x}), net.predict(x), 1e-4)
+
+
+def test_export_of_a_network_on_tokens_with_its_loss():
+    net = sequence_layers()
+
+    def loss(tokens, labels):
+        return owl.neural.cross_entropy(net.apply(net.parameters, tokens), labels, ignore=-100)
+
+    graph = tf.Graph.from_graph_def(tf.export_graph(owl.compile(loss).graph(TOKENS, LABELS)))
+
+    def exported(tokens, labels):
+        return run(graph.node("output_0"), {graph.node("x0"): tokens, graph.node("x1"): labels})
+
+    assert_close(exported(TOKENS, LABELS), loss(TOKENS, LABELS), 1e-12)
+    with pytest.raises(tf.TensorFlowError, match="is no token; they run from 0 to 4"):
+        exported(TOKENS - 1, LABELS)
+    with pytest.raises(tf.TensorFlowError, match="the label given is out of range"):
+        exported(TOKENS, LABELS + 1)
 
 
 def test_a_round_trip_keeps_values_and_derivatives(rng):
