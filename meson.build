@@ -49,7 +49,7 @@ packages = {
   'backends': ['_native'],
   'graph': [],
   'maths': [],
-  'neural': ['_fit', '_io', '_layers'],
+  'neural': ['_fit', '_io', '_layers', '_model', '_network'],
   'numpy': ['_covering', '_functions', '_intercept', '_masked'],
   'onnx': ['_emit', '_read'],
   'optimise': [],

@@ -24,7 +24,7 @@ from owl.neural._layers.activations import (
     Tanh,
 )
 from owl.neural._layers.basic import Dense, Dropout, Embedding, Flatten, Reshape
-from owl.neural._layers.blocks import Concatenate, Residual
+from owl.neural._layers.blocks import Residual
 from owl.neural._layers.initialisers import (
     glorot_normal,
     glorot_uniform,
@@ -34,6 +34,15 @@ from owl.neural._layers.initialisers import (
 )
 from owl.neural._layers.normalisation import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from owl.neural._layers.recurrent import GRU, LSTM
+from owl.neural._layers.routing import (
+    Add,
+    Branches,
+    Concatenate,
+    Multiply,
+    Parallel,
+    Select,
+    Shared,
+)
 from owl.neural._layers.scope import Layer, Scope
 from owl.neural._layers.sequences import Attention, EndMask, Masking, PositionEmbedding
 from owl.neural._layers.spatial import (
@@ -60,11 +69,13 @@ __all__ = [
     "GELU",
     "GRU",
     "LSTM",
+    "Add",
     "Attention",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
     "BatchNorm",
+    "Branches",
     "Concatenate",
     "Conv1d",
     "Conv2d",
@@ -85,13 +96,17 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "Multiply",
+    "Parallel",
     "PositionEmbedding",
     "RMSNorm",
     "ReLU",
     "Reshape",
     "Residual",
     "Scope",
+    "Select",
     "Sequential",
+    "Shared",
     "SiLU",
     "Sigmoid",
     "Softmax",

@@ -1,37 +1,36 @@
 """Match the columns of data frames by name, as a network's weights go by their positions."""
 
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 from owl._handle.foreign import is_pandas
 
 Names = list[str] | None
 
 
-class Columns(NamedTuple):
-    """The names of the columns of the samples and the targets that a network was trained on."""
-
-    x: Names = None
-    y: Names = None
+class Columns(tuple[Names, ...]):
+    """The names of the columns that a network was trained on: each input's, then each target's."""
 
     @classmethod
     def read(cls, stored: Any) -> "Columns":
         """Take the names from a file's header."""
-        return cls(*(None if names is None else list(map(str, names)) for names in stored))
+        return cls([None if x is None else list(map(str, x)) for x in stored] or [None, None])
 
-    def filled_from(self, x: Any, y: Any) -> "Columns":
+    def filled_from(self, tables: Sequence[Any]) -> "Columns":
         """Learn the names that aren't known yet."""
-        return Columns(self.x or _names(x), self.y or _names(y))
+        return Columns(known or _names(x) for known, x in itertools.zip_longest(self, tables))
 
-    def arranged(self, x: Any, y: Any) -> tuple[Any, Any]:
-        """Put the columns of some samples and their targets in the order of training."""
-        return arranged(x, self.x), arranged(y, self.y)
+    def arranged(self, tables: Sequence[Any]) -> list[Any]:
+        """Put the columns of some inputs, and of any targets, in the order of training."""
+        return list(map(_arranged, tables, itertools.chain(self, itertools.repeat(None))))
 
 
 def _names(table: Any) -> Names:
     return list(map(str, table.columns)) if is_pandas(table) and table.ndim == 2 else None
 
 
-def arranged(table: Any, known: Names) -> Any:
+def _arranged(table: Any, known: Names) -> Any:
     """Order a frame's columns. Anything that has none of the `known` names goes by position."""
     if not known or not (names := _names(table)) or names == known or set(names).isdisjoint(known):
         return table

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,8 @@ class Origin:
     seed: int | None = None  # if the user chose it
     is_random: bool = False  # whether a second run of the program may draw other weights
     default_seed: str | None = None  # what `owl.seed` had been given, if that drew them
+    # The networks that it was made of, whose weights were drawn at random: their models and seeds.
+    sources: list[tuple[Model, int]] = field(default_factory=list)
     # The last `fit` with a checkpoint: the weights that it started and ended with, and the facts
     # about the user's code at its end. A further call may go on with that run.
     last_start: Checksums = field(default_factory=dict)
@@ -58,15 +60,32 @@ class Origin:
     def _owl_reads(self) -> list[tuple[object, str]]:
         return []
 
+    def drawn_elsewhere(self, checksums: Checksums) -> list[str]:
+        """Name the weights that are still as one of the `sources` drew them."""
+        drawn: set[str] = set()
+        for model, seed in self.sources:
+            brought = tuple(f"{place}." for place in model.networks)
+            first = checksums_of(model.initial_weights(seed)).items()
+            drawn.update(x for name, x in first if not name.partition("/")[2].startswith(brought))
+        return [name for name, checksum in checksums.items() if checksum in drawn]
+
     def require_same_start(
-        self, model: Model, present: Weights, start: Checksums, stored: list[Weights]
+        self,
+        model: Model,
+        present: Weights,
+        start: Checksums,
+        stored: list[Weights],
+        drawn: Collection[str],
     ) -> None:
-        """Refuse weights that are neither those that a run started with, nor its own."""
+        """Refuse weights that are neither those that a run started with, nor its own.
+
+        Those that other networks had `drawn`, both then and now, may differ.
+        """
         own = checksums_of(present)
         goes_on = own == self.last_end and start == self.last_start
         if goes_on or own in [start, *map(checksums_of, stored)]:
             return
-        differing = [name for name in own if own[name] != start[name]]
+        differing = [name for name in own if own[name] != start[name] and name not in drawn]
         if self.is_random:  # weights that are still as they were drawn may differ
             ours, theirs = (
                 checksums_of(model.initial_weights(x.seed)) for x in (present, stored[0])

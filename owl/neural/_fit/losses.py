@@ -62,8 +62,8 @@ class Loss:
         """Check the targets for outputs of some shape and dtype, and convert them."""
         return self.prepare(self.name, given, shape, dtype)
 
-    def mean(self, outputs: Any, targets: Any) -> Any:
-        """Compute the loss of a batch, given its checked targets."""
+    def each(self, outputs: Any, targets: Any) -> Any:
+        """Compute the losses of a batch, given its checked targets. Not all may be `counted`."""
         losses = self.compute(outputs, targets)
         if losses is None:
             raise TypeError(f"the function {self.name} returned None; is its `return` missing?")
@@ -72,6 +72,11 @@ class Loss:
                 f"the function {self.name} must return a number or an array, not a "
                 f"{type(losses).__name__}; to report further figures, pass metrics"
             )
+        return losses
+
+    def mean(self, outputs: Any, targets: Any) -> Any:
+        """Average those that count."""
+        losses = self.each(outputs, targets)
         if (counted := self.counted(targets)) is None:
             return maths.average(losses)
         count = maths.sum(cast(counted, dtype_of(losses)))
@@ -250,17 +255,6 @@ def _own(name: str, function: Measure) -> Loss:
         return targets
 
     return Loss(name, prepare, compute, extent=extent, is_stock=False)
-
-
-def masked_share(loss: Loss, outputs: Any, targets: Any) -> float:
-    """Find the share of a batch's decisions that have no right class, and so don't count."""
-    counted = decisions(loss, outputs, targets)[1]
-    return 0.0 if counted is None else float(np.mean(~counted))
-
-
-def accuracy(loss: Loss, outputs: Any, targets: Any) -> Any:
-    """Find the share of right decisions, given plain outputs and prepared targets."""
-    return np.mean(decisions(loss, outputs, targets)[0])
 
 
 def decisions(loss: Loss, outputs: Any, targets: Any) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from owl._handle.cell import read
 from owl._jit import Compiled
-from owl._util.containers import map_leaves
+from owl._util.containers import flatten, map_leaves
 from owl.backends._protocol import DType, Shape
 from owl.neural._fit.extent import Extent, extent_of
 
@@ -44,9 +44,16 @@ def _refusal(name: str) -> ValueError:
 
 
 def examine_loss(
-    name: str, loss: Callable[..., Any], reads: Any, samples: tuple[tuple[Shape, DType], ...]
+    name: str,
+    loss: Callable[..., Any],
+    reads: Any,
+    samples: tuple[tuple[Shape, DType], ...],
+    count: int = 1,
 ) -> Extent:
-    """Search a loss's graph, given the shape and dtype of one output and of one target."""
+    """Search a loss's graph, given the shape and dtype of a sample of each of its arguments.
+
+    The first `count` are outputs, and the rest are targets.
+    """
     sizes = math.prod(size for shape, _ in samples for size in shape if size)
     # Only the batch's axis has a size that is a multiple of this prime.
     n = next(n for n in itertools.count(13) if math.gcd(n, sizes * math.factorial(n - 1)) == 1)
@@ -60,13 +67,23 @@ def examine_loss(
     inputs, nodes, results = (
         list[Any](map(read, x)) for x in (graph.inputs, graph.nodes, graph.outputs)
     )
-    sources = Counter(dict(zip(inputs, (_OUTPUTS, _TARGETS), strict=True)))
+    sources = Counter({x: _OUTPUTS if i < count else _TARGETS for i, x in enumerate(inputs)})
     for vertex in nodes:
         operands = {(x.shape, sources[x]) for x in vertex.inputs}
         if vertex.shape == (n, n) and _is_mispaired(operands, n):
             raise _refusal(f"the loss {name}")
         sources[vertex] |= _joined(operands)
     return extent_of(nodes, inputs, results[0], n) if results else Extent.SAMPLE
+
+
+def examine_nested(
+    name: str, loss: Callable[..., Any], reads: Any, outputs: Any, targets: Any
+) -> Extent:
+    """Like `examine_loss`, given batches of outputs and targets in tuples or dicts."""
+    arrays, structure = flatten((outputs, targets))
+    samples = tuple((array.shape[1:], array.dtype) for array in arrays)
+    count = len(flatten(outputs)[0])
+    return examine_loss(name, lambda *flat: loss(*structure.fill(flat)), reads, samples, count)
 
 
 def checked_metric(metric: Callable[..., Any]) -> Callable[..., Any]:

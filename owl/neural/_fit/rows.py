@@ -118,13 +118,19 @@ class _TemporaryCopy:
         return np.frombuffer(content, self._rows.dtype).reshape(-1, *self._rows.shape[1:])
 
 
-def pieces(array: Any, multiple: int = 1) -> Iterator[Any]:
-    """Go through the rows of an array in plain pieces, whose lengths are multiples of a number."""
-    is_stored = isinstance(array, Stored)
-    rows = array.rows_in_a_piece() if is_stored else _PIECE // max(math.prod(array.shape[1:]), 1)
+def pieces(array: Any) -> Iterator[Any]:
+    """Go through the rows of an array in plain pieces."""
+    return (piece for (piece,) in pieces_together([array]))
+
+
+def pieces_together(arrays: Sequence[Any], multiple: int = 1) -> Iterator[list[Any]]:
+    """Go through equally long arrays in plain pieces, whose lengths are multiples of a number."""
+    stored = [x.rows_in_a_piece() for x in arrays if isinstance(x, Stored)]
+    rows = min(stored or [_PIECE // max(math.prod(x.shape[1:]), 1) for x in arrays])
     rows = max(rows - rows % multiple, multiple)
-    for start in range(0, len(array), rows):
-        yield array.read(start, start + rows) if is_stored else array[start : start + rows]
+    for start in range(0, len(arrays[0]), rows):
+        stop = start + rows
+        yield [x.read(start, stop) if isinstance(x, Stored) else x[start:stop] for x in arrays]
 
 
 def take(array: Any, rows: Any) -> Any:

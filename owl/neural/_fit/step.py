@@ -13,10 +13,13 @@ from owl._util.containers import Structure, flatten
 from owl._util.ranges import NON_NEGATIVE
 from owl.algodiff import grad
 from owl.backends._native.elementwise import SingularityWarning
-from owl.neural._fit.objective import Objective, Tally
+from owl.neural._fit.heads import Part
+from owl.neural._fit.objective import Objective
 from owl.neural._fit.ranks import Ranks
 from owl.neural._fit.streams import Batch
-from owl.neural._model import Arrays, Weights, compiled, drawing_from
+from owl.neural._fit.tally import Tally
+from owl.neural._layers.scope import PARAMETERS, STATE
+from owl.neural._model import Arrays, Training, Weights, compiled, drawing_from
 from owl.optimise import Optimiser
 
 
@@ -33,87 +36,113 @@ def all_finite(arrays: list[Any]) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
 
 
+Moving = dict[str, list[str]]  # the names of the weights that aren't frozen, by kind
+
+
 class Stepper:
-    """Holds the weights and the optimiser's state in one list, which is the quickest to pass."""
+    """Holds the weights and the optimiser's state in one list, which is the quickest to pass.
+
+    Frozen weights follow the others. A step reads them, but doesn't return them.
+    """
 
     def __init__(
-        self, objective: Objective, optimiser: Optimiser, weights: Weights, moments: Arrays
+        self,
+        objective: Objective,
+        optimiser: Optimiser,
+        moving: Moving,
+        weights: Weights,
+        moments: Arrays,
     ) -> None:
-        self._objective, self._optimiser = objective, optimiser
-        self._structure = flatten((weights.parameters, weights.state, moments))[1]
+        self._objective, self._optimiser, self._moving = objective, optimiser, moving
+        self._structure = flatten(self._divided(weights, moments))[1]
         make = functools.partial(_compiled_step, objective, optimiser, self._structure)
         self._compiled = functools.lru_cache(MOST_SIGNATURES)(make)
 
-    def load(self, weights: Weights, moments: Arrays) -> None:
+    def _divided(self, weights: Weights, moments: Arrays) -> tuple[Any, Any]:
+        kinds = {PARAMETERS: weights.parameters, STATE: weights.state}
+        moving = [{name: kinds[kind][name] for name in self._moving[kind]} for kind in kinds]
+        frozen = [
+            {name: array for name, array in arrays.items() if name not in taken}
+            for arrays, taken in zip(kinds.values(), moving, strict=True)
+        ]
+        return (*moving, moments), frozen
+
+    def load(self, weights: Weights, moments: Arrays, seen: list[list[float]]) -> None:
         """Take over what the steps change."""
-        leaves = self._structure.leaves_of((weights.parameters, weights.state, moments), "the run")
-        self._arrays = list(map(np.asarray, leaves))
-        self._seed, self.steps = weights.seed, weights.steps
+        _, frozen = divided = self._divided(weights, moments)
+        leaves = list(map(np.asarray, self._structure.leaves_of(divided, "the run")))
+        count = len(leaves) - sum(map(len, frozen))
+        self._arrays, self._frozen = leaves[:count], leaves[count:]
+        self._weights, self.steps, self._seen = weights, weights.steps, np.array(seen, np.float64)
         self._first_step = weights.steps - int(moments["step"])
         rank = self._objective.ranks.rank
         self._stream = int(np.random.default_rng([weights.seed, rank, 2]).integers(2**62))
 
-    def unload(self) -> tuple[Weights, Arrays]:
-        """Return the weights and the optimiser's state, if they are finite."""
+    def unload(self) -> tuple[Weights, Arrays, list[list[float]]]:
+        """Return what `load` took, as it is by now, if it is finite."""
         if not all_finite(self._arrays):
             raise diverged("the weights or their moments are not finite", self.steps)
-        parameters, state, moments = self._structure.fill(self._arrays)
-        return Weights(parameters, state, self._seed, self.steps), moments
+        (parameters, state, moments), _ = self._structure.fill(self._arrays + self._frozen)
+        old = self._weights
+        weights = Weights(old.parameters | parameters, old.state | state, old.seed, self.steps)
+        return weights, moments, self._seen.tolist()
 
-    def step(self, batch: Batch, tally: Tally) -> None:
-        """Learn from a batch, and add it to a tally."""
-        rate = self._optimiser.rate
+    def step(self, batch: Batch, tallies: list[Tally]) -> None:
+        """Learn from a batch, and add it to the tallies."""
+        objective, rate = self._objective, self._optimiser.rate
         if callable(rate):  # outside the graph, so that it may be any Python function
             rate = float(rate(self.steps - self._first_step))
             NON_NEGATIVE.read("fit", "the schedule's rate", rate)
         key = np.array([self._stream, self.steps])
-        targets, own = self._objective.targets_for_loss(batch)
+        parts, operands = objective.operands(batch)
         try:
-            value, outputs, *arrays = self._compiled(batch.own, batch.joint, own and own.start)(
-                batch.x, targets, np.array(rate), key, *self._arrays
+            (figures, outputs, masks), *arrays = self._compiled(parts)(
+                batch.x, operands, self._seen, np.array(rate), key, *self._arrays, *self._frozen
             )
         except SingularityWarning as warning:  # the user has made it an error
             raise diverged("the gradient met NaN or inf", self.steps) from warning
-        sums = self._objective.sums(batch, value, outputs)
-        if not math.isfinite(sums[1]):
-            raise diverged(f"the loss is {str(sums[1]).replace('nan', 'NaN')}", self.steps)
+        found = objective.measured(batch, figures, outputs, masks)
+        if not math.isfinite(loss := sum([own.totals[0] for own in found])):
+            raise diverged(f"the loss is {str(loss).replace('nan', 'NaN')}", self.steps)
         self._arrays, self.steps = list(map(np.asarray, arrays)), self.steps + 1
-        self._objective.count(tally, batch, sums, outputs)
+        self._seen += [(own.weights[0], own.counted) for own in found]
+        objective.count(tallies, batch, found, outputs, masks)
 
 
 def _compiled_step(
-    objective: Objective,
-    optimiser: Optimiser,
-    structure: Structure,
-    own: int,
-    joint: int,
-    start: int | None,
-) -> Callable[..., list[Any]]:
-    """Make the step for a rank that has `own` of the `joint` samples in a batch.
-
-    If the loss must see them all, then this rank's are those from `start` on.
-    """
-    rows = None if start is None else slice(start, start + own)
-    ranks, share = objective.ranks, own / joint
+    objective: Objective, optimiser: Optimiser, structure: Structure, parts: tuple[Part, ...]
+) -> Callable[..., Any]:
+    """Make the step for a rank's part of a batch."""
+    model, ranks, share = objective.model, objective.ranks, parts[0].own / parts[0].joint
 
     def combine(average: Any) -> Any:
         return ranks.traced_total(average * share) if ranks.size > 1 else average
 
-    def own_share_of_loss(parameters: Arrays, state: Arrays, x: Any, targets: Any) -> Any:
-        with objective.model.in_step(parameters):
-            outputs, state = objective.model.train(parameters, state, x, joint, combine)
-            value = objective.loss_of(outputs, targets, rows)
-        return value * share, (value, outputs, state)
+    def own_share_of_loss(
+        parameters: Arrays, state: Arrays, frozen: list[Arrays], x: Any, operands: Any, seen: Any
+    ) -> Any:
+        training = Training(parts[0].joint, combine, frozenset(frozen[1]))
+        with model.in_step(parameters := parameters | frozen[0]):
+            result = model.run(parameters, state | frozen[1], x, training)
+            figures = objective.judged(parts, result, operands)
+        terms = [
+            head.factor * head.own_share(parts[i], figures[i], seen[i])
+            for i, head in enumerate(objective.heads)
+            if head.factor is not None
+        ]
+        state = {name: result.state[name] for name in state}
+        return sum(terms[1:], terms[0]), (state, (figures, result.outputs, result.masks))
 
-    def step(x: Any, targets: Any, rate: Any, key: Any, *arrays: Any) -> list[Any]:
-        parameters, state, moments = structure.fill(arrays)
+    def step(x: Any, operands: Any, seen: Any, rate: Any, key: Any, *arrays: Any) -> Any:
+        (parameters, state, moments), frozen = structure.fill(arrays)
         with drawing_from(key):
-            gradients, aux = grad(own_share_of_loss, has_aux=True)(parameters, state, x, targets)
-        value, outputs, state = aux
+            gradients, (state, report) = grad(own_share_of_loss, has_aux=True)(
+                parameters, state, frozen, x, operands, seen
+            )
         if ranks.size > 1:
             gradients = _summed(gradients, ranks)
         parameters, moments = optimiser.update(parameters, gradients, moments, rate=rate)
-        return [value, outputs, *flatten((parameters, state, moments))[0]]
+        return report, *flatten((parameters, state, moments))[0]
 
     is_ours = type(optimiser).__module__.startswith("owl.")
     return compiled(step, "the training step", objective.traced_code + [optimiser] * (not is_ours))

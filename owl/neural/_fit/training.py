@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -16,9 +17,9 @@ from owl.neural._fit.batches import Source
 from owl.neural._fit.checkpoint import Checkpoint, Run
 from owl.neural._fit.experiment import OPTIMISER, AnotherRunError, Experiment, Origin, checksums_of
 from owl.neural._fit.history import VALIDATION, History
-from owl.neural._fit.objective import Objective, Tally
+from owl.neural._fit.objective import Objective
 from owl.neural._fit.progress import Bar
-from owl.neural._fit.step import Stepper, all_finite, diverged
+from owl.neural._fit.step import Moving, Stepper, all_finite, diverged
 from owl.neural._fit.streams import Stream
 from owl.neural._io import files
 from owl.neural._io.description import describe
@@ -34,6 +35,7 @@ class Trainer:
 
     objective: Objective
     optimiser: Optimiser
+    moving: Moving
     data: Source
     validation: Source | None
     epochs: int
@@ -57,13 +59,15 @@ class Trainer:
                 COUNT.read("fit", name, count)
         if self.save_every is not None and self.path is None:
             raise ValueError("fit: checkpoint_every needs a checkpoint to save to")
-        if not self.objective.model.shapes[PARAMETERS]:
+        if not self.moving[PARAMETERS]:
             raise ValueError("fit: the network has no parameters to train")
 
     def begin(self, weights: Weights, origin: Origin) -> None:
         """Start from the first rank's checkpoint, or else from its weights."""
         model, ranks = self.objective.model, self.objective.ranks
-        run = Run(weights, self.optimiser.init(weights.parameters))
+        moments = self.optimiser.init({k: weights.parameters[k] for k in self.moving[PARAMETERS]})
+        tallies = self.objective.fresh_tallies()
+        run = Run(weights, moments, tallies, [[0.0, 0.0] for _ in tallies])
         is_compared = self.path is not None or ranks.size > 1  # identities take time to work out
         sources = {"data": self.data, "validation": self.validation}
         found = {role: x.identity for role, x in sources.items() if is_compared and x is not None}
@@ -71,8 +75,8 @@ class Trainer:
             **{role: found[role][0] if role in found else None for role in sources},
             "checksum of all the data": " ".join(checksum for _, checksum in found.values()),
             "shuffling": self.shuffle,
-            "loss": self.objective.loss.name,
-            "list of measures": self.objective.names,
+            **self.objective.identity,
+            "set of trainable weights": self._trainable(),
             "optimiser": [type(self.optimiser).__name__, *run.moments],
             "early stopping": self.patience is not None,
         }
@@ -81,7 +85,7 @@ class Trainer:
         ranks.require_same(setup | limits | {"network": describe(model), "optimiser": settings})
         self._checkpoint, self._experiment, self._origin = None, None, origin
         if self.path is not None and ranks.rank == 0:
-            self._checkpoint = Checkpoint(self.path, model, settings, setup)
+            self._checkpoint = Checkpoint(self.path, self.objective, settings, setup)
             run = self._checkpoint.resume(run, origin)
         if run.history.epochs + bool(run.batches) > self.epochs:
             raise ValueError(
@@ -90,7 +94,8 @@ class Trainer:
             )
         self.run: Run = ranks.from_first(run)
         if ranks.rank:
-            self.run.tally.kept = []
+            for tally in self.run.tallies:
+                tally.kept = []
         if self.path is not None:
             streams = {role: x for role, x in sources.items() if isinstance(x, Stream)}
             code = self.objective.users_code | {OPTIMISER: _users_part(self.optimiser)}
@@ -98,7 +103,14 @@ class Trainer:
             if self.run.optimiser is not None:
                 is_loaded = checksums_of(weights) == checksums_of(self.run.weights)
                 self._resume(self.path, self._experiment, settings, is_loaded)
-        self._stepper = Stepper(self.objective, self.optimiser, run.weights, run.moments)
+        self._stepper = Stepper(self.objective, self.optimiser, self.moving, weights, moments)
+
+    def _trainable(self) -> str | None:
+        """Describe the weights that move, unless all do."""
+        names = sorted(name for names in self.moving.values() for name in names)
+        if len(names) == sum(map(len, self.objective.model.shapes.values())):
+            return None
+        return f"{len(names)}, such as {names[0]} ({zlib.crc32(ascii(names).encode()):08x})"
 
     def _resume(self, path: Path, experiment: Experiment, settings: str, is_loaded: bool) -> None:
         """Make sure that the run from a checkpoint is this one, and take over its variables."""
@@ -151,11 +163,11 @@ class Trainer:
                 self.publish(run.weights)
                 if self.review is not None:  # the user's code may fail, and cost the whole epoch
                     self._save()
-                measures = self.objective.measures(run.tally) | self._validated()
+                measures = self.objective.measures(run.tallies) | self._validated()
                 bar.show(measures, batches=0)
             for name, value in measures.items():
                 run.history.setdefault(name, []).append(value)
-            run.batches, run.tally = 0, Tally()
+            run.batches, run.tallies = 0, self.objective.fresh_tallies()
             if self.patience is not None and self._epochs_since_best(run.history.epochs) == 0:
                 run.best = self.objective.model.conforming(run.weights, copy=True)
             weights, stop = run.weights, False
@@ -171,25 +183,25 @@ class Trainer:
     def _learn(self, bar: Bar) -> None:
         """Go through the rest of an epoch's batches."""
         run, stepper = self.run, self._stepper
-        stepper.load(run.weights, run.moments)
+        stepper.load(run.weights, run.moments, run.seen)
         first_step = run.weights.steps - run.batches
         shuffler = (
             np.random.default_rng([run.weights.seed, first_step, 1]) if self.shuffle else None
         )
         try:
             for batch in self.data.batches(run.history.epochs, run.batches, shuffler):
-                stepper.step(batch, run.tally)
+                stepper.step(batch, run.tallies)
                 run.batches += 1
                 if bar.is_shown:
-                    bar.show(self.objective.means(run.tally))
+                    bar.show(self.objective.means(run.tallies))
                 if self.save_every and stepper.steps % self.save_every == 0:
-                    run.weights, run.moments = stepper.unload()
+                    run.weights, run.moments, run.seen = stepper.unload()
                     self._save()
         except BaseException:
             with suppress(FloatingPointError):  # keep what has been learnt, if it is sound
-                run.weights, run.moments = stepper.unload()
+                run.weights, run.moments, run.seen = stepper.unload()
             raise
-        run.weights, run.moments = stepper.unload()
+        run.weights, run.moments, run.seen = stepper.unload()
 
     def _validated(self) -> dict[str, float]:
         if self.validation is None:
@@ -215,7 +227,8 @@ class Trainer:
     def _save(self) -> None:
         if self._experiment is not None:
             ranks = self.objective.ranks
-            self.run.tally.gather(ranks)
+            for tally in self.run.tallies:
+                tally.gather(ranks)
             notes = ranks.to_first(self._experiment.note())
             if self._checkpoint is not None:
                 self._checkpoint.save(self.run, notes)

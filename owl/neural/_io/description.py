@@ -1,41 +1,37 @@
 """Describe a model in JSON's types, and build it again without running any code from a file."""
 
 import dataclasses
+import functools
 import json
 import numbers
 from typing import Any
 
 import numpy as np
 
-from owl._handle.operands import as_shape
-from owl.neural._layers import (
-    activations,
-    basic,
-    blocks,
-    normalisation,
-    recurrent,
-    sequences,
-    spatial,
-)
-from owl.neural._layers.blocks import Chain, Function
+from owl.neural._layers.blocks import Chain, Function, unwrapped
 from owl.neural._layers.scope import OPTIONAL, Layer
 from owl.neural._model import Model
+from owl.neural._model.ports import as_shapes
 
 _LONGEST_DESCRIPTION = 1 << 20  # characters: over 5,000 layers, which take a second to rebuild
 
-_KINDS: dict[str, type[Layer]] = {
-    name: kind
-    for module in (activations, blocks, basic, normalisation, recurrent, sequences, spatial)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and issubclass(kind, Layer) and not name.startswith("_")
-    if kind not in (Layer, Function)
-}
+
+@functools.cache
+def _kinds(base: type = Layer) -> dict[str, type[Layer]]:
+    """Find the stock layers by their names. Each is a dataclass of its settings."""
+    found: dict[str, type[Layer]] = {}
+    for kind in base.__subclasses__():
+        if kind.__module__.startswith("owl.neural._layers.") and kind not in (Chain, Function):
+            found |= _kinds(kind)
+            if dataclasses.is_dataclass(kind) and not kind.__name__.startswith("_"):
+                found[kind.__name__] = kind
+    return found
 
 
 def describe(model: Model) -> dict[str, Any]:
     """Describe all of a model but its initialisers and the user's code."""
     return {
-        "input_shape": list(model.input_shape),
+        "input_shape": json.loads(json.dumps(model.input_shape)),
         "dtype": model.dtype.name,
         "layers": _described(model.root),
     }
@@ -46,14 +42,17 @@ def _described(item: Any) -> Any:
         return item.tolist()
     if isinstance(item, list | tuple | range):
         return list(map(_described, item))
+    if isinstance(item, dict):
+        return {"named": [[name, _described(part)] for name, part in item.items()]}
     if not isinstance(item, Layer):
         return item
+    item = unwrapped(item)
     if isinstance(item, Chain):
         return {"chain": [[name, _described(layer)] for name, layer in item.layers.items()]}
     kind = type(item).__name__
     if isinstance(item, Function):
         return {"custom": repr(item)}
-    if _KINDS.get(kind) is not type(item) or not dataclasses.is_dataclass(item):
+    if _kinds().get(kind) is not type(item) or not dataclasses.is_dataclass(item):
         return {"custom": kind, "settings": _plain_settings(item)}
     names = [
         field.name
@@ -83,7 +82,7 @@ def rebuild(description: Any) -> Model:
     root = _rebuilt(description["layers"])
     if not isinstance(root, Chain):
         raise TypeError("the layers are not a chain")
-    return Model(root, as_shape(description["input_shape"]), np.dtype(dtype))
+    return Model(root, as_shapes(description["input_shape"]), np.dtype(dtype))
 
 
 def _rebuilt(item: Any) -> Any:
@@ -92,8 +91,10 @@ def _rebuilt(item: Any) -> Any:
             return tuple(map(_rebuilt, item))
         case {"chain": pairs}:
             return Chain({name: _rebuilt(layer) for name, layer in pairs})
+        case {"named": pairs}:
+            return {name: _rebuilt(part) for name, part in pairs}
         case {"layer": kind, "settings": settings}:
-            return _KINDS[kind](**{name: _rebuilt(value) for name, value in settings.items()})
+            return _kinds()[kind](**{name: _rebuilt(value) for name, value in settings.items()})
         case {"custom": name}:
             raise ValueError(
                 f"the layer {name} is your own code, which a file can't hold; make the network "

@@ -1,5 +1,6 @@
 """Networks in safetensors files. The manual's page on networks specifies the format."""
 
+import difflib
 import json
 import os
 import zlib
@@ -20,6 +21,7 @@ Path = str | os.PathLike[str]
 
 FORMAT, VERSION = "owl.neural", 1
 MEASURED = "measured"  # a checkpoint's outputs and targets: the only group that isn't weights
+_MOST_FAULTS = 6  # in one message
 
 
 class Contents(NamedTuple):
@@ -39,6 +41,30 @@ class Contents(NamedTuple):
         parameters, state = (self.groups.get(prefix + kind, {}) for kind in (PARAMETERS, STATE))
         seed, steps = (WHOLE.read("the header", k, self.header[k]) for k in ("seed", "steps"))
         return model.conforming(Weights(parameters, state, seed, steps))
+
+    def some_weights(self, model: Model, names: dict[str, dict[str, str]]) -> list[Arrays]:
+        """Return some parameters and some state, given each one's name in the file, by kind."""
+        found, faults = [], []
+        for kind in (PARAMETERS, STATE):
+            stored = self.groups.get(kind, {})
+            for ours, theirs in names[kind].items():
+                shape = model.shapes[kind][ours]
+                if theirs not in stored:
+                    near = difflib.get_close_matches(str(theirs), stored, 1) if not faults else []
+                    faults.append(
+                        f"{theirs!r} is missing" + "".join(f" (it has {x!r})" for x in near)
+                    )
+                elif stored[theirs].shape != shape:
+                    faults.append(f"{theirs!r} has shape {stored[theirs].shape}, and not {shape}")
+            found.append({ours: stored.get(theirs) for ours, theirs in names[kind].items()})
+        if faults:
+            more = [f"and {len(faults) - _MOST_FAULTS} more"] * (len(faults) > _MOST_FAULTS)
+            raise ValueError(
+                f"the file doesn't fit: {'; '.join(faults[:_MOST_FAULTS] + more)}. Leave those "
+                "out with only=, or give their names in the file with rename="
+            )
+        pairs = zip((PARAMETERS, STATE), found, strict=True)
+        return [model.converted(kind, arrays, copy=True, names=arrays) for kind, arrays in pairs]
 
 
 def safetensors(part: str = "") -> Any:

@@ -1,10 +1,10 @@
 """Layers that are made of other layers."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
-from owl import maths
 from owl.neural._layers.scope import Layer, Scope
 
 # A layer, a function of one array, or several of those in a row: numbered, or named.
@@ -24,8 +24,8 @@ def as_layer(layers: Layers) -> Layer:
     if callable(layers):
         return Function(layers)
     raise TypeError(
-        f"expected a layer, a function, or a list or a dict of those, but got a "
-        f"{type(layers).__name__}; for a block within a network, use a plain list"
+        "expected a layer, a network, a function, or a list or a dict of those, but got a "
+        f"{type(layers).__name__}"
     )
 
 
@@ -57,30 +57,47 @@ class Chain(Layer):
         return f"[{', '.join(map(repr, self.layers.values()))}]"
 
 
+class Network(Layer):
+    """A chain with weights of its own, which it brings when it stands in another network."""
+
+    @property
+    def _chain(self) -> Chain:
+        raise NotImplementedError
+
+    def forward(self, x: Any, scope: Scope) -> Any:
+        """Run the layers as a part of another network, on that one's copy of the weights."""
+        return self._chain.forward(x, scope)
+
+
+def unwrapped(layer: Layer) -> Layer:
+    """See a network as the chain that it holds."""
+    return layer._chain if isinstance(layer, Network) else layer
+
+
+def is_stock(layer: Layer) -> bool:
+    """Tell owl's layers from the user's."""
+    return type(layer).__module__.startswith("owl.neural.")
+
+
+def parts_of(layer: Layer) -> dict[str, Layer]:
+    """Find the layers among a stock layer's settings, by the names that it gives them."""
+    block, parts = unwrapped(layer), {}
+    for setting in dataclasses.fields(block) if dataclasses.is_dataclass(block) else ():
+        value = getattr(block, setting.name)
+        if isinstance(value, list | tuple):
+            value = {str(i): item for i, item in enumerate(value)}
+        parts |= value if isinstance(value, dict) else {setting.name: value}
+    return {name: x for name, x in parts.items() if isinstance(x, Layer) and is_stock(block)}
+
+
 def users_code_in(layer: Layer, name: str = "") -> dict[str, Any]:
     """Find the user's own layers and functions, by what an error would call them."""
     if isinstance(layer, Function):
         return {f"the layer {name}": layer.function}
-    if not type(layer).__module__.startswith("owl.neural."):
+    if not is_stock(unwrapped(layer)):
         return {f"the layer {name}": layer}
-    parts: dict[str, Any] = {}
-    if isinstance(layer, Chain):
-        parts = layer.layers
-    elif isinstance(layer, Residual):
-        parts = {"body": layer.body, "shortcut": layer.shortcut}
-    elif isinstance(layer, Concatenate):
-        parts = {str(i): branch for i, branch in enumerate(layer.branches)}
-    found = (
-        users_code_in(x, f"{name}.{k}" if name else k) for k, x in parts.items() if x is not None
-    )
+    found = (users_code_in(x, f"{name}.{k}" if name else k) for k, x in parts_of(layer).items())
     return {way: code for part in found for way, code in part.items()}
-
-
-def last_of(layer: Layer) -> Layer:
-    """Find the layer that a chain ends in."""
-    while isinstance(layer, Chain) and layer.layers:
-        layer = list(layer.layers.values())[-1]
-    return layer
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,31 +138,3 @@ class Residual(Layer):
                 f"{x.shape[1:]}; pass a shortcut= that makes them agree"
             )
         return y + x
-
-
-@dataclass(frozen=True, repr=False)
-class Concatenate(Layer):
-    """Apply several branches to one input, and join their outputs along the last axis.
-
-    Parameters
-    ----------
-    branches : list
-        Each is a layer, or a list or a dict of layers. An empty list passes on the input.
-
-    Examples
-    --------
-    >>> from owl.neural import Concatenate, Dense, ReLU, Sequential
-    >>> Sequential([Concatenate([[], [Dense(4), ReLU()]])], input_shape=3).output_shape
-    (7,)
-    """
-
-    branches: Sequence[Layers]
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.branches, list | tuple) or not self.branches:
-            raise TypeError("Concatenate: branches must be a list, with at least one in it")
-        object.__setattr__(self, "branches", list(map(as_layer, self.branches)))
-
-    def forward(self, x: Any, scope: Scope) -> Any:
-        branches = enumerate(map(as_layer, self.branches))
-        return maths.concatenate([scope.apply(str(i), layer, x) for i, layer in branches], -1)

@@ -82,6 +82,7 @@ class Pass:
     training: bool = False
     combine: Callable[[Any], Any] = maths.noop  # turns a rank's average into that of all ranks
     is_survey: bool = False  # on shapes alone
+    frozen: frozenset[str] = frozenset()  # the prefixes of the layers whose state must not move
 
     new_state: dict[str, Any] = field(default_factory=dict)
     # Before `run`, that of its input, and afterwards that of its output. Nested like the data.
@@ -166,8 +167,8 @@ class Scope:
 
     @property
     def training(self) -> bool:
-        """Whether the network is being trained, and not making predictions."""
-        return self._pass.training
+        """Whether the network is being trained, and the layer's own state isn't frozen."""
+        return self._pass.training and self._prefix not in self._pass.frozen
 
     @property
     def batch_size(self) -> int:
