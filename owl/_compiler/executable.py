@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from owl._compiler.blocking import blocked
+from owl._compiler.hoisting import hoisted
 from owl._compiler.inlining import inlined
 from owl._compiler.kernels import ALIASES, VIEWS
 from owl._compiler.linking import linked
@@ -11,7 +13,11 @@ from owl._compiler.mending import Mender
 from owl._compiler.planner import aligned
 from owl._core.runtime.executor import Program
 from owl._ir.vertex import Subgraph, Vertex, collector_paused
+from owl._tracing.values import FLOAT64
+from owl._util.settings import is_exact
+from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
+from owl.backends._selection import using
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,8 @@ def _built(
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
     if any(map(_needs_rewriting, subgraph.body)):
         subgraph = inlined(subgraph)
-    lowering = Lowering(subgraph)
+    with using(native, FLOAT64):
+        lowering = Lowering(subgraph if is_exact() else hoisted(blocked(subgraph)))
     recorder = lowering.recorder
     program, peak_bytes = linked(recorder, lowering.arguments, lowering.results, mender, alarm)
     return program, Plan(peak_bytes, _unshared_bytes(subgraph), tuple(recorder.callbacks))

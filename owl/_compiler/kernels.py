@@ -9,6 +9,7 @@ import numpy as np
 from owl._compiler import borrowing, spectra
 from owl._compiler.recorder import MOVABLE_SIZES
 from owl._core.array.checks import Check, CheckIndex, ToIndex
+from owl._core.array.matmul import matmul
 from owl._core.array.rows import Gather, Scatter, ScatterAdd
 from owl._core.runtime.simd import operation_names
 from owl._ir.vertex import Vertex
@@ -67,6 +68,16 @@ def _product_layer(
 ) -> Any:
     a, b = (x.mT if flag else x for x, flag in zip((a, b), transposed, strict=True))
     return PLANNED_KERNELS["matmul"](emitter, a, b, *map(emitter.contiguous, bias), relu=relu)
+
+
+def _panel_product(emitter: Emitter, a: Array, panels: Array, *, columns: int) -> Array:
+    count, _, width = panels.shape
+    out, stack = (
+        emitter.empty((len(a), count, width), a.dtype),
+        np.broadcast_to(a, (count, *a.shape)),
+    )
+    emitter.run(matmul(stack, panels, out.swapaxes(0, 1)))
+    return out.reshape(len(a), -1)[:, :columns]
 
 
 def _gather(emitter: Emitter, x: Array, indices: Array) -> Any:
@@ -131,6 +142,7 @@ JOBS: dict[str, Callable[..., Any]] = {
     "check_index": _check_index,
     "conv_layer": _conv_layer,
     "gather": _gather,
+    "panel_product": _panel_product,
     "product_layer": _product_layer,
     "scatter_add": _scatter_add,
     "to_index": _to_index,

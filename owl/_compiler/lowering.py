@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any, cast
 
 from owl._compiler import borrowing, parts
+from owl._compiler.fading import fading
 from owl._compiler.forms import Forms
 from owl._compiler.fusion import Group, Member, Operation
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
@@ -40,9 +41,10 @@ class Lowering(Forms):
 
     The arguments at the positions `carried` are a loop's carries, whose next values are the first
     results. They may be overwritten, and `kept` tells which one's buffer each of those lies in.
+    The arguments of a loop's body may hold derivatives that `fade`.
     """
 
-    def __init__(self, subgraph: Subgraph, carried: range = range(0)) -> None:
+    def __init__(self, subgraph: Subgraph, carried: range = range(0), fade: bool = False) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))
         arrays = (x for x in subgraph.body if x.shape or (x.inputs and x.inputs[0].shape))
         self._tiny = {x: count for x in arrays if (count := registers_for(x))}
@@ -63,6 +65,7 @@ class Lowering(Forms):
         self._gathers = Counter(
             x.inputs[0] for x in subgraph.body if x.primitive is gather and x not in self._tiny
         )
+        self._fading = fading(subgraph, fade)
         self._lenders: dict[Vertex, Vertex] = {}  # by an alias that is only gathered from
 
         for vertex in subgraph.body:
@@ -97,6 +100,8 @@ class Lowering(Forms):
         elif vertex.inputs and (operation := loop_for(vertex)):
             if name == "checked" and vertex in self._returned and vertex.inputs[0] in self.arrays:
                 self._check_where_it_lies(vertex, operation)
+            elif vertex in self._fading and vertex.size > 1:
+                self.elementwise(vertex, ("flushing_product", 4))
             else:
                 self.elementwise(vertex, operation)
         elif name in _LOWERINGS:
@@ -169,6 +174,8 @@ class Lowering(Forms):
     def _job(self, vertex: Vertex) -> None:
         operands = map(self.array, vertex.inputs)
         out = JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings)
+        if vertex in self._fading and all(x.size for x in vertex.inputs):
+            self.recorder.flush_in_last_job()
         self._own_or_call_back(vertex, out)
 
     def _own_or_call_back(self, vertex: Vertex, out: Any) -> None:
@@ -193,7 +200,7 @@ class Lowering(Forms):
 
     def _loop(self, call: Vertex) -> None:
         def compiled(sweep: Sweep) -> control.Sweep:
-            body = Lowering(sweep.body, sweep.carried)
+            body = Lowering(sweep.body, sweep.carried, call in self._fading)
             self.recorder.callbacks += body.recorder.callbacks
             program, _ = linked(body.recorder, body.arguments, body.results)
             return control.Sweep(program, sweep.constants, body.kept)

@@ -17,6 +17,7 @@ from owl._compiler.instructions import ZERO, Instructions
 from owl._core.array.fused import Chain
 from owl._core.array.scalars import Scalars
 from owl._core.runtime.callback import Callback
+from owl._core.runtime.control import Flushing
 from owl._core.runtime.executor import offset_in, owner_of
 from owl._core.runtime.job import Job
 from owl._tracing.dispatch import PRIMITIVES, Primitive
@@ -85,6 +86,10 @@ class Recorder(Emitter, Instructions):
     def run(self, job: Job, in_place: Sequence[tuple[Array, Array]] = ()) -> None:
         self.end_scalar_code()
         self.tasks.append(Task(job, in_place))
+
+    def flush_in_last_job(self) -> None:
+        """Have the latest job round its subnormal results to zero."""
+        self.tasks[-1] = self.tasks[-1]._replace(work=Flushing(self.tasks[-1].work))
 
     def packed_copies(self, x: Array) -> dict[Any, Any] | None:
         if id(owner_of(x)) not in self.constants:

@@ -53,6 +53,8 @@ class Rewriter(GraphLevel):
         value = vertex.value
         if type(value) in PYTHON_NUMBERS:
             identity: Hashable = repr(value)  # tells -0.0 from 0.0
+        elif not any(value.strides):
+            identity = value.flat[:1].tobytes()
         else:
             identity = value.tobytes() if value.nbytes < _LARGEST_COMPARED else id(value)
         return self._known.setdefault((identity, vertex.shape, vertex.dtype), vertex)

@@ -13,13 +13,16 @@ operands are the constants, the carries and the stacks; the results are the carr
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from owl._ir.vertex import Subgraph, Vertex
 from owl._tracing.values import Settings, is_inexact
 
 T = TypeVar("T")
+
+# To save time, a scan may keep further rows, of so many times the size of those that it has anyway.
+MOST_GROWTH = 4
 
 
 class Sweep(NamedTuple):
@@ -49,6 +52,11 @@ class Operands(NamedTuple, Generic[T]):
     constants: list[T]
     carries: list[list[T]]
     stacks: list[T]
+
+
+def bytes_in(vertices: Iterable[Vertex]) -> int:
+    """Add up the sizes of some vertices."""
+    return sum(x.size * x.dtype.itemsize for x in vertices)
 
 
 def is_loop(vertex: Vertex) -> bool:

@@ -97,7 +97,11 @@ cdef inline void multiply_some(
     cdef const char* b = product.panel
     cdef Py_ssize_t width = routines.panel_columns
     product.columns = min(width, columns)
-    if is_read_in_place(routines, product, plan.b.column):
+    cdef bint is_packed = (
+        plan.columns == width and plan.b.column == routines.itemsize
+        and plan.b.row == panel_pitch(routines, width)
+    )
+    if is_packed or is_read_in_place(routines, product, plan.b.column):
         product.panel_pitch, product.next_panel = plan.b.row, product.columns * routines.itemsize
         routines.multiply(product)
         return
@@ -161,7 +165,7 @@ cdef class Multiply(Job):
 def matmul(
     const floating[:, :, :] a,
     const floating[:, :, :] b,
-    floating[:, :, ::1] out,
+    floating[:, :, :] out,
     const floating[::1] bias=None,
     bint relu=False,
 ):
@@ -177,6 +181,8 @@ def matmul(
         or 0 in (plan.count, plan.rows, plan.depth, plan.columns)
     ):
         raise ValueError("matmul: the shapes must match, and must not be empty")
+    if plan.columns > 1 and out.strides[2] != sizeof(floating):
+        raise ValueError("matmul: the rows of the result must be contiguous")
     plan.relu, job.biased = relu, bias is not None
     plan.a = Stack(NULL, a.strides[0], a.strides[1], a.strides[2])
     plan.b = Stack(NULL, b.strides[0], b.strides[1], b.strides[2])

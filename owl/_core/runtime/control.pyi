@@ -14,12 +14,16 @@ class Scan(Job):
     def __init__(
         self,
         sweep: Sweep,
+        count: int,
         length: int,
         constants: _Arrays,
         initial: _Arrays,
         final: _Arrays,
         stacks: _Arrays,
     ) -> None: ...
+
+class Flushing(Job):
+    def __init__(self, job: Job) -> None: ...
 
 class While(Job):
     def __init__(

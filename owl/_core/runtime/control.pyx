@@ -1,16 +1,22 @@
 """Jobs that run a program again and again. `owl._ir.loops` explains sweeps, carries and rows."""
 
 cimport numpy as cnp
+from libc.math cimport INFINITY
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from owl._core.runtime.executor cimport Program
 from owl._core.runtime.fence cimport allow
-from owl._core.runtime.job cimport Job, in_lines, note_time
+from owl._core.runtime.job cimport Job, Status, in_lines, note_time
+from owl._core.runtime.parallel cimport run_tasks, threads_within
 
 import numpy as np
 
 cnp.import_array()
+
+
+cdef extern from "runtime/subnormals.h" nogil:
+    bint swap_flushing "owl_swap_flushing"(bint is_on)
 
 cdef enum:
     STEP_NANOSECONDS = 10  # beside the program's own
@@ -20,6 +26,17 @@ cdef enum:
 # Where a row lies at each step: in an array of a scan, or on a stack of a while loop.
 cdef struct Row:
     Py_ssize_t source, offset, pitch
+
+# What the threads of a scan have in common.
+cdef struct Shared:
+    void* scan
+    char** data
+    char* scratch
+    Py_ssize_t bytes_per_sweep
+    double* unchecked
+    bint is_singular, is_interrupted
+
+ctypedef int (*QuietTask)(Shared*, Py_ssize_t, int) noexcept nogil
 
 
 cdef class Sweep:
@@ -121,36 +138,63 @@ cdef class Sweep:
 
 
 cdef class Scan(Job):
-    """One sweep of `length` steps, along the first axis of the `stacks` to read and to write."""
+    """Independent sweeps of `length` steps, which threads share. If several, they must not fail.
+
+    The first axis of every array has an entry for each sweep. The steps go along the second axis
+    of the `stacks` to read and to write.
+    """
 
     cdef Sweep sweep
-    cdef Py_ssize_t length
+    cdef Py_ssize_t count, length, array_count
     cdef Py_ssize_t[:, ::1] rows
+    cdef Py_ssize_t[::1] pitches  # of each array, from one sweep to the next
 
     def __init__(
-        self, Sweep sweep not None, Py_ssize_t length, tuple constants, tuple initial, tuple final,
-        tuple stacks,
+        self, Sweep sweep not None, Py_ssize_t count, Py_ssize_t length, tuple constants,
+        tuple initial, tuple final, tuple stacks,
     ):
-        self.sweep, self.length = sweep, length
+        self.sweep, self.count, self.length = sweep, count, length
         self.arrays = constants + initial + final + stacks
-        self.nanoseconds = length * (STEP_NANOSECONDS + sweep.program.nanoseconds)
-        sweep.require_fit(constants, initial, final)
+        self.array_count = len(self.arrays)
+        self.nanoseconds = count * length * (STEP_NANOSECONDS + sweep.program.nanoseconds)
+        if count < 1 or any([len(x) != count for x in self.arrays]):
+            raise ValueError("a scan's arrays need an entry for each sweep")
+        self.pitches = np.array([x.strides[0] for x in self.arrays] + [0], np.intp)
+        sweep.require_fit(first_entries(constants), first_entries(initial), first_entries(final))
         if len(stacks) != sweep.rows_read + sweep.rows_written:
             raise ValueError("a scan needs an array for each row")
         rows = []
         for i, stack in enumerate(stacks):
-            row = stack[:1]
-            fits = len(stack) == length and row.nbytes == sweep.size_of(sweep.row_region(i))
+            row = stack[0, :1]
+            fits = stack.shape[1] == length and row.nbytes == sweep.size_of(sweep.row_region(i))
             if not fits or not row.flags.c_contiguous:
                 raise ValueError("a scan's rows must be contiguous, and fit its body")
-            rows.append((len(self.arrays) - len(stacks) + i, 0, stack.strides[0]))
+            rows.append((len(self.arrays) - len(stacks) + i, 0, stack.strides[1]))
         self.rows = table_of(rows)
 
+    cdef Py_ssize_t bytes_per_sweep(self) noexcept nogil:
+        return in_lines(self.array_count * sizeof(char*)) + in_lines(self.sweep.scratch_bytes(1))
+
     cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil:
-        return self.sweep.scratch_bytes(threads)
+        if self.count == 1:
+            return self.sweep.scratch_bytes(threads)
+        return min(threads, self.count) * self.bytes_per_sweep()
 
     cdef int perform(
         self, char** data, char* scratch, int threads, double* unchecked
+    ) except -1 nogil:
+        cdef Shared shared = Shared(
+            <void*>self, data, scratch, self.bytes_per_sweep() if self.count > 1 else 0,
+            unchecked, False, False,
+        )
+        if self.count == 1:
+            return self.sweep_once(data, scratch, threads, unchecked, &shared.is_interrupted)
+        threads = threads_within(self.nanoseconds, min(threads, self.count))
+        run_tasks(sweep_apart, &shared, self.count, threads)
+        return -1 if shared.is_interrupted else shared.is_singular
+
+    cdef int sweep_once(
+        self, char** data, char* scratch, int threads, double* unchecked, volatile bint* stop
     ) except -1 nogil:
         cdef char** initial = data + self.sweep.constants
         cdef const Row* rows = <const Row*>&self.rows[0, 0]
@@ -158,9 +202,56 @@ cdef class Scan(Job):
         cdef int singular = False
         self.sweep.begin(scratch, data, initial)
         for index in range(self.length):
+            if stop[0]:
+                break
             singular |= self.sweep.step(scratch, rows, data, index, threads, unchecked)
         self.sweep.end(scratch, initial + self.sweep.carries)
         return singular
+
+
+cdef void sweep_apart(void* job, Py_ssize_t index, int thread) noexcept nogil:
+    # The cast lets a signal's exception wait in the calling thread until the others have stopped.
+    (<QuietTask>sweep_or_raise)(<Shared*>job, index, thread)
+
+
+cdef int sweep_or_raise(Shared* shared, Py_ssize_t index, int thread) except -1 nogil:
+    cdef char** data = <char**>(shared.scratch + thread * shared.bytes_per_sweep)
+    cdef Py_ssize_t i, count = (<Scan>shared.scan).array_count
+    cdef double never = -INFINITY  # only the calling thread can handle a signal
+    cdef int singular = -1
+    allow(<char*>data, count * sizeof(char*))
+    for i in range(count):
+        data[i] = shared.data[i] + index * (<Scan>shared.scan).pitches[i]
+    try:
+        singular = (<Scan>shared.scan).sweep_once(
+            data, <char*>data + in_lines(count * sizeof(char*)), 1,
+            &never if thread else shared.unchecked, &shared.is_interrupted,
+        )
+    finally:
+        if singular < 0:
+            shared.is_interrupted = True
+        elif singular:
+            shared.is_singular = True
+    return 0
+
+
+cdef class Flushing(Job):
+    """Another job, whose subnormal results are rounded to zero where they would be slow."""
+
+    cdef Job job
+
+    def __init__(self, Job job not None):
+        self.job, self.nanoseconds = job, job.nanoseconds
+        self.arrays, job.arrays = job.arrays, None
+
+    cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil:
+        return self.job.scratch_bytes(threads)
+
+    cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
+        cdef bint was_on = swap_flushing(True)
+        cdef Status status = self.job.run(data, scratch, threads)
+        swap_flushing(was_on)
+        return status
 
 
 cdef class While(Job):
@@ -254,6 +345,10 @@ cdef class While(Job):
             (<Sweep>sweep).end(scratch, initial + self.carries)
             initial += (<Sweep>sweep).carries
         return singular
+
+
+cdef tuple first_entries(tuple arrays):
+    return tuple([x[:1] for x in arrays])
 
 
 cdef object table_of(list rows):

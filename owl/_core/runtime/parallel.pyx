@@ -23,6 +23,9 @@ cdef extern from "runtime/openmp.h" nogil:
 
     Team team "owl_own_team"
 
+cdef extern from "runtime/subnormals.h" nogil:
+    bint swap_flushing "owl_swap_flushing"(bint is_on)
+
 HAS_OPENMP = OWL_OPENMP
 MOST_THREADS = 1024  # OpenMP ends the process when it can't start a thread
 
@@ -111,18 +114,20 @@ cdef int threads_within(double nanoseconds, int most) noexcept nogil:
 
 
 cdef Py_ssize_t work_through(
-    Task task, void* job, Range* ranges, int count, int thread
+    Task task, void* job, Range* ranges, int count, int thread, bint flushes
 ) noexcept nogil:
     """Run a thread's own range and then help with the others. Return how many tasks it ran."""
     cdef Py_ssize_t done = 0, index
     cdef Range* current
     cdef int i
+    flushes = swap_flushing(flushes)
     for i in range(count):
         current = &ranges[(thread + i) % count]
         index = owl_claim(&current.next)
         while index < current.end:
             task(job, index, thread)
             done, index = done + 1, owl_claim(&current.next)
+    swap_flushing(flushes)
     return done
 
 
@@ -144,11 +149,13 @@ cdef void run_tasks(Task task, void* job, Py_ssize_t count, int threads) noexcep
     # GCC's runtime ends the threads that a smaller team leaves out, so ours doesn't shrink.
     team.size = max(threads, min(team.size, team.limit))
     cdef Py_ssize_t done[1]
+    cdef bint flushes = swap_flushing(False)  # or a thread that starts now would keep that mode
     with parallel(num_threads=team.size):
         if threadid() == 0:
-            done[0] = work_through(task, job, ranges, used, 0)
+            done[0] = work_through(task, job, ranges, used, 0, flushes)
         elif threadid() < threads:
-            work_through(task, job, ranges, used, threadid())
+            work_through(task, job, ranges, used, threadid(), flushes)
+    swap_flushing(flushes)
 
     team.idle_since, team.misses = now(), team.misses + 1 if done[0] == count else 0
     if team.misses > 1:

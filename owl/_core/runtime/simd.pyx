@@ -52,6 +52,11 @@ cdef const Routines* routines_for_work(Py_ssize_t itemsize, double elements) noe
     return brief_target.float32 if itemsize == 4 else brief_target.float64
 
 
+def panel_columns(Py_ssize_t itemsize):
+    """The width of a panel of the register tile."""
+    return routines_for(itemsize).panel_columns
+
+
 cdef dict positions_in(const Operation* table):
     found = {}
     while table[len(found)].name != NULL:

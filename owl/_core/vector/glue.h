@@ -1,4 +1,5 @@
 /* Conversions, logic and integers, so that masks and labels don't break a fused chain. */
+#include "../runtime/subnormals.h"
 #include "routines.h"
 #include "vector.h"
 
@@ -45,5 +46,16 @@ INLINE int64_t truncated(real x) {
     }
 GLUE(GLUE_LOOP)
 
+/* The chain rule's product, for derivatives that may fade away. */
+static int flushing_product_loop(ptrdiff_t n, const char *const *operands, char *out) {
+    const int was_on = owl_swap_flushing(1), is_singular = slope_product_loop(n, operands, out);
+    owl_swap_flushing(was_on);
+    return is_singular;
+}
+
 #define GLUE_ENTRY(name, types, ...) {#name, types, 200, name##_loop},
-static const owl_operation glue[] = {GLUE(GLUE_ENTRY){0}};
+static const owl_operation glue[] = {
+    GLUE(GLUE_ENTRY)
+    {"flushing_product", "fff", PLAIN, flushing_product_loop},
+    {0},
+};

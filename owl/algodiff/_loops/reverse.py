@@ -1,16 +1,20 @@
 """A loop's reverse derivative: for each sweep, one that runs the other way.
 
 A step of that differentiates the body afresh. So the first sweep need only keep the carries that
-the slopes depend on, or what the slopes read of those, if that is no larger.
+the slopes depend on, or what the slopes read of those, if that is no larger. It also keeps the
+results of matrix products, unless they would take far more room than the rest.
 """
 
+from collections import Counter
 from collections.abc import Container, Hashable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
 from owl._ir.capturing import CapturingLevel
 from owl._ir.loops import (
+    MOST_GROWTH,
     Sweep,
+    bytes_in,
     downstream,
     parted,
     reached,
@@ -18,7 +22,7 @@ from owl._ir.loops import (
     sweeps_of,
     varying_operands,
 )
-from owl._ir.vertex import CONSTANT, Vertex, called_at
+from owl._ir.vertex import CONSTANT, Subgraph, Vertex, called_at
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout, printing
 from owl._tracing.dispatch import RESULT
@@ -28,6 +32,7 @@ from owl.algodiff._loops.building import Rows, Stage, Tree, looped, reshape_befo
 from owl.algodiff._modes.tape import Tape
 
 _LARGEST_SMALL = 64  # elements
+_FEWEST_TERMS = 24  # a shorter sum of products is quicker to compute again than to store and load
 
 
 class _Residual(NamedTuple):
@@ -68,28 +73,54 @@ def _residuals(sweep: Sweep, marks: list[bool]) -> list[Vertex]:
 
     needed -= (known := set(sweep.rows_written))
     read = [x for x in (*body.arguments, *body.body) if x in needed and x in carried]
-    residuals = []
+    residuals = _sources(body, needed, known, carried, set())
+    # What the slopes read saves computing it again, if it takes no more room.
+    if all(map(_is_plain, read + residuals)) and bytes_in(read) <= bytes_in(residuals):
+        return read
+    if products := _costly(body):
+        more = _sources(body, needed, known, carried, products)
+        room = MOST_GROWTH * bytes_in([*residuals, *sweep.rows_read, *known])
+        if bytes_in(more) <= bytes_in(residuals) + room:
+            return more
+    return residuals
+
+
+def _sources(
+    body: Subgraph, needed: set[Vertex], known: set[Vertex], carried: set[Vertex], ends: set[Vertex]
+) -> list[Vertex]:
+    """List what to keep so that some vertices can be found again, going no further than `ends`."""
+    needed, kept = set(needed), []
     for vertex in reversed((*body.arguments, *body.body)):
-        if vertex not in needed or (
-            vertex not in carried and vertex.primitive is not printing.print
-        ):
-            needed.update(set(vertex.inputs) - known if vertex in needed else ())
-        elif _is_worth_keeping(vertex, carried):
-            residuals.append(vertex)
+        if vertex not in needed:
+            continue
+        differs = vertex in carried or vertex.primitive is printing.print
+        if differs and (vertex in ends or _is_worth_keeping(vertex, carried)):
+            kept.append(vertex)
         else:
             needed.update(set(vertex.inputs) - known)
-    # What the slopes read saves computing it again, if it takes no more room.
-    if all(map(_is_plain, read + residuals)) and _bytes_in(read) <= _bytes_in(residuals):
-        return read
-    return residuals
+    return kept
+
+
+def _costly(body: Subgraph) -> set[Vertex]:
+    """Find the results of long sums of products, and the sums that only add to those."""
+    uses = Counter(x for vertex in body.body for x in vertex.inputs)
+    found: set[Vertex] = set()
+    for vertex in body.body:
+        name = vertex.primitive.name
+        if name in ("matmul", "matvec", "conv"):
+            # For matrices, this is the square of the number of terms in each sum.
+            a, b = vertex.inputs
+            if a.size * b.size >= _FEWEST_TERMS**2 * vertex.size > 0:
+                found.add(vertex)
+        elif name in ("add", "reshape") and any(
+            x in found and uses[x] == 1 and x.size == vertex.size for x in vertex.inputs
+        ):
+            found.add(vertex)
+    return found
 
 
 def _is_plain(vertex: Vertex) -> bool:
     return not vertex.is_call and vertex.primitive not in (result, printing.print)
-
-
-def _bytes_in(vertices: list[Vertex]) -> int:
-    return sum(x.size * x.dtype.itemsize for x in vertices)
 
 
 def _is_worth_keeping(vertex: Vertex, carried: set[Vertex]) -> bool:

@@ -1,0 +1,53 @@
+"""Find the derivatives that may fade into subnormal numbers, on which some CPUs are very slow.
+
+A recurrent network's adjoints shrink at every step, and in float32 they soon fall below 1e-38. So
+the chain rule's products round such results to zero, in those loops and after them. The values that
+the user's function computes are never touched, nor is anything in float64.
+"""
+
+from owl._compiler.scalar_steps import suits_scalar_code
+from owl._ir.vertex import Subgraph, Vertex
+from owl._primitives import elementwise as ew
+from owl._tracing.values import FLOAT32
+from owl._util.settings import is_exact
+
+_MATRIX_PRODUCTS = ("matmul", "product_layer", "panel_product")
+
+
+def fading(subgraph: Subgraph, from_start: bool) -> set[Vertex]:
+    """Collect the products that are to flush their results, and the loops that hold such."""
+    if is_exact() or not (from_start or subgraph.bodies()):
+        return set()
+    after, found = set(subgraph.arguments if from_start else ()), set()
+    for vertex in subgraph.body:
+        if after.isdisjoint(vertex.inputs) and not _is_recurrent_derivative(vertex):
+            continue
+        after.add(vertex)
+        if vertex.primitive.name == "scan":
+            found.add(vertex)
+        elif product := _chain_rule_product(vertex):
+            found.add(product)
+    return found
+
+
+def _is_recurrent_derivative(vertex: Vertex) -> bool:
+    if vertex.primitive.name != "scan" or not vertex.settings["carries"][0]:
+        return False
+    (body,) = vertex.bodies
+    products = filter(None, map(_chain_rule_product, body.body))
+    has_matrices = any(x.primitive.name in _MATRIX_PRODUCTS for x in products)
+    return (has_matrices and not suits_scalar_code(body)) or any(
+        map(_is_recurrent_derivative, body.body)
+    )
+
+
+def _chain_rule_product(vertex: Vertex) -> Vertex | None:
+    """Return the vertex itself if it applies a slope, or the product of matrices that it checks."""
+    if vertex.dtype != FLOAT32:
+        return None
+    if vertex.primitive is ew.checked:
+        (x,) = vertex.inputs
+        while x.primitive.name in ("reshape", "transpose"):
+            (x,) = x.inputs
+        return x if x.primitive.name in _MATRIX_PRODUCTS else None
+    return vertex if vertex.primitive is ew.slope_product else None
