@@ -55,7 +55,7 @@ def reordered(subgraph: Subgraph) -> Subgraph:
         users[y].append(None)
     orders: dict[Vertex, Order] = {}
     for region in _regions(subgraph, users):
-        order = _best_order(region, users)
+        order = _best_order(region, users, orders)
         if order != tuple(sorted(order)):
             orders.update(dict.fromkeys(region, order))
 
@@ -114,29 +114,42 @@ def _regions(subgraph: Subgraph, users: dict[Vertex, list[Any]]) -> Iterator[dic
         yield dict.fromkeys(members)
 
 
-def _best_order(region: dict[Vertex, None], users: dict[Vertex, list[Any]]) -> Order:
+def _best_order(
+    region: dict[Vertex, None], users: dict[Vertex, list[Any]], settled: dict[Vertex, Order]
+) -> Order:
     """Choose between the present order and those that the region's neighbours have."""
     rank = len(_shape_in_region(next(iter(region))))
     present = tuple(range(rank))
-    border: set[tuple[Vertex, Order]] = set()  # each array there, and its order outside
+    # Each array on the border, with the order that it has outside.
+    entering: set[tuple[Vertex, Order]] = set()
+    leaving: set[tuple[Vertex, Order]] = set()
     for vertex in region:
         for x in vertex.inputs:
             if _is_transpose(x) and len(x.shape) == rank:
-                border.add((x, tuple(layout.inverse_permutation(x.settings["axes"]))))
+                back = layout.inverse_permutation(x.settings["axes"])
+                entering.add((x, _permuted(back, _order_of(x.inputs[0], settled))))
             elif x not in region and x.primitive is not CONSTANT:
-                border.add((x, present))
+                entering.add((x, present))
         for user in users[vertex]:
             if user and _is_transpose(user) and len(vertex.shape) == rank:
-                border.add((vertex, user.settings["axes"]))
+                leaving.add((vertex, user.settings["axes"]))
             elif user not in region:
-                border.add((vertex, present))
+                leaving.add((vertex, present))
 
     def moved_elements(order: Order) -> int:
-        shapes = ((x, _shape_in_region(x) if x in region else x.shape, own) for x, own in border)
-        return sum(x.size for x, shape, own in shapes if _long(shape, own) != _long(shape, order))
+        sides = [(x, x.shape, own) for x, own in entering]
+        sides += [(x, _shape_in_region(x), own) for x, own in leaving]
+        return sum(x.size for x, shape, own in sides if _long(shape, own) != _long(shape, order))
 
-    # A tie goes against the present order, so that the last layer still meets its bias.
-    return min([*sorted({order for _, order in border} - {present}), present], key=moved_elements)
+    # A tie goes to an order that enters, so that a layer meets its bias.
+    before, after = (sorted({own for _, own in side} - {present}) for side in (entering, leaving))
+    return min([*before, present, *after], key=moved_elements)
+
+
+def _order_of(x: Vertex, settled: dict[Vertex, Order]) -> Order:
+    """Return the order in which an earlier region leaves an array."""
+    order = settled.get(x, ())
+    return order if len(order) == len(x.shape) else tuple(range(len(x.shape)))
 
 
 def _long(shape: Shape, order: Order) -> list[int]:

@@ -70,10 +70,14 @@ def test_only_the_input_and_the_output_are_transposed(name):
     assert moved_images(with_gradient(model)) == 2
 
 
-def test_layers_then_take_in_their_bias_and_relu():
+@pytest.mark.parametrize(
+    "layer",
+    [lambda x: conv(x) + BIAS, lambda x: first(lambda y: M.conv2d(y, KERNEL) + BIAS.ravel(), x)],
+)
+def test_layers_then_take_in_their_bias_and_relu(layer):
     def model(x):
         for _ in range(3):
-            x = M.relu(conv(x) + BIAS)
+            x = M.relu(layer(x))
         return x
 
     nodes = owl.compile(model).graph(X).optimise().nodes
