@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import fit, network, problem, weights
@@ -73,6 +74,50 @@ def test_two_ranks_match_one_process_on_the_joint_batch(tmp_path):
         assert_allclose(result, weights(net), atol=1e-10)
     assert_array_equal(resumed[1], unbroken[1])
     assert stopped[0].epochs == 1
+
+
+WEIGHTED = """
+import functools
+import numpy as np
+from owl import neural as N
+w, steps = np.arange(21) % 4, np.where(x[..., 0] > 0.5, -1, x[..., 1] > 0)
+def tagger():
+    layers = [N.Dense(3), N.BatchNorm(), N.Branches([N.Dense(2), [N.GlobalAvgPool(), N.Dense(3)]])]
+    return N.Sequential(layers, (None, 2), seed=0, dtype=float)
+options = {"loss": (functools.partial(N.cross_entropy, ignore=-1), "cross_entropy"), "epochs": 2}
+options |= {"class_weight": (None, {0: 3}), "trainable": lambda name: name[0] != "0"}
+def part(rows, *weights):
+    return x[rows], (steps[rows], y[rows]), *(each[rows] for each in weights)
+"""
+
+
+def test_two_ranks_share_weighted_and_ignored_targets(tmp_path):
+    script = """
+        nets = tagger(), tagger()
+        own = [[part(np.s_[:2])], [part(np.s_[2:9], w), part(np.s_[9:12], w)]][rank]
+        histories = [
+            fit(nets[0], x, (steps, y), sample_weight=w, validation=0.25, comm=comm, **options),
+            fit(nets[1], own, validation=own, comm=comm, **options),
+        ]
+        with open(str(rank), "wb") as file:
+            pickle.dump(list(zip(histories, map(weights, nets))), file)
+    """
+    process = on_two_ranks(WEIGHTED + textwrap.dedent(script), tmp_path)
+    assert process.returncode == 0, process.stderr
+    names = dict(zip("xy", problem(21), strict=True))
+    exec(WEIGHTED, names)
+    w, part = names["w"], names["part"]
+    joint = [part(slice(9), np.r_[1, 1, w[2:]]), part(slice(9, 12), w)]
+    calls = [
+        (part(...), {"sample_weight": w, "validation": 0.25}),
+        ([joint], {"validation": joint}),
+    ]
+    for i, (data, options) in enumerate(calls):
+        expected = fit(net := names["tagger"](), *data, **options, **names["options"])
+        for rank in "01":
+            history, result = pickle.loads((tmp_path / rank).read_bytes())[i]
+            assert_allclose(list(history.values()), list(expected.values()), rtol=1e-9)
+            assert_allclose(result, weights(net), atol=1e-8)
 
 
 MEASURES = """

@@ -69,3 +69,22 @@ def fit(net, *data, **options):
 
 def weights(net):
     return np.concatenate([w.ravel() for w in (net.parameters | net.state).values()])
+
+
+def routed(seed=0):
+    """Another network of a saved file, with several inputs and outputs, and a size that varies."""
+    twins = [N.Shared(N.Dense(3)), N.Branches([N.Add(), N.Multiply()]), N.Concatenate()]
+    layers = [
+        N.Parallel({"signal": [N.Conv1d(2, 2), N.BatchNorm(), N.GlobalAvgPool()], "pair": twins}),
+        N.Branches({"kind": [N.Concatenate(), N.Dense(3)], "size": [N.Select("pair"), N.Dense(1)]}),
+    ]
+    shapes = {"signal": (None, 2), "pair": ((2,), (2,))}
+    return N.Sequential(layers, shapes, seed=seed, dtype=np.float64)
+
+
+def routed_problem():
+    x, y = problem()
+    return {"signal": x, "pair": (x[:, 0], x[:, 1])}, {"kind": y, "size": x[:, 0, 0] * x[:, 1, 1]}
+
+
+ROUTED_LOSSES = {"kind": "cross_entropy", "size": "squared_error"}

@@ -215,7 +215,7 @@ class Head:
         if len(figures) == 1:
             return figures[0] * (part.own / part.joint)
         total, *sizes = figures
-        sizes = stop_gradient(maths.stack([cast(size, seen.dtype) for size in sizes]))
+        sizes = stop_gradient(np.stack([cast(size, seen.dtype) for size in sizes]))
         sizes = self.ranks.traced_total(sizes) if self.ranks.size > 1 else sizes
         weight, count = seen + sizes
         divisor = maths.where(sizes[1] > 0, sizes[1] * weight, 1) / maths.where(count > 0, count, 1)

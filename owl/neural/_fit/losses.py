@@ -9,18 +9,24 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl._handle.handle import Traced, wrap
-from owl._handle.operands import as_data, as_inexact, as_value
-from owl._primitives.checks import to_index
+from owl._handle.operands import as_data, as_inexact
 from owl._util.ranges import Range
 from owl.backends._protocol import DType, Shape
 from owl.neural._fit.extent import Extent
 from owl.neural._fit.pairing import checked_metric, examine_loss
+from owl.neural._fit.targets import (
+    IGNORED,
+    as_answers,
+    as_classes,
+    as_sides,
+    as_they_are,
+    as_values,
+    with_shape,
+)
 from owl.optimise._dtypes import cast, dtype_of
 
 Measure = Callable[[Any, Any], Any]
 
-_IGNORED = -1  # what an ignored target is prepared as
 _LABEL = Range("an int", lambda x: abs(x) < 2**63, whole=True)
 _SMOOTHING = Range("between 0 and 1", lambda x: 0 <= x <= 1)
 
@@ -56,7 +62,7 @@ class Loss:
 
     def counted(self, targets: Any) -> Any:
         """Tell which of the losses that `compute` gives count, or give None if they all do."""
-        return None if self.ignore is None else targets != _IGNORED
+        return None if self.ignore is None else targets != IGNORED
 
     def targets(self, given: Any, shape: Shape, dtype: DType) -> Any:
         """Check the targets for outputs of some shape and dtype, and convert them."""
@@ -83,90 +89,11 @@ class Loss:
         return maths.sum(maths.where(counted, losses, 0)) / maths.max2(count, 1)
 
     def __call__(self, outputs: Any, targets: Any) -> Any:
-        outputs = _with_shape(as_inexact(as_data(outputs)))
-        targets = _with_shape(as_data(targets))
+        outputs = with_shape(as_inexact(as_data(outputs)))
+        targets = with_shape(as_data(targets))
         if "c" in (dtype_of(outputs).kind, dtype_of(targets).kind):
             raise TypeError(f"{self.name}: the outputs and the targets must be real")
         return self.mean(outputs, self.targets(targets, outputs.shape, dtype_of(outputs)))
-
-
-def _with_shape(value: Any) -> Any:
-    """Make a Python number one of NumPy's, and a traced value a handle."""
-    return np.asarray(value) if isinstance(value, int | float) else wrap(value)
-
-
-def _values(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
-    """Never broadcast: (n,) against (n, 1) would compare every output with every target."""
-    if targets.shape != shape and (*targets.shape, 1) != shape:
-        raise ValueError(f"{name}: the outputs have shape {shape}, but the targets {targets.shape}")
-    return cast(targets, dtype).reshape(shape)
-
-
-def _probabilities(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
-    targets = _values(name, targets, shape, dtype)
-    if not isinstance(targets, Traced) and not np.all((targets >= 0) & (targets <= 1)):
-        raise ValueError(f"{name}: targets of the outputs' shape must lie between 0 and 1")
-    return targets
-
-
-def _answers(name: str, targets: Any, shape: Shape, dtype: DType, ignore: int | None = None) -> Any:
-    if ignore is None:
-        return _probabilities(name, targets, shape, dtype)
-    targets = _values(name, targets, shape, dtype)
-    checked = _probabilities(name, maths.where(targets == ignore, 0, targets), shape, dtype)
-    return maths.where(targets == ignore, _IGNORED, checked)
-
-
-def _labels(name: str, labels: Any, shape: Shape, ignore: int | None = None) -> Any:
-    if labels.shape not in (shape[:-1], (*shape[:-1], 1)):
-        raise ValueError(
-            f"{name}: the outputs have shape {shape}, so the labels must have {shape[:-1]}, but "
-            f"they have {labels.shape}"
-        )
-    complaint = (
-        f"{name}: the label {{}} is out of range; with {shape[-1]} outputs, labels are whole "
-        f"numbers from 0 to {shape[-1] - 1}"
-    )
-    labels = labels.reshape(shape[:-1])
-    if ignore is None:
-        return wrap(to_index(as_value(labels), shape[-1], complaint))
-    # A small or unsigned type might not hold the number to ignore.
-    labels = labels if dtype_of(labels).kind == "f" else cast(labels, np.dtype(np.int64))
-    checked = _labels(name, _with_shape(np.where(labels == ignore, 0, labels)), shape)
-    return np.where(labels == ignore, _IGNORED, checked)
-
-
-def _classes(name: str, targets: Any, shape: Shape, dtype: DType, ignore: int | None = None) -> Any:
-    if not shape or shape[-1] < 2:
-        raise ValueError(
-            f"{name}: there must be an output for each class; for a single one, use "
-            "binary_cross_entropy"
-        )
-    if targets.shape != shape:
-        return _labels(name, targets, shape, ignore)
-    if ignore is not None:
-        raise ValueError(f"{name}: ignore needs labels, but the targets have the outputs' shape")
-    targets = _probabilities(name, targets, shape, dtype)
-    # A lower sum is how a sample is weighted or masked, and a little more may be rounding.
-    if not isinstance(targets, Traced) and np.any(targets.sum(-1) > 1.1):
-        raise ValueError(
-            f"{name}: a sample's probabilities add up to more than 1; if it can be in several "
-            "classes, use binary_cross_entropy"
-        )
-    return targets
-
-
-def _sides(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
-    if targets.shape != shape and shape and shape[-1] > 1:
-        return _labels(name, targets, shape)
-    targets = _values(name, targets, shape, dtype)
-    if not isinstance(targets, Traced) and not np.all(np.abs(targets) == 1):
-        raise ValueError(f"{name}: targets of the outputs' shape must be -1 or 1; try 2 * y - 1")
-    return targets
-
-
-def _as_they_are(name: str, targets: Any, shape: Shape, dtype: DType) -> Any:
-    return cast(targets, dtype if dtype_of(targets).kind == "f" else dtype_of(targets))
 
 
 def _is_labelled(outputs: Any, labels: Any) -> Any:
@@ -211,11 +138,11 @@ def _hinge(scores: Any, targets: Any) -> Any:
 LOSSES = {
     loss.name: loss
     for loss in [
-        Loss("cross_entropy", _classes, _cross_entropy, classifies=True),
-        Loss("binary_cross_entropy", _answers, _binary_cross_entropy, classifies=True),
-        Loss("hinge", _sides, _hinge, classifies=True),
-        Loss("squared_error", _values, lambda y, targets: maths.sqr(y - targets)),
-        Loss("absolute_error", _values, lambda y, targets: maths.abs(y - targets)),
+        Loss("cross_entropy", as_classes, _cross_entropy, classifies=True),
+        Loss("binary_cross_entropy", as_answers, _binary_cross_entropy, classifies=True),
+        Loss("hinge", as_sides, _hinge, classifies=True),
+        Loss("squared_error", as_values, lambda y, targets: maths.sqr(y - targets)),
+        Loss("absolute_error", as_values, lambda y, targets: maths.abs(y - targets)),
     ]
 }
 
@@ -234,7 +161,7 @@ def as_loss(loss: str | Measure, role: str = "loss") -> Loss:
     if is_ours:
         return LOSSES[name]
     if role == "metric":
-        return Loss(name, _as_they_are, checked_metric(loss), is_stock=False)
+        return Loss(name, as_they_are, checked_metric(loss), is_stock=False)
     return _own(name, loss)
 
 
@@ -250,7 +177,7 @@ def _own(name: str, function: Measure) -> Loss:
         return examine(((shape[1:], dtype), (targets.shape[1:], targets.dtype)))
 
     def prepare(name: str, given: Any, shape: Shape, dtype: DType) -> Any:
-        targets = _as_they_are(name, given, shape, dtype)
+        targets = as_they_are(name, given, shape, dtype)
         extent(targets, shape, dtype)  # which refuses mismatched shapes
         return targets
 

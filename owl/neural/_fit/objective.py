@@ -75,6 +75,10 @@ def _is_of_numbers(option: Any) -> bool:
     return all(isinstance(item, numbers.Real | np.bool_) for item in option)
 
 
+def _holds_arrays(y: Any) -> bool:
+    return isinstance(y, Mapping) or (isinstance(y, list | tuple) and not _is_of_numbers(y))
+
+
 class Objective:
     """The heads of a model. With several outputs, ``"loss"`` is the weighted sum of theirs."""
 
@@ -150,7 +154,7 @@ class Objective:
         """List the targets for each output, or else the one array that serves them all."""
         ports = self.model.outputs
         is_named = isinstance(ports.nest, dict)
-        if not (hasattr(y, "keys") if is_named else isinstance(y, list | tuple | Mapping)):
+        if ports.is_single or not (hasattr(y, "keys") if is_named else _holds_arrays(y)):
             return [y]
         needed = {head.index for head in self.heads[self._is_joint :]}
         is_needed = [i in needed for i in range(len(ports.shapes))]

@@ -1,5 +1,7 @@
 """Masks, which tell a sequence's own steps from its padding, and how they follow the data."""
 
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +50,8 @@ class Trail:
         self._is_stock, self._masks = is_stock, masks
         self._given = [] if masks is None else paired(x, masks)
         self._returned: list[_Known] = []
+        # What came without a mask before there was any, and so must not inherit a later one.
+        self._unmasked = _references(x) if masks is None else []
         self._since: int | None = None  # how many had been returned when the mask was set
         self._was_read = False
 
@@ -78,6 +82,8 @@ class Trail:
         """Remember what an inner layer has returned."""
         if masks is not None or self._masks is not None or self._given or self._returned:
             self._returned += paired(y, masks)
+        else:
+            self._unmasked += _references(y)
 
     def masks_of(self, x: Any, is_output: bool = False) -> Any:
         """Find the mask of an array, or the masks of nested ones. None stands for none at all."""
@@ -93,6 +99,8 @@ class Trail:
             if known.array is x:
                 return known.mask
         shape = getattr(x, "shape", ())
+        if self._since is None and any(reference() is x for reference in self._unmasked):
+            return None
         if self._since is None:
             return self._inherited(shape, self._given, recent, is_output)
         if self._masks is None:
@@ -136,6 +144,14 @@ class Trail:
                 "if the padding does it no harm"
             )
         return None
+
+
+def _references(x: Any) -> list[Callable[[], Any]]:
+    """Refer to nested arrays, without keeping every layer's plain output in memory."""
+    return [
+        weakref.ref(array) if type(array) is np.ndarray else lambda array=array: array  # type: ignore[misc]
+        for array in flatten(x)[0]
+    ]
 
 
 def _steps(shape: tuple[int, ...]) -> tuple[int, ...] | None:
