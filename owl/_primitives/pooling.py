@@ -10,7 +10,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives.indexing import assemble, take_slice, update_slice
 from owl._primitives.layout import all_batched, copy, full, reshape
 from owl._tracing.dispatch import Domain, Primitive
-from owl._tracing.values import BOOL, Shaped, Spec, Value, dtype_of
+from owl._tracing.values import BOOL, Computed, Settings, Shaped, Spec, Value, dtype_of
 from owl.backends._protocol import Shape
 from owl.backends._window import Window, check_shapes
 
@@ -23,6 +23,12 @@ class _Pooling(Primitive):
     def __init__(self, name: str, *, spreads: bool = False) -> None:
         super().__init__(name)
         self._spreads = spreads
+
+    def call(self, operands: Sequence[Value], settings: Settings) -> Computed:
+        if max(settings["window"].dilation) > 1:  # no kernel takes a window with gaps
+            self.check(operands, settings)
+            return self.decompose(*self._promoted(operands), **settings)
+        return super().call(operands, settings)
 
     def _shape(self, image: Shaped | Spec, window: Window) -> Shape:
         spatial = window.extent if self._spreads else window.output

@@ -19,6 +19,7 @@ from owl._reach.generators import generator_behind, global_generators, is_genera
 from owl._reach.libraries import is_installed, is_library, is_library_class
 from owl._reach.places import Item, Place, Receiver
 from owl._reach.walk import Walk
+from owl._util.frozen import is_frozen
 
 MOST_PLACES = 200_000  # which take about a second to find, and milliseconds to check
 
@@ -88,6 +89,8 @@ class Survey(Walk):
             place.token = kinds.token_of(value)
             if issubclass(kind, enum.Enum):
                 self._visit_member(place)
+        elif is_frozen(value):
+            place.token = kinds.Identity(value)
         # The next three are visited from each of their places, as a write there replaces them.
         elif issubclass(kind, tuple):
             data.visit_container(self, place)

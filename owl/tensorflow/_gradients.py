@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from owl._interchange.walking import in_order
 from owl._tracing.values import INT64
 from owl.tensorflow import capi
 from owl.tensorflow._emit.building import SCOPE, after, cast, constant, op
 from owl.tensorflow._node import Node, listed, node_at, output_in
 from owl.tensorflow._raw.calls import checked
-from owl.tensorflow._raw.operations import Operation, Output, c_outputs, in_order
+from owl.tensorflow._raw.operations import Operation, Output, c_outputs
 from owl.tensorflow._raw.running import peek
 from owl.tensorflow._raw.types import Type, compatible, is_known
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from owl._interchange.walking import flattened
 from owl.backends._protocol import Backend, DType
 from owl.tensorflow import capi
 from owl.tensorflow._arithmetic import Arithmetic
@@ -17,7 +18,6 @@ from owl.tensorflow._raw.operations import (
     RawGraph,
     c_outputs,
     checked_attributes,
-    flattened,
     next_id,
     types_of,
 )

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from owl._interchange.walking import flattened
 from owl.backends._protocol import DType
 from owl.tensorflow._node import Node, node_at
-from owl.tensorflow._raw.operations import Output, checked_attributes, flattened
+from owl.tensorflow._raw.operations import Output, checked_attributes
 from owl.tensorflow._raw.tensors import Array
 from owl.tensorflow._raw.types import Type
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from owl._interchange.walking import in_order
 from owl.tensorflow import capi
 from owl.tensorflow._raw.calls import written_by
 from owl.tensorflow._raw.operations import (
@@ -9,7 +10,6 @@ from owl.tensorflow._raw.operations import (
     Output,
     RawGraph,
     checked_attributes,
-    in_order,
 )
 from owl.tensorflow._raw.types import Sizes
 from owl.tensorflow._raw.wire import INPUT, NODE, Message, encoded

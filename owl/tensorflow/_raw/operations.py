@@ -6,10 +6,11 @@ import ctypes
 import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from owl._interchange.walking import flattened
 from owl.tensorflow import capi
 from owl.tensorflow._raw.attributes import decoded, normalised, setter
 from owl.tensorflow._raw.calls import (
@@ -259,11 +260,6 @@ def types_of(inputs: Iterable[Output | list[Output]]) -> list[Type | list[Type]]
     return [[item.type for item in x] if isinstance(x, list) else x.type for x in inputs]
 
 
-def flattened(inputs: Iterable[Any]) -> list[Any]:
-    """Open the lists among some inputs."""
-    return [item for x in inputs for item in (x if isinstance(x, list) else [x])]
-
-
 def c_outputs(outputs: Iterable[Output]) -> Any:
     """Make a C array of outputs."""
     return c_array(capi.TF_Output, [output.as_c() for output in outputs])
@@ -272,20 +268,3 @@ def c_outputs(outputs: Iterable[Output]) -> Any:
 def prerequisites(operation: Operation) -> list[Operation]:
     """List the operations that run just before one."""
     return [*(x.operation for x in operation.inputs), *operation.control_inputs]
-
-
-def in_order(
-    last: Iterable[Operation], earlier: Callable[[Operation], Iterable[Operation]]
-) -> list[Operation]:
-    """List operations and all that lead to them, each after its sources unless they loop."""
-    order, seen = [], set()
-    stack = [(operation, False) for operation in last]
-    while stack:
-        operation, is_expanded = stack.pop()
-        if is_expanded:
-            order.append(operation)
-        elif operation not in seen:
-            seen.add(operation)
-            stack.append((operation, True))
-            stack.extend((source, False) for source in earlier(operation))
-    return order

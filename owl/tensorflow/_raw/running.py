@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 
+from owl._interchange.walking import in_order
 from owl.tensorflow import capi
 from owl.tensorflow._raw.calls import Owned, c_array, c_text, checked, threads, written_by
 from owl.tensorflow._raw.operations import (
@@ -10,7 +11,6 @@ from owl.tensorflow._raw.operations import (
     Output,
     RawGraph,
     c_outputs,
-    in_order,
     prerequisites,
 )
 from owl.tensorflow._raw.tensors import Array, to_array, to_tensor

@@ -1,20 +1,13 @@
 """The assertions that TensorFlow would check on its way to some outputs."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from owl._interchange.steps import Assertion
 from owl.tensorflow._raw.operations import Operation, Output
 from owl.tensorflow._read.functions import Library
 from owl.tensorflow._read.regions import passed_on
 
 GUARD = "AssertGuard"  # in the name of the branch that ``tf.debugging`` puts an assertion in
-
-
-class Assertion(NamedTuple):
-    """A flag that must be true, and what to say if it isn't."""
-
-    holds: Output
-    reason: str
 
 
 def is_assertion(x: Operation) -> bool:

@@ -1,13 +1,13 @@
 """A frozen GraphDef as an owl graph."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from owl import graph as lazy
 from owl._handle.operands import as_dtype, as_shape, as_value
+from owl._interchange.steps import require_support
 from owl._primitives.checks import require
 from owl._tracing.values import FLOAT64, Value, shape_of
 from owl._util.settings import is_exact, precision
@@ -125,21 +125,13 @@ class _Model:
         return lazy.Graph(variables, results)
 
 
-def _require_support(untranslated: Iterable[tuple[str, str]]) -> None:
-    users = defaultdict(list)
-    for kind, name in untranslated:
-        users[kind].append(name)
-    unlisted = users.pop("Placeholder", [])
-    if users:
-        listed = "".join(
-            f"\n  {kind}: {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
-            for kind, names in sorted(users.items())
-        )
-        raise NotImplementedError(
-            "import_graph: owl can't translate these operations. Freeze any variables, choose "
-            f"inputs and outputs that leave the rest out, or run the graph in a Session:{listed}"
-        )
-    if unlisted:
+def _require_support(untranslated: Sequence[tuple[str, str]]) -> None:
+    require_support(
+        (x for x in untranslated if x[0] != "Placeholder"),
+        "Freeze any variables, choose inputs and outputs that leave the rest out, or run the graph "
+        "in a Session",
+    )
+    if unlisted := [name for _, name in untranslated]:
         raise ValueError(f"import_graph: the outputs need {unlisted}, so list those as inputs")
 
 

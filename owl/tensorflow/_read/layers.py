@@ -5,21 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from owl._interchange import operations
+from owl._interchange.operations import plain
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout, pooling
 from owl._primitives.convolution import conv, conv_input, conv_kernel
-from owl._tracing.values import Computed, Shaped, Tracer, Value, dtype_of, shape_of
+from owl._tracing.values import Computed, Shaped, Value, dtype_of, shape_of
 from owl._util.settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
 from owl.maths._geometry import sliding
-
-
-def plain(value: Value) -> Any:
-    """Read an input that decides a shape, as a Python number or a nested list."""
-    if isinstance(value, Tracer):
-        raise TypeError("a shape or an axis depends on the inputs' values, but owl needs it fixed")
-    return np.asarray(value).tolist()
 
 
 class _Format:
@@ -116,24 +111,16 @@ def _batch_norm(
     x: Value, scale: Value, offset: Value, mean: Value, variance: Value, **attributes: Any
 ) -> list[Value]:
     form = _Format(**attributes)
-    gain = ew.div(scale, ew.sqrt(ew.add(variance, attributes["epsilon"])))
-    return [form.give(ew.add(ew.mul(ew.sub(form.take(x), mean), gain), offset)), mean, variance]
+    y = operations.batch_norm(form.take(x), scale, offset, mean, variance, attributes["epsilon"])
+    return [form.give(y), mean, variance]
 
 
-def _depth_to_space(x: Shaped, *, block_size: int, **attributes: Any) -> Value:
-    form, n = _Format(**attributes), block_size
-    batch, height, width, depth = (x := form.take(x)).shape
-    x = layout.reshape(x, (batch, height, width, n, n, depth // n**2))
-    shape = (batch, height * n, width * n, depth // n**2)
-    return form.give(layout.reshape(layout.move_axis(x, 3, 2), shape))
+def _in_blocks(move: Callable[[Value, int], Value]) -> Callable[..., Value]:
+    def translation(x: Value, *, block_size: int, **attributes: Any) -> Value:
+        form = _Format(**attributes)
+        return form.give(move(form.take(x), block_size))
 
-
-def _space_to_depth(x: Shaped, *, block_size: int, **attributes: Any) -> Value:
-    form, n = _Format(**attributes), block_size
-    batch, height, width, depth = (x := form.take(x)).shape
-    x = layout.reshape(x, (batch, height // n, n, width // n, n, depth))
-    shape = (batch, height // n, width // n, depth * n**2)
-    return form.give(layout.reshape(layout.move_axis(x, 2, 3), shape))
+    return translation
 
 
 def _resize(blend: Callable[..., Value]) -> Callable[..., Value]:
@@ -176,10 +163,10 @@ LAYERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
     **dict.fromkeys(("MaxPool", "MaxPool3D"), _pool(pooling.max_pool)),
     "BiasAdd": _bias_add,
-    "DepthToSpace": _depth_to_space,
+    "DepthToSpace": _in_blocks(operations.depth_to_space),
     "DepthwiseConv2dNative": _depthwise_conv,
     "MaxPoolGrad": _max_pool_grad,
     "ResizeBilinear": _resize(_bilinear),
     "ResizeNearestNeighbor": _resize(_nearest),
-    "SpaceToDepth": _space_to_depth,
+    "SpaceToDepth": _in_blocks(operations.space_to_depth),
 }

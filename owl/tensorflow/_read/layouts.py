@@ -10,12 +10,13 @@ import numpy as np
 from owl import maths
 from owl._handle.operands import as_shape, as_value
 from owl._handle.subscript import Subscript
+from owl._interchange import operations
+from owl._interchange.operations import plain
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout
 from owl._primitives.reductions import normal_axes, normal_axis
 from owl._tracing.values import INT64, Computed, Shaped, Tracer, Value, dtype_of, shape_of
 from owl.tensorflow._raw.types import Type
-from owl.tensorflow._read.layers import plain
 
 
 def _reshape(x: Value, shape: Value, **_: Any) -> Value:
@@ -26,12 +27,6 @@ def _expand_dims(x: Value, axis: Value, **_: Any) -> Value:
     shape = shape_of(x)
     at = normal_axis(np.ravel(plain(axis))[0], len(shape) + 1)
     return layout.reshape(x, (*shape[:at], 1, *shape[at:]))
-
-
-def _squeeze(x: Value, *, squeeze_dims: tuple[int, ...], **_: Any) -> Value:
-    shape = shape_of(x)
-    axes = [normal_axis(axis, len(shape)) for axis in squeeze_dims]
-    return layout.reshape(x, layout.without(shape, *axes) if axes else [n for n in shape if n != 1])
 
 
 def _key(
@@ -84,7 +79,7 @@ def _slice(x: Value, begin: Value, size: Value, **_: Any) -> Value:
 
 def _split(x: Value, sizes: list[int], axis: int) -> list[Value]:
     rest = shape_of(x)[axis] - sum(sizes) - 1
-    return [as_value(y) for y in maths.split(x, [rest if n < 0 else n for n in sizes], axis)]
+    return operations.split(x, [rest if n < 0 else n for n in sizes], axis)
 
 
 def _split_evenly(axis: Value, x: Value, *, num_split: int, **_: Any) -> list[Value]:
@@ -102,18 +97,11 @@ def _gather(x: Value, indices: Value, axis: Value = 0, **_: Any) -> Value:
     leading = normal_axis(plain(axis), len(shape_of(x)))
     # TensorFlow refuses a negative index, which owl would count from the end.
     indices = ew.where(ew.less(indices, 0), shape_of(x)[leading], layout.cast(indices, INT64))
-    return Subscript((*[layout.WHOLE] * leading, indices), shape_of(x)).get(x)
-
-
-def _one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int, **_: Any) -> Value:
-    is_hot = ew.equal(_expand_dims(indices, -1), np.arange(plain(depth)))
-    return layout.move_axis(ew.where(is_hot, on, off), -1, axis)
+    return operations.take(x, indices, leading)
 
 
 def _band(x: Value, lower: Value, upper: Value, **_: Any) -> Value:
-    below, above = (math.inf if n < 0 else n for n in map(plain, (lower, upper)))
-    depth = np.subtract.outer(*map(np.arange, shape_of(x)[-2:]))
-    return ew.where((depth <= below) & (-depth <= above), x, dtype_of(x).type(0))
+    return operations.band(x, *(math.inf if n < 0 else n for n in map(plain, (lower, upper))))
 
 
 def _segment_sum(values: Value, indices: Value, count: Value, **_: Any) -> Value:
@@ -125,18 +113,7 @@ def _segment_sum(values: Value, indices: Value, count: Value, **_: Any) -> Value
 
 
 def _pad(x: Value, paddings: Value, fill: Value = 0, **_: Any) -> Computed:
-    pairs = list(zip(shape_of(x), plain(paddings), strict=True))
-    shape = tuple(n + sum(pads) for n, pads in pairs)
-    inside = tuple(slice(before, before + n, 1) for n, (before, _) in pairs)
-    border = layout.broadcast_to(layout.cast(fill, dtype_of(x)), shape)
-    return indexing.update_slice(border, x, index=inside)
-
-
-def _mirror_pad(x: Value, paddings: Value, *, mode: str, **_: Any) -> Value:
-    style: Any = mode.lower()
-    for axis, pads in enumerate(plain(paddings)):
-        x = _gather(x, np.pad(np.arange(shape_of(x)[axis]), pads, style), axis) if any(pads) else x
-    return x
+    return operations.pad(x, plain(paddings), fill)
 
 
 def _space_to_batch(x: Shaped, block_shape: Value, paddings: Value, **_: Any) -> Value:
@@ -184,8 +161,12 @@ LAYOUTS: dict[str, Callable[..., Any]] = {
     "Fill": lambda shape, value, **_: layout.broadcast_to(value, as_shape(plain(shape))),
     "GatherV2": _gather,
     "MatrixBandPart": _band,
-    "MirrorPad": _mirror_pad,
-    "OneHot": _one_hot,
+    "MirrorPad": lambda x, paddings, *, mode, **_: operations.pad_with_own(
+        x, plain(paddings), mode.lower()
+    ),
+    "OneHot": lambda indices, depth, on, off, *, axis, **_: operations.one_hot(
+        indices, plain(depth), on, off, axis
+    ),
     "OnesLike": _filled(1),
     "Pack": lambda xs, *, axis, **_: layout.stack(xs, normal_axis(axis, len(shape_of(xs[0])) + 1)),
     "Pad": _pad,
@@ -199,7 +180,7 @@ LAYOUTS: dict[str, Callable[..., Any]] = {
     "SpaceToBatchND": _space_to_batch,
     "Split": _split_evenly,
     "SplitV": lambda x, sizes, axis, **_: _split(x, plain(sizes), plain(axis)),
-    "Squeeze": _squeeze,
+    "Squeeze": lambda x, *, squeeze_dims, **_: operations.squeeze(x, squeeze_dims),
     "StridedSlice": _strided_slice,
     "StridedSliceGrad": _strided_slice_grad,
     "TensorStridedSliceUpdate": _strided_update,

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from owl._interchange import carrying
+from owl._interchange.lists import TensorList, arrays_of
+from owl._interchange.steps import Checks, Function, Step
 from owl._primitives import elementwise as ew
 from owl._tracing.values import Tracer, Value, shape_of
 from owl.algodiff._loops.building import Rows, Stage, Tree, looped
 from owl.tensorflow._raw.operations import Output
-from owl.tensorflow._read import carrying
-from owl.tensorflow._read.lists import TensorList, arrays_of
-from owl.tensorflow._read.steps import Checks, Function, Step
+from owl.tensorflow._read.branches import truth
 
 _MOST_UNROLLED = 1000  # steps, of a loop whose shapes change
 _VARIABLE = "a loop's variable at every step"
@@ -81,7 +82,7 @@ class Loop:
         return dict(zip(positions, arrays, strict=True)), results[count:]
 
     def _flag(self, values: list[Any], checks: Checks | None) -> Value:
-        return carrying.truth(self._test(values, checks)[0])
+        return truth(self._test(values, checks)[0])
 
     def _counted(self, values: list[Any], counters: list[int]) -> tuple[int, dict[int, Value]]:
         """Run the counters alone. Give the number of steps, and their last values."""

@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from owl._interchange.lists import TensorList
+from owl._interchange.steps import Function, Step
+from owl._interchange.walking import flattened, in_order
+from owl._primitives import layout
 from owl.tensorflow._graph import Graph
-from owl.tensorflow._raw.operations import Operation, Output, flattened, in_order
+from owl.tensorflow._raw.operations import Operation, Output
 from owl.tensorflow._read import branches
 from owl.tensorflow._read.assertions import GUARD, assertions_among, is_assertion
 from owl.tensorflow._read.forks import SWITCHES, forks_among
@@ -13,7 +17,6 @@ from owl.tensorflow._read.frames import frames_among
 from owl.tensorflow._read.functions import Library
 from owl.tensorflow._read.loops import Loop
 from owl.tensorflow._read.regions import Part, Region
-from owl.tensorflow._read.steps import Function, Step
 from owl.tensorflow._read.translations import TRANSLATIONS, unsupported_form
 
 # The operations that hold functions: the attributes that name those, and what makes a translation.
@@ -33,6 +36,19 @@ _HOLDERS: dict[str, tuple[tuple[str, ...], Callable[..., Callable[..., Any]]]] =
 def _functions_of(operation: Operation) -> list[str]:
     names = map(operation.attribute, _HOLDERS[operation.op_name][0])
     return [name for x in names for name in (x if isinstance(x, tuple) else [x])]
+
+
+def _typed(translation: Callable[..., Any], outputs: Sequence[Output]) -> Callable[..., Any]:
+    """Have a translation give the types that TensorFlow's outputs have."""
+
+    def typed(*inputs: Any, **attributes: Any) -> list[Any]:
+        ys = flattened([translation(*inputs, **attributes)])
+        return [
+            y if isinstance(y, TensorList) else layout.cast(y, output.type.dtype)
+            for output, y in zip(outputs, ys, strict=False)
+        ]
+
+    return typed
 
 
 class Reader:
@@ -109,7 +125,7 @@ class Reader:
         elif form := unsupported_form(x):
             self._untranslated.append((f"{x.op_name} with {form}", self._scope + x.name))
         else:
-            inputs, translation = x.grouped_inputs(), TRANSLATIONS[x.op_name]
+            inputs, translation = x.grouped_inputs(), _typed(TRANSLATIONS[x.op_name], x.outputs)
             return Step(x.op_name, x.name, inputs, x.outputs, translation, x.attributes())
         return None
 

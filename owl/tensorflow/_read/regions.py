@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from owl.tensorflow._raw.operations import Operation, Output, in_order
+from owl._interchange.walking import in_order
+from owl.tensorflow._raw.operations import Operation, Output
 
 
 class Part(NamedTuple):

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl._handle.handle import wrap
 from owl._handle.operands import as_dtype, as_value
+from owl._interchange import operations
+from owl._interchange.operations import elu, plain
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, linalg, reductions, sequences, solvers
 from owl._primitives.reductions import normal_axis
@@ -24,7 +25,7 @@ from owl._tracing.values import Computed, Value, dtype_of, shape_of
 from owl.tensorflow._emit.kernels import SAME_MEANING
 from owl.tensorflow._raw.operations import Operation
 from owl.tensorflow._raw.types import Type
-from owl.tensorflow._read.layers import LAYERS, plain
+from owl.tensorflow._read.layers import LAYERS
 from owl.tensorflow._read.layouts import LAYOUTS
 from owl.tensorflow._read.lists import LISTS
 
@@ -58,17 +59,6 @@ def _of_inputs(function: Callable[..., Value]) -> Translation:
     return lambda *inputs, **_: as_value(function(*inputs))
 
 
-def _elu(x: Value, alpha: float = 1) -> Value:
-    is_negative = ew.less(x, 0)
-    return ew.where(is_negative, ew.mul(ew.expm1(ew.where(is_negative, x, 0)), alpha), x)
-
-
-def _divide(a: Value, b: Value) -> Value:
-    if dtype_of(a).kind in "fc":
-        return ew.div(a, b)
-    return ew.floor_divide(ew.sub(a, NUMPY["fmod"](a, b)), b)
-
-
 def _select(mask: Value, a: Value, b: Value) -> Value:
     """A vector of conditions chooses along the first axis."""
     extra = len(shape_of(a)) - len(shape_of(mask))
@@ -83,10 +73,6 @@ def _reduction(reduce: Callable[[Value, Any, bool], Value]) -> Translation:
     return translation
 
 
-def _product(x: Value, axes: list[int], keepdims: bool) -> Value:
-    return as_value(np.prod(wrap(x), axis=tuple(axes), keepdims=keepdims))
-
-
 def _arg_extremum(primitive: Callable[[Value], Value]) -> Translation:
     return lambda x, axis, *, output_type, **_: layout.cast(
         primitive(layout.move_axis(x, plain(axis), -1)), output_type.dtype
@@ -94,14 +80,7 @@ def _arg_extremum(primitive: Callable[[Value], Value]) -> Translation:
 
 
 def _cumsum(x: Value, axis: Value, *, exclusive: bool, reverse: bool, **_: Any) -> Value:
-    along = normal_axis(plain(axis), len(shape_of(x)))
-    x = layout.flip(x, [along] * reverse)
-    if exclusive and shape_of(x)[along]:
-        first, most = (
-            layout.slice_along(x, along, slice(0, n, 1)) for n in (1, x.shape[along] - 1)
-        )
-        x = layout.concatenate([layout.zeros_like(first), most], along)
-    return layout.flip(sequences.cumsum(x, axis=along), [along] * reverse)
+    return operations.accumulate(np.cumsum, 0, x, plain(axis), exclusive, reverse)
 
 
 def _matmul(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool, **_: Any) -> Value:
@@ -127,10 +106,6 @@ def _range(*bounds: Value) -> Computed:
     return start + np.arange(np.ceil((limit - start) / delta), dtype=start.dtype) * delta
 
 
-def _einsum(xs: list[Value], *, equation: str, **_: Any) -> Value:
-    return as_value(np.einsum(equation, *map(wrap, xs)))
-
-
 _OF_INPUTS: dict[str, Callable[..., Value]] = {
     **{op_name: PRIMITIVES[name] for name, op_name in SAME_MEANING.items()},
     "Add": ew.add,
@@ -138,9 +113,9 @@ _OF_INPUTS: dict[str, Callable[..., Value]] = {
     "ClipByValue": lambda x, low, high: ew.maximum(ew.minimum(x, high), low),
     "Complex": lambda a, b: ew.add(a, ew.mul(b, 1j)),
     "ComplexAbs": ew.magnitude,
-    "Div": _divide,
+    "Div": operations.divide,
     "DivNoNan": lambda a, b: ew.where(ew.equal(b, 0), 0, ew.div(a, ew.where(ew.equal(b, 0), 1, b))),
-    "Elu": _elu,
+    "Elu": elu,
     "FloorDiv": lambda a, b: (
         ew.floor(ew.div(a, b)) if dtype_of(a).kind == "f" else ew.floor_divide(a, b)
     ),
@@ -160,7 +135,7 @@ _OF_INPUTS: dict[str, Callable[..., Value]] = {
     "Round": ew.round,
     "Rsqrt": lambda x: ew.div(1, ew.sqrt(x)),
     "Select": _select,
-    "Selu": lambda x: ew.mul(_elu(x, _SELU_ALPHA), _SELU_SCALE),
+    "Selu": lambda x: ew.mul(elu(x, _SELU_ALPHA), _SELU_SCALE),
     "Softmax": maths.softmax,
     "Softplus": ew.softplus,
     "Softsign": ew.softsign,
@@ -182,9 +157,9 @@ TRANSLATIONS: dict[str, Translation] = {
     "Cast": lambda x, *, DstT, **_: layout.cast(x, as_dtype(DstT.dtype)),
     "Const": lambda *, value, **_: value,
     "Cumsum": _cumsum,
-    "Einsum": _einsum,
+    "Einsum": lambda xs, *, equation, **_: operations.einsum(equation, xs),
     "IdentityN": lambda xs, **_: xs,
-    "LeakyRelu": lambda x, *, alpha, **_: ew.where(ew.less(0, x), x, ew.mul(x, alpha)),
+    "LeakyRelu": lambda x, *, alpha, **_: operations.leaky_relu(x, alpha),
     "LogMatrixDeterminant": lambda x, **_: [solvers.det_sign(x), layout.real(solvers.log_det(x))],
     "MatMul": _matmul,
     "MatrixInverse": lambda x, *, adjoint, **_: linalg.inv(hermitian(x) if adjoint else x),
@@ -193,6 +168,6 @@ TRANSLATIONS: dict[str, Translation] = {
     "Max": _reduction(reductions.max.over),
     "Mean": _reduction(reductions.mean),
     "Min": _reduction(reductions.min.over),
-    "Prod": _reduction(_product),
+    "Prod": _reduction(operations.product),
     "Sum": _reduction(reductions.sum.over),
 }

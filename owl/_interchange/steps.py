@@ -1,19 +1,26 @@
-"""A part of a TensorFlow graph, as a function of owl's values that needs TensorFlow no more."""
+"""A graph that has been read from a file, as a function of owl's values."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from owl._primitives import layout
+from owl._interchange.walking import flattened
 from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import Value
-from owl.tensorflow._raw.operations import Output, flattened
-from owl.tensorflow._read.assertions import Assertion
-from owl.tensorflow._read.lists import TensorList
 
+# Whatever names a value in the format. None stands for one that is left out.
+Output: TypeAlias = Any
 # Flags that must hold, each with what to say if it doesn't.
 Checks = list[tuple[Value, str]]
 
 _MEASURES = ("Rank", "Shape", "Size")
+
+
+class Assertion(NamedTuple):
+    """A flag that must be true, and what to say if it isn't."""
+
+    holds: Output
+    reason: str
 
 
 class Step(NamedTuple):
@@ -22,7 +29,7 @@ class Step(NamedTuple):
     kind: str
     name: str
     inputs: Sequence[Output | list[Output]]
-    outputs: Sequence[Output | None]
+    outputs: Sequence[Output]
     translation: Callable[..., Any]
     attributes: Mapping[str, Any]
     functions: Sequence["Function"] = ()
@@ -41,13 +48,14 @@ class Function:
         sources: list[Output],
         steps: list[Step],
         results: list[Output],
-        assertions: list[Assertion],
+        assertions: Sequence[Assertion] = (),
     ) -> None:
         self.sources, self.steps, self.results = sources, steps, results
         self._assertions = assertions
         self._checking = [x for x in steps if any(f.has_assertions for f in x.functions)]
         self.has_assertions: bool = bool(assertions or self._checking)
-        self.makers = {y: x for x in steps for y in x.outputs if y and y not in sources}
+        own = set(sources)
+        self.makers = {y: x for x in steps for y in x.outputs if y and y not in own}
 
     @property
     def checked(self) -> list[Output]:
@@ -94,23 +102,42 @@ class Function:
         """
         wanted = self.results if wanted is None else wanted
         known = _Values([*zip(self.sources, values, strict=True), *(given or {}).items()])
-        for step in self._steps_for(wanted, known, checks is not None):
+        known[None] = None
+        steps = self._steps_for(wanted, known, checks is not None)
+        last_reader = {y: step for step in steps for y in flattened(step.inputs)}
+        kept = {None, *wanted, *self.checked}
+        for step in steps:
             operands: list[Any] = [
                 [known[y] for y in x] if isinstance(x, list) else known[x] for x in step.inputs
             ]
-            inner = (
-                {"checks": [] if checks is None else checks} if step.functions else step.attributes
-            )
+            inner = {"checks": [] if checks is None else checks} if step.functions else {}
             try:
-                results = step.translation(*operands, **inner)
+                results = step.translation(*operands, **step.attributes, **inner)
             except EXPLAINABLE as error:
                 where = f"import_graph: {step.kind} {step.name!r}"
                 raise explained(error, where, () if step.functions else operands) from None
             results = results if isinstance(results, list) else [results]
             for output, y in zip(step.outputs, results, strict=False):
                 if output and output not in known:
-                    is_list = isinstance(y, TensorList)
-                    known[output] = y if is_list else layout.cast(y, output.type.dtype)
+                    known[output] = y
+            for output in flattened(step.inputs):
+                if last_reader[output] is step and output not in kept:
+                    known.pop(output, None)
         if checks is not None:
             checks += [(known[holds], reason) for holds, reason in self._assertions]
         return [known[y] for y in wanted]
+
+
+def require_support(untranslated: Iterable[tuple[str, str]], advice: str) -> None:
+    """Refuse some operations, given by kind and name, in one error that lists every kind."""
+    users = defaultdict(list)
+    for kind, name in untranslated:
+        users[kind].append(name)
+    if users:
+        listed = "".join(
+            f"\n  {kind}: {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
+            for kind, names in sorted(users.items())
+        )
+        raise NotImplementedError(
+            f"import_graph: owl can't translate these operations. {advice}:{listed}"
+        )

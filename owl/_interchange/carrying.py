@@ -1,23 +1,17 @@
-"""What the translations of loops and branches share: flags, checks and values of one shape."""
+"""What the translations of loops and branches share: checks, and values of one shape."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from owl._interchange.lists import TensorList, arrays_of, with_arrays
+from owl._interchange.steps import Checks, Function
 from owl._ir.capturing import CapturingLevel
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.checks import require
 from owl._tracing.values import Tracer, Value, shape_of
-from owl.tensorflow._read.lists import TensorList, arrays_of, with_arrays
-from owl.tensorflow._read.steps import Checks, Function
-
-
-def truth(x: Value) -> Value:
-    """Read a condition. To TensorFlow, anything but a scalar is true unless it is empty."""
-    return np.bool_(math.prod(shape_of(x))) if shape_of(x) else ew.as_mask(x)
 
 
 def traced_among(values: Sequence[Any]) -> dict[int, Value]:
