@@ -171,7 +171,10 @@ class _Pooling(_Windowed):
         if scope.mask is None:
             return pool(x, padding=self._padding())
         size, rank = per_axis("window", self.window, self._rank), self._rank
-        geometry = size, per_axis("stride", stride, rank), (1,) * rank, self._padding()
+        padding = self._padding()
+        if not isinstance(padding, str) and max(np.ravel(padding)[:2]) >= size[0]:
+            raise ValueError(f"with padding {padding!r}, a window could hold only padding")
+        geometry = size, per_axis("stride", stride, rank), (1,) * rank, padding
         y, scope.mask = slide(functools.partial(self._of_own_steps, pool), x, scope.mask, *geometry)
         return y
 
