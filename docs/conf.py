@@ -34,7 +34,7 @@ toc_object_entries_show_parents = "hide"
 
 GALLERY_ORDER = """
     dose_response posterior predator_prey stiff_kinetics kalman_filter cluster deblurring
-    registration volume poisson topology wave_inversion swing_up digits
+    registration volume poisson topology wave_inversion swing_up digits word_breaks
 """
 sphinx_gallery_conf = {
     "examples_dirs": "examples",
@@ -42,7 +42,7 @@ sphinx_gallery_conf = {
     "within_subsection_order": ExplicitOrder(
         [f"{name}.py" for name in GALLERY_ORDER.split()] + ["*"]
     ),
-    "filename_pattern": r"(?<!resnet)\.py$",  # that one needs the network
+    "filename_pattern": r"(?<!resnet)\.py$",  # those need the network
     "ignore_pattern": r"scipy_solvers\.py",  # numpy.rst shows it
     "backreferences_dir": "generated/uses",  # the minigallery directive needs one
     "image_srcset": ["2x"],

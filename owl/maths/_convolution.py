@@ -135,7 +135,7 @@ _PARAMETERS = {
     "rate": "int or tuple of int\n    The step between the kernel's taps, likewise.",
     "dy": "array_like\n    The adjoint of the output.",
     "padding": "str or sequence of pairs, optional\n"
-    '    ``"same"``, ``"valid"``, or ``(before, after)`` for each spatial axis.{inferred}',
+    '    ``"same"``, ``"valid"``, or ``(before, after)`` for each spatial axis.{causal}{inferred}',
     "groups": "int, optional\n    The number of independent blocks of channels and of filters.",
 }
 
@@ -147,7 +147,12 @@ def _publish(name: str, rank: int, summary: str, result: str, function: Function
         f"{summary}\n\nParameters\n----------\n{listed}\n\nReturns\n-------\narray\n    {result}\n"
     )
     inferred = "\n    By default it is same or valid, as dy's shape says." * ("dy" in parameters)
-    return named(name, doc.format(axes=_geometry.axis_names(rank), inferred=inferred), function)
+    has_causal = rank == 1 and not name.startswith("transpose")
+    causal = (
+        '\n    ``"causal"`` pads only the front, so that no output sees a later cell.' * has_causal
+    )
+    doc = doc.format(axes=_geometry.axis_names(rank), causal=causal, inferred=inferred)
+    return named(name, doc, function)
 
 
 def _family(prefix: str, rank: int, summary: str) -> tuple[Function, Function, Function]:
