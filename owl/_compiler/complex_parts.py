@@ -157,7 +157,7 @@ def _cos(a: Value, b: Value) -> Parts:
     return ew.where(_has_no_phase(b, a), math.inf, real), ew.neg(imag)
 
 
-_FORMULAS: dict[str, Callable[..., Parts]] = {
+FORMULAS: dict[str, Callable[..., Parts]] = {
     "conj": lambda a, b: (a, ew.neg(b)),
     "cos": _cos,
     "div": _quotient,
@@ -168,16 +168,16 @@ _FORMULAS: dict[str, Callable[..., Parts]] = {
     "slope_product": _slope_product,
     "sqr": lambda a, b: _product(a, b, a, b),
 }
-_LINEAR = """
+LINEAR = """
     add assemble checked concatenate cumsum gather neg scatter scatter_add sub sum update_slice
     where
-"""
-_VIEWS = "broadcast_to copy flip reshape slice stop_gradient transpose"
+""".split()
+VIEWS = "broadcast_to copy flip reshape slice stop_gradient transpose".split()
 
 RULES: dict[str, Rule] = {
-    **{name: _by_formula(formula) for name, formula in _FORMULAS.items()},
-    **dict.fromkeys(_LINEAR.split(), _part_by_part),
-    **dict.fromkeys(_VIEWS.split(), _view_of_parts),
+    **{name: _by_formula(formula) for name, formula in FORMULAS.items()},
+    **dict.fromkeys(LINEAR, _part_by_part),
+    **dict.fromkeys(VIEWS, _view_of_parts),
     **dict.fromkeys(("real", "imag"), _part_of_joined),
     **dict.fromkeys(("equal", "not_equal"), _comparison),
     "cast": _cast,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._interchange.compositions import are_small, cells, flat, floored_quotient, scattered
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout, reductions
 from owl._tracing.dispatch import PRIMITIVES
@@ -22,7 +23,6 @@ from owl.tensorflow._raw.running import peek
 
 # The most axes that TensorFlow's kernels take.
 _BROADCAST_AXES, _SLICED_AXES = 5, 8
-_FEW_PIECES = 8
 
 # The primitives that mean the same as an operation, and that operation. `import_graph` reads
 # this backwards.
@@ -55,7 +55,7 @@ def _elementwise(op_name: str, *operands: Shaped, **attributes: Any) -> Computed
     if op_name != "Atan2" and all(len(x.shape) <= _BROADCAST_AXES for x in operands):
         return op(op_name, *operands, **attributes)
     shape = np.broadcast_shapes(*(x.shape for x in operands))
-    vectors = (_flat(layout.broadcast_to(x, shape)) for x in operands)
+    vectors = (flat(layout.broadcast_to(x, shape)) for x in operands)
     return layout.reshape(op(op_name, *vectors, **attributes), shape)
 
 
@@ -95,11 +95,7 @@ def _hypot(a: Node, b: Node) -> Value:
 def _floor_divide(a: Node, b: Node) -> Value:
     if a.dtype.kind != "f":
         return _elementwise("FloorDiv", a, b)
-    # FloorDiv rounds the quotient first, and so finds that 1 // 0.1 is 10.
-    rest = _elementwise("Mod", a, b)
-    is_short = ew.logical_and(ew.not_equal(rest, 0), ew.not_equal(ew.sign(rest), ew.sign(b)))
-    whole = ew.sub(ew.round(ew.div(ew.sub(a, rest), b)), is_short)
-    return ew.where(ew.equal(b, 0), ew.div(a, b), whole)
+    return floored_quotient(a, b, _elementwise("Mod", a, b))
 
 
 def _part(op_name: str, z: Node) -> Node:
@@ -144,19 +140,11 @@ def _broadcast_to(x: Shaped, *, shape: Shape) -> Value:
 def _flip(x: Shaped, *, axes: Shape) -> Value:
     if len(x.shape) <= _SLICED_AXES:
         return op("ReverseV2", x, axes)
-    return _picked(x, np.flip(_cells(x.shape), axes))
+    return _picked(x, np.flip(cells(x.shape), axes))
 
 
-def _cells(shape: Shape) -> Any:
-    return np.arange(math.prod(shape), dtype=INT64).reshape(shape)
-
-
-def _flat(x: Shaped) -> Value:
-    return layout.reshape(x, (math.prod(x.shape),))
-
-
-def _picked(x: Shaped, cells: Any) -> Value:
-    return indexing.gather(_flat(x), cells)
+def _picked(x: Shaped, places: Any) -> Value:
+    return indexing.gather(flat(x), places)
 
 
 def _bounds(shape: Shape, index: Index) -> tuple[Shape, ...]:
@@ -177,7 +165,7 @@ def _slice(x: Shaped, *, index: Index) -> Value:
     if (shape := indexing.sliced_shape(x.shape, index)) == x.shape:
         return x
     if len(x.shape) > _SLICED_AXES:
-        return _picked(x, _cells(x.shape)[index].reshape(shape))
+        return _picked(x, cells(x.shape)[index].reshape(shape))
     return op("StridedSlice", x, *_bounds(x.shape, index), **_dropped(index))
 
 
@@ -185,20 +173,14 @@ def _update_slice(x: Shaped, values: Shaped, *, index: Index) -> Value:
     if 0 in values.shape or values.shape == x.shape:
         return x if 0 in values.shape else values
     if len(x.shape) > _SLICED_AXES:
-        return indexing.scatter(x, np.asarray(_cells(x.shape)[index]), values)
+        return indexing.scatter(x, np.asarray(cells(x.shape)[index]), values)
     return op("TensorStridedSliceUpdate", x, *_bounds(x.shape, index), values, **_dropped(index))
 
 
 def _assemble(*pieces: Shaped, indices: tuple[Index, ...], shape: Shape) -> Value:
     pairs = [(x, index) for x, index in zip(pieces, indices, strict=True) if 0 not in x.shape]
-    size = math.prod(shape)
-    # Spreading each of many small pieces over the whole shape would take quadratic time.
-    are_small = len(pairs) > _FEW_PIECES and sum(math.prod(x.shape) for x in pieces) <= 2 * size
-    if are_small or not pairs or len(shape) > _SLICED_AXES:
-        cells = _cells(shape)
-        places = np.concatenate([np.ravel(cells[index]) for index in indices])
-        joined = layout.concatenate(list(map(_flat, pieces)), 0)
-        return layout.reshape(indexing.scatter_add(joined, places, size=size), shape)
+    if are_small(pieces, shape) or not pairs or len(shape) > _SLICED_AXES:
+        return scattered(pieces, indices, shape)
     spread = [
         op("StridedSliceGrad", shape, *_bounds(shape, index), x, **_dropped(index))
         if x.shape != shape
@@ -229,7 +211,7 @@ def _check_index(indices: Node, *, size: int) -> Value:
 def _last_occurrence(indices: Node, *, size: int) -> Value:
     if indices._output.operation.is_constant:
         return _on_host("last_occurrence", indices, size)
-    positions = constant(indices.graph, _cells(shape_of(indices)))
+    positions = constant(indices.graph, cells(shape_of(indices)))
     return ew.maximum(op("UnsortedSegmentMax", positions, indices, size), -1)
 
 

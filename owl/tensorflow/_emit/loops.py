@@ -1,13 +1,14 @@
 """owl's loops as TensorFlow's functional ``While``, whose size doesn't depend on their length."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from owl._interchange.exporting import stepped, with_later_sweeps
 from owl._ir.loops import Sweep, parted, sweeps_of
-from owl._tracing.values import Settings, Shaped, dtype_of
-from owl.backends._selection import dtype_in_force, using
+from owl._tracing.values import Settings, Shaped
 from owl.tensorflow._emit.building import SCOPE, constant, op
 from owl.tensorflow._node import Node, node_at
 from owl.tensorflow._raw.functions import add_function
@@ -29,7 +30,7 @@ def scan(graph: "Graph", operands: Sequence[Node], settings: Settings) -> list[N
         raise NotImplementedError(f"TensorFlow can't count the {length} steps of a scan; nest two")
     count = constant(graph, np.array(length, _INDEX))
     lists = [op("TensorListFromTensor", x, x.shape[1:]) for x in stacks]  # type: ignore[index]
-    carry, written = _swept(sweep, constants, carry, lists, count, reverse)
+    carry, written = _swept(constants, count, sweep, carry, lists, reverse)
     return carry + [
         op("TensorListStack", xs, y.shape, element_dtype=y.dtype, num_elements=length)
         for xs, y in zip(written, sweep.rows_written, strict=True)
@@ -43,7 +44,7 @@ def while_loop(operands: Sequence[Node], settings: Settings) -> list[Node]:
 
     def step(values: list[Node]) -> list[Node]:
         carry, (count,), given, lists = _split(values, first.carries, 1, len(constants))
-        ys = _run(first, [*given, *carry], count)
+        ys = stepped(first, count.graph._backend, [*given, *carry])
         pairs = zip(lists, ys[first.carries :], strict=False)
         lists = [op("TensorListPushBack", xs, y) for xs, y in pairs]
         return [*ys[: first.carries], op("AddV2", count, 1), *given, *lists]
@@ -52,18 +53,15 @@ def while_loop(operands: Sequence[Node], settings: Settings) -> list[Node]:
     empty = [op("EmptyTensorList", y.shape, unbounded, element_dtype=y.dtype) for y in kept]
     results = _while(lambda values: values[:1], step, [*carries[0], zero, *constants, *empty])
     carries[0], (count,), _, lists = _split(results, first.carries, 1, len(constants))
-    for i, sweep in enumerate(others, 1):
-        carries[i], written = _swept(sweep, constants, carries[i], lists, count, i % 2 == 1)
-        lists += written
-    return [x for carry in carries for x in carry]
+    return with_later_sweeps([first, *others], carries, lists, partial(_swept, constants, count))
 
 
 def _swept(
-    sweep: Sweep,
     constants: list[Node],
+    count: Node,
+    sweep: Sweep,
     carry: list[Node],
     lists: list[Node],
-    count: Node,
     reverse: bool,
 ) -> tuple[list[Node], list[Node]]:
     """Run a sweep over the rows in some lists. Return its last carry, and lists of its new rows."""
@@ -77,7 +75,7 @@ def _swept(
             _shaped(op("TensorListGetItem", xs, at, x.shape, element_dtype=x.dtype), x)
             for xs, x in zip(read, sweep.rows_read, strict=True)
         ]
-        ys = _run(sweep, [*given, *old, *rows], taken)
+        ys = stepped(sweep, taken.graph._backend, [*given, *old, *rows])
         pairs = zip(written, ys[sweep.carries :], strict=True)
         written = [op("TensorListSetItem", xs, at, y) for xs, y in pairs]
         return [following, total, *given, *read, *ys[: sweep.carries], *written]
@@ -88,14 +86,6 @@ def _swept(
     first = [_index(count, 0), count, *constants, *lists, *carry, *blank]
     *_, carry, written = _split(_while(lambda xs: [op("Less", *xs[:2])], step, first), *sizes)
     return carry, written
-
-
-def _run(sweep: Sweep, arguments: list[Node], neighbour: Node) -> list[Node]:
-    """Add a body's operations to the graph of a node."""
-    backend = neighbour.graph._backend
-    with using(backend, dtype_in_force()):
-        pairs = zip(sweep.body.run(arguments), sweep.body.results, strict=True)
-        return [backend.asarray(y, dtype_of(like)) for y, like in pairs]
 
 
 def _while(test: NodeFunction, step: NodeFunction, first: list[Node]) -> list[Node]:
