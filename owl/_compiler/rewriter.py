@@ -8,12 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex, frozen
-from owl._primitives import printing
+from owl._ir.identity import call_identity, constant_identity
+from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex
 from owl._primitives.elementwise import varying
 from owl._tracing.dispatch import Primitive
-from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import FLOAT64, PYTHON_NUMBERS, Settings, Value
+from owl._tracing.values import FLOAT64, Settings, Value
 from owl.backends._native import native
 from owl.backends._native.elementwise import alarm
 from owl.backends._protocol import DType
@@ -24,7 +23,6 @@ Rule = Callable[[Vertex], Value | None]
 Rules = Mapping[str, Sequence[Rule]]
 
 _MOST_FOLDED_BYTES = 64 << 20  # all are held until the pass ends
-_LARGEST_COMPARED = 4096  # bytes; larger equal constants already share one snapshot
 
 
 class Rewriter(GraphLevel):
@@ -50,19 +48,12 @@ class Rewriter(GraphLevel):
 
     def merged_constant(self, vertex: Vertex) -> Vertex:
         """Return the first constant that equals this one."""
-        value = vertex.value
-        if type(value) in PYTHON_NUMBERS:
-            identity: Hashable = repr(value)  # tells -0.0 from 0.0
-        elif not any(value.strides):
-            identity = value.flat[:1].tobytes()
-        else:
-            identity = value.tobytes() if value.nbytes < _LARGEST_COMPARED else id(value)
-        return self._known.setdefault((identity, vertex.shape, vertex.dtype), vertex)
+        return self._known.setdefault(constant_identity(vertex), vertex)
 
     def simplified(self, like: Vertex, inputs: tuple[Vertex, ...]) -> Vertex:
         """Return the vertex that is to stand for a call like this one, on these inputs."""
         primitive, settings = like.primitive, like.settings
-        key = _identity(primitive, inputs, settings)
+        key = call_identity(primitive, inputs, settings)
         if key is None:
             return self.copy(like, inputs)
         vertex = self._known.get(key)
@@ -116,11 +107,3 @@ def rewritten(subgraph: Subgraph, rules: Rules, *, count_uses: bool = False) -> 
                 level.used_once.add(new[old])
     level.forget()
     return Subgraph.of(list(map(renamed, subgraph.arguments)), list(map(renamed, subgraph.results)))
-
-
-def _identity(primitive: Primitive, inputs: tuple[Vertex, ...], settings: Settings) -> Hashable:
-    """Return what equal calls share, or None for one that must run as often as it was made."""
-    if not settings:
-        return None if primitive is printing.print else (primitive, inputs)
-    # Merging calls would undo a checkpoint, or skip the user's code.
-    return None if isinstance(primitive, MultiPrimitive) else (primitive, inputs, frozen(settings))

@@ -43,3 +43,18 @@ def test_gradient(loss, count):
     f = owl.grad(lambda pair: loss(*pair))
     found, expected = (owl.flatten(g(arguments))[0] for g in (owl.compile(f), f))
     assert_allclose(found, expected, atol=1e-12 * np.abs(expected).max())
+
+
+def test_a_repeated_pass_has_one_reverse_pass():
+    def products(loss):
+        graph = owl.compile(owl.grad(loss)).graph(*weights_and_points(50))
+        return sum(x.primitive.name == "matmul" for x in graph._subgraph.body)
+
+    def twice(weights, x):
+        return network(weights, x).sum() * network(weights, x).max()
+
+    assert products(twice) == products(lambda weights, x: network(weights, x).sum())
+    weights, x = weights_and_points(50)
+    f = owl.grad(twice)
+    found, expected = (owl.flatten(g(weights, x))[0] for g in (owl.compile(f), f))
+    assert_allclose(found, expected, atol=1e-12)

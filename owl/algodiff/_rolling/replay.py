@@ -1,7 +1,7 @@
 """Make a record's calls again, with a scan for each of its runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from owl.algodiff._modes.dual import FlatFunction
 from owl.algodiff._rolling.columns import Images, Row
 from owl.algodiff._rolling.numbering import Numbering
 from owl.algodiff._rolling.periods import FEWEST_STEPS, FEWEST_TOKENS
+from owl.algodiff._rolling.repeats import repeats
 from owl.algodiff._rolling.runs import LARGEST_SMALL, VIEWS, Run, runs_in
 
 
@@ -85,11 +86,13 @@ def _replayed(
     return images
 
 
-def _call_again(calls: Iterable[Vertex], images: Images, level: GraphLevel) -> None:
-    values = images.values
+def _call_again(calls: list[Vertex], images: Images, level: GraphLevel) -> None:
+    values, firsts = images.values, repeats(calls)
     for vertex in calls:
         name, inputs = vertex.primitive.name, vertex.inputs
-        if not images.has_runs:
+        if vertex in firsts and firsts[vertex] in values:
+            values[vertex] = values[firsts[vertex]]
+        elif not images.has_runs:
             if vertex.level is not level or not values.keys().isdisjoint(inputs):
                 values[vertex] = _called(vertex, images)
         elif name in VIEWS:
