@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from owl._compiler.kernels import loop_for
+from owl._compiler.recorder import MOVABLE_SIZES
 from owl._ir.layers import factors_of, panel_product
 from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex
 from owl._primitives import layout
@@ -29,7 +30,7 @@ class Input(NamedTuple):
 
 def use_of(vertex: Vertex, size: int, batched: Container[Vertex]) -> Use | None:
     """Tell how a vertex can be computed in parts, given those that are. No such vertex can fail."""
-    if not vertex.inputs or vertex.is_call or not vertex.size or vertex.dtype.kind == "c":
+    if not vertex.inputs or vertex.is_call or not vertex.size:
         return None
     use = _use_of(vertex, size)
     if use is None or not (use.is_sum or vertex.shape[:1] == (size,)):
@@ -37,7 +38,7 @@ def use_of(vertex: Vertex, size: int, batched: Container[Vertex]) -> Use | None:
     for x, axis in zip(vertex.inputs, use.axes, strict=True):
         if (x in batched and axis != 0) or (axis is not None and x.shape[axis:][:1] != (size,)):
             return None
-        if not x.size or x.dtype.itemsize == 2:
+        if not x.size or x.dtype.kind == "c" or x.dtype.itemsize not in MOVABLE_SIZES:
             return None
     return use
 

@@ -66,7 +66,8 @@ def _stretches(subgraph: Subgraph, size: int) -> list[dict[Vertex, Use]]:
         # What may fail or print keeps its place among all the others.
         if vertex.is_call or vertex.primitive.can_fail or vertex.primitive is printing.print:
             floor = max(stretches, default=0) + 1
-        if _combines_sums(vertex, sums) and len({stages[x] for x in vertex.inputs}) == 1:
+        earlier = {stages[x] for x in vertex.inputs}
+        if _combines_sums(vertex, sums) and floor <= min(earlier) == max(earlier):
             use, stage = Use([None] * len(vertex.inputs), True), stages[vertex.inputs[0]]
         else:
             use = use_of(vertex, size, batched)

@@ -52,8 +52,9 @@ def _built(
     # A rewrite takes microseconds, and on single numbers it saves a nanosecond or two.
     if any(map(_needs_rewriting, subgraph.body)):
         subgraph = inlined(subgraph)
-    with using(native, FLOAT64):
-        lowering = Lowering(subgraph if is_exact() else hoisted(blocked(subgraph)))
+        with using(native, FLOAT64):
+            subgraph = subgraph if is_exact() else hoisted(blocked(subgraph))
+    lowering = Lowering(subgraph)
     recorder = lowering.recorder
     program, peak_bytes = linked(recorder, lowering.arguments, lowering.results, mender, alarm)
     return program, Plan(peak_bytes, _unshared_bytes(subgraph), tuple(recorder.callbacks))

@@ -16,7 +16,7 @@ from owl._compiler.batches import is_fill
 from owl._compiler.scalar_steps import suits_scalar_code
 from owl._core.runtime.simd import panel_columns
 from owl._ir.layers import Factor, factors_of, panel_product, product_layer
-from owl._ir.loops import MOST_GROWTH, Sweep, bytes_in, parted, settings_of, sweeps_of
+from owl._ir.loops import Sweep, bytes_in, parted, settings_of, sweeps_of
 from owl._ir.vertex import CONSTANT, GraphLevel, Subgraph, Vertex, ancestry
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
@@ -25,6 +25,8 @@ from owl._primitives.linalg import swap
 from owl._tracing.several import MultiPrimitive, result
 
 _FEWEST_STEPS = 4
+_MOST_GROWTH = 2  # new rows may take so many times the room of those that the scan has
+_LARGEST_FIXED = 16  # elements of a constant that stays in the body, where it may lie in registers
 _MOST_THIN_ROWS = 12  # with more, a step's own product is as quick, and stays in the cache
 
 
@@ -65,7 +67,7 @@ class _Scan:
         self._initial = dict(zip(carries, operands.carries[0], strict=True))
         self._stacks = dict(zip(rows, operands.stacks, strict=True))
         self._panels: dict[Factor, Vertex] = {}
-        self._room = MOST_GROWTH * bytes_in([*sweep.rows_read, *sweep.rows_written])
+        self._room = _MOST_GROWTH * bytes_in([*sweep.rows_read, *sweep.rows_written])
 
         results = sweep.body.translated(arguments, self._copied)
         self._next = dict(zip(carries, results, strict=False))
@@ -100,7 +102,8 @@ class _Scan:
         self._stacks.update(zip(written, ys[len(self._next) :], strict=True))
 
     def _copied(self, vertex: Vertex, inputs: list[Vertex]) -> Any:
-        if vertex.primitive is CONSTANT and not is_fill(vertex):
+        is_data = vertex.size > _LARGEST_FIXED and vertex.dtype.kind in "bf"
+        if vertex.primitive is CONSTANT and is_data and not is_fill(vertex):
             return self._constant(self._call.level.copy(vertex, ()))
         new = self._level.copy(vertex, inputs)
         if not (factors := factors_of(new)):

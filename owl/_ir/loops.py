@@ -21,9 +21,6 @@ from owl._tracing.values import Settings, is_inexact
 
 T = TypeVar("T")
 
-# To save time, a scan may keep further rows, of so many times the size of those that it has anyway.
-MOST_GROWTH = 4
-
 
 class Sweep(NamedTuple):
     """A body, and how many constants and carries it takes."""

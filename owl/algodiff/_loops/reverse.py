@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from owl._ir.capturing import CapturingLevel
 from owl._ir.loops import (
-    MOST_GROWTH,
     Sweep,
     bytes_in,
     downstream,
@@ -32,6 +31,7 @@ from owl.algodiff._loops.building import Rows, Stage, Tree, looped, reshape_befo
 from owl.algodiff._modes.tape import Tape
 
 _LARGEST_SMALL = 64  # elements
+_MOST_GROWTH = 4  # products may take so many times the room of the other rows
 _FEWEST_TERMS = 24  # a shorter sum of products is quicker to compute again than to store and load
 
 
@@ -79,7 +79,7 @@ def _residuals(sweep: Sweep, marks: list[bool]) -> list[Vertex]:
         return read
     if products := _costly(body):
         more = _sources(body, needed, known, carried, products)
-        room = MOST_GROWTH * bytes_in([*residuals, *sweep.rows_read, *known])
+        room = _MOST_GROWTH * bytes_in([*residuals, *sweep.rows_read, *known])
         if bytes_in(more) <= bytes_in(residuals) + room:
             return more
     return residuals
