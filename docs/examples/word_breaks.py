@@ -75,8 +75,9 @@ def chances(letters):
     return 1 / (1 + np.exp(logits[:, 0] - logits[:, 1]))
 
 
+longest = sorted(phrases[:HELD_OUT], key=len, reverse=True)
 _, panels = plt.subplots(4, figsize=(7, 4.5), layout="constrained")
-for panel, phrase in zip(panels, phrases, strict=False):
+for panel, phrase in zip(panels, longest, strict=False):
     letters = phrase.replace(" ", "")
     ends = chances(letters)
     print("".join(letter + " " * int(end > 0.5) for letter, end in zip(letters, ends, strict=True)))

@@ -100,6 +100,17 @@ def test_a_large_input_is_not_made_in_order_to_load_a_network(path):
         assert N.load(path).output_shape == (10**7, 2)
 
 
+def test_made_up_sequences_take_no_memory(path):
+    layers = [layer("Masking"), layer("Upsample", factor=9), layer("AvgPool1d", window=2)]
+    layers += [layer("TransposeConv1d", filters=2, size=3, stride=2)]
+    layers += [layer("LSTM", units=10**5, sequences=True), layer("Dense", units=2)]
+    layers += [layer("Attention", heads=2)]
+    described = {"input_shape": [10**7, 2], "dtype": "float32", "layers": chain(*layers)}
+    files.write(path, files.Contents({"network": described, "seed": 0, "steps": 0}, {}))
+    with little_memory(), pytest.raises(ValueError, match="missing"):
+        N.load(path)
+
+
 def test_tensors_must_be_floats(path):
     network().save(path)
     header, groups = files.read(path)

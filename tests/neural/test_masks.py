@@ -94,6 +94,17 @@ def test_padding_changes_nothing(layer, rng):
     assert all(np.isfinite(array).all() for array in gradient.values())
 
 
+@pytest.mark.parametrize("padded", [0, 1])
+def test_causal_attention_where_only_one_sequence_has_a_mask(padded, rng):
+    branches = [N.Masking() if i == padded else [] for i in (0, 1)]
+    layers = [N.Parallel(branches), N.Attention(2, causal=True), N.GlobalAvgPool()]
+    net = N.Sequential(layers, ((None, 4), (None, 4)), dtype=np.float64)
+    pair = list(rng.normal(size=(2, 1, 3, 4)))
+    expected = net.predict(tuple(pair))
+    pair[padded] = np.insert(pair[padded], [0, 2], 0, axis=1)
+    assert_allclose(net.predict(tuple(pair)), expected)
+
+
 def test_padding_changes_no_gradient(rng):
     layers = [N.Embedding(5, 4, padding=0), N.Conv1d(4, 3, stride=2), N.Attention(2), N.LSTM(2)]
     net, tokens = built(layers, (7,), rng)[0], rng.integers(1, 5, MASK.shape) * MASK

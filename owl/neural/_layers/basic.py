@@ -21,7 +21,7 @@ from owl.optimise._dtypes import cast
 
 def affine(x: Any, kernel: Any, bias: Any = None) -> Any:
     """Compute ``x @ kernel + bias`` as one matrix, so that the kernel's gradient is one product."""
-    y = maths.dot(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), kernel)
+    y = maths.dot(maths.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), kernel)
     return (y if bias is None else y + bias).reshape(*x.shape[:-1], kernel.shape[1])
 
 

@@ -30,6 +30,14 @@ def spatial_average(x: Any, mask: Any) -> Any:
     return mean / maths.where(share > 0, share, 1)
 
 
+def all_steps(other: Any, steps: int) -> Any:
+    """Make a mask that leaves nothing out, given the same samples' mask or lengths.
+
+    It is computed from those, as a constant would take memory even for a size that a file made up.
+    """
+    return np.broadcast_to(np.sum(other != 0, axis=1, keepdims=True) >= 0, (len(other), steps))
+
+
 def places(mask: Any) -> Any:
     """Number each sequence's own steps from 0. The padding gets 0 too."""
     return np.where(mask, np.cumsum(mask, axis=1) - 1, 0)

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from owl import maths
 from owl._handle.handle import wrap
 from owl._handle.operands import as_value
 from owl._primitives.indexing import gather, scatter_add
 from owl.backends._protocol import Shape
 from owl.maths._geometry import Padding, sliding, spatial_shape
-from owl.neural._layers.masks import blanked, places
+from owl.neural._layers.masks import all_steps, blanked, places
 
 
 def slide(
@@ -67,7 +68,7 @@ def _lengths(mask: Any) -> Any:
 
 def _rows(mask: Any, starts: Any, room: int) -> Any:
     """Find each step's row in a packed batch, whose first two axes are counted as one."""
-    firsts = np.cumsum(np.ones_like(_lengths(mask)), axis=0) - 1
+    firsts = np.cumsum(all_steps(mask, 1), axis=0) - 1
     return as_value(np.where(mask, places(mask) + starts, 0) + firsts * room)
 
 
@@ -78,7 +79,7 @@ def _packed(x: Any, mask: Any, starts: Any, room: int) -> Any:
 
 
 def _unpacked(y: Any, mask: Any) -> Any:
-    rows = as_value(y.reshape(mask.size, *y.shape[2:]))
+    rows = as_value(maths.reshape(y, (mask.size, *y.shape[2:])))
     return blanked(wrap(gather(rows, _rows(mask, 0, y.shape[1]))), mask)
 
 
@@ -89,6 +90,5 @@ def _cut(y: Any, lengths: Any) -> tuple[Any, Any]:
 
 def _stretch(starts: Any, lengths: Any, steps: int) -> Any:
     """Make the mask of sequences whose steps are adjacent."""
-    # Not np.arange, which would be computed even for a size that a file has made up.
-    numbers = np.cumsum(np.broadcast_to(np.ones_like(lengths), (len(lengths), steps)), axis=1)
+    numbers = np.cumsum(all_steps(lengths, steps), axis=1)
     return (numbers > starts) & (numbers <= starts + lengths)

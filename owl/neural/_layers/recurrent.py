@@ -82,7 +82,7 @@ class _Recurrent(Layer):
                 new = tuple(maths.where(is_own, a, b) for a, b in zip(new, old, strict=True))
             return new, new[0] if self.sequences else None
 
-        start = np.zeros_like(drives, shape=(x.shape[1], self.units))
+        start = np.broadcast_to(np.zeros((), drives.dtype), (x.shape[1], self.units))
         last, outputs = scan(step, (start,) * self._states, (drives, is_own), reverse=reverse)
         return outputs if self.sequences else last[0]
 

@@ -14,7 +14,7 @@ from owl._util.ranges import COUNT, Range, settle_flag
 from owl.backends._protocol import Shape
 from owl.neural._layers.basic import affine
 from owl.neural._layers.initialisers import glorot_uniform
-from owl.neural._layers.masks import blanked, places
+from owl.neural._layers.masks import all_steps, blanked, places
 from owl.neural._layers.scope import Initialiser, Layer, Scope
 
 _NUMBER = Range("a number", lambda x: True)
@@ -193,7 +193,7 @@ class Attention(Layer):
         )
         mixed = maths.attention(q, k, v, **self._visibility(inputs, masks))
         scope.mask = masks[0]
-        joined = mixed.swapaxes(1, 2).reshape(batch, steps, self.heads * size)
+        joined = maths.reshape(mixed.swapaxes(1, 2), (batch, steps, self.heads * size))
         return projected("output", joined, features)
 
     def _visibility(self, inputs: list[Any], masks: list[Any]) -> dict[str, Any]:
@@ -204,9 +204,7 @@ class Attention(Layer):
         if not self.causal or own is keys:
             return {"mask": None if keys is None else keys[:, None, None], "causal": self.causal}
         # The two sequences may have their padding in different places.
-        own, keys = (
-            np.ones_like(x[..., 0], bool) if mask is None else mask
-            for x, mask in zip(inputs, (own, keys), strict=False)
-        )
+        own = all_steps(keys, inputs[0].shape[1]) if own is None else own
+        keys = all_steps(own, inputs[1].shape[1]) if keys is None else keys
         is_earlier = places(keys)[:, None, :] <= places(own)[:, :, None]
         return {"mask": (is_earlier & keys[:, None, :])[:, None]}

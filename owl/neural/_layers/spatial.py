@@ -14,9 +14,10 @@ from owl._util.ranges import COUNT, settle_flag
 from owl.maths._geometry import Padding, Sizes, axis_names, per_axis
 from owl.neural._layers.basic import channels_of
 from owl.neural._layers.initialisers import glorot_uniform
-from owl.neural._layers.masks import blanked, spatial_average
+from owl.neural._layers.masks import blanked, spatial_average, spread
 from owl.neural._layers.packing import enlarge, slide
 from owl.neural._layers.scope import Initialiser, Layer, Scope
+from owl.optimise._dtypes import cast
 
 Kind = TypeVar("Kind", bound="type[_Windowed]")
 
@@ -192,7 +193,8 @@ class _MaxPooling(_Pooling):
 class _AvgPooling(_Pooling):
     @staticmethod
     def _of_own_steps(pool: Callable[..., Any], x: Any, padding: Padding, mask: Any) -> Any:
-        share = pool(blanked(np.ones_like(x[..., :1]), mask), padding=padding)
+        flags = np.broadcast_to(cast(spread(mask, x), x.dtype), (*x.shape[:-1], 1))
+        share = pool(flags, padding=padding)
         return pool(x, padding=padding) / maths.where(share > 0, share, 1)
 
 
@@ -313,5 +315,5 @@ class Upsample(Layer):
     def forward(self, x: Any, scope: Scope) -> Any:
         factors = per_axis("factor", self.factor, len(_spatial_axes(x)))
         if scope.mask is not None and factors[0] > 1:
-            scope.mask = np.repeat(scope.mask, factors[0], axis=1)
+            scope.mask = maths.repeat(scope.mask, (1, factors[0]))
         return maths.repeat(x, (1, *factors, 1))
