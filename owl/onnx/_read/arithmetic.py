@@ -15,7 +15,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, special
 from owl._primitives.special import NUMPY
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import FLOAT32, Tracer, Value, dtype_of, shape_of
+from owl._tracing.values import FLOAT32, Tracer, Value, dtype_of, shape_of, to_numpy
 from owl.onnx._read.values import DTYPES, HALVES, Translation, one_of
 
 # The bits of the significand that each lacks beside float32, its smallest step and largest number.
@@ -44,13 +44,12 @@ def _rounded(x: Value, to: int) -> Value:
 
 
 def _bit_cast(x: Value, *, to: int) -> Value:
-    if isinstance(x, Tracer) and {x.dtype.kind, DTYPES[to].kind} <= {"i", "u"}:
-        y = layout.cast(x, DTYPES[to])
-    else:
-        y = operations.fixed(x).view(DTYPES[to])
-    if dtype_of(y).itemsize != dtype_of(x).itemsize:
+    dtype, x = DTYPES[to], layout.stop_gradient(x)
+    if dtype.itemsize != dtype_of(x).itemsize:
         raise NotImplementedError("import_graph: BitCast needs two of owl's types of one width")
-    return y
+    if {dtype_of(x).kind, dtype.kind} <= {"i", "u"}:
+        return layout.cast(x, dtype)
+    return to_numpy(x).view(dtype)
 
 
 def _power(x: Value, y: Any) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,19 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from owl._util.frozen import frozen
-from owl.onnx._read.values import DTYPES, bounded
+from owl.onnx._read.values import DTYPES, bounded, type_name
 
 Array = np.ndarray[Any, Any]
 
 _LARGEST_FILE = 2**31  # bytes, which is protobuf's own limit
+_LARGEST_SPARSE = 2**26  # elements, for which a few bytes of a file can ask
 
 
 def parsed(source: Any) -> tuple[onnx.ModelProto, Path | None]:
     """Read a model, and find its folder if it has one."""
     if isinstance(source, onnx.ModelProto):
-        model, folder = source, None
-    elif isinstance(source, bytes | bytearray | memoryview):
+        source = source.SerializeToString()
+    if isinstance(source, bytes | bytearray | memoryview):
         model, folder = _decoded(bytes(source), "these bytes"), None
     elif isinstance(source, str | os.PathLike):
         path = Path(source)
@@ -43,15 +45,36 @@ def _decoded(data: bytes, where: str) -> onnx.ModelProto:
         raise ValueError(f"what is in {where} is damaged, or not an ONNX model ({error})") from None
 
 
-def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
-    """Read a tensor of a type that owl has, as an array that nobody can change."""
-    is_sparse = isinstance(tensor, onnx.SparseTensorProto)
+@dataclass(frozen=True)
+class Foreign:
+    """Stands for a tensor of a type that owl lacks."""
+
+    code: int
+
+    def __str__(self) -> str:
+        return type_name(self.code)
+
+
+def weights_of(graph: onnx.GraphProto, folder: Path | None) -> dict[str, Any]:
+    """Read a graph's initializers."""
+    tensors: list[tuple[str, Any]] = [(x.name, x) for x in graph.initializer]
+    tensors += [(x.values.name, x) for x in graph.sparse_initializer]
+    return {name: array_of(x, folder) for name, x in tensors}
+
+
+def array_of(tensor: Any, folder: Path | None) -> Array | Foreign:
+    """Read a dense or a sparse tensor, as an array that nobody can change."""
+    values = getattr(tensor, "values", tensor)
+    if (
+        values.data_type not in DTYPES
+        and values.data_type in onnx.TensorProto.DataType.values()[1:]
+    ):
+        return Foreign(values.data_type)
     try:
         bounded(tensor.dims)
-        return frozen(_scattered(tensor, folder) if is_sparse else _dense(tensor, folder))
+        return frozen(_dense(tensor, folder) if values is tensor else _scattered(tensor, folder))
     except (IndexError, TypeError, ValueError) as error:
-        name = (tensor.values if is_sparse else tensor).name
-        raise ValueError(f"the tensor {name!r} can't be read: {error}") from None
+        raise ValueError(f"the tensor {values.name!r} can't be read: {error}") from None
 
 
 def _dense(tensor: Any, folder: Path | None) -> Array:
@@ -66,6 +89,8 @@ def _dense(tensor: Any, folder: Path | None) -> Array:
 
 
 def _scattered(tensor: Any, folder: Path | None) -> Array:
+    if math.prod(tensor.dims) > _LARGEST_SPARSE:
+        raise ValueError("it is beyond the limit of 2**26 elements for a sparse tensor")
     values, indices = _dense(tensor.values, folder), _dense(tensor.indices, folder)
     array = np.zeros(tuple(tensor.dims), values.dtype)
     if indices.ndim == 2:

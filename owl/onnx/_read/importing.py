@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import onnx
 
 from owl._handle.handle import wrap
 from owl._handle.operands import as_data
-from owl._interchange.steps import Function, require_support
+from owl._interchange.steps import require_support
 from owl._primitives import layout
 from owl._tracing.values import FLOAT64, dtype_of, shape_of
+from owl._util.frozen import frozen
 from owl._util.late import cover_numpy
 from owl.backends._native import native
 from owl.backends._protocol import DType
@@ -59,25 +61,13 @@ def import_graph(model: str | os.PathLike[str] | bytes) -> "Model":
     3.0
     """
     try:
-        return _imported(model)
+        proto, folder = files.parsed(model)
+        weights = files.weights_of(proto.graph, folder)
+        for field in ("initializer", "sparse_initializer"):
+            proto.graph.ClearField(field)
+        return Model(proto.SerializeToString(), folder, weights)
     except ValueError as error:
         raise ValueError(f"import_graph: {error}") from None
-
-
-def _imported(source: Any) -> "Model":
-    model, folder = files.parsed(source)
-    graph, reader = model.graph, Reader(opsets_of(model), folder, library_of(model))
-    weights = reader.initializers(graph)
-    inputs = {x.name: _Input(x.name, x.type) for x in graph.input}
-    sources = [*(x.name for x in graph.input if x.name not in weights), *weights]
-    function = reader.function(sources, graph.node, [y.name for y in graph.output])
-    if foreign := [x for x in inputs.values() if x.code not in DTYPES]:
-        readers = {x.name: f"{step.kind} of " for step in function.steps for x in foreign
-                   if x.name in step.inputs}  # fmt: skip
-        kinds = (readers.get(x.name, "an input of ") + type_name(x.code) for x in foreign)
-        reader.untranslated.extend(zip(kinds, (x.name for x in foreign), strict=True))
-    require_support(reader.untranslated, ADVICE)
-    return Model(function, inputs, weights)
 
 
 class _Input:
@@ -135,16 +125,29 @@ class Model:
         The names of what a call takes and gives.
     """
 
-    def __init__(
-        self, function: Function, inputs: dict[str, _Input], weights: dict[str, Any]
-    ) -> None:
-        self._function, self._inputs, self._weights = function, inputs, weights
-        sizes = {y for x in function.steps if x.kind in _GEOMETRIC for y in x.inputs[1:]}
+    def __init__(self, skeleton: bytes, folder: Path | None, weights: dict[str, Any]) -> None:
+        """`skeleton` is the model without its weights."""
+        self._skeleton, self._folder, self._weights = skeleton, folder, weights
+        model, _ = files.parsed(skeleton)
+        graph, reader = model.graph, Reader(opsets_of(model), folder, library_of(model))
+        self.inputs = [x.name for x in graph.input if x.name not in weights]
+        self.outputs = [y.name for y in graph.output]
+        self._inputs = {x.name: _Input(x.name, x.type) for x in graph.input}
+        self._function = reader.function([*self.inputs, *weights], graph.node, self.outputs)
+        foreign = {
+            x.name: files.Foreign(x.code) for x in self._inputs.values() if x.code not in DTYPES
+        }
+        reader.note_foreign(foreign | weights, graph.node)
+        require_support(reader.untranslated, ADVICE)
+        sizes = {y for x in self._function.steps if x.kind in _GEOMETRIC for y in x.inputs[1:]}
         self.parameters: dict[str, Any] = {
             name: x for name, x in weights.items() if x.dtype.kind in "fc" and name not in sizes
         }
-        self.inputs = [name for name in inputs if name not in weights]
-        self.outputs: list[str] = list(function.results)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = self._weights
+        replaced = {name: x for name, x in self.parameters.items() if x is not own.get(name)}
+        return _unpickled, (self._skeleton, self._folder, own, replaced)
 
     def __repr__(self) -> str:
         inputs = ", ".join(repr(self._inputs[name]) for name in self.inputs)
@@ -181,6 +184,14 @@ class Model:
             given = f"{len(inputs)} by position" + f" and {list(named)} by name" * bool(named)
             raise TypeError(f"the model's inputs are {self.inputs}, but it was given {given}")
         return pairs
+
+
+def _unpickled(
+    skeleton: bytes, folder: Path | None, weights: dict[str, Any], replaced: dict[str, Any]
+) -> Model:
+    model = Model(skeleton, folder, {name: frozen(x) for name, x in weights.items()})
+    model.parameters |= replaced
+    return model
 
 
 def _given(y: Any) -> Any:

@@ -1,6 +1,7 @@
 """Translations of the operators that read and write at indices, or find them."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,10 @@ from owl._handle.subscript import Subscript
 from owl._interchange import operations
 from owl._interchange.operations import at, fixed
 from owl._primitives import elementwise as ew
-from owl._primitives import layout, sequences
+from owl._primitives import indexing, layout, sequences, special
 from owl._primitives.reductions import normal_axis
-from owl._tracing.values import INT64, Tracer, Value, dtype_of, shape_of
+from owl._tracing.values import INT64, Tracer, Value, dtype_of, shape_of, to_numpy
 from owl.onnx._read.values import Translation, bounded, number, one_of
-
-_COMBINING = {
-    "none": None,
-    "add": np.add,
-    "mean": np.add,
-    "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
 
 
 def _along(indices: Value, axis: int) -> list[Any]:
@@ -46,22 +38,56 @@ def _by_rows(indices: Value, batch_dims: int = 0) -> list[Any]:
     return [*batch, *(at(_integers(indices), ..., i) for i in range(depth))]
 
 
-def _scattered(x: Value, key: list[Any], updates: Value, reduction: str = "none") -> Any:
-    if (combine := one_of("reduction", reduction, _COMBINING)) is None:
-        return Subscript(as_key(tuple(key)), shape_of(x)).put(x, updates)
-    traced = [y for y in (x, updates, *key) if isinstance(y, Tracer)]
-    y = hold(x) if traced else np.array(x)
-    combine.at(y, tuple(map(wrap, key)), wrap(updates))
-    if reduction != "mean":
-        return y
-    ones = (layout.full(shape_of(z), 1, dtype_of(x)) for z in (x, updates))
-    counts = as_value(_scattered(next(ones), key, next(ones), "add"))
-    return (ew.div if dtype_of(x).kind == "f" else ew.floor_divide)(as_value(y), counts)
+def _flat(x: Value) -> Value:
+    return layout.reshape(x, (math.prod(shape_of(x)),))
+
+
+def _sums(x: Value, places: Value, updates: Value) -> Value:
+    return ew.add(x, indexing.scatter_add(updates, places, size=shape_of(x)[0]))
+
+
+def _means(x: Value, places: Value, updates: Value) -> Value:
+    ones, more = (layout.full(shape_of(y), 1, dtype_of(x)) for y in (x, updates))
+    divide = ew.div if dtype_of(x).kind == "f" else ew.floor_divide
+    return divide(_sums(x, places, updates), _sums(ones, places, more))
+
+
+def _products(x: Value, places: Value, updates: Value) -> Value:
+    y = hold(x) if isinstance(x, Tracer) or isinstance(updates, Tracer) else np.array(x)
+    np.multiply.at(y, fixed(places), wrap(updates))
+    return as_value(y)
+
+
+def _extrema(choose: Translation, x: Value, places: Value, updates: Value) -> Value:
+    """Write the updates in order of merit, as the last for a place wins. A NaN sorts last."""
+    reverse = ew.neg if dtype_of(x).kind == "f" else special.invert
+    order = sequences.argsort(updates if choose is ew.maximum else reverse(updates))
+    best: Value = choose(x, indexing.scatter(x, at(places, order), at(updates, order), 1))
+    return best
+
+
+_REDUCTIONS: dict[str, Any] = {
+    "none": None,
+    "add": _sums,
+    "mean": _means,
+    "mul": _products,
+    "max": partial(_extrema, ew.maximum),
+    "min": partial(_extrema, ew.minimum),
+}
+
+
+def _scattered(x: Value, key: list[Any], updates: Value, reduction: str = "none") -> Value:
+    shape = shape_of(x)
+    if (reduce := one_of("reduction", reduction, _REDUCTIONS)) is None:
+        return Subscript(as_key(tuple(key)), shape).put(x, updates)
+    places = at(np.arange(math.prod(shape)).reshape(shape), *key)
+    updates = layout.broadcast_to(updates, shape_of(places))
+    return layout.reshape(reduce(_flat(x), _flat(places), _flat(updates)), shape)
 
 
 def _scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int, reduction: str = "none"
-) -> Any:
+) -> Value:
     return _scattered(x, _along(indices, axis), updates, reduction)
 
 
@@ -74,8 +100,7 @@ def _tensor_scatter(
         key[axis] = ew.add(key[axis], layout.reshape(starts, key[0].shape))
     if one_of("mode", mode, {"linear": False, "circular": True}):
         key[axis] = ew.remainder(key[axis], shape_of(cache)[axis])
-    result: Value = _scattered(cache, key, update)
-    return result
+    return _scattered(cache, key, update)
 
 
 def _one_hot(indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
@@ -107,10 +132,6 @@ def _reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: i
     return at(x, *key)
 
 
-def _flat(x: Value) -> Value:
-    return layout.reshape(x, (math.prod(shape_of(x)),))
-
-
 def _compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     return operations.take(
         _flat(x) if axis is None else x, np.flatnonzero(fixed(condition)), axis or 0
@@ -123,7 +144,7 @@ def _non_zero(x: Value) -> Value:
 
 def _unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
     x, axis = _flat(x) if axis is None else x, axis or 0
-    data = fixed(layout.stop_gradient(x))
+    data = to_numpy(layout.stop_gradient(x))
     _, firsts, inverse, counts = np.unique(data, True, True, True, axis)
     order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
     firsts = firsts[order]

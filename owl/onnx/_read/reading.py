@@ -18,7 +18,7 @@ from owl._primitives import layout
 from owl._tracing.values import dtype_of, shape_of
 from owl.onnx._read import files, schemas
 from owl.onnx._read.table import TRANSLATIONS, unsupported_form
-from owl.onnx._read.values import DTYPES, Items, Translation, type_name
+from owl.onnx._read.values import Items, Translation
 
 DEEPEST = 32  # graphs and functions inside each other
 MOST_NODES = 1_000_000  # once every call of a function is replaced by its body
@@ -71,11 +71,12 @@ class Reader:
     depth: int = 0
     is_in_body: bool = False  # of a loop or a branch
 
-    def initializers(self, graph: onnx.GraphProto) -> dict[str, Any]:
-        """Read a graph's weights."""
-        tensors = [(x.name, x) for x in graph.initializer]
-        tensors += [(x.values.name, x) for x in graph.sparse_initializer]
-        return {name: self._array(x, "a weight", name) for name, x in tensors}
+    def note_foreign(self, values: Mapping[str, Any], nodes: Iterable[onnx.NodeProto]) -> None:
+        """List the operators that read a type which owl lacks."""
+        readers = {x: node.op_type for node in nodes for x in node.input}
+        for name, x in values.items():
+            if isinstance(x, files.Foreign):
+                self.untranslated.append((f"{readers.get(name, 'Identity')} with {x}", name))
 
     def function(
         self,
@@ -171,22 +172,19 @@ class Reader:
     def _value(self, attribute: AttributeProto, kind: str, name: str) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
-            return self._array(value, kind, name)
+            array = files.array_of(value, self.folder)
+            if isinstance(array, files.Foreign):
+                self.untranslated.append((f"{kind} with {array}", name))
+            return array
         if attribute.type == AttributeProto.GRAPH:
             sources, results = [x.name for x in value.input], [y.name for y in value.output]
             inner = replace(self, depth=self.depth + 1, is_in_body=True)
-            body = inner.function(sources, value.node, results, self.initializers(value))
-            return body, len(sources)
+            weights = files.weights_of(value, self.folder)
+            self.note_foreign(weights, value.node)
+            return inner.function(sources, value.node, results, weights), len(sources)
         if attribute.type == AttributeProto.STRINGS:
             return [x.decode(errors="replace") for x in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    def _array(self, tensor: Any, kind: str, name: str) -> Any:
-        code = getattr(tensor, "values", tensor).data_type
-        if code not in DTYPES and code in onnx.TensorProto.DataType.values()[1:]:
-            self.untranslated.append((f"{kind} of {type_name(code)}", name))
-            return None
-        return files.array_of(tensor, self.folder)
 
     def _expansion(
         self, step: Step, given: Mapping[str, AttributeProto], schema: defs.OpSchema
@@ -228,7 +226,10 @@ def _typed(translation: Translation, likes: Sequence[int | None]) -> Translation
     """Make values of a translation's results, each with the type of the input that it is like."""
 
     def typed(*inputs: Any, **settings: Any) -> list[Any]:
-        ys = flattened([translation(*inputs, **settings)])
+        try:
+            ys = flattened([translation(*inputs, **settings)])
+        except ZeroDivisionError:
+            raise ValueError("a size, a step or a count is 0") from None
         ys = [y if y is None or isinstance(y, Items) else as_value(y) for y in ys]
         for i, like in enumerate(likes[: len(ys)]):
             if like is not None and like < len(inputs) and ys[i] is not None:

@@ -16,6 +16,7 @@ from owl.onnx._read.arithmetic import ARITHMETIC
 from owl.onnx._read.attention import ATTENTION
 from owl.onnx._read.control import CONTROL
 from owl.onnx._read.creation import CREATION, RANDOM
+from owl.onnx._read.detection import DETECTION
 from owl.onnx._read.indexing import INDEXING
 from owl.onnx._read.layers import LAYERS
 from owl.onnx._read.layouts import LAYOUTS
@@ -33,6 +34,7 @@ TRANSLATIONS: dict[str, Translation] = {
     **ATTENTION,
     **CONTROL,
     **CREATION,
+    **DETECTION,
     **INDEXING,
     **LAYERS,
     **LAYOUTS,

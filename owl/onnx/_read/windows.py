@@ -201,10 +201,16 @@ def _average_pool(
     geometry = kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     image, window, counts, afters = _pooled(x, *geometry)
     y = pooling.avg_pool(image, window=window)
+    if count_include_pad and max(window.dilation) > 1 and ceil_mode:
+        floored, _ = _sliding(window.extent, *geometry[:-1])
+        if floored != window:
+            raise NotImplementedError(
+                "import_graph: AveragePool with dilations, ceil_mode and count_include_pad has a "
+                "last window whose size the standard's cases and ONNX Runtime count differently"
+            )
     if count_include_pad and any(window.before + afters):
-        padded = _counts(
-            window, [-n for n in window.before], np.add(window.extent, afters).tolist()
-        )
+        ends = np.add(window.extent, afters).tolist()
+        padded = _counts(window, [-n for n in window.before], ends)
         y = ew.mul(y, (counts / padded).astype(dtype_of(y)))
     return _first(y)
 
