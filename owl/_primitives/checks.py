@@ -71,7 +71,7 @@ class _ToIndex(Primitive):
         holds: Any = ew.logical_and(ew.less_equal(0, numbers), ew.less(numbers, size))
         if dtype_of(numbers).kind == "f":
             holds = ew.logical_and(holds, ew.equal(numbers, ew.floor(numbers)))
-        strays = () if data is None else data[~to_numpy(holds)]
+        strays: Any = () if data is None else data[~to_numpy(holds)]
         reason = complaint.replace("{}", str(strays[0]) if len(strays) else "given")
         return cast(require(numbers, holds, ValueError, reason), INT64)
 

@@ -185,12 +185,11 @@ class Attention(Layer):
             bias = scope.parameter(f"{name}_bias", width, 0) if self.bias else None
             return affine(x, kernel, bias)
 
-        q, k, v = (
-            projected(name, array, self.heads * size)
-            .reshape(*array.shape[:2], self.heads, size)
-            .swapaxes(1, 2)
-            for name, array in zip(("query", "key", "value"), inputs, strict=True)
-        )
+        def by_heads(name: str, x: Any) -> Any:
+            y = projected(name, x, self.heads * size)
+            return maths.reshape(y, (*x.shape[:2], self.heads, size)).swapaxes(1, 2)
+
+        q, k, v = map(by_heads, ("query", "key", "value"), inputs)
         mixed = maths.attention(q, k, v, **self._visibility(inputs, masks))
         scope.mask = masks[0]
         joined = maths.reshape(mixed.swapaxes(1, 2), (batch, steps, self.heads * size))
