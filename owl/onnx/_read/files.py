@@ -73,7 +73,7 @@ def array_of(tensor: Any, folder: Path | None) -> Array | Foreign:
     try:
         bounded(tensor.dims)
         return frozen(_dense(tensor, folder) if values is tensor else _scattered(tensor, folder))
-    except (IndexError, TypeError, ValueError) as error:
+    except (IndexError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"the tensor {values.name!r} can't be read: {error}") from None
 
 

@@ -15,6 +15,7 @@ from owl._primitives import layout
 from owl._tracing.values import FLOAT64, dtype_of, shape_of
 from owl._util.frozen import frozen
 from owl._util.late import cover_numpy
+from owl.algodiff._loops import primitives  # noqa: F401  (which declares the loops)
 from owl.backends._native import native
 from owl.backends._protocol import DType
 from owl.backends._selection import using
@@ -66,7 +67,7 @@ def import_graph(model: str | os.PathLike[str] | bytes) -> "Model":
         for field in ("initializer", "sparse_initializer"):
             proto.graph.ClearField(field)
         return Model(proto.SerializeToString(), folder, weights)
-    except ValueError as error:
+    except (OverflowError, ValueError) as error:
         raise ValueError(f"import_graph: {error}") from None
 
 

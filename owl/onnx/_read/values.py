@@ -55,7 +55,7 @@ def bounded(shape: Iterable[int]) -> Shape:
     if min(sizes, default=0) < 0:
         raise ValueError(f"the shape {sizes} has a negative size")
     if math.prod(max(n, 1) for n in sizes) > MOST_ELEMENTS:
-        raise ValueError(f"the shape {sizes} is beyond the limit of 2**31 elements for a tensor")
+        raise OverflowError(f"the shape {sizes} is beyond the limit of 2**31 elements for a tensor")
     return sizes
 
 
