@@ -19,9 +19,10 @@ from owl._tracing.several import MultiPrimitive
 _FEWEST_PRODUCTS = 4
 _FEWEST_BLOCKS = 8
 _MOST_WHOLE_ARRAYS = 4
-_BLOCK_BYTES = 24 << 10  # of the widest array; a few dozen of those fit in L2
+_BLOCK_BYTES = 64 << 10  # of the widest array, so that the few that a layer reads stay in L2
+_FEWEST_BYTES = 32 << 10  # of that array in full
 _ROW_UNIT = 24  # a multiple of every tile's height
-_MOST_SHARED_BYTES = 256 << 10  # of the weights, which each block reads again, and of its sums
+_REUSE = 2  # a block must compute so many times the size of the weights that it reads, and its sums
 
 
 def blocked(subgraph: Subgraph) -> Subgraph:
@@ -89,16 +90,17 @@ def _combines_sums(vertex: Vertex, sums: set[Vertex]) -> bool:
 def _block_rows(size: int, stretch: dict[Vertex, Use], results: list[Vertex]) -> int:
     """Choose a number that leaves no rows over or else fills whole tiles, or 0 if none pays."""
     widest = max(bytes_in([x]) for x, use in stretch.items() if not use.is_sum)
-    most = _BLOCK_BYTES * size // widest
+    most = min(_BLOCK_BYTES * size // widest, size // _FEWEST_BLOCKS)
+    computed = bytes_in(x for x, use in stretch.items() if not use.is_sum) * most // size
     shared = {y for y in results if stretch[y].is_sum}
     cut = set(results) - shared  # these must all be in memory at once
     for vertex, use in stretch.items():
         for x, axis in zip(vertex.inputs, use.axes, strict=True):
             if x not in stretch and (axis is None or x.inputs):
                 (shared if axis is None else cut).add(x)
-    if bytes_in(shared) > _MOST_SHARED_BYTES or bytes_in(cut) > _MOST_WHOLE_ARRAYS * widest:
+    if _REUSE * bytes_in(shared) > computed or bytes_in(cut) > _MOST_WHOLE_ARRAYS * widest:
         return 0
-    if not _ROW_UNIT <= most <= size // _FEWEST_BLOCKS:
+    if most < _ROW_UNIT or widest < _FEWEST_BYTES:
         return 0
     divisors = (n for n in range(most, most // 2, -1) if size % n == 0)
     return next(divisors, most // _ROW_UNIT * _ROW_UNIT)

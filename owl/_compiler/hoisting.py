@@ -13,7 +13,7 @@ from functools import reduce
 from typing import Any, cast
 
 from owl._compiler.batches import is_fill
-from owl._compiler.scalar_steps import suits_scalar_code
+from owl._compiler.scalar_steps import MOST_ELEMENTS
 from owl._core.runtime.simd import panel_columns
 from owl._ir.layers import Factor, factors_of, panel_product, product_layer
 from owl._ir.loops import Sweep, bytes_in, parted, settings_of, sweeps_of
@@ -32,7 +32,7 @@ _MOST_THIN_ROWS = 12  # with more, a step's own product is as quick, and stays i
 
 def hoisted(subgraph: Subgraph) -> Subgraph:
     """Rearrange the scans of a subgraph, and the scans inside its loops."""
-    if not subgraph.bodies() or not any(map(_has_product, subgraph.bodies())):
+    if not _holds_products(subgraph):
         return subgraph
     level = GraphLevel()
 
@@ -43,7 +43,7 @@ def hoisted(subgraph: Subgraph) -> Subgraph:
         if bodies := vertex.settings.get("bodies"):
             new.settings = vertex.settings | {"bodies": (*map(hoisted, bodies),)}
             is_long = vertex.settings.get("length", 0) >= _FEWEST_STEPS
-            if is_long and _has_product(bodies[0]) and not suits_scalar_code(bodies[0]):
+            if is_long and _has_product(bodies[0]):
                 return _Scan(new).results()
         return new
 
@@ -51,8 +51,13 @@ def hoisted(subgraph: Subgraph) -> Subgraph:
     return Subgraph.of(arguments, subgraph.translated(arguments, translate))
 
 
+def _holds_products(subgraph: Subgraph) -> bool:
+    return any(_has_product(body) or _holds_products(body) for body in subgraph.bodies())
+
+
 def _has_product(body: Subgraph) -> bool:
-    return not body.names().isdisjoint(("matmul", "product_layer"))
+    """Tell whether a body multiplies by a matrix that is too large for scalar code."""
+    return any(x.vertex.size > MOST_ELEMENTS for y in body.body for x in factors_of(y))
 
 
 class _Scan:

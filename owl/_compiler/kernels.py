@@ -71,13 +71,15 @@ def _product_layer(
 
 
 def _panel_product(emitter: Emitter, a: Array, panels: Array, *, columns: int) -> Array:
-    count, _, width = panels.shape
-    out, stack = (
-        emitter.empty((len(a), count, width), a.dtype),
-        np.broadcast_to(a, (count, *a.shape)),
+    out, (count, spare) = (
+        emitter.empty((len(a), columns), a.dtype),
+        divmod(columns, panels.shape[2]),
     )
-    emitter.run(matmul(stack, panels, out.swapaxes(0, 1)))
-    return out.reshape(len(a), -1)[:, :columns]
+    whole = out[:, : columns - spare].reshape((len(a), count, -1), copy=False).swapaxes(0, 1)
+    emitter.run(matmul(np.broadcast_to(a, (count, *a.shape)), panels[:count], whole))
+    if spare:
+        emitter.run(matmul(a[None], panels[count:, :, :spare], out[None, :, -spare:]))
+    return out
 
 
 def _gather(emitter: Emitter, x: Array, indices: Array) -> Any:

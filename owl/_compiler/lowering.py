@@ -7,6 +7,7 @@ failing all those, by Python.
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any, cast
 
@@ -172,10 +173,9 @@ class Lowering(Forms):
         (self._alias if vertex.dtype == vertex.inputs[0].dtype else self._callback)(vertex)
 
     def _job(self, vertex: Vertex) -> None:
-        operands = map(self.array, vertex.inputs)
-        out = JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings)
-        if vertex in self._fading and all(x.size for x in vertex.inputs):
-            self.recorder.flush_in_last_job()
+        operands = list(map(self.array, vertex.inputs))
+        with self.recorder.flushing() if vertex in self._fading else nullcontext():
+            out = JOBS[vertex.primitive.name](self.recorder, *operands, **vertex.settings)
         self._own_or_call_back(vertex, out)
 
     def _own_or_call_back(self, vertex: Vertex, out: Any) -> None:

@@ -7,7 +7,8 @@ strides of its views, and the kernels plan their jobs on it as they would on rea
 import itertools
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -87,9 +88,13 @@ class Recorder(Emitter, Instructions):
         self.end_scalar_code()
         self.tasks.append(Task(job, in_place))
 
-    def flush_in_last_job(self) -> None:
-        """Have the latest job round its subnormal results to zero."""
-        self.tasks[-1] = self.tasks[-1]._replace(work=Flushing(self.tasks[-1].work))
+    @contextmanager
+    def flushing(self) -> Iterator[None]:
+        """Have the jobs that are recorded meanwhile round their subnormal results to zero."""
+        self.end_scalar_code()
+        first = len(self.tasks)
+        yield
+        self.tasks[first:] = [x._replace(work=Flushing(x.work)) for x in self.tasks[first:]]
 
     def packed_copies(self, x: Array) -> dict[Any, Any] | None:
         if id(owner_of(x)) not in self.constants:

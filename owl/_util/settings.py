@@ -58,6 +58,9 @@ def precision(mode: Literal["exact", "fast"]) -> AbstractContextManager[None]:
     A convolution is exact if it is either called or computed inside an exact block, and then so
     are its derivatives. Other Python threads are not affected.
 
+    An exact block also keeps the subnormal derivatives of :ref:`recurrent networks
+    <loops:Recurrent networks>`, and leaves their products in the loop.
+
     Parameters
     ----------
     mode : {"exact", "fast"}
