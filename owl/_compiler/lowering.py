@@ -181,6 +181,8 @@ class Lowering(Forms):
     def _own_or_call_back(self, vertex: Vertex, out: Any) -> None:
         if out is NotImplemented:
             self._callback(vertex)
+        elif vertex.is_call:
+            self._several[vertex] = out
         else:
             self.own(vertex, out)
 

@@ -48,6 +48,7 @@ samplers = [
 
 modules = {
   'array': [
+    'attention',
     'banded', 'checks', 'colouring', 'csr', 'draws', 'elementwise', 'fused', 'lanes', 'lapack',
     'layout', 'matmul', 'reduce', 'rows', 'scalars', 'sequences', 'sets', 'sorting', 'triangular',
     'ufuncs',

@@ -1,5 +1,6 @@
 """Automatic differentiation, in both modes and to any order, on any backend."""
 
+from owl.algodiff._attention import primitives as _  # noqa: F401  (maths calls them by name)
 from owl.algodiff._calls.checkpoint import checkpoint
 from owl.algodiff._calls.custom import custom_op
 from owl.algodiff._check import check_grads

@@ -20,6 +20,7 @@ MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
 MOST_DEPTH, MOST_INNER_NODES = 32, 20_000_000  # of the subgraphs that calls hold
 
 _CALL_SETTINGS = {
+    **dict.fromkeys(("attention", "attention_adjoints"), ["causal", "literal", "scale"]),
     "checkpoint": ["body"],
     scan.name: ["bodies", "carries", "constants", "length", "reverse"],
     while_loop.name: ["bodies", "carries", "constants"],
@@ -185,7 +186,7 @@ class Reader:
                 inputs = tuple(vertices[i] for i in node["inputs"])
                 if sorted(settings) != _CALL_SETTINGS.get(primitive.name):
                     raise ValueError(
-                        f"node {number} must have the settings of a checkpoint or a loop"
+                        f"node {number} must have the settings of a checkpoint, a loop or attention"
                     )
                 calls[number] = level.apply_many(primitive, inputs, settings)
                 continue

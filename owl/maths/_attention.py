@@ -6,9 +6,10 @@ import numpy as np
 
 from owl._handle.operands import as_inexact, as_value
 from owl._primitives import elementwise as ew
-from owl._primitives import layout, reductions
-from owl._primitives.linalg import matmul, swap
-from owl._tracing.values import Value, dtype_of, shape_of
+from owl._primitives import layout
+from owl._tracing.dispatch import PRIMITIVES
+from owl._tracing.values import BOOL, Outcome, Value, dtype_of, shape_of
+from owl.backends._protocol import DType, Shape
 from owl.maths._boundary import Operand, operation
 
 
@@ -25,7 +26,9 @@ def attention(
     """Compute ``softmax(q @ k.T * scale) @ v``: each query takes a weighted mean of the values.
 
     The leading axes of all the operands broadcast. So several heads of queries share one head of
-    keys if k and v have size 1 along that axis. A query that sees no key gives zeros.
+    keys if k and v have size 1 along that axis. A query that sees no key gives zeros, and
+    what a query can't see has no effect on it, even if that is NaN. The scores are never stored,
+    so memory grows in proportion to the length, for derivatives too.
 
     Parameters
     ----------
@@ -69,29 +72,42 @@ def attention(
     scale = 1 / math.sqrt(width or 1) if scale is None else as_inexact(scale)
     if shape_of(scale):
         raise ValueError("the scale must be one number")
-    scores = matmul(q, swap(k))
-    dtype = dtype_of(scores)
-    scores = ew.mul(scores, layout.cast(scale, dtype))
-    if mask is not None:
-        mask = as_value(mask)
-        if dtype_of(mask).kind not in "bf":
-            raise TypeError(
-                f"the mask must hold booleans, which hide keys, or floats, which are added to the "
-                f"scores, not {dtype_of(mask)}; for ones and zeros, pass mask != 0"
-            )
-        is_boolean = dtype_of(mask).kind == "b"
-        scores = (
-            ew.where(mask, scores, -math.inf)
-            if is_boolean
-            else ew.add(scores, layout.cast(mask, dtype))
+    if any(dtype_of(x).kind == "c" for x in (q, k, v, scale)):
+        raise TypeError("attention is not defined for complex numbers; take their real part or abs")
+    dtype = np.result_type(*map(dtype_of, (q, k, v)))
+    masks = [] if mask is None else [_as_mask(mask, (queries, keys), dtype)]
+    stacks = [shape_of(x)[:-2] for x in (q, k, v, *masks)]
+    try:
+        stack = stacks[0] if len(set(stacks)) == 1 else np.broadcast_shapes(*stacks)
+    except ValueError:
+        raise ValueError(f"the leading axes {', '.join(map(str, stacks))} don't broadcast") from None
+
+    q, k, v = (layout.cast(x, dtype) for x in (q, k, v))
+    if 0 in (*stack, queries, keys, shape_of(v)[-1]):
+        return layout.copy(layout.full((*stack, queries, shape_of(v)[-1]), 0, dtype))
+    if width == 0:  # every score is an empty sum
+        q, k = (layout.full((length, 1), 0, dtype) for length in (queries, keys))
+    if not isinstance(scale, float | np.floating):
+        q, scale = ew.mul(q, layout.cast(scale, dtype)), 1.0
+    arrays = [layout.broadcast_to(x, (*stack, *shape_of(x)[-2:])) for x in (q, k, v)]
+    settings = {"scale": float(scale), "causal": bool(causal), "literal": False}
+    results: Outcome = PRIMITIVES["attention"].call([*arrays, *masks], settings)
+    return results[0]
+
+
+def _as_mask(given: Operand, scores: Shape, dtype: DType) -> Value:
+    """Give a mask two axes at least, and the scores' dtype unless it holds booleans."""
+    mask = as_value(given)
+    kind, shape = dtype_of(mask).kind, shape_of(mask)
+    if kind not in "bf":
+        raise TypeError(
+            "the mask must hold booleans, which hide keys, or floats, which are added to the "
+            f"scores, not {dtype_of(mask)}; for ones and zeros, pass mask != 0"
         )
-    if causal:
-        scores = ew.where(np.tri(queries, keys, dtype=bool), scores, -math.inf)
-    return matmul(_weights(scores) if keys else scores, v)
-
-
-def _weights(scores: Value) -> Value:
-    largest = reductions.max.over(layout.stop_gradient(scores), -1, keepdims=True)
-    is_blind = ew.equal(largest, -math.inf)
-    weights = ew.exp(ew.sub(scores, ew.where(is_blind, 0, largest)))
-    return ew.div(weights, ew.where(is_blind, 1, reductions.sum.over(weights, -1, keepdims=True)))
+    if any(own not in (1, wanted) for own, wanted in zip(shape[::-1], scores[::-1], strict=False)):
+        raise ValueError(
+            f"the mask has shape {shape}, which doesn't broadcast to [..., queries, keys] = "
+            f"[..., {scores[0]}, {scores[1]}]"
+        )
+    mask = layout.cast(mask, BOOL if kind == "b" else dtype)
+    return layout.reshape(mask, (1,) * (2 - len(shape)) + shape)

@@ -9,7 +9,7 @@ from owl._core.runtime.parallel cimport threads_for, threads_within
 cnp.import_array()
 
 cdef enum:
-    MOST_ARRAYS = 8  # of a job that is run by itself
+    MOST_ARRAYS = 10  # of a job that is run by itself
 
 
 cdef class Job:
@@ -20,6 +20,7 @@ cdef class Job:
     """
 
     def __call__(self):
+        """Run, and tell whether the chain rule gave an inf or a NaN."""
         cdef char* data[MOST_ARRAYS]
         if self.arrays is None or len(self.arrays) > MOST_ARRAYS:
             raise TypeError("this job can run only as part of a program")
@@ -34,6 +35,7 @@ cdef class Job:
             status = self.run(data, start, threads)
         if status == FAILED:
             raise self.error(data)
+        return status == SINGULAR
 
     cdef Py_ssize_t scratch_bytes(self, int threads) noexcept nogil:
         return self.shared_bytes + threads * self.bytes_per_thread

@@ -66,6 +66,20 @@ cdef extern from "vector/routines.h" nogil:
         Py_ssize_t pitch[3]
         bint overwrites
 
+    ctypedef struct Matrix "owl_matrix":
+        char* data
+        Py_ssize_t row, column
+
+    enum:
+        ATTENTION_UNIT "OWL_ATTENTION_UNIT"
+
+    ctypedef struct Attention "owl_attention":
+        Matrix q, k, v, mask, y, norms, dy, dq, dk, dv
+        Py_ssize_t queries, keys, width, value_width, lead
+        double scale
+        bint has_flags, is_literal, is_backward, adds_to_dq, adds_to_dk
+        char* scratch
+
     ctypedef struct Routines "owl_routines":
         Py_ssize_t itemsize, lanes, panel_columns
         const Operation* operations
@@ -94,6 +108,9 @@ cdef extern from "vector/routines.h" nogil:
             Py_ssize_t rows, Py_ssize_t columns,
         ) noexcept nogil
         void (*pool)(const Windows*) noexcept nogil
+        Py_ssize_t (*attention_bytes)(const Attention*) noexcept nogil
+        void (*attend)(const Attention*) noexcept nogil
+        bint (*attend_backwards)(const Attention*) noexcept nogil
 
 cdef enum:
     CACHE_LINE = 64

@@ -2,6 +2,7 @@
  * ROUTINES, VECTOR_BYTES and REAL_BITS. */
 #include "routines.h"
 
+#include "attention.h"
 #include "elementwise.h"
 #include "glue.h"
 #include "pool.h"
@@ -31,4 +32,7 @@ const owl_routines ROUTINES = {
     .dot_strips = dot_strips,
     .transpose = transpose,
     .pool = pool,
+    .attention_bytes = attention_bytes,
+    .attend = attend,
+    .attend_backwards = attend_backwards,
 };

@@ -91,6 +91,28 @@ typedef struct {
 } owl_windows;
 
 typedef struct {
+    char *data;
+    ptrdiff_t row, column;
+} owl_matrix;
+
+enum { OWL_ATTENTION_UNIT = 64 }; /* a piece of attention starts at a multiple of this many rows */
+
+/* Some of one head's queries, and some of its keys: forwards, all of them. The columns of y and of
+ * the results are contiguous. */
+typedef struct {
+    owl_matrix q, k, v, mask; /* the mask's data may be null */
+    owl_matrix y, norms;      /* for each query: its largest score, and the sum of its weights */
+    owl_matrix dy, dq, dk, dv;
+    ptrdiff_t queries, keys, width, value_width;
+    ptrdiff_t lead; /* query i sees no key after i + lead */
+    double scale;
+    int has_flags;  /* the mask holds booleans */
+    int is_literal; /* -inf is a score like any other, and hides nothing */
+    int is_backward, adds_to_dq, adds_to_dk; /* the last goes for dv too */
+    char *scratch;
+} owl_attention;
+
+typedef struct {
     ptrdiff_t itemsize, lanes, panel_columns;
     const owl_operation *operations, *glue; /* each ends with a null name */
     void (*reduce_rows)(const owl_reduction *);
@@ -111,6 +133,9 @@ typedef struct {
     void (*transpose)(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch,
                       ptrdiff_t rows, ptrdiff_t columns);
     void (*pool)(const owl_windows *);
+    ptrdiff_t (*attention_bytes)(const owl_attention *);
+    void (*attend)(const owl_attention *);
+    int (*attend_backwards)(const owl_attention *);
 } owl_routines;
 
 #endif

@@ -12,6 +12,7 @@ import numpy as np
 from owl.backends._array_api import STANDARD_NAMES, ArrayApi
 from owl.backends._native import (
     adjugate,
+    attention,
     bands,
     draws,
     elementwise,
@@ -32,7 +33,7 @@ _numpy = ArrayApi(np)
 
 # These take an emitter first, so that a compiled graph can use them too.
 PLANNED_KERNELS = products.KERNELS | windows.KERNELS | systems.TRIANGULAR_KERNELS | draws.KERNELS
-PLANNED_KERNELS |= bands.KERNELS | sparse.PRODUCTS
+PLANNED_KERNELS |= attention.KERNELS | bands.KERNELS | sparse.PRODUCTS
 
 
 def _library_kernel(name: str) -> Kernel | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from owl._core.runtime.job import Job
 from owl._core.runtime.memory import empty
+from owl.backends._native.elementwise import alarm
 from owl.backends._native.layout import Array, fresh_copy, zeros
 from owl.backends._protocol import DType, Shape
 
@@ -24,7 +25,8 @@ class Emitter:
         return fresh_copy(x)
 
     def run(self, job: Job) -> None:
-        job()
+        if job():
+            alarm()
 
     def packed_copies(self, x: Array) -> dict[Any, Any] | None:
         """Return a place for rearranged copies of x if it is a constant, whose data may be read."""

@@ -1,0 +1,1 @@
+"""Attention. Its rules are here because they loop, and differentiate a formula."""
