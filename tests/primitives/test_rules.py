@@ -149,6 +149,13 @@ CASES |= {
     ),
     "norm": (M.l2norm, np.linalg.norm, [X]),
     "softmax": (M.softmax, partial(special.softmax, axis=-1), [X]),
+    "attention": (
+        lambda q, k, v: M.attention(q, k, v, mask=np.array([0, 1.0, -1]), causal=True, scale=0.5),
+        lambda q, k, v: (
+            special.softmax(np.where(np.tri(4, 3), q @ k.T / 2 + [0, 1, -1], -np.inf), -1) @ v
+        ),
+        [spread(2, 4, 2), spread(3, 2), spread(3, 3)],
+    ),
     "inv": (M.inv, np.linalg.inv, [spread(2, 3, 3) + 5 * np.eye(3)]),
     "reshape": (lambda x: M.reshape(x, (3, -1)), lambda x: x.reshape(3, -1), [X]),
     "transpose": (
@@ -250,7 +257,8 @@ def test_inferred_results_are_true(case, monkeypatch):
 
     def checking(self, backend, operands, settings):
         result, spec = evaluate(self, backend, operands, settings), self.check(operands, settings)
-        assert (spec.shape, spec.dtype) == (result.shape, result.dtype), self.name
+        for x, y in zip(spec, result, strict=True) if type(spec) is list else [(spec, result)]:
+            assert (x.shape, x.dtype) == (y.shape, y.dtype), self.name
         checked.append(self)
         return result
 

@@ -124,16 +124,17 @@ cdef class Attend(Job):
         whole.scale, whole.is_literal, whole.is_backward = scale, literal, len(adjoints) > 0
         whole.has_flags = self.has_mask and mask.dtype.kind == "b"
         *stack, whole.queries, whole.width = q.shape
-        whole.keys, whole.value_width = v.shape[-2], v.shape[-1]
+        *_, whole.keys, whole.value_width = v.shape
         plan.axes, plan.heads = len(stack), 1
         for axis, size in enumerate(stack):
             plan.shape[axis] = size
             plan.heads *= size
 
         arrays = (q, k, v, y, norms, mask, *adjoints)
-        ends = [(whole.keys, whole.width), (whole.keys, whole.value_width)]
-        ends = [q.shape[-2:], *ends, (whole.queries, whole.value_width), (whole.queries, 2)]
-        ends += [(whole.queries, whole.keys), ends[Y], ends[Q], ends[K], ends[V]]
+        ends = [(rows, whole.width) for rows in (whole.queries, whole.keys)]
+        ends += [(rows, whole.value_width) for rows in (whole.keys, whole.queries)]
+        ends += [(whole.queries, 2), (whole.queries, whole.keys)]
+        ends += [ends[Y], ends[Q], ends[K], ends[V]]
         if len(adjoints) not in (0, 4) or q.dtype.char not in "fd":
             raise ValueError("attention: it takes floats, and no adjoints or four")
         for position, x in enumerate(arrays):
@@ -143,10 +144,11 @@ cdef class Attend(Job):
         self.estimate(q.itemsize)
 
     cdef int admit(self, int position, cnp.ndarray x, tuple shape, dtype) except -1:
-        cdef bint is_flags = position == MASK and self.plan.whole.has_flags
-        if x is None or (<object>x).shape != shape or 0 in shape or not (is_flags or x.dtype == dtype):
+        if position == MASK and self.plan.whole.has_flags:
+            dtype = "bool"
+        if x is None or (<object>x).shape != shape or 0 in shape or x.dtype != dtype:
             raise ValueError(f"attention: expected {dtype} of shape {shape}, which isn't empty")
-        if (position == Y or position > DY) and shape[-1] > 1:
+        if (position == Y or position > DY) and x.shape[x.ndim - 1] > 1:
             if x.strides[x.ndim - 1] != x.itemsize:
                 raise ValueError("attention: the rows of results must be contiguous")
         cdef int axis
@@ -165,8 +167,8 @@ cdef class Attend(Job):
         plan.queries_each, plan.keys_each = MOST_QUERIES, keys
         if largest.is_backward:
             self.nanoseconds *= 2.5
-            parts = min(pieces(BACKWARD_TASKS, plan.heads), min(queries, keys) // FEWEST_BACKWARD_ROWS)
-            parts = max(parts, 1)
+            parts = max(1, min(queries, keys) // FEWEST_BACKWARD_ROWS)
+            parts = min(parts, pieces(BACKWARD_TASKS, plan.heads))
             plan.keys_each = rows_each(keys, max(parts, pieces(keys, MOST_KEYS)))
             plan.queries_each = rows_each(queries, max(parts, pieces(queries, MOST_KEYS)))
         largest.queries, largest.keys = min(queries, plan.queries_each), min(keys, plan.keys_each)
