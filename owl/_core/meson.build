@@ -48,10 +48,9 @@ samplers = [
 
 modules = {
   'array': [
-    'attention',
-    'banded', 'checks', 'colouring', 'csr', 'draws', 'elementwise', 'fused', 'lanes', 'lapack',
-    'layout', 'matmul', 'reduce', 'rows', 'scalars', 'sequences', 'sets', 'sorting', 'triangular',
-    'ufuncs',
+    'attention', 'banded', 'checks', 'colouring', 'csr', 'draws', 'elementwise', 'fused', 'lanes',
+    'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars', 'sequences', 'sets', 'sorting',
+    'triangular', 'ufuncs',
   ],
   'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [

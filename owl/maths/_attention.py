@@ -80,7 +80,9 @@ def attention(
     try:
         stack = stacks[0] if len(set(stacks)) == 1 else np.broadcast_shapes(*stacks)
     except ValueError:
-        raise ValueError(f"the leading axes {', '.join(map(str, stacks))} don't broadcast") from None
+        raise ValueError(
+            f"the leading axes {', '.join(map(str, stacks))} don't broadcast"
+        ) from None
 
     q, k, v = (layout.cast(x, dtype) for x in (q, k, v))
     if 0 in (*stack, queries, keys, shape_of(v)[-1]):

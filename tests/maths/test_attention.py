@@ -1,4 +1,3 @@
-import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -177,15 +176,6 @@ def test_vmap(rng, batched):
     assert_all_close(results, map(np.stack, wanted))
 
 
-def peak_bytes(f, x):
-    tracemalloc.start()
-    try:
-        f(x)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def attended(x):
     return M.attention(x, x, x, causal=True)
 
@@ -253,4 +243,6 @@ def test_empty_axes(rng, empty):
 )
 def test_errors(change, error, message):
     with pytest.raises(error, match=message):
-        M.attention(**{"q": np.ones((2, 4, 3)), "k": np.ones((5, 3)), "v": np.ones((5, 3))} | change)
+        M.attention(
+            **{"q": np.ones((2, 4, 3)), "k": np.ones((5, 3)), "v": np.ones((5, 3))} | change
+        )

@@ -17,4 +17,5 @@ class Attend(Job):
         scale: float,
         causal: bool,
         literal: bool,
+        flushes: bool = False,
     ) -> None: ...

@@ -8,6 +8,10 @@ from owl._core.runtime.simd cimport (
     ATTENTION_UNIT, Attention, Matrix, Routines, product_nanoseconds, routines_for_work,
 )
 
+
+cdef extern from "runtime/subnormals.h" nogil:
+    bint swap_flushing "owl_swap_flushing"(bint is_on)
+
 cnp.import_array()
 
 cdef enum:
@@ -110,17 +114,19 @@ cdef class Attend(Job):
     """Fill y and the norms or, given the `adjoints` dy, dq, dk and dv, the last three of those.
 
     All the arrays have the same leading axes, and none is empty. The mask may be None.
+    A job that `flushes` rounds subnormal adjoints to zero.
     """
 
     cdef Plan plan
-    cdef bint has_mask
+    cdef bint has_mask, flushes
 
     def __init__(
-        self, q, k, v, y, norms, mask, tuple adjoints, double scale, bint causal, bint literal
+        self, q, k, v, y, norms, mask, tuple adjoints,
+        double scale, bint causal, bint literal, bint flushes=False,
     ):
         cdef Plan* plan = &self.plan
         cdef Attention* whole = &plan.whole
-        self.has_mask, plan.is_causal = mask is not None, causal
+        self.has_mask, self.flushes, plan.is_causal = mask is not None, flushes, causal
         whole.scale, whole.is_literal, whole.is_backward = scale, literal, len(adjoints) > 0
         whole.has_flags = self.has_mask and mask.dtype.kind == "b"
         *stack, whole.queries, whole.width = q.shape
@@ -188,7 +194,10 @@ cdef class Attend(Job):
             run_tasks(forward_task, &plan, plan.heads * pieces(queries, plan.queries_each), threads)
             return DONE
         down, across = pieces(queries, plan.queries_each), pieces(plan.whole.keys, plan.keys_each)
+        # Sharp attention has many weights whose products with an adjoint are subnormal, and slow.
+        cdef bint was_flushing = swap_flushing(self.flushes)
         while plan.round < max(down, across):
             run_tasks(backward_task, &plan, plan.heads * min(down, across), threads)
             plan.round += 1
+        swap_flushing(was_flushing)
         return SINGULAR if plan.is_singular else DONE

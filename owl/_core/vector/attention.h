@@ -16,8 +16,9 @@ static const real HIDDEN = -INFINITY;
 typedef struct {
     block k, v, dk, dv;     /* a row for each key */
     block q, dy;            /* a row for each query */
-    block q_panels, y_panels, dq_panels; /* backwards, y's panels hold its adjoint */
-    block scores, spare;    /* a row for each key, and a column for each query */
+    block q_panels, dq_panels;
+    block y_panels;         /* backwards, these hold dy */
+    block scores, spare;    /* keys by queries; backwards, the spare holds the scores' adjoints */
     block mask_rows, mask_panel;
     real *peaks, *totals;   /* for each query: its largest score, and a sum over its keys */
     ptrdiff_t bytes;
@@ -62,7 +63,8 @@ typedef struct {
     ptrdiff_t query, queries, key, keys;
 } meeting;
 
-INLINE meeting meeting_at(const owl_attention *job, ptrdiff_t query, ptrdiff_t key, ptrdiff_t most) {
+INLINE meeting meeting_at(const owl_attention *job, ptrdiff_t query, ptrdiff_t key) {
+    const ptrdiff_t most = job->is_backward ? BACKWARD_KEY_BLOCK : KEY_BLOCK;
     const ptrdiff_t end = fewer(job->keys, query + PAIR + job->lead);
     return (meeting){query, fewer(PAIR, job->queries - query), key, fewer(most, end - key)};
 }
@@ -93,7 +95,8 @@ static void apply_mask(block scores, const owl_attention *job, const workspace *
     for (ptrdiff_t j = 0; j < at->queries; j += LANES) {
         const mask live = first_lanes(at->queries - j);
         for (ptrdiff_t i = 0, keys = at->keys; i < keys; i++) {
-            const vec term = is_shared ? splat(shared[i]) : (vec)(live & (mask)load(cell(panel, i, j)));
+            const vec term =
+                is_shared ? splat(shared[i]) : blend(live, load(cell(panel, i, j)), splat(0));
             real *score = cell(scores, i, j);
             store(score, blend((mask)(term == hiding), term, load(score) + term));
         }
@@ -190,7 +193,8 @@ static int finish_panel(const owl_attention *job, const workspace *w, ptrdiff_t 
 static int attend_once(const owl_attention *job, const workspace *w, int is_careful) {
     const ptrdiff_t width = job->width, value_width = job->value_width;
     for (ptrdiff_t query = 0; query < job->queries; query += PAIR) {
-        fetch_block(w->q, &job->q, query, fewer(PAIR, job->queries - query), PAIR, width, job->scale);
+        const ptrdiff_t queries = fewer(PAIR, job->queries - query);
+        fetch_block(w->q, &job->q, query, queries, PAIR, width, job->scale);
         transpose_block(panel_of(w->q_panels, query, width), w->q, PAIR, width);
         memset(panel_of(w->y_panels, query, value_width).data, 0,
                padded(value_width) * PAIR * sizeof(real));
@@ -203,7 +207,7 @@ static int attend_once(const owl_attention *job, const workspace *w, int is_care
         fetch_block(w->k, &job->k, key, fewer(KEY_BLOCK, end - key), ROW_UNIT, width, 1);
         fetch_block(w->v, &job->v, key, fewer(KEY_BLOCK, end - key), ROW_UNIT, value_width, 1);
         for (ptrdiff_t query = 0; query < job->queries; query += PAIR) {
-            const meeting at = meeting_at(job, query, key, KEY_BLOCK);
+            const meeting at = meeting_at(job, query, key);
             if (at.keys <= 0) continue;
             find_scores(w->scores, w->k, panel_of(w->q_panels, query, width), job, w, &at);
             if (is_careful) memcpy(w->spare.data, w->scores.data, at.keys * PAIR * sizeof(real));
@@ -212,7 +216,8 @@ static int attend_once(const owl_attention *job, const workspace *w, int is_care
                 kept[j / LANES] = weigh_column(w->scores.data + j, at.keys, w->peaks + query + j,
                                                w->totals + query + j);
             const block y = panel_of(w->y_panels, query, value_width);
-            const block_product mix = {y, w->v, w->scores, 1, value_width, at.keys, at.queries, kept};
+            const block_product mix =
+                {y, w->v, w->scores, 1, value_width, at.keys, at.queries, kept};
             if (is_careful) mix_visible(&mix, w->spare);
             else multiply_blocks(&mix);
         }
@@ -280,7 +285,7 @@ static void add_shares(const owl_attention *job, const workspace *w, ptrdiff_t f
     const vec all[2] = {splat(1), splat(1)};
     const block k = from_cell(w->k, key, 0), v = from_cell(w->v, key, 0);
     for (ptrdiff_t i = 0; i < queries; i += PAIR) {
-        const meeting at = meeting_at(job, first + i, key, BACKWARD_KEY_BLOCK);
+        const meeting at = meeting_at(job, first + i, key);
         if (at.keys <= 0) continue;
         const block scores = from_cell(w->scores, 0, i), ds = from_cell(w->spare, 0, i);
         const block dy = panel_of(w->y_panels, i, value_width);
@@ -294,12 +299,13 @@ static void add_shares(const owl_attention *job, const workspace *w, ptrdiff_t f
     }
     /* The keys that one panel is the first to meet are met by all the later ones. */
     for (ptrdiff_t i = 0, done = 0; i < queries; i += PAIR) {
-        const ptrdiff_t keys = meeting_at(job, first + i, key, BACKWARD_KEY_BLOCK).keys - done;
+        const ptrdiff_t keys = meeting_at(job, first + i, key).keys - done;
         if (keys <= 0) continue;
-        multiply_blocks(&(block_product){from_cell(w->dv, key + done, 0), from_cell(w->scores, done, i),
-                                         from_cell(w->dy, i, 0), 0, keys, queries - i, value_width, all});
-        multiply_blocks(&(block_product){from_cell(w->dk, key + done, 0), from_cell(w->spare, done, i),
-                                         from_cell(w->q, i, 0), 0, keys, queries - i, width, all});
+        const block dv = from_cell(w->dv, key + done, 0), dk = from_cell(w->dk, key + done, 0);
+        const block weights = from_cell(w->scores, done, i), ds = from_cell(w->spare, done, i);
+        const block dy = from_cell(w->dy, i, 0), q = from_cell(w->q, i, 0);
+        multiply_blocks(&(block_product){dv, weights, dy, 0, keys, queries - i, value_width, all});
+        multiply_blocks(&(block_product){dk, ds, q, 0, keys, queries - i, width, all});
         done += keys;
     }
 }
@@ -321,7 +327,8 @@ static int attend_backwards(const owl_attention *job) {
             add_shares(job, &w, first, queries, key);
         for (ptrdiff_t i = 0; i < queries; i += PAIR)
             transpose_block(from_cell(w.q, i, 0), panel_of(w.dq_panels, i, width), width, PAIR);
-        is_finite &= deliver_block(&job->dq, first, w.q, queries, width, job->scale, job->adds_to_dq);
+        is_finite &=
+            deliver_block(&job->dq, first, w.q, queries, width, job->scale, job->adds_to_dq);
     }
     is_finite &= deliver_block(&job->dk, 0, w.dk, keys, width, 1, job->adds_to_dk);
     return is_finite & deliver_block(&job->dv, 0, w.dv, keys, value_width, 1, job->adds_to_dk);

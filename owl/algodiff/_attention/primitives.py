@@ -85,7 +85,9 @@ class _Fused(MultiPrimitive):
     ) -> FlatFunction:
         def function(xs: list[Value]) -> tuple[list[Value], list[Value]]:
             given = dict(zip(varying, xs, strict=True))
-            ys = self.formula(in_blocks, [given.get(i, x) for i, x in enumerate(operands)], settings)
+            ys = self.formula(
+                in_blocks, [given.get(i, x) for i, x in enumerate(operands)], settings
+            )
             return [ys[i] for i in wanted], []
 
         return function

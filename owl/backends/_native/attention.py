@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from owl._core.array.attention import Attend
+from owl._util.settings import is_exact
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Kernel
@@ -32,10 +33,13 @@ def _attention(emitter: Emitter, q: Array, k: Array, v: Array, *mask: Array, **h
     return [y, norms]
 
 
-def _adjoints(emitter: Emitter, dy: Array, y: Array, norms: Array, *given: Array, **how: Any) -> Any:
+def _adjoints(
+    emitter: Emitter, dy: Array, y: Array, norms: Array, *given: Array, **how: Any
+) -> Any:
     q, k, v, *mask = given
     y = y if y.strides[-1] == y.itemsize else emitter.contiguous(y)
     adjoints = [_like(emitter, x, x.shape[-1]) for x in (q, k, v)]
+    how["flushes"] = q.dtype == np.float32 and not is_exact()
     emitter.run(Attend(q, k, v, y, norms, _spread(q, k, *mask), (dy, *adjoints), **how))
     return adjoints
 
