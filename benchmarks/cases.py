@@ -5,6 +5,7 @@ from typing import Any
 
 import imported
 import models
+import networks
 import numpy as np
 import odes
 import recurrences
@@ -214,4 +215,5 @@ GROUPS = {
         tolerance=2e-2,
         approximates=True,
     ),
+    "networks": networks.NETWORKS,
 }

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from owl._compiler import complex_parts, stencils, transposes
+from owl._compiler.attention import with_fused_attention
 from owl._compiler.rewriter import Rewriter, Rule, Rules, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
@@ -33,6 +34,7 @@ def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
     subgraph = rewritten(subgraph, _every_rule() if to_run else _ALGEBRA)
     # These must know which values nothing else uses, so they wait for the rest to settle.
     if any(vertex.primitive.name in ("conv", "matmul") for vertex in subgraph.body):
+        subgraph = with_fused_attention(subgraph) if to_run else subgraph
         subgraph = rewritten(subgraph, _LAYERS, count_uses=True)
     return subgraph
 

@@ -53,7 +53,10 @@ from owl.backends._selection import backend_in_force
 # A record without these has no derivative that could be mended.
 PRODUCTS = frozenset({"slope_product", "checked", "attention_adjoints"})
 _INTERPRETED = frozenset(
-    "varying slope_product matmul product_layer attention_adjoints checkpoint scan while_loop".split()
+    """
+    varying slope_product matmul product_layer checkpoint scan while_loop
+    attention_adjoints
+    """.split()
 )
 
 

@@ -20,7 +20,8 @@ MOST_AXES, MOST_ELEMENTS = 64, 2**40  # of any node
 MOST_DEPTH, MOST_INNER_NODES = 32, 20_000_000  # of the subgraphs that calls hold
 
 _CALL_SETTINGS = {
-    **dict.fromkeys(("attention", "attention_adjoints"), ["causal", "literal", "scale"]),
+    "attention": ["causal", "literal", "scale"],
+    "attention_adjoints": ["causal", "literal", "scale"],
     "checkpoint": ["body"],
     scan.name: ["bodies", "carries", "constants", "length", "reverse"],
     while_loop.name: ["bodies", "carries", "constants"],

@@ -7,6 +7,7 @@ import scipy.special
 import owl
 from owl import graph
 from owl import maths as M
+from owl._compiler.kernels import JOBS
 from owl.algodiff._attention import formula
 
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-12}
@@ -246,3 +247,35 @@ def test_errors(change, error, message):
         M.attention(
             **{"q": np.ones((2, 4, 3)), "k": np.ones((5, 3)), "v": np.ones((5, 3))} | change
         )
+
+
+def by_hand(scores):
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+SPELLINGS = {
+    "added": lambda q, k, v, mask: M.softmax(mask + q @ k.mT / 3) @ v,
+    "chosen": lambda q, k, v, mask: by_hand(np.where(mask > -1, 0.3 * (q @ k.mT), -np.inf)) @ v,
+    "scipy": lambda q, k, v, mask: owl.scipy.special.softmax(q @ k[0].T, axis=-1) @ v,
+    "padded": lambda q, k, v, mask: M.softmax((q / 2) @ k.mT + mask[0]) @ v[0],
+}
+OTHER_FORMULAS = {
+    "kept": lambda q, k, v, mask: (p := M.softmax(q @ k.mT)) @ v + p[..., :3],
+    "down": lambda q, k, v, mask: M.softmax(q @ k.mT, -2) @ v,
+    "floored": lambda q, k, v, mask: M.softmax(np.where(mask > -1, q @ k.mT, -9.0)) @ v,
+    "inverted": lambda q, k, v, mask: M.softmax(3 / (q @ k.mT)) @ v,
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS | OTHER_FORMULAS)
+def test_the_compiler_fuses_the_formula_and_keeps_its_nans(rng, monkeypatch, name):
+    f, calls, kernel = (SPELLINGS | OTHER_FORMULAS)[name], [], JOBS["attention"]
+    monkeypatch.setitem(JOBS, "attention", lambda *xs, **how: calls.append(1) or kernel(*xs, **how))
+    q, k, v, _ = operands(rng, (3,), 20, 24, 4, 3)
+    mask = masks(rng, 20, 24, float)[2]
+    k[1, 5, 0] = v[2, 7, 1] = np.nan
+    q[0, 3, 2] = np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(owl.compile(f)(q, k, v, mask), f(q, k, v, mask), atol=1e-13)
+    assert len(calls) == (name in SPELLINGS)

@@ -89,7 +89,7 @@ static void apply_mask(block scores, const owl_attention *job, const workspace *
     for (ptrdiff_t i = 0; i < (is_shared ? 1 : at->queries); i++)
         fetch_mask(cell(w->mask_rows, i, 0), job, at->query + i, at);
     if (!is_shared) transpose_block(w->mask_panel, w->mask_rows, at->queries, at->keys);
-    const real hiding = job->is_literal ? (real)NAN : HIDDEN;
+    const real hiding = job->is_literal && !job->has_flags ? (real)NAN : HIDDEN;
     const real *const shared = w->mask_rows.data;
     const block panel = w->mask_panel;
     for (ptrdiff_t j = 0; j < at->queries; j += LANES) {
