@@ -113,7 +113,11 @@ def keeps(old, new):
     (positions, keywords), (new_positions, new_keywords) = split(old), split(new)
     further = new_positions[len(positions) :]
     return (
-        new_positions[: len(positions)] == positions
+        len(new_positions) >= len(positions)
+        # One that was required may have gained a default.
+        and all(
+            a in (b, b.partition("=")[0]) for a, b in zip(positions, new_positions, strict=False)
+        )
         and keywords <= new_keywords
         and not (further and re.search(r"[ (]\*\w", old))  # they would shift *args
         and all("=" in item or item[0] == "*" for item in {*further, *new_keywords} - keywords)
@@ -142,6 +146,7 @@ def test_additions_are_recorded():
     [
         ("(x, a=1, *, b=2)", True),
         ("(x, a=1, c=3, *, d=4, b=2)", True),
+        ("(x=0, a=1, *, b=2)", True),
         ("(y, a=1, *, b=2)", False),
         ("(x, a=0, *, b=2)", False),
         ("(x, *, a=1, b=2)", False),

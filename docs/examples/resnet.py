@@ -61,7 +61,7 @@ def block(filters, stride=1):
 
 
 def resnet18():
-    """Make the network of He, Zhang, Ren and Sun (2015)."""
+    """Make the network of He, Zhang, Ren and Sun (2015), for pictures of any size."""
     layers = {
         "conv1": convolution(64, 7, stride=2),
         "bn1": BatchNorm(),
@@ -74,7 +74,7 @@ def resnet18():
         "pool": GlobalAvgPool(),
         "fc": Dense(1000, initialiser=0),
     }
-    return Sequential(layers, input_shape=(SIDE, SIDE, 3))
+    return Sequential(layers, input_shape=(None, None, 3))
 
 
 def weights_file(model):

@@ -54,6 +54,8 @@ class CompileWarning(UserWarning):
 class Compiled:
     """What `compile` returns. owl's own code may list the objects that f `reads` state from."""
 
+    _most_signatures = MOST_SIGNATURES
+
     def __init__(
         self, f: Callable[..., Any], frozen: bool = False, reads: Sequence[Any] | None = None
     ) -> None:
@@ -82,7 +84,7 @@ class Compiled:
         name: str = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:  # used as a decorator
             return name
-        return Compiled, (self._f, self._frozen, self._reads)
+        return type(self), (self._f, self._frozen, self._reads)
 
     def _owl_reads(self) -> list[tuple[object, str]]:
         return [] if self._frozen else [(self, "_reads")]
@@ -253,7 +255,7 @@ class Compiled:
             return self._sites[signature]
         except KeyError:
             site = self._sites.setdefault(signature, Site())
-        if len(self._sites) > MOST_SIGNATURES:
+        if len(self._sites) > self._most_signatures:
             self._sites.popitem(last=False)
         return site
 

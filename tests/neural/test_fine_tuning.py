@@ -98,8 +98,8 @@ def test_what_is_trainable_belongs_to_a_checkpoint(path):
 
 def test_the_parts_of_a_network_compose_to_the_whole():
     base = trained()
-    net = N.Sequential({"base": base, "bend": N.Tanh(), "last": N.Dense(2)}, seed=0)
-    assert (net.dtype, net.input_shape) == (np.float64, (6, 2))
+    net = N.Sequential({"base": base, "bend": N.Tanh(), "last": N.Dense(2)}, dtype=float)
+    assert net.input_shape == (6, 2)
     for cut in (1, -1, "bend", "last"):
         assert_allclose(net[cut:].predict(net[:cut].predict(X)), net.predict(X))
     assert_array_equal(net["base"].predict(X), base.predict(X))
@@ -109,19 +109,19 @@ def test_the_parts_of_a_network_compose_to_the_whole():
 
 def test_a_cut_or_a_nested_network_has_weights_of_its_own():
     base = trained()
-    part, outer = base[:], N.Sequential([base])
+    part, outer = base[:], N.Sequential([base], dtype=float)
     fit(part), fit(outer)
     part.parameters["0.kernel"][:] = outer.parameters["0.0.kernel"][:] = 0
     assert_array_equal(weights(base), weights(trained()))
     # The inner network is out of date by now.
-    assert_array_equal(weights(N.Sequential([outer])), weights(outer))
+    assert_array_equal(weights(N.Sequential([outer], dtype=float)), weights(outer))
     assert_array_equal(weights(outer[0]), weights(outer))
 
 
 def test_a_loaded_network_gets_a_new_head_and_is_saved_again(path):
     trained().save(path)
     block = N.Residual(N.Sequential([N.Dense(18), N.BatchNorm()], 18, seed=1))
-    net = N.Sequential({"base": N.load(path)[:-1], "block": block, "head": N.Dense(2)})
+    net = N.Sequential({"base": N.load(path)[:-1], "block": block, "head": N.Dense(2)}, dtype=float)
     fit(net, X, Y % 2, trainable=lambda name: not name.startswith("base."))
     net.save(path)
     loaded = N.load(path)
@@ -160,7 +160,7 @@ def test_a_network_can_be_called():
 
 def test_a_run_resumes_if_its_parts_were_drawn_anew_but_not_if_they_were_trained(path):
     def made(base):
-        return N.Sequential([base[:-1], N.Dense(3)])
+        return N.Sequential([base[:-1], N.Dense(3)], dtype=float)
 
     expected = fit(made(network(seed=None)), checkpoint=path)
     assert fit(made(network(seed=None)), checkpoint=path) == expected
@@ -175,7 +175,7 @@ def test_a_run_resumes_if_its_parts_were_drawn_anew_but_not_if_they_were_trained
 
 def test_some_weights_are_loaded(path):
     trained(1).save(path)
-    net = N.Sequential({"base": network()[:-1], "5": N.Dense(7)})
+    net = N.Sequential({"base": network()[:-1], "5": N.Dense(7)}, dtype=float)
     head = weights(net["5"])
     net.load_weights(path, only=lambda k: not is_last(k), rename=lambda k: k.removeprefix("base."))
     assert_array_equal(weights(net["base"]), weights(trained(1)[:-1]))
@@ -201,7 +201,8 @@ def test_some_weights_are_loaded(path):
         (lambda net: net[3:3], ValueError, "none of the layers"),
         (lambda net: net[1.5], TypeError, "position or its name"),
         (list, TypeError, "not iterable"),
-        (lambda net: N.Sequential([net], (6, 3)), ValueError, "made for other samples"),
+        (lambda net: N.Sequential([net], (6, 3), dtype=float), ValueError, "for other samples"),
+        (lambda net: N.Sequential([net]), TypeError, "pass dtype=np.float64"),
         (lambda net: N.Sequential([N.Add([net, net])], (6, 2)), ValueError, r"Shared\(net\)"),
         (lambda net: N.Sequential([N.ReLU(), net]), ValueError, "input_shape is None"),
     ],

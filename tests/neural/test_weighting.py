@@ -36,7 +36,7 @@ def assert_same(history, expected):
         ("binary_cross_entropy", np.eye(3)[Y]),
         ("squared_error", np.where(COUNTS[:, None], X[:, :3, 0], np.nan)),
         (lambda y, t: (y[:, 0] - t) ** 2, Y),
-        (lambda y, t: np.mean(np.abs(y - t[:, None])) + 1, Y),
+        (lambda y, t: np.mean(np.abs(y - t[:, None]), axis=0) + 1, Y),
     ],
 )
 def test_a_whole_weight_is_as_good_as_so_many_copies(loss, targets):
@@ -45,7 +45,7 @@ def test_a_whole_weight_is_as_good_as_so_many_copies(loss, targets):
     history = fit(net, X, targets, sample_weight=COUNTS, validation=(X, targets, COUNTS), **options)
     assert_same(history, fit(other, *copies, validation=copies, **options))
     assert_allclose(weights(net), weights(other), atol=1e-14)
-    found = net.evaluate(X, targets, loss=loss, sample_weight=7 * COUNTS[:, None], batch_size=4)
+    found = net.evaluate(X, targets, loss=loss, sample_weight=7 * COUNTS[:, None], batch_size=3)
     assert_same(found, other.evaluate(*copies, loss=loss))
 
 

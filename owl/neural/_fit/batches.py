@@ -61,6 +61,9 @@ def predict_in_batches(
     inputs = list(map(as_rows, columns.arranged(inputs)))
     size, done = COUNT.read("predict", "batch_size", batch_size), 0
     model.check_inputs(inputs)
+    if 0 < len(inputs[0]) <= size and Stored not in map(type, inputs):  # as when serving
+        outputs = infer(*[array.astype(model.dtype, copy=False) for array in inputs])
+        return model.outputs.nested(map(np.array, outputs, model.output_dtypes))
     shapes = model.output_shapes_for(array.shape[1:] for array in inputs)
     outputs = [
         np.empty((len(inputs[0]), *shape), dtype)

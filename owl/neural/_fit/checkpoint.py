@@ -75,7 +75,7 @@ def _with_counts(training: dict[str, Any], objective: Objective) -> dict[str, An
     if "counts" in training:
         return training
     (head,), sums, masked = objective.heads, training["sums"], training.get("masked", 0)
-    counts = [sums[0] - masked * (name in head.accuracies) for name in head.names if sums]
+    counts = [max(sums[0] - masked * (k in head.accuracies), 0) for k in head.names if sums]
     return training | {"counts": counts, "seen": [[0, 0]]}
 
 

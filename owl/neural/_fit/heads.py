@@ -169,13 +169,19 @@ class Head:
                 )
             targets = map_leaves(lambda array: weighting.cleared(array, weights), targets)
         losses = self.loss.each(outputs, targets)
-        if is_by_sample and maths.shape(losses)[:1] != weights.shape:  # the user's mean
+        if is_by_sample and not self._is_for_each(maths.shape(losses), len(weights)):
             losses = vmap(self._of_one_sample)(outputs, targets)
         weights = weighting.product(weights, self.loss.counted(targets))
         varies = part.is_mean and None in self._sizes[: max(len(maths.shape(losses)) - 1, 0)]
         if weights is None and not varies:
             return (maths.average(losses),)
         return self._weighed(part.own, losses, weights, f"the loss {self.loss.name}")
+
+    def _is_for_each(self, shape: Shape, count: int) -> bool:
+        """Tell whether losses surely have an axis of samples, which the user's mean takes away."""
+        may_be_another = count in self._sizes and len(shape) <= len(self._sizes)
+        is_sure = self.loss.is_stock or None in self._sizes or not may_be_another
+        return is_sure and shape[:1] == (count,)
 
     def _of_all_ranks(self, part: Part, outputs: Any) -> Any:
         # A rank without samples has a spare one, so that it takes part in the reverse pass.

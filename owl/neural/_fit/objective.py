@@ -191,12 +191,12 @@ class Objective:
         found = [head.operands(batch) for head in self.heads]
         return tuple([part for part, _, _ in found]), [(t, w) for _, t, w in found]
 
-    def judged(self, parts: Sequence[Part], result: Result, operands: Sequence[Any]) -> list[Any]:
+    def judged(self, parts: Sequence[Part], result: Result, operands: Sequence[Any]) -> Any:
         """Compute the figures of each head's loss, within a graph."""
-        return [
+        return tuple(
             head.judged(part, head.outputs_in(result.outputs), head.mask_in(result.masks), *given)
             for head, part, given in zip(self.heads, parts, operands, strict=True)
-        ]
+        )
 
     def measured(self, batch: Batch, figures: Any, outputs: Any, masks: Any) -> list[Measured]:
         """Measure a batch on all ranks, for `count`."""
@@ -257,7 +257,7 @@ class Objective:
                 result = self.model.run(parameters, state, x)
                 return self.judged(parts, result, operands), result.outputs, result.masks
 
-        return compiled(judge, "the evaluation", self.traced_code)
+        return compiled(judge, "the evaluation", self.traced_code, self.model.inputs.varies)
 
 
 class _Whole:

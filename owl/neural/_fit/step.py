@@ -105,7 +105,9 @@ class Stepper:
         if not math.isfinite(loss := sum([own.totals[0] for own in found])):
             raise diverged(f"the loss is {str(loss).replace('nan', 'NaN')}", self.steps)
         self._arrays, self.steps = list(map(np.asarray, arrays)), self.steps + 1
-        self._seen += [(own.weights[0], own.counted) for own in found]
+        for i, own in enumerate(found):
+            self._seen[i, 0] += own.weights[0]
+            self._seen[i, 1] += own.counted
         objective.count(tallies, batch, found, outputs, masks)
 
 
@@ -145,7 +147,8 @@ def _compiled_step(
         return report, *flatten((parameters, state, moments))[0]
 
     is_ours = type(optimiser).__module__.startswith("owl.")
-    return compiled(step, "the training step", objective.traced_code + [optimiser] * (not is_ours))
+    code = objective.traced_code + [optimiser] * (not is_ours)
+    return compiled(step, "the training step", code, model.inputs.varies)
 
 
 def _summed(gradients: Arrays, ranks: Ranks) -> Arrays:

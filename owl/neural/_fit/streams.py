@@ -57,7 +57,7 @@ class _Digest(NamedTuple):
         y = [np.ascontiguousarray(array, np.float64) for array in flatten(samples[1:])[0]]
         in_order = zlib.crc32(str(samples.size).encode(), self.in_order)
         for array in x + y:
-            in_order = zlib.crc32(array, in_order)
+            in_order = zlib.crc32(array.data, in_order)
         x_sum, y_sum = (
             sum(int(array.view(np.uint32).sum(dtype=np.uint64)) for array in arrays)
             for arrays in (x, y)

@@ -1,6 +1,5 @@
 """How much each sample or step counts: by its weight, its class, its mask and its label."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,7 +47,7 @@ def class_table(given: Any, loss: Loss, width: int | None, dtype: DType) -> Any:
     weights = [1.0] * count
     for label, weight in given.items():
         label = 0 if loss.name == "hinge" and count == 2 and label == -1 else label
-        if not isinstance(label, numbers.Real | np.bool_) or label not in range(count):
+        if label not in range(count):
             raise ValueError(
                 f"class_weight has the key {label!r}, but the classes run from 0 to {count - 1}"
             )
@@ -76,7 +75,7 @@ def class_weights(table: Any, loss: Loss, targets: Any, shape: Shape) -> Any:
 def product(*factors: Any) -> Any:
     """Multiply weights and masks along their first axes. None stands for ones."""
     given = [factor for factor in factors if factor is not None]
-    result = given.pop() if given else None
+    result: Any = given.pop() if given else None
     for factor in given:
         ndim = max(result.ndim, factor.ndim)
         result = padded(result, ndim) * padded(factor, ndim)

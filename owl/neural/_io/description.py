@@ -17,15 +17,15 @@ _LONGEST_DESCRIPTION = 1 << 20  # characters: over 5,000 layers, which take a se
 
 
 @functools.cache
-def _kinds(base: type = Layer) -> dict[str, type[Layer]]:
+def _kinds() -> dict[str, Any]:
     """Find the stock layers by their names. Each is a dataclass of its settings."""
-    found: dict[str, type[Layer]] = {}
-    for kind in base.__subclasses__():
-        if kind.__module__.startswith("owl.neural._layers.") and kind not in (Chain, Function):
-            found |= _kinds(kind)
-            if dataclasses.is_dataclass(kind) and not kind.__name__.startswith("_"):
-                found[kind.__name__] = kind
-    return found
+    found: list[Any] = [Layer]
+    for base in found:
+        found += [
+            x for x in base.__subclasses__() if x.__module__.startswith("owl.neural._layers.")
+        ]
+    kinds: Any = (x for x in found if dataclasses.is_dataclass(x) and x not in (Chain, Function))
+    return {name: kind for kind in kinds if (name := kind.__name__)[0] != "_"}
 
 
 def describe(model: Model) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Contents(NamedTuple):
 
     def some_weights(self, model: Model, names: dict[str, dict[str, str]]) -> list[Arrays]:
         """Return some parameters and some state, given each one's name in the file, by kind."""
-        found, faults = [], []
+        found, faults = [], list[str]()
         for kind in (PARAMETERS, STATE):
             stored = self.groups.get(kind, {})
             for ours, theirs in names[kind].items():

@@ -1,6 +1,5 @@
 """Layers that are made of other layers."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
@@ -81,13 +80,12 @@ def is_stock(layer: Layer) -> bool:
 
 def parts_of(layer: Layer) -> dict[str, Layer]:
     """Find the layers among a stock layer's settings, by the names that it gives them."""
-    block, parts = unwrapped(layer), {}
-    for setting in dataclasses.fields(block) if dataclasses.is_dataclass(block) else ():
-        value = getattr(block, setting.name)
+    block, parts = unwrapped(layer), dict[str, Any]()
+    for name, value in vars(block).items() if is_stock(block) else ():
         if isinstance(value, list | tuple):
             value = {str(i): item for i, item in enumerate(value)}
-        parts |= value if isinstance(value, dict) else {setting.name: value}
-    return {name: x for name, x in parts.items() if isinstance(x, Layer) and is_stock(block)}
+        parts |= value if isinstance(value, dict) else {name: value}
+    return {name: x for name, x in parts.items() if isinstance(x, Layer)}
 
 
 def users_code_in(layer: Layer, name: str = "") -> dict[str, Any]:

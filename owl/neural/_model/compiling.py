@@ -13,11 +13,19 @@ from owl._jit import Compiled
 from owl._primitives.random import key_source_in_force, keys_from
 
 
-def compiled(f: Callable[..., Any], title: str, users_code: Iterable[Any]) -> Compiled:
+class _ForManySizes(Compiled):
+    """An epoch goes round all its batches' sizes, and would reuse none of too few traces."""
+
+    _most_signatures = 512
+
+
+def compiled(
+    f: Callable[..., Any], title: str, users_code: Iterable[Any], varies: bool = False
+) -> Compiled:
     """Compile a function that runs the user's code, which is then all that each call checks."""
     named = functools.partial(f)
     vars(named)["__qualname__"] = title  # for a CompileWarning
-    return Compiled(named, reads=list(users_code))
+    return (_ForManySizes if varies else Compiled)(named, reads=list(users_code))
 
 
 @contextmanager

@@ -42,8 +42,8 @@ class Training(NamedTuple):
 class Result(NamedTuple):
     """What the layers make of a batch."""
 
-    outputs: list[Any]
-    masks: list[Any]  # for each output; None if it has no padding
+    outputs: tuple[Any, ...]
+    masks: tuple[Any, ...]  # for each output; None if it has no padding
     state: Arrays
 
 
@@ -222,7 +222,7 @@ class Model:
         parameters, state = (
             dict(zip(self.shapes[k], remaining, strict=False)) for k in (PARAMETERS, STATE)
         )
-        return tuple(self.run(parameters, state, list(remaining)).outputs)
+        return self.run(parameters, state, list(remaining)).outputs
 
     def run(
         self, parameters: Arrays, state: Arrays, inputs: Sequence[Any], step: Training | None = None
@@ -240,7 +240,7 @@ class Model:
             outputs = [_reshaped(y, (size, *s)) for y, s in zip(outputs, shapes, strict=True)]
         masks = self.outputs.flat(current.mask, "the masks", [False] * len(outputs))
         moved = {k: x for k, x in current.new_state.items() if not step or k not in step.frozen}
-        return Result(outputs, masks, {**state, **moved})
+        return Result(tuple(outputs), tuple(masks), {**state, **moved})
 
 
 def _is_batch_of(y: Any, sizes: Any, count: int) -> bool:

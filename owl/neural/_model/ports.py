@@ -67,7 +67,7 @@ class Ports:
 
     def nested(self, items: Iterable[Any]) -> Any:
         """Put an item in the place of each shape."""
-        return _filled(self.nest, iter(items))
+        return next(iter(items)) if self.is_single else _filled(self.nest, iter(items))
 
     def flat(self, data: Any, name: str, needed: Sequence[bool] | None = None) -> list[Any]:
         """List the arrays of some nested data. Those that aren't `needed` may be None or absent."""

@@ -17,7 +17,6 @@ from owl.neural._fit.experiment import Origin
 from owl.neural._layers.blocks import Chain, Network
 from owl.neural._layers.scope import PARAMETERS, STATE
 from owl.neural._model import Arrays, Model, Training, Weights, compiled, drawing_from
-from owl.neural._model.ports import Shapes
 from owl.neural._model.summary import tabulate
 from owl.optimise._dtypes import cast
 
@@ -40,7 +39,9 @@ class Predicting(Network):
         self._model, self._origin, self._age = model, origin, _Age()
         self._weights = weights
         self._users_code = list(model.users_code.values())
-        self._infer = compiled(model.infer_flat, "the prediction", self._users_code)
+        self._infer = compiled(
+            model.infer_flat, "the prediction", self._users_code, model.inputs.varies
+        )
 
     @property
     def _weights(self) -> Weights:
@@ -55,12 +56,12 @@ class Predicting(Network):
         return self._model.root
 
     @property
-    def input_shape(self) -> Shapes:
+    def input_shape(self) -> Any:
         """The shape of one sample, or a tuple or a dict of shapes. A size of None may vary."""
         return self._model.inputs.nested(self._model.inputs.shapes)
 
     @property
-    def output_shape(self) -> Shapes:
+    def output_shape(self) -> Any:
         """The shape of one sample's output, in the same form."""
         return self._model.outputs.nested(self._model.outputs.shapes)
 

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Callable
-from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ class Sequential(Learning):
     seed : int or numpy.random.Generator, optional
         Decides the first weights, and the shuffling and the dropout in `fit`.
     dtype : dtype, optional
-        float32 or float64. The default is float32, unless the first layer is a network.
+        float32 or float64.
 
     Examples
     --------
@@ -55,13 +54,11 @@ class Sequential(Learning):
         input_shape: Any = None,
         *,
         seed: Seed = None,
-        dtype: DTypeLike | EllipsisType = ...,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         root = as_layer(layers)
         root = root if isinstance(root, Chain) else Chain({"0": root})
         base = _leading_network(root)
-        if dtype is ...:
-            dtype = np.float32 if base is None else base.dtype
         named = None if dtype is None else np.dtype(dtype).name  # to NumPy, None is float64
         if named not in ("float32", "float64"):
             raise TypeError(f"Sequential: dtype must be float32 or float64, not {named}")
@@ -74,14 +71,7 @@ class Sequential(Learning):
             ) from None
         number, origin = first_seed(seed)
         model = Model(root, shapes, np.dtype(named))
-        places: dict[Any, str] = {}
-        for place, network in model.networks.items():
-            if places.setdefault(network, place) != place:
-                raise ValueError(
-                    f"Sequential: one network stands both at {places[network]} and at {place}. For "
-                    "one set of weights use Shared(net), and for two pass a copy, net[:]"
-                )
-        origin.sources = [source for network in places for source in network._sources()]
+        origin.sources = [source for inner in _networks_in(model) for source in inner._sources()]
         self._adopt(model, model.initial_weights(number), origin)
         if base:
             self._columns = base._input_columns()
@@ -195,6 +185,24 @@ def _leading_network(layer: Layer) -> Sequential | None:
     while isinstance(layer, Chain) and layer.layers:
         layer = next(iter(layer.layers.values()))
     return layer if isinstance(layer, Sequential) else None
+
+
+def _networks_in(model: Model) -> list[Sequential]:
+    """List the networks among the layers, if a copy of their weights would be true to them."""
+    places: dict[Any, str] = {}
+    for place, network in model.networks.items():
+        if places.setdefault(network, place) != place:
+            raise ValueError(
+                f"Sequential: one network stands both at {places[network]} and at {place}. For "
+                "one set of weights use Shared(net), and for two pass a copy, net[:]"
+            )
+    for network, place in places.items():
+        if network.dtype.itemsize > model.dtype.itemsize:
+            raise TypeError(
+                f"Sequential: the network at {place} has float64 weights, which float32 would "
+                "round; pass dtype=np.float64"
+            )
+    return list(places)
 
 
 def _position(key: Any, names: list[str], is_item: bool = False) -> int:
