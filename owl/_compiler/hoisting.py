@@ -122,7 +122,7 @@ class _Scan:
         y = reduce(ew.add, inputs[2:], y)
         return ew.relu(y) if vertex.settings.get("relu") else y
 
-    def _constant(self, operand: Vertex) -> Vertex:
+    def _constant(self, operand: Any) -> Vertex:
         argument = self._level.variable("x", operand.shape, operand.dtype)
         self._constants[argument] = operand
         return argument
@@ -161,7 +161,7 @@ class _Scan:
             return []
         # Products come first, as a bias's gradient is free once they have kept its operand.
         later = [x for x in terms if x.shape == carry.shape and self._keep_operands(x)]
-        rest = [x for x in terms if x not in later]
+        rest: list[Any] = [x for x in terms if x not in later]
         if later and len(rest) > 1:
             self._next[carry] = reduce(ew.add, rest)
         elif later:
@@ -203,7 +203,7 @@ class _Scan:
         )
 
 
-def _product(a: Vertex, b: Vertex, transposed: tuple[bool, bool]) -> Any:
+def _product(a: Any, b: Any, transposed: tuple[bool, bool]) -> Any:
     return a.level.apply(product_layer, (a, b), {"transposed": transposed, "relu": False})
 
 
