@@ -1,11 +1,12 @@
 """Find the derivatives that may fade into subnormal numbers, on which some CPUs are very slow.
 
 A recurrent network's adjoints shrink at every step, and in float32 they soon fall below 1e-38. So
-the chain rule's products round such results to zero, in those loops and after them. The values that
-the user's function computes are never touched, nor is anything in float64.
+the chain rule's products round such results to zero, in a backward sweep and after it. The values
+that the user's function computes are never touched, nor is anything in float64.
 """
 
 from owl._compiler.scalar_steps import suits_scalar_code
+from owl._ir.loops import downstream, sweeps_of
 from owl._ir.vertex import Subgraph, Vertex
 from owl._primitives import elementwise as ew
 from owl._tracing.values import FLOAT32
@@ -20,7 +21,7 @@ def fading(subgraph: Subgraph, from_start: bool) -> set[Vertex]:
         return set()
     after, found = set(subgraph.arguments if from_start else ()), set()
     for vertex in subgraph.body:
-        if after.isdisjoint(vertex.inputs) and not _is_recurrent_derivative(vertex):
+        if after.isdisjoint(vertex.inputs) and not _is_backward_sweep(vertex):
             continue
         after.add(vertex)
         if vertex.primitive.name == "scan":
@@ -30,15 +31,20 @@ def fading(subgraph: Subgraph, from_start: bool) -> set[Vertex]:
     return found
 
 
-def _is_recurrent_derivative(vertex: Vertex) -> bool:
-    if vertex.primitive.name != "scan" or not vertex.settings["carries"][0]:
+def _is_backward_sweep(vertex: Vertex) -> bool:
+    """Tell whether a scan, or one inside it, has only the chain rule multiply by matrices.
+
+    Tangents are carried beside their values, and may be subnormal just because those are.
+    """
+    if vertex.primitive.name != "scan":
         return False
-    (body,) = vertex.bodies
-    products = filter(None, map(_chain_rule_product, body.body))
-    has_matrices = any(x.primitive.name in _MATRIX_PRODUCTS for x in products)
-    return (has_matrices and not suits_scalar_code(body)) or any(
-        map(_is_recurrent_derivative, body.body)
-    )
+    (sweep,) = sweeps_of(vertex.settings)
+    body, marks = sweep.body, [i in sweep.carried for i in range(sweep.carried.stop)]
+    carried = downstream(body, marks, by_derivative=False)
+    products = {x for x in carried if x.primitive.name in _MATRIX_PRODUCTS}
+    if products and products.issubset(map(_chain_rule_product, body.body)):
+        return not suits_scalar_code(body)
+    return any(map(_is_backward_sweep, body.body))
 
 
 def _chain_rule_product(vertex: Vertex) -> Vertex | None:

@@ -179,3 +179,12 @@ def test_other_subnormal_numbers_stay():
     factor = 64e-4 * np.log(64e-40)
     assert_allclose(value, 16 * 64 * factor**4, rtol=1e-4)
     assert_allclose(slopes, 64e-4 * factor**3, rtol=1e-3)
+
+
+def test_the_tangent_of_a_subnormal_value_stays():
+    def likelihood(rate):
+        w = np.eye(64, dtype=np.float32) * rate
+        return owl.scan(lambda h, _: (h @ w, None), np.ones((2, 64), np.float32), length=140)[0]
+
+    tangent = owl.compile(owl.diff(likelihood))(np.float32(0.5))
+    assert_array_equal(tangent, 140 * 2.0**-139)
