@@ -94,7 +94,8 @@ def attention(
     arrays = [layout.broadcast_to(x, (*stack, *shape_of(x)[-2:])) for x in (q, k, v)]
     settings = {"scale": float(scale), "causal": bool(causal), "literal": False}
     results: Outcome = PRIMITIVES["attention"].call([*arrays, *masks], settings)
-    return results[0]
+    # The kernel lays its result out like q. Whether a reshape of it is a view must not show that.
+    return np.ascontiguousarray(results[0]) if type(results[0]) is np.ndarray else results[0]
 
 
 def _as_mask(given: Operand, scores: Shape, dtype: DType) -> Value:

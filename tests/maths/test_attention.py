@@ -279,3 +279,8 @@ def test_the_compiler_fuses_the_formula_and_keeps_its_nans(rng, monkeypatch, nam
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(owl.compile(f)(q, k, v, mask), f(q, k, v, mask), atol=1e-13)
     assert len(calls) == (name in SPELLINGS)
+
+
+def test_a_plain_result_is_in_c_order_as_a_traced_one_is(rng):
+    heads = rng.standard_normal((5, 2, 3)).swapaxes(0, 1)
+    assert M.attention(heads, heads, heads).flags.c_contiguous

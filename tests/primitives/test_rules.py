@@ -257,8 +257,7 @@ def test_inferred_results_are_true(case, monkeypatch):
 
     def checking(self, backend, operands, settings):
         result, spec = evaluate(self, backend, operands, settings), self.check(operands, settings)
-        for x, y in zip(spec, result, strict=True) if type(spec) is list else [(spec, result)]:
-            assert (x.shape, x.dtype) == (y.shape, y.dtype), self.name
+        assert (spec.shape, spec.dtype) == (result.shape, result.dtype), self.name
         checked.append(self)
         return result
 

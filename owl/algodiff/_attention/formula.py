@@ -11,7 +11,6 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._primitives.linalg import matmul, swap
 from owl._tracing.values import Computed, Value, dtype_of, shape_of
-from owl.algodiff._loops.building import Rows, Stage, Tree, looped
 
 _BLOCK_SCORES = 1 << 19  # a derivative holds several arrays of this size
 _FEWEST_QUERIES = 32  # in a block, or its products would wait for memory
@@ -33,6 +32,8 @@ def in_blocks(operands: Sequence[Value], **settings: Any) -> list[Value]:
     attend, by_query = _prepared(*operands, **settings)
     if queries < 2 * size:
         return attend(*by_query)
+    from owl.algodiff._loops import building, primitives  # noqa: F401  (slow to import)
+
     count = queries // size
     size = queries // count  # so that few are left over
 
@@ -44,11 +45,12 @@ def in_blocks(operands: Sequence[Value], **settings: Any) -> list[Value]:
         blocks = layout.reshape(part(x, slice(count * size)), (*front, count, size, width))
         return layout.move_axis(blocks, -3, 0)
 
-    def step(_: object, constants: Tree, carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
+    def step(_: object, constants: object, carry: Any, rows: building.Rows) -> tuple[Any, Any]:
         return carry, {"found": attend(*(rows.get(i, x) for i, x in enumerate(by_query)))}
 
-    stacks: Rows = {i: stacked(x) for i, x in enumerate(by_query) if shape_of(x)[-2] > 1}
-    found = looped([Stage(step, [])], [], stacks, {"length": count, "reverse": False})[1]["found"]
+    stacks: building.Rows = {i: stacked(x) for i, x in enumerate(by_query) if shape_of(x)[-2] > 1}
+    scan = {"length": count, "reverse": False}
+    found = building.looped([building.Stage(step, [])], [], stacks, scan)[1]["found"]
     found = [layout.move_axis(y, 0, -3) for y in found]
     found = [layout.reshape(y, (*stack, count * size, y.shape[-1])) for y in found]
     if count * size == queries:

@@ -22,12 +22,15 @@ from owl._tracing.values import (
     Spec,
     Value,
     describe,
+    dtype_of,
     spec_of,
 )
 from owl.algodiff._attention.formula import at_once, in_blocks
 from owl.algodiff._modes.dual import FlatFunction
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
+from owl.backends._native import native
+from owl.backends._selection import backend_for
 
 _Form = Callable[..., list[Value]]  # `at_once` or `in_blocks`
 
@@ -40,8 +43,12 @@ class _Fused(MultiPrimitive):
     def formula(self, form: _Form, operands: Sequence[Value], settings: Settings) -> list[Value]:
         raise NotImplementedError
 
-    def infer(self, *operands: Any, **settings: Any) -> Any:
-        return self.specs(operands, settings)
+    def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
+        self.specs(operands, settings)
+        if backend_for(operands) is not native:
+            return self.decompose(*operands, **settings)
+        kernel: Any = native.kernel(self.name)
+        return kernel(*(native.asarray(x, dtype_of(x)) for x in operands), **settings)
 
     def decompose(self, *operands: Value, **settings: Any) -> Outcome:
         return self.formula(at_once, operands, settings)
