@@ -46,12 +46,18 @@ def require_a_pure_function(g: Graph, prefix: str = "") -> None:
     raise NotImplementedError(f"{prefix}a frozen graph can't hold {reason}")
 
 
-def replayed(g: Graph, backend: Backend, inputs: Sequence[Value]) -> list[Any]:
-    """Compute a graph's outputs on a backend. Its other variables keep their present values."""
+def replayed(
+    g: Graph, backend: Backend, inputs: Sequence[Value], *, with_care: bool = True
+) -> list[Any]:
+    """Compute a graph's outputs on a backend. Its other variables keep their present values.
+
+    Without care, its derivatives are plain products, in which 0 * inf gives NaN.
+    """
     subgraph = g._subgraph
+    run = subgraph.replay if with_care else subgraph.run
     with using(backend, FLOAT64):
         frozen = [backend.asarray(assigned(x), x.dtype) for x in subgraph.arguments[len(inputs) :]]
-        return _as_results(subgraph.replay([*inputs, *frozen]), subgraph, backend)
+        return _as_results(run([*inputs, *frozen]), subgraph, backend)
 
 
 def stepped(sweep: Sweep, backend: Backend, arguments: Sequence[Value]) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from owl._ir.vertex import Subgraph, frozen
 from owl._primitives import layout
 from owl._primitives.care import CarefulLevel
+from owl._primitives.random import is_lazy
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import Outcome, Settings, Spec, Value, describe
@@ -32,9 +33,12 @@ class Solver(MultiPrimitive):
         return type(self).decompose is not MultiPrimitive.decompose
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
-        if backend_for(operands) is not native:
+        algorithm, backend = partial(self.expanded, settings=settings), backend_for(operands)
+        if is_lazy(backend) and self.is_expanded:  # whose arrays may lack a vertex's handle
+            likes = [Spec(*describe(x)[:2]) for x in operands]
+            return Subgraph.traced(algorithm, likes).run(operands)
+        if backend is not native:
             return self.decompose(*operands, **settings)
-        algorithm = partial(self.expanded, settings=settings)
         return program_for((self, frozen(settings)), algorithm, operands)(*operands)
 
     def reads(self, varying: Sequence[int]) -> Collection[int]:

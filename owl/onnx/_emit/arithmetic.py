@@ -89,6 +89,13 @@ def _where(mask: Operand, a: Operand, b: Operand) -> Computed:
     return mapped("Where", mask, a, b)
 
 
+def _sub(a: Operand, b: Operand) -> Computed:
+    """Add a constant's negative, as runtimes fold only that into a convolution's bias."""
+    if isinstance(b, Tensor):
+        return mapped("Sub", a, b)
+    return mapped("Add", a, np.broadcast_to(ew.neg(distinct(b)), b.shape))
+
+
 def _mul(a: Operand, b: Operand) -> Computed:
     for x, factor in ((a, b), (b, a)):
         if not isinstance(factor, Tensor) and (distinct(factor) == 1).all():
@@ -182,7 +189,7 @@ def _hypot(a: Operand, b: Operand) -> Value:
     return ew.where(is_infinite, math.inf, length)
 
 
-_SAME = {name: name.title() for name in "abs add div neg relu sign sqrt sub".split()} | {
+_SAME = {name: name.title() for name in "abs add div neg relu sign sqrt".split()} | {
     "maximum": "Max",
     "minimum": "Min",
     "numpy_bitwise_and": "BitwiseAnd",
@@ -210,5 +217,6 @@ KERNELS: dict[str, Kernel] = {
     "numpy_signbit": _signbit,
     "pow": _pow,
     "remainder": _remainder,
+    "sub": _sub,
     "where": _where,
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._ir.vertex import frozen
 from owl._primitives import elementwise as ew
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import FLOAT32, FLOAT64, INT64, Settings, Value, dtype_of, spec_of
@@ -20,14 +21,15 @@ from owl.onnx._emit import (
     loops,
     matrices,
     reductions,
+    special,
     windows,
 )
-from owl.onnx._emit.nodes import Operand, Tensor, cast, current_scope
+from owl.onnx._emit.nodes import Operand, Tensor, cast, current_scope, once
 from owl.onnx._emit.pairs import Complex
 
 _KERNELS: dict[str, Kernel] = {
     name: kernel
-    for module in (arithmetic, functions, layout, matrices, reductions, windows)
+    for module in (arithmetic, functions, layout, matrices, reductions, special, windows)
     for name, kernel in module.KERNELS.items()
 }
 # ONNX Runtime's kernels for other types are patchy, so those are computed in a wider one.
@@ -75,7 +77,8 @@ class _Backend:
     def _owl_loop(self, operands: Sequence[Value], settings: Settings) -> list[Operand]:
         """Add a scan or a while loop, which Python could only unroll."""
         values = [self.asarray(x, dtype_of(x)) for x in operands]
-        return (loops.scan if "length" in settings else loops.while_loop)(values, settings)
+        loop = loops.scan if "length" in settings else loops.while_loop
+        return list(once(frozen(settings), values, partial(loop, values, settings)))
 
     def _build(self, name: str, /, *operands: Operand, **settings: Any) -> Any:
         primitive = PRIMITIVES[name]

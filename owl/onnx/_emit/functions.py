@@ -1,4 +1,4 @@
-"""Elementary and special functions. ONNX lacks some, and ONNX Runtime has most only in float32.
+"""Elementary functions. ONNX lacks some, and ONNX Runtime has most only in float32.
 
 The formulas keep their relative accuracy near 0 and at the ends of the range. Each piece is smooth
 where it is used, so that a model which is imported again has the right derivatives.
@@ -6,33 +6,30 @@ where it is used, so that a model which is imported again has the right derivati
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.polynomial import Chebyshev, chebyshev
 
 from owl._primitives import elementwise as ew
 from owl._primitives.elementwise import add, div, less, mul, neg, sqr, sub, where
 from owl._primitives.special import signbit
-from owl._tracing.values import FLOAT32, FLOAT64, Computed, Shaped, Value, dtype_of
-from owl.backends._native.library import borrowed_function
+from owl._tracing.values import FLOAT32, Computed, Shaped, Value, dtype_of
 from owl.backends._protocol import Kernel
 from owl.onnx._emit.arithmetic import mapped
-from owl.onnx._emit.nodes import Operand, cast
+from owl.onnx._emit.nodes import Operand
 
 _LARGE = 1e8  # beside whose square, 1 is lost
-_ERFCX_CENTRE, _ERFCX_DEGREE = 3.75, 24
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Evaluate a polynomial, whose constant comes first."""
     total: Value = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = add(mul(total, x), coefficient)
     return total
 
 
-def _side(x: Value) -> Value:
+def side(x: Value) -> Value:
     """Give the sign, but 1 at 0, so that a product with it has no kink there."""
     return where(less(x, 0), dtype_of(x).type(-1), 1)
 
@@ -59,10 +56,17 @@ def _sinh(x: Value) -> Value:
     return where(less(1, ew.abs(x)), sub(_half_exp(x), _half_exp(neg(x))), small)
 
 
+def _sech_squared(x: Shaped) -> Value:
+    if x.dtype == FLOAT32:
+        return sqr(div(1, ew.cosh(x)))
+    growth = ew.exp(x)
+    return sqr(div(2, add(growth, div(1, growth))))
+
+
 def _asinh(x: Value) -> Value:
-    size = mul(x, _side(x))
+    size = mul(x, side(x))
     small = ew.log1p(add(size, div(sqr(size), add(ew.sqrt(add(sqr(size), 1)), 1))))
-    return mul(where(less(_LARGE, size), add(ew.log(size), math.log(2)), small), _side(x))
+    return mul(where(less(_LARGE, size), add(ew.log(size), math.log(2)), small), side(x))
 
 
 def _acosh(x: Value) -> Value:
@@ -76,10 +80,8 @@ def _atan(x: Value) -> Value:
     tangent = where(is_steep, div(-1, x), x)
     for _ in range(2):
         tangent = div(tangent, add(ew.sqrt(add(sqr(tangent), 1)), 1))
-    angle = mul(
-        tangent, _polynomial(sqr(tangent), [4 * (-1) ** k / (2 * k + 1) for k in range(12)])
-    )
-    return where(is_steep, add(angle, mul(_side(x), math.pi / 2)), angle)
+    angle = mul(tangent, polynomial(sqr(tangent), [4 * (-1) ** k / (2 * k + 1) for k in range(12)]))
+    return where(is_steep, add(angle, mul(side(x), math.pi / 2)), angle)
 
 
 def _atan2(y: Shaped, x: Shaped) -> Value:
@@ -119,7 +121,7 @@ def _logarithm(base: float, x: Shaped) -> Value:
     """Give whole numbers for the base's powers, as code that rounds a logarithm expects."""
     y = div(ew.log(x), math.log(base))
     lost = div(sub(div(x, ew.pow(base, y)), 1), math.log(base))
-    return add(y, where(ew.logical_and(less(1, ew.abs(y)), less(ew.abs(lost), 1e-4)), lost, 0))
+    return add(y, where(ew.logical_and(less(0.5, ew.abs(y)), less(ew.abs(lost), 1e-4)), lost, 0))
 
 
 def _cbrt(x: Value) -> Value:
@@ -128,78 +130,8 @@ def _cbrt(x: Value) -> Value:
     return add(rough, where(ew.is_nan(step), 0, step))
 
 
-@cache
-def _erfcx_coefficients() -> list[float]:
-    """Interpolate ``(1 + 2x) erfcx(x)``, which is nearly flat, in a variable from -1 to 1."""
-
-    def flattened(t: Any) -> Any:
-        x = _ERFCX_CENTRE * (1 + t) / (1 - t)
-        return (1 + 2 * x) * borrowed_function("scipy_erfcx")[0](x)
-
-    points = chebyshev.chebpts1(40 * _ERFCX_DEGREE)  # so many that rounding averages out
-    series = Chebyshev.fit(points, flattened(points), _ERFCX_DEGREE, domain=(-1, 1))
-    series += Chebyshev.fit(points, flattened(points) - series(points), _ERFCX_DEGREE, (-1, 1))
-    return list(map(float, chebyshev.cheb2poly(series.coef)))
-
-
-def _erfcx_of_size(size: Value) -> Value:
-    t = sub(1, div(2 * _ERFCX_CENTRE, add(size, _ERFCX_CENTRE)))
-    return div(mul(_polynomial(t, _erfcx_coefficients()), 0.5), add(size, 0.5))
-
-
-def _exp_of_square(x: Value, factor: float) -> Value:
-    """Find ``exp(factor * x**2)`` from a short part of x, whose square is exact, and the rest."""
-    x = where(less(50, ew.abs(x)), 50, x)
-    short = div(ew.round(mul(x, 1024)), 1024)
-    parts = sqr(short), mul(sub(x, short), add(x, short))
-    return mul(*(ew.exp(mul(part, factor)) for part in parts))
-
-
-def _tail(x: Value, variance: float = 0.5) -> Value:
-    """Find ``erfc(|x| / sqrt(2 * variance))``."""
-    size = mul(x, _side(x))
-    scaled = _erfcx_of_size(mul(size, (2 * variance) ** -0.5))
-    return mul(_exp_of_square(size, -0.5 / variance), scaled)
-
-
-def _erfc(x: Value, variance: float = 0.5) -> Value:
-    tail = _tail(x, variance)
-    return where(less(x, 0), sub(2, tail), tail)
-
-
-def _erf(x: Value) -> Value:
-    terms = [
-        2 / math.sqrt(math.pi) * (-1) ** k / (2 * k + 1) / math.factorial(k) for k in range(18)
-    ]
-    small = mul(x, _polynomial(sqr(x), terms))
-    return where(less(1, ew.abs(x)), mul(sub(1, _tail(x)), _side(x)), small)
-
-
-def _erfcx(x: Value) -> Value:
-    scaled = _erfcx_of_size(mul(x, _side(x)))
-    return where(less(x, 0), sub(mul(_exp_of_square(x, 1), 2), scaled), scaled)
-
-
-def _log_ndtr(x: Value) -> Value:
-    scaled = _erfcx_of_size(mul(mul(x, _side(x)), 0.5**0.5))
-    left = sub(ew.log(mul(scaled, 0.5)), mul(mul(x, 0.5), x))
-    return where(less(x, 0), left, ew.log1p(mul(_tail(x, 1), -0.5)))
-
-
-def _logit(x: Value) -> Value:
-    central = mul(ew.atanh(sub(mul(x, 2), 1)), 2)
-    return where(less(ew.abs(sub(x, 0.5)), 0.25), central, ew.log(div(x, sub(1, x))))
-
-
-def _xlog1py(a: Value, b: Value) -> Value:
-    return where(ew.logical_and(ew.equal(a, 0), ew.equal(b, b)), 0, mul(a, ew.log1p(b)))
-
-
-def _in_float64(formula: Callable[..., Value], *operands: Operand) -> Computed:
-    return cast(formula(*(cast(x, FLOAT64) for x in operands)), operands[0].dtype)
-
-
-def _own_in_float32(op_type: str, formula: Callable[..., Value], x: Operand) -> Computed:
+def own_in_float32(op_type: str, formula: Callable[..., Value], x: Operand) -> Computed:
+    """Use an operator in float32, and a formula in float64."""
     return mapped(op_type, x) if x.dtype == FLOAT32 else formula(x)
 
 
@@ -211,25 +143,17 @@ _FOR_FLOAT64: dict[str, Callable[..., Value]] = {
     "atan": _atan,
     "atanh": lambda x: mul(sub(ew.log1p(x), ew.log1p(neg(x))), 0.5),
     "cosh": lambda x: add(_half_exp(x), _half_exp(neg(x))),
-    "scipy_erf": _erf,
     "sinh": _sinh,
     "softplus": _softplus,
     "tan": lambda x: div(ew.sin(x), ew.cos(x)),
-}
-_ONLY_FOR_FLOAT64: dict[str, Callable[..., Value]] = {
-    "scipy_erfc": _erfc,
-    "scipy_erfcx": _erfcx,
-    "scipy_log_ndtr": _log_ndtr,
-    "scipy_ndtr": lambda x: mul(_erfc(neg(x), 1), 0.5),
 }
 
 KERNELS: dict[str, Kernel] = {
     **{name: partial(mapped, name.title()) for name in ("cos", "exp", "log", "sin", "tanh")},
     **{
-        name: partial(_own_in_float32, name.removeprefix("scipy_").title(), formula)
+        name: partial(own_in_float32, name.title(), formula)
         for name, formula in _FOR_FLOAT64.items()
     },
-    **{name: partial(_in_float64, formula) for name, formula in _ONLY_FOR_FLOAT64.items()},
     "atan2": _atan2,
     "expm1": _expm1,
     "log10": partial(_logarithm, 10.0),
@@ -239,8 +163,6 @@ KERNELS: dict[str, Kernel] = {
     "numpy_exp2": lambda x: ew.pow(2.0, x),
     "numpy_logaddexp": partial(_logaddexp, math.e),
     "numpy_logaddexp2": partial(_logaddexp, 2.0),
-    "scipy_entr": lambda x: where(less(x, 0), -math.inf, neg(ew.xlogy(x, x))),
-    "scipy_logit": _logit,
-    "scipy_xlog1py": _xlog1py,
+    "sech_squared": _sech_squared,
     "sigmoid": _sigmoid,
 }

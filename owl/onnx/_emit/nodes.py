@@ -6,12 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from owl._tracing.values import INT64, Shaped, Spec
 from owl.backends._protocol import BackendArray, DType
+
+T = TypeVar("T")
 
 OPSET = 18
 _LARGEST_COMPARED = 4096  # bytes; larger constants are equal only if they share their memory
@@ -47,7 +49,7 @@ class Scope:
 
     parent: Scope | None = None
     has_free_sizes: bool = False  # if so, no choice of operators may depend on a size
-    known: dict[Hashable, Tensor] = field(default_factory=dict)
+    known: dict[Hashable, Any] = field(default_factory=dict)
 
     def outwards(self) -> Iterator[Scope]:
         """List this scope and those around it."""
@@ -122,15 +124,23 @@ def op(
     **attributes: Any,
 ) -> Tensor:
     """Add a node with one result, unless it is there. By default that is like its first input."""
-    key = (op_type, *map(identity, inputs), repr(attributes))
-    for scope in current_scope().outwards():
-        if key in scope.known:
-            return scope.known[key]
     shape = inputs[0].shape if shape is None else tuple(shape)
     like = Spec(shape, inputs[0].dtype if dtype is None else dtype)
-    (y,) = several(op_type, inputs, [like], **attributes)
-    current_scope().known[key] = y
-    return y
+    key = op_type, repr(attributes)
+    return once(key, inputs, lambda: several(op_type, inputs, [like], **attributes)[0])
+
+
+def once(key: Hashable, operands: Sequence[Operand], make: Callable[[], T]) -> T:
+    """Add some nodes, unless those of the same key and operands are within reach."""
+    key = key, *map(identity, operands)
+    for scope in current_scope().outwards():
+        if key in scope.known:
+            break
+    else:
+        scope = current_scope()
+        scope.known[key] = make(), operands  # which must live, as their addresses are in the key
+    made: T = scope.known[key][0]
+    return made
 
 
 def identity(x: Operand) -> Hashable:

@@ -24,7 +24,7 @@ from owl.onnx._emit.nodes import (
 
 _IR_VERSION = 8  # the oldest that has the opset
 _MOST_BYTES = 2**31 - 1  # in one protobuf message
-_SMALLEST_EXPANDED = 64  # elements; fewer take less room than the node that would repeat them
+_SMALLEST_EXPANDED = 4096  # elements; a smaller constant, such as a new bias, is stored as it is
 
 
 def serialised(main: Body, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
