@@ -5,6 +5,7 @@ import pkgutil
 from collections import defaultdict
 
 import numpy as np
+import onnx
 from docutils import nodes
 from docutils.parsers.rst import Directive
 from primitive_groups import elementwise_groups
@@ -12,6 +13,8 @@ from primitive_groups import elementwise_groups
 import owl.scipy
 from owl._handle.handle import FUNCTIONS, UFUNCS, TracedArray
 from owl.numpy._masked import functions as masked
+from owl.onnx._read.schemas import is_function
+from owl.onnx._read.table import TRANSLATIONS
 from owl.scipy._sparse import classes, construction, direct, iterative
 from owl.scipy._stand_ins import VERSIONED
 from owl.scipy._stats.laws import FAMILIES
@@ -76,9 +79,19 @@ class Primitives(Directive):
         return [listing(self.arguments[0], elementwise_groups()[self.arguments[0]])]
 
 
+class OnnxOperators(Directive):
+    """The operators that can be imported."""
+
+    def run(self):
+        schemas = (x for x in onnx.defs.get_all_schemas() if not x.domain and is_function(x))
+        expanded = {x.name for x in schemas} - set(TRANSLATIONS)
+        return [listing("Translated", TRANSLATIONS), listing("Run by their definition", expanded)]
+
+
 def setup(app):
     """Register the directives."""
     app.add_directive("covered-ufuncs", Ufuncs)
     app.add_directive("covered-functions", Functions)
     app.add_directive("covered-members", Members)
+    app.add_directive("onnx-operators", OnnxOperators)
     app.add_directive("primitives", Primitives)

@@ -29,7 +29,7 @@ LAYERS = """
     tensorflow.capi tensorflow._raw tensorflow._arithmetic tensorflow._node tensorflow._emit
     tensorflow._graph tensorflow._read tensorflow
 """.split()
-MODULES = ["algodiff", "backends", "graph", "maths", "neural", "optimise", "tensorflow"]
+MODULES = ["algodiff", "backends", "graph", "maths", "neural", "onnx", "optimise", "tensorflow"]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in [owl, *(getattr(owl, name) for name in MODULES)]

@@ -6,9 +6,9 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from owl.onnx._export import export_graph, export_network
-    from owl.onnx._read.importing import import_graph
+    from owl.onnx._read.importing import Model, import_graph
 
-__all__ = ["export_graph", "export_network", "import_graph"]
+__all__ = ["Model", "export_graph", "export_network", "import_graph"]
 
 
 def __dir__() -> list[str]:
@@ -24,5 +24,5 @@ def __getattr__(name: str) -> _typing.Any:
             f"owl.onnx.{name} needs the package onnx; run `pip install 'owl-numerics[onnx]'`",
             name="onnx",
         )
-    home = "_read.importing" if name == "import_graph" else "_export"
+    home = "_export" if name.startswith("export") else "_read.importing"
     return getattr(_importlib.import_module(f"owl.onnx.{home}"), name)

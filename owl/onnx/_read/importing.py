@@ -115,7 +115,7 @@ def _converted(what: str, x: Any, dtype: DType, shape: Sequence[Any] | None) -> 
 
 
 class Model:
-    """An imported ONNX model. Call it with its inputs, in order or by name, for a list of outputs.
+    """What `import_graph` gives. Call it with inputs, in order or by name, for a list of outputs.
 
     Attributes
     ----------
@@ -125,6 +125,8 @@ class Model:
     inputs, outputs : list of str
         The names of what a call takes and gives.
     """
+
+    __module__ = "owl.onnx"
 
     def __init__(self, skeleton: bytes, folder: Path | None, weights: dict[str, Any]) -> None:
         """`skeleton` is the model without its weights."""

@@ -114,7 +114,7 @@ def _one_hot(indices: Value, depth: Value, values: Value, *, axis: int) -> Value
 def _top_k(x: Value, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Value]:
     """Of equal elements, the first comes first."""
     axis, k = normal_axis(axis, len(shape_of(x))), number(k)
-    if not 0 <= k <= (n := shape_of(x)[axis]):
+    if k not in range((n := shape_of(x)[axis]) + 1):
         raise ValueError(f"k is {k}, but the axis has {n} elements")
     backwards = [len(shape_of(x)) - 1] * bool(largest)
     order = sequences.argsort(layout.flip(layout.move_axis(x, axis, -1), backwards))
