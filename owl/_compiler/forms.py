@@ -1,17 +1,21 @@
 """The forms that vertices take while a subgraph is lowered, and the passage between them.
 
 A single number or a tiny array lies in registers. An elementwise result waits in a group until
-something that can't join the group needs it. All else is an array, or a view of one.
+something that can't join the group needs it. If it is large and cheap, it may then lie nowhere, and
+be computed again by each group that reads it. All else is an array, or a view of one.
 
 A vertex may read only the arrays of its own inputs, since an array's last use may overwrite it.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Container
 from functools import partial
 
 import numpy as np
 
+from owl._compiler.chains import CACHED_BYTES, record_chain
 from owl._compiler.fusion import Borrowed, Group, Member, Operation, Padding
+from owl._compiler.recomputing import recipes
 from owl._compiler.recorder import Recorder
 from owl._core.runtime.executor import owner_of
 from owl._ir.vertex import CONSTANT, Vertex
@@ -32,13 +36,21 @@ class Forms:
         self.exclusive: set[Vertex] = set()  # those whose buffers no other vertex has a view of
         self.fused_readers: dict[Vertex, list[Member]] = defaultdict(list)
         self._groups: list[Group] = []  # those that wait, by when they last grew
+        self.unfused: set[Vertex] = set()  # large ones that something must have as an array
+        self._recomputed: dict[Vertex, Operation] = {}
+        self._pinned: set[Vertex] = set()  # what those are computed from
+        self._in_hand: list[Vertex] = []  # the inputs of the vertices that are joining groups
 
     def is_lowered(self, vertex: Vertex) -> bool:
         return vertex in self.registers or vertex in self.arrays or vertex in self.elements
 
     def array(self, vertex: Vertex) -> Array:
-        if vertex in self.waiting:
-            self.record(self.waiting[vertex].group)
+        if vertex in self.waiting or vertex in self._recomputed:
+            self._recompute(vertex)
+            if vertex in self.waiting:
+                self._in_hand.append(vertex)
+                self.record(self.waiting[vertex].group)
+                self._in_hand.pop()
         if vertex in self.arrays:
             return self.arrays[vertex]
         if vertex not in self.registers:
@@ -80,25 +92,50 @@ class Forms:
             instruction = (*operation, out, *map(self.register, vertex.inputs))
         self.recorder.code.append(instruction)
 
-    def member(self, vertex: Vertex, size: int) -> Member | None:
-        """Return a vertex's member, if it waits in a group of this size."""
+    def member(self, vertex: Vertex, size: int | None = None) -> Member | None:
+        """Return a vertex's member, if it waits in a group, and that has any size that is given."""
         member = self.waiting.get(vertex)
-        if member and member.group.size == size and vertex in member.vertices:
-            return member
+        if member and vertex in member.vertices:
+            return member if size is None or member.group.size == size == vertex.size else None
         return None
 
     def record(self, group: Group) -> None:
+        def is_needed(x: Vertex) -> bool:
+            return self.uses[x] > 0 or not x.shape or x in self._in_hand
+
+        spared = self._spare(group, is_needed)
         for vertex in [v for member in group.members for v in member.vertices]:
             del self.waiting[vertex]
         for _, reduction in group.reductions:
             del self.waiting[reduction.vertex]
-        results = group.record(self.recorder, lambda v: self.uses[v] > 0 or not v.shape)
+        results = record_chain(
+            group, self.recorder, lambda x: x in self._pinned or (x not in spared and is_needed(x))
+        )
         group.members.clear()
         self.arrays.update(results)
         holders = Counter(id(owner_of(array)) for array in results.values())
         self.exclusive.update(
-            v for v, array in results.items() if holders[id(owner_of(array))] == 1
+            v
+            for v, array in results.items()
+            if holders[id(owner_of(array))] == 1 and v not in self._pinned
         )
+
+    def _spare(self, group: Group, is_needed: Callable[[Vertex], bool]) -> Container[Vertex]:
+        """Choose the vertices of a group that will be computed again, and keep what they read."""
+        if not group.members or group.size * group.members[-1].dtype.itemsize < CACHED_BYTES:
+            return ()
+        spared = recipes(
+            group, self.arrays, is_needed, lambda x: x in self.unfused or x in self._in_hand
+        )
+        for recipe in spared.values():
+            self._recomputed |= {x: self.waiting[x].operation for x in recipe.steps}
+            self._pinned |= recipe.reads
+            self.exclusive -= recipe.reads
+        return spared
+
+    def _recompute(self, x: Vertex) -> None:
+        if x in self._recomputed and x not in self.arrays and x not in self.waiting:
+            self.elementwise(x, self._recomputed[x])
 
     def limit_waiting(self, latest: Member) -> None:
         """Record the groups that would keep what they read alive for too long, or for nothing."""
@@ -116,21 +153,39 @@ class Forms:
         if size == 1 and not isinstance(operation, Borrowed | Padding):
             self.scalar(vertex, operation)
             return
+        self._in_hand += vertex.inputs
         for x in vertex.inputs:
-            if x in self.waiting and not self.member(x, size):
-                self.array(x)
-        group = self._sibling_group(vertex) or Group(size)
+            if x in self._recomputed:
+                self._recompute(x)
+        span = self._ready_inputs(vertex)
+        group = (span == 1 and self._sibling_group(vertex)) or Group(size * span, span)
         for x in vertex.inputs:
-            if (member := self.member(x, size)) and member.group is not group:
+            if (member := self.waiting.get(x)) and member.group is not group:
                 if not member.group.can_absorb(group):
                     self.record(member.group)
                     continue
                 member.group.absorb(group)
                 group = member.group
-        sources = tuple(self._source(group, x, vertex.shape) for x in vertex.inputs)
-        self.wait(vertex, member := Member(group, vertex.dtype, operation, sources))
+        del self._in_hand[-len(vertex.inputs) :]
+        sources = tuple(self._source(group, x, vertex) for x in vertex.inputs)
+        self.wait(vertex, member := Member(group, vertex.dtype, operation, sources, span=span))
         for x in vertex.inputs:
             self.note_reader(x, member)
+
+    def _ready_inputs(self, vertex: Vertex) -> int:
+        """Compute the inputs that can't share a chain with a vertex, and return its span there."""
+        span = 1
+        for x in vertex.inputs:
+            if x in self.waiting:
+                member = self.member(x)
+                if not member or not (x.size == vertex.size or _repeats(member, x, vertex)):
+                    self.array(x)
+                elif x.size == vertex.size:
+                    span = max(span, member.span)
+        for x in vertex.inputs if span > 1 else ():
+            if x in self.waiting and self.waiting[x].group.size != vertex.size * span:
+                self.array(x)
+        return span
 
     def wait(self, vertex: Vertex, member: Member) -> None:
         """Have a member stand for a vertex."""
@@ -150,12 +205,22 @@ class Forms:
                     return group if group.can_absorb(Group(0)) else None
         return None
 
-    def _source(self, group: Group, x: Vertex, shape: tuple[int, ...]) -> Member:
-        if x in self.waiting:
-            return self.waiting[x]
+    def _source(self, group: Group, x: Vertex, reader: Vertex) -> Member:
+        shape = reader.shape
+        if member := self.waiting.get(x):
+            return member if x.size == reader.size else group.repeated(member)
         if x in self.registers:
-            register = self.registers[x]
-            return group.read(x, partial(self.recorder.register_view, register, shape, x.dtype))
-        if x.size == group.size:
+            view = partial(self.recorder.register_view, self.registers[x], shape, x.dtype)
+            return group.read((x, reader.size), view)
+        if x.size == reader.size:
             return group.read(x, partial(self.array, x))
         return group.read((x, shape), lambda: np.broadcast_to(self.array(x), shape))
+
+
+def _repeats(member: Member, x: Vertex, reader: Vertex) -> bool:
+    """Tell whether a reader broadcasts x along the very rows that its member stands for."""
+    if member.span == 1 or member.group.size != reader.size or x.dtype.kind != "f":
+        return False
+    shape = (1,) * (len(reader.shape) - len(x.shape)) + x.shape
+    rank = max(axis for axis, n in enumerate(shape) if n > 1) + 1
+    return shape[:rank] == reader.shape[:rank]

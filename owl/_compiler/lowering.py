@@ -6,15 +6,16 @@ failing all those, by Python.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any, cast
 
-from owl._compiler import borrowing, parts
+from owl._compiler import borrowing, ordering, parts
+from owl._compiler.chains import CACHED_BYTES
 from owl._compiler.fading import fading
 from owl._compiler.forms import Forms
-from owl._compiler.fusion import Group, Member, Operation
+from owl._compiler.fusion import Group, Member, Operation, row_length
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
 from owl._compiler.linking import linked
 from owl._compiler.loops import record_loop
@@ -69,7 +70,11 @@ class Lowering(Forms):
         self._fading = fading(subgraph, fade)
         self._lenders: dict[Vertex, Vertex] = {}  # by an alias that is only gathered from
 
-        for vertex in subgraph.body:
+        body: Iterable[Vertex] = subgraph.body
+        if large := {x for x in uses if x.size * x.dtype.itemsize >= CACHED_BYTES}:
+            self.unfused = ordering.unfused(subgraph.body, large) | self._returned
+            body = ordering.in_few_passes(subgraph.body, large)
+        for vertex in body:
             if not vertex.shape and vertex.inputs and (operation := loop_for(vertex)):
                 self.scalar(vertex, operation)  # such code is long, so it takes the shortest way
             elif not self.is_lowered(vertex):
@@ -133,7 +138,7 @@ class Lowering(Forms):
         (x,) = vertex.inputs
         if x in self.registers:
             self.registers[vertex] = self.registers[x]
-        elif member := self.member(x, vertex.size):
+        elif member := self.member(x):
             self.wait(vertex, member)
         else:
             self.arrays[vertex] = self.recorder.reshape(self.array(x), vertex.shape)
@@ -244,8 +249,16 @@ class Lowering(Forms):
 
     def _reduction(self, vertex: Vertex) -> None:
         (x,) = vertex.inputs
-        member = self.member(x, x.size) if vertex.dtype.kind == "f" else None
-        if member and member.group.take_reduction(member, vertex):
+        if vertex.dtype.kind != "f":
+            self._job(vertex)
+            return
+        member = self.member(x, x.size)
+        if not member and self.uses[x] > 1 and x in self.arrays and row_length(vertex):
+            member = Group(x.size).read(x, lambda: self.arrays[x])  # which x's other readers join
+        if member and (fold := member.group.fold(member, vertex)):
+            self.wait(vertex, fold)
+            self.note_reader(x, fold)
+        elif member and member.group.take_reduction(member, vertex):
             self.waiting[vertex] = member
         else:
             self._job(vertex)
@@ -280,7 +293,8 @@ class Lowering(Forms):
             for member in self.fused_readers.pop(x, ()):
                 if member.group.members:
                     self.record(member.group)
-            return out
+            if x in self.exclusive:  # unless those have left something to compute from it
+                return out
         return self.recorder.copy(out)
 
 
@@ -290,7 +304,7 @@ _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     **dict.fromkeys(systems.BY_FACTORS, Lowering._by_factors),
     **dict.fromkeys(ALIASES, Lowering._alias),
     **dict.fromkeys(VIEWS, Lowering._view),
-    **dict.fromkeys(("max", "min", "sum"), Lowering._reduction),
+    **dict.fromkeys(ordering.REDUCTIONS, Lowering._reduction),
     "assemble": Lowering._assemble,
     "cast": Lowering._cast,
     "concatenate": parts.concatenate,

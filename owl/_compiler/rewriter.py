@@ -107,3 +107,17 @@ def rewritten(subgraph: Subgraph, rules: Rules, *, count_uses: bool = False) -> 
                 level.used_once.add(new[old])
     level.forget()
     return Subgraph.of(list(map(renamed, subgraph.arguments)), list(map(renamed, subgraph.results)))
+
+
+def number_in(vertex: Vertex) -> Any:
+    """Return the one real number that fills a constant, or None."""
+    if vertex.primitive is not CONSTANT or vertex.dtype.kind != "f":
+        return None
+    if vertex.weak:  # as it will be computed: 1e-60 is 0 in float32
+        return (
+            vertex.value
+            if vertex.dtype.itemsize == 8
+            else native.asarray(vertex.value, vertex.dtype)
+        )
+    is_uniform = vertex.size == 1 or (vertex.size and not any(vertex.value.strides))
+    return vertex.value.flat[0] if is_uniform else None

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import complex_parts, stencils, transposes
+from owl._compiler import clipping, complex_parts, normalising, stencils, transposes
 from owl._compiler.attention import with_fused_attention
-from owl._compiler.rewriter import Rewriter, Rule, Rules, rewritten
+from owl._compiler.rewriter import Rewriter, Rule, Rules, number_in, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives import elementwise as ew
@@ -18,7 +18,6 @@ from owl._primitives import layout, pooling
 from owl._primitives.indexing import assemble, take_slice, update_slice
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import BOOL, FLOAT32, FLOAT64, Computed, Value
-from owl.backends._native import native
 
 _LARGEST_MULTIPLIED_POWER = 16
 
@@ -42,8 +41,9 @@ def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
 @cache
 def _every_rule() -> Rules:
     rules = defaultdict(list, {x: _ALGEBRA[x] + _TO_RUN[x] for x in _ALGEBRA | _TO_RUN})
-    for name, rule in (*complex_parts.RULES.items(), *stencils.RULES.items()):
-        rules[name].append(rule)
+    for module in (clipping, complex_parts, normalising, stencils):
+        for name, rule in module.RULES.items():
+            rules[name].append(rule)
     return rules
 
 
@@ -56,20 +56,6 @@ def _rewrites(rules: dict[str, list[Rule]], *names: str) -> Callable[[Rule], Rul
     return enter
 
 
-def _number(vertex: Vertex) -> Any:
-    """Return the one real number that fills a constant, or None."""
-    if vertex.primitive is not CONSTANT or vertex.dtype.kind != "f":
-        return None
-    if vertex.weak:  # as it will be computed: 1e-60 is 0 in float32
-        return (
-            vertex.value
-            if vertex.dtype.itemsize == 8
-            else native.asarray(vertex.value, vertex.dtype)
-        )
-    is_uniform = vertex.size == 1 or (vertex.size and not any(vertex.value.strides))
-    return vertex.value.flat[0] if is_uniform else None
-
-
 def _as(result: Vertex, x: Value) -> Value:
     """Give x the shape of a result, and its strength if it has some."""
     return layout.broadcast_to(x if result.weak else layout.cast(x, result.dtype), result.shape)
@@ -79,25 +65,25 @@ def _as(result: Vertex, x: Value) -> Value:
 def drop_factor_of_one(vertex: Vertex) -> Value | None:
     """Replace x * 1 by x. Exact, whereas x * 0 must stay: it is NaN for an infinite x."""
     a, b = vertex.inputs
-    if b.primitive is CONSTANT and _number(b) == 1:
+    if b.primitive is CONSTANT and number_in(b) == 1:
         return _as(vertex, a)
-    return _as(vertex, b) if a.primitive is CONSTANT and _number(a) == 1 else None
+    return _as(vertex, b) if a.primitive is CONSTANT and number_in(a) == 1 else None
 
 
 @_rewrites(_ALGEBRA, "div", "pow")
 def drop_divisor_or_exponent_of_one(vertex: Vertex) -> Value | None:
     """Replace x / 1 and x ** 1 by x. Exact."""
     a, b = vertex.inputs
-    return _as(vertex, a) if _number(b) == 1 else None
+    return _as(vertex, a) if number_in(b) == 1 else None
 
 
 @_rewrites(_TO_RUN, "div")
 def multiply_by_exact_reciprocal(vertex: Vertex) -> Value | None:
     """Replace a division by a modest power of two by a product, which is quicker. Exact."""
     a, b = vertex.inputs
-    fraction, exponent = math.frexp(_number(b) or 0)
+    fraction, exponent = math.frexp(number_in(b) or 0)
     is_exact = abs(fraction) == 0.5 and abs(exponent) < 100
-    return _as(vertex, ew.mul(a, 1 / float(_number(b)))) if is_exact and a.shape else None
+    return _as(vertex, ew.mul(a, 1 / float(number_in(b)))) if is_exact and a.shape else None
 
 
 @_rewrites(_TO_RUN, "mul")
@@ -115,7 +101,7 @@ def merge_exact_factors(vertex: Vertex) -> Value | None:
 def _as_multiple(product: Vertex) -> tuple[Vertex, float]:
     """Split a product into a vertex and a constant factor, which is 0 if there is none."""
     a, b = product.inputs
-    return (a, float(number)) if (number := _number(b)) else (b, float(_number(a) or 0))
+    return (a, float(number)) if (number := number_in(b)) else (b, float(number_in(a) or 0))
 
 
 @_rewrites(_TO_RUN, "mul")
@@ -139,7 +125,7 @@ def multiply_out_small_power(vertex: Vertex) -> Value | None:
     """Use products and a root for a small whole or half exponent. Rounding grows with it."""
     x: Value
     x, exponent = vertex.inputs
-    number = _number(exponent)
+    number = number_in(exponent)
     if not number or abs(number) > _LARGEST_MULTIPLIED_POWER or 2 * number % 1:
         return None
     factors = []
@@ -157,7 +143,7 @@ def multiply_out_small_power(vertex: Vertex) -> Value | None:
 def drop_subtracted_zero(vertex: Vertex) -> Value | None:
     """Replace x - 0 by x. Exact, whereas x + 0 must stay: it turns -0 into 0."""
     a, b = vertex.inputs
-    number = _number(b)
+    number = number_in(b)
     return _as(vertex, a) if number == 0 and math.copysign(1, number) > 0 else None
 
 
@@ -179,8 +165,19 @@ def drop_mark(vertex: Vertex) -> Value:
 def multiply_by_regular_slope(vertex: Vertex) -> Value | None:
     """Use the plain product where one factor is a finite constant other than 0. Exact."""
     for factor in vertex.inputs:
-        if factor.primitive is CONSTANT and (number := _number(factor)) and math.isfinite(number):
+        if factor.primitive is CONSTANT and (number := number_in(factor)) and math.isfinite(number):
             return ew.mul(*vertex.inputs)
+    return None
+
+
+@_rewrites(_TO_RUN, "add", "chain", "div", "mul", "slope_product", "sub")
+def leave_broadcast_to_operation(vertex: Vertex) -> Value | None:
+    """Drop an operand's broadcast, which hides that it repeats a row's or a column's sum. Exact."""
+    a, b = vertex.inputs
+    if a.primitive.name == "broadcast_to" and a.inputs[0].size > 1 and b.shape == vertex.shape:
+        return vertex.primitive(a.inputs[0], b)
+    if b.primitive.name == "broadcast_to" and b.inputs[0].size > 1 and a.shape == vertex.shape:
+        return vertex.primitive(a, b.inputs[0])
     return None
 
 

@@ -36,7 +36,8 @@ from owl._tracing.values import (
     to_numpy,
 )
 from owl.backends._native import native
-from owl.backends._protocol import DType
+from owl.backends._native.elementwise import formula_kernel
+from owl.backends._protocol import DType, Kernel
 
 
 class Elementwise(Primitive):
@@ -166,6 +167,17 @@ class _Choice(Slope):
     times_repeated = times
 
 
+class _Share(Slope):
+    """The slope that is 1 where the first operand is the larger, or else where the second is."""
+
+    def __init__(self, to_first: bool) -> None:
+        super().__init__(share_of_maximum if to_first else lambda b, a: share_of_maximum(b, a))
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return formula_kernel(3, [("maximum_share", (1, 2)), (self._product, (0, 3))])
+
+
 class _RootSlope(Slope):
     """A root's slope, for a tangent. One of zero shows a kink, as in ``sqrt(x**2)``."""
 
@@ -240,7 +252,7 @@ def _sinh_of_acosh(x: Value) -> Value:
     return sinh(acosh(x)) if dtype_of(x).kind == "c" else mul(sqrt(sub(x, 1)), sqrt(add(x, 1)))
 
 
-def _share_of_maximum(a: Value, b: Value) -> Value:
+def share_of_maximum(a: Value, b: Value) -> Value:
     """Give 1 where a is the larger, 0 where b is, and a half at a tie."""
     dtype = maximum.operand_dtypes((a, b))[0]
     return where(equal(a, b), 0.5, cast(logical_not(less(a, b)), dtype))
@@ -367,18 +379,8 @@ abs: Elementwise = Elementwise("abs", lambda x: kink_sign(x), domain=_ORDERED, i
 kink_sign: Elementwise = Elementwise(
     "kink_sign", lambda x: undefined_where(equal(x, 0), x), domain=_REAL, formula=lambda x: sign(x)
 )
-maximum: Elementwise = Elementwise(
-    "maximum",
-    lambda a, b: _share_of_maximum(a, b),
-    lambda a, b: _share_of_maximum(b, a),
-    domain=_ORDERED,
-)
-minimum = Elementwise(
-    "minimum",
-    lambda a, b: _share_of_maximum(b, a),
-    lambda a, b: _share_of_maximum(a, b),
-    domain=_ORDERED,
-)
+maximum: Elementwise = Elementwise("maximum", _Share(True), _Share(False), domain=_ORDERED)
+minimum = Elementwise("minimum", _Share(False), _Share(True), domain=_ORDERED)
 where: Elementwise = _Where("where", lambda: 0, _Choice(True), _Choice(False), domain=_ANY)
 
 sign: Elementwise = Elementwise("sign", domain=_ORDERED)

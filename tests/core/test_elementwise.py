@@ -37,7 +37,8 @@ def assert_within_ulps(actual, expected, dtype, ulps):
 
 
 def test_every_kernel_has_a_reference():
-    assert set(elementwise.arities()) == {*UNARY, *BINARY, "where"}
+    of_rewrites = {"clip", "clip_share", "maximum_share"}  # see graph/test_rows.py
+    assert set(elementwise.arities()) == {*UNARY, *BINARY, "where", *of_rewrites}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,19 +1,24 @@
 """Chains of elementwise operations, run block by block so that only their ends touch memory.
 
-Every array of a chain has the same number of elements, and is walked in row-major order. A
-*slot* holds one block of one value. Each step is a tuple:
+Arrays are walked in row-major order. A *slot* holds one block of one value. Most values have as
+many elements as the chain, but a row's reduction has one for each *span* of so many, and so has
+what is computed from it. Each step is a tuple:
 
     ("fetch", slot, array)                      read a block of an array
     ("apply", slot, array, name, size, *slots)  compute one; straight into an array, unless None
     ("call", slot, array, borrowed, *slots)     the same, by a loop of NumPy's or SciPy's
     ("pad", slot, array, source, *padding)      the same, from another array with zeros round it
+    ("fold", slot, array, name, span, source)   the same, by reducing each row of a slot
+    ("repeat", slot, array, source)             the same, by repeating each element over its span
+    ("accumulate", slot, array, name, size)     an instruction of ``vector/instructions.h``
     ("store", slot, array)                      write one to an array of any strides
     ("reduce", slot, array, name, length, inner)  reduce each `length` rows of `inner` elements
 
 where `array` is a position among the arrays, and `size` is the itemsize of the floats.
 `borrowed` holds a ufunc, the dtypes of its operands and results, the position of the result that
 is wanted, and a rough time for an element in nanoseconds. `owl._compiler.fusion.Padding` explains
-the fields of `padding`.
+the fields of `padding`. Instructions that follow each other run as one loop. An instruction's slot
+is its operand, or what it stores.
 """
 
 cimport numpy as cnp
@@ -28,16 +33,43 @@ from owl._core.runtime.simd cimport (
 )
 from owl._core.runtime.walk cimport Walk, add_outer_axis, begin_walk, fetch, is_contiguous, store
 
+from math import lcm
+
 import numpy as np
 
 cnp.import_array()
 
+cdef extern from "vector/instructions.h":
+    ctypedef enum Code "owl_code":
+        OWL_store, OWL_END
+
+    ctypedef struct Instruction "owl_instruction":
+        Code code
+        char* operand
+        Py_ssize_t moves
+
+    ctypedef struct Signature "owl_signature":
+        const char* name
+        int operands
+
+    const Signature* owl_signatures
+
 cdef enum:
     MOST_SLOTS = 256
+    MOST_INSTRUCTIONS = 1024  # in one loop
+    MOST_TASKS = 128  # as each starts with cold caches
     TASK_NANOSECONDS = 20_000
 
 cdef enum Kind:
-    FETCH, FETCH_ONCE, APPLY, CALL, PAD, STORE, REDUCE
+    FETCH, FETCH_ONCE, FETCH_ROWS, APPLY, CALL, PAD, FOLD, REPEAT, KEEP, ACCUMULATE, STORE, REDUCE
+
+cdef dict CODES = {owl_signatures[i].name.decode(): i for i in range(<int>OWL_END)}
+cdef dict COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+# What a slot holds.
+cdef struct Content:
+    Py_ssize_t itemsize, span
+    bint is_uniform
 
 cdef struct Stage:
     Kind kind
@@ -46,7 +78,9 @@ cdef struct Stage:
     const Operation* operation
     const Routines* routines
     Reducer reducer
-    Py_ssize_t length, inner
+    Py_ssize_t span, length, inner
+    Instruction instruction
+    bint ends_loop
     const Call* call
     int result  # which of the call's is wanted
     const Py_ssize_t* rows
@@ -56,7 +90,7 @@ cdef struct Run:
     const Stage* steps
     const Walk* walks
     Py_ssize_t count, size, block, task, slot_bytes, thread_bytes
-    Py_ssize_t spare  # the offset of the blocks for results that aren't wanted
+    Py_ssize_t spare  # the offset of the blocks for unwanted and partial results
     char** data
     char* scratch
     bint singular
@@ -67,16 +101,19 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef char* buffers = run.scratch + thread * run.thread_bytes
     cdef const char* slots[MOST_SLOTS]
     cdef const char* sources[3]
-    cdef Py_ssize_t first = task * run.task, end = min(first + run.task, run.size), start = first
-    cdef Py_ssize_t count, i
+    cdef Instruction code[MOST_INSTRUCTIONS + 1]
+    cdef Py_ssize_t first = task * run.task, end = min(first + run.task, run.size), position = first
+    cdef Py_ssize_t start, count, i, due = 0
     cdef const Stage* step
     cdef char* out
-    while start < end:
-        count = min(run.block, end - start)
+    while position < end:
         for i in range(run.count):
             step = &run.steps[i]
+            start, count = position, min(run.block, end - position)
+            if step.span > 1:
+                start, count = start // step.span, count // step.span
             out = buffers + step.slot * run.slot_bytes
-            if APPLY <= step.kind <= PAD and step.array >= 0:
+            if APPLY <= step.kind <= KEEP and step.array >= 0:
                 out = run.data[step.array] + start * run.walks[step.array].itemsize
             if step.kind == APPLY:
                 sources[0], sources[1] = slots[step.sources[0]], slots[step.sources[1]]
@@ -84,20 +121,53 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
                 if step.operation.loop(count, sources, out):
                     run.singular = True
                 slots[step.slot] = out
+            elif step.kind == FETCH or (step.kind == FETCH_ONCE and position == first):
+                slots[step.slot] = fetch(
+                    &run.walks[step.array], run.data[step.array], start, count, out
+                )
+            elif step.kind == KEEP or step.kind == ACCUMULATE:
+                if step.kind == KEEP:
+                    slots[step.slot] = out
+                code[due] = step.instruction
+                code[due].operand, due = <char*>slots[step.slot], due + 1
+                if step.ends_loop:
+                    code[due].code, due = OWL_END, 0
+                    if step.routines.accumulate(code, count):
+                        run.singular = True
+            elif step.kind == STORE:
+                store(&run.walks[step.array], run.data[step.array], start, count, slots[step.slot])
+            elif step.kind == REDUCE:
+                reduce_block(
+                    step, slots[step.slot], run.data[step.array], buffers + run.spare, start, count
+                )
             elif step.kind == CALL:
                 call_on_block(step, slots, out, buffers + run.spare, run.slot_bytes, count)
                 slots[step.slot] = out
             elif step.kind == PAD:
                 slots[step.slot] = fetch_padded(run, step, start, count, out)
-            elif step.kind == FETCH or (step.kind == FETCH_ONCE and start == first):
-                slots[step.slot] = fetch(
-                    &run.walks[step.array], run.data[step.array], start, count, out
-                )
-            elif step.kind == STORE:
-                store(&run.walks[step.array], run.data[step.array], start, count, slots[step.slot])
-            elif step.kind == REDUCE:
-                reduce_block(step, slots[step.slot], run.data[step.array], start, count)
-        start += count
+            elif step.kind != FETCH_ONCE:
+                cross_rows(run, step, slots, start, count, out)
+                slots[step.slot] = out
+        position += run.block
+
+
+cdef void cross_rows(
+    const Run* run, const Stage* step, const char** slots, Py_ssize_t start, Py_ssize_t count,
+    char* out,
+) noexcept nogil:
+    """Go from rows of `step.length` elements to a number for each, or the other way."""
+    cdef Py_ssize_t size = step.routines.itemsize
+    cdef const char* x
+    cdef Reduction job
+    if step.kind == FETCH_ROWS:
+        x = run.data[step.array] + start // step.length * size
+    else:
+        x = slots[step.sources[0]]
+    if step.kind == FOLD:
+        job = Reduction(step.reducer, x, x, out, count, step.length, step.length * size, size)
+        step.routines.reduce_rows(&job)
+    else:
+        step.routines.repeat_each(out, x, count // step.length, step.length)
 
 
 cdef void call_on_block(
@@ -143,14 +213,20 @@ cdef const char* fetch_padded(
 
 
 cdef void reduce_block(
-    const Stage* step, const char* x, char* out, Py_ssize_t start, Py_ssize_t count
+    const Stage* step, const char* x, char* out, char* spare, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t row = step.inner * step.routines.itemsize, rows = count // step.inner, runs
+    cdef Py_ssize_t period = step.length * step.inner
+    cdef const char* terms[2]
     cdef Reduction job
-    job.reducer, job.x, job.weights = step.reducer, x, x
-    job.out = out + start // (step.length * step.inner) * row
+    out += start // period * row
+    cdef bint continues = start % period > 0  # a run that an earlier block began
+    job.reducer, job.x, job.weights, job.out = step.reducer, x, x, spare if continues else out
+    terms[0], terms[1] = out, spare
+    if continues and rows == 1:
+        terms[1], rows = x, 0
     while rows > 0:
-        job.length = min(step.length, rows)  # the array may end within a run
+        job.length = min(step.length, rows)  # the block may end within a run
         if step.inner == 1:
             runs = job.count = rows // job.length
             job.x_pitch, job.out_pitch = job.length * row, row
@@ -161,6 +237,8 @@ cdef void reduce_block(
         rows -= runs * job.length
         job.x += runs * job.length * row
         job.out += runs * row
+    if continues:
+        step.operation.loop(step.inner, terms, out)
 
 
 cdef class Chain(Job):
@@ -185,31 +263,50 @@ cdef class Chain(Job):
             raise ValueError("a chain needs elements, and blocks of at least one")
         describe_walks(walks, <Py_ssize_t*>(walks + len(arrays)), arrays)
 
-        cdef int itemsizes[MOST_SLOTS]  # of what each slot holds
+        cdef Content contents[MOST_SLOTS]
         cdef int writes[MOST_SLOTS]
-        for i in range(MOST_SLOTS):
-            itemsizes[i] = writes[i] = 0
+        memset(contents, 0, sizeof(contents))
+        memset(writes, 0, sizeof(writes))
         cdef double picoseconds = 0
         for i in range(len(steps)):
-            picoseconds += self.read_step(&planned[i], steps[i], itemsizes)
-            writes[planned[i].slot] += planned[i].kind in (FETCH, APPLY, CALL, PAD)
+            picoseconds += self.read_step(&planned[i], steps[i], contents) / planned[i].span
+            writes[planned[i].slot] += planned[i].kind <= KEEP
+        end_loops(planned, len(steps))
 
         cdef int slots = 0, spares = 0
+        cdef Py_ssize_t unit = block  # of a task, which must hold whole runs of each reduction
         for i in range(len(steps)):
             slots = max(slots, planned[i].slot + 1)
             if planned[i].kind == CALL:
                 spares = max(spares, planned[i].call.results - 1)
-            if planned[i].kind == FETCH and writes[planned[i].slot] == 1:
-                if repeats_every(&walks[planned[i].array], size, block):
-                    planned[i].kind = FETCH_ONCE
+            elif planned[i].kind == REDUCE and planned[i].length * planned[i].inner > block:
+                spares, unit = max(spares, 1), lcm(unit, planned[i].length * planned[i].inner)
+            elif planned[i].kind == FETCH:
+                self.choose_fetch(&planned[i], writes[planned[i].slot] == 1)
         self.plan.slot_bytes = pieces(min(block, size), 8) * 64
         self.plan.spare = slots * self.plan.slot_bytes
         self.bytes_per_thread = self.plan.thread_bytes = (slots + spares) * self.plan.slot_bytes
         self.nanoseconds = 1e-3 * picoseconds * size + 10 * len(steps)
         cdef Py_ssize_t blocks = <Py_ssize_t>(1e3 * TASK_NANOSECONDS / picoseconds / block)
-        self.plan.task = block * max(1 if self.borrowed else 8, blocks)
+        blocks = max(1 if self.borrowed else 8, blocks, size // block // MOST_TASKS)
+        self.plan.task = pieces(block * blocks, unit) * unit
 
-    cdef double read_step(self, Stage* step, tuple given, int* itemsizes) except -1:
+    cdef void choose_fetch(self, Stage* step, bint owns_slot) noexcept:
+        """Find a quicker way to read an array that is the same in every block, or along rows."""
+        cdef const Walk* walk = &self.plan.walks[step.array]
+        cdef Py_ssize_t size = self.plan.size // step.span, block = self.plan.block // step.span
+        cdef int last = walk.ndim - 1
+        if owns_slot and walk.strides[last] == 0 and block % (size // walk.shape[last]) == 0:
+            step.kind = FETCH_ONCE
+        elif last == 1 and walk.strides[0] == 0 and walk.strides[1] == walk.itemsize > 1:
+            if block % walk.shape[0] == 0:
+                step.kind, step.length = FETCH_ROWS, walk.shape[0]
+                step.routines = self.routines(walk.itemsize)
+
+    cdef const Routines* routines(self, Py_ssize_t itemsize) noexcept:
+        return routines_for_work(itemsize, <double>self.plan.size * self.plan.count)
+
+    cdef double read_step(self, Stage* step, tuple given, Content* contents) except -1:
         """Check and note a step, and return its rough time for an element, in picoseconds."""
         kind, step.slot, position = given[:3]
         step.array = -1 if position is None else range(len(self.arrays))[position]
@@ -217,45 +314,84 @@ cdef class Chain(Job):
             raise ValueError("a chain has too many slots")
         cdef const Walk* walk = &self.plan.walks[step.array]
         cdef Py_ssize_t size = self.plan.size, period, i
+        cdef Py_ssize_t elements = 0 if position is None else self.arrays[position].size
         cdef double cost = 200, work = size * self.plan.count
         cdef bint fits = position is not None
+        cdef Content content = contents[step.slot]
         if kind == "apply":
             step.kind, step.operation = APPLY, operation_named(given[3], given[4], work)
             types = <bytes>step.operation.types
-            fits = len(given) == 4 + len(types) and (position is None or is_contiguous(walk))
+            fits = len(given) == 4 + len(types)
             for i in range(3 if fits else 0):
                 step.sources[i] = range(MOST_SLOTS)[given[5 + min(i, len(types) - 2)]]
                 if i < len(types) - 1:
-                    fits &= itemsizes[step.sources[i]] == itemsize_of(types[i], given[4])
-            itemsizes[step.slot] = itemsize_of(types[len(types) - 1], given[4])
+                    fits &= contents[step.sources[i]].itemsize == itemsize_of(types[i], given[4])
+                    fits &= contents[step.sources[i]].span == contents[step.sources[0]].span
+            content.itemsize = itemsize_of(types[len(types) - 1], given[4])
+            content.span = contents[step.sources[0]].span
             cost = step.operation.cost * given[4] / 8
+        elif kind == "fetch" and elements:
+            step.kind, content.itemsize, content.span = FETCH, walk.itemsize, size // elements
+        elif kind == "accumulate":
+            fits, cost = self.read_instruction(step, given[3], given[4], &content), 60
         elif kind == "call":
-            fits = self.read_call(step, given[3], given[4:], itemsizes)
-            fits &= position is None or is_contiguous(walk)
+            fits = self.read_call(step, given[3], given[4:], contents, &content)
             cost = max(cost, 1e3 * given[3][3])
         elif kind == "pad":
-            fits = self.read_padding(step, given[3:]) and (position is None or is_contiguous(walk))
-            itemsizes[step.slot] = self.plan.walks[step.sources[0]].itemsize
-        elif kind == "fetch" and fits:
-            step.kind, itemsizes[step.slot] = FETCH, walk.itemsize
+            fits = self.read_padding(step, given[3:])
+            content.itemsize, content.span = self.plan.walks[step.sources[0]].itemsize, 1
+        elif kind == "fold" or kind == "repeat":
+            step.sources[0] = range(MOST_SLOTS)[given[len(given) - 1]]
+            content = contents[step.sources[0]]
+            fits = content.itemsize > 1 and step.sources[0] != step.slot
+            step.routines = self.routines(content.itemsize)
+            if kind == "fold":
+                step.kind, step.reducer, step.length = FOLD, reducer_named(given[3]), given[4]
+                fits &= content.span == 1
+                content.span, cost = step.length, cost * max(step.length, 1)
+            else:
+                step.kind, step.length, content.span = REPEAT, content.span, 1
         elif kind == "store":
             step.kind = STORE
-        elif fits:
+        elif kind == "reduce" and fits:
             step.kind, step.reducer = REDUCE, reducer_named(given[3])
-            step.routines = routines_for_work(walk.itemsize, work)
+            step.routines = self.routines(walk.itemsize)
             step.length, step.inner = given[4], given[5]
             period = given[4] * given[5]
             fits = min(step.length, step.inner) > 0 and walk.itemsize > 1 and is_contiguous(walk)
-            fits = fits and self.plan.block % period == 0 and size % step.inner == 0
-            size = pieces(size, period) * step.inner if fits else 0
-        if position is not None:
-            fits &= walk.itemsize == itemsizes[step.slot] and walk.itemsize in (1, 4, 8)
-            fits &= cnp.PyArray_SIZE(<cnp.ndarray>self.arrays[position]) == size
+            fits = fits and size % step.inner == 0 == self.plan.block % step.inner
+            fits = fits and (self.plan.block % period == 0 or period % self.plan.block == 0)
+            if fits := fits and content.span == 1:
+                step.operation = operation_named(COMBINERS[given[3]], walk.itemsize, work)
+                size = pieces(size, period) * step.inner
+        else:
+            fits = False
+        step.span = content.span
+        fits = fits and step.span > 0 and size % step.span == 0 == self.plan.block % step.span
+        if fits and position is not None:
+            fits = walk.itemsize == content.itemsize and walk.itemsize in (1, 4, 8)
+            fits &= elements == size // step.span
+            fits &= is_contiguous(walk) or not APPLY <= step.kind <= KEEP
         if not fits:
             raise ValueError(f"the step {given} doesn't fit its chain")
+        if step.kind <= KEEP:
+            content.is_uniform = step.kind == FETCH and walk.ndim == 1 and walk.strides[0] == 0
+            contents[step.slot] = content
         return cost
 
-    cdef bint read_call(self, Stage* step, borrowed, tuple sources, int* itemsizes) except -1:
+    cdef bint read_instruction(self, Stage* step, name, int itemsize, Content* content) except -1:
+        """Note an instruction, and tell whether its slot suits that."""
+        step.instruction.code = CODES[name]
+        step.kind = KEEP if step.instruction.code == OWL_store else ACCUMULATE
+        step.routines = self.routines(itemsize)
+        if step.kind == KEEP or not owl_signatures[<int>step.instruction.code].operands:
+            content[0] = Content(itemsize, 1, False)
+        step.instruction.moves = 0 if content.is_uniform else -1
+        return content.itemsize == step.routines.itemsize and content.span == 1
+
+    cdef bint read_call(
+        self, Stage* step, borrowed, tuple sources, const Content* contents, Content* content
+    ) except -1:
         """Note a step that calls a ufunc's loop, and tell whether its slots suit that."""
         function, dtypes, result, _ = borrowed
         cdef cnp.ndarray room = np.zeros(sizeof(Call), np.uint8)
@@ -268,9 +404,12 @@ cdef class Chain(Job):
             return False
         for i in range(call.operands):
             step.sources[i] = range(MOST_SLOTS)[sources[i]]
-            if itemsizes[step.sources[i]] != call.itemsizes[i]:
+            content.span = contents[step.sources[0]].span
+            if contents[step.sources[i]].itemsize != call.itemsizes[i]:
                 return False
-        itemsizes[step.slot] = call.itemsizes[call.operands + step.result]
+            if contents[step.sources[i]].span != content.span:
+                return False
+        content.itemsize = call.itemsizes[call.operands + step.result]
         return True
 
     cdef bint read_padding(self, Stage* step, tuple given) except -1:
@@ -298,9 +437,22 @@ cdef class Chain(Job):
         return SINGULAR if run.singular else DONE
 
 
-cdef bint repeats_every(const Walk* walk, Py_ssize_t size, Py_ssize_t block) noexcept:
-    cdef int last = walk.ndim - 1
-    return walk.strides[last] == 0 and block % (size // walk.shape[last]) == 0
+cdef int end_loops(Stage* steps, Py_ssize_t count) except -1:
+    """Mark the last instruction of each loop."""
+    cdef Py_ssize_t i, length = 0
+    cdef bint continues
+    for i in range(count):
+        if not KEEP <= steps[i].kind <= ACCUMULATE:
+            continue
+        continues = i + 1 < count and KEEP <= steps[i + 1].kind <= ACCUMULATE
+        steps[i].ends_loop = not continues or steps[i + 1].routines != steps[i].routines
+        if length == MOST_INSTRUCTIONS:
+            raise ValueError("a chain has too many instructions in a row")
+        if owl_signatures[<int>steps[i].instruction.code].operands == 2:
+            if steps[i].ends_loop or steps[i + 1].instruction.code != CODES["with"]:
+                raise ValueError("an instruction of a chain lacks its second operand")
+        length = 0 if steps[i].ends_loop else length + 1
+    return 0
 
 
 cdef void describe_walks(Walk* walks, Py_ssize_t* room, tuple arrays) noexcept:

@@ -86,6 +86,10 @@ cdef extern from "vector/routines.h" nogil:
         const Operation* glue
         void (*reduce_rows)(const Reduction*) noexcept nogil
         void (*reduce_columns)(const Reduction*) noexcept nogil
+        void (*repeat_each)(
+            char* out, const char* x, Py_ssize_t count, Py_ssize_t times
+        ) noexcept nogil
+        bint (*accumulate)(const void* code, Py_ssize_t n) noexcept nogil
         void (*pack)(
             char* panel, const char* b, const Py_ssize_t* b_rows,
             Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,

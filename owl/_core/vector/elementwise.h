@@ -1,4 +1,5 @@
 /* Every elementwise kernel: its name, its types, its cost and its formula in a and b. */
+#include "clipping.h"
 #include "elementary.h"
 #include "map.h"
 #include "routines.h"
@@ -68,6 +69,7 @@ OPERATIONS(UNARY_LOOP, BINARY_LOOP, COMPARISON_LOOP)
     UNARY(sigmoid, SERIES, vec_sigmoid(a, doubts))                              \
     UNARY(softplus, SERIES, vec_softplus(a, doubts))                            \
     UNARY(scipy_erf, SERIES, vec_erf(a))                                        \
+    BINARY(maximum_share, PLAIN, vec_share(a, b))                               \
     BINARY(atan2, SERIES, vec_atan2(a, b, doubts))                              \
     BINARY(hypot, SERIES, vec_hypot(a, b, doubts))                              \
     BINARY(xlogy, SERIES, vec_xlogy(a, b, doubts))                              \
@@ -106,6 +108,17 @@ static int where_loop(ptrdiff_t n, const char *const *operands, char *out) {
     }
     return 0;
 }
+
+#define DEFINE_CLIPPING(name)                                                             \
+    static int name##_loop(ptrdiff_t n, const char *const *operands, char *out) {         \
+        for (ptrdiff_t at = 0; n > 0; at += VECTOR_BYTES, n -= LANES) {                   \
+            vec x = load_first(operands[0] + at, n), low = load_first(operands[1] + at, n); \
+            store_first(out + at, vec_##name(x, low, load_first(operands[2] + at, n)), n); \
+        }                                                                                 \
+        return 0;                                                                         \
+    }
+DEFINE_CLIPPING(clip)
+DEFINE_CLIPPING(clip_share)
 
 /* Copies a, or multiplies it by b, and tells whether any result is not finite. */
 INLINE int watchful_map(int arity, ptrdiff_t n, const char *const *operands, char *result) {
@@ -175,6 +188,8 @@ static const owl_operation operations[] = {
     ARITHMETIC(BOTH_ENTRY)
     {"sqrt", "ff", DIVIDING, sqrt_loop},
     {"where", "bfff", PLAIN, where_loop},
+    {"clip", "ffff", PLAIN, clip_loop},
+    {"clip_share", "ffff", PLAIN, clip_share_loop},
     {"chain", "fff", PLAIN, chain_loop},
     {"checked", "ff", PLAIN, checked_loop},
     {"slope_product", "fff", PLAIN, slope_product_loop},

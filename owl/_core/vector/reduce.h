@@ -7,6 +7,7 @@
 
 enum {
     SHORT_ROW = 7,
+    NARROW_BYTES = 2048,
     CHAINS = 4,           /* independent totals, to cover the latency of an addition */
     ROWS_PER_PARTIAL = 32 /* added up before they join a total, which keeps float32 accurate */
 };
@@ -84,21 +85,38 @@ INLINE void along_rows(owl_reducer reducer, owl_reduction job) {
     }
 }
 
-INLINE void down_columns(owl_reducer reducer, owl_reduction job) {
-    for (ptrdiff_t column = 0; column < job.count; column += LANES) {
-        vec total = neutral(reducer);
-        for (ptrdiff_t first = 0; first < job.length; first += ROWS_PER_PARTIAL) {
-            vec partial = neutral(reducer);
-            for (ptrdiff_t row = first; row < fewer(first + ROWS_PER_PARTIAL, job.length); row++) {
-                const real *x = (const real *)(job.x + row * job.x_pitch);
-                vec v = load_first(x + column, job.count - column);
+/* Reduce some vectors side by side, each of so many `lanes`. */
+INLINE void down_vectors(owl_reducer reducer, owl_reduction job, ptrdiff_t column,
+                         const int vectors, const ptrdiff_t lanes) {
+    /* A narrow block is one stretch of memory, and the next one usually follows it. */
+    const ptrdiff_t ahead = job.x_pitch <= NARROW_BYTES ? job.length * job.x_pitch : 0;
+    vec totals[CHAINS], partials[CHAINS];
+    UNROLLED for (int j = 0; j < vectors; j++) totals[j] = neutral(reducer);
+    for (ptrdiff_t first = 0; first < job.length; first += ROWS_PER_PARTIAL) {
+        UNROLLED for (int j = 0; j < vectors; j++) partials[j] = neutral(reducer);
+        for (ptrdiff_t row = first; row < fewer(first + ROWS_PER_PARTIAL, job.length); row++) {
+            const real *x = (const real *)(job.x + row * job.x_pitch) + column;
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                if (j * VECTOR_BYTES % LINE_BYTES == 0 && job.length == ROWS_PER_PARTIAL)
+                    __builtin_prefetch((void *)((uintptr_t)(x + j * LANES) + ahead), 0, 2);
+                vec v = load_first(x + j * LANES, lanes);
                 if (reducer == OWL_DOT) v *= ((const real *)job.weights)[row];
-                partial = combine(reducer, partial, v);
+                partials[j] = combine(reducer, partials[j], v);
             }
-            total = combine(reducer, total, partial);
         }
-        store_first((real *)job.out + column, total, job.count - column);
+        UNROLLED for (int j = 0; j < vectors; j++)
+            totals[j] = combine(reducer, totals[j], partials[j]);
     }
+    UNROLLED for (int j = 0; j < vectors; j++)
+        store_first((real *)job.out + column + j * LANES, totals[j], lanes);
+}
+
+INLINE void down_columns(owl_reducer reducer, owl_reduction job) {
+    ptrdiff_t column = 0;
+    for (; column + CHAINS * LANES <= job.count; column += CHAINS * LANES)
+        down_vectors(reducer, job, column, CHAINS, LANES);
+    for (; column < job.count; column += LANES)
+        down_vectors(reducer, job, column, 1, job.count - column);
 }
 
 /* A constant reducer lets the compiler drop the tests on it from the loops. */
@@ -112,5 +130,17 @@ INLINE void down_columns(owl_reducer reducer, owl_reduction job) {
 
 static void reduce_rows(const owl_reduction *job) { SPECIALISED(along_rows, job) }
 static void reduce_columns(const owl_reduction *job) { SPECIALISED(down_columns, job) }
+
+/* Give each row its reduction back. A row's last vector may run over into the next row. */
+static void repeat_each(char *out, const char *x, ptrdiff_t count, ptrdiff_t times) {
+    real *to = (real *)out;
+    for (ptrdiff_t row = 0; row < count; row++, to += times) {
+        const vec v = splat(((const real *)x)[row]);
+        const ptrdiff_t room = (count - row) * times, whole = fewer(times, room - LANES + 1);
+        ptrdiff_t i = 0;
+        _Pragma("GCC unroll 4") for (; i < whole; i += LANES) store(to + i, v);
+        if (i < times) store_first(to + i, v, times - i);
+    }
+}
 
 #endif

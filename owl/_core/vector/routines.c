@@ -2,6 +2,7 @@
  * ROUTINES, VECTOR_BYTES and REAL_BITS. */
 #include "routines.h"
 
+#include "accumulator.h"
 #include "attention.h"
 #include "elementwise.h"
 #include "glue.h"
@@ -20,6 +21,8 @@ const owl_routines ROUTINES = {
     .glue = glue,
     .reduce_rows = reduce_rows,
     .reduce_columns = reduce_columns,
+    .repeat_each = repeat_each,
+    .accumulate = accumulate,
     .pack = pack,
     .multiply = multiply,
     .pack_panels = pack_panels,

@@ -17,6 +17,8 @@ typedef struct {
     owl_loop from_memory; /* unless null, the same for operands that are in no near cache */
 } owl_operation;
 
+struct owl_instruction; /* see instructions.h */
+
 typedef enum { OWL_SUM, OWL_MAX, OWL_MIN, OWL_DOT } owl_reducer;
 
 /* `count` results, each made from `length` elements of x. */
@@ -117,6 +119,8 @@ typedef struct {
     const owl_operation *operations, *glue; /* each ends with a null name */
     void (*reduce_rows)(const owl_reduction *);
     void (*reduce_columns)(const owl_reduction *);
+    void (*repeat_each)(char *out, const char *x, ptrdiff_t count, ptrdiff_t times);
+    int (*accumulate)(const struct owl_instruction *code, ptrdiff_t n);
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step);
     void (*multiply)(const owl_product *);
