@@ -88,7 +88,7 @@ class _Plan:
         self._last |= dict.fromkeys(ends, len(self._members))
         unit, repeating = self._unit(_ROUND_SIZES if codes else _ROUND_SIZES[-1:])
         self.slots = self._slots(repeating, in_runs_only - stored)
-        self.block = self._block(unit, in_runs_only)
+        self.block = self._block(unit, in_runs_only, repeating)
 
         for member in self._members:
             if member in codes:
@@ -117,15 +117,10 @@ class _Plan:
         return kind, slot, position, *operation, *sources
 
     def _add_code(self, code: list[Instruction], itemsize: int) -> None:
-        is_large, prefetched = self._group.size * itemsize >= CACHED_BYTES, set()
         for name, x in code:
             out = self._written.get(x) if x and name == "store" else None
             position = None if out is None else self.numbered(out)
             self.steps.append(("accumulate", self.slots[x] if x else 0, position, name, itemsize))
-            if is_large and x and x not in prefetched and name not in ("clip", "clip_share"):
-                if out is not None or (x.array is not None and x.array.flags.c_contiguous):
-                    prefetched.add(x)
-                    self.steps.append(("accumulate", self.slots[x], None, "prefetch", itemsize))
 
     def _unit(self, round_sizes: tuple[int, ...]) -> tuple[int, set[Member]]:
         """Choose what a block is a multiple of, and find the reads that all blocks then share."""
@@ -157,7 +152,7 @@ class _Plan:
             free += sorted(slots[x] for x in finished - shared)
         return slots
 
-    def _block(self, unit: int, in_runs: set[Member]) -> int:
+    def _block(self, unit: int, in_runs: set[Member], repeating: set[Member]) -> int:
         """Choose the elements in a block, so that all that it touches fits in L1."""
         slots = self.slots
         if in_runs or self._group.period > 1:  # some slots are barely touched
@@ -165,7 +160,7 @@ class _Plan:
             slots = {
                 m: slot
                 for m, slot in slots.items()
-                if m.span == 1 and (m in whole or m.array is None or any(m.array.strides))
+                if m.span == 1 and (m in whole or m not in repeating)
             }
         widest = max(member.dtype.itemsize for member in self._members)
         block = _L1_BYTES // (widest * max(1, len(set(slots.values()))))

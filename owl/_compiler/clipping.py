@@ -3,32 +3,36 @@
 Derivatives, solvers and files see only ``maximum`` and ``minimum``, whose kinks they know.
 """
 
-from typing import Any
-
+from owl._compiler.internal import Internal
 from owl._compiler.rewriter import Rule, number_in
 from owl._ir.vertex import Vertex
 from owl._primitives import elementwise as ew
-from owl._tracing.dispatch import Primitive
-from owl._tracing.values import NO_SETTINGS, Spec, Value
+from owl._tracing.values import Value
 
 _SMALLEST = 1024  # elements. Scalar code has its own ways with a choice.
 
 
-class _Instruction(Primitive):
-    """An elementwise operation that only chains see. No table lists it, and no file holds it."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def infer(self, *operands: Spec, **settings: Any) -> Spec:
-        return ew.add.infer(*operands)
+def _clip(x: Value, low: Value, high: Value) -> Value:
+    return ew.minimum(ew.maximum(x, low), high)
 
 
-clip, clip_share, maximum_share = map(_Instruction, ("clip", "clip_share", "maximum_share"))
+def _clip_share(x: Value, low: Value, high: Value) -> Value:
+    return ew.mul(ew.share_of_maximum(x, low), ew.share_of_maximum(high, x))
+
+
+# The limits of these two are numbers, of which the first is the lesser.
+clip = Internal("clip", _clip, ew.add.infer)
+clip_share = Internal("clip_share", _clip_share, ew.add.infer)
+maximum_share = Internal("maximum_share", ew.share_of_maximum, ew.add.infer)
 
 
 def _is_large(vertex: Vertex) -> bool:
     return vertex.size >= _SMALLEST and vertex.dtype.kind == "f"
+
+
+def _are_limits(low: Vertex, high: Vertex) -> bool:
+    least, most = number_in(low), number_in(high)
+    return least is not None and most is not None and bool(least < most)
 
 
 def _join_limits(vertex: Vertex) -> Value | None:
@@ -37,9 +41,7 @@ def _join_limits(vertex: Vertex) -> Value | None:
     if floored.primitive is not ew.maximum or not _is_large(floored):
         return None
     x, low = floored.inputs
-    if x.size < vertex.size or floored.dtype != vertex.dtype:
-        return None
-    return vertex.level.apply(clip, (x, low, high), NO_SETTINGS)
+    return clip.vertex(x, low, high) if _are_limits(low, high) else None
 
 
 def _find_share(vertex: Vertex) -> Value | None:
@@ -54,22 +56,20 @@ def _find_share(vertex: Vertex) -> Value | None:
     if wins.primitive is not ew.less or wins.inputs != tie.inputs or tie.shape != vertex.shape:
         return None
     is_alike = all(x.dtype == vertex.dtype for x in tie.inputs)
-    return vertex.level.apply(maximum_share, tie.inputs, NO_SETTINGS) if is_alike else None
+    return maximum_share.vertex(*tie.inputs) if is_alike else None
 
 
 def _join_shares(vertex: Vertex) -> Value | None:
-    """Multiply once by the slope of a clip whose limits are numbers, in either mode."""
+    """Multiply once by the slope of a clip, in either mode."""
     earlier, second = vertex.inputs
     if second.primitive is not maximum_share or earlier.primitive is not vertex.primitive:
         return None
     change, first = earlier.inputs
     for below, above in ((first, second), (second, first)) * (first.primitive is maximum_share):
         (x, low), (high, floored) = below.inputs, above.inputs
-        if floored.primitive is ew.maximum and floored.inputs == (x, low):
-            limits = number_in(low), number_in(high)
-            if None not in limits and limits[0] < limits[1]:
-                share = vertex.level.apply(clip_share, (x, low, high), NO_SETTINGS)
-                return vertex.primitive(change, share)
+        is_clip = floored.primitive is ew.maximum and floored.inputs == (x, low)
+        if is_clip and _are_limits(low, high):
+            return vertex.primitive(change, clip_share.vertex(x, low, high))
     return None
 
 

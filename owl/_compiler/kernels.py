@@ -103,10 +103,16 @@ def scatter_into(emitter: Emitter, out: Array, indices: Array, values: Array) ->
 def _scatter_add(emitter: Emitter, values: Array, indices: Array, *, size: int) -> Any:
     if values.dtype.kind != "f":
         return NotImplemented
-    row, flat = values.shape[indices.ndim :], emitter.contiguous(indices).reshape(-1)
-    out, rows = emitter.empty((size, *row), values.dtype), emitter.contiguous(values)
-    emitter.run(ScatterAdd(out.reshape(size, -1), flat, rows.reshape(flat.size, math.prod(row))))
+    out = emitter.empty((size, *values.shape[indices.ndim :]), values.dtype)
+    add_into(emitter, out, indices, values, onto=False)
     return out
+
+
+def add_into(emitter: Emitter, out: Array, indices: Array, values: Array, *, onto: bool) -> None:
+    """Sum rows by their indices into a C-ordered array, or `onto` what that holds."""
+    flat, width = emitter.contiguous(indices).reshape(-1), math.prod(out.shape[1:])
+    rows = emitter.contiguous(values).reshape(flat.size, width)
+    emitter.run(ScatterAdd(out.reshape(len(out), width), flat, rows, onto))
 
 
 def _check_index(emitter: Emitter, indices: Array, *, size: int) -> Any:

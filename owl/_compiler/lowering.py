@@ -16,7 +16,7 @@ from owl._compiler.chains import CACHED_BYTES
 from owl._compiler.fading import fading
 from owl._compiler.forms import Forms
 from owl._compiler.fusion import Group, Member, Operation, row_length
-from owl._compiler.kernels import ALIASES, JOBS, VIEWS, loop_for, scatter_into
+from owl._compiler.kernels import ALIASES, JOBS, VIEWS, add_into, loop_for, scatter_into
 from owl._compiler.linking import linked
 from owl._compiler.loops import record_loop
 from owl._compiler.recorder import MOVABLE_SIZES, Recorder
@@ -282,6 +282,12 @@ class Lowering(Forms):
             scatter_into(self.recorder, out, self.array(indices), self.array(values))
         self.own(vertex, out)
 
+    def _add_rows(self, vertex: Vertex) -> None:
+        x, values, indices = vertex.inputs
+        out = self._overwritable(x)
+        add_into(self.recorder, out, self.array(indices), self.array(values), onto=True)
+        self.own(vertex, out)
+
     def _overwritable(self, x: Vertex) -> Array:
         """Return x's own buffer if this is its last use, and else a copy."""
         while self._copied_slices.get(x):  # slices that come later must be read first
@@ -305,6 +311,7 @@ _LOWERINGS: dict[str, Callable[[Lowering, Vertex], None]] = {
     **dict.fromkeys(ALIASES, Lowering._alias),
     **dict.fromkeys(VIEWS, Lowering._view),
     **dict.fromkeys(ordering.REDUCTIONS, Lowering._reduction),
+    "add_rows": Lowering._add_rows,
     "assemble": Lowering._assemble,
     "cast": Lowering._cast,
     "concatenate": parts.concatenate,

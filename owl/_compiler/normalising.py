@@ -24,31 +24,63 @@ _DEEPEST = 4  # sums and products in a row, which bounds the search and the numb
 def _factor_sum(vertex: Vertex) -> Value | None:
     """Take out of a sum the factors that its terms share."""
     (x,), axes = vertex.inputs, vertex.settings["axes"]
-    if x.size < max(_FEWEST_ELEMENTS, _FEWEST_TERMS * vertex.size) or x.dtype.kind != "f":
-        return None
-    if not vertex.shape:
+    if not (vertex.shape and _is_repeated(vertex, x) and x.dtype.kind == "f"):
         return None
     total = _Sum(x.shape, axes).factored(x) if _is_adjoint(x, _DEEPEST) else None
-    if total is None:
-        # Equal sums are merged, whichever shape they are wanted in.
-        is_plain = vertex.settings["keepdims"] or x.primitive is not ew.slope_product
-        total = None if is_plain else vertex.primitive(x, axes=axes, keepdims=True)
+    if total is None and x.primitive is ew.slope_product and not vertex.settings["keepdims"]:
+        total = reductions.sum(x, axes=axes, keepdims=True)  # so that equal sums are merged
     return None if total is None else reshape(total, vertex.shape)
 
 
-def _multiply_by_inverse_spread(vertex: Vertex) -> Value | None:
-    """Replace a division of many elements by ``sqrt(variance + epsilon)`` by a product.
+def _is_spread(root: Vertex) -> bool:
+    """Tell whether a vertex is ``sqrt(variance + epsilon)``, whose reciprocal is well in range."""
+    if root.primitive is not ew.sqrt or (square := root.inputs[0]).primitive is not ew.add:
+        return False
+    return any((number_in(term) or 0) > 0 for term in square.inputs)
 
-    A root's reciprocal can neither overflow nor underflow. Without the epsilon, a user may count on
-    a quotient being exactly 1.
+
+def _is_inverse_spread(x: Vertex) -> bool:
+    return x.primitive is ew.div and number_in(x.inputs[0]) == 1 and _is_spread(x.inputs[1])
+
+
+def _is_repeated(factor: Vertex, x: Vertex) -> bool:
+    return x.size >= max(_FEWEST_ELEMENTS, _FEWEST_TERMS * factor.size)
+
+
+def _multiply_by_inverse_spread(vertex: Vertex) -> Value | None:
+    """Divide once by a spread, and multiply many elements by that.
+
+    Any other divisor stays, as a user may count on a quotient being exactly 1.
     """
     x, root = vertex.inputs
-    if root.primitive is not ew.sqrt or x.size < max(_FEWEST_ELEMENTS, _FEWEST_TERMS * root.size):
+    return ew.mul(x, ew.div(1, root)) if _is_spread(root) and _is_repeated(root, x) else None
+
+
+def _merge_scale_with_spread(vertex: Vertex) -> Value | None:
+    """Multiply once by each channel's gain, and not by its scale and its inverse spread in turn."""
+    scaled, second = vertex.inputs
+    if scaled.primitive is not vertex.primitive or not _is_repeated(second, scaled):
         return None
-    (square,) = root.inputs
-    if square.primitive is ew.add and any((number_in(term) or 0) > 0 for term in square.inputs):
-        return ew.mul(x, ew.div(1, root))
-    return None
+    x, first = scaled.inputs
+    is_alike = first.shape[-1:] == second.shape[-1:] == (first.size,) == (second.size,)
+    if not is_alike or x.shape != vertex.shape:
+        return None
+    is_gain = _is_inverse_spread(first) != _is_inverse_spread(second)
+    factors = (first, second) if _is_inverse_spread(first) else (second, first)
+    return vertex.primitive(x, ew.mul(*factors)) if is_gain else None
+
+
+def _double_repeated_term(vertex: Vertex) -> Value | None:
+    """Add the adjoint of ``x * x`` in one term, by doubling the factor that a sum has spread."""
+    earlier, term = vertex.inputs
+    if earlier.primitive is not ew.add or earlier.inputs[1] is not term:
+        return None
+    if term.primitive not in (ew.slope_product, ew.chain):
+        return None
+    factor, x = term.inputs
+    if not _is_repeated(factor, x) or not _is_adjoint(earlier, _DEEPEST):
+        return None
+    return ew.add(earlier.inputs[0], term.primitive(ew.checked(ew.mul(factor, 2)), x))
 
 
 def _is_adjoint(x: Vertex, depth: int) -> bool:
@@ -82,6 +114,8 @@ class _Sum:
         if x.primitive is not ew.slope_product:
             return None
         change, slope = x.inputs
+        if (found := self._split(slope)) and _is_inverse_spread(found[1]):
+            return _product(self._of_product(change, found[0]), found[1])
         if slope.primitive is not ew.neg:  # as the slope of a division in its divisor is
             return None
         (quotient,) = slope.inputs
@@ -122,4 +156,10 @@ def _product(total: Value, factor: Value) -> Computed:
     return ew.checked(ew.mul(total, factor))
 
 
-RULES: dict[str, Rule] = {"div": _multiply_by_inverse_spread, "sum": _factor_sum}
+RULES: dict[str, Rule] = {
+    "add": _double_repeated_term,
+    "div": _multiply_by_inverse_spread,
+    "mul": _merge_scale_with_spread,
+    "slope_product": _merge_scale_with_spread,
+    "sum": _factor_sum,
+}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import clipping, complex_parts, normalising, stencils, transposes
+from owl._compiler import clipping, complex_parts, embeddings, gaussians, normalising, stencils, transposes
 from owl._compiler.attention import with_fused_attention
 from owl._compiler.rewriter import Rewriter, Rule, Rules, number_in, rewritten
 from owl._ir.layers import conv_layer, product_layer
@@ -41,7 +41,7 @@ def optimised(subgraph: Subgraph, *, to_run: bool = False) -> Subgraph:
 @cache
 def _every_rule() -> Rules:
     rules = defaultdict(list, {x: _ALGEBRA[x] + _TO_RUN[x] for x in _ALGEBRA | _TO_RUN})
-    for module in (clipping, complex_parts, normalising, stencils):
+    for module in (clipping, complex_parts, embeddings, gaussians, normalising, stencils):
         for name, rule in module.RULES.items():
             rules[name].append(rule)
     return rules

@@ -52,7 +52,7 @@ modules = {
     'lapack', 'layout', 'matmul', 'reduce', 'rows', 'scalars', 'sequences', 'sets', 'sorting',
     'triangular', 'ufuncs',
   ],
-  'conv': ['convolution', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
+  'conv': ['convolution', 'depthwise', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
     'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'lineage', 'memory', 'parallel',
     'pattern', 'rebinding', 'sampling', 'sieve', 'simd', 'templates', 'walk',

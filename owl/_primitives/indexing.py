@@ -379,7 +379,10 @@ def _with_rows(
     counts = [math.prod(shape_of(place)) for place in places]
     indices = joined([reshape(x, (n,)) for x, n in zip(places, counts, strict=True)])
     values = joined([reshape(x, (n, *row)) for x, n in zip(parts, counts, strict=True)])
-    if whole is None or not is_small_part(_IN_PLACE_COST * math.prod(shape_of(values)), shape):
+    # Wide rows cost no more for having an index. The compiler has its own way to add those.
+    is_quick = type(whole) is np.ndarray and math.prod(row) >= _IN_PLACE_COST
+    cost = math.prod(shape_of(values)) * (1 if is_quick else _IN_PLACE_COST)
+    if whole is None or not is_small_part(cost, shape):
         total = reshape(scatter_add(values, indices, size=size), shape)
         return total if whole is None else ew.add(whole, total)
     sums = ew.add(pick(whole, indices, merged), totals_by_index(values, indices, size))

@@ -38,6 +38,16 @@ def test_convolution(data, geometry, channels, filters, groups, dtype):
     )
 
 
+@given(st.data(), geometries(), st.sampled_from([4, 19, 83]), st.sampled_from(FLOATS))
+def test_depthwise_convolution(data, geometry, channels, dtype):
+    extent, size, stride, rate, padding = geometry
+    x = data.draw(whole_numbers((2, *extent, channels), dtype))
+    kernel = data.draw(whole_numbers((*size, 1, channels), dtype))
+    check_convolution(
+        x, kernel, stride, rate, padding, channels, lambda s: data.draw(whole_numbers(s, dtype))
+    )
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("image", "kernel", "stride", "rate"),
@@ -56,6 +66,7 @@ def test_convolution(data, geometry, channels, filters, groups, dtype):
         pytest.param((2, 9, 9, 600), (3, 3, 600, 4), (2, 1), (1, 1), id="strips of channels"),
         pytest.param((2, 20, 21, 149), (3, 3, 1, 149), (1, 2), (1, 1), id="depthwise"),
         pytest.param((1, 900, 700), (4, 1, 700), (1,), (2,), id="depthwise and wide"),
+        pytest.param((1, 400, 5), (300, 1, 5), (1,), (1,), id="depthwise and long"),
         pytest.param((2, 30, 30, 3), (5, 5, 1, 3), (1, 1), (1, 1), id="depthwise by strips"),
         pytest.param((2, 12, 12, 96), (3, 3, 4, 96), (1, 1), (1, 1), id="groups share a patch"),
         pytest.param((2, 6, 6, 600), (1, 3, 200, 210), (1, 1), (1, 1), id="a patch for each group"),

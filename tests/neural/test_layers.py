@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import built
@@ -30,6 +31,10 @@ def gelu(x):
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
+def zoomed(x, *factors):
+    return scipy.ndimage.zoom(x, (1, *factors, 1), order=1, mode="nearest", grid_mode=True)
+
+
 FORMULAS = [
     (N.Dense(5), lambda x, kernel, bias: x @ kernel + bias),
     (N.Dense(5, bias=False), lambda x, kernel: x @ kernel),
@@ -48,6 +53,9 @@ FORMULAS = [
     (N.GlobalAvgPool(), lambda x: x.mean((1, 2))),
     (N.GlobalMaxPool(), lambda x: x.max((1, 2))),
     (N.Upsample((2, 3)), lambda x: x.repeat(2, 1).repeat(3, 2)),
+    (N.Upsample((2, 3), "bilinear"), lambda x: zoomed(x, 2, 3)),
+    (N.Upsample((1, 4), "linear"), lambda x: zoomed(x, 1, 4)),
+    (N.Upsample(5, "linear"), lambda x: zoomed(x, 5, 5)),
     (N.LayerNorm(), lambda x, scale, bias: standardised(x, -1) * scale + bias),
     (N.BatchNorm(), lambda x, scale, bias, m, v: (x - m) / np.sqrt(v + 1e-5) * scale + bias),
     (N.Residual([N.Dense(4), np.sin]), lambda x, kernel, bias: x + np.sin(x @ kernel + bias)),

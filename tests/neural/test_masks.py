@@ -68,6 +68,7 @@ LAYERS = [
     N.MaxPool1d(3, 2, padding="same"),
     N.AvgPool1d(3, 1, padding=1),
     N.Upsample(2),
+    N.Upsample(3, "linear"),
     [N.Reshape((-1, 2, 2)), N.Conv2d(2, (3, 2), stride=(2, 1)), N.MaxPool2d(2, padding="same")],
     N.Residual([N.Conv1d(4, 3, stride=2), np.sin], shortcut=N.Conv1d(4, 1, stride=2)),
     N.Concatenate([N.GlobalMaxPool(), N.LSTM(2)]),

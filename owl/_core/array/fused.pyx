@@ -29,7 +29,8 @@ from owl._core.runtime.parallel cimport pieces, run_tasks
 from owl._core.array.reduce cimport reducer_named
 from owl._core.array.ufuncs cimport MOST_ARRAYS, Call, make_call, plan_call
 from owl._core.runtime.simd cimport (
-    Operation, Reducer, Reduction, Routines, itemsize_of, operation_named, routines_for_work
+    CACHED_BYTES, Operation, Reducer, Reduction, Routines, itemsize_of, operation_named,
+    routines_for_work,
 )
 from owl._core.runtime.walk cimport Walk, add_outer_axis, begin_walk, fetch, is_contiguous, store
 
@@ -41,12 +42,15 @@ cnp.import_array()
 
 cdef extern from "vector/instructions.h":
     ctypedef enum Code "owl_code":
-        OWL_store, OWL_END
+        OWL_load, OWL_with, OWL_store, OWL_END
+
+    ctypedef enum Access "owl_access":
+        OWL_IN_CACHE, OWL_IN_MEMORY, OWL_PERIODIC, OWL_UNIFORM
 
     ctypedef struct Instruction "owl_instruction":
         Code code
+        Access access
         char* operand
-        Py_ssize_t moves
 
     ctypedef struct Signature "owl_signature":
         const char* name
@@ -57,6 +61,7 @@ cdef extern from "vector/instructions.h":
 cdef enum:
     MOST_SLOTS = 256
     MOST_INSTRUCTIONS = 1024  # in one loop
+    SHORTEST_PERIOD = 512  # bytes: what the widest accumulator holds
     MOST_TASKS = 128  # as each starts with cold caches
     TASK_NANOSECONDS = 20_000
 
@@ -69,7 +74,7 @@ cdef dict COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 # What a slot holds.
 cdef struct Content:
     Py_ssize_t itemsize, span
-    bint is_uniform
+    Access access
 
 cdef struct Stage:
     Kind kind
@@ -90,6 +95,7 @@ cdef struct Run:
     const Stage* steps
     const Walk* walks
     Py_ssize_t count, size, block, task, slot_bytes, thread_bytes
+    Py_ssize_t period  # in bytes, of the reads that instructions take to be periodic
     Py_ssize_t spare  # the offset of the blocks for unwanted and partial results
     char** data
     char* scratch
@@ -131,8 +137,8 @@ cdef void run_blocks(void* data, Py_ssize_t task, int thread) noexcept nogil:
                 code[due] = step.instruction
                 code[due].operand, due = <char*>slots[step.slot], due + 1
                 if step.ends_loop:
-                    code[due].code, due = OWL_END, 0
-                    if step.routines.accumulate(code, count):
+                    code[due], due = Instruction(OWL_END, OWL_IN_CACHE, NULL), 0
+                    if step.routines.accumulate(code, count, run.period):
                         run.singular = True
             elif step.kind == STORE:
                 store(&run.walks[step.array], run.data[step.array], start, count, slots[step.slot])
@@ -375,9 +381,25 @@ cdef class Chain(Job):
         if not fits:
             raise ValueError(f"the step {given} doesn't fit its chain")
         if step.kind <= KEEP:
-            content.is_uniform = step.kind == FETCH and walk.ndim == 1 and walk.strides[0] == 0
+            content.access = self.access_to(walk, content.span) if elements else OWL_IN_CACHE
             contents[step.slot] = content
+        if step.kind == KEEP:
+            step.instruction.access = content.access
+        if KEEP <= step.kind <= ACCUMULATE and step.instruction.access == OWL_IN_MEMORY:
+            contents[step.slot].access = OWL_IN_CACHE  # from now on
         return cost
+
+    cdef Access access_to(self, const Walk* walk, Py_ssize_t span) noexcept:
+        """Choose how instructions read an array. The first periodic one sets the period."""
+        cdef Py_ssize_t size = self.plan.size // span * walk.itemsize, last = walk.ndim - 1
+        cdef Py_ssize_t period = size // max(1, walk.shape[last])
+        if walk.strides[last] != 0:
+            return OWL_IN_MEMORY if is_contiguous(walk) and size >= CACHED_BYTES else OWL_IN_CACHE
+        if last == 0:
+            return OWL_UNIFORM
+        if self.plan.period == 0:
+            self.plan.period = pieces(SHORTEST_PERIOD, period) * period
+        return OWL_IN_CACHE if self.plan.period % period else OWL_PERIODIC
 
     cdef bint read_instruction(self, Stage* step, name, int itemsize, Content* content) except -1:
         """Note an instruction, and tell whether its slot suits that."""
@@ -385,8 +407,8 @@ cdef class Chain(Job):
         step.kind = KEEP if step.instruction.code == OWL_store else ACCUMULATE
         step.routines = self.routines(itemsize)
         if step.kind == KEEP or not owl_signatures[<int>step.instruction.code].operands:
-            content[0] = Content(itemsize, 1, False)
-        step.instruction.moves = 0 if content.is_uniform else -1
+            content[0] = Content(itemsize, 1, OWL_IN_CACHE)
+        step.instruction.access = content.access
         return content.itemsize == step.routines.itemsize and content.span == 1
 
     cdef bint read_call(
@@ -446,10 +468,10 @@ cdef int end_loops(Stage* steps, Py_ssize_t count) except -1:
             continue
         continues = i + 1 < count and KEEP <= steps[i + 1].kind <= ACCUMULATE
         steps[i].ends_loop = not continues or steps[i + 1].routines != steps[i].routines
-        if length == MOST_INSTRUCTIONS:
-            raise ValueError("a chain has too many instructions in a row")
+        if length == MOST_INSTRUCTIONS or (length == 0 and steps[i].instruction.code != OWL_load):
+            raise ValueError("a chain's instructions must start with a load, and not be too many")
         if owl_signatures[<int>steps[i].instruction.code].operands == 2:
-            if steps[i].ends_loop or steps[i + 1].instruction.code != CODES["with"]:
+            if steps[i].ends_loop or steps[i + 1].instruction.code != OWL_with:
                 raise ValueError("an instruction of a chain lacks its second operand")
         length = 0 if steps[i].ends_loop else length + 1
     return 0

@@ -5,11 +5,14 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from owl._core.runtime.job cimport DONE, Job, Status
+from owl._core.runtime.job cimport DONE, Job, Status, in_lines
 from owl._core.runtime.parallel cimport pieces, run_tasks, tasks_for
 from owl._core.runtime.walk cimport copy_run
 
 cnp.import_array()
+
+cdef enum:
+    WIDE_ROW = 32  # elements
 
 
 cdef class ByIndex(Job):
@@ -100,34 +103,98 @@ cdef class Scatter(ByIndex):
         return DONE
 
 
+cdef struct Adding:
+    char* table
+    const char* rows
+    const int64_t* firsts  # for each row of the table, its first term or -1
+    const int64_t* nexts  # for each term, the next one of its row or -1
+    char* scratch
+    Py_ssize_t size, width, itemsize, rows_per_task, scratch_pitch
+    bint onto
+
+
 cdef class ScatterAdd(ByIndex):
     """Set each row of the table to the sum of the rows of floats whose index names it.
 
-    float32 is summed in double precision, as one row may receive millions of terms. If the
-    indices are few, each sum is kept at the position of its first term.
+    Or add that sum `onto` the row, and touch no other. float32 is summed in double precision, as
+    one row may receive millions of terms. If rows are wide or the indices few, each row's terms are
+    listed first, so that the table is written once, in order, by all the threads.
     """
 
-    cdef bint is_sparse
+    cdef bint lists_terms, onto
 
-    def __init__(self, cnp.ndarray table not None, indices, cnp.ndarray rows not None):
+    def __init__(
+        self, cnp.ndarray table not None, indices, cnp.ndarray rows not None, bint onto=False
+    ):
         super().__init__(table, indices, rows)
         if self.itemsize == 1:
             raise ValueError("only floats can be added")
-        cdef Py_ssize_t dense = self.size * self.width
-        cdef Py_ssize_t sparse = self.size + self.count * (1 + self.width)
-        self.is_sparse = 2 * sparse < dense
-        self.shared_bytes = 8 * (sparse if self.is_sparse else dense) * (self.itemsize == 4)
+        cdef Py_ssize_t dense = self.size * self.width, listed = self.size + self.count
+        self.onto, self.lists_terms = onto, onto or self.width >= WIDE_ROW
+        self.lists_terms |= self.itemsize == 4 and 2 * (listed + self.count * self.width) < dense
+        if self.lists_terms:
+            self.shared_bytes, self.bytes_per_thread = in_lines(8 * listed), in_lines(8 * self.width)
+            self.nanoseconds += 0.05 * dense * self.itemsize * (not onto)
+        else:
+            self.shared_bytes = 8 * dense * (self.itemsize == 4)
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const int64_t* indices = <const int64_t*>data[1]
-        if self.itemsize == 8:
+        cdef int64_t* firsts = <int64_t*>scratch
+        cdef Py_ssize_t tasks = tasks_for(threads), i
+        cdef Adding job
+        if self.lists_terms:
+            memset(firsts, -1, self.size * sizeof(int64_t))
+            for i in reversed(range(self.count)):
+                if 0 <= indices[i] < self.size:
+                    firsts[self.size + i], firsts[indices[i]] = firsts[indices[i]], i
+            job = Adding(
+                data[0], data[2], firsts, firsts + self.size, scratch + self.shared_bytes,
+                self.size, self.width, self.itemsize, pieces(self.size, tasks),
+                self.bytes_per_thread, self.onto,
+            )
+            run_tasks(add_some, &job, tasks, threads)
+        elif self.itemsize == 8:
             add_rows(self, <double*>data[0], self.size, indices, <const double*>data[2])
-        elif self.is_sparse:
-            add_few_rows(self, <float*>data[0], indices, <const float*>data[2], <int64_t*>scratch)
         else:
             add_rows(self, <double*>scratch, self.size, indices, <const float*>data[2])
-            narrow(<float*>data[0], <double*>scratch, self.size * self.width)
+            for i in range(self.size * self.width):
+                (<float*>data[0])[i] = <float>(<double*>scratch)[i]
         return DONE
+
+
+cdef void add_some(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Adding job = (<Adding*>data)[0]
+    cdef Py_ssize_t row = task * job.rows_per_task, end = min(row + job.rows_per_task, job.size)
+    cdef Py_ssize_t pitch = job.width * job.itemsize, first
+    cdef double* sums = <double*>(job.scratch + thread * job.scratch_pitch)
+    while row < end:
+        first = row
+        while row < end and job.firsts[row] < 0:
+            row += 1
+        if row > first and not job.onto:
+            memset(job.table + first * pitch, 0, (row - first) * pitch)
+        if row < end and job.itemsize == 4:
+            add_listed(job, <float*>(job.table + row * pitch), job.firsts[row], sums)
+        elif row < end:
+            add_listed(job, <double*>(job.table + row * pitch), job.firsts[row], sums)
+        row += 1
+
+
+cdef inline void add_listed(Adding job, floating* out, int64_t term, double* sums) noexcept nogil:
+    cdef const floating* rows = <const floating*>job.rows
+    cdef Py_ssize_t j
+    if job.nexts[term] < 0:  # as most are, in a large table
+        for j in range(job.width):
+            out[j] = (out[j] if job.onto else 0) + rows[term * job.width + j]
+        return
+    memset(sums, 0, job.width * sizeof(double))
+    while term >= 0:
+        for j in range(job.width):
+            sums[j] += rows[term * job.width + j]
+        term = job.nexts[term]
+    for j in range(job.width):
+        out[j] = <floating>(sums[j] + out[j] if job.onto else sums[j])
 
 
 cdef void add_rows(
@@ -154,29 +221,3 @@ cdef inline void add_each(
         if 0 <= index < size:
             for j in range(width):
                 table[index * width + j] += rows[i * width + j]
-
-
-cdef void add_few_rows(
-    ByIndex job, float* table, const int64_t* indices, const float* rows, int64_t* scratch
-) noexcept nogil:
-    cdef int64_t* first_terms = scratch  # of each row of the table, or -1
-    cdef int64_t* positions = first_terms + job.size
-    cdef double* sums = <double*>(positions + job.count)
-    cdef Py_ssize_t i
-    memset(scratch, -1, (job.size + job.count) * sizeof(int64_t))
-    for i in range(job.count):
-        if 0 <= indices[i] < job.size:
-            if first_terms[indices[i]] < 0:
-                first_terms[indices[i]] = i
-            positions[i] = first_terms[indices[i]]
-    add_rows(job, sums, job.count, positions, rows)
-    memset(table, 0, job.size * job.width * sizeof(float))
-    for i in range(job.count):
-        if positions[i] == i:
-            narrow(table + indices[i] * job.width, sums + i * job.width, job.width)
-
-
-cdef inline void narrow(float* to, const double* sums, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        to[i] = <float>sums[i]

@@ -10,7 +10,7 @@ from cython cimport floating
 from owl._core.conv.direct cimport convolve_box, list_taps, pack_kernel, sum_part
 from owl._core.runtime.job cimport DONE, Job, Status, in_lines
 from owl._core.conv.layer cimport (
-    CHANNELS, FILTERS, GROUPS, PIXELS, Lanes, Plan, packed_row_bytes, share_bands, table_bytes,
+    CHANNELS, FILTERS, PIXELS, Lanes, Plan, packed_row_bytes, share_bands, table_bytes,
     tasks_per_box, window_cells,
 )
 from owl._core.runtime.memory cimport aligned_bytes
@@ -142,8 +142,6 @@ cdef double nanoseconds_per_pixel(const Plan* plan, Lanes lanes) noexcept:
     cdef double strips, moved, per_strip = (1 + plan.filters) / 1.5
     if lanes == FILTERS:
         return plan.groups * product_nanoseconds(routines, 1, plan.taps + 4, plan.filters)
-    if lanes == GROUPS:  # each product needs a load, and the patch is copied for only a few of them
-        return product_nanoseconds(routines, 1, 1.5 * plan.taps + 16, plan.groups)
     if lanes == CHANNELS:
         strips = window_cells(plan) * pieces(plan.channels, routines.lanes)
         moved = 10 * plan.filters  # adding the lanes up
@@ -163,10 +161,8 @@ cdef double choose_lanes(Plan* plan) noexcept:
     """Plan for the quickest use of the lanes, and return its time for a pixel."""
     cdef double least = nanoseconds_per_pixel(plan, FILTERS)
     cdef Lanes lanes
-    for lanes in (PIXELS, CHANNELS, GROUPS):
+    for lanes in (PIXELS, CHANNELS):
         if plan.filters >= plan.routines.lanes:
-            break
-        if lanes == GROUPS and not plan.channels == plan.filters == 1:
             break
         if nanoseconds_per_pixel(plan, lanes) < least:
             plan.lanes, least = lanes, nanoseconds_per_pixel(plan, lanes)
@@ -174,14 +170,12 @@ cdef double choose_lanes(Plan* plan) noexcept:
     cdef Py_ssize_t all_channels = plan.groups * plan.channels
     plan.patch.planar = plan.lanes == PIXELS
     plan.patch.strip = plan.routines.lanes if plan.patch.planar else 1
-    plan.shares_patch = plan.lanes == GROUPS or (
+    plan.shares_patch = (
         plan.lanes != PIXELS and all_channels * plan.patch.itemsize <= WIDEST_SHARED_PIXEL
     )
     plan.patch.channels = all_channels if plan.shares_patch else plan.channels
     if plan.lanes == CHANNELS:
         plan.taps = window_cells(plan) * pieces(plan.channels, plan.routines.lanes)
-    if plan.lanes == GROUPS:
-        plan.groups, plan.filters, plan.filter_step = 1, plan.groups, plan.group_step
     plan.panels = pieces(plan.filters, plan.routines.panel_columns)
     return least
 

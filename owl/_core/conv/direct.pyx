@@ -10,7 +10,7 @@ channels instead, and strips take the place of the pixels or of the taps in the 
 """
 
 from owl._core.conv.layer cimport (
-    CHANNELS, FILTERS, GROUPS, PIXELS, Lanes, Plan, filters_of, first_filter,
+    CHANNELS, FILTERS, PIXELS, Lanes, Plan, filters_of, first_filter,
     packed_row_bytes, packed_rows, padded_bytes, panel_columns, tasks_per_box,
 )
 from owl._core.runtime.parallel cimport in_even_blocks, pieces
@@ -72,8 +72,6 @@ cdef const char* load_band(
     if is_first or (band % plan.panels == 0 and not plan.shares_patch):
         first = 0 if plan.shares_patch else group * channels
         fill_patch(&plan.patch, &piece.box, first, channels, piece.patch)
-    if plan.lanes == GROUPS:
-        return piece.patch + first_filter(plan, band) * plan.patch.itemsize
     return piece.patch + plan.shares_patch * group * plan.channels * plan.patch.itemsize
 
 
@@ -92,8 +90,6 @@ cdef inline void multiply(const Plan* plan, const Product* product, Lanes in_row
     """Run the tile that suits the lanes, given which strips would be the product's rows."""
     if plan.lanes == FILTERS:
         plan.routines.multiply(product)
-    elif plan.lanes == GROUPS:
-        plan.routines.multiply_lanewise(product)
     elif plan.lanes == in_rows:
         plan.routines.scale_strips(product)
     else:

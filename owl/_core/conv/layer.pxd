@@ -10,7 +10,6 @@ cdef enum Lanes:
     FILTERS
     PIXELS  # a strip of one row, for few filters
     CHANNELS  # a strip of one pixel, for few filters and many channels
-    GROUPS  # for a depthwise layer, which is planned as one group
 
 cdef struct Plan:
     const Routines* routines

@@ -40,6 +40,17 @@ cdef extern from "vector/routines.h" nogil:
         const Py_ssize_t* strip_lengths
         Py_ssize_t lane_step
 
+    ctypedef struct Depthwise "owl_depthwise":
+        const char* x
+        char* kernel
+        char* y
+        const Py_ssize_t* x_taps
+        const Py_ssize_t* kernel_taps
+        Py_ssize_t taps, count, channels, x_pitch, y_pitch
+        bint accumulate
+        const char* bias
+        bint relu
+
     enum:
         POINTS "OWL_WINOGRAD_POINTS"
 
@@ -89,7 +100,7 @@ cdef extern from "vector/routines.h" nogil:
         void (*repeat_each)(
             char* out, const char* x, Py_ssize_t count, Py_ssize_t times
         ) noexcept nogil
-        bint (*accumulate)(const void* code, Py_ssize_t n) noexcept nogil
+        bint (*accumulate)(const void* code, Py_ssize_t n, Py_ssize_t period) noexcept nogil
         void (*pack)(
             char* panel, const char* b, const Py_ssize_t* b_rows,
             Py_ssize_t depth, Py_ssize_t columns, Py_ssize_t column_step,
@@ -99,7 +110,8 @@ cdef extern from "vector/routines.h" nogil:
             const Product*, const char* b, const Py_ssize_t* b_rows, Py_ssize_t column_step
         ) noexcept nogil
         void (*multiply_panels)(const Product*) noexcept nogil
-        void (*multiply_lanewise)(const Product*) noexcept nogil
+        void (*slide_depthwise)(const Depthwise*) noexcept nogil
+        void (*depthwise_gradient)(const Depthwise*) noexcept nogil
         void (*to_points)(const Tiles*) noexcept nogil
         bint (*from_points)(const Tiles*) noexcept nogil
         void (*pack_strips)(

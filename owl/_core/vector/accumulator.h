@@ -6,30 +6,31 @@
 #include "instructions.h"
 #include "routines.h"
 
-enum { ACCUMULATORS = 8, WATCHERS = 2 };
+enum { ACCUMULATORS = 8, WATCHERS = 2, MOST_STREAMS = 8 };
 
 #define EACH_WAY UNROLLED for (int way = 0; way < ways; way++)
-#define PLACE(instruction) ((instruction)->operand + (at & (instruction)->moves))
+#define PLACE(instruction) ((instruction)->operand + offsets[(instruction)->access])
 #define OPERAND(place) load_first((place) + way * VECTOR_BYTES, lanes)
+#define NUMBER(instruction) splat(*(const real *)(instruction)->operand)
 
 #define FORMULA_CASE(name, operands, formula)                                          \
     case OWL_##name: {                                                                 \
-        const char *third = operands == 2 ? PLACE(next) : NULL;                        \
-        next += operands == 2;                                                         \
+        vec a, b __attribute__((unused)), c __attribute__((unused));                   \
+        if (operands == 2) b = NUMBER(instruction), c = NUMBER(next++);                \
         EACH_WAY {                                                                     \
-            vec a = held[way], b __attribute__((unused)) = operands ? OPERAND(place) : a; \
-            vec c __attribute__((unused)) = operands == 2 ? OPERAND(third) : a;        \
+            a = held[way];                                                             \
+            if (operands == 1) b = OPERAND(place);                                     \
             held[way] = formula;                                                       \
         }                                                                              \
         break;                                                                         \
     }
 
-/* Run the code on the vectors that lie `at` so many bytes. `zeros` turn NaN if a check fails. */
-INLINE void run_code(const owl_instruction *next, ptrdiff_t at, const int ways,
+/* Run the code on the vectors at some offsets. `zeros` turn NaN if a check fails. */
+INLINE void run_code(const owl_instruction *next, const ptrdiff_t *offsets, const int ways,
                      const ptrdiff_t lanes, vec zeros[WATCHERS]) {
     vec held[ACCUMULATORS];
-    EACH_WAY held[way] = splat(0);
-    for (;;) {
+    EACH_WAY held[way] = OPERAND(PLACE(next)); /* the first instruction is a load */
+    for (next++;;) {
         const owl_instruction *instruction = next++;
         char *place = stepped(PLACE(instruction), 0);
         switch (instruction->code) {
@@ -49,11 +50,10 @@ INLINE void run_code(const owl_instruction *next, ptrdiff_t at, const int ways,
         case OWL_checked:
             EACH_WAY zeros[way % WATCHERS] += (vec)(first_lanes(lanes) & (mask)held[way]) * 0;
             break;
-        case OWL_prefetch:
-            EACH_WAY if (way * VECTOR_BYTES % LINE_BYTES == 0)
-                fetch_ahead(place + way * VECTOR_BYTES);
+        case OWL_store:
+            EACH_WAY store_first(place + way * VECTOR_BYTES, held[way], lanes);
+            if (next->code == OWL_END) return; /* which is quicker than to dispatch on it */
             break;
-        case OWL_store: EACH_WAY store_first(place + way * VECTOR_BYTES, held[way], lanes); break;
         case OWL_with: break;
         case OWL_END: return;
         default: __builtin_unreachable();
@@ -61,13 +61,29 @@ INLINE void run_code(const owl_instruction *next, ptrdiff_t at, const int ways,
     }
 }
 
-/* Tells whether a check met an infinity or a NaN. */
-static int accumulate(const owl_instruction *code, ptrdiff_t n) {
+/* Tells whether a check met an infinity or a NaN. The period is in bytes. */
+static int accumulate(const owl_instruction *code, ptrdiff_t n, ptrdiff_t period) {
+    enum { STEP = ACCUMULATORS * VECTOR_BYTES };
+    const char *streams[MOST_STREAMS];
+    int count = 0;
+    for (const owl_instruction *next = code; next->code != OWL_END && count < MOST_STREAMS; next++)
+        if (next->access == OWL_IN_MEMORY) streams[count++] = next->operand;
+
     vec zeros[WATCHERS] = {{0}};
-    ptrdiff_t i = 0;
-    for (; i + ACCUMULATORS * LANES <= n; i += ACCUMULATORS * LANES)
-        run_code(code, i * sizeof(real), ACCUMULATORS, LANES, zeros);
-    for (; i < n; i += LANES) run_code(code, i * sizeof(real), 1, fewer(n - i, LANES), zeros);
+    const ptrdiff_t end = n * sizeof(real);
+    ptrdiff_t at = 0, phase = 0;
+    for (; at + STEP <= end; at += STEP) {
+        for (int i = 0; i < count; i++)
+            UNROLLED for (int line = 0; line < STEP; line += LINE_BYTES)
+                fetch_ahead(streams[i] + at + line);
+        run_code(code, (ptrdiff_t[]){at, at, phase, 0}, ACCUMULATORS, LANES, zeros);
+        phase += STEP;
+        phase -= phase < period ? 0 : period;
+    }
+    for (; at < end; at += VECTOR_BYTES, phase += VECTOR_BYTES) {
+        const ptrdiff_t lanes = fewer((end - at) / sizeof(real), LANES);
+        run_code(code, (ptrdiff_t[]){at, at, phase, 0}, 1, lanes, zeros);
+    }
     vec sum = zeros[0] + zeros[1];
     return any_lane((mask)(sum != sum));
 }
@@ -75,3 +91,4 @@ static int accumulate(const owl_instruction *code, ptrdiff_t n) {
 #undef EACH_WAY
 #undef PLACE
 #undef OPERAND
+#undef NUMBER

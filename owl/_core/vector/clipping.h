@@ -8,8 +8,6 @@
 INLINE vec vec_maximum(vec a, vec b) { return blend((mask)(a != a), a, greater(b, a)); }
 INLINE vec vec_minimum(vec a, vec b) { return blend((mask)(a != a), a, lesser(b, a)); }
 
-INLINE vec vec_clip(vec x, vec low, vec high) { return vec_minimum(vec_maximum(x, low), high); }
-
 INLINE vec half_unless(mask chosen) { return (vec)(~chosen & (mask)splat(0.5)); }
 
 /* 0 where a is less than b, a half at a tie, and 1 elsewhere. */
@@ -17,7 +15,11 @@ INLINE vec vec_share(vec a, vec b) {
     return half_unless((mask)(a < b)) + half_unless((mask)(a <= b));
 }
 
-/* For limits that are in order and differ. */
+/* These two are for limits that are in order, and differ. */
+INLINE vec vec_clip(vec x, vec low, vec high) {
+    return blend((mask)(x <= low), low, blend((mask)(high <= x), high, x));
+}
+
 INLINE vec vec_clip_share(vec x, vec low, vec high) {
     return half_unless((mask)(x < low) | (mask)(high < x)) +
            half_unless((mask)(x <= low) | (mask)(high <= x));

@@ -24,22 +24,29 @@
     ENTRY(clip, 2, vec_clip(a, b, c))             \
     ENTRY(clip_share, 2, vec_clip_share(a, b, c))
 
-/* A second operand is that of the next instruction, `with`, which is skipped. */
+/* Two operands are both single numbers. The second is that of the next instruction, `with`. */
 #define OWL_INSTRUCTIONS(ENTRY) \
     OWL_FORMULAS(ENTRY)         \
     ENTRY(with, 1, )            \
     ENTRY(chain, 1, )           \
     ENTRY(checked, 0, )         \
-    ENTRY(prefetch, 1, )        \
     ENTRY(store, 1, )
 
 #define OWL_CODE(name, operands, formula) OWL_##name,
 typedef enum { OWL_INSTRUCTIONS(OWL_CODE) OWL_END } owl_code;
 
+/* How an operand is read. The start of one that repeats itself will do, and leaves room in L1. */
+typedef enum {
+    OWL_IN_CACHE,
+    OWL_IN_MEMORY,
+    OWL_PERIODIC, /* with the loop's period */
+    OWL_UNIFORM
+} owl_access;
+
 typedef struct owl_instruction {
     owl_code code;
+    owl_access access;
     char *operand;
-    ptrdiff_t moves; /* all ones; or zero if the operand repeats a number, so its start will do */
 } owl_instruction;
 
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include "accumulator.h"
 #include "attention.h"
+#include "depthwise.h"
 #include "elementwise.h"
 #include "glue.h"
 #include "pool.h"
@@ -27,7 +28,8 @@ const owl_routines ROUTINES = {
     .multiply = multiply,
     .pack_panels = pack_panels,
     .multiply_panels = multiply_panels,
-    .multiply_lanewise = multiply_lanewise,
+    .slide_depthwise = slide_depthwise,
+    .depthwise_gradient = depthwise_gradient,
     .to_points = to_points,
     .from_points = from_points,
     .pack_strips = pack_strips,

@@ -60,6 +60,17 @@ typedef struct {
     ptrdiff_t lane_step;
 } owl_product;
 
+/* A row of `count` pixels of a depthwise layer that have the same taps. Channels are contiguous. */
+typedef struct {
+    const char *x;
+    char *kernel, *y;
+    const ptrdiff_t *x_taps, *kernel_taps; /* the former are those of the first pixel */
+    ptrdiff_t taps, count, channels, x_pitch, y_pitch;
+    int accumulate; /* these three are as in a product, and are not for the kernel gradient */
+    const char *bias;
+    int relu;
+} owl_depthwise;
+
 enum { OWL_WINOGRAD_POINTS = 6 }; /* along each of two axes */
 
 /* A row of tiles of cells, and their values at Winograd's points. Channels are contiguous. */
@@ -120,14 +131,15 @@ typedef struct {
     void (*reduce_rows)(const owl_reduction *);
     void (*reduce_columns)(const owl_reduction *);
     void (*repeat_each)(char *out, const char *x, ptrdiff_t count, ptrdiff_t times);
-    int (*accumulate)(const struct owl_instruction *code, ptrdiff_t n);
+    int (*accumulate)(const struct owl_instruction *code, ptrdiff_t n, ptrdiff_t period);
     void (*pack)(char *panel, const char *b, const ptrdiff_t *b_rows, ptrdiff_t depth,
                  ptrdiff_t columns, ptrdiff_t column_step);
     void (*multiply)(const owl_product *);
     void (*pack_panels)(const owl_product *, const char *b, const ptrdiff_t *b_rows,
                        ptrdiff_t column_step);
     void (*multiply_panels)(const owl_product *);
-    void (*multiply_lanewise)(const owl_product *);
+    void (*slide_depthwise)(const owl_depthwise *);
+    void (*depthwise_gradient)(const owl_depthwise *);
     void (*to_points)(const owl_tiles *);
     int (*from_points)(const owl_tiles *);
     void (*pack_strips)(const owl_product *, const char *b, const ptrdiff_t *b_rows,

@@ -128,8 +128,4 @@ static void multiply_panels(const owl_product *job) {
                                                         : tiles_across(job, first, WIDE_ROWS);
 }
 
-/* For depthwise layers: each column has its own element of a, next to the previous column's.
- * It reads whole vectors of a, and ignores what lies past the last column. */
-static void multiply_lanewise(const owl_product *job) { multiply_in_tiles(job, 1); }
-
 #endif

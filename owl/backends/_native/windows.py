@@ -6,13 +6,15 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from owl._core.conv import convolution, pool, winograd
+from owl._core.conv import convolution, depthwise, pool, winograd
 from owl._core.runtime.job import Job
 from owl._util.settings import is_exact
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
+
+_FEWEST_DEPTHWISE = 4  # channels. With fewer, a vector had better hold pixels.
 
 
 @lru_cache
@@ -31,7 +33,24 @@ def _grouped(kernel: Array, groups: int) -> Array:
     return kernel.reshape(*lacking, *kernel.shape[:-1], groups, kernel.shape[-1] // groups)
 
 
-def _run_convolution(emitter: Emitter, job: convolution.Convolve, exact: bool) -> None:
+def _is_depthwise(kernel: Array) -> bool:
+    channels, groups, filters = kernel.shape[3:]
+    return bool(channels == filters == 1 and groups >= _FEWEST_DEPTHWISE)
+
+
+def _by_channel(emitter: Emitter, x: Array) -> Array:
+    return x if x.strides[-1] == x.itemsize else emitter.copy(x)
+
+
+def _convolve(
+    emitter: Emitter, x: Array, kernel: Array, y: Array, exact: bool, *details: Any
+) -> None:
+    """Run the job that suits a layer. The details are as ``convolution.convolve`` takes them."""
+    if _is_depthwise(kernel):
+        x, kernel = _by_channel(emitter, x), _by_channel(emitter, kernel[..., 0, :, 0])
+        emitter.run(depthwise.convolve(x, kernel, y, *details))
+        return
+    job = convolution.convolve(x, kernel, y, *details)
     copies = emitter.packed_copies(job.arrays[1])
     if not (exact or is_exact()):
         job = winograd.cheapest_convolution(job, copies is not None)
@@ -56,9 +75,7 @@ def _conv(
         return emitter.zeros(shape, x.dtype)
     y, w = emitter.empty(shape, x.dtype), _in_3d(window)
     arrays = _volume(x), _grouped(kernel, groups), _volume(y)
-    _run_convolution(
-        emitter, convolution.convolve(*arrays, w.stride, w.dilation, w.before, bias, relu), exact
-    )
+    _convolve(emitter, *arrays, exact, w.stride, w.dilation, w.before, bias, relu)
     return y
 
 
@@ -69,8 +86,12 @@ def _conv_kernel(
     if x.size == 0 or dy.size == 0:
         return emitter.zeros(shape, x.dtype)
     out, w = emitter.empty(shape, x.dtype), _in_3d(window)
-    arrays = _volume(x), _volume(dy), _grouped(out, groups)
-    job = convolution.kernel_gradient(*arrays, w.stride, w.dilation, w.before)
+    x, dy, kernel = _volume(x), _volume(dy), _grouped(out, groups)
+    if _is_depthwise(kernel):
+        arrays = _by_channel(emitter, x), _by_channel(emitter, dy), kernel[..., 0, :, 0]
+        emitter.run(depthwise.kernel_gradient(*arrays, w.stride, w.dilation, w.before))
+        return out
+    job = convolution.kernel_gradient(x, dy, kernel, w.stride, w.dilation, w.before)
     emitter.run(job if exact or is_exact() else winograd.cheapest_kernel_gradient(job))
     return out
 
@@ -119,7 +140,7 @@ def _conv_input(
     backwards = _grouped(kernel, groups).swapaxes(3, 5)
     for cells, taps, dilation, before in phases:
         arrays = _volume(dy), backwards[taps], _volume(dx)[:, *cells]
-        _run_convolution(emitter, convolution.convolve(*arrays, (1, 1, 1), dilation, before), exact)
+        _convolve(emitter, *arrays, exact, (1, 1, 1), dilation, before)
     return dx
 
 

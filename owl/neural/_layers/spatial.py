@@ -14,9 +14,10 @@ from owl._util.ranges import COUNT, settle_flag
 from owl.maths._geometry import Padding, Sizes, axis_names, per_axis
 from owl.neural._layers.basic import channels_of
 from owl.neural._layers.initialisers import glorot_uniform
+from owl.neural._layers.interpolation import interpolated, interpolated_sequences
 from owl.neural._layers.masks import blanked, spatial_average, spread
 from owl.neural._layers.packing import enlarge, slide
-from owl.neural._layers.scope import Initialiser, Layer, Scope
+from owl.neural._layers.scope import OPTIONAL, Initialiser, Layer, Scope
 from owl.optimise._dtypes import cast
 
 Kind = TypeVar("Kind", bound="type[_Windowed]")
@@ -297,12 +298,15 @@ class GlobalMaxPool(Layer):
 
 @dataclass(frozen=True, repr=False)
 class Upsample(Layer):
-    """Repeat each cell along the spatial axes, however many there are.
+    """Enlarge the spatial axes, however many there are, by repeating or interpolating the cells.
 
     Parameters
     ----------
     factor : int or tuple of int, optional
-        The number of copies: one, or one for each spatial axis.
+        How many cells each becomes: one number, or one for each spatial axis.
+    mode : {"nearest", "linear"}, optional
+        ``"linear"``, or ``"bilinear"``, interpolates between the cells' centres, as PyTorch does
+        with ``align_corners=False``. It takes up to three spatial axes.
 
     Examples
     --------
@@ -311,9 +315,19 @@ class Upsample(Layer):
     """
 
     factor: Sizes = 2
+    mode: str = field(default="nearest", metadata=OPTIONAL)
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("nearest", "linear", "bilinear"):
+            raise ValueError(f"mode must be 'nearest', 'linear' or 'bilinear', not {self.mode!r}")
 
     def forward(self, x: Any, scope: Scope) -> Any:
         factors = per_axis("factor", self.factor, len(_spatial_axes(x)))
+        if self.mode != "nearest":
+            if scope.mask is None:
+                return interpolated(x, factors)
+            y, scope.mask = interpolated_sequences(x, scope.mask, factors)
+            return y
         if scope.mask is not None and factors[0] > 1:
             scope.mask = maths.repeat(scope.mask, (1, factors[0]))
         return maths.repeat(x, (1, *factors, 1))

@@ -1,0 +1,25 @@
+"""Primitives that only the last rewrites make. No table lists them, and no file holds them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from owl._ir.vertex import Vertex
+from owl._tracing.dispatch import Primitive
+from owl._tracing.values import NO_SETTINGS, Spec, Value
+
+
+class Internal(Primitive):
+    """An operation that the executor has a kernel for. Anywhere else it runs as its `parts`."""
+
+    def __init__(self, name: str, parts: Callable[..., Value], infer: Callable[..., Spec]) -> None:
+        self.name, self._parts, self._infer = name, parts, infer
+
+    def __call__(self, *operands: Value, **settings: Any) -> Any:
+        return self._parts(*operands)
+
+    def infer(self, *operands: Spec, **settings: Any) -> Spec:
+        return self._infer(*operands)
+
+    def vertex(self, *inputs: Vertex) -> Any:
+        """Make the vertex that a rewrite gives."""
+        return inputs[0].level.apply(self, inputs, NO_SETTINGS)
