@@ -253,8 +253,9 @@ class Lowering(Forms):
             self._job(vertex)
             return
         member = self.member(x, x.size)
-        if not member and self.uses[x] > 1 and x in self.arrays and row_length(vertex):
-            member = Group(x.size).read(x, lambda: self.arrays[x])  # which x's other readers join
+        if not member and x in self.arrays and row_length(vertex):
+            if (array := self.arrays[x]).flags.c_contiguous:  # start a chain for what follows
+                member = Group(x.size).read(x, lambda: array)
         if member and (fold := member.group.fold(member, vertex)):
             self.wait(vertex, fold)
             self.note_reader(x, fold)

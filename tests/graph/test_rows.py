@@ -32,7 +32,7 @@ def standardised(x, axes):
 
 def with_adjoints(f):
     def both(dy, *xs):
-        y, back = owl.vjp(lambda xs: f(*xs), xs)
+        y, back = owl.vjp(f, *xs)
         return y, *back(dy)
 
     return both
@@ -46,7 +46,7 @@ def with_adjoints(f):
         ((7, 61, 24), (0, 1), 4),
         ((40, 1001), (0,), 4),
         ((37, 3, 50), (2,), 1),
-        ((5, 9, 200), (1, 2), 1),
+        ((20, 9, 31), (1, 2), 1),
     ],
 )
 def test_normalisations_and_their_adjoints(shape, axes, count, dtype, passes, rng):
@@ -70,7 +70,7 @@ def test_normalisations_and_their_adjoints(shape, axes, count, dtype, passes, rn
 
 
 @pytest.mark.usefixtures("machine")
-@pytest.mark.parametrize("shape", [(300, 10), (3, 17, 129), (3, 2048), (50, 50)])
+@pytest.mark.parametrize("shape", [(300, 10), (3, 17, 129), (17, 2048), (50, 50)])
 def test_softmax_takes_one_pass(shape, passes, rng):
     x = rng.normal(0, 30, shape)
     x[1, ..., :3] = -np.inf
@@ -140,10 +140,10 @@ def test_the_slope_of_clip_at_kinks_and_nan(low, high, slopes, dtype):
 
     def both(x, d):
         back = owl.vjp(lambda x: np.clip(x, low, high), x)[1]
-        return back(d), owl.jvp(lambda x: np.clip(x, low, high), x, d)[1]
+        return *back(d), owl.algodiff.jacobianv(lambda x: np.clip(x, low, high))(x, d)
 
     for f in (both, owl.compile(both)):
-        assert_same(f(x, np.full_like(x, 3)), [expected, expected])
+        assert_same(f(x, np.full_like(x, 3)), [expected, expected], dtype)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
