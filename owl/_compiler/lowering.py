@@ -253,9 +253,9 @@ class Lowering(Forms):
             self._job(vertex)
             return
         member = self.member(x, x.size)
-        if not member and x in self.arrays and row_length(vertex):
-            if (array := self.arrays[x]).flags.c_contiguous:  # start a chain for what follows
-                member = Group(x.size).read(x, lambda: array)
+        is_plain = x in self.arrays and self.arrays[x].flags.c_contiguous
+        if not member and is_plain and row_length(vertex):  # start a chain for what follows
+            member = Group(x.size).read(x, lambda: self.arrays[x])
         if member and (fold := member.group.fold(member, vertex)):
             self.wait(vertex, fold)
             self.note_reader(x, fold)

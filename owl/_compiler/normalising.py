@@ -1,7 +1,8 @@
 """Rewrites for normalisations, softmax and the like. Rounding changes.
 
-A reverse pass undoes a broadcast by a sum. A factor that all its terms share is taken out. A normalisation's gradient then needs two
-sums, which one pass finds, and not four, of which some wait for the others.
+A reverse pass undoes a broadcast by a sum. A factor that all its terms share is taken out. A
+normalisation's gradient then needs two sums, which one pass finds, and not four, of which some wait
+for the others.
 
 Only the chain rule's products are rearranged, and the result is checked as they were. If it isn't
 finite, the program's careful twin takes over, which has no such products.

@@ -17,8 +17,9 @@ def in_few_passes(body: list[Vertex], large: Set[Vertex]) -> Iterator[Vertex]:
     """
     reductions = defaultdict(list)
     for vertex in body:
-        if vertex.primitive.name in REDUCTIONS and (x := vertex.inputs[0]) in large:
-            if x.inputs and loop_for(x):
+        if vertex.primitive.name in REDUCTIONS:
+            (x,) = vertex.inputs
+            if x in large and x.inputs and loop_for(x):
                 reductions[x].append(vertex)
     reduced: set[Vertex] = set()
     delayed: dict[Vertex, int] = {}  # with their positions

@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import clipping, complex_parts, embeddings, gaussians, normalising, stencils, transposes
+from owl._compiler import (
+    clipping,
+    complex_parts,
+    embeddings,
+    gaussians,
+    normalising,
+    stencils,
+    transposes,
+)
 from owl._compiler.attention import with_fused_attention
 from owl._compiler.rewriter import Rewriter, Rule, Rules, number_in, rewritten
 from owl._ir.layers import conv_layer, product_layer

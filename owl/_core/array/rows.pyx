@@ -133,7 +133,8 @@ cdef class ScatterAdd(ByIndex):
         self.onto, self.lists_terms = onto, onto or self.width >= WIDE_ROW
         self.lists_terms |= self.itemsize == 4 and 2 * (listed + self.count * self.width) < dense
         if self.lists_terms:
-            self.shared_bytes, self.bytes_per_thread = in_lines(8 * listed), in_lines(8 * self.width)
+            self.shared_bytes = in_lines(8 * listed)
+            self.bytes_per_thread = in_lines(8 * self.width)
             self.nanoseconds += 0.05 * dense * self.itemsize * (not onto)
         else:
             self.shared_bytes = 8 * dense * (self.itemsize == 4)
