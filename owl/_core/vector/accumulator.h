@@ -15,7 +15,7 @@ enum { ACCUMULATORS = 8, WATCHERS = 2, MOST_STREAMS = 8 };
 
 #define FORMULA_CASE(name, operands, formula)                                          \
     case OWL_##name: {                                                                 \
-        vec a, b __attribute__((unused)), c __attribute__((unused));                   \
+        __attribute__((unused)) vec a, b, c;                                           \
         if (operands == 2) b = NUMBER(instruction), c = NUMBER(next++);                \
         EACH_WAY {                                                                     \
             a = held[way];                                                             \
