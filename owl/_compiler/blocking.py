@@ -11,6 +11,7 @@ from owl._compiler.batches import Use, for_rows, use_of
 from owl._ir.layers import factors_of
 from owl._ir.loops import Sweep, bytes_in, settings_of
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex
+from owl._primitives import elementwise as ew
 from owl._primitives import layout, printing, reductions
 from owl._primitives.linalg import swap
 from owl._tracing.dispatch import PRIMITIVES
@@ -18,7 +19,7 @@ from owl._tracing.several import MultiPrimitive
 
 _FEWEST_PRODUCTS = 4
 _FEWEST_BLOCKS = 8
-_MOST_WHOLE_ARRAYS = 4
+_MOST_WHOLE_ARRAYS = 4  # that enter or leave the stretch, in units of the widest
 _BLOCK_BYTES = 64 << 10  # of the widest array, so that the few that a layer reads stay in L2
 _FEWEST_BYTES = 32 << 10  # of that array in full
 _ROW_UNIT = 24  # a multiple of every tile's height
@@ -33,8 +34,10 @@ def blocked(subgraph: Subgraph) -> Subgraph:
     ((size, _),) = Counter(x.shape[0] for x in products).most_common(1)
     if size < _FEWEST_BLOCKS * _ROW_UNIT:
         return subgraph
-    stretch = max(_stretches(subgraph, size), key=lambda x: len(products & x.keys()), default={})
-    if len(products & stretch.keys()) < _FEWEST_PRODUCTS:
+    stretch = max(
+        _stretches(subgraph, size), key=lambda x: len(products.intersection(x)), default={}
+    )
+    if len(products.intersection(stretch)) < _FEWEST_PRODUCTS:
         return subgraph
     read = {x for vertex in subgraph.body if vertex not in stretch for x in vertex.inputs}
     results = [*filter(read.union(subgraph.results).__contains__, stretch)]
@@ -46,9 +49,8 @@ def blocked(subgraph: Subgraph) -> Subgraph:
     arguments, waiting = list(new.values()), []
     for vertex in subgraph.body:
         if vertex is last:
-            new.update(
-                zip(results, _in_blocks(level, size, rows, stretch, results, new), strict=True)
-            )
+            ys = _in_blocks(level, size, rows, stretch, results, new)
+            new.update(zip(results, ys, strict=True))
             for x in waiting:
                 new[x] = level.copy(x, map(new.__getitem__, x.inputs))
         elif vertex not in stretch and all(x in new for x in vertex.inputs):
@@ -62,11 +64,11 @@ def _stretches(subgraph: Subgraph, size: int) -> list[dict[Vertex, Use]]:
     """Group the vertices that work on a batch, so that no path leaves a group and comes back."""
     stretches: dict[int, dict[Vertex, Use]] = defaultdict(dict)
     stages, batched, sums = dict.fromkeys(subgraph.arguments, 0), set[Vertex](), set[Vertex]()
-    floor = 0
+    floor = highest = 0
     for vertex in subgraph.body:
         # What may fail or print keeps its place among all the others.
         if vertex.is_call or vertex.primitive.can_fail or vertex.primitive is printing.print:
-            floor = max(stretches, default=0) + 1
+            floor = highest + 1
         earlier = {stages[x] for x in vertex.inputs}
         if _combines_sums(vertex, sums) and floor <= min(earlier) == max(earlier):
             use, stage = Use([None] * len(vertex.inputs), True), stages[vertex.inputs[0]]
@@ -74,7 +76,7 @@ def _stretches(subgraph: Subgraph, size: int) -> list[dict[Vertex, Use]]:
             use = use_of(vertex, size, batched)
             ready = [stages[x] + (x in sums or (x in batched and not use)) for x in vertex.inputs]
             stage = max([floor, *ready])
-        stages[vertex] = stage
+        stages[vertex], highest = stage, max(highest, stage)
         if use:
             stretches[stage][vertex] = use
             (sums if use.is_sum else batched).add(vertex)
@@ -126,9 +128,8 @@ def _in_blocks(
         ]
 
     constants, stacks = {}, {}
-    for argument, x, (_, axis) in zip(
-        body.arguments, operands(0, size - spare), inputs, strict=True
-    ):
+    given = operands(0, size - spare)
+    for argument, x, (_, axis) in zip(body.arguments, given, inputs, strict=True):
         if axis is None:
             constants[argument] = x
         else:
@@ -147,6 +148,6 @@ def _in_blocks(
         return ys
     rest = for_rows(spare, stretch, results)[0].moved_to(level, operands(size - spare, size))
     return [
-        PRIMITIVES["add"](a, b) if stretch[y].is_sum else layout.concatenate([a, b], 0)
+        ew.add(a, b) if stretch[y].is_sum else layout.concatenate([a, b], 0)
         for y, a, b in zip(results, ys, rest, strict=True)
     ]

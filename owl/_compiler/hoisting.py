@@ -159,7 +159,6 @@ class _Scan:
         terms = list(_terms(self._next[carry], uses))
         if uses[carry] != 1 or carry not in terms:
             return []
-        # Products come first, as a bias's gradient is free once they have kept its operand.
         later = [x for x in terms if x.shape == carry.shape and self._keep_operands(x)]
         rest: list[Any] = [x for x in terms if x not in later]
         if later and len(rest) > 1:

@@ -1,26 +1,19 @@
 """The jobs for loops."""
 
 from collections.abc import Callable, Sequence
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
-from owl._compiler.batches import Input, Use, for_rows, is_fill, use_of
 from owl._compiler.recorder import Recorder
 from owl._compiler.scalar_steps import scalar_step, suits_scalar_code
+from owl._compiler.splitting import in_parts
 from owl._compiler.staging import staged
 from owl._core.array.lanes import Lanes
 from owl._core.runtime import control
-from owl._core.runtime.parallel import thread_count
-from owl._ir.loops import Sweep, bytes_in, parted, sweeps_of
-from owl._ir.vertex import Vertex
+from owl._ir.loops import Sweep, parted, sweeps_of
 from owl._tracing.values import Settings
 from owl.backends._native.layout import Array
-
-_FEWEST_ROWS = 4  # of a part of a batch: those of the shortest tile
-_FEWEST_BYTES = 1 << 20  # that a part computes in all its steps, to be worth a thread
-_MOST_SHARED_BYTES = 2 << 20  # threads do better to share out larger weights than each to read all
 
 
 def record_loop(
@@ -56,7 +49,7 @@ def record_loop(
     if settings.get("is_parallel"):  # each step is a sweep of its own
         count, length = length, 1
         arrays = [[_repeated(x, count) for x in whole[0]], [], [], [x[:, None] for x in rows]]
-    elif parts := _in_parts(sweep, length):
+    elif parts := in_parts(sweep, length):
         count, sweep, inputs = parts
         given = dict(zip(sweeps[0].body.arguments, whole[0], strict=False))
         arrays = [[_cut(given[x], axis, count) for x, axis in inputs]]
@@ -77,40 +70,6 @@ def _cut(x: Array, axis: int | None, count: int) -> Array:
         return _repeated(x, count)
     shape = (*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :])
     return np.moveaxis(x.reshape(shape, copy=False), axis, 0)
-
-
-def _in_parts(sweep: Sweep, length: int) -> tuple[int, Sweep, list[Input]] | None:
-    """Share out a batch whose rows never meet, so that threads needn't wait at every job.
-
-    Return the number of parts, the sweep for one, and its constants. No result changes.
-    """
-    body, varying = sweep.body, sweep.body.arguments[sweep.constants :]
-    sizes = {x.shape[0] if x.shape and x.size else 0 for x in (*varying, *body.results)}
-    if len(sizes) != 1 or length == 1 or (count := _part_count(size := sizes.pop())) == 1:
-        return None
-    uses: dict[Vertex, Use] = {}
-    batched = set(varying)
-    for vertex in filterfalse(is_fill, body.body):
-        if not (use := use_of(vertex, size, batched)) or use.is_sum or 1 in use.axes:
-            return None
-        uses[vertex] = use
-        batched.add(vertex)
-    part, inputs = for_rows(size // count, uses, body.results, [Input(x, 0) for x in varying])
-    constants, rest = inputs[len(varying) :], part.arguments[: len(varying)]
-    if bytes_in(x for x, axis in constants if axis is None) > _MOST_SHARED_BYTES:
-        return None
-    part = part._replace(arguments=part.arguments[len(varying) :] + rest)
-    if length * bytes_in(part.body) < _FEWEST_BYTES:
-        return None
-    return count, Sweep(part, len(constants), sweep.carries), constants
-
-
-def _part_count(size: int) -> int:
-    """Choose the number of equal parts that the threads would finish soonest."""
-    threads = thread_count()
-    counts = [n for n in range(1, min(4 * threads, size // _FEWEST_ROWS) + 1) if size % n == 0]
-    count = min(counts, key=lambda n: -(-n // threads) * (size // n + _FEWEST_ROWS), default=1)
-    return count if 2 * count > threads or size // count <= 4 * _FEWEST_ROWS else 1
 
 
 def _lanes(recorder: Recorder, sweep: Sweep, length: int, matrices: list[Array]) -> Lanes:

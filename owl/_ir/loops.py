@@ -10,6 +10,7 @@ same steps, backwards and forwards in turn, each of which reads the rows of thos
 
 The settings are `bodies`, the number of `constants`, and the number of `carries` of each sweep. The
 operands are the constants, the carries and the stacks; the results are the carries and the stacks.
+The compiler adds `is_parallel` to a scan without a carry whose steps threads may share.
 """
 
 import itertools
