@@ -7,7 +7,7 @@ that the user's function computes are never touched, nor is anything in float64.
 
 from owl._compiler.scalar_steps import suits_scalar_code
 from owl._ir.loops import downstream, sweeps_of
-from owl._ir.vertex import Subgraph, Vertex
+from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives import elementwise as ew
 from owl._tracing.values import FLOAT32
 from owl._util.settings import is_exact
@@ -32,7 +32,7 @@ def fading(subgraph: Subgraph, from_start: bool) -> set[Vertex]:
 
 
 def _is_backward_sweep(vertex: Vertex) -> bool:
-    """Tell whether a scan, or one inside it, has only the chain rule multiply by matrices.
+    """Tell whether a scan, or one inside it, multiplies its carries only by the chain rule.
 
     Tangents are carried beside their values, and may be subnormal just because those are.
     """
@@ -42,9 +42,16 @@ def _is_backward_sweep(vertex: Vertex) -> bool:
     body, marks = sweep.body, [i in sweep.carried for i in range(sweep.carried.stop)]
     carried = downstream(body, marks, by_derivative=False)
     products = {x for x in carried if x.primitive.name in _MATRIX_PRODUCTS}
+    products = products or set(filter(_is_nonlinear, carried))
     if products and products.issubset(map(_chain_rule_product, body.body)):
         return not suits_scalar_code(body)
     return any(map(_is_backward_sweep, body.body))
+
+
+def _is_nonlinear(vertex: Vertex) -> bool:
+    is_scaling = vertex.primitive is ew.mul and any(x.primitive is CONSTANT for x in vertex.inputs)
+    is_linear = is_scaling or vertex.primitive in (ew.add, ew.sub, ew.neg, ew.where)
+    return isinstance(vertex.primitive, ew.Elementwise) and not is_linear
 
 
 def _chain_rule_product(vertex: Vertex) -> Vertex | None:

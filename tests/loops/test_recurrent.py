@@ -140,11 +140,12 @@ def test_wide_products_are_not_kept():
 
 def halving(xs, w):
     """The gradient in the row that lies k steps from the end is 2**-k."""
-    return owl.scan(lambda h, x: (h @ w + x, None), np.zeros_like(xs[0]), xs)[0].sum()
+    times = np.matmul if w.ndim == 2 else np.multiply
+    return owl.scan(lambda h, x: (times(h, w) + x, None), np.zeros_like(xs[0]), xs)[0].sum()
 
 
-def halves(steps, dtype):
-    w = np.eye(64, dtype=dtype) / 2
+def halves(steps, dtype, make=np.eye):
+    w = make(64, dtype=dtype) / 2
     slopes = owl.compile(owl.grad(halving))(np.zeros((steps, 16, 64), dtype), w)
     assert np.ptp(slopes, axis=(1, 2)).max() == 0
     return slopes[::-1, 0, 0]
@@ -152,10 +153,11 @@ def halves(steps, dtype):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only there are they slow")
 @pytest.mark.parametrize("threads", [1, 3])
-def test_float32_adjoints_skip_the_subnormal_numbers(eager_threads, threads):
+@pytest.mark.parametrize("make", [np.eye, np.ones])
+def test_float32_adjoints_skip_the_subnormal_numbers(eager_threads, threads, make):
     owl.set_num_threads(threads)
     exact = 0.5 ** np.arange(150)
-    assert_array_equal(halves(150, np.float32), np.where(exact < 2.0**-126, 0, exact))
+    assert_array_equal(halves(150, np.float32, make), np.where(exact < 2.0**-126, 0, exact))
     small = np.full(100_000, 1e-20, np.float32)
     assert np.all(small * small > 0)
     assert np.all(maths.mul(small, small) > 0)  # in every thread
