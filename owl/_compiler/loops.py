@@ -1,7 +1,8 @@
 """The jobs for loops."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,17 @@ from owl._compiler.splitting import in_parts
 from owl._compiler.staging import staged
 from owl._core.array.lanes import Lanes
 from owl._core.runtime import control
+from owl._core.runtime.executor import owner_of
 from owl._ir.loops import Sweep, parted, sweeps_of
 from owl._tracing.values import Settings
 from owl.backends._native.layout import Array
+
+
+class Body(NamedTuple):
+    """A sweep's program, and for some rows that it writes, a row read that it may replace."""
+
+    sweep: control.Sweep
+    reused: dict[int, int]
 
 
 def record_loop(
@@ -21,7 +30,7 @@ def record_loop(
     settings: Settings,
     operands: list[Array],
     outs: list[Array],
-    compiled: Callable[[Sweep], control.Sweep],
+    compiled: Callable[[Sweep], Body],
 ) -> None:
     """Record the job that fills a loop's results. Bodies on arrays are `compiled` on their own."""
     sweeps, (constants, carries, stacks) = sweeps_of(settings), parted(operands, settings)
@@ -41,7 +50,8 @@ def record_loop(
         return
     whole = [tuple(map(recorder.contiguous, xs)) for xs in (constants, initial)]
     if length is None:
-        recorder.run(control.While([*map(compiled, sweeps)], whole[0], whole[1], tuple(final)))
+        programs = [compiled(sweep).sweep for sweep in sweeps]
+        recorder.run(control.While(programs, whole[0], whole[1], tuple(final)))
         return
     stacks = [x if x[:1].flags.c_contiguous else recorder.copy(x) for x in stacks]
     rows = tuple(x[::step] for x in (*stacks, *outs[len(final) :]))
@@ -57,7 +67,19 @@ def record_loop(
         arrays += [[_cut(x, 1, count) for x in rows]]
     else:
         arrays = [[x[None] for x in xs] for xs in (*whole, final, rows)]
-    recorder.run(control.Scan(compiled(sweep), count, length, *map(tuple, arrays)))
+    body, readers = (
+        compiled(sweep),
+        Counter(id(owner_of(x)) for x in (*whole[0], *whole[1], *stacks)),
+    )
+    in_place = [
+        (outs[len(final) + i], owner_of(x))
+        for i, j in body.reused.items()
+        if (x := stacks[j]).flags.c_contiguous
+        and x.nbytes == owner_of(x).nbytes
+        and x.shape == outs[len(final) + i].shape
+        and readers[id(owner_of(x))] == 1
+    ]
+    recorder.run(control.Scan(body.sweep, count, length, *map(tuple, arrays)), in_place)
 
 
 def _repeated(x: Array, count: int) -> Array:

@@ -18,7 +18,8 @@ from owl._compiler.forms import Forms
 from owl._compiler.fusion import Group, Member, Operation, row_length
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, add_into, loop_for, scatter_into
 from owl._compiler.linking import linked
-from owl._compiler.loops import record_loop
+from owl._compiler.loops import Body, record_loop
+from owl._compiler.planner import reusable
 from owl._compiler.recorder import MOVABLE_SIZES, Recorder
 from owl._compiler.rules import swaps_matrices
 from owl._compiler.unrolling import registers_for, unrolled
@@ -206,11 +207,13 @@ class Lowering(Forms):
         return self._several[call]
 
     def _loop(self, call: Vertex) -> None:
-        def compiled(sweep: Sweep) -> control.Sweep:
+        def compiled(sweep: Sweep) -> Body:
             body = Lowering(sweep.body, sweep.carried, call in self._fading)
             self.recorder.callbacks += body.recorder.callbacks
+            written = body.results[body.kept.count(None) :]
+            pairs = reusable(body.recorder.tasks, written, body.arguments[sweep.carried.stop :])
             program, _ = linked(body.recorder, body.arguments, body.results)
-            return control.Sweep(program, sweep.constants, body.kept)
+            return Body(control.Sweep(program, sweep.constants, body.kept), pairs)
 
         operands = list(map(self.array, call.inputs))
         record_loop(self.recorder, call.settings, operands, self._results_of(call), compiled)

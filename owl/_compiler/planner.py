@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 
 from owl._compiler.recorder import Task
 from owl._core.runtime.executor import owner_of
+from owl.backends._native.layout import Array
 
 _ALIGNMENT = 64
 
@@ -86,3 +87,24 @@ def plan_arena(tasks: Sequence[Task], placed: Container[int]) -> tuple[dict[int,
         for buffer in leaving:
             arena.give_back(offsets[buffer], sizes[buffer])
     return offsets, arena.size
+
+
+def reusable(
+    tasks: Sequence[Task], results: Sequence[Array], arguments: Sequence[Array]
+) -> dict[int, int]:
+    """Pair results with arguments of their size that are done with by then, by their positions."""
+    times: dict[int, list[int]] = defaultdict(list)
+    for time, task in enumerate(tasks):
+        for x in task.work.arrays:
+            times[id(owner_of(x))].append(time)
+    pairs: dict[int, int] = {}
+    free = {i: x for i, x in enumerate(arguments) if times[id(x)]}
+    for i, y in enumerate(map(owner_of, results)):
+        for first in times[id(y)][:1]:
+            in_place = {id(x) for out, x in tasks[first].in_place if out is y}
+            for j, x in free.items():
+                if x.nbytes == y.nbytes and times[id(x)][-1] < first + (id(x) in in_place):
+                    pairs[i] = j
+                    del free[j]
+                    break
+    return pairs

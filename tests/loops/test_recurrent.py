@@ -1,6 +1,7 @@
 """Scans of matrix products, which the compiler rearranges. The reference is a plain loop's tape."""
 
 import platform
+from functools import partial
 
 import numpy as np
 import pytest
@@ -136,6 +137,25 @@ def test_wide_products_are_not_kept():
 
     carries = 1000 * 32 * 32 * 8
     assert owl.compile(owl.grad(loss)).graph(np.ones((32, 512))).plan().peak_bytes < 1.2 * carries
+
+
+def test_rows_replace_those_that_were_read_first():
+    def last(step, xs):
+        return owl.scan(step, xs[0], np.sin(xs))[1][-1]
+
+    def early(h, x):
+        return (np.tanh(x + h @ w),) * 2
+
+    def late(h, x):
+        return (y := h @ w) + x[::-1], y
+
+    xs, w = np.random.default_rng(0).normal(size=(100, 32, 32)), np.eye(32) / 2
+    for step in early, late:
+        h = xs[0]
+        for x in np.sin(xs):
+            h, y = step(h, x)
+        assert_allclose(owl.compile(partial(last, step))(xs), y)
+    assert owl.compile(partial(last, early)).graph(xs).plan().peak_bytes < 1.1 * xs.nbytes
 
 
 def halving(xs, w):
