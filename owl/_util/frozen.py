@@ -14,6 +14,6 @@ def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return np.ndarray(array.shape, array.dtype, _Memory(array.ravel().data))
 
 
-def is_frozen(value: object) -> bool:
+def is_frozen(value: Any) -> bool:
     """Tell whether a value is such a copy."""
-    return type(value) is np.ndarray and type(value.base) is _Memory
+    return issubclass(type(value), np.ndarray) and type(value.base) is _Memory

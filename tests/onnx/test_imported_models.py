@@ -32,6 +32,9 @@ def test_inputs_go_by_position_or_by_name():
             run(*inputs, **named)
     with pytest.raises(TypeError, match="'self' holds int32, but float64"):
         run([1.0], [1.5])
+    for f in (run, owl.compile(run)):
+        with pytest.raises(ValueError, match="beyond int32's range"):
+            f(np.ones(1), np.array([2**40]))
     with pytest.raises(ValueError, match=r"'a' has shape \('n',\), not \(1, 1\)"):
         run([[1.0]], [1])
 

@@ -19,7 +19,7 @@ from owl._tracing.values import FLOAT32, Tracer, Value, dtype_of, shape_of, to_n
 from owl.onnx._read.values import DTYPES, HALVES, Translation, one_of
 
 # The bits of the significand that each lacks beside float32, its smallest step and largest number.
-_HALF_FORMATS = {
+_HALF_FORMATS: dict[int, tuple[int, float, float]] = {
     TensorProto.FLOAT16: (13, 2.0**-24, 65504.0),
     TensorProto.BFLOAT16: (16, 2.0**-133, (2 - 2.0**-7) * 2.0**127),
 }

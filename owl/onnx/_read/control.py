@@ -83,7 +83,11 @@ def _scan(
     if opset < 9:  # it then had a batch axis, and lengths
         if inputs[0] is not None:
             raise NotImplementedError("import_graph: Scan of opset 8 with sequence_lens")
-        own = {"num_scan_inputs": num_scan_inputs, "scan_input_directions": directions, "opset": 9}
+        own: Any = {
+            "num_scan_inputs": num_scan_inputs,
+            "scan_input_directions": directions,
+            "opset": 9,
+        }
         items = (
             [layout.slice_along(x, 0, i) for x in inputs[1:]] for i in range(inputs[1].shape[0])
         )

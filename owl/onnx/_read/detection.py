@@ -9,7 +9,11 @@ from owl._handle.operands import as_value
 from owl._interchange.operations import at, fixed
 from owl._primitives import layout
 from owl._tracing.values import INT64, Value, to_numpy
-from owl.onnx._read.values import Translation, bounded, in_numpy, number, one_of
+from owl.onnx._read.values import Translation, bounded, in_numpy, one_of
+
+
+def _data(x: Value) -> Any:
+    return to_numpy(layout.stop_gradient(x))
 
 
 def _survivors(low: Any, high: Any, order: Any, most: int, overlap: Any) -> list[int]:
@@ -24,20 +28,25 @@ def _survivors(low: Any, high: Any, order: Any, most: int, overlap: Any) -> list
     return kept
 
 
-def _suppress(*inputs: Any, center_point_box: int) -> Value:
+def _suppress(
+    boxes: Any,
+    scores: Any,
+    most: Any = None,
+    overlap: Any = None,
+    least: Any = None,
+    *,
+    center_point_box: int,
+) -> Value:
     """The result is indices, so it needs no derivative. Its length depends on the data."""
-    boxes, scores, most, overlap, least = (
-        x if x is None else to_numpy(layout.stop_gradient(x))
-        for x in (*inputs, None, None, None)[:5]
-    )
+    boxes, scores = _data(boxes), _data(scores)
     a, b = boxes[..., :2], boxes[..., 2:]
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     lows, highs = np.minimum(a, b), np.maximum(a, b)
-    limits = [0 if x is None else number(x) for x in (most, overlap)]
+    limits = [0 if x is None else _data(x).item() for x in (most, overlap)]
     found = []
     for item, kind in np.ndindex(scores.shape[:2]):
         order = np.argsort(-scores[item, kind], kind="stable")
-        order = order if least is None else order[scores[item, kind, order] > number(least)]
+        order = order if least is None else order[scores[item, kind, order] > _data(least).item()]
         found += [(item, kind, i) for i in _survivors(lows[item], highs[item], order, *limits)]
     return np.array(found, INT64).reshape(-1, 3)
 

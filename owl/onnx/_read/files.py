@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from owl._util.frozen import frozen
 from owl.onnx._read.values import DTYPES, bounded, type_name
@@ -38,7 +38,7 @@ def parsed(source: Any) -> tuple[onnx.ModelProto, Path | None]:
     return model, folder
 
 
-def _decoded(data: bytes, where: str) -> onnx.ModelProto:
+def _decoded(data: bytes, where: str) -> Any:
     try:
         return onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:

@@ -11,7 +11,9 @@ import onnx
 from owl._handle.handle import wrap
 from owl._handle.operands import as_data
 from owl._interchange.steps import require_support
+from owl._primitives import elementwise as ew
 from owl._primitives import layout
+from owl._primitives.checks import require
 from owl._tracing.values import FLOAT64, dtype_of, shape_of
 from owl._util.frozen import frozen
 from owl._util.late import cover_numpy
@@ -111,7 +113,10 @@ def _converted(what: str, x: Any, dtype: DType, shape: Sequence[Any] | None) -> 
         pairs = zip(shape, shape_of(x), strict=False)
         if len(shape) != len(shape_of(x)) or any(type(a) is int and a != b for a, b in pairs):
             raise ValueError(f"{what} has shape {shape}, not {shape_of(x)}")
-    return layout.cast(x, dtype)
+    y = layout.cast(x, dtype)
+    if dtype.kind in "iu" and not np.can_cast(dtype_of(x), dtype):
+        return require(y, ew.equal(x, y), ValueError, f"{what} has a number beyond {dtype}'s range")
+    return y
 
 
 class Model:

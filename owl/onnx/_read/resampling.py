@@ -83,17 +83,16 @@ def _picked(x: Value, cells: Any, axis: int) -> Value:
 def _axes(
     shape: Sequence[int], roi: list[float], scales: list[float], sizes: list[int], policy: str
 ) -> list[_Axis]:
+    spans: Sequence[float]
     if sizes:
         scales = [new / old for new, old in zip(sizes, shape, strict=True)]
-        spans: list[Any] = sizes
         policies = {"stretch": None, "not_larger": min, "not_smaller": max}
         if choose := one_of("keep_aspect_ratio_policy", policy, policies):
             scales = [choose(scales)] * len(shape)
-            spans = sizes = [int(scales[0] * old + 0.5) for old in shape]
+            sizes = [int(scales[0] * old + 0.5) for old in shape]
+        spans = sizes
     else:
-        spans = [
-            float(np.float32(x) * np.float32(old)) for x, old in zip(scales, shape, strict=True)
-        ]
+        spans = (np.array(scales, np.float32) * np.array(shape, np.float32)).tolist()
         sizes = list(map(int, spans))
     roi = roi or [0] * len(shape) + [1] * len(shape)
     fields = shape, sizes, scales, spans, roi[: len(shape)], roi[len(shape) :]
@@ -207,7 +206,9 @@ def _grid_sample(x: Any, grid: Any, *, mode: str, padding_mode: str, align_corne
     total: Any = 0
     for corner in itertools.product(*along):
         cells, weights = zip(*corner, strict=True)
-        total = total + wrap(operations.at(rows, items, *cells)) * math.prod(weights)[..., None]
+        total = total + wrap(operations.at(rows, items, *cells)) * np.expand_dims(
+            math.prod(weights), -1
+        )
     return np.moveaxis(total, -1, 1)
 
 

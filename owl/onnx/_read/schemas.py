@@ -51,7 +51,7 @@ def check(
         if not x and (formal := formals[min(i, len(formals) - 1)]).option != _OPTIONAL:
             raise ValueError(f"{where} lacks its input {formal.name}")
     for key, x in given.items():
-        if key not in attributes or x.type != int(attributes[key].type):
+        if key not in attributes or x.type != attributes[key].type.value:
             raise ValueError(f"{where} has an attribute {key!r} that is unknown or of a wrong type")
     if missing := [key for key, x in attributes.items() if x.required and key not in given]:
         raise ValueError(f"{where} lacks the attributes {missing}")
@@ -89,7 +89,7 @@ def is_function(schema: defs.OpSchema) -> bool:
 
 def serialised(step: Step, given: Mapping[str, AttributeProto]) -> bytes:
     """Write a node with all its attributes spelt out."""
-    inputs, outputs = ([x or "" for x in names] for names in (step.inputs, step.outputs))
+    inputs, outputs = ([str(x or "") for x in names] for names in (step.inputs, step.outputs))
     call = onnx.NodeProto(op_type=step.kind, input=inputs, output=outputs)
     for key, x in given.items():
         call.attribute.append(x)
@@ -97,7 +97,7 @@ def serialised(step: Step, given: Mapping[str, AttributeProto]) -> bytes:
     return bytes(call.SerializeToString())
 
 
-def definition(schema: Any, opset: int, call: bytes, types: Sequence[Type]) -> onnx.FunctionProto:
+def definition(schema: Any, opset: int, call: bytes, types: Sequence[Type]) -> Any:
     """Fetch the function that defines an operator, for a serialised node and its inputs."""
     fixed = schema.function_opset_versions
     versions = fixed or schema.context_dependent_function_opset_versions

@@ -181,7 +181,8 @@ def _max_pool(
     if outputs == 1:
         return [y]
     (batch, channels), cells = shape_of(x)[:2], math.prod(window.extent)
-    places = np.arange(cells, dtype=FLOAT64).reshape(window.extent, order="CF"[storage_order])
+    order: Any = "F" if storage_order else "C"
+    places = np.arange(cells, dtype=FLOAT64).reshape(window.extent, order=order)
     places = np.add.outer(np.arange(batch * channels).reshape(batch, channels) * cells, places)
     winners = pooling.max_pool_select(layout.cast(image, FLOAT64), _last(places), window=window)
     return [y, layout.cast(_first(winners), INT64)]
