@@ -68,6 +68,15 @@ def test_steps_on_uneven_batches_by_hand(streamed):
     assert_allclose(net.parameters["0.bias"], b)
 
 
+def test_only_ratios_matter_even_beyond_float32():
+    options = {"optimiser": optimise.SGD(0.1), "epochs": 1}
+    losses = [
+        fit(network(dtype=np.float32), sample_weight=COUNTS * scale, **options)["loss"]
+        for scale in (1, 1e-80, 1e80)
+    ]
+    assert_allclose(losses, losses[:1] * 3, rtol=1e-5)
+
+
 def test_a_rare_class_keeps_its_weight_in_small_batches():
     net, y = N.Sequential([N.Dense(1, initialiser=0)], 1, seed=0), np.arange(100) < 2
     optimiser = optimise.SGD(optimise.LinearDecay(0.1, 500))

@@ -175,7 +175,7 @@ class Feeder:
         """Check and convert some targets and weights, and find the shapes of their outputs."""
         shapes = self.model.output_shapes_for(x.shape[1:] for x in samples.x)
         weights = [
-            x if x is None else sample_weights(x, (len(x), *shape), self.model.dtype)
+            x if x is None else sample_weights(x, (len(x), *shape))
             for x, shape in zip(samples.weights, shapes, strict=True)
         ]
         return self.objective.prepared(samples.y, shapes), weights, shapes

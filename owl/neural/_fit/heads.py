@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owl import maths
+from owl._tracing.values import FLOAT64
 from owl._util.containers import flatten, map_leaves
 from owl.algodiff import stop_gradient, vmap
 from owl.backends._protocol import Shape
@@ -206,9 +207,12 @@ class Head:
             is_right = type(values) is np.ndarray and values.dtype == bool
             mean = np.count_nonzero(values) / values.size if is_right else maths.average(values)
             return units * mean, units, units
-        weights = cast(weighting.fitted(weights, values, name), self.model.dtype)
-        terms = maths.where(weights > 0, cast(values, self.model.dtype), 0) * weights
-        means = map(maths.average, (terms, weights, cast(weights > 0, self.model.dtype)))
+        weights = cast(weighting.fitted(weights, values, name), FLOAT64)
+        values = cast(values, self.model.dtype)
+        if further := tuple(range(weights.ndim, values.ndim)):
+            values = maths.average(values, further)
+        terms = cast(maths.where(weights > 0, values, 0), FLOAT64) * weights
+        means = map(maths.average, (terms, weights, cast(weights > 0, FLOAT64)))
         total, weight, count = (units * mean for mean in means)
         return total, weight, count
 
@@ -221,11 +225,11 @@ class Head:
         if len(figures) == 1:
             return figures[0] * (part.own / part.joint)
         total, *sizes = figures
-        sizes = stop_gradient(np.stack([cast(size, seen.dtype) for size in sizes]))
+        sizes = stop_gradient(np.stack([cast(size, FLOAT64) for size in sizes]))
         sizes = self.ranks.traced_total(sizes) if self.ranks.size > 1 else sizes
         weight, count = seen + sizes
         divisor = maths.where(sizes[1] > 0, sizes[1] * weight, 1) / maths.where(count > 0, count, 1)
-        return total / cast(divisor, self.model.dtype)
+        return cast(total / divisor, self.model.dtype)
 
     def measured(self, batch: Batch, figures: Sequence[Any], outputs: Any, mask: Any) -> Measured:
         """Measure a batch on all ranks, given what `judged` returned on this one."""

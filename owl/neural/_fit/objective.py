@@ -133,7 +133,7 @@ class Objective:
             has_classes = head.factor is not None and (loss.classifies or not loss.is_stock)
             if table is not None and has_classes:
                 width = (1, *self.model.outputs.shapes[head.index])[-1]
-                head.class_table = weighting.class_table(table, loss, width, self.model.dtype)
+                head.class_table = weighting.class_table(table, loss, width)
         if all(head.class_table is None for head in self.heads):
             raise ValueError("class_weight needs a loss for classes; pass a sample_weight instead")
 

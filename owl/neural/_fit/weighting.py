@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from owl import maths
-from owl.backends._protocol import DType, Shape
+from owl.backends._protocol import Shape
 from owl.neural._fit.losses import Loss
 
 
-def sample_weights(given: Any, shape: Shape, dtype: DType) -> Any:
+def sample_weights(given: Any, shape: Shape) -> Any:
     """Check and convert the weights for a batch of outputs of some shape."""
-    weights = _checked("sample_weight", given, dtype)
+    weights = _checked("sample_weight", given)
     if weights.shape != shape[: weights.ndim] and weights.shape[-1] == 1:
         weights = weights[..., 0]
     if weights.shape != shape[: weights.ndim]:
@@ -23,15 +23,15 @@ def sample_weights(given: Any, shape: Shape, dtype: DType) -> Any:
     return weights
 
 
-def _checked(name: str, given: Any, dtype: DType) -> Any:
+def _checked(name: str, given: Any) -> Any:
     if given.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {given.dtype}")
-    if not np.all(is_fit := (given >= 0) & (given <= np.finfo(dtype).max)):
+    if not np.all(is_fit := (given >= 0) & np.isfinite(given)):
         raise ValueError(f"{name} holds {given[~is_fit][0]}, but must be finite and not negative")
-    return given.astype(dtype, copy=False)
+    return given.astype(np.float64, copy=False)  # as only ratios matter, they may be tiny
 
 
-def class_table(given: Any, loss: Loss, width: int | None, dtype: DType) -> Any:
+def class_table(given: Any, loss: Loss, width: int | None) -> Any:
     """Read ``class_weight``, for outputs whose last axis has some width."""
     is_binary = loss.name == "binary_cross_entropy" or width == 1
     if width is None and not is_binary:
@@ -43,7 +43,7 @@ def class_table(given: Any, loss: Loss, width: int | None, dtype: DType) -> Any:
                 f"class_weight is {given!r}, but must be a dict, or a weight for each of the "
                 f"{count} classes"
             )
-        return _checked("class_weight", np.asarray(given), dtype)
+        return _checked("class_weight", np.asarray(given))
     weights = [1.0] * count
     for label, weight in given.items():
         label = 0 if loss.name == "hinge" and count == 2 and label == -1 else label
@@ -52,7 +52,7 @@ def class_table(given: Any, loss: Loss, width: int | None, dtype: DType) -> Any:
                 f"class_weight has the key {label!r}, but the classes run from 0 to {count - 1}"
             )
         weights[int(label)] = weight
-    return _checked("class_weight", np.asarray(weights), dtype)
+    return _checked("class_weight", np.asarray(weights))
 
 
 def class_weights(table: Any, loss: Loss, targets: Any, shape: Shape) -> Any:
@@ -64,7 +64,7 @@ def class_weights(table: Any, loss: Loss, targets: Any, shape: Shape) -> Any:
         return table[0] * (1 - yes) + table[1] * yes
     if targets.shape == shape and shape[-1] == len(table) and len(shape) > 1:
         total = targets.sum(-1)
-        return (targets @ table / np.where(total > 0, total, 1)).astype(table.dtype)
+        return targets @ table / np.where(total > 0, total, 1)
     labels = targets[..., 0] if targets.ndim > 1 and targets.shape[-1] == 1 else targets
     if np.any(labels != np.floor(labels)):
         raise ValueError("class_weight needs targets that are labels, which are whole numbers")
@@ -88,7 +88,7 @@ def padded(weights: Any, ndim: int) -> Any:
 
 
 def fitted(weights: Any, values: Any, name: str) -> Any:
-    """Make weights broadcast against the values of a measure, whose first axes they must have."""
+    """Check that weights have the first axes of a measure's values."""
     shape = maths.shape(values)
     while weights.ndim > len(shape) > 0 and weights.shape[-1] == 1:
         weights = weights[..., 0]
@@ -98,7 +98,7 @@ def fitted(weights: Any, values: Any, name: str) -> Any:
             f"{weights.shape}. It must give a value for each of those, and not their mean; or, "
             "if it leaves out the padding by itself, end the network with EndMask()"
         )
-    return padded(weights, len(shape))
+    return weights
 
 
 def cleared(targets: Any, weights: Any) -> Any:

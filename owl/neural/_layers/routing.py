@@ -23,7 +23,10 @@ def _like(several: Any, items: dict[Any, Any]) -> Any:
 
 def _several(x: Any) -> dict[Any, Any]:
     if not isinstance(x, list | tuple | dict):
-        raise TypeError("the input is one array, but must be a tuple or a dict of them")
+        raise TypeError(
+            "the input is one array, but must be a tuple or a dict of them, as from Branches or "
+            "an input_shape such as ((3,), (4,))"
+        )
     return _named(x)
 
 

@@ -65,10 +65,10 @@ class Survey(Pass):
         return super().weight(kind, name, shape, initialiser)
 
     def run(self, name: str, layer: Layer, x: Any) -> Any:
-        if isinstance(layer, Network) and not name.startswith(
-            tuple(f"{outer}." for outer in self.networks)
-        ):
-            self.networks[name] = layer
+        if isinstance(layer, Network):
+            around = (name[:i] for i, letter in enumerate(name) if letter == ".")
+            if self.networks.keys().isdisjoint(around):
+                self.networks[name] = layer
         self.rows.setdefault(name, Row(name, layer, Ports(())))
         try:
             y = super().run(name, layer, x)
