@@ -6,6 +6,7 @@ from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes, 
 from support.arrays import FLOATS, assert_same, whole_numbers
 
 import owl
+from owl import graph
 from owl import maths as M
 
 pytestmark = pytest.mark.usefixtures("machine")
@@ -79,6 +80,28 @@ def test_a_wide_dense_layer(rows, order, dtype, rng):
     x, w, bias = (rng.integers(-4, 5, shape).astype(dtype, order=order) for shape in shapes)
     layer = owl.compile(lambda x, bias: M.relu(M.dot(x, w) + bias))
     assert_same(layer(x, bias), np.maximum(x @ w + bias, 0), dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("rows", "columns"), [(2, 2), (21, 24), (37, 70)])
+def test_a_deep_product_has_the_same_bits_however_it_is_shared_out(rows, columns, dtype, rng):
+    shapes = (1301, rows), (1301, columns), (columns,)
+    a, b, bias = (rng.standard_normal(shape, dtype) for shape in shapes)
+    actual = owl.compile(lambda a, b, bias: M.relu(M.dot(a.T, b) + bias))(a, b, bias)
+    owl.set_num_threads(1)
+    assert_same(actual, np.maximum(M.dot(a.T, b) + bias, 0))
+    np.testing.assert_allclose(actual, np.maximum(a.T @ b + bias, 0), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(5, 131), (1030, 150), (257, 600)])
+def test_constant_weights_are_packed_once(shape, dtype, rng):
+    w = rng.integers(-4, 5, shape).astype(dtype)
+    x, variable = w[:, :7].T.copy(), graph.var("x", (7, len(w)), dtype)
+    y = M.dot(variable, w)
+    products = graph.Graph([variable], [y, M.dot(variable[:2], w), M.dot(y, w.T)])
+    for actual, expected in zip(products(x), [x @ w, x[:2] @ w, x @ w @ w.T], strict=True):
+        assert_same(actual, expected, dtype)
 
 
 def test_many_small_matrices(rng):

@@ -63,6 +63,44 @@ def test_all_three_passes(image, kernel, options, rng):
         assert np.mean(actual != direct) > 0.5, "Winograd's algorithm was not used"
 
 
+def check_sparse_and_hot(image, kernel, stride, rng):
+    x, kernel = normal(rng, image, kernel)
+    (dy,) = normal(rng, M.conv2d(x, kernel, stride).shape)
+    for array in (x[..., :20], dy[..., :20]):
+        array *= rng.choice([0, 1, 1e5], array.shape, p=[0.99, 0.0099, 0.0001])
+    wide = [operand.astype(float) for operand in (x, kernel, dy)]
+    fast = passes(x, kernel, dy, stride)
+    for actual, exact, terms in zip(
+        fast, passes(*wide, stride), passes(*map(np.abs, wide), stride), strict=True
+    ):
+        assert (np.abs(actual - exact) <= 1e-3 * terms).all()
+    with owl.precision("exact"):
+        assert np.mean(fast[0] != M.conv2d(x, kernel, stride)) > 0.5, "the algorithm was not used"
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize(
+    ("image", "window", "stride"),
+    [((3, 29, 31), (5, 6), (2, 2)), ((2, 22, 43), (3, 8), (1, 3)), ((2, 17, 20), (4, 4), (1, 1))],
+)
+def test_kernels_whose_phases_differ(image, window, stride, rng):
+    check_sparse_and_hot((*image, 40), (*window, 40, 48), stride, rng)
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_phases_of_side_2(size, rng):
+    check_sparse_and_hot((5, 59, 57, 64), (size, size, 64, 128), 2, rng)
+
+
+def test_a_strided_layer_keeps_what_is_not_finite_in_its_place(rng):
+    x, kernel, dy = normal(rng, (4, 59, 57, 64), (3, 3, 64, 128), (4, 30, 29, 128))
+    x[1, 20, 11, 3], dy[2, 29, 28, 5] = np.inf, np.nan
+    for actual, exact in zip(passes(x, kernel, dy, 2), exact_passes(x, kernel, dy, 2), strict=True):
+        finite = np.isfinite(exact)
+        assert_same(actual[~finite], exact[~finite])
+        assert_close(actual[finite], exact[finite], 1e-5)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_any_layout_gives_the_same_bits(layer, layout):
     for actual, expected in zip(passes(*map(layout, layer)), passes(*layer), strict=True):
@@ -85,7 +123,7 @@ def test_any_thread_count_gives_the_same_bits(layer):
     [
         ((2, 32, 32, 48), (3, 3, 48, 64), np.float64),
         ((2, 32, 32, 7), (3, 3, 7, 64), np.float32),
-        ((2, 32, 32, 48), (3, 5, 48, 64), np.float32),
+        ((1, 16, 16, 48), (3, 6, 48, 64), np.float32),
         ((1, 3, 3, 64), (3, 3, 64, 64), np.float32),
     ],
 )

@@ -1,161 +1,151 @@
-"""Stacks of matrix products of any strides, blocked round the register tile."""
+"""Stacks of matrix products of any strides, and how they are shared among threads."""
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.stdlib cimport llabs
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
 
-from owl._core.array.reduce cimport can_multiply
-from owl._core.array.stack cimport Stack, entry, multiples
-from owl._core.runtime.job cimport DONE, Job, Status, in_lines
-from owl._core.runtime.memory cimport allocate
-from owl._core.runtime.parallel cimport in_even_blocks, pieces, run_tasks
-from owl._core.runtime.simd cimport (
-    CACHE_LINE, CACHED_BYTES, PANEL_BYTES, PANEL_DEPTH, Product, Routines, finish_with,
-    is_read_in_place, panel_pitch, product_nanoseconds, routines_for_work,
+from owl._core.array.blocking cimport (
+    MOST_ROWS, THREAD_BYTES, Plan, copies_a, multiply_block, pack_block, panel_step
 )
+from owl._core.array.reduce cimport can_multiply
+from owl._core.array.stack cimport Stack, entry
+from owl._core.runtime.job cimport DONE, Job, Status, in_lines
+from owl._core.runtime.memory cimport aligned_bytes, allocate
+from owl._core.runtime.parallel cimport (
+    in_even_blocks, pieces, run_tasks, threads_for, threads_within
+)
+from owl._core.runtime.simd cimport PANEL_DEPTH, product_nanoseconds, routines_for_work
 
 cnp.import_array()
 
 cdef enum:
-    ROW_UNIT = 24  # a multiple of every tile's height
-    # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
-    MOST_ROWS = 11 * ROW_UNIT
-    PACKED_BYTES = 4 * (PANEL_BYTES + CACHE_LINE)  # of panels that are packed together, for L2
-    THREAD_BYTES = PACKED_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
-    SHALLOW = 32
+    ROW_UNIT = 4  # tiles can cover any multiple of this
+    MOST_CONSTANT_BYTES = 32 << 20  # a larger constant is not worth a second copy
+    MOST_PART_BYTES = 32 << 20
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
-
-cdef struct Plan:
-    const Routines* routines
-    Stack a, b, c
-    Py_ssize_t count, rows, depth, columns
-    Py_ssize_t count_per_task, rows_per_task, columns_per_task
-    const char* bias
-    bint relu
-    char* scratch
-
-
-cdef void multiply_block(void* data, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Plan* plan = <Plan*>data
-    cdef const Routines* routines = plan.routines
-    cdef Py_ssize_t across = pieces(plan.columns, plan.columns_per_task)
-    cdef Py_ssize_t down = pieces(plan.rows, plan.rows_per_task)
-    cdef Py_ssize_t left = task % across * plan.columns_per_task
-    cdef Py_ssize_t top = task // across % down * plan.rows_per_task
-    cdef Py_ssize_t first = task // across // down * plan.count_per_task
-    cdef Py_ssize_t right = min(left + plan.columns_per_task, plan.columns)
-
-    cdef Py_ssize_t a_rows[MOST_ROWS]
-    cdef Py_ssize_t c_rows[MOST_ROWS]
-    cdef Py_ssize_t a_steps[PANEL_DEPTH]
-    cdef Py_ssize_t b_rows[PANEL_DEPTH]
-    cdef char* panel = plan.scratch + thread * THREAD_BYTES
-    cdef char* copy = panel + PACKED_BYTES
-    cdef Product product
-    product.a_rows, product.a_steps, product.c_rows = a_rows, a_steps, c_rows
-    product.rows = min(plan.rows_per_task, plan.rows - top)
-    product.streams = NULL
-
-    # Each column of a large transposed `a` would cost a tile a cache line, and perhaps a page.
-    cdef bint copy_a = plan.a.row == routines.itemsize and llabs(plan.a.column) > CACHE_LINE
-    cdef Py_ssize_t block = in_even_blocks(plan.depth, PANEL_DEPTH)
-    cdef Py_ssize_t copy_pitch = in_lines(block * routines.itemsize) | CACHE_LINE
-    multiples(a_rows, product.rows, copy_pitch if copy_a else plan.a.row)
-    multiples(a_steps, block, routines.itemsize if copy_a else plan.a.column)
-    multiples(b_rows, block, plan.b.row)
-    multiples(c_rows, product.rows, plan.c.row)
-
-    cdef Py_ssize_t matrix, start, column
-    for matrix in range(first, min(first + plan.count_per_task, plan.count)):
-        start = 0
-        while start < plan.depth:
-            product.depth, product.accumulate = min(block, plan.depth - start), start > 0
-            product.a = entry(&plan.a, matrix, top, start)
-            if copy_a:
-                routines.transpose(
-                    copy, copy_pitch, product.a, plan.a.column, product.depth, product.rows
-                )
-                product.a = copy
-            column = left
-            while column < right:
-                product.c = entry(&plan.c, matrix, top, column)
-                product.panel = entry(&plan.b, matrix, start, column)
-                finish_with(
-                    &product, start + block >= plan.depth,
-                    plan.bias, column * routines.itemsize, plan.relu,
-                )
-                multiply_some(plan, &product, right - column, b_rows, panel)
-                column += product.columns
-            start += block
-
-
-cdef inline void multiply_some(
-    const Plan* plan, Product* product, Py_ssize_t columns, const Py_ssize_t* b_rows, char* room
-) noexcept nogil:
-    """Multiply by one panel of b or by a packed block, and leave its width in the product."""
-    cdef const Routines* routines = plan.routines
-    cdef const char* b = product.panel
-    cdef Py_ssize_t width = routines.panel_columns
-    product.columns = min(width, columns)
-    cdef bint is_packed = (
-        plan.columns == width and plan.b.column == routines.itemsize
-        and plan.b.row == panel_pitch(routines, width)
-    )
-    if is_packed or is_read_in_place(routines, product, plan.b.column):
-        product.panel_pitch, product.next_panel = plan.b.row, product.columns * routines.itemsize
-        routines.multiply(product)
-        return
-    product.panel, product.panel_pitch = room, panel_pitch(routines, product.columns)
-    if columns < 2 * width:
-        product.next_panel = 0
-        routines.pack(room, b, b_rows, product.depth, product.columns, plan.b.column)
-        routines.multiply(product)
-        return
-    # The spare line keeps the panels' rows apart in the cache's sets.
-    product.next_panel = product.depth * product.panel_pitch + CACHE_LINE
-    product.columns = width * in_even_blocks(columns // width, PACKED_BYTES // product.next_panel)
-    routines.pack_panels(product, b, b_rows, plan.b.column)
-    routines.multiply_panels(product)
+    # Bringing an element of a factor to a task takes about as long as so many multiplications.
+    READING = 3
+    PACKING = 8
+    TRANSPOSING = 12
 
 
 cdef Py_ssize_t share_out(Plan* plan, double nanoseconds_each, int threads) noexcept nogil:
     """Choose the tasks and count them. No choice changes the order of any sum."""
     cdef Py_ssize_t width = plan.routines.panel_columns, wanted = 1 if threads == 1 else 2 * threads
-    cdef Py_ssize_t panels = pieces(plan.columns, width)
     plan.count_per_task = 1 + <Py_ssize_t>(TASK_NANOSECONDS / nanoseconds_each)
-    cdef Py_ssize_t lots = pieces(plan.count, plan.count_per_task)
-    # A shallow product waits for its large result's memory, which is quicker a few rows at a time.
-    cdef bint is_shallow = (
-        plan.depth <= SHALLOW and panels > 2 and plan.rows * plan.c.row > CACHED_BYTES
+    cdef Py_ssize_t lots = pieces(plan.count, plan.count_per_task), tasks = 0
+    cdef Py_ssize_t fewest = pieces(plan.rows, MOST_ROWS), down, rows, columns, count
+    cdef double per_row = TRANSPOSING if copies_a(plan) else READING
+    cdef double per_column = (
+        READING if plan.packed else PACKING if plan.b.column == plan.routines.itemsize
+        else TRANSPOSING
     )
-    cdef Py_ssize_t most_rows = ROW_UNIT if is_shallow else MOST_ROWS
-    cdef Py_ssize_t down = max(pieces(plan.rows, most_rows), pieces(threads, lots * panels))
-    if plan.rows >= 2 * plan.columns:  # so that a, the larger factor, is read by fewer tasks
-        down = max(down, min(pieces(wanted, lots), plan.rows // (4 * ROW_UNIT)))
-    plan.rows_per_task = pieces(pieces(plan.rows, down), ROW_UNIT) * ROW_UNIT
-    down = pieces(plan.rows, plan.rows_per_task)
-    plan.columns_per_task = pieces(panels, pieces(wanted, lots * down)) * width
-    return lots * down * pieces(plan.columns, plan.columns_per_task)
+    cdef double time, least = INFINITY
+    for down in range(fewest, fewest + pieces(wanted, lots)):
+        rows = pieces(pieces(plan.rows, down), ROW_UNIT) * ROW_UNIT
+        count = lots * pieces(plan.rows, rows)
+        columns = pieces(pieces(plan.columns, width), pieces(wanted, count)) * width
+        count *= pieces(plan.columns, columns)
+        time = pieces(count, threads) * ((rows + per_column) * columns + rows * per_row)
+        if time < least:
+            plan.rows_per_task, plan.columns_per_task, tasks, least = rows, columns, count, time
+    return tasks
+
+
+cdef inline Py_ssize_t part_bytes(const Plan* plan) noexcept nogil:
+    return in_lines(plan.rows * plan.columns * plan.routines.itemsize)
+
+
+cdef inline void add_row(
+    floating* total, const char* parts, const Plan* plan, const floating* bias
+) noexcept nogil:
+    """Add up a row of the parts, in the order in which the tile would have."""
+    cdef const floating* part
+    cdef Py_ssize_t i, j, columns = plan.columns
+    memcpy(total, parts, columns * sizeof(floating))
+    for i in range(1, pieces(plan.depth, plan.block)):
+        part = <const floating*>(parts + i * part_bytes(plan))
+        for j in range(columns):
+            total[j] += part[j]
+    for j in range(columns if bias != NULL else 0):
+        total[j] += bias[j]
+    for j in range(columns if plan.relu else 0):
+        total[j] = 0 if total[j] <= 0 else total[j]
+
+
+cdef void add_parts(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Plan* plan = <Plan*>data
+    cdef Py_ssize_t top = task * plan.rows_per_task, row
+    cdef const char* parts
+    for row in range(top, min(top + plan.rows_per_task, plan.rows)):
+        parts = plan.scratch + row * plan.columns * plan.routines.itemsize
+        if plan.routines.itemsize == sizeof(float):
+            add_row(<float*>entry(&plan.c, 0, row, 0), parts, plan, <const float*>plan.bias)
+        else:
+            add_row(<double*>entry(&plan.c, 0, row, 0), parts, plan, <const double*>plan.bias)
 
 
 cdef class Multiply(Job):
     cdef Plan plan
     cdef bint biased
+    cdef object packed_b  # if it is a constant
+
+    def pack_once(self, dict copies):
+        """Pack a constant b now, unless `copies` has it in this job's layout already."""
+        cdef Plan* plan = &self.plan
+        cdef Py_ssize_t width = plan.routines.panel_columns, blocks = pieces(plan.depth, plan.block)
+        cdef double size = <double>blocks * pieces(plan.columns, width) * panel_step(plan)
+        if plan.count > 1 or plan.columns < 2 * width or size > MOST_CONSTANT_BYTES:
+            return
+        cdef tuple layout = (type(self), plan.routines.lanes, width)
+        cdef bint is_new = layout not in copies
+        self.packed_b = aligned_bytes(<Py_ssize_t>size) if is_new else copies[layout]
+        plan.packed = (<cnp.ndarray>self.packed_b).data
+        if is_new:
+            plan.b.data = (<cnp.ndarray?>self.arrays[1]).data
+            run_tasks(pack_block, plan, blocks, threads_for(0.2 * size))
+            copies[layout] = self.packed_b
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Plan plan = self.plan
         plan.a.data, plan.b.data, plan.c.data = data[0], data[1], data[2]
         plan.bias, plan.scratch = data[3] if self.biased else NULL, scratch
-        cdef Py_ssize_t tasks = share_out(&plan, self.nanoseconds / plan.count, threads)
-        run_tasks(multiply_block, &plan, tasks, threads)
+        if threads > 1 and self.shared_bytes:
+            self.run_in_parts(&plan, threads)
+        else:
+            self.run_stack(&plan, threads)
         return DONE
+
+    cdef void run_stack(self, Plan* plan, int threads) noexcept nogil:
+        cdef Py_ssize_t tasks = share_out(plan, self.nanoseconds / plan.count, threads)
+        run_tasks(multiply_block, plan, tasks, threads)
+
+    cdef void run_in_parts(self, Plan* plan, int threads) noexcept nogil:
+        """Share out the depth, so that each element of the factors goes to only one task."""
+        cdef Plan parts = plan[0]
+        cdef Py_ssize_t size = plan.routines.itemsize
+        parts.in_parts, parts.count = True, pieces(plan.depth, plan.block)
+        parts.a.matrix = parts.b.matrix = 0
+        parts.c = Stack(plan.scratch, part_bytes(plan), plan.columns * size, size)
+        parts.bias, parts.relu, parts.scratch = NULL, False, plan.scratch + self.shared_bytes
+        self.run_stack(&parts, threads)
+        threads = threads_within(0.1 * self.shared_bytes, threads)
+        plan.rows_per_task = pieces(plan.rows, threads)
+        run_tasks(add_parts, plan, pieces(plan.rows, plan.rows_per_task), threads)
 
     cdef void estimate(self, Py_ssize_t itemsize) noexcept:
         """Complete a job whose plan has its shapes and strides."""
         cdef Plan* plan = &self.plan
         cdef double products = <double>plan.count * plan.rows * plan.depth * plan.columns
         plan.routines = routines_for_work(itemsize, products / 4)
-        self.bytes_per_thread = THREAD_BYTES
+        plan.block, self.bytes_per_thread = in_even_blocks(plan.depth, PANEL_DEPTH), THREAD_BYTES
+        cdef Py_ssize_t blocks = pieces(plan.depth, plan.block)
+        cdef Py_ssize_t side = max(plan.rows, plan.columns)
+        # A small, deep product, such as a weight's gradient, gets room for each block's own sum.
+        if plan.count == 1 and blocks > 3 and plan.depth >= 4 * side and side <= 2 * PANEL_DEPTH:
+            if <double>blocks * part_bytes(plan) <= MOST_PART_BYTES:
+                self.shared_bytes = blocks * part_bytes(plan)
         # Twice the tile's best time: packing and cold caches weigh most where threads begin to pay.
         self.nanoseconds = plan.count * (
             20 + 2 * product_nanoseconds(plan.routines, plan.rows + 8, plan.depth, plan.columns)

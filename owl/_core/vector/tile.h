@@ -8,6 +8,11 @@
  * more row pointers would not fit in x86's integer registers. A short one finishes the rows. */
 enum { WIDE_ROWS = 6, NARROW_ROWS = 8, SHORT_ROWS = 4 };
 
+/* Even in 16 registers a short tile can be 3 vectors wide, which saves a slow tile of 1. */
+enum { MOST_VECTORS = PANEL_VECTORS > 3 ? PANEL_VECTORS : 3 };
+
+enum { SHALLOW = 32 }; /* up to this depth, a product waits for its result's memory */
+
 /* Point at a tile's rows. Those past the end repeat the last one, and so does their result. */
 INLINE void locate_rows(char **to, const int rows, const char *origin, const ptrdiff_t *offsets,
                         ptrdiff_t live_rows) {
@@ -19,7 +24,7 @@ INLINE void locate_rows(char **to, const int rows, const char *origin, const ptr
     UNROLLED for (int j = 0; j < vectors; j++) UNROLLED for (int i = 0; i < rows; i++)
 
 INLINE void store_totals(const owl_product *job, ptrdiff_t first, const int rows, const int vectors,
-                         vec totals[][PANEL_VECTORS], const ptrdiff_t last_lanes) {
+                         vec totals[][MOST_VECTORS], const ptrdiff_t last_lanes) {
     char *c[NARROW_ROWS];
     locate_rows(c, rows, job->c, job->c_rows + first, job->rows - first);
 #define LANES_OF(j) ((j) == vectors - 1 ? last_lanes : LANES)
@@ -38,14 +43,14 @@ INLINE void store_totals(const owl_product *job, ptrdiff_t first, const int rows
 INLINE void tile(const owl_product *job, ptrdiff_t first, const ptrdiff_t *ahead, const int rows,
                  const int vectors, const int lanewise) {
     char *a[NARROW_ROWS];
-    vec totals[NARROW_ROWS][PANEL_VECTORS];
+    vec totals[NARROW_ROWS][MOST_VECTORS];
     locate_rows(a, rows, job->a, job->a_rows + first, job->rows - first);
     FOR_EACH_TOTAL(i, j) totals[i][j] = splat(0);
 
     const char *panel = job->panel;
     const ptrdiff_t *step = job->a_steps, *end = step + job->depth;
     _Pragma("GCC unroll 2") for (; step < end; step++, panel += job->panel_pitch) {
-        vec b[PANEL_VECTORS];
+        vec b[MOST_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) b[j] = load(panel + j * VECTOR_BYTES);
         if (vectors > 1 && ahead) __builtin_prefetch(panel + *ahead, 0, 2);
         UNROLLED for (int i = 0; i < rows; i++) {
@@ -84,7 +89,7 @@ INLINE void tiles(const owl_product *job, const int vectors, const int lanewise)
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
         fetch_streams(job->streams, rows);
         const int is_short = needs_more_tiles || ends_in_short_tiles(job->rows - first);
-        if (!lanewise && vectors > 1 && is_short) {
+        if (vectors > PANEL_VECTORS || (!lanewise && vectors > 1 && is_short)) {
             tile(job, first, &ahead, SHORT_ROWS, vectors, lanewise);
             first += SHORT_ROWS;
         } else {
@@ -98,8 +103,8 @@ INLINE void multiply_in_tiles(const owl_product *job, const int lanewise) {
     switch ((job->columns + LANES - 1) / LANES) {
     case 1: tiles(job, 1, lanewise); break;
     case 2: tiles(job, 2, lanewise); break;
+    case 3: if (PANEL_VECTORS > 3 || !lanewise) tiles(job, 3, lanewise); break;
 #if PANEL_VECTORS == 4
-    case 3: tiles(job, 3, lanewise); break;
     case 4: tiles(job, 4, lanewise); break;
 #endif
     }
@@ -114,6 +119,10 @@ INLINE ptrdiff_t tiles_across(const owl_product *job, ptrdiff_t first, const int
     for (ptrdiff_t column = 0; column < job->columns; column += PANEL_COLUMNS) {
         part.c = job->c + column * sizeof(real);
         part.bias = job->bias ? job->bias + column * sizeof(real) : NULL;
+        if (job->depth <= SHALLOW && first + 2 * rows <= job->rows)
+            UNROLLED for (int i = rows; i < 2 * rows; i++)
+                for (int at = 0; at < PANEL_VECTORS * VECTOR_BYTES; at += LINE_BYTES)
+                    __builtin_prefetch(part.c + job->c_rows[first + i] + at, 1, 2);
         tile(&part, first, NULL, rows, PANEL_VECTORS, 0);
         part.panel += job->next_panel;
     }
@@ -123,9 +132,11 @@ INLINE ptrdiff_t tiles_across(const owl_product *job, ptrdiff_t first, const int
 /* A product with a block of whole panels. One tile's rows of a stay in L1 while the panels pass,
  * and c is written along its rows. */
 static void multiply_panels(const owl_product *job) {
-    for (ptrdiff_t first = 0; first < job->rows;)
+    for (ptrdiff_t first = 0; first < job->rows;) {
+        fetch_streams(job->streams, WIDE_ROWS);
         first += ends_in_short_tiles(job->rows - first) ? tiles_across(job, first, SHORT_ROWS)
                                                         : tiles_across(job, first, WIDE_ROWS);
+    }
 }
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef OWL_TRANSPOSE_H
 #define OWL_TRANSPOSE_H
 
-#include "vector.h"
+#include "floats.h"
 
 /* Alternate the lanes of two vectors, from `first` on. Clang makes a shuffle of the loop. */
 INLINE vec interleave(vec a, vec b, const int first) {
@@ -31,6 +31,33 @@ INLINE void transpose_square(char *to, ptrdiff_t to_pitch, const char *from, ptr
         if (i < columns) store_first(to, lines[i], rows);
 }
 
+/* AVX2's shuffles are quick only within each half of a vector. So loads put the halves in place. */
+INLINE void transpose_whole_square(char *to, ptrdiff_t to_pitch, const char *from,
+                                   ptrdiff_t from_pitch) {
+#if X86_BITS == 256
+    enum { HALF = LANES / 2 };
+    UNROLLED for (int half = 0; half < 2; half++) {
+        vec lines[HALF], mixed[HALF];
+        const char *row = from + half * VECTOR_BYTES / 2;
+        UNROLLED for (int i = 0; i < HALF; i++, row = stepped(row, from_pitch)) {
+            const __m128 low = _mm_loadu_ps((const float *)row);
+            const __m128 high = _mm_loadu_ps((const float *)(row + HALF * from_pitch));
+            lines[i] = (vec)_mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1);
+        }
+        UNROLLED for (int done = 1; done < HALF; done *= 2) {
+            UNROLLED for (int i = 0; i < HALF / 2; i++) {
+                mixed[2 * i] = X86(unpacklo)(lines[i], lines[i + HALF / 2]);
+                mixed[2 * i + 1] = X86(unpackhi)(lines[i], lines[i + HALF / 2]);
+            }
+            UNROLLED for (int i = 0; i < HALF; i++) lines[i] = mixed[i];
+        }
+        UNROLLED for (int i = 0; i < HALF; i++, to = stepped(to, to_pitch)) store(to, lines[i]);
+    }
+#else
+    transpose_square(to, to_pitch, from, from_pitch, LANES, LANES);
+#endif
+}
+
 /* Make each of the contiguous rows of `from` a column of `to`. */
 static void transpose(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch,
                       ptrdiff_t rows, ptrdiff_t columns) {
@@ -45,7 +72,7 @@ static void transpose(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t 
             char *corner = to + j * to_pitch + i * sizeof(real);
             const char *source = from + i * from_pitch + j * sizeof(real);
             if (i + LANES <= rows && j + LANES <= columns)
-                transpose_square(corner, to_pitch, source, from_pitch, LANES, LANES);
+                transpose_whole_square(corner, to_pitch, source, from_pitch);
             else
                 transpose_square(corner, to_pitch, source, from_pitch, rows - i, columns - j);
         }

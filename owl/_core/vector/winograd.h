@@ -1,6 +1,6 @@
 /* The transforms of Winograd's algorithm (Lavin and Gray, 2016), a vector of channels at a time.
  *
- * A kernel of side 3 or 5 and a tile of outputs of side 4 or 2 are read as polynomials, which are
+ * A square kernel and a tile of outputs, whose sides add up to 7, are read as polynomials and
  * evaluated at 6 by 6 points. Only the float32 routines are ever called.
  *
  * One more point follows those 36. It holds the square of each channel's largest magnitude, so the
@@ -17,7 +17,7 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
 
 /* A result that is this many times smaller than its reach is *doubtful*. About one in 500 is by
  * chance. Halving this would halve the worst error, and cost a layer of 64 channels 2% more. */
-enum { DOUBT = 512 };
+#define DOUBT(side) ((side) == 5 ? 256 : 512) /* the widest tile rounds more */
 
 /* A whole cell is doubted far sooner, as chance never makes all its channels small: when each is
  * this many times smaller than the largest reach. */
@@ -96,7 +96,7 @@ INLINE void evaluate_transposed(vec *to, const vec *m, const int side, const int
     }
 }
 
-/* Of the three tiles, the image's has side 6, the kernel's an odd side, and y's an even one. */
+/* The image's tile has side 6. Of the kernel and y's tile, the one with an odd side is weighed. */
 INLINE void line_to_points(vec *to, const vec *line, const int side, const int step) {
     if (side == POINTS)
         interpolate_transposed(to, line, step);
@@ -150,6 +150,9 @@ static void to_points(const owl_tiles *job) {
     }
 }
 
+/* Hide how some bits came about, or GCC would keep their terms in memory to add them up later. */
+INLINE mask settled(mask bits) { return (mask)load_once(&bits); }
+
 INLINE lane_flag highest(mask levels) {
     lane_flag most = 0;
     _Pragma("omp simd reduction(max : most)") for (int i = 0; i < LANES; i++)
@@ -163,14 +166,15 @@ INLINE lane_flag united(mask flags) {
     return any;
 }
 
-/* In each lane, a bit for each cell that has had a result of some size. */
+/* What the results of one vector of channels are compared with, and finished with. */
 typedef struct {
-    mask size, cells;
-} witnesses;
+    mask least, large; /* sizes: a result is doubtful below the first, and small below the second */
+    vec bias, floor;
+} bounds;
 
-/* Return, for each lane, a bit for each doubtful result. */
-INLINE mask vector_from_points(const owl_tiles *job, char *cells, const char *points, vec bias,
-                               vec reach, witnesses *large, const int side, const int is_whole,
+/* Set, for each lane, a bit for each doubtful result, and another for each small one. */
+INLINE void vector_from_points(const owl_tiles *job, char *cells, const char *points, bounds by,
+                               mask *doubts, mask *small, const int side, const int is_whole,
                                ptrdiff_t lanes) {
     vec line[POINTS], rows[POINTS][POINTS];
     UNROLLED for (int j = 0; j < POINTS; j++) {
@@ -178,21 +182,20 @@ INLINE mask vector_from_points(const owl_tiles *job, char *cells, const char *po
             line[i] = load_once(points);
         line_from_points(&rows[0][j], line, side, POINTS);
     }
-    const mask least = (mask)(reach * (real)(1.0 / DOUBT));
-    mask doubts = (mask)(reach != reach);
-    UNROLLED for (int i = 0; i < side; i++, cells = stepped(cells, job->row_step)) {
-        if (!is_whole && i >= job->rows) break;
+    /* From the last cell backwards, as each shifts the bits so far up. */
+    *doubts = *small = (mask){0};
+    cells += (side - 1) * (job->row_step + job->column_step);
+    UNROLLED for (int i = side - 1; i >= 0; i--, cells = stepped(cells, -job->row_step)) {
+        if (!is_whole && i >= job->rows) continue;
         line_from_points(line, rows[i], side, 1);
         char *cell = cells;
-        UNROLLED for (int j = 0; j < side; j++, cell = stepped(cell, job->column_step)) {
-            if (!is_whole && j >= job->columns) break;
-            doubts |= (size_bits(line[j]) < least) & (1 << (i * side + j));
-            large->cells |= (size_bits(line[j]) >= large->size) & (1 << (i * side + j));
-            vec y = line[j] + bias;
-            store_first(cell, job->relu ? positive_part(y) : y, is_whole ? LANES : lanes);
+        UNROLLED for (int j = side - 1; j >= 0; j--, cell = stepped(cell, -job->column_step)) {
+            *doubts = settled(*doubts + *doubts - (size_bits(line[j]) < by.least));
+            *small = settled(*small + *small - (size_bits(line[j]) < by.large));
+            if (is_whole || j < job->columns)
+                store_first(cell, greater(line[j] + by.bias, by.floor), is_whole ? LANES : lanes);
         }
     }
-    return is_whole ? doubts : doubts & first_lanes(lanes);
 }
 
 #define FOR_EACH_VECTOR(job)                                                                       \
@@ -201,27 +204,33 @@ INLINE mask vector_from_points(const owl_tiles *job, char *cells, const char *po
 
 INLINE int tiles_from_points(const owl_tiles job, const int side) {
     const char *magnitudes = job.points + POINTS * POINTS * job.point_step;
-    mask largest = {0}, seen = {0};
+    mask largest = {0}, seen = {0}, witnessed = {0};
     FOR_EACH_VECTOR(job) largest = raised_to(largest, load(magnitudes + n * job.points_pitch + at));
-    witnesses large = {(mask)(reach_of((vec)((mask){0} + highest(largest))) / WIDEST_RANGE), {0}};
+    bounds by = {.large = (mask)(reach_of((vec)((mask){0} + highest(largest))) / WIDEST_RANGE),
+                 .floor = splat(job.relu ? 0 : -INFINITY)};
+    lane_flag wanted = 0;
+    for (int i = 0; i < job.rows; i++) wanted |= ((1 << job.columns) - 1) << i * side;
 
     FOR_EACH_VECTOR(job) {
-        const vec bias = job.bias ? load_first(job.bias + at, lanes) : splat(0);
         const vec reach = reach_of(load(magnitudes + n * job.points_pitch + at));
+        by.least = (mask)(reach * (real)(1.0 / DOUBT(side)));
+        by.bias = job.bias ? load_first(job.bias + at, lanes) + 0 : splat(0); /* never -0 */
         char *cells = job.cells + n * job.cells_pitch + at;
         char *points = job.points + n * job.points_pitch + at;
-        const mask doubts =
-            lanes >= LANES && job.rows == side && job.columns == side
-                ? vector_from_points(&job, cells, points, bias, reach, &large, side, 1, lanes)
-                : vector_from_points(&job, cells, points, bias, reach, &large, side, 0, lanes);
+        mask doubts, small;
+        if (lanes >= LANES && job.rows == side && job.columns == side)
+            vector_from_points(&job, cells, points, by, &doubts, &small, side, 1, lanes);
+        else
+            vector_from_points(&job, cells, points, by, &doubts, &small, side, 0, lanes);
+        doubts = ((doubts & wanted) | (mask)(reach != reach)) & first_lanes(fewer(lanes, LANES));
         store(points, (vec)doubts);
         store(points + job.point_step, reach);
         seen |= doubts;
+        witnessed |= ~small;
     }
 
-    lane_flag faint = 0;
-    for (int i = 0; i < job.rows; i++) faint |= ((1 << job.columns) - 1) << i * side;
-    if (!(faint &= ~united(large.cells))) return !united(seen);
+    const lane_flag faint = wanted & ~united(witnessed);
+    if (!faint) return !united(seen);
     FOR_EACH_VECTOR(job) {
         char *points = job.points + n * job.points_pitch + at;
         store(points, (vec)((mask)load(points) | faint));

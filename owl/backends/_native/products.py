@@ -68,7 +68,10 @@ def _matmul(
     elif is_plain and rows == 1:
         _matrix_times_vector(emitter, b[0].T, a[0, 0], out)
     else:
-        emitter.run(multiply_stacks(a, b, out.reshape(count, rows, columns), bias, relu))
+        job = multiply_stacks(a, b, out.reshape(count, rows, columns), bias, relu)
+        if (copies := emitter.packed_copies(b)) is not None:
+            job.pack_once(copies)
+        emitter.run(job)
     return out
 
 
