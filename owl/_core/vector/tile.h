@@ -41,7 +41,7 @@ INLINE void store_totals(const owl_product *job, ptrdiff_t first, const int rows
 
 /* Unless `ahead` is null, each row of the panel prefetches what lies that many bytes on. */
 INLINE void tile(const owl_product *job, ptrdiff_t first, const ptrdiff_t *ahead, const int rows,
-                 const int vectors, const int lanewise) {
+                 const int vectors) {
     char *a[NARROW_ROWS];
     vec totals[NARROW_ROWS][MOST_VECTORS];
     locate_rows(a, rows, job->a, job->a_rows + first, job->rows - first);
@@ -56,7 +56,7 @@ INLINE void tile(const owl_product *job, ptrdiff_t first, const ptrdiff_t *ahead
         UNROLLED for (int i = 0; i < rows; i++) {
             const real *factor = (const real *)(a[i] + *step);
             UNROLLED for (int j = 0; j < vectors; j++)
-                totals[i][j] += (lanewise ? load(factor + j * LANES) : splat(*factor)) * b[j];
+                totals[i][j] += splat(*factor) * b[j];
         }
     }
 
@@ -80,7 +80,7 @@ INLINE int ends_in_short_tiles(ptrdiff_t rows_left) {
     return rows_left <= SHORT_ROWS || rows_left == 2 * SHORT_ROWS;
 }
 
-INLINE void tiles(const owl_product *job, const int vectors, const int lanewise) {
+INLINE void tiles(const owl_product *job, const int vectors) {
     const int rows = vectors == PANEL_VECTORS ? WIDE_ROWS : NARROW_ROWS;
     /* Each of the first tiles fetches one cache line from every row of the next panel. */
     ptrdiff_t line = 0;
@@ -89,28 +89,26 @@ INLINE void tiles(const owl_product *job, const int vectors, const int lanewise)
         const ptrdiff_t ahead = line < vectors * VECTOR_BYTES ? job->next_panel + line : 0;
         fetch_streams(job->streams, rows);
         const int is_short = needs_more_tiles || ends_in_short_tiles(job->rows - first);
-        if (vectors > PANEL_VECTORS || (!lanewise && vectors > 1 && is_short)) {
-            tile(job, first, &ahead, SHORT_ROWS, vectors, lanewise);
+        if (vectors > PANEL_VECTORS || (vectors > 1 && is_short)) {
+            tile(job, first, &ahead, SHORT_ROWS, vectors);
             first += SHORT_ROWS;
         } else {
-            tile(job, first, &ahead, rows, vectors, lanewise);
+            tile(job, first, &ahead, rows, vectors);
             first += rows;
         }
     }
 }
 
-INLINE void multiply_in_tiles(const owl_product *job, const int lanewise) {
+static void multiply(const owl_product *job) {
     switch ((job->columns + LANES - 1) / LANES) {
-    case 1: tiles(job, 1, lanewise); break;
-    case 2: tiles(job, 2, lanewise); break;
-    case 3: if (PANEL_VECTORS > 3 || !lanewise) tiles(job, 3, lanewise); break;
+    case 1: tiles(job, 1); break;
+    case 2: tiles(job, 2); break;
+    case 3: tiles(job, 3); break;
 #if PANEL_VECTORS == 4
-    case 4: tiles(job, 4, lanewise); break;
+    case 4: tiles(job, 4); break;
 #endif
     }
 }
-
-static void multiply(const owl_product *job) { multiply_in_tiles(job, 0); }
 
 INLINE ptrdiff_t tiles_across(const owl_product *job, ptrdiff_t first, const int rows) {
     owl_product part = *job;
@@ -123,7 +121,7 @@ INLINE ptrdiff_t tiles_across(const owl_product *job, ptrdiff_t first, const int
             UNROLLED for (int i = rows; i < 2 * rows; i++)
                 for (int at = 0; at < PANEL_VECTORS * VECTOR_BYTES; at += LINE_BYTES)
                     __builtin_prefetch(part.c + job->c_rows[first + i] + at, 1, 2);
-        tile(&part, first, NULL, rows, PANEL_VECTORS, 0);
+        tile(&part, first, NULL, rows, PANEL_VECTORS);
         part.panel += job->next_panel;
     }
     return rows;

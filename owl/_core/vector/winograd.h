@@ -151,7 +151,7 @@ static void to_points(const owl_tiles *job) {
 }
 
 /* Hide how some bits came about, or GCC would keep their terms in memory to add them up later. */
-INLINE mask settled(mask bits) { return (mask)load_once(&bits); }
+INLINE mask opaque(mask bits) { return (mask)load_once(&bits); }
 
 INLINE lane_flag highest(mask levels) {
     lane_flag most = 0;
@@ -190,8 +190,8 @@ INLINE void vector_from_points(const owl_tiles *job, char *cells, const char *po
         line_from_points(line, rows[i], side, 1);
         char *cell = cells;
         UNROLLED for (int j = side - 1; j >= 0; j--, cell = stepped(cell, -job->column_step)) {
-            *doubts = settled(*doubts + *doubts - (size_bits(line[j]) < by.least));
-            *small = settled(*small + *small - (size_bits(line[j]) < by.large));
+            *doubts = opaque(*doubts + *doubts - (size_bits(line[j]) < by.least));
+            *small = opaque(*small + *small - (size_bits(line[j]) < by.large));
             if (is_whole || j < job->columns)
                 store_first(cell, greater(line[j] + by.bias, by.floor), is_whole ? LANES : lanes);
         }
