@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.special
+from support.arrays import assert_close
 
 import owl
 from owl import graph
@@ -92,6 +93,16 @@ def test_one_long_head_gives_the_same_bits_on_any_threads(eager_threads, rng, le
 def test_any_strides(rng, arranged):
     xs = operands(rng, (2, 3), 19, 21, 9, 10)
     assert_all_close(found(*map(arranged, xs), scale=-0.7), expected(*xs, scale=-0.7))
+
+
+def test_masks_on_every_backend(ad, rng):
+    q, k, v, dy = operands(rng, (2,), 7, 8, 3, 2)
+    keywords = {"mask": masks(rng, 7, 8, float)[2], "causal": True}
+    wanted = expected(q, k, v, dy, **keywords)
+    k[:, 7] = v[:, 7] = np.nan
+    y, pull_back = ad.vjp(partial(M.attention, **keywords), q, k, v)
+    for actual, reference in zip([y, *pull_back(dy)], wanted, strict=False):
+        assert_close(actual, reference, 1e-12)
 
 
 def test_leading_axes_broadcast(rng):

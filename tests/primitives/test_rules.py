@@ -150,11 +150,9 @@ CASES |= {
     "norm": (M.l2norm, np.linalg.norm, [X]),
     "softmax": (M.softmax, partial(special.softmax, axis=-1), [X]),
     "attention": (
-        lambda q, k, v: M.attention(q, k, v, mask=np.array([0, 1.0, -1]), causal=True, scale=0.5),
-        lambda q, k, v: (
-            special.softmax(np.where(np.tri(4, 3), q @ k.T / 2 + [0, 1, -1], -np.inf), -1) @ v
-        ),
-        [spread(2, 4, 2), spread(3, 2), spread(3, 3)],
+        lambda x: M.attention(x, x, x, scale=0.5),
+        lambda x: special.softmax(x @ x.T / 2, -1) @ x,
+        [X],
     ),
     "inv": (M.inv, np.linalg.inv, [spread(2, 3, 3) + 5 * np.eye(3)]),
     "reshape": (lambda x: M.reshape(x, (3, -1)), lambda x: x.reshape(3, -1), [X]),

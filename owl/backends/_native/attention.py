@@ -27,16 +27,15 @@ def _spread(q: Array, k: Array, mask: Array | None = None) -> Array | None:
     return mask if mask is None else np.broadcast_to(mask, (*q.shape[:-1], k.shape[-2]))
 
 
-def _attention(emitter: Emitter, q: Array, k: Array, v: Array, *mask: Array, **how: Any) -> Any:
+def _attention(emitter: Emitter, *operands: Array, **how: Any) -> list[Array]:
+    q, k, v, *mask = operands
     y, norms = _like(emitter, q, v.shape[-1]), emitter.empty((*q.shape[:-1], 2), q.dtype)
     emitter.run(Attend(q, k, v, y, norms, _spread(q, k, *mask), (), **how))
     return [y, norms]
 
 
-def _adjoints(
-    emitter: Emitter, dy: Array, y: Array, norms: Array, *given: Array, **how: Any
-) -> Any:
-    q, k, v, *mask = given
+def _adjoints(emitter: Emitter, *operands: Array, **how: Any) -> list[Array]:
+    dy, y, norms, q, k, v, *mask = operands
     y = y if y.strides[-1] == y.itemsize else emitter.contiguous(y)
     adjoints = [_like(emitter, x, x.shape[-1]) for x in (q, k, v)]
     how["flushes"] = q.dtype == np.float32 and not is_exact()
