@@ -93,7 +93,7 @@ def _sub(a: Operand, b: Operand) -> Computed:
     """Add a constant's negative, as runtimes fold only that into a convolution's bias."""
     if isinstance(b, Tensor):
         return mapped("Sub", a, b)
-    return mapped("Add", a, np.broadcast_to(ew.neg(distinct(b)), b.shape))
+    return mapped("Add", a, np.broadcast_to(np.negative(distinct(b)), b.shape))
 
 
 def _mul(a: Operand, b: Operand) -> Computed:

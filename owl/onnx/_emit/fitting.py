@@ -7,7 +7,7 @@ matched with a formula in the sizes of tensors that come before it, which must h
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -179,10 +179,14 @@ class _Sizes:
         for x in map(np.squeeze, twins):
             if x.ndim != 2:
                 raise Misfit(_NO_FORMULA)
-            offsets.append(np.array(np.sum(x[0] == below) - 1 - np.sum(x[1:, 0] == above), INT64))
-            if not np.array_equal(x, np.where(np.tri(*x.shape, offsets[-1], bool), below, above)):
+            offsets.append(int(np.sum(x[0] == below) - 1 - np.sum(x[1:, 0] == above)))
+            if not np.array_equal(
+                x, np.where(np.tri(len(x), x.shape[1], offsets[-1]) > 0, below, above)
+            ):
                 raise Misfit(_NO_FORMULA)
-        edge = ew.add(self._positions(twins, rows), self._array(offsets))
+        edge = ew.add(
+            self._positions(twins, rows), self._array([np.array(k, INT64) for k in offsets])
+        )
         is_below = ew.less_equal(self._positions(twins, columns), edge)
         return is_below if below is np.True_ else ew.where(is_below, below, above)
 
@@ -245,7 +249,8 @@ def _line(x: Operand, slope: int, shift: int) -> Computed:
 
 
 def _read(axes: Sequence[Axis]) -> Computed:
-    sizes = (op("Shape", x, shape=(1,), dtype=INT64, start=i, end=i + 1) for x, i in axes)
+    read: Any = partial(op, "Shape", shape=(1,), dtype=INT64)
+    sizes = (read(x, start=i, end=i + 1) for x, i in axes)
     return reduce(ew.mul, sizes)
 
 

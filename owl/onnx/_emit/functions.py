@@ -7,6 +7,7 @@ where it is used, so that a model which is imported again has the right derivati
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def _atan(x: Value) -> Value:
 
 
 def _atan2(y: Shaped, x: Shaped) -> Value:
-    one = y.dtype.type(1)
+    one: Any = y.dtype.type(1)
     up, right = (where(signbit(z), -one, one) for z in (y, x))
     is_steep = less(ew.abs(x), ew.abs(y))
     slope = div(where(is_steep, neg(x), y), where(is_steep, y, x))

@@ -145,7 +145,7 @@ def _check(holds: Tensor, *, error: str, reason: str) -> Tensor:
     return take(np.ones(1, BOOL), cast(ew.logical_not(holds), INT64), 0, label=reason)
 
 
-def _check_index(indices: Tensor, *, size: int) -> Tensor:
+def _check_index(indices: Operand, *, size: int) -> Tensor:
     return take(iota(size), indices, 0)
 
 

@@ -72,7 +72,7 @@ def _eliminated(x: Shaped) -> tuple[Computed, Computed]:
     return x, sign
 
 
-def _substituted(is_lower: bool, a: Shaped, b: Shaped) -> Computed:
+def _substituted(is_lower: bool, a: Shaped, b: Operand) -> Computed:
     """Solve a triangular system. Only that triangle of a is read."""
     rows, size = _row_numbers(a), a.shape[-1]
 

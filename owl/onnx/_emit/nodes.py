@@ -143,7 +143,7 @@ def once(key: Hashable, operands: Sequence[Operand], make: Callable[[], T]) -> T
     return made
 
 
-def identity(x: Operand) -> Hashable:
+def identity(x: Operand) -> Any:
     """Return what equal operands share, for as long as they live."""
     if not isinstance(x, np.ndarray | np.generic):
         return x

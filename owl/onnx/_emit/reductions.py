@@ -25,7 +25,11 @@ def _reduced(op_type: str, x: Operand, axes: Shape, keepdims: bool) -> Tensor:
 
 def _sum(x: Tensor, *, axes: Shape, keepdims: bool) -> Computed:
     is_long = math.prod(x.shape[axis] for axis in axes) > _MOST_TERMS_IN_FLOAT32
-    if x.dtype == FLOAT32 and is_long and not current_scope().has_free_sizes:
+    if x.dtype == FLOAT32 and current_scope().has_free_sizes:
+        for axis in reversed(axes):  # which keeps each sum short, whatever the image's size
+            x = _reduced("ReduceSum", x, (axis,), keepdims)
+        return x
+    if x.dtype == FLOAT32 and is_long:
         return cast(_reduced("ReduceSum", cast(x, FLOAT64), axes, keepdims), FLOAT32)
     are_small = (node := made_by(x, "Cast")) and node.inputs[0].dtype.itemsize <= 2
     if x.dtype.kind == "f" or (are_small and x.dtype == INT64):
@@ -73,7 +77,7 @@ def _argsort(x: Tensor) -> Tensor:
 def _searchsorted(edges: Operand, x: Operand, *, side: str) -> Value:
     """Bisect, as the rule for a batch of edges does."""
     batch = (layout.reshape(y, (1, *y.shape)) for y in (edges, x))
-    return layout.reshape(searchsorted.batch(1, (True, True), *batch, side=side), x.shape)  # type: ignore[call-arg]
+    return layout.reshape(searchsorted.batch(1, (True, True), *batch, side=side), x.shape)
 
 
 def _cumprod(x: Tensor) -> Value:

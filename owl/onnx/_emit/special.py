@@ -93,7 +93,8 @@ def _gammaln(x: Value) -> Value:
     """Step down to Taylor's series at 2, which keeps the zeros exact, or else use Stirling's."""
     is_left = less(x, 0)
     size = where(is_left, sub(1, x), x)
-    whole, product = ew.round(size), 1
+    whole = ew.round(size)
+    product: Value = 1
     for k in range(1, _STIRLING_FROM - 1):
         product = mul(product, where(less(k + 1, whole), sub(size, k), 1))
     z, zeta = sub(size, whole), borrowed_function("scipy_zeta")[0]
@@ -128,7 +129,7 @@ def _polygamma(n: int, x: Value) -> Value:
     for _ in range(n):
         poles = poles.deriv() * Polynomial([-math.pi, 0, -math.pi])
     part = sub(x, ew.round(x))
-    left = sub(neg(y), polynomial(div(1, ew.tan(mul(part, math.pi))), poles.coef.tolist()))
+    left = sub(neg(y), polynomial(div(1, ew.tan(mul(part, math.pi))), list(map(float, poles.coef))))
     left = where(ew.equal(part, 0), sign * math.inf if n else math.nan, left)
     return where(is_left, left, mul(y, sign))
 

@@ -44,12 +44,14 @@ def settle(twins: Sequence[Node]) -> bool:
     """Give the first of some nodes the one padding that all have, and tell whether there is one."""
     node, windows = twins[0], [twin.attributes["window"] for twin in twins]
     window, rank = node.attributes.pop("window"), len(windows[0].size)
-    if any(w[2:5] != window[2:5] for w in windows):
+    if len({(w.size, w.stride, w.dilation) for w in windows}) > 1:
         return False
     afters = [max(0, *column) for column in zip(*map(_afters, windows), strict=True)]
     widths: Any = np.array([window.before, afters], INT64)
-    if any(w != sliding(w.extent, *w[2:5], widths.T.tolist()) for w in windows):
-        if any(w != sliding(w.extent, *w[2:5], "same") for w in windows):
+    if any(
+        w != sliding(w.extent, w.size, w.stride, w.dilation, widths.T.tolist()) for w in windows
+    ):
+        if any(w != sliding(w.extent, w.size, w.stride, w.dilation, "same") for w in windows):
             return False
         widths = None
     if node.op_type == "Pad":
@@ -85,7 +87,7 @@ def _filters_first(kernel: Shaped) -> Computed:
     return layout.transpose(kernel, (rank - 1, rank - 2, *range(rank - 2)))
 
 
-def _taps(x: Operand, window: Window, filler: float) -> Iterator[tuple[Shape, Tensor]]:
+def _taps(x: Operand, window: Window, filler: float) -> Iterator[tuple[Shape, Computed]]:
     """List the positions in the window, each with the cells that it reads."""
     rank = len(window.size)
     rest = x.shape[rank + 1 :]
@@ -98,7 +100,7 @@ def _taps(x: Operand, window: Window, filler: float) -> Iterator[tuple[Shape, Te
         yield tap, op("Slice", whole, *bounds, shape=(x.shape[0], *window.output, *rest))
 
 
-def _conv(x: Operand, kernel: Operand, window: Window, groups: int) -> Value:
+def _conv(x: Operand, kernel: Operand, window: Window, groups: int) -> Computed:
     is_dilated_stride = max(window.dilation) > 1 and max(window.stride) > 1  # which "same" lacks
     if x.dtype == FLOAT32 and not is_dilated_stride:
         settings = {"dilations": window.dilation, "group": groups}
