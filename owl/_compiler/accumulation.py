@@ -21,6 +21,7 @@ INSTRUCTIONS: dict[str, tuple[str, ...]] = {
 _CHECKING = ("checked", "slope_product")
 # If an operand of these isn't finite, nor is the result. So one check after them serves for all.
 _SPOILT = frozenset({"abs", "add", "mul", "neg", "sqr", "sub", *_CHECKING})
+_LOOP_COST = 2.1  # in instructions, of which a store counts as two
 
 # A name, and the member that it reads or stores.
 Instruction = tuple[str, Member | None]
@@ -80,3 +81,9 @@ def instructions(
     if held and (held in kept or reads[held]):
         code.append(("store", held))
     return code
+
+
+def is_worthwhile(code: list[Instruction], run: list[Member]) -> bool:
+    """Tell whether code beats a loop for each member. It does if few results pass through L1."""
+    stores = sum(name == "store" for name, _ in code)
+    return len(code) + stores <= _LOOP_COST * len(run)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from owl._compiler.accumulation import Instruction, in_runs, instructions
+from owl._compiler.accumulation import Instruction, in_runs, instructions, is_worthwhile
 from owl._compiler.fusion import LARGEST_BLOCK, Borrowed, Fold, Group, Member, Padding
 from owl._compiler.recorder import Recorder
 from owl._core.array.fused import Chain
@@ -41,25 +41,31 @@ def record_chain(
     for member, out in group.stores:
         plan.steps.append(("store", plan.slots[member], plan.numbered(out)))
     partial_results = []
-    for member, (vertex, length, inner) in group.reductions:
-        length = length or _partial_length(group.size, plan.block, inner)
+    for member, (vertex, rows, part, inner) in group.reductions:
+        length = _partial_length(group.size, plan.block, rows, part, inner)
         out = recorder.empty((-(-group.size // (length * inner)), inner), member.dtype)
         step = "reduce", plan.slots[member], plan.numbered(out), vertex.primitive.name
         plan.steps.append((*step, length, inner))
-        partial_results.append((vertex, out))
+        partial_results.append((vertex, out.reshape(vertex.size // inner, -1, inner)))
 
     recorder.run(Chain(group.size, plan.block, tuple(plan.arrays), plan.steps), plan.in_place())
     for vertex, out in partial_results:
         if out.size > vertex.size:
-            out = PLANNED_KERNELS[vertex.primitive.name](recorder, out, axes=(0,), keepdims=False)
+            out = PLANNED_KERNELS[vertex.primitive.name](recorder, out, axes=(1,), keepdims=False)
         results[vertex] = out.reshape(vertex.shape)
     return results
 
 
-def _partial_length(size: int, block: int, inner: int) -> int:
-    rows = block // inner
+def _partial_length(size: int, block: int, rows: int, part: int, inner: int) -> int:
+    """Choose how many rows the chain reduces to one."""
+    if part == rows:
+        return rows
+    in_block = block // inner
     most = min(_MOST_BLOCKS_PER_PARTIAL, size // (block * _FEWEST_PARTIALS))
-    return rows * max(1, min(_ROWS_PER_PARTIAL // rows, most))
+    for blocks in range(max(1, min(_ROWS_PER_PARTIAL // in_block, most)), 0, -1):
+        if rows * inner == size or rows % (blocks * in_block) == 0:
+            return blocks * in_block
+    return part
 
 
 class _Plan:
@@ -73,20 +79,21 @@ class _Plan:
         codes: dict[Member, list[Instruction]] = {}  # by the last member of each run
         in_runs_only: set[Member] = set()
         self._members = group.members
-        if group.size >= _FEWEST_ACCUMULATED:
+        unit, repeating = self._unit()
+        if group.size >= _FEWEST_ACCUMULATED and unit % _ROUND_SIZES[1] == 0:
             runs = list(in_runs(group.members))
             self._members = list(itertools.chain.from_iterable(runs))
             reads = Counter(x for member in group.members for x in member.sources)
             for run in runs:
-                if len(run) > 1:
-                    codes[run[-1]] = instructions(run, reads, {*ends, *written})
+                code = instructions(run, reads, {*ends, *written}) if len(run) > 1 else []
+                if code and is_worthwhile(code, run):
+                    codes[run[-1]] = code
                     in_runs_only.update(run)
         stored = {x for code in codes.values() for name, x in code if name == "store"}
 
         # The position of the last member that reads each. The ends read after them all.
         self._last = {x: i for i, member in enumerate(self._members) for x in member.sources}
         self._last |= dict.fromkeys(ends, len(self._members))
-        unit, repeating = self._unit(_ROUND_SIZES if codes else _ROUND_SIZES[-1:])
         self.slots = self._slots(repeating, in_runs_only - stored)
         self.block = self._block(unit, in_runs_only, repeating)
 
@@ -122,7 +129,7 @@ class _Plan:
             position = None if out is None else self.numbered(out)
             self.steps.append(("accumulate", self.slots[x] if x else 0, position, name, itemsize))
 
-    def _unit(self, round_sizes: tuple[int, ...]) -> tuple[int, set[Member]]:
+    def _unit(self) -> tuple[int, set[Member]]:
         """Choose what a block is a multiple of, and find the reads that all blocks then share."""
         unit, repeating = self._group.period, set()
         for member in self._members:
@@ -132,7 +139,7 @@ class _Plan:
                 if period < self._group.size and math.lcm(unit, period) <= most:
                     unit = math.lcm(unit, period)
                     repeating.add(member)
-        for size in round_sizes:
+        for size in _ROUND_SIZES:
             if math.lcm(unit, size) <= LARGEST_BLOCK // 2 + 2 * size:
                 return math.lcm(unit, size), repeating
         return unit, repeating

@@ -22,6 +22,7 @@ _MOST_MEMBERS = 200  # a chain has 256 slots, and more gain little
 _MOST_BUFFERS = 8  # of those that a group reads in full, and so keeps alive while it waits
 LARGEST_BLOCK = 2048
 _SHORTEST_ROW = 8  # whose reduction is worth repeating within a chain
+_SMALLEST_PART = 512  # elements
 _TO_FLOAT = "from_int64", 8
 
 
@@ -92,10 +93,11 @@ class Member:
 
 
 class _Reduction(NamedTuple):
-    """Of each `length` rows of `inner` elements. Without a length, of all the rows."""
+    """Of each so many `rows` of `inner` elements. Blocks hold whole multiples of `part` rows."""
 
     vertex: Vertex
-    length: int | None
+    rows: int
+    part: int
     inner: int
 
 
@@ -174,15 +176,21 @@ class Group:
         length = math.prod(shape[axis] for axis in axes)
         if outer * length * inner != self.size:  # other axes lie between the reduced ones
             return False
-        if math.lcm(self.period, length * inner) <= LARGEST_BLOCK:
-            reduction = _Reduction(vertex, length, inner)
-        elif outer == 1 and math.lcm(self.period, inner) <= LARGEST_BLOCK:
-            reduction = _Reduction(vertex, None, inner)
-        else:
+        part = length if outer > 1 or length * inner <= LARGEST_BLOCK else 1
+        if math.lcm(self.period, part * inner) > LARGEST_BLOCK:
+            part = self._part(length, inner) if outer > 1 else 1
+        if not part or math.lcm(self.period, part * inner) > LARGEST_BLOCK:
             return False
-        self.period = math.lcm(self.period, (reduction.length or 1) * inner)
-        self.reductions.append((member, reduction))
+        self.period = math.lcm(self.period, part * inner)
+        self.reductions.append((member, _Reduction(vertex, length, part, inner)))
         return True
+
+    def _part(self, rows: int, inner: int) -> int:
+        """Find a number of rows that divides one result's and is worth a partial result, or 0."""
+        for part in range(max(4, _SMALLEST_PART // inner), LARGEST_BLOCK // inner + 1):
+            if rows % part == 0 and math.lcm(self.period, part * inner) <= LARGEST_BLOCK:
+                return part
+        return 0
 
 
 def row_length(reduction: Vertex) -> int | None:

@@ -78,6 +78,16 @@ def test_softmax_takes_one_pass(shape, passes, rng):
     assert passes == [x.size]
 
 
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("shape", [(3, 4096, 64), (5, 49, 160), (3, 6000, 1), (2, 307, 24)])
+def test_each_samples_sums_down_its_columns(shape, rng):
+    def f(x):
+        return (x * x).sum(1), (x + 1).min(1)
+
+    x = rng.integers(-99, 99, shape).astype(float)
+    assert_same(owl.compile(f)(x), f(x))
+
+
 def test_a_rows_sum_may_be_broadcast_down_the_columns(rng):
     def f(x):
         return x - (2 * x).sum(1) + x.max(1)[:, None]
