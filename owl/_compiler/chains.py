@@ -84,8 +84,9 @@ class _Plan:
             runs = list(in_runs(group.members))
             self._members = list(itertools.chain.from_iterable(runs))
             reads = Counter(x for member in group.members for x in member.sources)
+            kept = {*ends, *written}
             for run in runs:
-                code = instructions(run, reads, {*ends, *written}) if len(run) > 1 else []
+                code = instructions(run, reads, kept) if len(run) > 1 else []
                 if code and is_worthwhile(code, run):
                     codes[run[-1]] = code
                     in_runs_only.update(run)
@@ -161,6 +162,8 @@ class _Plan:
 
     def _block(self, unit: int, in_runs: set[Member], repeating: set[Member]) -> int:
         """Choose the elements in a block, so that all that it touches fits in L1."""
+        if self._group.size <= _SMALLEST_BLOCK:
+            return -(-self._group.size // unit) * unit
         slots = self.slots
         if in_runs or self._group.period > 1:  # some slots are barely touched
             whole = {x for m in self._members if m not in in_runs for x in m.sources}
@@ -177,6 +180,8 @@ class _Plan:
 
     def in_place(self) -> list[tuple[Array, Array]]:
         """Pair each result with the buffers that every block has finished reading by then."""
+        if not self._written:
+            return []
         read_until: dict[int, tuple[float, Array]] = {}
         for member in self._members:
             if isinstance(member.operation, Padding):

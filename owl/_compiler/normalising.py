@@ -60,11 +60,11 @@ def _multiply_by_inverse_spread(vertex: Vertex) -> Value | None:
 def _merge_scale_with_spread(vertex: Vertex) -> Value | None:
     """Multiply once by each channel's gain, and not by its scale and its inverse spread in turn."""
     scaled, second = vertex.inputs
-    if scaled.primitive is not vertex.primitive or not _is_repeated(second, scaled):
+    if scaled.primitive is not vertex.primitive or not second.shape:
         return None
     x, first = scaled.inputs
     is_alike = first.shape[-1:] == second.shape[-1:] == (first.size,) == (second.size,)
-    if not is_alike or x.shape != vertex.shape:
+    if not is_alike or x.shape != vertex.shape or not _is_repeated(second, x):
         return None
     is_gain = _is_inverse_spread(first) != _is_inverse_spread(second)
     factors = (first, second) if _is_inverse_spread(first) else (second, first)

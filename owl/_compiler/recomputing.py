@@ -31,6 +31,8 @@ def recipes(
 ) -> dict[Vertex, Recipe]:
     """Find the recipes of those of a group's needed vertices that are better not stored."""
     inside = {x: member for member in group.members for x in member.vertices}
+    if all(map(needs_array, filter(is_needed, inside))):
+        return {}
     unstored: dict[Vertex, Recipe | None] = {}
     nothing: frozenset[Vertex] = frozenset()
 

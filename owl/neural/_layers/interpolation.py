@@ -11,7 +11,8 @@ from owl.backends._protocol import Shape
 from owl.neural._layers.packing import enlarge
 
 _LARGEST_FACTOR = 1024  # so that a file can't ask for a huge kernel
-_MOST_PHASES = 16  # each is a job, so larger factors are applied one axis at a time
+_MOST_PHASES = 16  # of a convolution along all the axes at once, as each is a job
+_FEWEST_CHANNELS = 8  # that fill its vectors
 _TRANSPOSED = {1: maths.transpose_conv1d, 2: maths.transpose_conv2d, 3: maths.transpose_conv3d}
 
 
@@ -27,15 +28,14 @@ def interpolated(x: Any, factors: Shape) -> Any:
         if factor > 1:
             front = (slice(None),) * axis
             x = maths.concatenate([x[*front, :1], x, x[*front, -1:]], axis)
-    stages = [factors]
-    if math.prod(factors) > _MOST_PHASES:
-        stages = [(1,) * i + (f,) + (1,) * len(factors[i + 1 :]) for i, f in enumerate(factors)]
-    for stage in stages:
-        tents = list(map(_tent, stage))
-        tent = functools.reduce(np.multiply.outer, tents).astype(x.dtype)
-        kernel = np.broadcast_to(tent[..., None, None], (*tent.shape, 1, x.shape[-1]))
-        crops = [((len(t) + f) // 2 * (f > 1),) * 2 for t, f in zip(tents, stage, strict=True)]
-        x = _TRANSPOSED[len(stage)](x, kernel, stage, padding=crops, groups=x.shape[-1])
+    if math.prod(factors) <= _MOST_PHASES and x.shape[-1] >= _FEWEST_CHANNELS:
+        return _spread(x, factors)
+    # One axis at a time, with all the later ones as its channels.
+    for axis, factor in reversed(list(enumerate(factors, 1))):
+        front, back = x.shape[:axis], x.shape[axis + 1 :]
+        if factor > 1:
+            y = _spread(x.reshape(math.prod(front), x.shape[axis], math.prod(back)), (factor,))
+            x = y.reshape(*front, y.shape[1], *back)
     return x
 
 
@@ -45,6 +45,15 @@ def interpolated_sequences(x: Any, mask: Any, factors: Shape) -> tuple[Any, Any]
     weighed = maths.concatenate([x, np.ones_like(x[..., :1])], -1)
     y, mask = enlarge(lambda packed: interpolated(packed, factors), weighed, mask, factors[0])
     return y[..., :-1] / maths.where(y[..., -1:] > 0, y[..., -1:], 1), mask
+
+
+def _spread(x: Any, factors: Shape) -> Any:
+    """Give each cell of x, whose edges have been repeated, to the results that it is near."""
+    tents = list(map(_tent, factors))
+    tent = functools.reduce(np.multiply.outer, tents).astype(x.dtype)
+    kernel = np.broadcast_to(tent[..., None, None], (*tent.shape, 1, x.shape[-1]))
+    crops = [((len(t) + f) // 2 * (f > 1),) * 2 for t, f in zip(tents, factors, strict=True)]
+    return _TRANSPOSED[len(factors)](x, kernel, factors, padding=crops, groups=x.shape[-1])
 
 
 def _tent(factor: int) -> Any:
