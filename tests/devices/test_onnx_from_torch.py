@@ -48,7 +48,7 @@ MODELS = {
     "lstm": (lambda: Composed(first_of, nn.LSTM(8, 6, 2, bidirectional=True)), SEQUENCES),
     "gru": (lambda: Composed(first_of, nn.GRU(8, 6, batch_first=True)), SEQUENCES),
     "transformer": (
-        lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation="gelu"),
+        lambda: nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True)),
         [(2, 5, 8), (3, 5, 8)],
     ),
     "u-net": (

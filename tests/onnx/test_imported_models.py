@@ -148,6 +148,7 @@ FORMS = {
     "old split": (11, "(float[3, 5] x) => (y, z) { y, z = Split<axis=1, split=[1, 4]>(x) }"),
     "old upsample": (7, on_image('Upsample<scales=[1.0, 1.0, 2.0, 1.5], mode="linear">(x)')),
     "old resize": (10, on_image("Resize(x, s)", "float[4] s = {1, 1, 0.6, 2.3}")),
+    "doubling": (20, on_image('Resize<mode="cubic">(x, "", s)', "float[4] s = {1, 1, 2, 3}")),
     "slice from before the front": (
         13,
         on_image("Slice(x, a, b, c, c)", "int64[1] a={-99}, int64[1] b={-99}, int64[1] c={-1}"),

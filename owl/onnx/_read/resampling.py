@@ -23,6 +23,7 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+_MOST_PHASES = 8  # as each is an operation of its own
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
 
 
@@ -80,6 +81,31 @@ def _picked(x: Value, cells: Any, axis: int) -> Value:
     return layout.reshape(x, (*shape[:axis], len(cells), *after))
 
 
+def _blended(x: Value, cells: Any, weights: Any, axis: int) -> Value:
+    """Add up weighted cells along an axis. Both arrays are ``[taps, outputs]``."""
+    shape, (_, new) = shape_of(x), cells.shape
+    old, times = shape[axis], new // shape[axis]
+
+    def total(pick: Callable[[Any], Value], part: slice) -> Value:
+        taps = zip(cells[:, part], weights[:, part], strict=True)
+        terms = [ew.mul(pick(at), _along(w, x, axis)) for at, w in taps if w.any()]
+        return functools.reduce(ew.add, terms)
+
+    is_periodic = 0 < times < new and np.all(cells[:, times:] - cells[:, :-times] == 1)
+    if not (is_periodic and new == times * old and times <= _MOST_PHASES):
+        return total(lambda at: _picked(x, at, axis), slice(None))
+    # Each of the interleaved outputs then reads plain slices, which fuse where gathers don't.
+    before, after = max(-int(cells.min()), 0), max(int(cells.max()) + 1 - old, 0)
+    first, last = (operations.take(x, slice(i, i + 1), axis) for i in (0, old - 1))
+    wide = layout.concatenate([*[first] * before, x, *[last] * after], axis)
+
+    def shifted(at: Any) -> Value:
+        return operations.take(wide, slice(int(at[0]) + before, int(at[-1]) + before + 1), axis)
+
+    phases = layout.stack([total(shifted, slice(i, None, times)) for i in range(times)], axis + 1)
+    return layout.reshape(phases, (*shape[:axis], new, *shape[axis + 1 :]))
+
+
 def _axes(
     shape: Sequence[int], roi: list[float], scales: list[float], sizes: list[int], policy: str
 ) -> list[_Axis]:
@@ -130,6 +156,9 @@ def _resize(
         return layout.full(result, 0, dtype)
     x = layout.cast(x, FLOAT64) if radius and dtype.kind != "f" else x
     outside: Any = np.False_
+    # The convolutions on either side have the channels last, where they also move in whole rows.
+    order = [0, *range(2, len(shape)), 1] if len(shape) > 2 else list(range(len(shape)))
+    x, plans = layout.transpose(x, order), {order.index(i): plan for i, plan in plans.items()}
     for axis, plan in sorted(plans.items(), key=lambda item: item[1].scale):  # shrink first
         if plan.new == plan.old and plan.scale == 1 and not crops:
             continue
@@ -147,12 +176,10 @@ def _resize(
         weights = _weight(abs(cells - places) * squeeze, radius, cubic_coeff_a)
         if exclude_outside:
             weights *= (cells >= 0) & (cells < plan.old)
-        weights = (weights / weights.sum(0)).astype(dtype_of(x))
-        taps = zip(cells, weights, strict=True)
-        terms = [ew.mul(_picked(x, at, axis), _along(w, x, axis)) for at, w in taps if w.any()]
-        x = functools.reduce(ew.add, terms)
+        x = _blended(x, cells, (weights / weights.sum(0)).astype(dtype_of(x)), axis)
     x = ew.round(x) if radius and dtype.kind != "f" else x
-    return ew.where(outside, dtype_of(x).type(extrapolation_value), x) if outside.any() else x
+    x = ew.where(outside, dtype_of(x).type(extrapolation_value), x) if outside.any() else x
+    return layout.transpose(x, layout.inverse_permutation(order))
 
 
 def _reflected(x: Any, low: float, high: float) -> Any:
