@@ -46,7 +46,7 @@ def blocked(subgraph: Subgraph) -> Subgraph:
 
     level, last = GraphLevel(), next(reversed(stretch))
     new: dict[Vertex, Any] = {x: level.copy(x, ()) for x in subgraph.arguments}
-    arguments, waiting = list(new.values()), []
+    arguments, waiting = list(new.values()), list[Vertex]()
     for vertex in subgraph.body:
         if vertex is last:
             ys = _in_blocks(level, size, rows, stretch, results, new)
@@ -65,6 +65,7 @@ def _stretches(subgraph: Subgraph, size: int) -> list[dict[Vertex, Use]]:
     stretches: dict[int, dict[Vertex, Use]] = defaultdict(dict)
     stages, batched, sums = dict.fromkeys(subgraph.arguments, 0), set[Vertex](), set[Vertex]()
     floor = highest = 0
+    use: Use | None
     for vertex in subgraph.body:
         # What may fail or print keeps its place among all the others.
         if vertex.is_call or vertex.primitive.can_fail or vertex.primitive is printing.print:

@@ -70,7 +70,7 @@ class _Scan:
         constants, (carries,), rows = parted(arguments, call.settings)
         self._constants = dict(zip(constants, operands.constants, strict=True))
         self._initial = dict(zip(carries, operands.carries[0], strict=True))
-        self._stacks = dict(zip(rows, operands.stacks, strict=True))
+        self._stacks: dict[Vertex, Any] = dict(zip(rows, operands.stacks, strict=True))
         self._panels: dict[Factor, Vertex] = {}
         self._room = _MOST_GROWTH * bytes_in([*sweep.rows_read, *sweep.rows_written])
 
@@ -99,7 +99,7 @@ class _Scan:
         constants, rows = ([x for x in xs if x in read] for xs in (self._constants, self._stacks))
         arguments = [*constants, *self._next, *rows]
         sweep = Sweep(Subgraph.of(arguments, results), len(constants), len(self._next))
-        operands = map((self._constants | self._initial | self._stacks).get, arguments)
+        operands = map((self._constants | self._initial | self._stacks).__getitem__, arguments)
         scan = cast(MultiPrimitive, self._call.primitive)
         settings = self._call.settings | settings_of([sweep])
         ys = self._call.level.apply_many(scan, (*operands,), settings)
