@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from owl._compiler.chains import CACHED_BYTES, record_chain
-from owl._compiler.fusion import Borrowed, Group, Member, Operation, Padding
+from owl._compiler.fusion import Borrowed, Fold, Group, Member, Operation, Padding, Repeat
 from owl._compiler.recomputing import recipes
 from owl._compiler.recorder import Recorder
 from owl._core.runtime.executor import owner_of
@@ -150,7 +150,7 @@ class Forms:
 
     def elementwise(self, vertex: Vertex, operation: Operation) -> None:
         size = vertex.size
-        if size == 1 and not isinstance(operation, Borrowed | Padding):
+        if size == 1 and not isinstance(operation, Borrowed | Fold | Padding | Repeat):
             self.scalar(vertex, operation)
             return
         self._in_hand += vertex.inputs

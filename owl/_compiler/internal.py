@@ -20,6 +20,6 @@ class Internal(Primitive):
     def infer(self, *operands: Spec, **settings: Any) -> Spec:
         return self._infer(*operands)
 
-    def vertex(self, *inputs: Vertex) -> Any:
+    def vertex(self, first: Vertex, *others: Value) -> Any:
         """Make the vertex that a rewrite gives."""
-        return inputs[0].level.apply(self, inputs, NO_SETTINGS)
+        return first.level.apply(self, (first, *others), NO_SETTINGS)
