@@ -120,7 +120,7 @@ def _axes(
     else:
         spans = (np.array(scales, np.float32) * np.array(shape, np.float32)).tolist()
         sizes = list(map(int, spans))
-    roi = roi or [0] * len(shape) + [1] * len(shape)
+    roi = roi or [0.0] * len(shape) + [1.0] * len(shape)
     fields = shape, sizes, scales, spans, roi[: len(shape)], roi[len(shape) :]
     return [_Axis(*axis) for axis in zip(*fields, strict=True)]
 

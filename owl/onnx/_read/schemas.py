@@ -38,7 +38,7 @@ def schema_of(kind: str, domain: str, opsets: Mapping[str, int]) -> defs.OpSchem
 
 
 def check(
-    node: onnx.NodeProto, given: Mapping[str, AttributeProto], schema: defs.OpSchema, name: str
+    node: onnx.NodeProto, given: Mapping[str, AttributeProto], schema: Any, name: str
 ) -> None:
     """Refuse a node that doesn't fit its operator's signature."""
     where, attributes = f"{node.op_type} {name!r}", schema.attributes
