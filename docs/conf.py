@@ -42,7 +42,7 @@ sphinx_gallery_conf = {
     "within_subsection_order": ExplicitOrder(
         [f"{name}.py" for name in GALLERY_ORDER.split()] + ["*"]
     ),
-    "filename_pattern": r"(?<!resnet)\.py$",  # those need the network
+    "filename_pattern": r"(?<!resnet)(?<!similarity)\.py$",  # those download a model
     "ignore_pattern": r"scipy_solvers\.py",  # numpy.rst shows it
     "backreferences_dir": "generated/uses",  # the minigallery directive needs one
     "image_srcset": ["2x"],
