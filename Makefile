@@ -20,7 +20,8 @@ test: .venv/.with-test
 	pytest $(IN_PARALLEL)
 
 test-torch: .venv/.built
-	python $(INSTALL) array-api-compat array-api-strict hypothesis pytest torch==2.13.0
+	python $(INSTALL) array-api-compat array-api-strict hypothesis onnx onnxruntime pytest safetensors \
+	  torch==2.13.0 tqdm
 	pytest tests/devices
 
 # CuPy and PyTorch must suit the machine's CUDA, so this one runs in the environment that has them.
