@@ -54,12 +54,15 @@ class CompileWarning(UserWarning):
 class Compiled:
     """What `compile` returns. owl's own code may list the objects that f `reads` state from."""
 
-    _most_signatures = MOST_SIGNATURES
-
     def __init__(
-        self, f: Callable[..., Any], frozen: bool = False, reads: Sequence[Any] | None = None
+        self,
+        f: Callable[..., Any],
+        frozen: bool = False,
+        reads: Sequence[Any] | None = None,
+        most_signatures: int = MOST_SIGNATURES,
     ) -> None:
         functools.update_wrapper(self, f, updated=())
+        self._most_signatures = most_signatures
         self._f, self._frozen, self._reads = f, frozen, [f] if reads is None else list(reads)
         self._sites: OrderedDict[Hashable, Site] = OrderedDict()
         self._varying: set[int] = set()  # the paths of the captured values that have changed
@@ -84,7 +87,7 @@ class Compiled:
         name: str = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:  # used as a decorator
             return name
-        return type(self), (self._f, self._frozen, self._reads)
+        return type(self), (self._f, self._frozen, self._reads, self._most_signatures)
 
     def _owl_reads(self) -> list[tuple[object, str]]:
         return [] if self._frozen else [(self, "_reads")]

@@ -75,7 +75,7 @@ class Trials:
         for size in _FIRST_TRIED if count else ():
             if self._attempt(sizes := (_BATCHES[0], *[size] * count)):
                 return sizes
-        sizes = (_BATCHES[0], *self._model.trial_sizes[-1:] * count)
+        sizes = (_BATCHES[0], *self._model.trial_sizes)
         try:
             self.traced(sizes)
         except TypeError as error:  # the network was made, so its layers work on plain arrays

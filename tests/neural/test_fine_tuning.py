@@ -210,3 +210,11 @@ def test_some_weights_are_loaded(path):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(network())
+
+
+def test_a_nested_network_never_joins_its_inputs_in_another_order():
+    inner = N.Sequential([N.Concatenate(), N.Dense(1)], {"b": 2, "a": 2})
+    with pytest.raises(ValueError, match="put the keys in the same order"):
+        N.Sequential([N.Branches({"a": [], "b": N.Tanh()}), inner], 2)
+    outer, x = N.Sequential([N.Branches({"b": N.Tanh(), "a": []}), inner], 2), X[:, 0]
+    assert_allclose(outer(x), inner({"a": x, "b": np.tanh(x)}))

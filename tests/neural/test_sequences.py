@@ -151,3 +151,11 @@ def test_a_training_step_is_a_graph_that_can_be_saved_and_never_calls_back(tmp_p
         loaded(TOKENS + 1, LABELS)
     with pytest.raises(ValueError, match="the label -1 is out of range"):
         loaded(TOKENS, -LABELS)
+
+
+def test_a_run_that_masks_nan_resumes_and_loads(tmp_path):
+    x, path = np.array([[[1.0], [np.nan]]]), tmp_path / "run"
+    for epochs in (1, 2):
+        net = N.Sequential([N.Masking(np.nan), N.GRU(1)], (None, 1), seed=0)
+        net.fit(x, [1], loss="squared_error", epochs=epochs, checkpoint=path)
+    assert_allclose(N.load(path).predict(x), net.predict(x[:, :1]), rtol=1e-6)

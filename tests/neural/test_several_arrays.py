@@ -255,3 +255,16 @@ def test_each_output_must_be_logits():
     with pytest.raises(ValueError, match="takes logits"):
         net.fit([[0]], [0], loss="cross_entropy")
     assert net.fit([[0]], [0], loss=("cross_entropy", None)).epochs == 1
+
+
+def test_one_size_may_have_to_be_small_and_another_large():
+    both = N.Parallel([N.PositionEmbedding(10), N.Conv1d(2, 400, stride=160, padding="valid")])
+    net = N.Sequential([both, N.Attention(1)], ((None, 2), (None, 1)))
+    assert net.output_shape == (None, 2)
+    assert net.predict((np.ones((1, 3, 2)), np.ones((1, 600, 1)))).shape == (1, 3, 2)
+
+
+def test_an_output_may_vary_only_beyond_the_trial_sizes():
+    net, x = N.Sequential([lambda x: x[:, -7:]], (None,)), np.arange(6.0).reshape(2, 3)
+    assert_array_equal(net.predict(x, batch_size=1), x)
+    assert net.evaluate(x, x + 2, loss="squared_error") == {"loss": 4}

@@ -185,3 +185,18 @@ def test_errors(data, options, error, message):
 def test_a_mask_needs_a_loss_for_each_step():
     with pytest.raises(ValueError, match=r"not their mean.*EndMask"):
         N.Sequential([N.Masking()], (6, 2)).evaluate(X, X, loss=lambda y, t: np.mean(y - t))
+
+
+@pytest.mark.parametrize("how", ["weights", "ignore"])
+def test_a_batch_in_which_nothing_counts_changes_nothing(how, tmp_path):
+    counts, options = np.arange(23) >= 10, {"shuffle": False, "epochs": 2}
+    expected = network(dropout=0)
+    history = fit(expected, X[counts], Y[counts], **options)
+    labels = Y if how == "weights" else np.where(counts, Y, -1)
+    options["loss"] = functools.partial(N.cross_entropy, ignore=-1)
+    options["sample_weight"] = counts if how == "weights" else None
+    options["checkpoint"] = tmp_path / "run"
+    with pytest.raises(ZeroDivisionError):  # after the epoch's last batch has been saved
+        fit(network(dropout=0), X, labels, callbacks=lambda *_: 1 / 0, **options)
+    assert_same(fit(net := network(dropout=0), X, labels, **options), history)
+    assert_allclose(weights(net), weights(expected))

@@ -54,7 +54,7 @@ def _check_progress(training: dict[str, Any], steps: int, objective: Objective) 
         names += [VALIDATION + name for name in measures]
     columns = [history.get(name, []) for name in names]
     if not (
-        batches <= step <= steps < 2**62
+        max(batches, step) <= steps < 2**62
         and all(
             type(row) is list and set(map(type, row)) <= {int, float}
             for row in [sums, counts, *seen, *columns]

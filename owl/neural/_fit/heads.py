@@ -234,8 +234,10 @@ class Head:
     def measured(self, batch: Batch, figures: Sequence[Any], outputs: Any, mask: Any) -> Measured:
         """Measure a batch on all ranks, given what `judged` returned on this one."""
         own, targets = batch.own, self.targets_in(batch)
-        if len(figures) < 3:
-            figures = own * float(figures[0]) if figures else 0, own, own
+        if not figures:  # the head has only metrics
+            figures = 0, own, 0
+        elif len(figures) == 1:
+            figures = own * float(figures[0]), own, own
         found = [own, figures[2], figures[0], figures[1]]
         for name in self.names[1:]:
             if name in self.pooled:

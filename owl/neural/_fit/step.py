@@ -104,7 +104,11 @@ class Stepper:
         found = objective.measured(batch, figures, outputs, masks)
         if not math.isfinite(loss := sum([own.totals[0] for own in found])):
             raise diverged(f"the loss is {str(loss).replace('nan', 'NaN')}", self.steps)
-        self._arrays, self.steps = list(map(np.asarray, arrays)), self.steps + 1
+        if any(own.counted for own in found):
+            self._arrays = list(map(np.asarray, arrays))
+        else:  # momentum and weight decay would move the weights, so the optimiser sits it out
+            self._first_step += 1
+        self.steps += 1
         for i, own in enumerate(found):
             self._seen[i, 0] += own.weights[0]
             self._seen[i, 1] += own.counted

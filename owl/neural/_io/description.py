@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 import numbers
 from typing import Any
 
@@ -39,7 +40,9 @@ def describe(model: Model) -> dict[str, Any]:
 
 def _described(item: Any) -> Any:
     if isinstance(item, np.ndarray | np.generic):
-        return item.tolist()
+        return _described(item.tolist())
+    if isinstance(item, float) and math.isnan(item):  # which would differ from itself
+        return {"number": "nan"}
     if isinstance(item, list | tuple | range):
         return list(map(_described, item))
     if isinstance(item, dict):
@@ -89,6 +92,8 @@ def _rebuilt(item: Any) -> Any:
     match item:
         case list():
             return tuple(map(_rebuilt, item))
+        case {"number": "nan"}:
+            return math.nan
         case {"chain": pairs}:
             return Chain({name: _rebuilt(layer) for name, layer in pairs})
         case {"named": pairs}:

@@ -60,6 +60,11 @@ class Network(Layer):
     """A chain with weights of its own, which it brings when it stands in another network."""
 
     @property
+    def input_shape(self) -> Any:
+        """The shape of the samples that it was made for."""
+        raise NotImplementedError
+
+    @property
     def _chain(self) -> Chain:
         raise NotImplementedError
 

@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 
 from owl._handle.operands import as_value
-from owl._jit import Compiled
+from owl._jit import MOST_SIGNATURES, Compiled
 from owl._primitives.random import key_source_in_force, keys_from
 
-
-class _ForManySizes(Compiled):
-    """An epoch goes round all its batches' sizes, and would reuse none of too few traces."""
-
-    _most_signatures = 512
+_MOST_SIZES = 512  # an epoch goes round all its batches' sizes, and reuses none of too few traces
 
 
 def compiled(
@@ -25,7 +21,8 @@ def compiled(
     """Compile a function that runs the user's code, which is then all that each call checks."""
     named = functools.partial(f)
     vars(named)["__qualname__"] = title  # for a CompileWarning
-    return (_ForManySizes if varies else Compiled)(named, reads=list(users_code))
+    kept = _MOST_SIZES if varies else MOST_SIGNATURES
+    return Compiled(named, reads=list(users_code), most_signatures=kept)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ class Model:
     def output_shapes_for(self, shapes: Iterable[Shape]) -> list[Shape]:
         """Find the shapes of one sample's outputs, given those of its inputs."""
         found: list[Any] = self.outputs.shapes
-        if not self.outputs.varies:
+        if not self.inputs.varies:  # else even a size that the trials agreed on may change
             return found
         if (key := tuple(shapes)) not in self._output_shapes:
             if len(self._output_shapes) > _MOST_REMEMBERED:
@@ -163,17 +163,28 @@ class Model:
         self, kind: str, arrays: Any, copy: bool | None = None, names: Iterable[str] | None = None
     ) -> Arrays:
         """Check all the weights of a kind, or some `names`, and give them our order and dtype."""
+        if not copy and names is None and self._is_converted(kind, arrays):
+            return dict(arrays)
         shapes = self.check(kind, arrays, names)
         if any(map(np.iscomplexobj, arrays.values())):
             raise TypeError(f"the {kind} must hold real numbers")
         return {k: np.array(arrays[k], self.dtype, order="C", copy=copy) for k in shapes}
 
+    def _is_converted(self, kind: str, arrays: Any) -> bool:
+        """Recognise the usual case quickly, as every prediction asks."""
+        shapes, dtype = self.shapes[kind], self.dtype
+        if type(arrays) is not dict or list(arrays) != list(shapes):
+            return False
+        return all(
+            type(x) is np.ndarray and x.shape == shape and x.dtype == dtype and x.flags.c_contiguous
+            for x, shape in zip(arrays.values(), shapes.values(), strict=True)
+        )
+
     def conforming(self, weights: Weights, copy: bool | None = None) -> Weights:
         """Convert both the parameters and the state."""
-        return weights._replace(
-            parameters=self.converted(PARAMETERS, weights.parameters, copy),
-            state=self.converted(STATE, weights.state, copy),
-        )
+        parameters = self.converted(PARAMETERS, weights.parameters, copy)
+        state = self.converted(STATE, weights.state, copy)
+        return Weights(parameters, state, weights.seed, weights.steps)
 
     def check_inputs(self, inputs: Sequence[Any]) -> None:
         """Refuse anything but a batch of samples."""

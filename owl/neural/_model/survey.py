@@ -1,7 +1,9 @@
 """Find a network's weights and shapes, by running its layers on a made-up batch."""
 
+import itertools
 import numbers
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,12 +14,14 @@ from owl._reach import undone
 from owl.backends._protocol import DType, Shape
 from owl.neural._layers.blocks import Network
 from owl.neural._layers.scope import PARAMETERS, STATE, Initialiser, Layer, Pass
+from owl.neural._layers.sequences import PositionEmbedding
 from owl.neural._model.ports import Ports, shapes_of
 
 _TRIAL_BATCH = 7  # unlike most other sizes, so that a layer which loses the batch axis is noticed
 # For a size that may vary. Layers may need it to be small, or large, or to have certain factors.
-_TRIAL_SIZES = (64, 1024, 16, 8, 4, 2, 1, 1680, 3360, 16384, 32768)
-_COMPUTED_TRIAL_SIZES = (32, 64, 16, 8, 4, 2, 1, 120, 240)
+_TRIAL_SIZES = (64, 1024, 16, 8, 4, 2, 1, 256, 96, 48, 32, 24, 8400, 25200, 16384, 32768)
+_COMPUTED_TRIAL_SIZES = (32, 64, 16, 8, 4, 2, 1, 48, 24, 120, 240)
+_MOST_MIXED = 4  # sizes that vary, for trying each as both small and large
 _MOST_ARRAYS = 2**16  # that stock layers return; blocks that double them could go on without end
 
 
@@ -69,6 +73,7 @@ class Survey(Pass):
             around = (name[:i] for i, letter in enumerate(name) if letter == ".")
             if self.networks.keys().isdisjoint(around):
                 self.networks[name] = layer
+            _require_same_order(name, layer, x)
         self.rows.setdefault(name, Row(name, layer, Ports(())))
         try:
             y = super().run(name, layer, x)
@@ -92,13 +97,24 @@ class Survey(Pass):
         return y
 
 
+def _require_same_order(name: str, network: Network, x: Any) -> None:
+    """Refuse a dict whose keys are in a new order, as `Concatenate` goes by that."""
+    own, given = Ports(network.input_shape).paths, Ports(shapes_of(x)).paths
+    shared = set(own).intersection(given)
+    if [path for path in own if path in shared] != [path for path in given if path in shared]:
+        raise ValueError(
+            f"the network at {name} takes {network.input_shape}, but is given {shapes_of(x)}; "
+            "put the keys in the same order"
+        )
+
+
 class Surveyor:
     """Surveys some layers at any sizes, and takes back whatever the user's code changes."""
 
     def __init__(self, root: Layer, inputs: Ports, dtype: DType, users_code: list[Any]) -> None:
         self._root, self._inputs, self._dtype, self._users_code = root, inputs, dtype, users_code
         self._is_lazy = True
-        self.trial_sizes: list[int] = []  # two that the layers take for None
+        self.trial_sizes: tuple[int, ...] = ()  # for each None, one that the layers take
 
     def at(self, shapes: Sequence[Shape]) -> Survey:
         """Run the layers on samples of some shapes."""
@@ -134,17 +150,31 @@ class Surveyor:
         shapes: list[Any] = self._inputs.shapes
         if not self._inputs.varies:
             return [self.at(shapes)]
-        found, errors = {}, []
-        for size in _TRIAL_SIZES if self._is_lazy else _COMPUTED_TRIAL_SIZES:
+        found: dict[tuple[int, ...], Survey] = {}
+        errors = []
+        for sizes in self._candidates(sum(shape.count(None) for shape in shapes)):
+            if any(any(map(operator.eq, sizes, earlier)) for earlier in found):
+                continue  # which would hide what depends on that size
+            free = iter(sizes)
             try:
-                found[size] = self.at([tuple(size if n is None else n for n in s) for s in shapes])
+                found[sizes] = self.at(
+                    [tuple(next(free) if n is None else n for n in shape) for shape in shapes]
+                )
             except Exception as error:
-                error.add_note(f"With {size} for each None in input_shape.")
                 errors.append(error)
+                error.add_note(f"With {sizes[0]} for each None in input_shape.")
             if len(found) == 2:
-                self.trial_sizes = sorted(found)
+                self.trial_sizes = max(found)
                 return list(found.values())
         raise errors[0]
+
+    def _candidates(self, count: int) -> Iterator[tuple[int, ...]]:
+        """Propose a size for each None. Equal ones come first, since layers may tie them."""
+        sizes = _TRIAL_SIZES if self._is_lazy else _COMPUTED_TRIAL_SIZES
+        yield from ((size,) * count for size in sizes)
+        if 1 < count <= _MOST_MIXED:  # as for a long recording and its short transcript
+            for small, large in zip((4, 8), sizes[-2:], strict=True):
+                yield from itertools.product((small, large), repeat=count)
 
 
 def _merged(survey: Survey, other: Survey) -> Survey:
@@ -154,10 +184,13 @@ def _merged(survey: Survey, other: Survey) -> Survey:
         for name in shapes | theirs[kind]:
             if shapes.get(name) != theirs[kind].get(name):
                 owner = name.rpartition(".")[0]
+                layer = (other.rows | survey.rows)[owner].layer
+                cure = "remove its axis before this layer, as GlobalAvgPool does"
+                if isinstance(layer, PositionEmbedding):
+                    cure = "the most steps that there may be, as in PositionEmbedding(512)"
                 raise ValueError(
-                    f"the weight {name!r}, of {(other.rows | survey.rows)[owner].layer!r}, would "
-                    "depend on a size that input_shape gives as None. Give that size, or remove "
-                    "its axis before this layer, as GlobalAvgPool does"
+                    f"the weight {name!r}, of {layer!r}, would depend on a size that input_shape "
+                    f"gives as None. Give that size, or {cure}"
                 )
     for name, row in survey.rows.items():
         ours, theirs_ = row.outputs, other.rows.get(name, row).outputs

@@ -208,7 +208,7 @@ class Predicting(Network):
         weights = self._model.conforming(self._weights, copy=True)
         arrays = *weights.parameters.values(), *weights.state.values()
         infer = functools.partial(self._model.infer_flat, *arrays)
-        fast = compiled(infer, "the prediction", self._users_code)
+        fast = compiled(infer, "the prediction", self._users_code, self._model.inputs.varies)
         model, columns = self._model, self._columns
 
         def predict(x: Any, *, batch_size: int = PREDICTED_AT_ONCE) -> Any:
