@@ -104,6 +104,17 @@ def test_constant_weights_are_packed_once(shape, dtype, rng):
         assert_same(actual, expected, dtype)
 
 
+@pytest.mark.parametrize("padding", ["same", ((1, 0), (0, 0)), ((0, 0), (0, 2))])
+def test_a_pointwise_layer(padding, rng):
+    shapes = (2, 5, 7, 19), (1, 1, 19, 24), (24,)
+    x, kernel, bias = (rng.integers(-4, 5, shape).astype(np.float32) for shape in shapes)
+    padded = x if padding == "same" else np.pad(x, ((0, 0), *padding, (0, 0)))
+    y, pull = owl.vjp(lambda x: M.conv2d(x, kernel, padding=padding), x)
+    layer = owl.compile(lambda x: M.relu(M.conv2d(x, kernel, padding=padding) + bias))
+    assert_same(layer(x), np.maximum(padded @ kernel[0, 0] + bias, 0))
+    assert_same(pull(y)[0], x @ kernel[0, 0] @ kernel[0, 0].T)
+
+
 def test_many_small_matrices(rng):
     a, b = rng.integers(-4, 5, (2, 5000, 3, 3)).astype(float)
     assert_same(M.dot(a, b), a @ b)

@@ -68,11 +68,18 @@ def _matmul(
     elif is_plain and rows == 1:
         _matrix_times_vector(emitter, b[0].T, a[0, 0], out)
     else:
-        job = multiply_stacks(a, b, out.reshape(count, rows, columns), bias, relu)
-        if (copies := emitter.packed_copies(b)) is not None:
-            job.pack_once(copies)
-        emitter.run(job)
+        multiply_into(emitter, a, b, out.reshape(count, rows, columns), bias, relu)
     return out
+
+
+def multiply_into(
+    emitter: Emitter, a: Array, b: Array, out: Array, bias: Array | None = None, relu: bool = False
+) -> None:
+    """Multiply two stacks of matrices with the register tile."""
+    job = multiply_stacks(a, b, out, bias, relu)
+    if (copies := emitter.packed_copies(b)) is not None:
+        job.pack_once(copies)
+    emitter.run(job)
 
 
 def _matrix_times_vector(emitter: Emitter, matrix: Array, vector: Array, out: Array) -> None:

@@ -11,9 +11,11 @@ from owl._core.runtime.job import Job
 from owl._util.settings import is_exact
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
+from owl.backends._native.products import multiply_into
 from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
 
+_FEWEST_COLUMNS = 16  # fewer filters may be better off with pixels or channels in the lanes
 _FEWEST_DEPTHWISE = 4  # channels. With fewer, a vector had better hold pixels.
 
 
@@ -38,6 +40,14 @@ def _is_depthwise(kernel: Array) -> bool:
     return bool(channels == filters == 1 and groups >= _FEWEST_DEPTHWISE)
 
 
+def _is_product(x: Array, kernel: Array, y: Array, stride: Shape, _: Shape, before: Shape) -> bool:
+    """Tell whether a layer just multiplies a matrix of pixels, for which a product is quicker."""
+    size, (groups, filters) = kernel.shape[:3], kernel.shape[4:]
+    is_pointwise = {*size, *stride, groups} == {1} and not any(before)
+    is_dense = x.flags.c_contiguous and y.flags.c_contiguous and x.shape[:-1] == y.shape[:-1]
+    return is_pointwise and is_dense and filters >= _FEWEST_COLUMNS
+
+
 def _by_channel(emitter: Emitter, x: Array) -> Array:
     return x if x.strides[-1] == x.itemsize else emitter.copy(x)
 
@@ -49,6 +59,10 @@ def _convolve(
     if _is_depthwise(kernel):
         x, kernel = _by_channel(emitter, x), _by_channel(emitter, kernel[..., 0, :, 0])
         emitter.run(depthwise.convolve(x, kernel, y, *details))
+        return
+    if _is_product(x, kernel, y, *details[:3]):
+        rows, results = (array.reshape(1, -1, array.shape[-1]) for array in (x, y))
+        multiply_into(emitter, rows, kernel[0, 0, :, :, 0], results, *details[3:])
         return
     job = convolution.convolve(x, kernel, y, *details)
     copies = emitter.packed_copies(job.arrays[1])
