@@ -115,6 +115,15 @@ def test_a_pointwise_layer(padding, rng):
     assert_same(pull(y)[0], x @ kernel[0, 0] @ kernel[0, 0].T)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(16, 15), (19, 37), (300, 256), (17, 257), (2, 2049)])
+def test_stacks_of_matrices_and_vectors(shape, dtype, rng):
+    a, b = (rng.integers(-4, 5, (3, n, shape[1])).astype(dtype) for n in (shape[0], 1))
+    for matrices in (a, a.mT.copy().mT, a[:, ::-1]):
+        assert_same(M.dot(matrices, b.mT), matrices @ b.mT, dtype)
+        assert_same(M.dot(b, matrices.mT), b @ matrices.mT, dtype)
+
+
 def test_many_small_matrices(rng):
     a, b = rng.integers(-4, 5, (2, 5000, 3, 3)).astype(float)
     assert_same(M.dot(a, b), a @ b)

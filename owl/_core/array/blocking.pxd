@@ -13,6 +13,7 @@ from owl._core.runtime.simd cimport (
 cdef enum:
     # A panel is packed for this many rows of a, which stay in L2 while the panels pass.
     MOST_ROWS = 264
+    CROWDED_PITCH = 2048  # rows this far apart evict each other before a tile can read them
     THIN = 4  # the most vectors in a row of a thin result
     PACKED_BYTES = 4 * (PANEL_BYTES + CACHE_LINE)  # of panels that are packed together, for L2
     THREAD_BYTES = PACKED_BYTES + MOST_ROWS * (PANEL_DEPTH * 8 + CACHE_LINE)
@@ -169,7 +170,10 @@ cdef inline void multiply_some(
         plan.columns == width and plan.b.column == routines.itemsize
         and plan.b.row == panel_pitch(routines, width)
     )
-    if is_packed or is_read_in_place(routines, product, plan.b.column):
+    cdef bint is_crowded = (
+        plan.b.row % CROWDED_PITCH == 0 and plan.depth * plan.b.row > 4 * CACHED_BYTES
+    )
+    if is_packed or (is_read_in_place(routines, product, plan.b.column) and not is_crowded):
         product.panel_pitch, product.next_panel = plan.b.row, product.columns * routines.itemsize
         routines.multiply(product)
         return

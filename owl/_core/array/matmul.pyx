@@ -15,7 +15,9 @@ from owl._core.runtime.memory cimport aligned_bytes, allocate
 from owl._core.runtime.parallel cimport (
     in_even_blocks, pieces, run_tasks, threads_for, threads_within
 )
-from owl._core.runtime.simd cimport PANEL_DEPTH, product_nanoseconds, routines_for_work
+from owl._core.runtime.simd cimport (
+    OWL_DOT, PANEL_DEPTH, Reduction, product_nanoseconds, routines_for_work
+)
 
 cnp.import_array()
 
@@ -23,6 +25,8 @@ cdef enum:
     ROW_UNIT = 4  # tiles can cover any multiple of this
     MOST_CONSTANT_BYTES = 32 << 20  # a larger constant is not worth a second copy
     MOST_PART_BYTES = 32 << 20
+    SHORTEST_SUM = 16  # contiguous elements, for which a weighted sum beats the tile
+    LONGEST_SUM = 2048  # ... and up to which it is as accurate
     TASK_NANOSECONDS = 10_000  # small matrices are handed out in lots of about this much work
     # Bringing an element of a factor to a task takes about as long as so many multiplications.
     READING = 3
@@ -86,9 +90,42 @@ cdef void add_parts(void* data, Py_ssize_t task, int thread) noexcept nogil:
             add_row(<double*>entry(&plan.c, 0, row, 0), parts, plan, <const double*>plan.bias)
 
 
+cdef inline bint suits_sums(const Plan* plan, Py_ssize_t size) noexcept:
+    """Tell whether b's matrices are single columns, which leave the tile nothing to reuse."""
+    if plan.columns > 1 or plan.b.row != size:
+        return False
+    if plan.a.column == size:
+        return SHORTEST_SUM <= plan.depth <= LONGEST_SUM
+    is_dense = plan.a.row == plan.c.row == size
+    return is_dense and plan.rows >= SHORTEST_SUM and plan.depth <= PANEL_DEPTH
+
+
+cdef void sum_with_weights(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Plan* plan = <Plan*>data
+    cdef Py_ssize_t down = pieces(plan.rows, plan.rows_per_task), matrix
+    cdef Py_ssize_t top = task % down * plan.rows_per_task
+    cdef Py_ssize_t first = task // down * plan.count_per_task
+    cdef bint along_rows = plan.a.column == plan.routines.itemsize
+    cdef Reduction job
+    job.reducer, job.count = OWL_DOT, min(plan.rows_per_task, plan.rows - top)
+    job.length, job.out_pitch = plan.depth, plan.c.row
+    job.x_pitch = plan.a.row if along_rows else plan.a.column
+    for matrix in range(first, min(first + plan.count_per_task, plan.count)):
+        job.x, job.weights = entry(&plan.a, matrix, top, 0), entry(&plan.b, matrix, 0, 0)
+        job.out = entry(&plan.c, matrix, top, 0)
+        if along_rows:
+            plan.routines.reduce_rows(&job)
+        else:
+            plan.routines.reduce_columns(&job)
+
+
+cdef inline Stack transposed(Stack x) noexcept:
+    return Stack(x.data, x.matrix, x.column, x.row)
+
+
 cdef class Multiply(Job):
     cdef Plan plan
-    cdef bint biased
+    cdef bint biased, by_sums
     cdef object packed_b  # if it is a constant
 
     def pack_once(self, dict copies):
@@ -119,7 +156,20 @@ cdef class Multiply(Job):
 
     cdef void run_stack(self, Plan* plan, int threads) noexcept nogil:
         cdef Py_ssize_t tasks = share_out(plan, self.nanoseconds / plan.count, threads)
-        run_tasks(multiply_block, plan, tasks, threads)
+        if self.by_sums:
+            run_tasks(sum_with_weights, plan, tasks, threads)
+        else:
+            run_tasks(multiply_block, plan, tasks, threads)
+
+    cdef void prefer_sums(self, Py_ssize_t itemsize) noexcept:
+        """Use weighted sums if they suit the product, or its transpose."""
+        cdef Plan mirror = self.plan
+        mirror.a, mirror.b = transposed(self.plan.b), transposed(self.plan.a)
+        mirror.c = transposed(self.plan.c)
+        mirror.rows, mirror.columns = self.plan.columns, self.plan.rows
+        if suits_sums(&mirror, itemsize):
+            self.plan, self.arrays = mirror, (self.arrays[1], self.arrays[0], self.arrays[2])
+        self.by_sums = suits_sums(&self.plan, itemsize)
 
     cdef void run_in_parts(self, Plan* plan, int threads) noexcept nogil:
         """Share out the depth, so that each element of the factors goes to only one task."""
@@ -178,6 +228,8 @@ def matmul(
     plan.b = Stack(NULL, b.strides[0], b.strides[1], b.strides[2])
     plan.c = Stack(NULL, out.strides[0], out.strides[1], sizeof(floating))
     job.arrays = (a.base, b.base, out.base) + ((bias.base,) if job.biased else ())
+    if plan.count > 1 and not (job.biased or relu):
+        job.prefer_sums(sizeof(floating))
     job.estimate(sizeof(floating))
     return job
 
