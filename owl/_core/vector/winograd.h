@@ -17,7 +17,7 @@ enum { POINTS = OWL_WINOGRAD_POINTS };
 
 /* A result that is this many times smaller than its reach is *doubtful*. About one in 500 is by
  * chance. Halving this would halve the worst error, and cost a layer of 64 channels 2% more. */
-#define DOUBT(side) ((side) == 5 ? 256 : 512) /* the widest tile rounds more */
+#define DOUBT(side) ((side) == 2 || (side) == 5 ? 256 : 512) /* that pair of sides rounds more */
 
 /* A whole cell is doubted far sooner, as chance never makes all its channels small: when each is
  * this many times smaller than the largest reach. */
