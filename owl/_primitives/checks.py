@@ -12,6 +12,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives import reductions
 from owl._primitives.layout import cast
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
+from owl._tracing.errors import reason_of
 from owl._tracing.values import (
     INT64,
     Computed,
@@ -92,7 +93,10 @@ def to_index(numbers: Value, size: int, complaint: str) -> Computed:
     """
     dtype = dtype_of(numbers)
     wide = np.promote_types(dtype, np.float32) if dtype.kind in "fc" else INT64
-    return _to_index(cast(numbers, wide), size=size, complaint=complaint)
+    try:
+        return _to_index(cast(numbers, wide), size=size, complaint=complaint)
+    except ValueError as error:  # the complaint names the user's call, and ours would only confuse
+        raise ValueError(reason_of(error)) from None
 
 
 def guard(holds: Value, number: int) -> Computed:

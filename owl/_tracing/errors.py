@@ -27,9 +27,14 @@ EXPLAINABLE = (
 _MOST_SHAPES = 6
 
 
+def reason_of(error: Exception) -> str:
+    """Give an error's text, without what `explained` has added."""
+    return getattr(error, "_owl_reason", None) or str(error) or "out of memory"
+
+
 def explained(error: Exception, call: str, arguments: Iterable[Any]) -> Exception:
     """Restate an error as one from `call`. The outermost call to do so is the user's."""
-    reason = getattr(error, "_owl_reason", None) or str(error) or "out of memory"
+    reason = reason_of(error)
     kind = next(kind for kind in EXPLAINABLE if isinstance(error, kind))
     if isinstance(error, OverflowError) and not isinstance(error, _TooLargeError):
         kind, reason = _TooLargeError, f"a size or a number is too large ({reason})"

@@ -201,6 +201,8 @@ def test_some_weights_are_loaded(path):
         (lambda net: net[3:3], ValueError, "none of the layers"),
         (lambda net: net[1.5], TypeError, "position or its name"),
         (list, TypeError, "not iterable"),
+        (lambda net: net.layers[:-1], AttributeError, r"net\[:-1\]"),
+        (lambda net: setattr(net, "trainable", False), AttributeError, "pass fit a function"),
         (lambda net: N.Sequential([net], (6, 3), dtype=float), ValueError, "for other samples"),
         (lambda net: N.Sequential([net]), TypeError, "pass dtype=np.float64"),
         (lambda net: N.Sequential([N.Add([net, net])], (6, 2)), ValueError, r"Shared\(net\)"),

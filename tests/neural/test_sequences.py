@@ -114,6 +114,10 @@ def test_group_norm_keeps_a_small_spread_round_a_large_mean(rng):
         (lambda: N.GRU(2, sequences="yes"), TypeError, "True or False"),
         (lambda: N.GRU(2, reverse=True, bidirectional=True), ValueError, "not both"),
         (lambda: [N.Flatten(), N.LSTM(2)], ValueError, r"\[batch, steps, features\]"),
+        (lambda: [N.GRU(2), N.GRU(2)], ValueError, "only with sequences=True"),
+        (lambda: [N.GRU(2, state=True, sequences=True), N.LSTM(2)], ValueError, "output, cell"),
+        (lambda: N.LSTM(2, return_sequences=True), TypeError, r"LSTM\(units, sequences=False"),
+        (lambda: N.RMSNorm(4), TypeError, r"made as RMSNorm\(epsilon=1e-06\)"),
         (lambda: N.Attention(3), ValueError, "must divide the 4 features"),
         (lambda: N.Attention(2, size=0.5), TypeError, "size is 0.5"),
         (lambda: N.PositionEmbedding(4), ValueError, "5 steps, but the layer's length is 4"),
@@ -159,3 +163,23 @@ def test_a_run_that_masks_nan_resumes_and_loads(tmp_path):
         net = N.Sequential([N.Masking(np.nan), N.GRU(1)], (None, 1), seed=0)
         net.fit(x, [1], loss="squared_error", epochs=epochs, checkpoint=path)
     assert_allclose(N.load(path).predict(x), net.predict(x[:, :1]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "state"), [(N.GRU, (3,)), (N.LSTM, ((3,), (3,)))])
+def test_a_sequence_can_be_fed_in_pieces(kind, state, rng, tmp_path):
+    first, x = built([N.Masking(), kind(3, sequences=True, state=True)], (5, 2), rng)
+    x[0, 1], x[1, 2:] = 0, 0
+    layers = [N.Parallel([N.Masking(), []]), kind(3, sequences=True)]
+    rest = N.Sequential(layers, ((None, 2), state), dtype=float)
+    rest.parameters = first.parameters
+    N.Sequential([first], (None, 2), dtype=float).save(tmp_path / "first")
+    early, carried = N.load(tmp_path / "first").predict(x[:, :2])
+    assert_allclose(np.hstack([early, rest((x[:, 2:], carried))]), first(x)[0])
+
+
+def test_each_direction_starts_from_its_half_of_a_state(rng):
+    net = N.Sequential([N.GRU(2, bidirectional=True)], ((None, 1), (4,)), dtype=float)
+    back = N.Sequential([N.GRU(2, reverse=True)], ((None, 1), (2,)), dtype=float)
+    back.parameters = {name: net.parameters[f"{name}_reverse"] for name in back.parameters}
+    x, state = rng.normal(size=(3, 5, 1)), rng.normal(size=(3, 4))
+    assert_allclose(net((x, state))[:, 2:], back((x, state[:, 2:])))

@@ -152,7 +152,9 @@ def as_loss(loss: str | Measure, role: str = "loss") -> Loss:
     if isinstance(loss, str) and loss in LOSSES:
         return LOSSES[loss]
     if isinstance(loss, functools.partial) and loss.func in (cross_entropy, binary_cross_entropy):
-        return as_loss(loss.func).using(*loss.args, **loss.keywords)
+        if loss.args or not loss.keywords.keys() <= {"ignore", "smoothing"}:
+            raise TypeError(f"{loss.func.__name__}'s only settings are ignore= and smoothing=")
+        return as_loss(loss.func).using(**loss.keywords)
     if not callable(loss):
         names = ["accuracy"] * (role == "metric") + list(LOSSES)
         raise ValueError(f"the {role} is {loss!r}, but must be a function or one of {names}")

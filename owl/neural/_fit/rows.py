@@ -30,7 +30,12 @@ def as_plain(x: Any) -> Any:
     kind = foreign(x)
     if is_sparse(x) or np.ma.is_masked(x) or (kind and not kind.positional):
         as_value(x)  # refuses sparse matrices, masked entries and units by name
-    return np.asarray(numbers_of(x) if is_pandas(x) else x)
+    try:
+        return np.asarray(numbers_of(x) if is_pandas(x) else x)
+    except ValueError as error:
+        if "inhomogeneous" in str(error):
+            error.add_note("Pad a batch's sequences to one length; Embedding takes a padding=.")
+        raise
 
 
 def as_rows(x: Any) -> Any:

@@ -54,6 +54,8 @@ def _labels(name: str, labels: Any, shape: Shape, ignore: int | None = None) -> 
         f"{name}: the label {{}} is out of range; with {shape[-1]} outputs, labels are whole "
         f"numbers from 0 to {shape[-1] - 1}"
     )
+    if name == "cross_entropy" and ignore is None:
+        complaint += ". To leave one out, use functools.partial(cross_entropy, ignore=label)"
     labels = labels.reshape(shape[:-1])
     if ignore is None:
         return wrap(to_index(as_value(labels), shape[-1], complaint))

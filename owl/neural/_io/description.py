@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from owl.neural._layers.blocks import Chain, Function, unwrapped
-from owl.neural._layers.scope import OPTIONAL, Layer
+from owl.neural._layers.scope import Layer
+from owl.neural._layers.settings import OPTIONAL
 from owl.neural._model import Model
 from owl.neural._model.ports import as_shapes
 

@@ -1,17 +1,18 @@
 """Layers that apply a fixed function."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 import numpy as np
 
 from owl import maths
 from owl._util.ranges import FINITE, POSITIVE, settle_flag
-from owl.neural._layers.scope import OPTIONAL, Layer, Scope
+from owl.neural._layers.scope import Layer, Scope
+from owl.neural._layers.settings import OPTIONAL, settings
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class ReLU(Layer):
     """Compute ``max(x, 0)``.
 
@@ -38,7 +39,7 @@ class ReLU(Layer):
         return y if self.limit is None else maths.where(x >= self.limit, self.limit, y)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class LeakyReLU(Layer):
     """Pass on positive elements, and scale the others.
 
@@ -62,7 +63,7 @@ class LeakyReLU(Layer):
         return maths.where(x > 0, x, self.slope * x)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class ELU(Layer):
     """Pass on positive elements, and compute ``alpha * (exp(x) - 1)`` of the others.
 
@@ -87,7 +88,7 @@ class ELU(Layer):
         return maths.where(x > 0, x, self.alpha * np.expm1(negative_part))
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@settings
 class GELU(Layer):
     """Weigh x by the normal distribution function.
 
@@ -103,6 +104,7 @@ class GELU(Layer):
     array([[0.   , 0.841]], dtype=float32)
     """
 
+    _: KW_ONLY
     exact: bool = field(default=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
@@ -115,7 +117,7 @@ class GELU(Layer):
         return x * maths.sigmoid(2 * math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class SiLU(Layer):
     """Compute ``x * sigmoid(x)``, also called swish.
 
@@ -129,7 +131,7 @@ class SiLU(Layer):
         return x * maths.sigmoid(x)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Sigmoid(Layer):
     """Compute ``1 / (1 + exp(-x))``.
 
@@ -143,7 +145,7 @@ class Sigmoid(Layer):
         return maths.sigmoid(x)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Tanh(Layer):
     """Take the hyperbolic tangent.
 
@@ -157,7 +159,7 @@ class Tanh(Layer):
         return maths.tanh(x)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Softplus(Layer):
     """Compute ``log(1 + exp(x))``.
 
@@ -171,7 +173,7 @@ class Softplus(Layer):
         return maths.softplus(x)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Softmax(Layer):
     """Turn logits into probabilities, along the last axis. `cross_entropy` needs no such layer.
 

@@ -1,7 +1,7 @@
 """Dense layers, embeddings, dropout and changes of shape."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from owl._primitives.reductions import as_ints
 from owl._util.ranges import COUNT, FRACTION, WHOLE, settle_flag
 from owl.neural._layers.initialisers import glorot_uniform, standard_normal
 from owl.neural._layers.masks import blanked
-from owl.neural._layers.scope import OPTIONAL, Initialiser, Layer, Scope
+from owl.neural._layers.scope import Initialiser, Layer, Scope
+from owl.neural._layers.settings import OPTIONAL, settings
 from owl.optimise._dtypes import cast
 
 
@@ -32,7 +33,7 @@ def channels_of(x: Any) -> int:
     return int(x.shape[-1])
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Dense(Layer):
     """Compute ``x @ kernel + bias``, along the last axis.
 
@@ -65,7 +66,7 @@ class Dense(Layer):
         return affine(x, kernel, scope.parameter("bias", self.units, 0) if self.bias else None)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Embedding(Layer):
     """Replace each token, a whole number, by a row of a table.
 
@@ -124,7 +125,7 @@ class Embedding(Layer):
         return blanked(y, scope.mask)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Dropout(Layer):
     """In training, set elements to 0 at random, and scale the others by ``1 / (1 - rate)``.
 
@@ -149,7 +150,7 @@ class Dropout(Layer):
         return maths.dropout(x, self.rate) if scope.training and self.rate else x
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Flatten(Layer):
     """Make each sample a vector, in row-major order. Padding becomes zeros, and its mask ends.
 
@@ -163,7 +164,7 @@ class Flatten(Layer):
         return blanked(x, scope.mask).reshape(len(x), math.prod(x.shape[1:]))
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Reshape(Layer):
     """Give each sample another shape.
 

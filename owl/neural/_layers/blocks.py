@@ -1,10 +1,11 @@
 """Layers that are made of other layers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, TypeAlias
 
 from owl.neural._layers.scope import Layer, Scope
+from owl.neural._layers.settings import settings
 
 # A layer, a function of one array, or several of those in a row: numbered, or named.
 Layers: TypeAlias = "Layer | Callable[[Any], Any] | Sequence[Layers] | Mapping[str, Layers]"
@@ -28,7 +29,7 @@ def as_layer(layers: Layers) -> Layer:
     )
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Function(Layer):
     """A function without weights."""
 
@@ -41,7 +42,7 @@ class Function(Layer):
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Chain(Layer):
     """Named layers in a row."""
 
@@ -103,7 +104,7 @@ def users_code_in(layer: Layer, name: str = "") -> dict[str, Any]:
     return {way: code for part in found for way, code in part.items()}
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Residual(Layer):
     """Add a block's input to its output.
 

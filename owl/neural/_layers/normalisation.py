@@ -1,7 +1,7 @@
 """Layers that standardise their input, and then apply a learnt scale."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from owl.algodiff import stop_gradient
 from owl.neural._layers.basic import channels_of
 from owl.neural._layers.masks import spatial_average
 from owl.neural._layers.scope import Layer, Scope
+from owl.neural._layers.settings import settings
 from owl.optimise._dtypes import cast, dtype_of
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@settings
 class BatchNorm(Layer):
     """Standardise each channel, the last axis, and then apply a learnt ``scale`` and ``bias``.
 
@@ -39,6 +40,7 @@ class BatchNorm(Layer):
     ([[-1.0], [1.0]], [2.0])
     """
 
+    _: KW_ONLY
     momentum: float = 0.1
     epsilon: float = 1e-5
 
@@ -94,7 +96,7 @@ def _moved(mean: Any, gap: Any, momentum: float) -> Any:
     return mean + (momentum * (gap - least) + least)
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@settings
 class LayerNorm(Layer):
     """Standardise along the last axis, and then apply a learnt ``scale`` and ``bias``.
 
@@ -110,6 +112,7 @@ class LayerNorm(Layer):
     array([[-1.,  1.]], dtype=float32)
     """
 
+    _: KW_ONLY
     epsilon: float = 1e-5
 
     def __post_init__(self) -> None:
@@ -125,7 +128,7 @@ class LayerNorm(Layer):
         return centred * (1 / maths.sqrt(variance + self.epsilon)) * scale + bias
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@settings
 class RMSNorm(Layer):
     """Divide by the root mean square along the last axis, and then apply a learnt ``scale``.
 
@@ -141,6 +144,7 @@ class RMSNorm(Layer):
     array([[0.2, 1.4]], dtype=float32)
     """
 
+    _: KW_ONLY
     epsilon: float = 1e-6
 
     def __post_init__(self) -> None:
@@ -152,7 +156,7 @@ class RMSNorm(Layer):
         return x * (1 / maths.sqrt(mean_square + self.epsilon)) * scale
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class GroupNorm(Layer):
     """Standardise each group of a sample's channels, and apply a learnt ``scale`` and ``bias``.
 

@@ -1,6 +1,6 @@
 """Layers that carry a state along sequences, ``[batch, steps, features]``."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,8 @@ from owl.neural._layers.initialisers import glorot_uniform, orthogonal
 from owl.neural._layers.masks import blanked
 from owl.neural._layers.scope import Initialiser, Layer, Scope
 from owl.neural._layers.sequences import require_sequences
+from owl.neural._layers.settings import OPTIONAL, settings
+from owl.optimise._dtypes import cast
 
 State = tuple[Any, ...]  # whose first array is the output
 
@@ -28,11 +30,14 @@ _PARAMETERS_DOC = """Parameters
     bidirectional : bool, optional
         Whether to go both ways, and join the two outputs. The names of the second set of weights
         end in ``_reverse``.
+    state : bool, optional
+        Whether to return a pair: the output, and the last state. Given a pair ``(x, state)``, any
+        such layer starts from that state, and not from zeros. Two directions' states are joined.
     initialiser, recurrent_initialiser : callable or float, optional
         Make ``kernel`` and ``recurrent_kernel``, as for `Dense`. The second is orthogonal."""
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class _Recurrent(Layer):
     _gates: ClassVar[int]
     _states: ClassVar[int]
@@ -42,6 +47,7 @@ class _Recurrent(Layer):
     sequences: bool = False
     reverse: bool = False
     bidirectional: bool = False
+    state: bool = field(default=False, metadata=OPTIONAL)
     initialiser: Initialiser = field(default=glorot_uniform, repr=False)
     recurrent_initialiser: Initialiser = field(default=orthogonal, repr=False)
 
@@ -50,23 +56,45 @@ class _Recurrent(Layer):
 
     def __post_init__(self) -> None:
         COUNT.settle(self, "units")
-        for name in ("sequences", "reverse", "bidirectional"):
+        for name in ("sequences", "reverse", "bidirectional", "state"):
             settle_flag(self, name)
         if self.reverse and self.bidirectional:
             raise ValueError(f"{type(self).__name__}: pass reverse or bidirectional, but not both")
 
     def forward(self, x: Any, scope: Scope) -> Any:
+        x, given = x if isinstance(x, tuple | list) and len(x) == 2 else (x, None)
         require_sequences(x)
-        mask = scope.mask
+        mask, starts = scope.mask_of(x), self._starts(given, x)
         steps = np.swapaxes(blanked(x, mask), 0, 1)
         is_own = None if mask is None else mask.T[..., None]
-        y = self._sweep(steps, is_own, scope, "", self.reverse)
+        found = self._sweep(steps, is_own, starts[0], scope, "", self.reverse)
         if self.bidirectional:
-            y = maths.concatenate([y, self._sweep(steps, is_own, scope, "_reverse", True)], -1)
-        return blanked(np.swapaxes(y, 0, 1), mask) if self.sequences else y
+            back = self._sweep(steps, is_own, starts[1], scope, "_reverse", True)
+            found = [maths.concatenate(pair, -1) for pair in zip(found, back, strict=True)]
+        y, *last = found
+        y = blanked(np.swapaxes(y, 0, 1), mask) if self.sequences else y
+        return (y, tuple(last) if self._states > 1 else last[0]) if self.state else y
 
-    def _sweep(self, x: Any, is_own: Any, scope: Scope, suffix: str, reverse: bool) -> Any:
-        """Go one way along ``[steps, batch, features]``."""
+    def _starts(self, given: Any, x: Any) -> list[State]:
+        """Give each direction its first state."""
+        units, ways = self.units, 1 + self.bidirectional
+        if given is None:
+            zeros = np.broadcast_to(np.zeros((), x.dtype), (x.shape[0], units))
+            return [(zeros,) * self._states] * ways
+        parts = given if isinstance(given, tuple | list) else [given]
+        shapes, needed = [getattr(part, "shape", None) for part in parts], (len(x), ways * units)
+        if shapes != [needed] * self._states:
+            form = "an array" if self._states == 1 else "a pair (output, cell), each"
+            raise ValueError(
+                f"in a pair (x, state), the state must be {form} of shape {needed}, but it has "
+                f"the shapes {shapes}"
+            )
+        return [tuple(part[:, i * units : (i + 1) * units] for part in parts) for i in range(ways)]
+
+    def _sweep(
+        self, x: Any, is_own: Any, start: State, scope: Scope, suffix: str, reverse: bool
+    ) -> list[Any]:
+        """Go one way along ``[steps, batch, features]``. Give the output, and any state wanted."""
         width = self._gates * self.units
         kernel = scope.parameter(f"kernel{suffix}", (x.shape[-1], width), self.initialiser)
         recurrent = scope.parameter(
@@ -82,9 +110,9 @@ class _Recurrent(Layer):
                 new = tuple(maths.where(is_own, a, b) for a, b in zip(new, old, strict=True))
             return new, new[0] if self.sequences else None
 
-        start = np.broadcast_to(np.zeros((), drives.dtype), (x.shape[1], self.units))
-        last, outputs = scan(step, (start,) * self._states, (drives, is_own), reverse=reverse)
-        return outputs if self.sequences else last[0]
+        start = tuple(cast(part, drives.dtype) for part in start)
+        last, outputs = scan(step, start, (drives, is_own), reverse=reverse)
+        return [outputs if self.sequences else last[0], *(last if self.state else ())]
 
     def _parts(self, gates: Any) -> list[Any]:
         return [gates[:, i * self.units : (i + 1) * self.units] for i in range(self._gates)]
@@ -103,6 +131,7 @@ class LSTM(_Recurrent):
 
     The weights ``kernel``, ``recurrent_kernel`` and ``bias`` have four blocks of columns: the input
     gate, the forget gate, the candidate and the output gate. The forget gate's bias starts at 1.
+    Its state is a pair: the last output and the cell.
 
     {parameters}
 
@@ -132,7 +161,8 @@ class GRU(_Recurrent):
 
     The weights ``kernel``, ``recurrent_kernel`` and ``bias`` have three blocks of columns: the
     reset gate, the update gate and the candidate. As in PyTorch, the reset gate scales the
-    candidate's recurrent product, to which ``recurrent_bias`` has been added.
+    candidate's recurrent product, to which ``recurrent_bias`` has been added. Its state is the last
+    output.
 
     {parameters}
 

@@ -4,12 +4,12 @@ import functools
 import numbers
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from owl import maths
 from owl.neural._layers.blocks import Chain, Layers, as_layer, unwrapped
 from owl.neural._layers.scope import Layer, Scope
+from owl.neural._layers.settings import settings
 
 
 def _named(several: Any) -> dict[Any, Any]:
@@ -30,7 +30,7 @@ def _several(x: Any) -> dict[Any, Any]:
     return _named(x)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class _Fork(Layer):
     branches: Sequence[Layers] | Mapping[str, Layers]
 
@@ -96,7 +96,7 @@ class Parallel(_Fork):
         return self._applied(inputs, scope)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Shared(Layer):
     """Apply one block to each of several inputs, with the same weights.
 
@@ -123,7 +123,7 @@ class Shared(Layer):
         return _like(x, {key: scope.apply("body", body, item) for key, item in _several(x).items()})
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Select(Layer):
     """Pass on one of several inputs, or some of them.
 
@@ -157,7 +157,7 @@ class Select(Layer):
             raise ValueError(f"the inputs are {list(inputs)}, and lack {self.key!r}") from None
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class _Join(Layer):
     branches: Sequence[Layers] | None = None
 

@@ -24,9 +24,6 @@ Initialiser: TypeAlias = "float | Callable[[Shape, np.random.Generator], Any]"
 
 PARAMETERS, STATE = "parameters", "state"
 
-# Marks a setting that files leave out at its default, so that checkpoints without it still match.
-OPTIONAL = {"is_optional": True}
-
 _LONGEST_NAME = 1000  # each weight repeats the names of its blocks, so a file could multiply them
 
 

@@ -1,7 +1,7 @@
 """Attention, positions, and the layers that start and end a mask."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from owl.neural._layers.basic import affine
 from owl.neural._layers.initialisers import glorot_uniform
 from owl.neural._layers.masks import all_steps, blanked, places
 from owl.neural._layers.scope import Initialiser, Layer, Scope
+from owl.neural._layers.settings import settings
 
 _NUMBER = Range("a number", lambda x: True)
 
@@ -25,10 +26,11 @@ def require_sequences(x: Any) -> None:
     if not hasattr(x, "shape"):
         raise TypeError(f"x is a {type(x).__name__}, but must be an array")
     if x.ndim != 3:
-        raise ValueError(f"x has shape {x.shape}, but must be [batch, steps, features]")
+        hint = "; an LSTM or a GRU keeps the steps only with sequences=True" * (x.ndim == 2)
+        raise ValueError(f"x has shape {x.shape}, but must be [batch, steps, features]{hint}")
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Masking(Layer):
     """Start a mask, which leaves out each step whose features all have one value.
 
@@ -63,7 +65,7 @@ class Masking(Layer):
         return blanked(x, scope.mask)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class EndMask(Layer):
     """Turn the padding into zeros, which the layers that follow take for data.
 
@@ -83,7 +85,7 @@ def _small_normal(shape: Shape, rng: np.random.Generator) -> Any:
     return rng.normal(0, 0.02, shape)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class PositionEmbedding(Layer):
     """Add to each step a learnt row of ``table``, which tells its position. Padding takes none.
 
@@ -121,7 +123,7 @@ class PositionEmbedding(Layer):
         return x + wrap(gather(as_value(table), as_value(places(scope.mask))))
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Attention(Layer):
     """Multi-head attention, on ``[batch, steps, features]``. No step attends to padding.
 

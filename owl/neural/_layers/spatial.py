@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,7 +17,8 @@ from owl.neural._layers.initialisers import glorot_uniform
 from owl.neural._layers.interpolation import interpolated, interpolated_sequences
 from owl.neural._layers.masks import blanked, spatial_average, spread
 from owl.neural._layers.packing import enlarge, slide
-from owl.neural._layers.scope import OPTIONAL, Initialiser, Layer, Scope
+from owl.neural._layers.scope import Initialiser, Layer, Scope
+from owl.neural._layers.settings import OPTIONAL, settings
 from owl.optimise._dtypes import cast
 
 Kind = TypeVar("Kind", bound="type[_Windowed]")
@@ -97,7 +98,7 @@ def _computed_by(function: Callable[..., Any], rank: int) -> Callable[[Kind], Ki
     return complete
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class _Convolution(_Windowed):
     _doc = _CONVOLUTION_DOC
 
@@ -127,8 +128,9 @@ class _Convolution(_Windowed):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@settings
 class _Plain(_Convolution):
+    _: KW_ONLY
     dilation: Sizes = 1
 
     def _convolved(self, x: Any, kernel: Any, scope: Scope) -> Any:
@@ -158,7 +160,7 @@ class _Transposed(_Convolution):
         return y
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class _Pooling(_Windowed):
     _doc = _POOLING_DOC
 
@@ -265,7 +267,7 @@ def _spatial_axes(x: Any) -> tuple[int, ...]:
     return tuple(range(1, x.ndim - 1))
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class GlobalAvgPool(Layer):
     """Average each channel over all the spatial axes, except for padding.
 
@@ -280,7 +282,7 @@ class GlobalAvgPool(Layer):
         return spatial_average(x, scope.mask)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class GlobalMaxPool(Layer):
     """Take each channel's maximum over all the spatial axes, except for padding.
 
@@ -296,7 +298,7 @@ class GlobalMaxPool(Layer):
         return y if mask is None else maths.where(mask.any(1, keepdims=True), y, 0)
 
 
-@dataclass(frozen=True, repr=False)
+@settings
 class Upsample(Layer):
     """Enlarge the spatial axes, however many there are, by repeating or interpolating the cells.
 

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +18,12 @@ from owl.neural._layers.scope import PARAMETERS, STATE, Layer
 from owl.neural._model import Model, Weights
 from owl.neural._model.ports import as_shapes
 from owl.neural._network.learning import Learning
+
+# For attributes that users of other libraries will try.
+_CURES = {
+    "layers": "to reuse some layers, slice the network, as in Sequential([net[:-1], Dense(3)])",
+    "trainable": "to freeze weights, pass fit a function of their names, as trainable=",
+}
 
 
 class Sequential(Learning):
@@ -46,8 +52,6 @@ class Sequential(Learning):
     array([0, 1, 1, 0])
     """
 
-    __iter__ = None  # which `__getitem__` would otherwise stand in for
-
     def __init__(
         self,
         layers: Layers,
@@ -67,7 +71,7 @@ class Sequential(Learning):
         except (TypeError, ValueError):
             raise ValueError(
                 f"Sequential: input_shape is {input_shape!r}, but must be the sizes of one sample, "
-                "or a tuple or a dict of such shapes"
+                "such as (28, 28, 1) or (None, 3), or a tuple or a dict of such shapes"
             ) from None
         number, origin = first_seed(seed)
         model = Model(root, shapes, np.dtype(named))
@@ -85,6 +89,21 @@ class Sequential(Learning):
 
     def __repr__(self) -> str:
         return f"Sequential({self._model.root!r}, input_shape={self.input_shape})"
+
+    def __iter__(self) -> NoReturn:  # which `__getitem__` would otherwise stand in for
+        raise TypeError(f"a network is not iterable; {_CURES['layers']}")
+
+    if not TYPE_CHECKING:  # to which any attribute would then look valid
+
+        def __getattr__(self, name: str) -> NoReturn:
+            cure = f"; {_CURES[name]}" if name in _CURES else ""
+            message = f"{type(self).__name__!r} object has no attribute {name!r}{cure}"
+            raise AttributeError(message, name=name, obj=self)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name == "trainable":  # Keras's way to freeze, which would silently do nothing
+                raise AttributeError(f"a network has no flag 'trainable'; {_CURES[name]}")
+            super().__setattr__(name, value)
 
     def __getitem__(self, key: int | str | slice) -> "Sequential":
         """Make a network of some of the layers, with a copy of their weights.
@@ -175,7 +194,10 @@ class Sequential(Learning):
             if is_partial:
                 parameters, state = contents.some_weights(model, names)
             else:
-                parameters, state, *_ = contents.weights(model)
+                try:
+                    parameters, state, *_ = contents.weights(model)
+                except ValueError as error:
+                    raise ValueError(f"{error}; to load some weights, pass only=") from None
                 self._columns = Columns.read(contents.header.get("columns", self._columns))
         self._parameters, self._state = self._parameters | parameters, self._state | state
 
