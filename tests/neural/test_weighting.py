@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
@@ -89,6 +90,7 @@ def test_a_rare_class_keeps_its_weight_in_small_batches():
     ("loss", "units", "targets", "table"),
     [
         ("cross_entropy", 3, Y, {0: 3, 2: 0.5}),
+        ("cross_entropy", 3, Y, pd.Series({2: 0.5, 0: 3, 1: 1})),
         ("cross_entropy", 3, np.eye(3)[Y], [3, 1, 0.5]),
         (lambda y, t: N.cross_entropy(y, t), 3, Y, np.array([3, 1, 0.5])),
         ("binary_cross_entropy", 1, Y > 0, {False: 3}),

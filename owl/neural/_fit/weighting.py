@@ -1,6 +1,5 @@
 """How much each sample or step counts: by its weight, its class, its mask and its label."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ def class_table(given: Any, loss: Loss, width: int | None) -> Any:
     if width is None and not is_binary:
         raise ValueError("class_weight needs a fixed number of classes")
     count = 2 if is_binary or width is None else width
-    if not isinstance(given, Mapping):
+    if not hasattr(given, "items"):  # a Series goes by its labels, as value_counts reorders them
         if np.shape(given) != (count,):
             raise ValueError(
                 f"class_weight is {given!r}, but must be a dict, or a weight for each of the "
