@@ -1,18 +1,20 @@
 """owl's graphs and networks as ONNX models."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from owl._handle.object_arrays import ObjectArrayWarning
 from owl._interchange.exporting import output_names, require_a_pure_function
 from owl.graph import Graph
 from owl.neural import Sequential
 from owl.neural._model.ports import Ports
-from owl.onnx._emit import windows
-from owl.onnx._emit.fitting import Misfit, generalise, outline
+from owl.onnx._emit import guards, windows
+from owl.onnx._emit.fitting import FreeSizes, Misfit, generalise, outline
 from owl.onnx._emit.graphs import emitted
+from owl.onnx._emit.guards import Question
 from owl.onnx._emit.nodes import Body, in_order
 from owl.onnx._emit.writing import serialised
 from owl.onnx._read.importing import import_graph
@@ -94,24 +96,18 @@ def export_network(net: Sequential) -> bytes:
     inputs, outputs = _names(net._model.inputs, net._model.outputs)
     with _refusing("export_network"):
         trials = Trials(net)
-        bodies = _alike(trials.usual(), trials, [])
-        if net._model.users_code:
-            bodies = _alike(trials.large(), trials, bodies)
+        bodies, questions = _alike(trials)
         main, sizes = bodies[0], generalise(bodies)
-        labels = _labels(trials)
-        by_series = {
-            series: label
-            for x, shape in zip(main.arguments, trials.shapes(labels), strict=True)
-            for series, label in zip(sizes[x], shape, strict=True)
-        }
-        for x, shape in sizes.items():
-            x.shape = tuple(n[0] if len(set(n)) == 1 else by_series.get(n) for n in shape)
+        _declare(main, sizes, trials)
         model = serialised(main, inputs, outputs)
-        if net._model.users_code:
-            run = import_graph(model)
-            for special in trials.special():
-                _require_agreement(run, trials, special)
-        return model
+        if not net._model.users_code:
+            return model
+        run, harmless = import_graph(model), set[int]()
+        for special in trials.special():
+            if _is_verified(run, trials, special) and questions[0]:
+                harmless.update(guards.crossed(questions[0], trials.questions(special)))
+        is_guarded = guards.guard(main, sizes, questions, harmless)
+        return serialised(main, inputs, outputs) if is_guarded else model
 
 
 def _names(inputs: Ports, outputs: Ports) -> tuple[list[str], list[str]]:
@@ -130,25 +126,37 @@ def _names(inputs: Ports, outputs: Ports) -> tuple[list[str], list[str]]:
     raise ValueError(f"export_network: inputs and outputs need distinct names, unlike {names}")
 
 
-def _labels(trials: Trials) -> list[str]:
-    """Name the free sizes. Those that must be equal share a name."""
+def _declare(main: Body, sizes: FreeSizes, trials: Trials) -> None:
+    """Put names in the tensors' shapes for the free sizes. Those that must be equal share one."""
     numbers = {i: number for number, group in enumerate(sorted(trials.groups)) for i in group}
-    return ["batch", *(f"size_{numbers[i]}" for i in sorted(numbers))]
+    labels = ["batch", *(f"size_{numbers[i]}" for i in sorted(numbers))]
+    by_series = {
+        series: label
+        for x, shape in zip(main.arguments, trials.shapes(labels), strict=True)
+        for series, label in zip(sizes.of_tensors[x], shape, strict=True)
+    }
+    for x, shape in sizes.of_tensors.items():
+        x.shape = tuple(n[0] if len(set(n)) == 1 else by_series.get(n) for n in shape)
 
 
-def _alike(graphs: Iterable[Graph], trials: Trials, bodies: list[Body]) -> list[Body]:
-    """Add the nodes of some graphs to a list, but stop at the first that takes other steps."""
-    steps = outline(bodies[0]) if bodies else None
-    for graph in graphs:
+def _alike(trials: Trials) -> tuple[list[Body], list[list[Question]]]:
+    """List each trial's nodes and questions, but stop at the first that takes other steps."""
+    bodies: list[Body] = []
+    questions: list[list[Question]] = []
+    steps = None
+    for sizes, graph in trials:
         require_a_pure_function(graph)
-        bodies = [*bodies, emitted(graph, trials.weights, has_free_sizes=True)]
-        if (own := outline(bodies[-1])) != (steps := steps or own):
+        bodies.append(emitted(graph, trials.weights, has_free_sizes=True))
+        # Layers that asked nothing the first time have no reason to start.
+        questions.append(trials.questions(sizes) if all(questions) else [])
+        own = outline(bodies[-1]), [guards.outline(x.formula) for x in questions[-1]]
+        if own != (steps := steps or own):
             raise Misfit("its layers take other steps for other sizes")
-    return bodies
+    return bodies, questions
 
 
-def _require_agreement(run: Any, trials: Trials, sizes: Sizes) -> None:
-    """Compare a model with its network, on made-up inputs of some sizes."""
+def _is_verified(run: Any, trials: Trials, sizes: Sizes) -> bool:
+    """Require a model to agree with its network on made-up inputs, if that takes these sizes."""
     rng, shapes = np.random.default_rng(0), trials.shapes(sizes)
     for draw in (rng.random, lambda shape: rng.integers(2, size=shape)):  # which may be tokens
         inputs = [
@@ -165,7 +173,8 @@ def _require_agreement(run: Any, trials: Trials, sizes: Sizes) -> None:
             agree = False
         if not agree:
             raise Misfit(f"its layers take other steps for inputs of shapes {shapes}")
-        return
+        return True
+    return False
 
 
 def _are_close(actual: Any, expected: Any) -> bool:
@@ -183,5 +192,5 @@ def _refusing(caller: str) -> Iterator[None]:
             f"{caller}: no one model serves every size, since {error}. For fixed sizes, pass "
             "owl.compile(lambda x: net.apply(net.parameters, x)).graph(x) to export_graph"
         ) from None
-    except NotImplementedError as error:
+    except (NotImplementedError, ObjectArrayWarning) as error:
         raise NotImplementedError(f"{caller}: {error}") from error.__cause__

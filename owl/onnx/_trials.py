@@ -3,12 +3,14 @@
 import itertools
 import math
 import random
+import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from owl._handle.object_arrays import ObjectArrayWarning
 from owl._interchange.compositions import cells
 from owl._ir.loops import downstream
 from owl._ir.vertex import Subgraph, Vertex
@@ -17,6 +19,8 @@ from owl._tracing.values import INT64
 from owl.backends._protocol import Shape
 from owl.graph import Graph, var
 from owl.neural import Sequential
+from owl.onnx._emit.guards import Question
+from owl.onnx._questions import watching
 
 # The batch's size, and then one for each None in the inputs' shapes.
 Sizes: TypeAlias = tuple[int, ...]
@@ -28,6 +32,7 @@ _PATIENCE = 12  # trials without a new remainder, for each that a stride could l
 # Layers may need a size to be large, or small, or to have certain factors.
 _FIRST_TRIED = (512, 420, 256, 192, 128, 96, *range(64, 3, -1), 1024, 1680, 3360, 16384)
 _LARGE_SIZES, _LARGEST_THRESHOLD = (4099, 4096), 2**14
+_SHORTEST, _LONGEST = 8, 2**18  # of a free axis in a trial, after all strides and before them
 _LARGEST_RUN = 2**20  # elements of an input
 _MOVES = frozenset("copy flip reshape slice transpose".split())
 
@@ -41,6 +46,7 @@ class Trials:
         self.weights = [*conforming.parameters.values(), *conforming.state.values()]
         self.dtypes = [model.dtype] * len(model.inputs.shapes)
         self._base = self._first_valid(sum(shape.count(None) for shape in model.inputs.shapes))
+        self._base = self._roomy(self._base)
         self.groups = self._tied()
         graph = self.traced((2, *self._base[1:]))
         tokens = _are_tokens(graph._subgraph, len(self.dtypes))
@@ -63,11 +69,22 @@ class Trials:
         pairs = zip(self.shapes(sizes), self.dtypes, strict=True)
         inputs = [var("x", shape, dtype) for shape, dtype in pairs]
         weights = [var("weight", x.shape, x.dtype) for x in self.weights]
-        return Graph(inputs + weights, self.outputs(inputs, weights))
+        with warnings.catch_warnings(action="error", category=ObjectArrayWarning):
+            return Graph(inputs + weights, self.outputs(inputs, weights))
+
+    def questions(self, sizes: Sizes) -> list[Question]:
+        """Find what the user's code asks of some sizes."""
+        if not self._model.users_code:
+            return []
+        with watching() as asked:
+            self.traced(sizes)
+        return asked
 
     def _attempt(self, sizes: Sizes) -> Graph | None:
         try:
             return self.traced(sizes)
+        except ObjectArrayWarning:
+            raise
         except Exception:  # the network doesn't take these sizes, so its model needn't either
             return None
 
@@ -85,6 +102,23 @@ class Trials:
             ) from error
         return sizes
 
+    def _roomy(self, sizes: Sizes) -> Sizes:
+        """Double the free sizes until no stride leaves an axis so short that it may seem fixed."""
+
+        def cramped(graph: Graph) -> int:
+            return sum(n < _SHORTEST * step for n, step in _strides(graph._subgraph))
+
+        graph = self.traced(sizes)
+        shrinkage = math.prod(step for _, step in _strides(graph._subgraph))
+        best, fewest = sizes, cramped(graph)
+        while fewest and sizes[1:] and sizes[1] < min(_SHORTEST * shrinkage, _LONGEST):
+            sizes = (sizes[0], *(2 * n for n in sizes[1:]))
+            if not (larger := self._attempt(sizes)):
+                break
+            if cramped(larger) < fewest:
+                best, fewest = sizes, cramped(larger)
+        return best
+
     def _tied(self) -> list[list[int]]:
         """Group the free sizes that can change only together, as two sequences' lengths may."""
         left, groups = list(range(1, len(self._base))), []
@@ -99,7 +133,13 @@ class Trials:
                     left = [i for i in left if i not in group]
         return groups + [left] * bool(left)
 
-    def usual(self) -> Iterator[Graph]:
+    def __iter__(self) -> Iterator[tuple[Sizes, Graph]]:
+        """Make the graphs from which a model is to be fitted."""
+        yield from self._usual()
+        if self._model.users_code:
+            yield from self._large()
+
+    def _usual(self) -> Iterator[tuple[Sizes, Graph]]:
         """Trace at unrelated sizes, until each stride has met each remainder that it can."""
         rng, sizes, met, last = random.Random(0), self._base, set[Any](), 0
         top, fewest = sizes[-1], _FEWEST_TRIALS if self.groups else len(_BATCHES)
@@ -118,9 +158,11 @@ class Trials:
             if graph is None and trial >= len(_BATCHES):
                 break
             graph = graph or self.traced(sizes)
-            remainders, strides = _remainders(graph._subgraph)
+            pairs = list(_strides(graph._subgraph))
+            remainders = {(i, n % step) for i, (n, step) in enumerate(pairs)}
+            strides = [step for _, step in pairs]
             if trial < fewest or not remainders <= met:
-                yield graph
+                yield sizes, graph
             if self.groups and not remainders <= met:
                 met, last = met | remainders, trial + _PATIENCE * max(strides)
             if trial + 1 >= fewest and (len(met) == sum(strides) or trial >= last):
@@ -134,17 +176,16 @@ class Trials:
         for group, valid in zip(self.groups, taken, strict=True):
             self._smallest = _with(self._smallest, group, min(valid))
 
-    def large(self) -> Iterator[Graph]:
+    def _large(self) -> Iterator[tuple[Sizes, Graph]]:
         """Trace at large sizes, beyond any threshold at which the user's code may change course."""
         beyond = max(n + 1 for n in self._numbers() if n <= _LARGEST_THRESHOLD)
         sample = max(map(math.prod, self.shapes((1, *self._smallest[1:]))))
         batch = max(beyond, _LARGE_SIZES[0] // 4, _LARGEST_RUN // max(sample, 16))
-        yield self.traced((batch, *self._smallest[1:]))
+        yield (many := (batch, *self._smallest[1:])), self.traced(many)
         for group in self.groups:
             choices = (max(beyond, _LARGE_SIZES[0]), *_LARGE_SIZES)
             sizes = (_with((_BATCHES[0], *self._smallest[1:]), group, n) for n in choices)
-            tries = map(self._attempt, sizes)
-            yield from itertools.islice(filter(None, tries), 1)
+            yield from itertools.islice(((x, g) for x in sizes if (g := self._attempt(x))), 1)
 
     def _numbers(self) -> set[int]:
         return {1, 2}.union(*map(_numbers_in, self._model.users_code.values()))
@@ -166,18 +207,13 @@ def _with(sizes: Sizes, group: Sequence[int], size: int) -> Sizes:
     return tuple(size if i in group else old for i, old in enumerate(sizes))
 
 
-def _remainders(subgraph: Subgraph) -> tuple[set[tuple[int, int]], list[int]]:
-    """Find what each stride leaves over of its image's size, and list the strides."""
-
-    def strides(part: Subgraph) -> Iterator[tuple[int, int]]:
-        for vertex in part.body:
-            if (window := vertex.settings.get("window")) and vertex.primitive.name != "conv_input":
-                yield from zip(window.extent, window.stride, strict=True)
-            for body in vertex.bodies:
-                yield from strides(body)
-
-    pairs = list(strides(subgraph))
-    return {(i, n % step) for i, (n, step) in enumerate(pairs)}, [step for _, step in pairs]
+def _strides(subgraph: Subgraph) -> Iterator[tuple[int, int]]:
+    """List the size and the stride along each axis of each window's image."""
+    for vertex in subgraph.body:
+        if (window := vertex.settings.get("window")) and vertex.primitive.name != "conv_input":
+            yield from zip(window.extent, window.stride, strict=True)
+        for body in vertex.bodies:
+            yield from _strides(body)
 
 
 def _are_tokens(subgraph: Subgraph, count: int) -> Iterator[bool]:

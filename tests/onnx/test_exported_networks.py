@@ -35,6 +35,8 @@ NETWORKS = {
         [nn.Conv1d(4, 3, stride=2, padding=[(1, 1)]), nn.Conv1d(4, 3, padding="causal")],
         (None, 2),
     ),
+    "long strides": ([nn.Conv1d(2, 9, stride=8) for _ in range(3)], (None, 2)),
+    "smooth upsampling": ([nn.Upsample(3, mode="linear")], (None, None, 2)),
     "even sizes": (
         [nn.Residual([nn.Conv1d(2, 3, stride=2), nn.TransposeConv1d(2, 3, stride=2)])],
         (None, 2),
@@ -139,12 +141,46 @@ def test_convolutions_stay_channels_first_and_come_back():
         (lambda x: x[:, :10].mean(1), "other steps"),
         (lambda x: x[:, :1000].mean(1), "other steps"),
         (lambda x: x + np.sin(np.arange(x.shape[1])), "a constant that depends on a size"),
+        (lambda x: np.array(x).astype(float), "going through an object array"),
         (lambda x: x if x.sum() > 0 else -x, "needs its input's values"),
     ],
 )
 def test_what_no_one_model_does_is_refused(layer, message):
     with pytest.raises(NotImplementedError, match=f"export_network: .*{message}"):
         owl.onnx.export_network(nn.Sequential([layer], (None,)))
+
+
+class Limits:
+    """Numbers that can't be seen in a layer's own code."""
+
+    few, many = 100, 30000
+
+
+@pytest.mark.parametrize(
+    ("layer", "stopped"),
+    [
+        (lambda x: -x if x.shape[1] > Limits.many else x, (1, 30001)),
+        (lambda x: x if len(x) % (Limits.few - 3) else -x, (194, 1)),
+        (lambda x: x / min(np.shape(x)[1] / 2, Limits.many), (1, 60002)),
+        (lambda x: -x if 3 * x.size == Limits.many else x, (100, 100)),
+        (lambda x: x[..., : Limits.many].mean(1), (1, 30001)),
+    ],
+)
+def test_a_branch_that_no_trial_took_stops_a_run(layer, stopped):
+    run = session(owl.onnx.export_network(nn.Sequential([layer], (None,))))
+    for shape in (1, 1), (3, 29999):
+        x = np.random.default_rng(0).random(shape, np.float32)
+        assert_close(run(x)[0], layer(x), 1e-4)
+    with pytest.raises(Exception, match="takes other steps for these sizes"):
+        run(np.ones(stopped, np.float32))
+
+
+def test_a_slice_stops_a_run_only_where_it_might_be_wrong():
+    run = session(owl.onnx.export_network(nn.Sequential([lambda x: x[:, -Limits.few :]], (None,))))
+    with pytest.raises(Exception, match="takes other steps for these sizes"):
+        run(np.ones((1, 70), np.float32))
+    run = session(owl.onnx.export_network(nn.Sequential([lambda x: x[:, :4].sum(1)], (None,))))
+    assert run(np.ones((1, 2), np.float32))[0] == 2
 
 
 def test_only_a_network_will_do():

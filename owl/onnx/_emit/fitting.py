@@ -69,14 +69,14 @@ def outline(main: Body) -> list[Hashable]:
     return [*steps, named(main.results)]
 
 
-def generalise(trials: Sequence[Body]) -> dict[Tensor, list[Series]]:
-    """Make the first of some graphs of one outline serve any sizes. Give its tensors' sizes."""
+def generalise(trials: Sequence[Body]) -> "FreeSizes":
+    """Make the first of some graphs of one outline serve any sizes."""
     with using(backend, FLOAT64):
         return _generalised(trials)
 
 
-def _generalised(trials: Sequence[Body]) -> dict[Tensor, list[Series]]:
-    main, known = trials[0], _Sizes()
+def _generalised(trials: Sequence[Body]) -> "FreeSizes":
+    main, known = trials[0], FreeSizes()
     calls = list(zip(*(in_order(trial.results) for trial in trials), strict=True))
     known.learn(main.scope, [trial.arguments for trial in trials])
     for nodes in calls:
@@ -93,7 +93,7 @@ def _generalised(trials: Sequence[Body]) -> dict[Tensor, list[Series]]:
             raise Misfit("a window's padding depends on the size, and isn't 'same'")
         known.learn(first.scope, [node.outputs for node in nodes])
     known.mend(main.scope, [trial.results for trial in trials])
-    return known.of_tensors
+    return known
 
 
 def _infer_one_size(reshapes: Sequence[Node]) -> None:
@@ -103,7 +103,7 @@ def _infer_one_size(reshapes: Sequence[Node]) -> None:
             node.inputs[1] = np.where(varies, -1, node.inputs[1])
 
 
-class _Sizes:
+class FreeSizes:
     """The sizes that vary, and the tensors from which each can be read."""
 
     def __init__(self) -> None:
@@ -134,7 +134,7 @@ class _Sizes:
             return first
         has_one_shape = all(x.shape == first.shape for x in twins)
         if has_one_shape and first.size <= _MOST_LISTED:
-            numbers = map(self._number, np.stack([x.ravel() for x in twins], 1))
+            numbers = map(self.number, np.stack([x.ravel() for x in twins], 1))
             return layout.reshape(layout.concatenate(list(numbers), 0), first.shape)
         if (parts := list(map(least, twins)))[0].shape != first.shape:
             shape = self._array([np.array(x.shape, INT64) for x in twins])
@@ -202,7 +202,7 @@ class _Sizes:
                             seen.add(key)
                             yield values, tuple(axes[i] for i in chosen)
 
-    def _number(self, values: Any) -> Computed:
+    def number(self, values: Any) -> Computed:
         """Express one number, as a vector of one element."""
         if all(x.tobytes() == values[0].tobytes() for x in values):
             return values[:1]
