@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from owl._compiler.blocking import blocked
+from owl._compiler.fading import guarded
 from owl._compiler.hoisting import hoisted
 from owl._compiler.inlining import inlined
 from owl._compiler.kernels import ALIASES, VIEWS
@@ -54,9 +57,23 @@ def _built(
         subgraph = inlined(subgraph)
         with using(native, FLOAT64):
             subgraph = subgraph if is_exact() else hoisted(blocked(subgraph))
-    lowering = Lowering(subgraph)
+    with_guards, sweeps = (subgraph, []) if is_exact() else guarded(subgraph)
+    if not sweeps:
+        return _lowered(subgraph, [], mender, alarm)
+    unflushed = cache(lambda: _lowered(subgraph, [], mender, alarm)[0])
+    return _lowered(with_guards, sweeps, lambda *arguments: unflushed()(*arguments))
+
+
+@collector_paused()
+def _lowered(
+    subgraph: Subgraph,
+    fade: list[Vertex],
+    on_singular: Callable[..., Any] | None,
+    alarm: Callable[[], None] | None = None,
+) -> tuple[Program, Plan]:
+    lowering = Lowering(subgraph, fade=fade)
     recorder = lowering.recorder
-    program, peak_bytes = linked(recorder, lowering.arguments, lowering.results, mender, alarm)
+    program, peak_bytes = linked(recorder, lowering.arguments, lowering.results, on_singular, alarm)
     return program, Plan(peak_bytes, _unshared_bytes(subgraph), tuple(recorder.callbacks))
 
 

@@ -6,7 +6,7 @@ failing all those, by Python.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any, cast
@@ -44,10 +44,12 @@ class Lowering(Forms):
 
     The arguments at the positions `carried` are a loop's carries, whose next values are the first
     results. They may be overwritten, and `kept` tells which one's buffer each of those lies in.
-    The arguments of a loop's body may hold derivatives that `fade`.
+    Derivatives flush their subnormal numbers from the vertices that `fade` onwards.
     """
 
-    def __init__(self, subgraph: Subgraph, carried: range = range(0), fade: bool = False) -> None:
+    def __init__(
+        self, subgraph: Subgraph, carried: range = range(0), fade: Collection[Vertex] = ()
+    ) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))
         arrays = (x for x in subgraph.body if x.shape or (x.inputs and x.inputs[0].shape))
         self._tiny = {x: count for x in arrays if (count := registers_for(x))}
@@ -208,7 +210,8 @@ class Lowering(Forms):
 
     def _loop(self, call: Vertex) -> None:
         def compiled(sweep: Sweep) -> Body:
-            body = Lowering(sweep.body, sweep.carried, call in self._fading)
+            fade = sweep.body.arguments if call in self._fading else ()
+            body = Lowering(sweep.body, sweep.carried, fade)
             self.recorder.callbacks += body.recorder.callbacks
             written = body.results[body.kept.count(None) :]
             pairs = reusable(body.recorder.tasks, written, body.arguments[sweep.carried.stop :])

@@ -203,6 +203,22 @@ def test_other_subnormal_numbers_stay():
     assert_allclose(slopes, 64e-4 * factor**3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("run", [lambda f: f, owl.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("checkpoint", [None, 8])
+@pytest.mark.parametrize("of_every_step", [False, True])
+def test_adjoints_that_start_faint_are_not_flushed(rng, run, checkpoint, of_every_step):
+    """One sample's sum reaches 1e37, so its logarithm's slope is tiny, but the gradient isn't."""
+
+    def log_partition(w, h):
+        last, hs = owl.scan(lambda h, _: (h @ w,) * 2, h, length=40, checkpoint=checkpoint)
+        return np.log((hs if of_every_step else last).sum(-1)).mean()
+
+    w, h = rng.random((64, 64)) / 32, np.ones((16, 64))
+    h[3] = 1e35
+    found = run(owl.grad(log_partition))(w.astype(np.float32), h.astype(np.float32))
+    assert_allclose(found, owl.grad(log_partition)(w, h), rtol=1e-4)
+
+
 def test_the_tangent_of_a_subnormal_value_stays():
     def likelihood(rate):
         w = np.eye(64, dtype=np.float32) * rate
