@@ -1,6 +1,8 @@
 """Scaled dot-product attention."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +10,11 @@ from owl._handle.operands import as_inexact, as_value
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._tracing.dispatch import PRIMITIVES
-from owl._tracing.values import BOOL, Outcome, Value, dtype_of, shape_of
+from owl._tracing.values import BOOL, Outcome, Settings, Value, dtype_of, shape_of
 from owl.backends._protocol import DType, Shape
 from owl.maths._boundary import Operand, operation
+
+_LONG_CACHE = 1 << 17  # elements of k, from which plain products serve one query sooner
 
 
 @operation
@@ -91,11 +95,35 @@ def attention(
         q, k = (layout.full((length, 1), 0, dtype) for length in (queries, keys))
     if not isinstance(scale, float | np.floating):
         q, scale = ew.mul(q, layout.cast(scale, dtype)), 1.0
-    arrays = [layout.broadcast_to(x, (*stack, *shape_of(x)[-2:])) for x in (q, k, v)]
     settings = {"scale": float(scale), "causal": bool(causal), "literal": False}
-    results: Outcome = PRIMITIVES["attention"].call([*arrays, *masks], settings)
+    if queries == 1 and stack and not causal:
+        return _for_one_query(stack, [q, k, v, *masks], settings)
+    return _fused(stack, [q, k, v, *masks], settings)
+
+
+def _fused(stack: Shape, operands: list[Value], settings: Settings) -> Value:
+    arrays = [layout.broadcast_to(x, (*stack, *shape_of(x)[-2:])) for x in operands[:3]]
+    results: Outcome = PRIMITIVES["attention"].call(arrays + operands[3:], settings)
+    y: Value = results[0]
     # The kernel lays its result out like q. Whether a reshape of it is a view must not show that.
-    return np.ascontiguousarray(results[0]) if type(results[0]) is np.ndarray else results[0]
+    return np.ascontiguousarray(y) if type(y) is np.ndarray else y
+
+
+def _for_one_query(stack: Shape, operands: list[Value], settings: Settings) -> Value:
+    """Decode a step. The kernel puts a query in each lane of a vector, so one would waste most."""
+    q, k, v, *masks = operands
+    if stack[-1] > 1 and all(shape_of(x)[-3:-2] in ((), (1,)) for x in (k, v)):
+        # Heads that share their keys and values are as good as the queries of one head.
+        q = layout.broadcast_to(q, (*stack, *shape_of(q)[-2:]))
+        q, *masks = (layout.move_axis(x, -3, -2) if shape_of(x)[2:] else x for x in (q, *masks))
+        y = _fused((*stack[:-1], 1), [q, k, v, *masks], settings)
+        return layout.reshape(y, (*stack, 1, shape_of(v)[-1]))
+    is_whole = all(shape_of(x)[:-2] == stack for x in (q, k, v))
+    if is_whole and not masks and math.prod(shape_of(k)) >= _LONG_CACHE:
+        attend: Callable[..., Any] = PRIMITIVES["attention"].decompose
+        results: list[Value] = attend(q, k, v, **settings)
+        return results[0]
+    return _fused(stack, operands, settings)
 
 
 def _as_mask(given: Operand, scores: Shape, dtype: DType) -> Value:

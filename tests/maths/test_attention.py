@@ -105,6 +105,17 @@ def test_masks_on_every_backend(ad, rng):
         assert_close(actual, reference, 1e-12)
 
 
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("mask_shape", [None, (), (3, 1), (2, 1, 1), (2, 3, 1)])
+def test_one_query(rng, shared, mask_shape):
+    q, k, v, dy = operands(rng, (2, 3), 1, 700, 32, 5)
+    k, v = (x[:, :1] if shared else x for x in (k, v))
+    mask = None if mask_shape is None else rng.random((*mask_shape, 700)) < 0.7
+    y, dq, dk, dv, _ = expected(q, k, v, dy, mask)
+    wanted = y, dq, *(x.sum(1, keepdims=True) if shared else x for x in (dk, dv))
+    assert_all_close(found(q, k, v, dy, mask=mask), wanted)
+
+
 def test_leading_axes_broadcast(rng):
     q, k, v, dy = operands(rng, (2, 3), 5, 6, 4, 2)
     mask = rng.random((2, 1, 1, 6)) < 0.7
@@ -146,6 +157,23 @@ def test_a_nan_reaches_only_the_queries_that_see_it(rng, run):
     slope = run(owl.grad(lambda x: M.attention(x, x, x, causal=True)[:6].sum()))(x)
     assert_all_close([slope[:6]], [sum(adjoints)])
     assert not slope[6:].any()
+
+
+@pytest.mark.parametrize("run", [lambda f: f, owl.compile], ids=["eager", "compiled"])
+def test_the_slope_in_a_visible_infinity_is_true_or_nan(rng, run):
+    q, k, v, dy = operands(rng, (), 4, 4, 2, 2)
+    wanted = expected(q, k, v, dy, causal=True)[3]  # it doesn't depend on v
+    v[2, 0] = np.inf
+    dv = run(partial(found, causal=True))(q, k, v, dy)[3]
+    assert np.all(np.isnan(dv) | np.isclose(dv, wanted))
+
+
+@pytest.mark.parametrize("faint", [2, 3], ids=["v", "dy"])
+def test_faint_float32_adjoints_are_not_flushed(rng, faint):
+    xs = operands(rng, (), 70, 200, 8, 8, np.float32)
+    xs[faint] *= 1e-36
+    for actual, wanted in zip(found(*xs), expected(*xs), strict=False):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4 * abs(wanted).max())
 
 
 def test_the_mask_and_the_scale_have_derivatives(rng, small_blocks):

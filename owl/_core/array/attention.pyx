@@ -1,6 +1,7 @@
 """Attention and its adjoints: check the arrays, and share the heads' pieces among threads."""
 
 cimport numpy as cnp
+from libc.math cimport fabsf
 
 from owl._core.runtime.job cimport DONE, SINGULAR, Job, Status
 from owl._core.runtime.parallel cimport pieces, run_tasks, tasks_for
@@ -26,10 +27,12 @@ cdef enum:
     FEWEST_BACKWARD_ROWS = 256
     BACKWARD_TASKS = 8  # at a time. Counting the threads instead would change the order of sums.
 
+cdef float FAINT = 2.0**-40
+
 cdef struct Plan:
     const Routines* routines
     Attention whole  # one head, without its addresses
-    bint is_causal, is_singular
+    bint is_causal, is_singular, flushes
     int axes
     Py_ssize_t heads, queries_each, keys_each, round
     Py_ssize_t shape[MOST_AXES]
@@ -74,6 +77,30 @@ cdef Py_ssize_t rows_each(Py_ssize_t rows, Py_ssize_t parts) noexcept nogil:
     return pieces(pieces(rows, parts), ATTENTION_UNIT) * ATTENTION_UNIT
 
 
+cdef bint has_faint_row(Matrix x, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    """Tell whether a row of float32 isn't zero, but so small that its products may be subnormal."""
+    cdef Py_ssize_t i, j
+    cdef float size
+    for i in range(rows):
+        size = 0
+        for j in range(columns):
+            size += fabsf((<float*>(x.data + i * x.row + j * x.column))[0])
+            if size > FAINT:
+                break
+        if 0 < size <= FAINT:
+            return True
+    return False
+
+
+cdef bint is_faint(const Attention* piece) noexcept nogil:
+    return (
+        has_faint_row(piece.dy, piece.queries, piece.value_width)
+        or has_faint_row(piece.q, piece.queries, piece.width)
+        or has_faint_row(piece.k, piece.keys, piece.width)
+        or has_faint_row(piece.v, piece.keys, piece.value_width)
+    )
+
+
 cdef void forward_task(void* data, Py_ssize_t task, int thread) noexcept nogil:
     """A head's last queries go first, since under a causal mask they take the longest."""
     cdef Plan* plan = <Plan*>data
@@ -106,19 +133,22 @@ cdef void backward_task(void* data, Py_ssize_t task, int thread) noexcept nogil:
     piece.adds_to_dk = has_guest_met if down == few else has_home_met
     if has_guest_met and piece.queries + piece.lead <= 0:
         return
+    # Sharp attention has many weights whose products with an adjoint are subnormal, and slow.
+    cdef bint was_flushing = swap_flushing(plan.flushes and not is_faint(&piece))
     if not plan.routines.attend_backwards(&piece):
         plan.is_singular = True
+    swap_flushing(was_flushing)
 
 
 cdef class Attend(Job):
     """Fill y and the norms or, given the `adjoints` dy, dq, dk and dv, the last three of those.
 
     All the arrays have the same leading axes, and none is empty. The mask may be None.
-    A job that `flushes` rounds subnormal adjoints to zero.
+    A job that `flushes` rounds subnormal float32 adjoints to zero, unless its operands are faint.
     """
 
     cdef Plan plan
-    cdef bint has_mask, flushes
+    cdef bint has_mask
 
     def __init__(
         self, q, k, v, y, norms, mask, tuple adjoints,
@@ -126,7 +156,8 @@ cdef class Attend(Job):
     ):
         cdef Plan* plan = &self.plan
         cdef Attention* whole = &plan.whole
-        self.has_mask, self.flushes, plan.is_causal = mask is not None, flushes, causal
+        self.has_mask, plan.is_causal = mask is not None, causal
+        plan.flushes = flushes and q.itemsize == sizeof(float)
         whole.scale, whole.is_literal, whole.is_backward = scale, literal, len(adjoints) > 0
         whole.has_flags = self.has_mask and mask.dtype.kind == "b"
         *stack, whole.queries, whole.width = q.shape
@@ -194,10 +225,7 @@ cdef class Attend(Job):
             run_tasks(forward_task, &plan, plan.heads * pieces(queries, plan.queries_each), threads)
             return DONE
         down, across = pieces(queries, plan.queries_each), pieces(plan.whole.keys, plan.keys_each)
-        # Sharp attention has many weights whose products with an adjoint are subnormal, and slow.
-        cdef bint was_flushing = swap_flushing(self.flushes)
         while plan.round < max(down, across):
             run_tasks(backward_task, &plan, plan.heads * min(down, across), threads)
             plan.round += 1
-        swap_flushing(was_flushing)
         return SINGULAR if plan.is_singular else DONE

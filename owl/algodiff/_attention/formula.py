@@ -67,13 +67,18 @@ def _prepared(
     spoilt = None
     if (mask or causal) and not literal:
         # A weight of 0 wouldn't hide an inf or a NaN. So those move from the keys to their scores.
-        finite = [ew.is_finite(x) for x in (k, v)]
-        flaws = [reductions.max.over(ew.where(x, np.float32(0), 1), -1, True) for x in finite]
-        spoilt = swap(ew.less(0, ew.add(*flaws)))
-        k, v = ew.where(finite[0], k, 0), ew.where(finite[1], v, 0)
+        (k, k_flaws), (v, v_flaws) = _tamed(k), _tamed(v)
+        flaws = swap(ew.add(k_flaws, v_flaws))
+        spoilt = ew.sub(flaws, flaws)  # 0 or NaN, by a route that makes their derivatives NaN too
     positions = np.arange(shape_of(q)[-2])[:, None]
     attend = partial(_attend, swap(k), v, spoilt, causal, literal)
     return attend, [ew.mul(q, scale), positions, *mask]
+
+
+def _tamed(x: Value) -> tuple[Value, Value]:
+    """Put zeros for what isn't finite, and add that up in each row."""
+    finite = ew.is_finite(x)
+    return ew.where(finite, x, 0), reductions.sum.over(ew.where(finite, 0, x), -1, True)
 
 
 def _attend(
@@ -88,7 +93,7 @@ def _attend(
 ) -> list[Value]:
     scores, visible = matmul(q, keys), mask
     if spoilt is not None:
-        scores = ew.add(scores, ew.where(spoilt, dtype_of(q).type(math.nan), 0))
+        scores = ew.add(scores, spoilt)
     if mask is not None and dtype_of(mask).kind == "f":
         scores = ew.add(scores, mask)
         visible = None if literal else ew.not_equal(mask, -math.inf)

@@ -38,7 +38,7 @@ def _adjoints(emitter: Emitter, *operands: Array, **how: Any) -> list[Array]:
     dy, y, norms, q, k, v, *mask = operands
     y = y if y.strides[-1] == y.itemsize else emitter.contiguous(y)
     adjoints = [_like(emitter, x, x.shape[-1]) for x in (q, k, v)]
-    how["flushes"] = q.dtype == np.float32 and not is_exact()
+    how["flushes"] = not is_exact()
     emitter.run(Attend(q, k, v, y, norms, _spread(q, k, *mask), (dy, *adjoints), **how))
     return adjoints
 
