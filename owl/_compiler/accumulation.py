@@ -6,6 +6,7 @@ is never stored. ``_core/vector/instructions.h`` lists the instructions.
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from typing import Any
 
 from owl._compiler.fusion import Member
 
@@ -28,7 +29,8 @@ Instruction = tuple[str, Member | None]
 
 
 def _name(member: Member) -> str:
-    return member.operation[0] if type(member.operation) is tuple else ""  # type: ignore[return-value]
+    operation: Any = member.operation  # the other kinds are named tuples
+    return str(operation[0]) if type(operation) is tuple else ""
 
 
 def in_runs(members: Sequence[Member]) -> Iterator[list[Member]]:
@@ -60,13 +62,13 @@ def instructions(
             covered.update(member.sources)
 
     code: list[Instruction] = []
-    held = None
+    held: Member | None = None
     for member in run:
         name, operands = _name(member), list(member.sources)
         forms = INSTRUCTIONS[name]
         if forms[0] == "mul" and operands[0] is operands[1]:
             forms, operands = ("sqr",), operands[:1]
-        position = operands.index(held) if held in operands[: len(forms)] else 0
+        position = operands.index(held) if held and held in operands[: len(forms)] else 0
         first = operands.pop(position)
         served = member.sources.count(first) if first is held and held not in operands else 0
         if held and (held in kept or reads[held] > served):
@@ -74,7 +76,8 @@ def instructions(
         if first is not held:
             code.append(("load", first))
         if name != "checked":
-            code += zip((forms[position], "with"), operands or [None], strict=False)
+            others: Sequence[Member | None] = operands or (None,)
+            code += zip((forms[position], "with"), others, strict=False)
         if name in _CHECKING and member not in covered:
             code.append(("checked", None))
         held = member

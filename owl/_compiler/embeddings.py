@@ -32,7 +32,8 @@ def _add_in_place(vertex: Vertex) -> Value | None:
     for table, rows in (vertex.inputs, vertex.inputs[::-1]) if is_sum else (vertex.inputs,):
         if _is_mostly_zeros(rows, vertex) and table.shape == vertex.shape:
             values, indices = rows.inputs
-            return add_rows.vertex(table, values if is_sum else ew.neg(values), indices)
+            total: Value = add_rows.vertex(table, values if is_sum else ew.neg(values), indices)
+            return total
     return None
 
 

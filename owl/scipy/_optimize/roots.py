@@ -13,6 +13,7 @@ from owl._primitives import layout, reductions
 from owl._tracing.values import COMPLEX128, Computed, Spec, Value, dtype_of, shape_of
 from owl.algodiff._packing import Packing
 from owl.algodiff._solvers.implicit import exact_root
+from owl.scipy._operands import as_args
 from owl.scipy._optimize.optimality import optimum
 from owl.scipy._optimize.search import (
     COUNT,
@@ -21,12 +22,10 @@ from owl.scipy._optimize.search import (
     Function,
     Model,
     along,
-    as_args,
     check_callback,
     covers_search,
     fields_of,
     first_of,
-    flat,
     scipys,
     searched,
     start_of,
@@ -55,8 +54,8 @@ def _exact(model: Model, x: Value, starts: Sequence[Value], *, is_step: bool = F
 
     def misfit(xs: list[Value]) -> list[Value]:
         (z,) = packing.unpacked(xs[-1])
-        y = layout.cast(flat(model.result(xs[:-1], z)), model.like.dtype)
-        return [packing.packed([ew.sub(y, flat(z)) if is_step else y])]
+        y = layout.cast(layout.ravel(model.result(xs[:-1], z)), model.like.dtype)
+        return [packing.packed([ew.sub(y, layout.ravel(z)) if is_step else y])]
 
     if model.is_traced:
         residual = Subgraph.traced(misfit, [*model.constants, packing.vector])
@@ -115,7 +114,7 @@ def _root_scalar(f: Function, args: Any = (), **options: Any) -> Any:
     slopes = _slopes(model, options)
 
     def run(constants: list[Any], *plain: Any) -> Any:
-        given = (
+        given: dict[str, Any] = (
             options | model.each_plain(constants, slopes) | dict(zip(points, plain, strict=True))
         )
         if "bracket" in points:  # SciPy 1.14 asks for its truth value
@@ -160,7 +159,7 @@ def _fixed_point(func: Function, x0: Any, args: Any = (), **options: Any) -> Any
 
 @covers_search("fsolve")
 def _fsolve(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
-    model = _model("fsolve", func, args, start := flat(start_of(x0)))
+    model = _model("fsolve", func, args, start := layout.ravel(start_of(x0)))
     is_full = options.get("full_output")
 
     def run(constants: list[Any], x0: Any) -> Any:
@@ -177,7 +176,7 @@ def _fsolve(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
 def _root(fun: Function, x0: Any, args: Any = (), jac: Any = None, **options: Any) -> Any:
     check_callback(options)
     is_minpack = options.get("method", "hybr").lower() in ("hybr", "lm")
-    start = flat(start_of(x0)) if is_minpack else start_of(x0)
+    start = layout.ravel(start_of(x0)) if is_minpack else start_of(x0)
     model = _model("root", fun, args, start, has_slope=bool(jac) and not callable(jac))
     values = Spec((model.results[0].size,), model.like.dtype)
     likes = {"x": model.like, "fun": values if is_minpack else model.like}
