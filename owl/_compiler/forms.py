@@ -117,7 +117,8 @@ class Forms:
         self.exclusive.update(
             v
             for v, array in results.items()
-            if holders[id(owner_of(array))] == 1 and v not in self._pinned
+            if holders[id(owner_of(array))] == 1
+            if v not in self._pinned and v not in self._recomputed  # a recipe may yet read those
         )
 
     def _spare(self, group: Group, is_needed: Callable[[Vertex], bool]) -> Container[Vertex]:

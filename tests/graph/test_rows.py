@@ -156,6 +156,19 @@ def test_the_slope_of_clip_at_kinks_and_nan(low, high, slopes, dtype):
         assert_same(f(x, np.full_like(x, 3)), [expected, expected], dtype)
 
 
+def test_a_value_is_not_computed_again_from_an_overwritten_one(rng):
+    """The chain counts as large by its float64 member, although `doubled` doesn't."""
+
+    def f(x):
+        doubled = x * 2
+        later = doubled + 1
+        doubled[0] = (later.astype(float).sum() * x[0]).astype(x.dtype)
+        return later * doubled.max()
+
+    x = rng.uniform(size=(300, 300)).astype(np.float32)
+    np.testing.assert_allclose(owl.compile(f)(x), f(x), 1e-6)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("place", [0, -1])
 def test_a_discarded_infinity_stays_out_of_a_factored_sum(axis, place, passes, rng):
