@@ -57,7 +57,7 @@ EXPONENTIALS = frozenset(
 _WITHOUT_POLES = PRODUCTS | EXPONENTIALS | set("add sub neg sqr hypot maximum minimum".split())
 _QUOTIENTS = frozenset({"div", "ratio"})
 _RETYPINGS = frozenset({"cast", "real", "imag", "conj", "copy"})
-_FILLING = frozenset({"assemble", "scatter_add", "max_pool_spread", "avg_pool_spread"})
+_FILLING = frozenset({"assemble", "scatter_add", "max_pool_spread", "avg_pool_spread", "resample"})
 _LINEAR = _FILLING | {"gather", "pick", "scatter", "avg_pool", "max_pool", "max_pool_select"}
 _REDUCTIONS = frozenset({"max", "min", "norm"})
 # Their results may be steady although all their varying operands are live.

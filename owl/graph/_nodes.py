@@ -8,6 +8,7 @@ import numpy as np
 
 from owl._handle.operands import as_dtype, as_shape
 from owl._ir.vertex import CONSTANT, GRAPH_ONLY, KEY, VARIABLE, GraphLevel, Subgraph, Vertex
+from owl._primitives import resampling  # noqa: F401, as a file may name its primitive
 from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import Spec, describe

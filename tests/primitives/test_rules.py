@@ -15,7 +15,7 @@ import owl
 from owl import maths as M
 from owl._handle.operands import as_value
 from owl._primitives import elementwise as ew
-from owl._primitives import layout, printing
+from owl._primitives import layout, printing, resampling
 from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.several import MultiPrimitive
 from owl.backends import native
@@ -81,6 +81,8 @@ CONV = {"stride": (2, 1), "rate": (1, 2), "padding": GEOMETRY[2], "groups": 2}
 CONV_DY, POOL_DY = spread(2, 2, 4, 4), spread(2, 2, 3, 2)
 
 # name: (function, reference, arguments)
+PLACES = np.array([-0.5, 0.25, 1, 1.5, 0.75])
+
 CASES = {
     name: (by_name(name), row.reference, row.operands)
     for name, row in ELEMENTWISE.items()
@@ -191,6 +193,11 @@ CASES |= {
         lambda x, dy: M.dilated_conv2d_backward_kernel(x, KERNEL, dy=dy, **CONV),
         lambda x, dy: windows.conv_adjoints(x, KERNEL, *GEOMETRY, dy)[1],
         [IMAGE / 9, CONV_DY],
+    ),
+    "resample": (
+        lifted(lambda x: resampling.resampled(x, {1: resampling.linear_taps(3, PLACES)})),
+        lambda x: np.array([np.interp(PLACES, range(3), row) for row in x]),
+        [X],
     ),
     "transposed conv": (
         lambda x, k: M.transpose_conv1d(x, k, 2, groups=2),

@@ -245,7 +245,8 @@ def test_a_model_keeps_the_precision_of_its_import(tf_graph, rng, batch):
 def test_export_of_a_network(rng):
     nn, x = owl.neural, rng.normal(size=(2, 5, 6, 2)).astype("f4")
     layers = [nn.Conv2d(3, 3), nn.BatchNorm(), nn.GELU(), nn.MaxPool2d(2), nn.TransposeConv2d(2, 2)]
-    layers += [nn.Upsample(2), nn.LayerNorm(), nn.Dropout(0.3), nn.Flatten(), nn.Dense(3)]
+    layers += [nn.Upsample(2), nn.Upsample((3, 2), "linear")]
+    layers += [nn.LayerNorm(), nn.Dropout(0.3), nn.Flatten(), nn.Dense(3)]
     net = nn.Sequential(layers, input_shape=x.shape[1:], seed=0)
     with owl.precision("exact"):
         g = owl.compile(lambda x: net.apply(net.parameters, x)).graph(x)

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -17,3 +18,8 @@ class Compressed(Job):
 class Product(Compressed): ...
 class TransposedProduct(Compressed): ...
 class Sampled(Compressed): ...
+
+class Resample(Job):
+    def __init__(
+        self, x: NDArray[Any], y: NDArray[Any], taps: Iterable[NDArray[Any]], transposed: bool
+    ) -> None: ...

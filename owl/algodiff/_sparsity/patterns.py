@@ -42,7 +42,7 @@ Pattern: TypeAlias = scipy.sparse.csr_array  # of booleans, with sorted indices
 # Their decompositions, window by window, are rules enough.
 _WINDOWED = frozenset(
     """conv conv_input conv_kernel avg_pool avg_pool_spread max_pool max_pool_select
-    max_pool_spread""".split()
+    max_pool_spread resample""".split()
 )
 _FOLLOWED = _WINDOWED | {"checkpoint", "result", "scan", "while_loop"}
 _EFFECTS = frozenset({"custom", "print"})

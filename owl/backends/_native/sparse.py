@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from owl._core.array.csr import Product, Sampled, TransposedProduct
+from owl._core.array.csr import Product, Resample, Sampled, TransposedProduct
 from owl._core.runtime.guard import have_same_bytes
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
 from owl.backends._native.sparse_factors import Solve, factorised
-from owl.backends._protocol import Kernel
+from owl.backends._protocol import Kernel, Shape
 
 
 def _as_columns(x: Array) -> Array:
@@ -37,6 +37,15 @@ def _sampled(emitter: Emitter, *operands: Array) -> Any:
     a, indices, indptr, b = map(emitter.contiguous, operands)
     out = emitter.empty(indices.shape, a.dtype)
     emitter.run(Sampled(out, indices, indptr, _as_columns(a), _as_columns(b)))
+    return out
+
+
+def _resample(emitter: Emitter, *operands: Array, sizes: Shape, transposed: bool) -> Any:
+    if operands[0].dtype.kind != "f":
+        return NotImplemented
+    x, *taps = map(emitter.contiguous, operands)
+    out = emitter.empty((len(x), *sizes, x.shape[3]), x.dtype)
+    emitter.run(Resample(x, out, taps, transposed))
     return out
 
 
@@ -103,7 +112,11 @@ class FactorCache:
             return factors.solve(b, transposed).astype(b.dtype, order="C", copy=False)
 
 
-PRODUCTS: dict[str, Kernel] = {"csr_matmul": _matmul, "csr_sampled": _sampled}
+PRODUCTS: dict[str, Kernel] = {
+    "csr_matmul": _matmul,
+    "csr_sampled": _sampled,
+    "resample": _resample,
+}
 KERNELS: dict[str, Kernel] = {
     "sparse_solve": lambda *arrays, **how: FactorCache().solve(*arrays, **how)
 }

@@ -308,7 +308,7 @@ class Upsample(Layer):
         How many cells each becomes: one number, or one for each spatial axis.
     mode : {"nearest", "linear"}, optional
         ``"linear"``, or ``"bilinear"``, interpolates between the cells' centres, as PyTorch does
-        with ``align_corners=False``. It takes up to three spatial axes.
+        with ``align_corners=False``.
 
     Examples
     --------

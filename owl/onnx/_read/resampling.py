@@ -1,6 +1,5 @@
 """Translations of the operators that interpolate an image: on a regular grid, or at any places."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from owl._handle.operands import as_value
 from owl._interchange import operations
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
+from owl._primitives.resampling import resampled, taps_within
 from owl._tracing.values import FLOAT64, Value, dtype_of, shape_of
 from owl.onnx._read.layouts import axes_of
 from owl.onnx._read.values import Translation, bounded, in_numpy, listed, one_of
@@ -23,7 +23,6 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_MOST_PHASES = 8  # as each is an operation of its own
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
 
 
@@ -81,31 +80,6 @@ def _picked(x: Value, cells: Any, axis: int) -> Value:
     return layout.reshape(x, (*shape[:axis], len(cells), *after))
 
 
-def _blended(x: Value, cells: Any, weights: Any, axis: int) -> Value:
-    """Add up weighted cells along an axis. Both arrays are ``[taps, outputs]``."""
-    shape, (_, new) = shape_of(x), cells.shape
-    old, times = shape[axis], new // shape[axis]
-
-    def total(pick: Callable[[Any], Value], part: slice) -> Value:
-        taps = zip(cells[:, part], weights[:, part], strict=True)
-        terms = [ew.mul(pick(at), _along(w, x, axis)) for at, w in taps if w.any()]
-        return functools.reduce(ew.add, terms)
-
-    is_periodic = 0 < times < new and np.all(cells[:, times:] - cells[:, :-times] == 1)
-    if not (is_periodic and new == times * old and times <= _MOST_PHASES):
-        return total(lambda at: _picked(x, at, axis), slice(None))
-    # Each of the interleaved outputs then reads plain slices, which fuse where gathers don't.
-    before, after = max(-int(cells.min()), 0), max(int(cells.max()) + 1 - old, 0)
-    first, last = (operations.take(x, slice(i, i + 1), axis) for i in (0, old - 1))
-    wide = layout.concatenate([*[first] * before, x, *[last] * after], axis)
-
-    def shifted(at: Any) -> Value:
-        return operations.take(wide, slice(int(at[0]) + before, int(at[-1]) + before + 1), axis)
-
-    phases = layout.stack([total(shifted, slice(i, None, times)) for i in range(times)], axis + 1)
-    return layout.reshape(phases, (*shape[:axis], new, *shape[axis + 1 :]))
-
-
 def _axes(
     shape: Sequence[int], roi: list[float], scales: list[float], sizes: list[int], policy: str
 ) -> list[_Axis]:
@@ -156,6 +130,7 @@ def _resize(
         return layout.full(result, 0, dtype)
     x = layout.cast(x, FLOAT64) if radius and dtype.kind != "f" else x
     outside: Any = np.False_
+    taps = {}
     # The convolutions on either side have the channels last, where they also move in whole rows.
     order = [0, *range(2, len(shape)), 1] if len(shape) > 2 else list(range(len(shape)))
     x, plans = layout.transpose(x, order), {order.index(i): plan for i, plan in plans.items()}
@@ -176,7 +151,8 @@ def _resize(
         weights = _weight(abs(cells - places) * squeeze, radius, cubic_coeff_a)
         if exclude_outside:
             weights *= (cells >= 0) & (cells < plan.old)
-        x = _blended(x, cells, (weights / weights.sum(0)).astype(dtype_of(x)), axis)
+        taps[axis] = taps_within(plan.old, cells, weights / weights.sum(0))
+    x = resampled(x, taps)
     x = ew.round(x) if radius and dtype.kind != "f" else x
     x = ew.where(outside, dtype_of(x).type(extrapolation_value), x) if outside.any() else x
     return layout.transpose(x, layout.inverse_permutation(order))

@@ -8,9 +8,10 @@ import numpy as np
 from owl._interchange import operations
 from owl._interchange.operations import plain
 from owl._primitives import elementwise as ew
-from owl._primitives import indexing, layout, pooling
+from owl._primitives import layout, pooling
 from owl._primitives.convolution import conv, conv_input, conv_kernel
-from owl._tracing.values import Computed, Shaped, Value, dtype_of, shape_of
+from owl._primitives.resampling import linear_taps, resampled
+from owl._tracing.values import FLOAT32, Computed, Shaped, Value, shape_of
 from owl._util.settings import is_exact
 from owl.backends._protocol import Shape
 from owl.backends._window import Window
@@ -123,35 +124,33 @@ def _in_blocks(move: Callable[[Value, int], Value]) -> Callable[..., Value]:
     return translation
 
 
-def _resize(blend: Callable[..., Value]) -> Callable[..., Value]:
-    """Resize one axis at a time. `blend` gets the places to sample, in TensorFlow's float32."""
-
-    def translation(
-        x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, **_: Any
-    ) -> Value:
-        for axis, new in zip((2, 1), plain(size)[::-1], strict=True):
-            old, trim = shape_of(x)[axis], align_corners and new > 1
-            step = np.float32(old - trim) / np.float32(new - trim)
-            places = (np.arange(new, dtype=np.float32) + half_pixel_centers / 2) * step
-            rows = blend(layout.move_axis(x, axis, 0), places, align_corners, half_pixel_centers)
-            x = layout.move_axis(rows, 0, axis)
-        return x
-
-    return translation
+def _places(x: Value, size: Value, align_corners: bool, half_pixel_centers: bool) -> dict[int, Any]:
+    """Find where a resized image's cells lie along each axis, in TensorFlow's float32."""
+    places = {}
+    for axis, new in zip((1, 2), plain(size), strict=True):
+        old, trim = shape_of(x)[axis], align_corners and new > 1
+        step = np.float32(old - trim) / np.float32(new - trim)
+        places[axis] = (np.arange(new, dtype=np.float32) + half_pixel_centers / 2) * step
+    return places
 
 
-def _rows(x: Value, places: Any) -> Value:
-    return indexing.gather(x, places.astype(np.int64).clip(0, shape_of(x)[0] - 1))
+def _nearest(
+    x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, **_: Any
+) -> Value:
+    for axis, places in reversed(_places(x, size, align_corners, half_pixel_centers).items()):
+        cells = np.floor(places + align_corners / 2).astype(np.int64)
+        x = operations.take(x, cells.clip(0, shape_of(x)[axis] - 1), axis)
+    return x
 
 
-def _nearest(x: Value, places: Any, align_corners: bool, half_pixel_centers: bool) -> Value:
-    return _rows(x, np.floor(places + align_corners / 2))
-
-
-def _bilinear(x: Value, places: Any, align_corners: bool, half_pixel_centers: bool) -> Value:
-    x, places = layout.cast(x, dtype_of(places)), places - half_pixel_centers / 2
-    low, high = _rows(x, np.floor(places)), _rows(x, np.ceil(places))
-    return ew.add(low, ew.mul(ew.sub(high, low), (places - np.floor(places)).reshape(-1, 1, 1, 1)))
+def _bilinear(
+    x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, **_: Any
+) -> Value:
+    taps = {
+        axis: linear_taps(shape_of(x)[axis], places - half_pixel_centers / 2)
+        for axis, places in _places(x, size, align_corners, half_pixel_centers).items()
+    }
+    return resampled(layout.cast(x, FLOAT32), taps)
 
 
 LAYERS: dict[str, Callable[..., Any]] = {
@@ -166,7 +165,7 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "DepthToSpace": _in_blocks(operations.depth_to_space),
     "DepthwiseConv2dNative": _depthwise_conv,
     "MaxPoolGrad": _max_pool_grad,
-    "ResizeBilinear": _resize(_bilinear),
-    "ResizeNearestNeighbor": _resize(_nearest),
+    "ResizeBilinear": _bilinear,
+    "ResizeNearestNeighbor": _nearest,
     "SpaceToDepth": _in_blocks(operations.space_to_depth),
 }
