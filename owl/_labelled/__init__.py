@@ -5,12 +5,13 @@ selects and groups, and asks the column only for arithmetic and for the elements
 This package imports pandas, and loads when a traced value first meets one of its objects.
 """
 
-from owl._labelled.column import holds_tracers, numbers
+from owl._labelled.column import numbers
 from owl._labelled.disguise import apparent_class, attribute_for
 from owl._labelled.tables import (
     apply_function,
     apply_operator,
     apply_ufunc,
+    holds_tracers,
     traced_part,
     with_traced_part,
 )

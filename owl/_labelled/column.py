@@ -340,15 +340,6 @@ def numbers(x: Any) -> Any:
     return operand(array) if table.holds_handles([array]) else array
 
 
-def holds_tracers(x: Any) -> bool:
-    """Tell whether one of pandas' objects has a traced column."""
-    if isinstance(x, pd.DataFrame):
-        kinds = (i for i, kind in enumerate(x.dtypes) if isinstance(kind, TracedDtype))
-        return any(holds_tracers(x.iloc[:, i]) for i in kinds)
-    column = x.array if isinstance(x, pd.Series) else x
-    return isinstance(column, Column) and is_traced(column.vector)
-
-
 def by_position(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a function with the numbers of pandas' objects in their place."""
 

@@ -20,14 +20,14 @@ from owl._handle.operators import BinaryOperators, applied_by_name, names_in
 from owl._labelled import statistics
 from owl._labelled.column import (
     LABELLED,
+    Column,
     TracedDtype,
     by_position,
-    holds_tracers,
     numbers,
     stored,
 )
 from owl._labelled.refusals import is_for_pandas, refusal
-from owl.numpy._covering.table import converted, fresh, holds_handles, operand
+from owl.numpy._covering.table import converted, fresh, holds_handles, is_traced, operand
 
 # NumPy leaves these to the methods of their first argument. Its other functions drop the labels.
 _AS_METHODS = frozenset(
@@ -200,6 +200,15 @@ def _deviations(left: Any, right: Any) -> tuple[Any, Any, Any]:
     x, y = (statistics.unless(is_missing, v) for v in (x, y))
     x, y = (np.where(is_missing, 0, v - statistics.reduced("mean", v)) for v in (x, y))
     return x, y, np.sum(~is_missing)
+
+
+def holds_tracers(x: Any) -> bool:
+    """Tell whether one of pandas' objects has a traced column."""
+    if isinstance(x, pd.DataFrame):
+        kinds = (i for i, kind in enumerate(x.dtypes) if isinstance(kind, TracedDtype))
+        return any(holds_tracers(x.iloc[:, i]) for i in kinds)
+    column = x.array if isinstance(x, pd.Series) else x
+    return isinstance(column, Column) and is_traced(column.vector)
 
 
 def _is_traced_throughout(table: Any) -> bool:

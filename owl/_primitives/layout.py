@@ -204,6 +204,11 @@ def reshape(x: Value, shape: Sequence[int]) -> Computed:
     return x if shape_of(x) == shape else _reshape.call((x,), {"shape": shape})
 
 
+def ravel(x: Value) -> Computed:
+    """Make a vector of x."""
+    return reshape(x, (math.prod(shape_of(x)),))
+
+
 def transpose(x: Value, axes: Sequence[int]) -> Computed:
     """Permute the axes, none of which is given as negative."""
     axes = tuple(axes)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -36,6 +36,16 @@ next_tag = itertools.count(1).__next__
 
 # The innermost transformation, if user code runs under one and so may put traced values in arrays.
 tracing: ContextVar[Level | None] = ContextVar("owl_tracing", default=None)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run code as if under no transformation, so that the drop-ins give plain arrays."""
+    token = tracing.set(None)
+    try:
+        yield
+    finally:
+        tracing.reset(token)
 
 
 class Spec:
@@ -165,6 +175,11 @@ def spec_of(value: Value | Spec) -> Spec:
     if type(value) is np.ndarray:
         return Spec(value.shape, value.dtype)
     return Spec(*describe(value))
+
+
+def strong_spec_of(value: Value | Spec) -> Spec:
+    """Describe a value, and a Python number as if it had a dtype of its own."""
+    return Spec(*describe(value)[:2])
 
 
 def shape_of(value: Value | Spec) -> Shape:

@@ -8,7 +8,7 @@ import numpy as np
 
 from owl._primitives import layout
 from owl._primitives.sequences import join_parts
-from owl._tracing.values import Computed, Spec, Value, describe, dtype_of, shape_of
+from owl._tracing.values import Computed, Spec, Value, dtype_of, strong_spec_of
 from owl.backends._protocol import DType
 
 
@@ -16,7 +16,7 @@ class Packing:
     """The places of arrays like some others. A complex one has its real parts first."""
 
     def __init__(self, likes: Sequence[Value | Spec], dtype: DType | None = None) -> None:
-        self.likes = [Spec(*describe(x)[:2]) for x in likes]
+        self.likes = [strong_spec_of(x) for x in likes]
         sizes = [math.prod(x.shape) * (2 if x.dtype.kind == "c" else 1) for x in self.likes]
         self._bounds = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
         if dtype is None:
@@ -26,7 +26,7 @@ class Packing:
     def packed(self, values: Sequence[Value]) -> Computed:
         """Join arrays of any shapes."""
         parts = [
-            layout.reshape(layout.cast(part, self.vector.dtype), (math.prod(shape_of(x)),))
+            layout.ravel(layout.cast(part, self.vector.dtype))
             for x in values
             for part in ([layout.real(x), layout.imag(x)] if dtype_of(x).kind == "c" else [x])
         ]

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 
 from owl._handle.handle import wrap
@@ -40,7 +39,7 @@ def map(f: Callable[[Operand], Operand], x: Operand) -> Operand:
     array([2., 3.])
     """
     x = as_inexact(x)
-    flat = layout.reshape(x, (math.prod(shape_of(x)),))
+    flat = layout.ravel(x)
     elements = [f(item) for item in _slices(flat, 0)]
     with explaining("map", x):
         return from_elements(elements, shape_of(x), None, dtype_of(x))

@@ -60,3 +60,8 @@ def single(a: Any) -> Any:
     if np.ndim(a) != 2:
         raise ValueError("expected one matrix; for a stack of them, write a loop")
     return a
+
+
+def as_args(args: Any) -> tuple[Any, ...]:
+    """Read ``args`` as SciPy does."""
+    return args if isinstance(args, tuple) else (args,)

@@ -2,13 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from owl._primitives.convolution import conv
 from owl.backends._window import Window
-from owl.numpy._covering.table import applied, by_parts, converted, dtype, is_complex, is_traced
+from owl.numpy._covering.table import (
+    applied,
+    bilinear,
+    converted,
+    dtype,
+    is_complex,
+    is_traced,
+)
 from owl.numpy._functions.shapes import along
 
 Widths = Sequence[tuple[int, int]]  # before and after each axis
@@ -69,12 +77,8 @@ def correlated(x: Any, weights: Any, widths: Widths | None = None) -> Any:
     The two have one rank and one precision. Neither is flipped or conjugated.
     """
     widths = widths or [(0, 0)] * x.ndim
-    if is_complex(x) and is_complex(weights):
-        return correlated(x.real, weights, widths) + 1j * correlated(x.imag, weights, widths)
-    if is_complex(x):
-        return by_parts(lambda part: correlated(part, weights, widths), x)
-    if is_complex(weights):
-        return by_parts(lambda part: correlated(x, part, widths), weights)
+    if is_complex(x) or is_complex(weights):
+        return bilinear(partial(correlated, widths=widths), x, weights)
     if dtype(x).kind != "f":  # floats would round them
         return by_taps(extended(x, widths, "constant"), weights, list(np.ndindex(weights.shape)))
     shape = [

@@ -18,9 +18,10 @@ from owl._handle.foreign import holds_tracers
 from owl._handle.handle import Traced, wrap
 from owl._handle.operands import as_data
 from owl._tracing.advice import insisting
-from owl._tracing.values import data_if_known, to_numpy, tracing
-from owl.numpy._covering.table import converted, dtype, firm, holds_handles, is_traced, not_covered
+from owl._tracing.values import data_if_known, to_numpy, tracing, untraced
+from owl.numpy._covering.table import firm, holds_handles, is_traced, not_covered
 from owl.numpy._intercept.drop_in import fillable, stand_in_for
+from owl.scipy._operands import in_doubles
 
 STAND_INS: dict[type, Any] = {}  # by SciPy's class
 VERSIONED: dict[str, list[str]] = {}  # the names that have versions, by SciPy's module
@@ -72,8 +73,7 @@ def numbers(x: Any) -> Any:
 
 def doubles(x: Any) -> Any:
     """Like `numbers`, in double precision."""
-    x = numbers(x)
-    return numbers(converted(x, np.promote_types(dtype(x), np.float64)))
+    return numbers(in_doubles(numbers(x)))
 
 
 def known(x: Any) -> Any:
@@ -134,11 +134,8 @@ def _function_for(original: Callable[..., Any], version: Callable[..., Any]) -> 
         if any(map(inspect.isfunction, given)):  # a metric, which may capture traced values
             return version(*args, **kwargs)
         named = {name: _unwrapped(x) for name, x in kwargs.items()}
-        token = tracing.set(None)  # so that the methods which SciPy calls give plain arrays
-        try:
+        with untraced():  # so that the methods which SciPy calls give plain arrays
             result = adopted(original(*_unwrapped(args), **named))
-        finally:
-            tracing.reset(token)
         return result if callers.is_library() else fillable(result, given)
 
     return function

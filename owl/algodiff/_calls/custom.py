@@ -31,6 +31,7 @@ from owl._tracing.values import (
     is_inexact,
     shape_of,
     spec_of,
+    strong_spec_of,
     to_numpy,
     tracing,
 )
@@ -148,7 +149,7 @@ def _by_rule(
 
     opaque.__name__ = "a rule that can't be traced"
     call = _Opaque(opaque, None, None, [Argument(0.0, []) for _ in values], {})
-    call.specs = [Spec(*describe(x)[:2]) for x in likes]
+    call.specs = [strong_spec_of(x) for x in likes]
     return _custom.call(values, {"call": call})
 
 
@@ -171,9 +172,7 @@ def _opposite(
         matrix = layout.concatenate(
             [layout.reshape(x, (size, math.prod(x.shape[1:]))) for x in images], 1
         )
-        flat = layout.concatenate(
-            [layout.reshape(v, (math.prod(shape_of(v)),)) for v in vectors], 0
-        )
+        flat = layout.concatenate([layout.ravel(v) for v in vectors], 0)
         return layout.cast(layout.reshape(matmul(matrix, flat), shape_of(like)), dtype_of(like))
 
     return [matrix_times_vectors(i, like) for i, like in enumerate(likes)]

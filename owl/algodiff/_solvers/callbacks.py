@@ -17,7 +17,7 @@ from owl._tracing.values import (
     is_inexact,
     shape_of,
     to_numpy,
-    tracing,
+    untraced,
 )
 from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.forward import forward_jvp
@@ -56,12 +56,9 @@ class _Callback(Solver):
         return [Spec(*kind) for kind in settings["results"]]
 
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
-        token = tracing.set(None)
-        try:
-            with unrecorded():  # copies, since a program uses its buffers again
-                ys = settings["function"]([np.array(to_numpy(x)) for x in operands])
-        finally:
-            tracing.reset(token)
+        with untraced(), unrecorded():
+            # They are copied, since a program uses its buffers again.
+            ys = settings["function"]([np.array(to_numpy(x)) for x in operands])
         if [shape_of(y) for y in ys] != [shape for shape, _ in settings["results"]]:
             raise ValueError("a solver's function must give results of the same shape on each call")
         pairs = zip(ys, settings["results"], strict=True)

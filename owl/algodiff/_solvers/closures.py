@@ -20,9 +20,9 @@ from owl._tracing.values import (
     Spec,
     Tracer,
     Value,
-    describe,
     next_tag,
-    tracing,
+    strong_spec_of,
+    untraced,
 )
 from owl._util.late import cover_scipy
 from owl._util.surroundings import as_at_present
@@ -155,7 +155,7 @@ def _recorded_on(
 ) -> Closure:
     with level, using(native, dtype_in_force()):
         start, values = next_serial(), state.values
-        arguments = [level.like(Spec(*describe(x)[:2])) for x in examples]
+        arguments = [level.like(strong_spec_of(x)) for x in examples]
         if forks:  # so that all paths start from the same vertices
             values = [level.vertex_for(x) if isinstance(x, Tracer) else x for x in values]
 
@@ -196,13 +196,11 @@ def _opaque(caller: str, state: _State, f: OnValues, examples: Sequence[Value | 
             )
         return ys
 
-    tag, token = next_tag(), tracing.set(None)
-    try:
+    tag = next_tag()
+    with untraced():
         likes = call([example_of(x) for x in (*state.values, *examples)])
-    finally:
-        tracing.reset(token)
     own.update(state.changed())
     constants: list[Value] = [*map(strong, state.values)]
-    given = [Spec(*describe(x)[:2]) for x in (*constants, *examples)]
+    given = [strong_spec_of(x) for x in (*constants, *examples)]
     body = Subgraph.traced(lambda xs: called_back(call, xs, likes), given)
     return Closure(body, constants, True, state if state.has_written or own else None)

@@ -22,9 +22,9 @@ from owl._tracing.values import (
     Settings,
     Spec,
     Value,
-    describe,
     dtype_of,
     shape_of,
+    strong_spec_of,
 )
 from owl.algodiff._loops.building import repeated
 from owl.algodiff._modes.forward import forward_jvp
@@ -123,7 +123,7 @@ class _Envelope(Probing):
     """By the envelope theorem, only its higher derivatives need those of the root."""
 
     def specs(self, operands: Sequence[Value], settings: Settings) -> list[Spec]:
-        return [Spec(*describe(y)[:2]) for y in settings["objective"].results]
+        return [strong_spec_of(y) for y in settings["objective"].results]
 
     def decompose(self, *operands: Any, **settings: Any) -> Outcome:
         return self._evaluate(operands, settings)

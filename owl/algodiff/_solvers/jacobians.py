@@ -18,6 +18,7 @@ from owl._primitives.sparse import csr_matmul, sparse_solve
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import Computed, Value, dtype_of, shape_of
 from owl.algodiff._modes.batching import map_batch
+from owl.algodiff._modes.dual import FlatFunction
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import called_back, in_terms_of
@@ -74,6 +75,16 @@ def uneven(size: int, dtype: Any, power: float = 2) -> np.ndarray[Any, Any]:
     return np.asarray((waves + np.sign(waves)) / 2, dtype)
 
 
+def dense_columns(f: FlatFunction, x: Value, *, within_rule: bool = False) -> Value:
+    """Differentiate a function of one vector in forward mode. Each row is a Jacobian's column."""
+    (size,) = shape_of(x)
+
+    def column(tangents: list[Value]) -> list[Value]:
+        return forward_jvp(f, [x], tangents, within_rule=within_rule)[1]
+
+    return map_batch(column, size, [np.eye(size, dtype=dtype_of(x))])[0]
+
+
 def jacobian_of(residual: Subgraph, operands: Sequence[Value]) -> Jacobian:
     """Linearise a residual, given its constants and its vector."""
     return method_for(residual)(residual, operands)
@@ -115,8 +126,7 @@ class _Diagonal(Jacobian):
 class _Dense(Jacobian):
     def __init__(self, residual: Subgraph, operands: Sequence[Value]) -> None:
         super().__init__(residual, operands)
-        self._identity = np.eye(self._size, dtype=self._dtype)
-        (self._columns,) = map_batch(lambda v: [self.times(v[0])], self._size, [self._identity])
+        self._columns = dense_columns(self._function, operands[-1], within_rule=True)
 
     def solve(self, b: Value, *, transposed: bool = False) -> Computed:
         matrix = self._columns if transposed else swap(self._columns)
@@ -133,7 +143,8 @@ class _Dense(Jacobian):
         largest = reductions.max.over(ew.abs(finite))
         shift = ew.where(ew.equal(largest, 0), 1, ew.mul(largest, _SHIFT))
         is_regular = ew.is_finite(solvers.log_det(swap(finite)))
-        self._columns = ew.add(finite, ew.mul(ew.where(is_regular, 0, shift), self._identity))
+        identity = np.eye(self._size, dtype=self._dtype)
+        self._columns = ew.add(finite, ew.mul(ew.where(is_regular, 0, shift), identity))
         return ew.logical_and(is_regular, reductions.min.over(is_finite))
 
 

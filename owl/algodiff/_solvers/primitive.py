@@ -10,7 +10,7 @@ from owl._primitives.care import CarefulLevel
 from owl._primitives.random import is_lazy
 from owl._tracing.dispatch import EVERY_OPERAND, RESULT
 from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import Outcome, Settings, Spec, Value, describe
+from owl._tracing.values import Outcome, Settings, Value, strong_spec_of
 from owl.algodiff._loops.building import Rows, Stage, Tree, looped
 from owl.algodiff._loops.programs import program_for
 from owl.backends._native import native
@@ -35,7 +35,7 @@ class Solver(MultiPrimitive):
     def _evaluate(self, operands: Sequence[Value], settings: Settings) -> Outcome:
         algorithm, backend = partial(self.expanded, settings=settings), backend_for(operands)
         if is_lazy(backend) and self.is_expanded:  # whose arrays may lack a vertex's handle
-            likes = [Spec(*describe(x)[:2]) for x in operands]
+            likes = [strong_spec_of(x) for x in operands]
             return Subgraph.traced(algorithm, likes).run(operands)
         if backend is not native:
             return self.decompose(*operands, **settings)
@@ -75,7 +75,7 @@ def mended(
 
 def compiled(body: Subgraph) -> Any:
     """Give a function that quickly maps plain arguments to a list of a subgraph's results."""
-    likes = [Spec(*describe(x)[:2]) for x in body.arguments]
+    likes = [strong_spec_of(x) for x in body.arguments]
 
     def strongly(xs: list[Value]) -> list[Value]:
         return [

@@ -16,7 +16,7 @@ from owl._core.array.sets import Sets
 from owl._ir.vertex import Subgraph
 from owl._tracing.dispatch import Primitive
 from owl._tracing.several import MultiPrimitive
-from owl._tracing.values import Outcome, Settings, Spec, Value, shape_of, spec_of, tracing
+from owl._tracing.values import Outcome, Settings, Spec, Value, shape_of, spec_of, untraced
 from owl.algodiff._boundary import shown
 from owl.algodiff._calls.custom import example_of
 from owl.algodiff._modes.batching import Batched, BatchLevel
@@ -113,12 +113,9 @@ def _declared(
 def _for_each_argument(call: Any, operands: Sequence[Value]) -> tuple[Any, ...]:
     given = call.sparsity
     if callable(given):
-        token = tracing.set(None)  # it is plain NumPy code
-        try:
+        with untraced():  # it is plain NumPy code
             examples = [shown(example_of(spec_of(x))) for x in operands]
             given = given(*call.arguments(examples), **call.kwargs)
-        finally:
-            tracing.reset(token)
     if not isinstance(given, tuple):
         return (given,)[: len(call.args)]
     if len(given) != len(call.args):

@@ -176,6 +176,11 @@ def is_complex(x: Any) -> bool:
     return dtype(x).kind == "c"
 
 
+def is_matrix(x: Any) -> bool:
+    """Tell whether x is a handle that stands for an ``np.matrix``, as sparse matrices give."""
+    return hasattr(type(x), "A1") and isinstance(x, Traced)
+
+
 def converted(x: Any, to: Any) -> Any:
     """Convert an operand to a dtype, unless that is None or its own."""
     if to is None or as_dtype(to) == dtype(x):
@@ -225,6 +230,15 @@ def by_parts(function: Callable[[Any], Any], z: Any) -> Any:
     if not is_complex(z):
         return function(z)
     return applied(sequences.join_parts, function(np.real(z)), function(np.imag(z)))
+
+
+def bilinear(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """Apply a product of real arrays, such as a convolution, to arrays that may be complex."""
+    if is_complex(a) and is_complex(b):
+        return bilinear(function, a.real, b) + 1j * bilinear(function, a.imag, b)
+    if is_complex(a):
+        return by_parts(lambda part: function(part, b), a)
+    return by_parts(lambda part: function(a, part), b)
 
 
 def applied(function: Callable[..., Value], *operands: Any, **settings: Any) -> Any:

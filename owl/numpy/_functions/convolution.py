@@ -1,5 +1,6 @@
 """``np.convolve`` and ``np.correlate``, by the kernels of `owl.maths.conv1d`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from owl._primitives import sequences
 from owl.numpy._covering.table import (
     Array,
     applied,
-    by_parts,
+    bilinear,
     converted,
     covers,
     fresh,
@@ -20,13 +21,7 @@ from owl.numpy._covering.table import (
 _MODES = {0: "valid", 1: "same", 2: "full"}
 
 
-def _sliding_products(a: Any, v: Any, padding: tuple[int, int]) -> Any:
-    if is_complex(a) and is_complex(v):
-        return _sliding_products(a.real, v, padding) + 1j * _sliding_products(a.imag, v, padding)
-    if is_complex(a):
-        return by_parts(lambda part: _sliding_products(part, v, padding), a)
-    if is_complex(v):
-        return by_parts(lambda part: _sliding_products(a, part, padding), v)
+def _sliding_products(padding: tuple[int, int], a: Any, v: Any) -> Any:
     return fresh(maths.conv1d(a[None, :, None], v[:, None, None], padding=[padding])[0, :, 0])
 
 
@@ -49,7 +44,7 @@ def _convolve(a: Array, v: Array, mode: Any = "full") -> Any:
     else:
         real = np.finfo(to).dtype
         signal, taps = (converted(x, None if is_complex(x) else real) for x in (long, short[::-1]))
-        y = _sliding_products(signal, taps, paddings[mode])
+        y = bilinear(partial(_sliding_products, paddings[mode]), signal, taps)
         # An infinite tap, or a NaN, must not meet the padding's zeros.
         if to.kind == "f" and (mode == "valid" or is_known_finite(short)):
             return y

@@ -19,6 +19,7 @@ from owl.numpy._covering.table import (
     covers,
     dtype,
     fresh,
+    is_matrix,
     is_traced,
     operand,
     require,
@@ -30,7 +31,7 @@ _dtype = dtype  # for the functions that have a parameter of that name
 
 def _as_array(x: Any) -> Any:
     """Put a number in a buffer without axes, which can be indexed and written to."""
-    if hasattr(type(x), "A1"):  # it stands for an np.matrix
+    if is_matrix(x):
         return x.A
     if isinstance(x, TracedArray | np.ndarray) or not can_be_buffered(as_value(x)):
         return x

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from owl._handle.deciding import truncated
 from owl._handle.handle import UFUNCS
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions, sequences, special
@@ -19,10 +20,6 @@ _SAME_NAME = """
     log log10 log1p log2 logical_and logical_not logical_or logical_xor maximum minimum not_equal
     power remainder sin sinh sqrt tan tanh
 """
-
-
-def _trunc(x: Value) -> Value:
-    return ew.where(ew.less(x, 0), ew.ceil(x), ew.floor(x))
 
 
 def _is_inf(x: Value) -> Value:
@@ -123,7 +120,7 @@ def _frexp(x: Value) -> tuple[Value, Value]:
 
 
 def _modf(x: Value) -> tuple[Value, Value]:
-    whole = _trunc(_inexact(x))
+    whole = truncated(_inexact(x))
     return ew.where(_is_inf(x), 0, ew.sub(x, whole)), whole
 
 
@@ -179,7 +176,7 @@ UFUNCS |= {
     "sign": _sign,
     "square": lambda x: ew.sqr(_numeric(x)),
     "subtract": ew.sub,
-    "trunc": _trunc,
+    "trunc": truncated,
     "vecdot": _vecdot,
     "vecmat": lambda x, a: _matvec(layout.move_axis(a, -1, -2), layout.conj(x)),
 }

@@ -21,8 +21,15 @@ from owl._handle.cell import read
 from owl._handle.foreign import is_pandas, numbers_of
 from owl._handle.handle import FUNCTIONS, Traced, TracedArray
 from owl._reach import Survey
-from owl._tracing.values import to_numpy, tracing
-from owl.numpy._covering.table import CALLING_BACK, holds_handles, is_traced, on_data, operand
+from owl._tracing.values import to_numpy, tracing, untraced
+from owl.numpy._covering.table import (
+    CALLING_BACK,
+    holds_handles,
+    is_matrix,
+    is_traced,
+    on_data,
+    operand,
+)
 from owl.numpy._functions.shapes import in_order
 from owl.numpy._intercept.joiners import Joiner
 from owl.numpy._intercept.protocols import array_ufunc, beside_foreign, holds_foreign, is_covered
@@ -135,8 +142,8 @@ def _standing_in(original: Callable[..., Any], traced: Callable[..., Any]) -> Ca
 
 def passes_plain_data_on(version: Any) -> bool:
     """Tell whether a drop-in's function only makes the original's result on plain data fillable."""
-    code = getattr(version, "__code__", None)
-    return isinstance(version, _Ufunc) or (code and code in _standing_in.__code__.co_consts) is True
+    shared = _standing_in(id, id).__code__  # a mark would be copied to any wrapper of the function
+    return isinstance(version, _Ufunc) or getattr(version, "__code__", None) is shared
 
 
 def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,11 +156,8 @@ def _calling_back(original: Callable[..., Any], traced: Callable[..., Any]) -> C
             names = itertools.chain(inspect.signature(original).parameters, itertools.repeat(""))
             named = {name: _unlabelled(name, x) for name, x in kwargs.items()}
             return traced(*map(_unlabelled, names, args), **named)
-        token = tracing.set(None)  # so that the user's function gives plain arrays
-        try:
+        with untraced():  # so that the user's function gives plain arrays
             result = on_data(original, lambda x: to_numpy(read(x)), args, kwargs)
-        finally:
-            tracing.reset(token)
         return fillable(result, given)
 
     return function
@@ -188,10 +192,8 @@ class _Ufunc:
         self._call = self._method("__call__")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not tracing.get() or (args and isinstance(args[0], Traced)):
-            return self._ufunc(*args, **kwargs)
-        if args and hasattr(type(args[-1]), "A1") and isinstance(args[-1], Traced):
-            return self._ufunc(*args, **kwargs)  # so that an np.matrix gives another
+        if not tracing.get() or (args and (isinstance(args[0], Traced) or is_matrix(args[-1]))):
+            return self._ufunc(*args, **kwargs)  # NumPy asks the handle, so a matrix gives a matrix
         if len(args) > self._ufunc.nin:
             args, kwargs["out"] = args[: self._ufunc.nin], args[self._ufunc.nin :]
         return self._call(*args, **kwargs)

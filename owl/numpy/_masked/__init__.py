@@ -1,9 +1,8 @@
 """Traced values in masked arrays. This package loads when a traced value first meets one."""
 
+from owl.numpy._masked.arithmetic import apply_operator, apply_ufunc
 from owl.numpy._masked.array import (
     TracedMaskedArray,
-    apply_operator,
-    apply_ufunc,
     holds_tracers,
     numbers,
     traced_part,

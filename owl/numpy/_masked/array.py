@@ -8,41 +8,15 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
-from numpy.ma.core import ufunc_domain, ufunc_fills  # type: ignore[attr-defined]
 
 from owl._handle import callers
 from owl._handle.deciding import answer
-from owl._handle.foreign import MASKED, foreign, refusal
+from owl._handle.foreign import MASKED
 from owl._handle.handle import Traced, TracedArray
 from owl._handle.operands import as_value
 from owl._tracing.values import data_if_known
 from owl.numpy._covering.table import converted, dtype, firm, fresh, inexact, operand
 
-_OPERATORS = {
-    "add": np.add,
-    "floordiv": np.floor_divide,
-    "mul": np.multiply,
-    "pow": np.power,
-    "sub": np.subtract,
-    "truediv": np.divide,
-}
-_UFUNC_OPERATORS = {
-    "abs": np.absolute,
-    "and": np.bitwise_and,
-    "eq": np.equal,
-    "ge": np.greater_equal,
-    "gt": np.greater,
-    "invert": np.invert,
-    "le": np.less_equal,
-    "lt": np.less,
-    "matmul": np.matmul,
-    "mod": np.remainder,
-    "ne": np.not_equal,
-    "neg": np.negative,
-    "or": np.bitwise_or,
-    "pos": np.positive,
-    "xor": np.bitwise_xor,
-}
 _REARRANGING = """compress copy diagonal flatten ravel repeat reshape squeeze swapaxes take
     transpose""".split()
 
@@ -151,10 +125,10 @@ class TracedMaskedArray:
         return self._with(self._data.astype(dtype, **options))
 
     def round(self, decimals: int = 0, out: None = None) -> Any:
-        return self._with(np.round(self._data, decimals, _no(out)))
+        return self._with(np.round(self._data, decimals, no_out(out)))
 
     def clip(self, min: Any = None, max: Any = None, out: None = None) -> Any:
-        clipped = np.clip(self._data, data_of(min), data_of(max), _no(out))
+        clipped = np.clip(self._data, data_of(min), data_of(max), no_out(out))
         return masked(clipped, self._mask | mask_of(min) | mask_of(max))
 
     def count(self, axis: Any = None, keepdims: bool = False) -> Any:
@@ -165,24 +139,24 @@ class TracedMaskedArray:
         return masked(data, np.all(self._mask, axis, keepdims=keepdims))
 
     def sum(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = 0) -> Any:
-        return self._reduced(np.sum, 0, axis, bool(keepdims), dtype=dtype, out=_no(out))
+        return self._reduced(np.sum, 0, axis, bool(keepdims), dtype=dtype, out=no_out(out))
 
     def prod(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = 0) -> Any:
-        return self._reduced(np.prod, 1, axis, bool(keepdims), dtype=dtype, out=_no(out))
+        return self._reduced(np.prod, 1, axis, bool(keepdims), dtype=dtype, out=no_out(out))
 
     def all(self, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
-        return self._reduced(np.all, True, axis, keepdims, out=_no(out))
+        return self._reduced(np.all, True, axis, keepdims, out=no_out(out))
 
     def any(self, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
-        return self._reduced(np.any, False, axis, keepdims, out=_no(out))
+        return self._reduced(np.any, False, axis, keepdims, out=no_out(out))
 
     def max(self, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Any:
         lowest = np.ma.maximum_fill_value(self.dtype)
-        return self._reduced(np.max, lowest, axis, keepdims, out=_no(out))
+        return self._reduced(np.max, lowest, axis, keepdims, out=no_out(out))
 
     def min(self, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Any:
         highest = np.ma.minimum_fill_value(self.dtype)
-        return self._reduced(np.min, highest, axis, keepdims, out=_no(out))
+        return self._reduced(np.min, highest, axis, keepdims, out=no_out(out))
 
     def argmax(self, axis: Any = None, out: None = None) -> Any:
         return np.argmax(self.filled(np.ma.maximum_fill_value(self.dtype)), axis, out)
@@ -196,7 +170,7 @@ class TracedMaskedArray:
         return total / converted(np.where(count > 0, count, 1), dtype(total)), count <= 0
 
     def mean(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = 0) -> Any:
-        _no(out)
+        no_out(out)
         return masked(*self._averaged(inexact(converted(self._data, dtype)), axis, bool(keepdims)))
 
     def var(
@@ -207,7 +181,7 @@ class TracedMaskedArray:
         ddof: int = 0,
         keepdims: Any = 0,
     ) -> Any:
-        _no(out)
+        no_out(out)
         data = inexact(converted(self.filled(0), dtype))
         deviations = data - self._averaged(data, axis, True)[0]
         squares = np.real(deviations * np.conj(deviations))
@@ -220,11 +194,11 @@ class TracedMaskedArray:
         return self - self.mean(axis, keepdims=True)
 
     def cumsum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
-        data = np.cumsum(self.filled(0), axis, dtype, _no(out))
+        data = np.cumsum(self.filled(0), axis, dtype, no_out(out))
         return masked(data, fresh(self._mask).reshape(data.shape))
 
     def cumprod(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
-        data = np.cumprod(self.filled(1), axis, dtype, _no(out))
+        data = np.cumprod(self.filled(1), axis, dtype, no_out(out))
         return masked(data, fresh(self._mask).reshape(data.shape))
 
     def trace(self, *args: Any, **options: Any) -> Any:
@@ -246,7 +220,8 @@ def _needs_no_internals(asker: FrameType) -> bool:
     return name == "isMaskedArray" or (name == "asanyarray" and is_for_a_method)
 
 
-def _no(out: Any) -> Any:
+def no_out(out: Any) -> Any:
+    """Refuse the argument ``out``, unless it is None."""
     if out is not None:
         raise TypeError("owl can't trace masked arrays with the argument 'out'")
     return out
@@ -295,93 +270,6 @@ def masked(data: Any, mask: Any, fill_value: Any = None) -> Any:
     return np.where(mask, np.nan if dtype(data).kind in "fc" else False, data)[()]
 
 
-def combined(ufunc: np.ufunc, *inputs: Any) -> Any:
-    """Compute as the operators and the functions of ``numpy.ma`` do.
-
-    Unlike NumPy's ufuncs, they leave the first operand under the mask. Those that have a domain
-    also mask whatever isn't finite.
-    """
-    _no(inputs[ufunc.nin :] or None)
-    xs, mask = list(map(data_of, inputs)), _union(inputs)
-    is_linear = ufunc in (np.add, np.subtract)
-    # What lies under the mask is often NaN, for which the derivative would be found twice.
-    safe = [x if is_linear or not np.ndim(x) else np.where(mask, dtype(x).type(1), x) for x in xs]
-    result = ufunc(*safe)
-    if ufunc is np.power or ufunc_domain.get(ufunc):
-        mask = mask | ~np.isfinite(result) | _is_outside(ufunc, xs)
-    under = converted(xs[0], dtype(result))
-    if ufunc is np.power:
-        under = np.where(np.isfinite(result) & np.isfinite(under), under, 1e20)
-    fill_value = getattr(next(filter(is_masked_array, inputs), None), "_fill_value", None)
-    return masked(np.where(mask, under, result), mask, fill_value)
-
-
-def _union(inputs: Any) -> Any:
-    mask = np.False_
-    for x in inputs:
-        mask = mask | mask_of(x)
-    return mask
-
-
-def _is_outside(ufunc: np.ufunc, xs: list[Any]) -> Any:
-    if not (domain := ufunc_domain.get(ufunc)):
-        return np.False_
-    if len(xs) == 1:
-        return domain(*xs)
-    return abs(xs[0]) * np.finfo(float).tiny >= abs(xs[1])  # NumPy's would convert them
-
-
-def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
-    """Call a ufunc on handles and masked arrays."""
-    if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
-        raise refusal(MASKED)
-    xs = list(map(data_of, inputs))
-    result, mask = ufunc(*xs), _union(inputs)
-    if ufunc_domain.get(ufunc):
-        is_outside, fill = _is_outside(ufunc, xs), np.ravel(ufunc_fills[ufunc])[-1].item()
-        result, mask = np.where(is_outside, fill, result), mask | is_outside
-    elif ufunc in (np.equal, np.not_equal):  # what is masked equals only what is masked
-        result = np.where(mask, ufunc(*map(mask_of, inputs)), result)
-    return masked(result, mask)
-
-
-def apply_operator(name: str, own: Any, *others: Any) -> Any:
-    """Apply the operator of a method such as ``__rsub__``, where an operand is a masked array."""
-    name, inputs = name.strip("_"), (own, *others)
-    if any(foreign(x) and not is_masked_array(x) for x in others):
-        raise refusal(MASKED)
-    if name not in _OPERATORS and name not in _UFUNC_OPERATORS:
-        name, inputs = name.removeprefix("r"), inputs[::-1]
-    if name in _OPERATORS:
-        return combined(_OPERATORS[name], *inputs)
-    if name not in _UFUNC_OPERATORS:
-        raise refusal(MASKED)
-    return apply_ufunc(_UFUNC_OPERATORS[name], "__call__", inputs, {})
-
-
-def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if ufunc in _OPERATORS.values() and not options and callers.is_at_operator():
-        return combined(ufunc, *inputs)  # a plain array's operator would have deferred
-    return apply_ufunc(ufunc, method, inputs, options)
-
-
-def _operator(name: str) -> Callable[..., Any]:
-    return lambda *operands: apply_operator(name, *operands)
-
-
-def _in_place(name: str) -> Callable[..., Any]:
-    def method(self: TracedMaskedArray, other: Any) -> TracedMaskedArray:
-        result = apply_operator(name, self, other)
-        self._data[...] = data_of(result)
-        if isinstance(self._mask, np.ndarray) and not isinstance(mask_of(result), Traced):
-            self._mask[...] = mask_of(result)
-        else:
-            self._mask = mask_of(result)
-        return self
-
-    return method
-
-
 def _rearranging(name: str) -> Callable[..., Any]:
     def method(self: TracedMaskedArray, *args: Any, **options: Any) -> Any:
         call = operator.methodcaller(name, *args, **options)
@@ -390,13 +278,6 @@ def _rearranging(name: str) -> Callable[..., Any]:
     return method
 
 
-TracedMaskedArray.__array_ufunc__ = callers.before_masked_arrays(_array_ufunc)  # type: ignore[attr-defined]
-for _name in (*_OPERATORS, *_UFUNC_OPERATORS):
-    setattr(TracedMaskedArray, f"__{_name}__", _operator(_name))
-    if hasattr(np.ndarray, f"__r{_name}__"):
-        setattr(TracedMaskedArray, f"__r{_name}__", _operator(f"r{_name}"))
-for _name in _OPERATORS:
-    setattr(TracedMaskedArray, f"__i{_name}__", _in_place(_name))
 for _name in _REARRANGING:
     setattr(TracedMaskedArray, _name, _rearranging(_name))
 

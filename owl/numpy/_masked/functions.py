@@ -8,9 +8,9 @@ import numpy as np
 
 from owl._handle.foreign import MASKED, refusal
 from owl.numpy._covering.table import converted, dtype, fresh
+from owl.numpy._masked.arithmetic import combined
 from owl.numpy._masked.array import (
     TracedMaskedArray,
-    combined,
     data_of,
     is_masked_array,
     lifted,

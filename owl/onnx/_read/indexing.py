@@ -38,10 +38,6 @@ def _by_rows(indices: Value, batch_dims: int = 0) -> list[Any]:
     return [*batch, *(at(_integers(indices), ..., i) for i in range(depth))]
 
 
-def _flat(x: Value) -> Value:
-    return layout.reshape(x, (math.prod(shape_of(x)),))
-
-
 def _sums(x: Value, places: Value, updates: Value) -> Value:
     return ew.add(x, indexing.scatter_add(updates, places, size=shape_of(x)[0]))
 
@@ -82,7 +78,9 @@ def _scattered(x: Value, key: list[Any], updates: Value, reduction: str = "none"
         return Subscript(as_key(tuple(key)), shape).put(x, updates)
     places = at(np.arange(math.prod(shape)).reshape(shape), *key)
     updates = layout.broadcast_to(updates, shape_of(places))
-    return layout.reshape(reduce(_flat(x), _flat(places), _flat(updates)), shape)
+    return layout.reshape(
+        reduce(layout.ravel(x), layout.ravel(places), layout.ravel(updates)), shape
+    )
 
 
 def _scatter_elements(
@@ -134,7 +132,7 @@ def _reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: i
 
 def _compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     return operations.take(
-        _flat(x) if axis is None else x, np.flatnonzero(fixed(condition)), axis or 0
+        layout.ravel(x) if axis is None else x, np.flatnonzero(fixed(condition)), axis or 0
     )
 
 
@@ -143,7 +141,7 @@ def _non_zero(x: Value) -> Value:
 
 
 def _unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
-    x, axis = _flat(x) if axis is None else x, axis or 0
+    x, axis = layout.ravel(x) if axis is None else x, axis or 0
     data = to_numpy(layout.stop_gradient(x))
     _, firsts, inverse, counts = np.unique(data, True, True, True, axis)
     order = np.arange(len(firsts)) if sorted else np.argsort(firsts)

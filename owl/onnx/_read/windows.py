@@ -253,7 +253,7 @@ def _max_unpool(
     fine = ((n - 1) * step + taps - sum(pair) for n, taps, step, pair in axes)
     shape = bounded(listed(output_shape) or (batch, channels, *fine))
     zeros = layout.full((math.prod(shape),), 0, dtype_of(x))
-    indices, x = (layout.reshape(y, (math.prod(shape_of(y)),)) for y in (indices, x))
+    indices, x = (layout.ravel(y) for y in (indices, x))
     indices = indexing.check_index(layout.cast(indices, INT64), math.prod(shape))
     return layout.reshape(indexing.scatter(zeros, indices, x, 1), shape)
 

@@ -13,7 +13,7 @@ import numpy as np
 from owl._ir.vertex import Subgraph, called_at
 from owl._primitives import elementwise as ew
 from owl._tracing.dispatch import Primitive
-from owl._tracing.values import Spec, Value, describe, shape_of
+from owl._tracing.values import Spec, Value, shape_of, strong_spec_of
 from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
@@ -96,6 +96,6 @@ def steadied(derivative: Callable[[list[Value]], list[Value]], likes: Sequence[A
             ew.chain if primitive is ew.slope_product else primitive, operands, *details
         )
 
-    specs = [Spec(*describe(x)[:2]) for x in likes]
+    specs = [strong_spec_of(x) for x in likes]
     first = Subgraph.traced(derivative, specs)
     return Subgraph.traced(lambda xs: first.through(apply, xs), specs)

@@ -14,7 +14,7 @@ from owl._tracing.values import FLOAT64, Value
 from owl.algodiff._solvers.closures import Closure
 from owl.numpy._covering.table import Array, covers, fresh, operand, require
 from owl.scipy._ode.marching import Report
-from owl.scipy._ode.posing import State, are_plain, posed, real, recorded, untraced
+from owl.scipy._ode.posing import State, are_plain, left_to_scipy, posed, real, recorded
 from owl.scipy._ode.problem import joined
 from owl.scipy._ode.results import (
     NO_MESSAGE,
@@ -69,7 +69,7 @@ def _solve_ivp(
     given = [state.start, start, end, t_eval, *(options[x] for x in options.keys() - _HINTS)]
     if are_plain([*slope.constants, *watch.values.constants, *given]):
         rest = method, t_eval, dense_output, events, vectorized, args
-        return untraced(solve_ivp, fun, (start, end), y0, *rest, **options)
+        return left_to_scipy(solve_ivp, fun, (start, end), y0, *rest, **options)
 
     limits = _limits(abs(end - start), **options)
     problem = posed(slope, state, start, joined([end]), _method_named(method), **limits)

@@ -8,10 +8,9 @@ from owl._ir.vertex import Subgraph
 from owl._primitives import solvers
 from owl._primitives.sparse import sparse_solve
 from owl._tracing.values import Value
-from owl.algodiff._modes.batching import map_batch
-from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import in_terms_of
+from owl.algodiff._solvers.jacobians import dense_columns
 from owl.numpy._covering.table import applied
 from owl.scipy._ode.equations import steadied
 from owl.scipy._ode.flow import bare, held
@@ -86,11 +85,7 @@ class _Dense(Matrices):
 
     def _jacobian(self, arguments: list[Value]) -> list[Value]:
         slope = in_terms_of(self._slope.run, arguments, [len(arguments) - 1])
-
-        def product(tangents: list[Value]) -> list[Value]:
-            return forward_jvp(slope, arguments[-1:], tangents, within_rule=True)[1]
-
-        return map_batch(product, self._system.width, [np.eye(self._system.width)])
+        return [dense_columns(slope, arguments[-1], within_rule=True)]
 
     def _factors(self, scaled: Any) -> list[Any]:
         scaled, size = scaled.T if self._is_transposed else scaled, len(scaled)

@@ -11,7 +11,7 @@ from owl._handle.operands import as_value
 from owl._tracing.values import Value, shape_of
 from owl.numpy._covering.table import Array, covers, require
 from owl.scipy._ode.marching import Report
-from owl.scipy._ode.posing import State, are_plain, posed, real, recorded, untraced
+from owl.scipy._ode.posing import State, are_plain, left_to_scipy, posed, real, recorded
 from owl.scipy._ode.problem import joined
 from owl.scipy._ode.results import NO_MESSAGE, as_count, is_known, solved
 
@@ -57,7 +57,7 @@ def _odeint(
     options = {"rtol": rtol, "atol": atol, "tcrit": tcrit, "h0": h0, "hmax": hmax}
     if are_plain([*slope.constants, state.start, t, *options.values()]):
         options |= hints | {"full_output": full_output, "tfirst": tfirst}
-        return untraced(odeint, func, y0, t, args, **options)
+        return left_to_scipy(odeint, func, y0, t, args, **options)
 
     sign = np.where(t[-1] < t[0], -1.0, 1.0)
     reason = "The values in t must be monotonically increasing or monotonically decreasing"

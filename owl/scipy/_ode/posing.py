@@ -19,7 +19,7 @@ from owl._tracing.values import (
     is_inexact,
     shape_of,
     to_numpy,
-    tracing,
+    untraced,
 )
 from owl.algodiff._boundary import shown
 from owl.algodiff._loops.building import strong
@@ -106,13 +106,10 @@ def are_plain(items: Sequence[Any]) -> bool:
     return not any(isinstance(as_value(x) if holds_handles([x]) else x, Tracer) for x in items)
 
 
-def untraced(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def left_to_scipy(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call SciPy's own function, as nothing that it reads is traced."""
-    token = tracing.set(None)
-    try:
+    with untraced():
         return on_data(original, lambda x: to_numpy(as_value(x)), args, kwargs)
-    finally:
-        tracing.reset(token)
 
 
 def posed(

@@ -84,7 +84,7 @@ class Problem(NamedTuple):
 
 def joined(parts: Sequence[Any]) -> Any:
     """Lay some handles end to end, as one vector."""
-    flat = [layout.reshape(x, (math.prod(shape_of(x)),)) for x in bare([*parts])]
+    flat = [layout.ravel(x) for x in bare([*parts])]
     return held(layout.concatenate(flat, 0))
 
 

@@ -110,4 +110,4 @@ def _positive(x: Value, otherwise: Value) -> Value:
 
 
 def _flat(xs: Sequence[Value]) -> Any:
-    return layout.concatenate([layout.reshape(x, (math.prod(shape_of(x)),)) for x in xs], 0)
+    return layout.concatenate([layout.ravel(x) for x in xs], 0)

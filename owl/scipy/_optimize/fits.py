@@ -17,7 +17,7 @@ from owl._primitives.linalg import inv, matmul, swap
 from owl._tracing.values import FLOAT64, Computed, Spec, Value, shape_of
 from owl.algodiff._solvers.callbacks import called_back
 from owl.numpy._covering.table import operand
-from owl.scipy._operands import finite
+from owl.scipy._operands import as_args, finite
 from owl.scipy._optimize.minima import spread
 from owl.scipy._optimize.optimality import Limits, OfPoint, optimum
 from owl.scipy._optimize.search import (
@@ -26,11 +26,9 @@ from owl.scipy._optimize.search import (
     NUMBER,
     Function,
     Model,
-    as_args,
     check_callback,
     covers_search,
     fields_of,
-    flat,
     scipys,
     searched,
     start_of,
@@ -121,7 +119,7 @@ def _least_squares(
         return _residuals_and_cost(fun(x, *args, **(kwargs or {})), options)
 
     reached = [fun, args, kwargs, options.get("loss"), options.get("f_scale")]
-    model = Model("least_squares", reached, results, start := flat(start))
+    model = Model("least_squares", reached, results, start := layout.ravel(start))
     limits, values = _limits_of(bounds, model.size), Spec(model.results[0].shape, FLOAT64)
     likes = {"x": start, "fun": values, "cost": NUMBER}
     likes |= {"success": FLAG, "status": COUNT, "nfev": COUNT}
@@ -141,7 +139,7 @@ def _least_squares(
 
 @covers_search("leastsq")
 def _leastsq(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
-    args, start = as_args(args), flat(start_of(x0))
+    args, start = as_args(args), layout.ravel(start_of(x0))
     model = Model("leastsq", [func, args], lambda x: _residuals_and_cost(func(x, *args), {}), start)
 
     def run(constants: list[Any], x0: Any) -> Any:
@@ -177,7 +175,7 @@ def _curve_fit(
     whiten = _whitening(sigma, ydata.size)
     size = _count_of_parameters(f) if p0 is None else np.size(operand(p0))
     limits = _limits_of(bounds, size)
-    starts = [] if p0 is None else [flat(start_of(p0))]
+    starts = [] if p0 is None else [layout.ravel(start_of(p0))]
 
     def results(p: Any) -> list[Any]:
         return _residuals_and_cost(whiten(operand(numbers_of(f(xdata, *p))) - ydata), options)

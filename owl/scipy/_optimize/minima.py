@@ -8,6 +8,7 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives import layout, reductions
 from owl._tracing.values import FLOAT64, Computed, Value, shape_of
+from owl.scipy._operands import as_args
 from owl.scipy._optimize.optimality import Limits, OfPoint, optimum
 from owl.scipy._optimize.search import (
     COUNT,
@@ -16,12 +17,10 @@ from owl.scipy._optimize.search import (
     Function,
     Model,
     along,
-    as_args,
     check_callback,
     covers_search,
     fields_of,
     first_of,
-    flat,
     gradient,
     jacobian,
     scipys,
@@ -41,7 +40,7 @@ def _cost_of(model: Model) -> OfPoint:
 
 def spread(limit: Any, size: int) -> Computed:
     """Read a limit that holds for each of so many things, or one for each."""
-    return layout.broadcast_to(flat(start_of(limit)), (size,))
+    return layout.broadcast_to(layout.ravel(start_of(limit)), (size,))
 
 
 def _ends_of(bounds: Any) -> tuple[Any, Any]:
@@ -112,11 +111,11 @@ def _minimize(
     def results(x: Any) -> list[Any]:
         return [fun(x, *args)[0] if has_slope else fun(x, *args), *(rule.f(x) for rule in rules)]
 
-    model = Model("minimize", [fun, args, given], results, start := flat(start))
+    model = Model("minimize", [fun, args, given], results, start := layout.ravel(start))
     cost, sizes = _cost_of(model), [model.size, *(y.size for y in model.results[1:])]
 
     def constraint(number: int, constants: list[Value], x: Value) -> Value:
-        return layout.cast(flat(model.result(constants, x, number)), FLOAT64)
+        return layout.cast(layout.ravel(model.result(constants, x, number)), FLOAT64)
 
     constraints = [partial(constraint, i + 1) for i in range(len(rules))]
     normals, slopes = [partial(_jacobian_of, f) for f in constraints], _slopes(cost, options)
@@ -171,7 +170,7 @@ def _minimize_scalar(fun: Function, args: Any = (), **options: Any) -> Any:
     found = searched(run, model, [*points.values()], x=NUMBER, **_REPORT)
     limits = None
     if "bounds" in points:
-        lower, upper = (flat(layout.slice_along(points["bounds"], 0, i)) for i in (0, 1))
+        lower, upper = (layout.ravel(layout.slice_along(points["bounds"], 0, i)) for i in (0, 1))
         limits = Limits(lower, upper)
     x, least = optimum(model, cost, found.numbers["x"], [*points.values()], limits)
     return found.result(x, fun=least)
@@ -205,13 +204,13 @@ def _bare_minimum(
 
 @covers_search("fmin")
 def _fmin(func: Function, x0: Any, **options: Any) -> Any:
-    return _bare_minimum("fmin", func, start := flat(start_of(x0)), {"x0": start}, options)
+    return _bare_minimum("fmin", func, start := layout.ravel(start_of(x0)), {"x0": start}, options)
 
 
 @covers_search("fminbound")
 def _fminbound(func: Function, x1: Any, x2: Any, **options: Any) -> Any:
     ends = {"x1": start_of(x1), "x2": start_of(x2)}
-    limits = Limits(flat(ends["x1"]), flat(ends["x2"]))
+    limits = Limits(layout.ravel(ends["x1"]), layout.ravel(ends["x2"]))
     return _bare_minimum(
         "fminbound", func, _inside(layout.stack([*ends.values()])), ends, options, limits
     )

@@ -16,7 +16,7 @@ from owl._primitives import layout, reductions
 from owl._tracing.values import FLOAT64, Computed, Spec, Tracer, Value, shape_of, to_numpy
 from owl.algodiff._solvers.implicit import stationary_value, with_derivative
 from owl.algodiff._solvers.newton import refined
-from owl.scipy._optimize.search import FLAG, Model, flat, gradient, jacobian, scipys, searched
+from owl.scipy._optimize.search import FLAG, Model, gradient, jacobian, scipys, searched
 
 OfPoint = Callable[[list[Value], Value], Value]  # maps a model's constants and x
 
@@ -44,7 +44,7 @@ def optimum(
     model: Model, cost: OfPoint, x: Value, starts: Sequence[Value], limits: Limits | None = None
 ) -> Optimum:
     """Find the minimum that SciPy's x stands for."""
-    shape, constants, x = shape_of(x), model.constants, flat(x)
+    shape, constants, x = shape_of(x), model.constants, layout.ravel(x)
     if limits and (model.is_traced or any(isinstance(end, Tracer) for end in limits)):
         x, least = _Conditions(model, cost, limits, shape_of(x)[0]).solved(x, starts)
     elif model.is_traced:
@@ -100,13 +100,13 @@ class _Conditions:
 
     def _limited(self, constants: list[Value], x: Value) -> Computed:
         """List all that has limits."""
-        x, constraints = flat(x), self._limits.constraints
+        x, constraints = layout.ravel(x), self._limits.constraints
         return layout.concatenate([x, constraints(constants, x)], 0) if constraints else x
 
     def _forces(self, constants: list[Value], x: Value, multipliers: Value) -> Computed:
         """List what presses each thing against its upper limit. It is 0 for one that is free."""
         lagrangian = partial(self._penalised, constants, multipliers, 0.0)
-        return layout.concatenate([ew.neg(gradient(lagrangian, flat(x))), multipliers], 0)
+        return layout.concatenate([ew.neg(gradient(lagrangian, layout.ravel(x))), multipliers], 0)
 
     def _misfit(self, xs: list[Value]) -> list[Value]:
         *constants, sides, targets, z = xs
@@ -164,7 +164,7 @@ class _Conditions:
         return sides, forces[size:]
 
     def _slopes(self, constants: list[Value], x: Value) -> Computed:
-        return jacobian(partial(self._limited, constants), flat(x))
+        return jacobian(partial(self._limited, constants), layout.ravel(x))
 
 
 def _independent(rows: Any, wanted: Sequence[Any]) -> Any:

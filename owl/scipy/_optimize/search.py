@@ -25,11 +25,11 @@ from owl._tracing.values import (
     shape_of,
 )
 from owl.algodiff._boundary import shown
-from owl.algodiff._modes.batching import map_batch
 from owl.algodiff._modes.forward import forward_jvp
 from owl.algodiff._modes.tape import Tape
 from owl.algodiff._solvers.callbacks import called_back
 from owl.algodiff._solvers.closures import closure_of
+from owl.algodiff._solvers.jacobians import dense_columns
 from owl.algodiff._solvers.primitive import compiled
 from owl.numpy._covering.table import covers
 
@@ -47,25 +47,15 @@ def scipys(name: str) -> Any:
     return getattr(scipy.optimize, name)
 
 
-def as_args(args: Any) -> tuple[Any, ...]:
-    """Read ``args`` as SciPy does."""
-    return args if isinstance(args, tuple) else (args,)
-
-
 def start_of(x0: Any) -> Computed:
     """Read a guess, in the precision that searches work in."""
     value = as_data(x0)  # as SciPy drops labels too
     return layout.cast(value, COMPLEX128 if dtype_of(value).kind == "c" else FLOAT64)
 
 
-def flat(x: Value) -> Computed:
-    """Make a vector of a value."""
-    return layout.reshape(x, (math.prod(shape_of(x)),))
-
-
 def first_of(*points: Value) -> Value:
     """Give the number that a search tries first, where its function is sure to be defined."""
-    return layout.slice_along(flat(points[0]), 0, 0) if points else np.float64(0)
+    return layout.slice_along(layout.ravel(points[0]), 0, 0) if points else np.float64(0)
 
 
 def check_callback(options: dict[str, Any]) -> None:
@@ -81,9 +71,7 @@ def along(f: Callable[[Value], Value], x: Value, direction: Value) -> Computed:
 
 def jacobian(f: Callable[[Value], Value], x: Value) -> Computed:
     """Differentiate a vector function of a real vector."""
-    (size,) = shape_of(x)
-    (columns,) = map_batch(lambda vs: [along(f, x, vs[0])], size, [np.eye(size)])
-    return layout.transpose(columns, (1, 0))
+    return layout.transpose(dense_columns(lambda xs: ([f(xs[0])], []), x), (1, 0))
 
 
 def gradient(f: Callable[[Value], Value], x: Value) -> Computed:
@@ -117,7 +105,7 @@ class Model:
 
     def matrix(self, constants: Sequence[Value], x: Value) -> Computed:
         """Find the Jacobian of the first result."""
-        return jacobian(lambda z: flat(self.result(constants, z)), flat(x))
+        return jacobian(lambda z: layout.ravel(self.result(constants, z)), layout.ravel(x))
 
     def plain(self, constants: Sequence[Any], f: Function | None = None) -> Function:
         """Compile ``f(constants, x, *vectors)``, or the first result, for SciPy to call."""

@@ -28,6 +28,7 @@ from owl.algodiff._boundary import shown
 from owl.algodiff._loops.building import strong
 from owl.algodiff._solvers.closures import closure_of
 from owl.numpy._covering.table import Array, covers, require, uncovered
+from owl.scipy._operands import as_args
 from owl.scipy._quadrature.integrand import Integrand
 from owl.scipy._quadrature.primitives import by_scipy, integral
 
@@ -96,7 +97,7 @@ def _integrated(
         pole, parameters = parameters, np.float64(0)  # t is measured from it, so it stays still
         limits = ew.sub(limits[0], pole), ew.sub(limits[1], pole)
     breaks = layout.stop_gradient(layout.cast(as_value([] if points is None else points), FLOAT64))
-    breaks = layout.reshape(breaks, (math.prod(shape_of(breaks)),))
+    breaks = layout.ravel(breaks)
 
     centre = None if pole is None else hold(pole)
     closure = closure_of(
@@ -128,10 +129,6 @@ def _integrated(
     return [value, layout.stop_gradient(error), count], report
 
 
-def _as_tuple(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
-
-
 def _quadpack(
     functions: Sequence[Any],
     f: Callable[[Any], list[Value]],
@@ -158,7 +155,7 @@ def _quad(func: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
         from scipy.integrate import quad
 
         return uncovered("quad on compiled code", quad, (func, a, b, args), options)
-    args, to = _as_tuple(args), COMPLEX128 if options.get("complex_func") else FLOAT64
+    args, to = as_args(args), COMPLEX128 if options.get("complex_func") else FLOAT64
     found, report = _quadpack(
         [func, args], lambda t: [_number(func(t, *args), "the integrand", to)], a, b, **options
     )
@@ -178,7 +175,7 @@ def _quad_vec(
     **options: Any,
 ) -> Any:
     def values(t: Any) -> list[Value]:
-        y = as_value(f(t, *_as_tuple(args)))
+        y = as_value(f(t, *as_args(args)))
         return [y if dtype_of(y).kind in "fc" else layout.cast(y, FLOAT64)]
 
     options |= {"epsabs": float(epsabs), "epsrel": float(epsrel), "limit": limit}

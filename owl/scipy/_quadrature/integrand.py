@@ -5,7 +5,6 @@ the break points. Each `Step` of a derivative appends its tangents or adjoints t
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -78,7 +77,7 @@ def _transformed(f: OnValues, steps: Sequence[Step], operands: list[Value]) -> l
 def _as_vector(ys: Sequence[Value]) -> Computed:
     """Join some values, with the imaginary parts of each after its real parts."""
     parts = [x for y in ys for x in (layout.real(y), layout.imag(y))[: 1 + _is_complex(y)]]
-    flat = [layout.reshape(layout.cast(x, FLOAT64), (math.prod(shape_of(x)),)) for x in parts]
+    flat = [layout.ravel(layout.cast(x, FLOAT64)) for x in parts]
     return layout.concatenate(flat, 0)
 
 

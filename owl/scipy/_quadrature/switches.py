@@ -89,7 +89,7 @@ def _along_last(body: Subgraph, by_derivative: bool) -> set[Vertex]:
 
 
 def _flat(x: Value) -> Computed:
-    return layout.reshape(layout.cast(x, FLOAT64), (math.prod(shape_of(x)),))
+    return layout.ravel(layout.cast(x, FLOAT64))
 
 
 def _signed(margin: Value, order: int) -> Switch:

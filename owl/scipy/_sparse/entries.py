@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 
 def flat(x: Value) -> Computed:
     """Ravel a value, and give a Python number a dtype."""
-    return layout.reshape(layout.cast(x, dtype_of(x)), (math.prod(shape_of(x)),))
+    return layout.ravel(layout.cast(x, dtype_of(x)))
 
 
 def of_scipys(matrix: Sparse, *, is_own: bool = False) -> Entries:

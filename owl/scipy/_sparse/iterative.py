@@ -18,7 +18,7 @@ from owl._handle.handle import hold
 from owl._handle.operands import as_value
 from owl._primitives import layout
 from owl._primitives.sparse import iterative_solve
-from owl._tracing.values import Value, dtype_of, shape_of, tracing
+from owl._tracing.values import Value, dtype_of, shape_of, tracing, untraced
 from owl.algodiff._roots import root
 from owl.backends._native.layout import Array
 from owl.backends._native.sparse_factors import factorised
@@ -112,16 +112,12 @@ class _Method:
         matrix, b = matrix.T if transposed else matrix, b.astype(matrix.dtype)
         if not (np.isfinite(matrix.data).all() and np.isfinite(b).all()):
             return np.full(b.shape, np.nan)
-        token = tracing.set(None)  # a preconditioner must give plain arrays
-        try:
-            with np.errstate(all="ignore"):
-                if start is None:
-                    return self._exact(matrix, b, transposed != self._is_transposed)
-                if not self._lacks_preconditioner:
-                    return self.solution(matrix, b, start.astype(b.dtype))
-                return self._exact(matrix, b, False)
-        finally:
-            tracing.reset(token)
+        with untraced(), np.errstate(all="ignore"):  # a preconditioner must give plain arrays
+            if start is None:
+                return self._exact(matrix, b, transposed != self._is_transposed)
+            if not self._lacks_preconditioner:
+                return self.solution(matrix, b, start.astype(b.dtype))
+            return self._exact(matrix, b, False)
 
     def solution(self, matrix: Any, b: Array, start: Array) -> Array:
         """Solve as the user asked."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._covering.table import constant, require
+from owl.scipy._declaring import series
 from owl.scipy._stand_ins import known
 
 # Each series is exact to rounding below its limit, above which the closed form cancels little.
@@ -26,13 +27,6 @@ _SETTLED_STEPS = 3  # of Newton's from a solution: each doubles the order of the
 
 def _parts(x: Any) -> list[Any]:
     return [x[..., i] for i in range(x.shape[-1])]
-
-
-def _series(coefficients: Sequence[float], x: Any) -> Any:
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
 
 
 def _by_size(is_small: Any, small: Any, large: Any) -> Any:
@@ -83,8 +77,8 @@ def from_vector(v: Any) -> Any:
     square = _square(v)
     is_small = square < _SQUARED_ANGLE
     small, angle = np.where(is_small, square, 0), np.sqrt(np.where(is_small, 1, square))
-    scale = _by_size(is_small, lambda: _series(_SINE, small), lambda: np.sin(angle / 2) / angle)
-    w = _by_size(is_small, lambda: _series(_COSINE, small), lambda: np.cos(angle / 2))
+    scale = _by_size(is_small, lambda: series(_SINE, small), lambda: np.sin(angle / 2) / angle)
+    w = _by_size(is_small, lambda: series(_COSINE, small), lambda: np.cos(angle / 2))
     return np.concatenate([scale * v, w], -1)
 
 
@@ -97,7 +91,7 @@ def as_vector(q: Any) -> Any:
     cosine, sine = np.where(is_small, w, 1), np.sqrt(np.where(is_small, 1, square))
     return v * _by_size(
         is_small,
-        lambda: _series(_ARCTANGENT, square / cosine**2) / cosine,
+        lambda: series(_ARCTANGENT, square / cosine**2) / cosine,
         lambda: 2 * np.arctan2(sine, w) / sine,
     )
 
