@@ -10,10 +10,10 @@ from owl import numpy as _numpy  # noqa: F401  (before its parts, or two threads
 from owl.numpy._intercept.drop_in import Submodules as _Submodules
 from owl.numpy._intercept.drop_in import stand_in_for as _stand_in_for
 from owl.scipy import (  # noqa: F401
-    _integrate,
     _linalg,
     _ode,
     _optimize,
+    _quadrature,
     _sparse,
     _special,
     integrate,
@@ -22,7 +22,6 @@ from owl.scipy import (  # noqa: F401
     sparse,
     special,
 )
-from owl.scipy._quadrature import functions as _quadrature_functions  # noqa: F401
 
 _original = _stand_in_for("scipy", globals())
 _sys.meta_path.insert(

@@ -1,16 +1,10 @@
-"""What ``scipy.linalg``'s functions ask of their operands."""
+"""What several of SciPy's modules do with their arguments."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from owl.numpy._covering.table import converted, covers, dtype, is_known_finite, require
-from owl.numpy._functions.factorisations import dagger
-
-covers_linalg = partial(
-    covers, within="scipy.linalg", hints="blocksize lwork overwrite_a overwrite_ab overwrite_b"
-)
+from owl.numpy._covering.table import converted, dtype, is_known_finite, require
 
 
 def finite(a: Any, check_finite: bool = True) -> Any:
@@ -20,46 +14,9 @@ def finite(a: Any, check_finite: bool = True) -> Any:
     return require(a, np.isfinite(a), "array must not contain infs or NaNs")
 
 
-def for_lapack(a: Any) -> Any:
-    """Convert to the narrowest of LAPACK's types that holds an operand, so a mask to float32."""
-    return converted(a, np.promote_types(dtype(a), np.float32))
-
-
-def alike(*operands: Any) -> list[Any]:
-    """Convert to the narrowest of LAPACK's types that holds all the operands."""
-    common = np.result_type(np.float32, *map(dtype, operands))
-    return [converted(x, common) for x in operands]
-
-
 def in_doubles(a: Any) -> Any:
     """Convert to double precision, in which some of SciPy's functions always work."""
     return converted(a, np.promote_types(dtype(a), np.float64))
-
-
-def hermitian_part(a: Any) -> Any:
-    """Average each matrix with its conjugate transpose."""
-    return (a + dagger(a)) / 2
-
-
-def matrices(a: Any, check_finite: bool = True) -> Any:
-    """Like `finite`, for a matrix or a stack of them."""
-    if np.ndim(a) < 2:
-        raise ValueError("expected a matrix, or a stack of them")
-    return finite(a, check_finite)
-
-
-def square(a: Any, check_finite: bool = True) -> Any:
-    """Like `matrices`, for square ones."""
-    if np.ndim(a) < 2 or a.shape[-1] != a.shape[-2]:
-        raise ValueError("expected a square matrix, or a stack of them")
-    return finite(a, check_finite)
-
-
-def single(a: Any) -> Any:
-    """Return a, which must be one matrix."""
-    if np.ndim(a) != 2:
-        raise ValueError("expected one matrix; for a stack of them, write a loop")
-    return a
 
 
 def as_args(args: Any) -> tuple[Any, ...]:

@@ -1,1 +1,6 @@
-"""Integrals of functions. SciPy finds the value, and Leibniz's rule the derivatives."""
+"""``scipy.integrate``'s integrals, of `samples` and of `functions`.
+
+For a function, SciPy finds the value, and Leibniz's rule the derivatives.
+"""
+
+from owl.scipy._quadrature import functions, samples  # noqa: F401

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._covering.table import constant, require
-from owl.scipy._declaring import series
+from owl.scipy._special.declaring import series
 from owl.scipy._stand_ins import known
 
 # Each series is exact to rounding below its limit, above which the closed form cancels little.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special as sc
 
-from owl.scipy._declaring import cases, series
+from owl.scipy._special.declaring import cases, series
 from owl.scipy._stats.laws import UNIT, Law, existing, family, family_if, from_cumulants, from_raw
 from owl.scipy._stats.tails import (
     EXPONENTIAL,

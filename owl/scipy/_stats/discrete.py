@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special as sc
 
-from owl.scipy._declaring import anywhere
+from owl.scipy._special.declaring import anywhere
 from owl.scipy._stats.laws import HALF_LINE, Law, family, family_if, from_cumulants, from_raw
 from owl.scipy._stats.tails import EXPONENTIAL, Tail, Tails, beta_tails, gamma_tails, log1mexp
 

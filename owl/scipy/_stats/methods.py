@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._covering.table import constant, require
-from owl.scipy._declaring import anywhere
+from owl.scipy._special.declaring import anywhere
 from owl.scipy._stats.laws import FAMILIES
 from owl.scipy._stats.quantiles import quantile
 from owl.scipy._stats.tails import Function, Tail

@@ -10,7 +10,7 @@ from scipy import special as sc
 
 from owl.algodiff import custom_op
 from owl.numpy._covering.table import constant, require
-from owl.scipy._gamma_functions import rise
+from owl.scipy._special.gamma_functions import rise
 from owl.scipy._stand_ins import doubles, refusal
 from owl.scipy._stats.discrete import LOG_HUGE
 from owl.scipy._stats.on_the_line import log_half_step

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special as sc
 
-from owl.scipy._declaring import cases
+from owl.scipy._special.declaring import cases
+from owl.scipy._special.tail_integrals import integrals
 from owl.scipy._stats.laws import HALF_LINE, LINE, Law, family, family_if, from_cumulants, from_raw
 from owl.scipy._stats.on_the_line import LOG_2, LOG_ROOT_2PI, log_normal
 from owl.scipy._stats.tails import from_logs, log1mexp
-from owl.scipy._tail_integrals import integrals
 
 
 def _skew_normal_log(a: Any, x: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special as sc
 
-from owl.scipy._declaring import anywhere, cases, series
-from owl.scipy._gamma_functions import rise
+from owl.scipy._special.declaring import anywhere, cases, series
+from owl.scipy._special.gamma_functions import rise
 from owl.scipy._stats.laws import (
     LINE,
     Law,

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special as sc
 
 from owl.numpy._covering.table import constant
-from owl.scipy._declaring import anywhere, cases
-from owl.scipy._tail_integrals import FAR_TAIL, beta_drop, far_integral, gamma_drop
+from owl.scipy._special.declaring import anywhere, cases
+from owl.scipy._special.tail_integrals import FAR_TAIL, beta_drop, far_integral, gamma_drop
 
 Function = Callable[[Any], Any]
 # The logarithm of a tiny tail, at the points where a mask holds. Elsewhere it is merely finite.

@@ -9,7 +9,7 @@ from owl._primitives import elementwise as ew
 from owl._primitives.slopes import Slope
 from owl._tracing.dispatch import Domain
 from owl._tracing.values import Value
-from owl.scipy._declaring import anywhere, bounded, cases, declare, series
+from owl.scipy._special.declaring import anywhere, bounded, cases, declare, series
 
 _COMPLEX = Domain.COMPLEX
 _ROOT_2, _ROOT_PI, _ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)

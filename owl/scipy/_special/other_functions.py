@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from owl._tracing.dispatch import Domain
-from owl.scipy._bessel import spherical_jn
-from owl.scipy._declaring import Rule, bounded, cases, declare, series
+from owl.scipy._special.bessel import spherical_jn
+from owl.scipy._special.declaring import Rule, bounded, cases, declare, series
 
 _COMPLEX = Domain.COMPLEX
 

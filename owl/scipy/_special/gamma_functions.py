@@ -7,7 +7,7 @@ import numpy as np
 
 from owl._primitives.special import Borrowed
 from owl._tracing.dispatch import Domain
-from owl.scipy._declaring import (
+from owl.scipy._special.declaring import (
     SCIPY,
     Rule,
     anywhere,

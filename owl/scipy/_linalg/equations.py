@@ -17,8 +17,9 @@ from owl._tracing.values import Settings, Shaped, Spec, Value, shape_of
 from owl.algodiff._modes.transposition import transposed
 from owl.numpy._covering.table import Array, applied, constant, dtype, require
 from owl.numpy._functions.factorisations import Factorisation, dagger
-from owl.scipy._operands import alike, finite, hermitian_part, in_doubles, matrices, square
-from owl.scipy._operands import covers_linalg as _covers
+from owl.scipy._linalg.operands import alike, hermitian_part, matrices, square
+from owl.scipy._linalg.operands import covers_linalg as _covers
+from owl.scipy._operands import finite, in_doubles
 
 _MOST_UNKNOWNS = 36  # of an equation that is quicker to solve as one dense system, without Python
 _SMALLEST_BILINEAR = 10  # rows, from which SciPy's default is that method

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from owl.numpy._covering.table import constant
-from owl.scipy._declaring import Rule
-from owl.scipy._tail_integrals import DEPTH, blocks, over_interval
+from owl.scipy._special.declaring import Rule
+from owl.scipy._special.tail_integrals import DEPTH, blocks, over_interval
 
 # A polynomial's points right of 0, and the weights that give its slope there from its odd part.
 _REACH = 8

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from owl.scipy._declaring import SCIPY, Rule, anywhere, bounded, cases, declare, on_operands
-from owl.scipy._gamma_functions import gammaln, poch, psi, rise
-from owl.scipy._tail_integrals import beta_drop, gamma_drop, integrals
+from owl.scipy._special.declaring import SCIPY, Rule, anywhere, bounded, cases, declare, on_operands
+from owl.scipy._special.gamma_functions import gammaln, poch, psi, rise
+from owl.scipy._special.tail_integrals import beta_drop, gamma_drop, integrals
 
 # From this shape parameter on, the terms of a density's logarithm cancel too much.
 _LARGE_SHAPE = 1e3

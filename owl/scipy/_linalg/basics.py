@@ -1,4 +1,4 @@
-"""``scipy.linalg``'s solvers and special matrices, mostly in terms of ``numpy.linalg``."""
+"""``scipy.linalg``'s solvers, factors and special matrices, mostly by ``numpy.linalg``."""
 
 from functools import partial
 from typing import Any
@@ -26,9 +26,9 @@ from owl.numpy._functions.factorisations import dagger
 from owl.numpy._functions.least_squares import fitted, pinv
 from owl.numpy._functions.linalg import epsilon, from_triangle, solved
 from owl.numpy._functions.selection import moved_among_zeros, numbered
-from owl.scipy import _banded, _equations, _matrix_functions, _spectra  # noqa: F401
-from owl.scipy._operands import covers_linalg as _covers
-from owl.scipy._operands import finite, for_lapack, in_doubles, matrices, single, square
+from owl.scipy._linalg.operands import covers_linalg as _covers
+from owl.scipy._linalg.operands import for_lapack, matrices, single, square
+from owl.scipy._operands import finite, in_doubles
 
 
 def _transposed(a: Any, trans: int | str) -> Any:

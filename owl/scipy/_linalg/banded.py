@@ -17,8 +17,9 @@ from owl.backends._native.bands import shape_of_factors
 from owl.backends._protocol import Index, Shape
 from owl.numpy._covering.table import Array, applied, converted, dtype, fresh, is_complex, operand
 from owl.numpy._functions.factorisations import dagger
-from owl.scipy._operands import alike, finite, in_doubles, matrices
-from owl.scipy._operands import covers_linalg as _covers
+from owl.scipy._linalg.operands import alike, matrices
+from owl.scipy._linalg.operands import covers_linalg as _covers
+from owl.scipy._operands import finite, in_doubles
 
 _SMALLEST_COMPLEX_BLOCK = 16  # rows for a step of Cholesky's method, which then calls Python
 

@@ -25,10 +25,10 @@ from owl.numpy._covering.table import (
     is_complex,
     require,
 )
-from owl.scipy import _bessel, _incomplete, _other_functions  # noqa: F401
-from owl.scipy._declaring import SCIPY
-from owl.scipy._error_functions import voigt_profile
-from owl.scipy._gamma_functions import riemann_zeta
+from owl.scipy._special import bessel, incomplete, other_functions  # noqa: F401
+from owl.scipy._special.declaring import SCIPY
+from owl.scipy._special.error_functions import voigt_profile
+from owl.scipy._special.gamma_functions import riemann_zeta
 
 _covers = partial(covers, within="scipy.special")
 
@@ -126,7 +126,7 @@ _RECURRENCES: dict[str, Callable[..., Any]] = {
 }
 # These are as accurate as SciPy's routines, and quicker to differentiate.
 _COMPOSED: dict[str, Callable[..., Any]] = {
-    **_incomplete.COMPOSED,
+    **incomplete.COMPOSED,
     "cosm1": lambda x: -2 * np.sin(x / 2) ** 2,
     "exp10": lambda x: 10.0**x,
     "huber": _huber,

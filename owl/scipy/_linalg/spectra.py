@@ -13,8 +13,9 @@ from owl.numpy._covering.table import Array, applied, converted, fresh, is_compl
 from owl.numpy._functions import factorisations as factor
 from owl.numpy._functions.factorisations import dagger
 from owl.numpy._functions.linalg import from_triangle, general_eig, unpacked_svd
-from owl.scipy._operands import covers_linalg as _covers
-from owl.scipy._operands import finite, for_lapack, matrices, square
+from owl.scipy._linalg.operands import covers_linalg as _covers
+from owl.scipy._linalg.operands import for_lapack, matrices, square
+from owl.scipy._operands import finite
 
 _DRIVERS = ("ev", "evd", "evr", "evx")
 _GENERAL_DRIVERS = ("gv", "gvd", "gvx")

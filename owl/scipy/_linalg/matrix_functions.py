@@ -21,9 +21,10 @@ from owl.numpy._covering.table import (
     require,
 )
 from owl.numpy._functions.factorisations import Factorisation, dagger
-from owl.scipy._equations import anticommutator_solver
-from owl.scipy._operands import covers_linalg as _covers
-from owl.scipy._operands import for_lapack, hermitian_part, in_doubles, matrices, square
+from owl.scipy._linalg.equations import anticommutator_solver
+from owl.scipy._linalg.operands import covers_linalg as _covers
+from owl.scipy._linalg.operands import for_lapack, hermitian_part, matrices, square
+from owl.scipy._operands import in_doubles
 
 
 def _root_rule(da: Any, root: Any, a: Any) -> Any:

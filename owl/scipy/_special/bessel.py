@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from owl._tracing.dispatch import Domain
-from owl.scipy._bessel_orders import i_in_order, k_in_order, oscillating_in_order
-from owl.scipy._declaring import Rule, bounded, cases, declare, series
+from owl.scipy._special.bessel_orders import i_in_order, k_in_order, oscillating_in_order
+from owl.scipy._special.declaring import Rule, bounded, cases, declare, series
 
 # Beyond this, that many terms of Debye's expansion are exact to rounding, whatever the order.
 _FAR, _TERMS = 60.0, 10
