@@ -14,7 +14,7 @@ from owl._core.array.rows import Gather, Scatter, ScatterAdd
 from owl._core.runtime.simd import operation_names
 from owl._ir.vertex import Vertex
 from owl._primitives.checks import ERRORS
-from owl.backends._native import PLANNED_KERNELS, sequences
+from owl.backends._native import PLANNED_KERNELS, picking, sequences
 from owl.backends._native.emitter import Emitter
 from owl.backends._native.layout import Array
 
@@ -85,6 +85,8 @@ def _panel_product(emitter: Emitter, a: Array, panels: Array, *, columns: int) -
 def _gather(emitter: Emitter, x: Array, indices: Array) -> Any:
     if x.itemsize not in MOVABLE_SIZES:
         return NotImplemented
+    if (out := picking.gather(emitter, x, indices)) is not NotImplemented:
+        return out
     out, width = emitter.empty(indices.shape + x.shape[1:], x.dtype), math.prod(x.shape[1:])
     table, flat = (
         emitter.contiguous(x).reshape(len(x), width),
@@ -103,6 +105,8 @@ def scatter_into(emitter: Emitter, out: Array, indices: Array, values: Array) ->
 def _scatter_add(emitter: Emitter, values: Array, indices: Array, *, size: int) -> Any:
     if values.dtype.kind != "f":
         return NotImplemented
+    if (out := picking.scatter_add(emitter, values, indices, size)) is not NotImplemented:
+        return out
     out = emitter.empty((size, *values.shape[indices.ndim :]), values.dtype)
     add_into(emitter, out, indices, values, onto=False)
     return out

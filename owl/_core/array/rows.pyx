@@ -16,29 +16,34 @@ cdef enum:
 
 
 cdef class ByIndex(Job):
-    """Its arrays are the table, `count` indices, and as many rows. All are C-ordered."""
+    """Its arrays are the table, `count` indices, and as many rows. All are C-ordered.
 
-    cdef Py_ssize_t size, count, width, itemsize
+    With a further axis in front, the first and the last are stacks, which share the indices.
+    """
+
+    cdef Py_ssize_t tables, size, count, width, itemsize
 
     def __init__(self, cnp.ndarray table not None, indices, cnp.ndarray rows not None):
         cdef const int64_t[::1] checked = indices
+        cdef int axis = table.ndim - 2
         if (
-            table.ndim != 2 or rows.ndim != 2 or table.itemsize != rows.itemsize
-            or (rows.shape[0], rows.shape[1]) != (checked.shape[0], table.shape[1])
-            or rows.itemsize not in (1, 4, 8)
+            axis not in (0, 1) or rows.ndim != table.ndim or table.itemsize != rows.itemsize
+            or rows.shape[axis] != checked.shape[0] or rows.shape[axis + 1] != table.shape[axis + 1]
+            or (axis and rows.shape[0] != table.shape[0]) or rows.itemsize not in (1, 4, 8)
             or not (cnp.PyArray_IS_C_CONTIGUOUS(table) and cnp.PyArray_IS_C_CONTIGUOUS(rows))
         ):
             raise ValueError("there must be a row like the table's for each index")
         self.arrays, self.itemsize = (table, indices, rows), rows.itemsize
-        self.size, self.count, self.width = table.shape[0], rows.shape[0], rows.shape[1]
-        self.nanoseconds = self.count * (1 + 0.5 * self.width)
+        self.tables, self.size = table.shape[0] if axis else 1, table.shape[axis]
+        self.count, self.width = rows.shape[axis], rows.shape[axis + 1]
+        self.nanoseconds = self.tables * self.count * (1 + 0.5 * self.width)
 
 
 cdef struct Picking:
     const char* table
     const int64_t* indices
     char* rows
-    Py_ssize_t size, count, row_bytes, count_per_task
+    Py_ssize_t tables, size, count, row_bytes, count_per_task
 
 
 cdef inline void pick_rows(
@@ -54,8 +59,16 @@ cdef inline void pick_rows(
 
 cdef void pick_some(void* data, Py_ssize_t task, int thread) noexcept nogil:
     cdef Picking job = (<Picking*>data)[0]
-    cdef Py_ssize_t first = task * job.count_per_task
-    cdef Py_ssize_t end = min(first + job.count_per_task, job.count)
+    cdef Py_ssize_t first = task * job.count_per_task, table, start
+    cdef Py_ssize_t end = min(first + job.count_per_task, job.tables * job.count)
+    for table in range(first // job.count, pieces(end, job.count)):
+        start = table * job.count
+        pick_from(job, table, max(first - start, 0), min(end - start, job.count))
+
+
+cdef void pick_from(Picking job, Py_ssize_t table, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    job.table += table * job.size * job.row_bytes
+    job.rows += table * job.count * job.row_bytes
     # Numbers and points make very short rows. A constant size spares each a call.
     if job.row_bytes == 4:
         pick_rows(job, first, end, 4)
@@ -77,15 +90,21 @@ cdef class Gather(ByIndex):
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef Py_ssize_t tasks = tasks_for(threads)
         cdef Picking job = Picking(
-            data[0], <const int64_t*>data[1], data[2],
-            self.size, self.count, self.width * self.itemsize, pieces(self.count, tasks),
+            data[0], <const int64_t*>data[1], data[2], self.tables, self.size, self.count,
+            self.width * self.itemsize, pieces(self.tables * self.count, tasks),
         )
-        run_tasks(pick_some, &job, tasks, threads)
+        if self.count:
+            run_tasks(pick_some, &job, tasks, threads)
         return DONE
 
 
 cdef class Scatter(ByIndex):
     """Set ``table[indices] = rows``, in order."""
+
+    def __init__(self, table, indices, rows):
+        super().__init__(table, indices, rows)
+        if self.tables != 1:
+            raise ValueError("only one table's rows can be replaced")
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const int64_t* indices = <const int64_t*>data[1]
@@ -113,12 +132,19 @@ cdef struct Adding:
     bint onto
 
 
+cdef struct Stack:
+    char** data
+    char* scratch
+    Py_ssize_t tables, size, count, width, itemsize, tables_per_task, scratch_pitch
+
+
 cdef class ScatterAdd(ByIndex):
     """Set each row of the table to the sum of the rows of floats whose index names it.
 
     Or add that sum `onto` the row, and touch no other. float32 is summed in double precision, as
     one row may receive millions of terms. If rows are wide or the indices few, each row's terms are
-    listed first, so that the table is written once, in order, by all the threads.
+    listed first, so that the table is written once, in order, by all the threads. In a stack,
+    each thread takes whole tables.
     """
 
     cdef bint lists_terms, onto
@@ -127,23 +153,28 @@ cdef class ScatterAdd(ByIndex):
         self, cnp.ndarray table not None, indices, cnp.ndarray rows not None, bint onto=False
     ):
         super().__init__(table, indices, rows)
-        if self.itemsize == 1:
-            raise ValueError("only floats can be added")
+        if self.itemsize == 1 or (onto and self.tables != 1):
+            raise ValueError("only floats can be added, and only onto one table")
         cdef Py_ssize_t dense = self.size * self.width, listed = self.size + self.count
         self.onto, self.lists_terms = onto, onto or self.width >= WIDE_ROW
         self.lists_terms |= self.itemsize == 4 and 2 * (listed + self.count * self.width) < dense
+        self.lists_terms &= self.tables == 1
         if self.lists_terms:
             self.shared_bytes = in_lines(8 * listed)
             self.bytes_per_thread = in_lines(8 * self.width)
             self.nanoseconds += 0.05 * dense * self.itemsize * (not onto)
-        else:
+        elif self.tables == 1:
             self.shared_bytes = 8 * dense * (self.itemsize == 4)
+        else:
+            self.bytes_per_thread = in_lines(8 * dense * (self.itemsize == 4))
+            self.nanoseconds += 0.3 * dense * self.tables
 
     cdef Status run(self, char** data, char* scratch, int threads) noexcept nogil:
         cdef const int64_t* indices = <const int64_t*>data[1]
         cdef int64_t* firsts = <int64_t*>scratch
         cdef Py_ssize_t tasks = tasks_for(threads), i
         cdef Adding job
+        cdef Stack stack
         if self.lists_terms:
             memset(firsts, -1, self.size * sizeof(int64_t))
             for i in reversed(range(self.count)):
@@ -155,13 +186,31 @@ cdef class ScatterAdd(ByIndex):
                 self.bytes_per_thread, self.onto,
             )
             run_tasks(add_some, &job, tasks, threads)
-        elif self.itemsize == 8:
-            add_rows(self, <double*>data[0], self.size, indices, <const double*>data[2])
         else:
-            add_rows(self, <double*>scratch, self.size, indices, <const float*>data[2])
-            for i in range(self.size * self.width):
-                (<float*>data[0])[i] = <float>(<double*>scratch)[i]
+            stack = Stack(
+                data, scratch, self.tables, self.size, self.count, self.width, self.itemsize,
+                pieces(self.tables, tasks), self.bytes_per_thread,
+            )
+            tasks = min(tasks, self.tables)
+            run_tasks(add_tables, &stack, tasks, min(threads, tasks))
         return DONE
+
+
+cdef void add_tables(void* data, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Stack job = (<Stack*>data)[0]
+    cdef Py_ssize_t first = task * job.tables_per_task, dense = job.size * job.width, table, i
+    cdef double* sums = <double*>(job.scratch + thread * job.scratch_pitch)
+    cdef char* out
+    cdef const char* rows
+    for table in range(first, min(first + job.tables_per_task, job.tables)):
+        out = job.data[0] + table * dense * job.itemsize
+        rows = job.data[2] + table * job.count * job.width * job.itemsize
+        if job.itemsize == 8:
+            add_rows(job, <double*>out, <const double*>rows)
+        else:
+            add_rows(job, sums, <const float*>rows)
+            for i in range(dense):
+                (<float*>out)[i] = <float>sums[i]
 
 
 cdef void add_some(void* data, Py_ssize_t task, int thread) noexcept nogil:
@@ -198,9 +247,9 @@ cdef inline void add_listed(Adding job, floating* out, int64_t term, double* sum
         out[j] = <floating>(sums[j] + out[j] if job.onto else sums[j])
 
 
-cdef void add_rows(
-    ByIndex job, double* table, Py_ssize_t size, const int64_t* indices, const floating* rows
-) noexcept nogil:
+cdef void add_rows(Stack job, double* table, const floating* rows) noexcept nogil:
+    cdef const int64_t* indices = <const int64_t*>job.data[1]
+    cdef Py_ssize_t size = job.size
     memset(table, 0, size * job.width * sizeof(double))
     if job.width == 1:
         add_each(job.count, 1, table, size, indices, rows)

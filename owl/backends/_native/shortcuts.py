@@ -11,7 +11,8 @@ import numpy as np
 from owl._core.array import reduce
 from owl._core.array.layout import assemble, broadcast_to, concatenate
 from owl._core.array.matmul import multiply_matrices
-from owl.backends._native import elementwise, layout
+from owl.backends._native import elementwise, layout, picking
+from owl.backends._native.emitter import Emitter
 from owl.backends._protocol import DType, Index, Kernel, Shape
 
 _BOOL, _INT64, _FLOAT64 = map(np.dtype, (np.bool_, np.int64, np.float64))
@@ -76,14 +77,20 @@ def _check_index(indices: Any, *, size: int) -> Any:
 
 
 def _gather(x: Any, indices: Any) -> Any:
-    return x.take(indices, 0) if type(x) is type(indices) is np.ndarray else NotImplemented
+    if not type(x) is type(indices) is np.ndarray:
+        return NotImplemented
+    if x.ndim > 2 and (y := picking.gather(Emitter(), x, indices)) is not NotImplemented:
+        return y
+    return x.take(indices, 0)
 
 
 def _scatter_add(values: Any, indices: Any, *, size: int) -> Any:
     are_arrays = type(values) is type(indices) is np.ndarray
-    if are_arrays and values.flags.aligned and values.dtype.isnative:
-        return layout.KERNELS["scatter_add"](values, indices, size=size)
-    return NotImplemented
+    if not (are_arrays and values.flags.aligned and values.dtype.isnative):
+        return NotImplemented
+    if (y := picking.scatter_add(Emitter(), values, indices, size)) is not NotImplemented:
+        return y
+    return layout.KERNELS["scatter_add"](values, indices, size=size)
 
 
 SHORTCUTS: dict[str, Kernel] = {
