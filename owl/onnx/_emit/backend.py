@@ -22,15 +22,15 @@ from owl.onnx._emit import (
     matrices,
     reductions,
     special,
+    upsampling,
     windows,
 )
 from owl.onnx._emit.nodes import Operand, Tensor, cast, current_scope, once
 from owl.onnx._emit.pairs import Complex
 
+_MODULES = arithmetic, functions, layout, matrices, reductions, special, upsampling, windows
 _KERNELS: dict[str, Kernel] = {
-    name: kernel
-    for module in (arithmetic, functions, layout, matrices, reductions, special, windows)
-    for name, kernel in module.KERNELS.items()
+    name: kernel for module in _MODULES for name, kernel in module.KERNELS.items()
 }
 # ONNX Runtime's kernels for other types are patchy, so those are computed in a wider one.
 _USUAL_TYPES = frozenset({FLOAT32, FLOAT64, INT64, np.dtype(np.int32)})

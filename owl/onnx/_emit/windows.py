@@ -123,12 +123,6 @@ def _conv(x: Operand, kernel: Operand, window: Window, groups: int) -> Computed:
 
 def _conv_input(kernel: Operand, dy: Operand, window: Window, groups: int) -> Computed:
     """Spread over all the cells that the windows cover, and then cut those to the image."""
-    if groups > 1 and kernel.shape[-2:] == (1, groups) and _is_one_filter(kernel):
-        # Upsampling does this, with a number of channels that may depend on a free size.
-        count = dy.shape[0]
-        apart = layout.reshape(layout.move_axis(dy, -1, 1), (count * groups, *window.output, 1))
-        dx = _conv_input(kernel[..., :1], apart, window, 1)
-        return layout.move_axis(layout.reshape(dx, (count, groups, *window.extent)), 1, -1)
     if dy.dtype != FLOAT32:
         return _conv_of_gaps(kernel, dy, window, groups)
     afters = _afters(window)
@@ -144,10 +138,6 @@ def _conv_input(kernel: Operand, dy: Operand, window: Window, groups: int) -> Co
     )
     cuts = {i: (-a, -b) for i, (a, b) in enumerate(zip(window.before, afters, strict=True), 2)}
     return layout.move_axis(padded(dx, cuts), 1, -1)
-
-
-def _is_one_filter(kernel: Operand) -> bool:
-    return not isinstance(kernel, Tensor) and bool((kernel == kernel[..., :1]).all())
 
 
 def _conv_of_gaps(kernel: Operand, dy: Operand, window: Window, groups: int) -> Computed:
