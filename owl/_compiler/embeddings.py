@@ -16,7 +16,9 @@ def _add_rows(table: Shaped, values: Value, indices: Value) -> Value:
     return ew.add(table, scatter_add(values, indices, size=table.shape[0]))
 
 
-add_rows = Internal("add_rows", _add_rows, lambda table, *_: Spec(table.shape, table.dtype))
+add_rows = Internal(
+    "add_rows", _add_rows, lambda table, *_: Spec(table.shape, table.dtype), passive=(2,)
+)
 
 
 def _is_mostly_zeros(x: Vertex, result: Vertex) -> bool:

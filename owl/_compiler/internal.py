@@ -11,8 +11,14 @@ from owl._tracing.values import NO_SETTINGS, Spec, Value
 class Internal(Primitive):
     """An operation that the executor has a kernel for. Anywhere else it runs as its `parts`."""
 
-    def __init__(self, name: str, parts: Callable[..., Value], infer: Callable[..., Spec]) -> None:
-        self.name, self._parts, self._infer = name, parts, infer
+    def __init__(
+        self,
+        name: str,
+        parts: Callable[..., Value],
+        infer: Callable[..., Spec],
+        passive: tuple[int, ...] = (),
+    ) -> None:
+        self.name, self._parts, self._infer, self.passive = name, parts, infer, passive
 
     def __call__(self, *operands: Value, **settings: Any) -> Any:
         return self._parts(*operands)

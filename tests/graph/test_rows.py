@@ -193,6 +193,8 @@ def test_an_embeddings_gradient_is_added_where_its_rows_lie(dtype, passes, rng):
     stepped = owl.compile(lambda w, i: w - 0.5 * gradient(w, i))(table, tokens)
     assert_same(stepped, table - 0.5 * expected, dtype)
     assert table.size not in passes
+    clipped = owl.compile(lambda w, i: np.clip(w - gradient(w, i), -3, 3))(table, tokens)
+    assert_same(clipped, np.clip(table - expected, -3, 3), dtype)
 
     decayed = owl.grad(lambda w, i: np.sum(w[i] * dy) + np.sum(w**2))
     for f in (decayed, owl.compile(decayed)):
