@@ -13,6 +13,8 @@ from owl._primitives import layout
 from owl._primitives.checks import require
 from owl._tracing.values import Tracer, Value, shape_of
 
+VARIABLE = "a loop's variable at every step"
+
 
 def traced_among(values: Sequence[Any]) -> dict[int, Value]:
     """Pick what must enter a body as its operands. The rest stay plain, as they may be shapes."""

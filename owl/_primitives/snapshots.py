@@ -8,6 +8,7 @@ import numpy as np
 
 from owl._primitives import layout
 from owl._tracing.values import Computed, Value
+from owl._util.broadcasts import distinct
 from owl.backends._native.layout import fresh_copy
 
 _SMALLEST_SHARED = 4096  # bytes; smaller arrays are quicker to copy than to look up
@@ -28,8 +29,7 @@ def snapshot(value: Value) -> Computed:
     if value.nbytes < _SMALLEST_SHARED:
         return value.copy()
     if 0 in value.strides and not value.flags.c_contiguous:  # a broadcast has few real elements
-        distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]
-        return np.broadcast_to(distinct.copy(), value.shape)
+        return np.broadcast_to(distinct(value).copy(), value.shape)
 
     # A matrix that a loop uses a thousand times is stored once.
     start = id(value) if value.base is None else value.__array_interface__["data"][0]

@@ -12,6 +12,7 @@ from owl._primitives import resampling  # noqa: F401, as a file may name its pri
 from owl._tracing.dispatch import PRIMITIVES, Primitive
 from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import Spec, describe
+from owl._util.broadcasts import distinct
 from owl.algodiff._loops.primitives import scan, while_loop
 from owl.backends._protocol import DType, Shape
 from owl.backends._window import Window
@@ -61,7 +62,7 @@ class Writer:
         if vertex.primitive in (CONSTANT, VARIABLE) and vertex.value is not None:
             with np.errstate(over="ignore"):
                 value = np.asarray(vertex.value, vertex.dtype)
-            value = value[*(slice(None if stride else 1) for stride in value.strides), ...]
+            value = distinct(value)
             node["stored"] = value.shape
             self.data.append(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
         return node

@@ -74,6 +74,7 @@ class _Watched:
     """A number that comes from a size."""
 
     formula: Formula
+    real: Any  # the plain number
     is_key = False
 
     def __hash__(self) -> int:
@@ -184,7 +185,7 @@ def _noting_cuts(subscript: Any) -> Callable[..., Any]:
             for part, size in _slices(key if type(key) is tuple else (key,), self.shape):
                 for i, bound in enumerate((part.start, part.stop, part.step)):
                     if isinstance(bound, numbers.Integral):
-                        reach = abs(bound)
+                        reach: Any = abs(bound)
                         _note("less_equal", size, reach, size <= reach or None)
                         _note("less_equal", reach, size, (reach <= size and i < 2) or None)
         return result

@@ -1,6 +1,8 @@
 """External weights, and the files that must be refused."""
 
+import gzip
 import os
+import shutil
 from contextlib import suppress
 
 import numpy as np
@@ -51,6 +53,19 @@ def test_external_weights_stay_in_the_folder(folder):
             owl.onnx.import_graph(saved(folder, location=location))
 
 
+def test_a_cache_may_link_the_model_and_its_weights_to_one_folder(folder):
+    (folder / "weights").symlink_to("../outside")
+    path = saved(folder, location="weights")
+    path.symlink_to(path.rename(folder.parent / "blob"))
+    assert_array_equal(owl.onnx.import_graph(path)(np.zeros(3))[0], [0, 1, 2])
+    (folder / "weights").unlink()
+    (folder / "weights").symlink_to(
+        shutil.copytree(folder / "data", folder.parent / "a") / "inside"
+    )
+    with pytest.raises(ValueError, match="leads out of the model's folder"):
+        owl.onnx.import_graph(path)
+
+
 @pytest.mark.parametrize(
     "entries",
     [{"location": x} for x in ("absent", "data", "pipe", "")]
@@ -64,10 +79,22 @@ def test_external_weights_must_be_there(folder, entries):
         owl.onnx.import_graph(saved(folder, **{"location": "data/inside"} | entries))
 
 
-@pytest.mark.parametrize("data", [b"", b"PK\x03\x04 a zip", b"\x08\x07", bytes_of(SUM)[:40]])
-def test_foreign_files(data):
-    with pytest.raises(ValueError, match="not an ONNX model"):
-        owl.onnx.import_graph(data)
+FOREIGN = {
+    "no version": b"",
+    "no graph": b"\x08\x07",
+    "cut short": bytes_of(SUM)[:40],
+    "torch.onnx.export": b"PK\x03\x04 a zip",
+    "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n",
+    "gzip": gzip.compress(bytes_of(SUM)),
+    "as text": str(model_of(SUM)).encode(),
+    "GraphDef": b"\n\x10\n\x01x\x12\x0bPlaceholder",
+}
+
+
+@pytest.mark.parametrize("hint", FOREIGN)
+def test_foreign_files(hint):
+    with pytest.raises(ValueError, match=f"not an ONNX model: .*{hint}"):
+        owl.onnx.import_graph(FOREIGN[hint])
 
 
 def test_all_that_is_unknown_is_listed():

@@ -11,7 +11,8 @@ import numpy as np
 
 from owl._tracing.dispatch import Primitive
 from owl._tracing.values import INT64, Settings, Value, dtype_of, shape_of
-from owl.algodiff._sparsity.labels import MOVES, Bounds, Labelled, distinct, spread
+from owl._util.broadcasts import distinct
+from owl.algodiff._sparsity.labels import MOVES, Bounds, Labelled, spread
 
 _ALIASES = frozenset({"cast", "copy", "stop_gradient"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "maximum", "minimum"})

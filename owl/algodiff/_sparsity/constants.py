@@ -18,7 +18,8 @@ from owl._tracing.values import (
     innermost,
     to_numpy,
 )
-from owl.algodiff._sparsity.labels import STEADY, Labelled, distinct, spread
+from owl._util.broadcasts import distinct
+from owl.algodiff._sparsity.labels import STEADY, Labelled, spread
 
 if TYPE_CHECKING:
     from owl.algodiff._sparsity.patterns import PatternLevel

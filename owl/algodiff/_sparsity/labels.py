@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from owl._core.array.sets import Sets
 from owl._tracing.values import Level, Spec, Tracer, Value, describe
+from owl._util.broadcasts import distinct
 from owl.backends._protocol import Shape
 
 Labels: TypeAlias = NDArray[np.int32]
@@ -56,13 +57,6 @@ def spread(array: Any, shape: Shape) -> NDArray[Any]:
     if array.shape:
         return np.broadcast_to(array, shape)
     return np.ndarray(shape, array.dtype, array.tobytes(), strides=[0] * len(shape))  # quicker
-
-
-def distinct(array: NDArray[Any]) -> NDArray[Any]:
-    """Undo a broadcast."""
-    if all(array.strides):
-        return array
-    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
 
 
 def labels_of(x: Value) -> Labels:

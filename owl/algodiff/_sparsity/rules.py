@@ -16,6 +16,7 @@ from owl._primitives.linalg import Inverse
 from owl._primitives.solvers import OfMatrix
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
 from owl._tracing.values import Value, shape_of
+from owl._util.broadcasts import distinct
 from owl.algodiff._sparsity.bounds import positions
 from owl.algodiff._sparsity.labels import (
     MOVES,
@@ -28,7 +29,6 @@ from owl.algodiff._sparsity.labels import (
     by_groups,
     by_targets,
     components,
-    distinct,
     flat,
     labels_of,
     rows_of,

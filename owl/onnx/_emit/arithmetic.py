@@ -11,9 +11,10 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.checks import require
 from owl._tracing.values import BOOL, Computed, Value
+from owl._util.broadcasts import distinct
 from owl.backends._protocol import DType, Kernel
 from owl.onnx._emit.loops import repeated
-from owl.onnx._emit.nodes import Operand, Tensor, cast, distinct, made_by, op
+from owl.onnx._emit.nodes import Operand, Tensor, cast, made_by, op
 
 
 def mapped(op_type: str, *operands: Operand, dtype: DType | None = None, **attributes: Any) -> Any:

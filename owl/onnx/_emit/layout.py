@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._interchange.compositions import are_small, scattered
+from owl._interchange.compositions import are_small, positions, scattered
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout
 from owl._tracing.values import BOOL, INT64, Computed
@@ -59,8 +59,7 @@ def take(x: Operand, indices: Any, axis: int, **attributes: Any) -> Tensor:
 
 def _runs(shape: Shape, index: Index) -> dict[int, range]:
     """Find the positions that an index takes, along each axis of which it leaves some out."""
-    parts = (part if isinstance(part, slice) else slice(part, part + 1) for part in index)
-    runs = enumerate(range(n)[part] for n, part in zip(shape, parts, strict=True))
+    runs = enumerate(positions(shape, index))
     return {axis: run for axis, run in runs if len(run) < shape[axis]}
 
 

@@ -10,7 +10,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from owl._interchange import walking
 from owl._tracing.values import INT64, Shaped, Spec
+from owl._util.broadcasts import distinct
 from owl.backends._protocol import BackendArray, DType
 
 T = TypeVar("T")
@@ -169,11 +171,6 @@ def cast(x: Operand, dtype: DType) -> Operand:
     return op("Cast", x, dtype=dtype, to=dtype)
 
 
-def distinct(array: Any) -> Any:
-    """Keep one element along each axis over which a constant is broadcast."""
-    return array[*(slice(None if stride else 1) for stride in array.strides), ...]
-
-
 def iota(size: int) -> Tensor:
     """Count up to a size, with no constant that long."""
     return op("Range", 0, size, 1, shape=(size,), dtype=INT64)
@@ -181,14 +178,11 @@ def iota(size: int) -> Tensor:
 
 def in_order(results: Iterable[Operand]) -> list[Node]:
     """List the nodes that some results need, those in bodies too, each after what it reads."""
-    done: dict[Node, None] = {}
-    stack = [(x.node, False) for x in [*results][::-1] if isinstance(x, Tensor) and x.node]
-    while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            done[node] = None
-        elif node not in done:
-            needs = node.inputs + [y for body in node.bodies for y in body.results]
-            stack.append((node, True))
-            stack += [(x.node, False) for x in needs[::-1] if isinstance(x, Tensor) and x.node]
-    return list(done)
+
+    def makers(values: Iterable[Operand]) -> list[Node]:
+        return [x.node for x in values if isinstance(x, Tensor) and x.node][::-1]
+
+    def earlier(node: Node) -> list[Node]:
+        return makers(node.inputs + [y for body in node.bodies for y in body.results])
+
+    return walking.in_order(makers(results), earlier)

@@ -12,10 +12,11 @@ from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.elementwise import add, div, less, mul, neg, sqr, sub, where
 from owl._tracing.values import FLOAT64, Computed, Value
+from owl._util.broadcasts import distinct
 from owl.backends._native.library import borrowed_function
 from owl.backends._protocol import Kernel
 from owl.onnx._emit.functions import own_in_float32, polynomial, side
-from owl.onnx._emit.nodes import Operand, Tensor, cast, distinct
+from owl.onnx._emit.nodes import Operand, Tensor, cast
 
 _ERFCX_CENTRE, _ERFCX_DEGREE = 3.75, 24
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._interchange.compositions import max_pooled, overhangs
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout
 from owl._primitives.linalg import matmul
@@ -20,23 +21,16 @@ from owl.backends._protocol import Kernel, Shape
 from owl.backends._window import Window
 from owl.maths._geometry import sliding
 from owl.onnx._emit.layout import END, padded
-from owl.onnx._emit.nodes import Node, Operand, Tensor, cast, op, within
+from owl.onnx._emit.nodes import Node, Operand, Tensor, op, within
 
 
 def _spans(window: Window) -> list[int]:
     return [(n - 1) * gap + 1 for n, gap in zip(window.size, window.dilation, strict=True)]
 
 
-def _afters(window: Window) -> list[int]:
-    """Find how far the last window reaches beyond the image, along each axis."""
-    fields = zip(window.extent, window.output, window.stride, window.before, strict=True)
-    pairs = zip(fields, _spans(window), strict=True)
-    return [(places - 1) * step + span - before - n for (n, places, step, before), span in pairs]
-
-
 def _is_usual(window: Window) -> bool:
     """Tell whether the window takes every place that fits in the padded image."""
-    pairs = zip(_afters(window), window.stride, strict=True)
+    pairs = zip(overhangs(window), window.stride, strict=True)
     return min(window.before) >= 0 and all(after > -step for after, step in pairs)
 
 
@@ -46,7 +40,7 @@ def settle(twins: Sequence[Node]) -> bool:
     window, rank = node.attributes.pop("window"), len(windows[0].size)
     if len({(w.size, w.stride, w.dilation) for w in windows}) > 1:
         return False
-    afters = [max(0, *column) for column in zip(*map(_afters, windows), strict=True)]
+    afters = [max(0, *column) for column in zip(*map(overhangs, windows), strict=True)]
     widths: Any = np.array([window.before, afters], INT64)
     if any(
         w != sliding(w.extent, w.size, w.stride, w.dilation, widths.T.tolist()) for w in windows
@@ -125,7 +119,7 @@ def _conv_input(kernel: Operand, dy: Operand, window: Window, groups: int) -> Co
     """Spread over all the cells that the windows cover, and then cut those to the image."""
     if dy.dtype != FLOAT32:
         return _conv_of_gaps(kernel, dy, window, groups)
-    afters = _afters(window)
+    afters = overhangs(window)
     covered = map(sum, zip(window.before, window.extent, afters, strict=True))
     dx = op(
         "ConvTranspose",
@@ -162,7 +156,7 @@ def _conv_kernel(x: Operand, dy: Operand, window: Window, groups: int) -> Comput
     """Slide dy over x, with the batch in the place of the channels."""
     if x.dtype != FLOAT32:
         return NotImplemented
-    x = padded(x, dict(enumerate(zip(window.before, _afters(window), strict=True), 1)))
+    x = padded(x, dict(enumerate(zip(window.before, overhangs(window), strict=True), 1)))
     batch, *extent, channels = x.shape
     rank, each = len(extent), channels // groups
     x = layout.reshape(x, (batch, *extent, groups, each))
@@ -180,21 +174,20 @@ def _conv_kernel(x: Operand, dy: Operand, window: Window, groups: int) -> Comput
 
 
 def _has_own_pool(x: Shaped, window: Window) -> bool:
-    pads = zip(window.before, _afters(window), window.size, strict=True)
+    pads = zip(window.before, overhangs(window), window.size, strict=True)
     is_plain = len(window.size) <= 3 and max(window.dilation) == 1
     return x.dtype == FLOAT32 and is_plain and all(max(a, b) < n for a, b, n in pads)
 
 
 def _max_pool(x: Operand, window: Window) -> Computed:
-    """MaxPool loses NaN and -inf, so a second one finds the windows where they win."""
     if not _has_own_pool(x, window):
         return reduce(ew.maximum, (cells for _, cells in _taps(x, window, -math.inf)))
-    first = layout.move_axis(x, -1, 1)
-    flags = ew.is_nan(first), ew.not_equal(first, -math.inf)
-    ranks = layout.move_axis(ew.add(*(cast(flag, x.dtype) for flag in flags)), 1, -1)
-    winner, y = (_sliding("MaxPool", image, window=window) for image in (ranks, x))
-    special = ew.where(ew.equal(winner, 0), x.dtype.type(-math.inf), math.nan)
-    return ew.where(ew.equal(winner, 1), y, special)
+
+    def pool(first: Value) -> Value:  # the channels stay first, so that no transpose is left
+        y = _sliding("MaxPool", layout.move_axis(first, 1, -1), window=window)
+        return layout.move_axis(y, -1, 1)
+
+    return layout.move_axis(max_pooled(pool, layout.move_axis(x, -1, 1)), 1, -1)
 
 
 def _avg_pool(x: Operand, window: Window) -> Computed:

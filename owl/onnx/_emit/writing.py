@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from owl._util.broadcasts import distinct
 from owl.onnx._emit.nodes import (
     OPSET,
     Body,
@@ -17,7 +18,6 @@ from owl.onnx._emit.nodes import (
     Operand,
     Scope,
     Tensor,
-    distinct,
     identity,
     in_order,
 )

@@ -22,7 +22,6 @@ from owl.onnx._read.values import Items, Translation, bounded, number
 
 Advance = Callable[[list[Any], list[Value]], tuple[list[Any], list[Value]]]
 
-_VARIABLE = "a loop's variable at every step"
 _SHAPE_ERRORS = (IndexError, TypeError, ValueError)
 
 
@@ -42,8 +41,8 @@ def _if(
 
 def _alike(old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
     if list(map(dtype_of, old)) != list(map(dtype_of, new)):
-        raise TypeError(f"owl needs one type for {_VARIABLE}")
-    return carrying.alike(_VARIABLE, old, new)
+        raise TypeError(f"owl needs one type for {carrying.VARIABLE}")
+    return carrying.alike(carrying.VARIABLE, old, new)
 
 
 def _scanned(

@@ -64,11 +64,11 @@ def import_graph(model: str | os.PathLike[str] | bytes) -> "Model":
     3.0
     """
     try:
-        proto, folder = files.parsed(model)
-        weights = files.weights_of(proto.graph, folder)
+        proto, origin = files.parsed(model)
+        weights = files.weights_of(proto.graph, origin)
         for field in ("initializer", "sparse_initializer"):
             proto.graph.ClearField(field)
-        return Model(proto.SerializeToString(), folder, weights)
+        return Model(proto.SerializeToString(), origin, weights)
     except (OverflowError, ValueError) as error:
         raise ValueError(f"import_graph: {error}") from None
 
@@ -133,11 +133,11 @@ class Model:
 
     __module__ = "owl.onnx"
 
-    def __init__(self, skeleton: bytes, folder: Path | None, weights: dict[str, Any]) -> None:
+    def __init__(self, skeleton: bytes, origin: Path | None, weights: dict[str, Any]) -> None:
         """`skeleton` is the model without its weights."""
-        self._skeleton, self._folder, self._weights = skeleton, folder, weights
+        self._skeleton, self._origin, self._weights = skeleton, origin, weights
         model, _ = files.parsed(skeleton)
-        graph, reader = model.graph, Reader(opsets_of(model), folder, library_of(model))
+        graph, reader = model.graph, Reader(opsets_of(model), origin, library_of(model))
         self.inputs = [x.name for x in graph.input if x.name not in weights]
         self.outputs = [y.name for y in graph.output]
         self._inputs = {x.name: _Input(x.name, x.type) for x in graph.input}
@@ -155,7 +155,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         own = self._weights
         replaced = {name: x for name, x in self.parameters.items() if x is not own.get(name)}
-        return _unpickled, (self._skeleton, self._folder, own, replaced)
+        return _unpickled, (self._skeleton, self._origin, own, replaced)
 
     def __repr__(self) -> str:
         inputs = ", ".join(repr(self._inputs[name]) for name in self.inputs)
@@ -186,6 +186,8 @@ class Model:
 
     def _bound(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[tuple[str, Any]]:
         """Pair the arguments with the inputs' names. One that has a default may be named too."""
+        if inputs and isinstance(inputs[0], Mapping):
+            raise TypeError(f"the model's inputs are {self.inputs}; pass a dict as run(**inputs)")
         pairs = [*zip(self.inputs, inputs, strict=False), *named.items()]
         names = {name for name, _ in pairs}
         if len(names) < len(inputs) + len(named) or not {*self.inputs} <= names <= {*self._inputs}:
@@ -195,9 +197,9 @@ class Model:
 
 
 def _unpickled(
-    skeleton: bytes, folder: Path | None, weights: dict[str, Any], replaced: dict[str, Any]
+    skeleton: bytes, origin: Path | None, weights: dict[str, Any], replaced: dict[str, Any]
 ) -> Model:
-    model = Model(skeleton, folder, {name: frozen(x) for name, x in weights.items()})
+    model = Model(skeleton, origin, {name: frozen(x) for name, x in weights.items()})
     model.parameters |= replaced
     return model
 

@@ -64,7 +64,7 @@ class Reader:
     """Reads nodes, and adds the kind and the name of what it can't translate to a list."""
 
     opsets: Mapping[str, int]
-    folder: Path | None = None
+    origin: Path | None = None
     library: Mapping[Key, onnx.FunctionProto] = field(default_factory=dict)
     untranslated: list[tuple[str, str]] = field(default_factory=list)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # inside a function
@@ -172,14 +172,14 @@ class Reader:
     def _value(self, attribute: AttributeProto, kind: str, name: str) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
-            array = files.array_of(value, self.folder)
+            array = files.array_of(value, self.origin)
             if isinstance(array, files.Foreign):
                 self.untranslated.append((f"{kind} with {array}", name))
             return array
         if attribute.type == AttributeProto.GRAPH:
             sources, results = [x.name for x in value.input], [y.name for y in value.output]
             inner = replace(self, depth=self.depth + 1, is_in_body=True)
-            weights = files.weights_of(value, self.folder)
+            weights = files.weights_of(value, self.origin)
             self.note_foreign(weights, value.node)
             return inner.function(sources, value.node, results, weights), len(sources)
         if attribute.type == AttributeProto.STRINGS:

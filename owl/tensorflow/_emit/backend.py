@@ -13,6 +13,7 @@ from owl._primitives import layout
 from owl._primitives.random import draw_key
 from owl._tracing.dispatch import PRIMITIVES
 from owl._tracing.values import INT64, Settings, Value, dtype_of, spec_of
+from owl._util.broadcasts import distinct
 from owl.backends._native import native
 from owl.backends._protocol import DType, Kernel
 from owl.tensorflow._emit import kernels, loops, windows
@@ -90,8 +91,8 @@ class Backend:
         """Store only the distinct elements of a broadcast array."""
         if 0 not in array.strides:
             return constant(self._graph, array)
-        distinct = array[*(slice(None if stride else 1) for stride in array.strides), ...]
-        return typing.cast(Node, layout.broadcast_to(constant(self._graph, distinct), array.shape))
+        part = constant(self._graph, distinct(array))
+        return typing.cast(Node, layout.broadcast_to(part, array.shape))
 
     def _build(self, name: str, /, *operands: Node, **settings: Any) -> Any:
         primitive = PRIMITIVES[name]

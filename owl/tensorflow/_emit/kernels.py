@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from owl._interchange.compositions import are_small, cells, flat, floored_quotient, scattered
+from owl._interchange.compositions import (
+    are_small,
+    cells,
+    flat,
+    floored_quotient,
+    positions,
+    scattered,
+)
 from owl._primitives import elementwise as ew
 from owl._primitives import indexing, layout, reductions
 from owl._tracing.dispatch import PRIMITIVES
@@ -149,10 +156,7 @@ def _picked(x: Shaped, places: Any) -> Value:
 
 def _bounds(shape: Shape, index: Index) -> tuple[Shape, ...]:
     """Return the starts, ends and steps of an index, in which a position keeps its axis."""
-    runs = [
-        range(n)[part if isinstance(part, slice) else slice(part, part + 1)]
-        for n, part in zip(shape, index, strict=True)
-    ]
+    runs = positions(shape, index)
     return tuple(zip(*((r[0], r[-1] + 1, r.step if len(r) > 1 else 1) for r in runs), strict=True))
 
 
@@ -211,8 +215,8 @@ def _check_index(indices: Node, *, size: int) -> Value:
 def _last_occurrence(indices: Node, *, size: int) -> Value:
     if indices._output.operation.is_constant:
         return _on_host("last_occurrence", indices, size)
-    positions = constant(indices.graph, cells(shape_of(indices)))
-    return ew.maximum(op("UnsortedSegmentMax", positions, indices, size), -1)
+    numbers = constant(indices.graph, cells(shape_of(indices)))
+    return ew.maximum(op("UnsortedSegmentMax", numbers, indices, size), -1)
 
 
 def _draw(op_name: str, key: Node, *, shape: Shape, dtype: DType) -> Node:

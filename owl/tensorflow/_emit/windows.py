@@ -4,10 +4,11 @@ A kernel declines what TensorFlow's would fail on when it runs, such as dilation
 primitive is then decomposed into slices and matrix products.
 """
 
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from owl._interchange.compositions import max_pooled, overhangs, ranks
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.indexing import take_slice
@@ -22,10 +23,7 @@ _LONGEST_SPAN = 2**15  # beyond it, TensorFlow's 32-bit arithmetic is in doubt
 
 def _pads(window: Window) -> list[tuple[int, int]]:
     """Find the cells that the window reads before and after the image, along each axis."""
-    return [
-        (before, max((output - 1) * stride + size - before - extent, 0))
-        for extent, output, size, stride, _, before in zip(*window, strict=True)
-    ]
+    return [(a, max(b, 0)) for a, b in zip(window.before, overhangs(window), strict=True)]
 
 
 def _named_padding(window: Window) -> str | None:
@@ -128,27 +126,19 @@ def _avg_pool_spread(dy: Shaped, window: Window) -> Value:
     return _pool("Avg", "Grad", window, (dy.shape[0], *window.extent, dy.shape[-1]), dy)
 
 
-def _ranks(x: Shaped) -> Value:
-    """Give 0 for -inf, 2 for NaN and 1 for any other number."""
-    return ew.where(ew.is_nan(x), 2, layout.cast(ew.less(-math.inf, x), x.dtype))
-
-
 def _max_pool(x: Shaped, window: Window) -> Value:
-    """MaxPool loses NaN and -inf, so a second one finds the windows where they win."""
-    winner = _pool("Max", "", window, _ranks(x))
-    special = ew.where(ew.equal(winner, 2), x.dtype.type(math.nan), -math.inf)
-    return ew.where(ew.equal(winner, 1), _pool("Max", "", window, x), special)
+    return max_pooled(partial(_pool, "Max", "", window), x)
 
 
 def _max_pool_spread(x: Shaped, dy: Value, window: Window) -> Computed:
     """Spread by x where a window's maximum is a number, and otherwise by where the NaNs are."""
     if len(window.size) == 3:  # MaxPool3DGrad gives all of dy to each of several tied maxima
         return NotImplemented
-    ranks = _ranks(x)
-    winner = _pool("Max", "", window, ranks)
+    kinds = ranks(x)
+    winner = _pool("Max", "", window, kinds)
     is_number = ew.equal(winner, 1)
     usual = _pool("Max", "Grad", window, x, _pool("Max", "", window, x), ew.where(is_number, dy, 0))
-    return ew.add(usual, _pool("Max", "Grad", window, ranks, winner, ew.where(is_number, 0, dy)))
+    return ew.add(usual, _pool("Max", "Grad", window, kinds, winner, ew.where(is_number, 0, dy)))
 
 
 KERNELS: dict[str, Kernel] = {

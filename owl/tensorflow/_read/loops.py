@@ -20,7 +20,6 @@ from owl.tensorflow._raw.operations import Output
 from owl.tensorflow._read.branches import truth
 
 _MOST_UNROLLED = 1000  # steps, of a loop whose shapes change
-_VARIABLE = "a loop's variable at every step"
 _WRITES = ("TensorListSetItem", "TensorListPushBack")
 
 
@@ -78,7 +77,7 @@ class Loop:
         wanted = [*(self._body.results[i] for i in positions), *extras]
         results, count = self._body(values, checks, wanted, given), len(positions)
         old = [values[i] for i in positions]
-        arrays = carrying.alike(_VARIABLE, old, results[:count])
+        arrays = carrying.alike(carrying.VARIABLE, old, results[:count])
         return dict(zip(positions, arrays, strict=True)), results[count:]
 
     def _flag(self, values: list[Any], checks: Checks | None) -> Value:
@@ -89,7 +88,7 @@ class Loop:
         # The counters and the test may read the other variables' shapes, so those must stay.
         arrays = [i for i in self._varying if not isinstance(values[i], TensorList)]
         following = carrying.rehearsed(self._body, values, self._varying)
-        carrying.alike(_VARIABLE, *([xs[i] for i in arrays] for xs in (values, following)))
+        carrying.alike(carrying.VARIABLE, *([xs[i] for i in arrays] for xs in (values, following)))
 
         def step(_: object, constants: object, carry: Tree, rows: Rows) -> tuple[Tree, Rows]:
             arrays, _ = self._advanced(carrying.updated(values, carry[2]), counters, None)
