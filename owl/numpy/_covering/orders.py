@@ -63,7 +63,7 @@ def _named(rule: Rule, names: str, within: str = "numpy") -> dict[str, Rule]:
     return {f"{within}.{name}": rule for name in names.split()}
 
 
-# Any other function's result is in C order, unless `_rehearsals` lists it.
+# Any other function's result is in C order, unless `rehearsals` lists it.
 _RULES: dict[str, Rule] = {
     **_named(
         _as_operands,

@@ -1,6 +1,7 @@
-"""How a function enters the handle's table, and what happens to one that has no entry.
+"""How a function enters the handle's table, and the helpers with which entries are written.
 
-Entries are written in ordinary NumPy wherever they can be, on handles and plain arrays alike.
+Entries are in ordinary NumPy wherever they can be. They work on *operands*: handles, plain arrays
+and numbers alike.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -47,7 +48,7 @@ def covers(
 ) -> Callable[[F], F]:
     """Enter a function, or a partial one, as owl's version of the originals with these names.
 
-    It gains their signatures, as `_binding` describes, with ``out=``, and errors that name the
+    It gains their signatures, as `binding` describes, with ``out=``, and errors that name the
     call. `hints` lists the parameters that can't change the result, which it doesn't get.
     `casting` is the rule by which the original stores its result in ``out``. One that `calls_back`
     takes a function, which may capture traced values, so it gets every call under a transformation.

@@ -1,4 +1,4 @@
-"""Functions that make and convert arrays. NumPy hands few of them over: see `_drop_in`."""
+"""Functions that make and convert arrays. NumPy hands few of them over: see `drop_in`."""
 
 import itertools
 from functools import partial
