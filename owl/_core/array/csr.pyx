@@ -1,4 +1,4 @@
-"""Products with a matrix in compressed sparse rows.
+"""Products with a matrix in compressed sparse rows, or with one along each axis of an image.
 
 A pattern is data, so every index is checked as it is used. Beside the load, that costs nothing.
 """
@@ -251,29 +251,55 @@ cdef class Resample(Job):
 cdef char* list_terms(
     Axis* axis, char* space, char** taps, Py_ssize_t itemsize, bint transposed
 ) noexcept nogil:
-    """Sort the taps that have weight by their new cells. Return the space that is left, or null."""
-    cdef Py_ssize_t count = axis.old if transposed else axis.new, placing, i, at, tap, cell, new
+    """List the taps that have weight by their new cells. Return the space that is left, or null."""
+    cdef Py_ssize_t count = axis.taps * (axis.old if transposed else axis.new), i
     cdef size_t limit = axis.new if transposed else axis.old
-    cdef const char* weight
+    cdef const int64_t* cells = <const int64_t*>taps[0]
+    for i in range(count):
+        if <size_t>cells[i] >= limit:
+            return NULL
     axis.starts, axis.terms = <Py_ssize_t*>space, <Term*>(space + 8 * (axis.new + 2))
+    if transposed and itemsize == 4:
+        sort_terms(axis[0], cells, <float*>taps[1])
+    elif transposed:
+        sort_terms(axis[0], cells, <double*>taps[1])
+    elif itemsize == 4:
+        copy_terms(axis[0], cells, <float*>taps[1])
+    else:
+        copy_terms(axis[0], cells, <double*>taps[1])
+    return <char*>(axis.terms + count)
+
+
+cdef void copy_terms(Axis axis, const int64_t* cells, floating* weights) noexcept nogil:
+    cdef Py_ssize_t count = 0, i, tap, at
+    for i in range(axis.new):
+        axis.starts[i] = count
+        for tap in range(axis.taps):
+            at = tap * axis.new + i
+            set_term(axis.terms + count, cells[at], weights[at])
+            count += weights[at] != 0
+    axis.starts[axis.new] = count
+
+
+cdef void sort_terms(Axis axis, const int64_t* cells, floating* weights) noexcept nogil:
+    """A counting sort. While terms are placed, a cell's next place is the start after its own."""
+    cdef Py_ssize_t i, tap, at
     memset(axis.starts, 0, 8 * (axis.new + 2))
-    for placing in range(2):  # count first
-        for i in range(count):
-            for tap in range(axis.taps):
-                at = tap * count + i
-                cell, weight = (<const int64_t*>taps[0])[at], taps[1] + at * itemsize
-                if <size_t>cell >= limit:
-                    return NULL
-                if ((<float*>weight)[0] if itemsize == 4 else (<double*>weight)[0]) == 0:
-                    continue
-                new = cell if transposed else i
-                if placing:
-                    axis.terms[axis.starts[new + 1]].source = i if transposed else cell
-                    memcpy(axis.terms[axis.starts[new + 1]].weight, weight, itemsize)
-                axis.starts[new + 2 - placing] += 1
-        for new in range(0 if placing else axis.new):
-            axis.starts[new + 2] += axis.starts[new + 1]
-    return <char*>(axis.terms + axis.taps * count)
+    for at in range(axis.taps * axis.old):
+        axis.starts[cells[at] + 2] += weights[at] != 0
+    for i in range(axis.new):
+        axis.starts[i + 2] += axis.starts[i + 1]
+    for i in range(axis.old):
+        for tap in range(axis.taps):
+            at = tap * axis.old + i
+            if weights[at] != 0:
+                set_term(axis.terms + axis.starts[cells[at] + 1], i, weights[at])
+                axis.starts[cells[at] + 1] += 1
+
+
+cdef inline void set_term(Term* term, Py_ssize_t source, floating weight) noexcept nogil:
+    term.source = source
+    memcpy(term.weight, &weight, sizeof(floating))
 
 
 cdef void resample_some(void* data, Py_ssize_t task, int thread) noexcept nogil:
