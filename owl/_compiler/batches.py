@@ -98,7 +98,7 @@ def for_rows(
             fill = level.copy(x, ())
             if axis is not None:
                 fill.value = x.value[*[slice(None)] * axis, :rows]
-                fill.shape = fill.value.shape
+                fill.set_shape(fill.value.shape)
             return fill
         return swap(argument(x, axis)) if axis else argument(x, axis)
 
@@ -107,7 +107,7 @@ def for_rows(
     for vertex, use in uses.items():
         copy = new[vertex] = level.copy(vertex, [*map(operand, vertex.inputs, use.axes)])
         if not use.is_sum:
-            copy.shape = (rows, *vertex.shape[1:])
+            copy.set_shape((rows, *vertex.shape[1:]))
             copy.settings = {k: _resized(k, x, rows) for k, x in vertex.settings.items()}
     ends = [operand(y, 0) for y in results]
     return Subgraph.of(list(arguments.values()), ends), list(arguments)

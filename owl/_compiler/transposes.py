@@ -66,7 +66,8 @@ def reordered(subgraph: Subgraph) -> Subgraph:
             return level.copy(old, inputs)
         order, kept = orders[old], _shape_in_region(old)
         new = level.copy(old, (_in_order(x, order) for x in inputs))
-        new.shape, new.settings = _permuted(kept, order), _renumbered(old.settings, order)
+        new.set_shape(_permuted(kept, order))
+        new.settings = _renumbered(old.settings, order)
         return layout.reshape(_in_order(new, tuple(layout.inverse_permutation(order))), old.shape)
 
     arguments = [level.copy(x, ()) for x in subgraph.arguments]

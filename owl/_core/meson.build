@@ -55,7 +55,7 @@ modules = {
   'conv': ['convolution', 'depthwise', 'direct', 'patch', 'pool', 'tiles', 'winograd'],
   'runtime': [
     'callback', 'control', 'disguise', 'executor', 'guard', 'job', 'lineage', 'memory', 'parallel',
-    'pattern', 'rebinding', 'sampling', 'sieve', 'simd', 'templates', 'walk',
+    'pattern', 'rebinding', 'sampling', 'sieve', 'simd', 'templates', 'tracers', 'walk',
   ],
 }
 extras = {

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from owl._core.runtime.tracers import CALL, BaseVertex
+from owl._core.runtime.tracers import ancestry as ancestry
+from owl._core.runtime.tracers import next_serial as next_serial
 from owl._primitives import care
 from owl._primitives.elementwise import Elementwise
 from owl._primitives.snapshots import snapshot
 from owl._tracing.dispatch import Primitive
 from owl._tracing.errors import EXPLAINABLE
-from owl._tracing.several import CALL, MultiPrimitive, result
+from owl._tracing.several import MultiPrimitive, result
 from owl._tracing.values import (
     NO_SETTINGS,
     PYTHON_NUMBERS,
@@ -26,7 +27,6 @@ from owl._tracing.values import (
     Level,
     Settings,
     Spec,
-    Tracer,
     Value,
     describe,
     dtype_of,
@@ -62,40 +62,18 @@ COMPILING = ContextVar("owl_compiling", default=False)
 _MOVES = frozenset({"reshape", "slice", "transpose"})
 _PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
 
-next_serial = itertools.count().__next__
 
+class Vertex(BaseVertex):
+    """The result of a primitive that has not run. Its inputs have lower serial numbers.
 
-class Vertex(Tracer):
-    """The result of a primitive that has not run. Its inputs have lower serial numbers."""
+    One that `is_call` stands for a call with several results, and not for an array.
+    """
 
-    __slots__ = ("inputs", "line", "primitive", "serial", "settings", "value")
+    __slots__ = ("line",)
 
     level: GraphLevel
-    value: Any
+    inputs: tuple[Vertex, ...]
     line: Any  # the user's, which only a steep primitive under a derivative has
-
-    def __init__(
-        self,
-        level: GraphLevel,
-        primitive: Primitive,
-        inputs: tuple[Vertex, ...],
-        settings: Settings,
-        shape: Shape,
-        dtype: DType,
-        weak: bool = False,
-    ) -> None:
-        self.level, self.primitive, self.inputs, self.settings = level, primitive, inputs, settings
-        self.shape, self.dtype, self.weak = shape, dtype, weak
-        self.serial, self.value = next_serial(), None
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def is_call(self) -> bool:
-        """Whether it stands for a call with several results, and not for an array."""
-        return self.dtype is CALL.dtype
 
     @property
     def bodies(self) -> tuple[Subgraph, ...]:
@@ -103,6 +81,10 @@ class Vertex(Tracer):
         return (
             (self.settings["body"],) if "body" in self.settings else self.settings.get("bodies", ())
         )
+
+    def set_shape(self, shape: Shape) -> None:
+        """Change the shape of a new copy."""
+        self.shape, self.size = shape, math.prod(shape)
 
     def concrete(self) -> Value:
         raise TypeError(self.level.why_there_is_no_value(self))
@@ -160,7 +142,7 @@ class GraphLevel(Level):
                 return primitive.decompose(*operands, **settings)
             vertex = self._checked(primitive, operands, settings)
         if primitive.is_steep and self.derivatives_to_come and not _divides_by_constant(vertex):
-            vertex.line = users_line(3)
+            vertex.line = users_line(2)
         return vertex
 
     def _checked(
@@ -386,18 +368,3 @@ class _Identity:
 
     def __eq__(self, other: object) -> bool:
         return type(other) is _Identity and other._thing is self._thing
-
-
-def ancestry(
-    vertices: Iterable[Vertex], matters: Callable[[Any], bool] | None = None
-) -> list[Vertex]:
-    """List some vertices, and those behind them that matter, in the order of their making."""
-    seen = set(vertices)
-    unvisited = list(seen)
-    for vertex in unvisited:
-        for x in vertex.inputs:
-            if x not in seen and (matters is None or matters(x)):
-                seen.add(x)
-                unvisited.append(x)
-    unvisited.sort(key=attrgetter("serial"))
-    return unvisited

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.tracers import broadcast_shape
 from owl._primitives.layout import (
     broadcast_to,
     cast,
@@ -75,9 +76,8 @@ class Elementwise(Primitive):
         return twin
 
     def infer(self, *operands: Spec) -> Spec:
-        shapes = {x.shape for x in operands}
         try:
-            shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+            shape = broadcast_shape(operands)
         except ValueError:
             listed = " and ".join(str(x.shape) for x in operands)
             raise ValueError(f"shapes {listed} can't be broadcast together") from None

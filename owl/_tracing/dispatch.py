@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.tracers import Dispatcher, shared_float, specs_in, take_shortcuts
 from owl._tracing.errors import EXPLAINABLE, explained
 from owl._tracing.values import (
-    FLOAT32,
     FLOAT64,
     PYTHON_NUMBERS,
     Computed,
@@ -21,7 +21,6 @@ from owl._tracing.values import (
     Value,
     describe,
     dtype_of,
-    shape_of,
     spec_of,
 )
 from owl.backends._native import native
@@ -34,7 +33,7 @@ PRIMITIVES: dict[str, "Primitive"] = {}
 EVERY_OPERAND = range(sys.maxsize)
 RESULT = -1  # its position, after the operands
 
-_REAL = frozenset({float, int})
+take_shortcuts(backend_in_force, native)
 
 
 class Domain(enum.Flag):
@@ -46,12 +45,12 @@ class Domain(enum.Flag):
     ANY = INTEGER | COMPLEX
 
 
-class Primitive:
+class Primitive(Dispatcher):
     """An operation that backends compute and that transformations interpret.
 
     Operands are positional and settings are keywords. A subclass states the rules. Derivative
     rules get the result ``y`` and the operands, all of one dtype; those that `reads` omits may
-    be a mere `Spec`.
+    be a mere `Spec`. Hot paths use ``call(operands, settings)``, which spares packing those.
     """
 
     domain = Domain.ANY
@@ -75,34 +74,6 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
-
-    def __call__(self, *operands: Value, **settings: Any) -> Computed:
-        return self.call(operands, settings)
-
-    def call(self, operands: Sequence[Value], settings: Settings) -> Computed:
-        """Hand the call to the innermost level among the operands, or else to a backend.
-
-        Hot paths come here directly, as Python calls a method faster than it calls an object.
-        """
-        top = operands[0] if operands else None
-        if not isinstance(top, Tracer):
-            if (shortcut := self.shortcut) and backend_in_force() is native:
-                result = shortcut(*operands, **settings) if settings else shortcut(*operands)
-                if result is not NotImplemented:
-                    return result
-            top = operands[-1] if operands else None
-            if not isinstance(top, Tracer):
-                return self._call_mixed(operands, settings)
-        # Nearly always there is one level and one float type, and so nothing to choose or promote.
-        level, dtype = top.level, top.dtype
-        if level.finished or (dtype is not FLOAT64 and dtype is not FLOAT32):
-            return self._call_mixed(operands, settings)
-        for x in operands:
-            if x is top or type(x) in _REAL:
-                continue
-            if getattr(x, "dtype", None) is not dtype or getattr(x, "level", level) is not level:
-                return self._call_mixed(operands, settings)
-        return level.apply(self, tuple(operands), settings)
 
     @property
     def under_root(self) -> "Primitive":
@@ -170,14 +141,13 @@ class Primitive:
     def check(self, operands: Sequence[Value], settings: Settings) -> Spec:
         """Describe the result of a call, or raise the error that it deserves."""
         try:
-            specs = map(Spec, map(shape_of, operands), self.operand_dtypes(operands))
-            return self.infer(*specs, **settings)
+            return self.infer(*specs_in(self.operand_dtypes(operands), operands), **settings)
         except EXPLAINABLE as error:
             raise explained(error, self.name, map(spec_of, operands)) from None
 
     def operand_dtypes(self, operands: Sequence[Value]) -> list[DType]:
         """Find the dtype that each operand is computed in."""
-        if not self.passive and (shared := self._shared_float(operands)) is not None:
+        if not self.passive and (shared := shared_float(operands, ())) is not None:
             return [shared] * len(operands)
         described = [describe(operand) for operand in operands]
         active = frozenset(
@@ -197,22 +167,9 @@ class Primitive:
         level.require_running()
         return level.apply(self, self._promoted(operands), settings)
 
-    def _shared_float(self, operands: Sequence[Value]) -> DType | None:
-        """Find the float type that all operands share, passive ones and Python numbers aside."""
-        shared = None
-        for position, x in enumerate(operands):
-            if type(x) not in _REAL and position not in self.passive:
-                dtype = getattr(x, "dtype", None)
-                if dtype is not shared and (shared is not None or getattr(x, "weak", False)):
-                    return None
-                if dtype is not FLOAT64 and dtype is not FLOAT32:
-                    return None
-                shared = dtype
-        return shared
-
     def _promoted(self, operands: Sequence[Value]) -> tuple[Value, ...]:
         """Cast before any rule runs, so that no slope is computed in a narrower type."""
-        if self._shared_float(operands) is not None:
+        if shared_float(operands, self.passive) is not None:
             return tuple(operands)
         return tuple(
             x if type(x) in PYTHON_NUMBERS or dtype_of(x) == to else PRIMITIVES["cast"](x, dtype=to)
@@ -227,7 +184,7 @@ class Primitive:
     ) -> Outcome:
         try:
             dtypes = self.operand_dtypes(operands)
-            self.infer(*map(Spec, map(shape_of, operands), dtypes), **settings)
+            self.infer(*specs_in(dtypes, operands), **settings)
             arrays = list(map(backend.asarray, operands, dtypes))
             kernel = backend.kernel(self.name)
             result = NotImplemented if kernel is None else kernel(*arrays, **settings)

@@ -3,13 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from owl._tracing.dispatch import EVERY_OPERAND, Primitive
 from owl._tracing.values import Computed, Outcome, Settings, Spec, Tracer, Value
-
-# What a tape or a graph says of the call itself. Only its results are arrays.
-CALL = Spec((), np.dtype(np.void))
 
 
 class MultiPrimitive(Primitive):

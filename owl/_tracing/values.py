@@ -6,14 +6,20 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from owl._core.runtime.tracers import PYTHON_NUMBERS as PYTHON_NUMBERS
+from owl._core.runtime.tracers import Spec as Spec
+from owl._core.runtime.tracers import Tracer as Tracer
+from owl._core.runtime.tracers import describe as describe
+from owl._core.runtime.tracers import dtype_of as dtype_of
+from owl._core.runtime.tracers import shape_of as shape_of
+from owl._core.runtime.tracers import spec_of as spec_of
 from owl._tracing.advice import conclude
 from owl._util.late import cover_numpy
-from owl.backends._protocol import BackendArray, DType, Shape
+from owl.backends._protocol import BackendArray, DType
 
 if TYPE_CHECKING:
     from owl._core.runtime.templates import Book
@@ -30,8 +36,6 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
-PYTHON_NUMBERS: dict[type, DType] = {float: FLOAT64, int: INT64, bool: BOOL, complex: COMPLEX128}
-
 next_tag = itertools.count(1).__next__
 
 # The innermost transformation, if user code runs under one and so may put traced values in arrays.
@@ -46,19 +50,6 @@ def untraced() -> Iterator[None]:
         yield
     finally:
         tracing.reset(token)
-
-
-class Spec:
-    """What is known of a value without its data.
-
-    A *weak* value is a Python number, or stands for one: it takes the precision of whatever
-    it meets.
-    """
-
-    __slots__ = ("dtype", "shape", "weak")
-
-    def __init__(self, shape: Shape, dtype: DType, weak: bool = False) -> None:
-        self.shape, self.dtype, self.weak = shape, dtype, weak
 
 
 class Level:
@@ -122,28 +113,6 @@ class Level:
             )
 
 
-class Tracer(Spec):
-    """A value that belongs to a level."""
-
-    __slots__ = ("level",)
-
-    level: Level
-    # Makes the handle that users get for it, if that is not the usual one.
-    make_handle: ClassVar[Callable[[Any], Any] | None] = None
-
-    def innermost(self) -> Value:
-        """Return the value under every layer that wraps another."""
-        return self
-
-    def concrete(self) -> Value:
-        """Return the plain value underneath, or raise a TypeError that says why there is none."""
-        raise NotImplementedError
-
-    def decided(self) -> Value:
-        """Return the plain value that Python may branch on."""
-        return self.concrete()
-
-
 # The values that have a shape and a dtype. No handle is one, so mypy tells the two apart.
 Shaped: TypeAlias = Tracer | np.ndarray[Any, Any] | np.generic | BackendArray
 Value: TypeAlias = Shaped | complex  # to mypy, a bool, an int and a float are complex too
@@ -155,43 +124,9 @@ Computed: TypeAlias = Shaped | Any
 Outcome: TypeAlias = Any
 
 
-def describe(value: Value | Spec) -> tuple[Shape, DType, bool]:
-    """Return a value's shape, dtype and weakness."""
-    if isinstance(value, Spec):
-        return value.shape, value.dtype, value.weak
-    if isinstance(value, _DESCRIBED_BY_NUMPY):
-        return value.shape, value.dtype, False
-    if type(value) in PYTHON_NUMBERS:
-        return (), PYTHON_NUMBERS[type(value)], True
-    array: Any = value  # another backend's, with that backend's kind of dtype
-    dtype = array.dtype
-    if not isinstance(dtype, np.dtype) or not dtype.isnative:  # NumPy is slow to spell its own
-        dtype = _dtype_named(str(dtype))
-    return tuple(array.shape), dtype, False
-
-
-def spec_of(value: Value | Spec) -> Spec:
-    """Describe a value without keeping it alive."""
-    if type(value) is np.ndarray:
-        return Spec(value.shape, value.dtype)
-    return Spec(*describe(value))
-
-
 def strong_spec_of(value: Value | Spec) -> Spec:
     """Describe a value, and a Python number as if it had a dtype of its own."""
     return Spec(*describe(value)[:2])
-
-
-def shape_of(value: Value | Spec) -> Shape:
-    """Return a value's shape."""
-    shape = getattr(value, "shape", ())
-    return shape if type(shape) is tuple else tuple(shape)
-
-
-def dtype_of(value: Value | Spec) -> DType:
-    """Return NumPy's name for a value's element type."""
-    dtype = getattr(value, "dtype", None)
-    return dtype if dtype is FLOAT64 else describe(value)[1]
 
 
 def is_inexact(value: Value) -> bool:
@@ -237,11 +172,3 @@ def data_if_known(value: Value) -> np.ndarray[Any, Any] | None:
         return to_numpy(value)
     except TypeError:
         return None
-
-
-_DESCRIBED_BY_NUMPY = (np.ndarray, np.generic)
-
-
-@cache
-def _dtype_named(name: str) -> DType:
-    return np.dtype(name.rpartition(".")[2])

@@ -146,11 +146,8 @@ cdef class Book:
             slots.append(level.lift(numbers[0], template.dtype))
         slots += template.constants
         for call in template.calls:
-            vertex, inputs = new(call[0]), call[2]
-            vertex.inputs = tuple([slots[i] for i in inputs])
-            vertex.level, vertex.primitive, vertex.settings = level, call[1], call[3]
-            vertex.shape, vertex.dtype, vertex.weak = call[4], call[5], call[6]
-            vertex.serial, vertex.value = self.next_serial(), None
+            inputs = tuple([slots[i] for i in <tuple>call[2]])
+            vertex = call[0](level, call[1], inputs, call[3], call[4], call[5], call[6])
             if call[7]:
                 vertex.line = self.users_line()
             if call[8]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeGuard
 
+from owl._core.runtime.tracers import BaseDual
 from owl._handle.cell import Cell, read
 from owl._ir.vertex import COMPILING, Vertex
 from owl._primitives.care import is_recorded
@@ -22,13 +23,13 @@ class _SeesThroughHandles(type):
         return super().__instancecheck__(instance)
 
 
-class Dual(Tracer, metaclass=_SeesThroughHandles):
-    """A primal value, with something attached that leads to a derivative."""
+class Dual(BaseDual, metaclass=_SeesThroughHandles):
+    """A primal value, with something attached that leads to a derivative.
 
-    __slots__ = ("primal", "root")
+    `root` is the `Root` that made it, or None.
+    """
 
-    primal: Value
-    root: Any  # the `Root` that made it, or None
+    __slots__ = ()
 
     def innermost(self) -> Value:
         return innermost(self.primal)

@@ -147,7 +147,7 @@ def let_squares_win(radicand: Any) -> None:
     while unvisited:
         step, depth = unvisited.pop()
         primitive = step.primitive
-        if primitive is None or hasattr(step, "is_under_root"):
+        if primitive is None or step.is_under_root:
             continue
         step.is_under_root, name = True, primitive.name
         if name == "result" and is_loop(call := step.parents[0]):  # whose rule looks inside

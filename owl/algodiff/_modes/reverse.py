@@ -3,25 +3,21 @@
 Steps point only at earlier steps, so whatever the output doesn't depend on is freed at once.
 """
 
-import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.tracers import CALL, Taped
+from owl._core.runtime.tracers import Step as Step
 from owl._primitives.care import is_recorded
 from owl._primitives.snapshots import snapshot
 from owl._tracing import several
 from owl._tracing.dispatch import RESULT, Primitive
-from owl._tracing.several import CALL, MultiPrimitive
+from owl._tracing.several import MultiPrimitive
 from owl._tracing.values import (
-    NO_SETTINGS,
     Level,
-    Outcome,
     Settings,
-    Spec,
     Value,
-    describe,
     is_inexact,
     spec_of,
 )
@@ -34,76 +30,18 @@ from owl.algodiff._modes.kinks import (
     root_made_by,
     smooth_form,
 )
-from owl.backends._native.warn import Line
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 
-_next_age = itertools.count(0, -1).__next__
 
-
-class Step(Spec):
-    """One call of a primitive, or with none an input, and what its derivatives need.
-
-    It is the spec of its result, and keeps that as `y` only if they read it. `parents` made the
-    operands at the positions `varying`. Later steps have a lower `age`. Few steps have the last
-    two attributes.
-    """
-
-    __slots__ = (
-        "age",
-        "is_under_root",
-        "line",
-        "operands",
-        "parents",
-        "primitive",
-        "settings",
-        "varying",
-        "y",
-    )
-
-    primitive: Primitive | None
-    operands: Sequence[Value]
-    settings: Settings
-    varying: Sequence[int]
-    parents: Sequence["Step"]
-    y: Value
-    age: int
-    line: Line | None
-    is_under_root: bool
-
-    __init__ = object.__init__  # `DR` fills it in, which saves a call on every operation
-
-
-class DR(Dual):
+class DR(Dual, Taped):
     """A value in reverse mode: a primal and the record of how it was computed.
 
     `make_reverse` makes one, `reverse_prop` finds adjoints, and `adjval` reads them.
     """
 
-    __slots__ = ("step",)
+    __slots__ = ()
     __module__ = "owl.algodiff"
-
-    def __init__(
-        self,
-        level: Level,
-        primal: Any,
-        primitive: Primitive | None = None,
-        operands: Sequence[Value] = (),
-        settings: Settings = NO_SETTINGS,
-        varying: Sequence[int] = (),
-        parents: Sequence[Step] = (),
-        y: Outcome = None,
-    ) -> None:
-        if type(primal) is np.ndarray or type(primal) is np.float64:
-            shape, dtype, weak = primal.shape, primal.dtype, False
-        else:
-            shape, dtype, weak = describe(primal)
-        step = Step()
-        self.level, self.primal, self.step, self.root = level, primal, step, None
-        self.shape, self.dtype, self.weak = shape, dtype, weak
-        step.shape, step.dtype, step.weak = shape, dtype, weak
-        step.primitive, step.operands, step.settings = primitive, operands, settings
-        step.varying, step.parents, step.y, step.age = varying, parents, y, _next_age()
 
 
 def _tells_of_result(primitive: Primitive, x: Any, y: Value) -> bool:

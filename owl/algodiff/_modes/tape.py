@@ -67,7 +67,7 @@ def marking(level: CarefulLevel, outputs: Iterable[Step]) -> Reader:
         if step.primitive is None:
             marks[step] = LIVE, None
             continue
-        variations, line = [STEADY] * len(step.operands), getattr(step, "line", None)
+        variations, line = [STEADY] * len(step.operands), step.line
         for position, parent in zip(step.varying, step.parents, strict=True):
             variations[position], inherited = marks[parent]
             line = line or inherited
@@ -76,7 +76,7 @@ def marking(level: CarefulLevel, outputs: Iterable[Step]) -> Reader:
         marks[step] = found, line
 
     def read(step: Step) -> tuple[Value, Sequence[Value]]:
-        operands, own_line = list(step.operands), getattr(step, "line", None)
+        operands, own_line = list(step.operands), step.line
         for position, parent in zip(step.varying, step.parents, strict=True):
             variation, line = marks[parent]
             operands[position] = level.marked(operands[position], variation, own_line or line)

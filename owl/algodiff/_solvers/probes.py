@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from owl._core.runtime.tracers import CALL
 from owl._primitives import layout
-from owl._tracing.several import CALL
 from owl._tracing.values import Settings, Tracer, Value
 from owl.algodiff._modes.dual import FlatFunction, belongs
 from owl.algodiff._modes.reverse import ReverseLevel, Step
