@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from owl._compiler.accumulation import Instruction, in_runs, instructions, is_worthwhile
@@ -27,15 +27,15 @@ _ROWS_PER_PARTIAL, _MOST_BLOCKS_PER_PARTIAL, _FEWEST_PARTIALS = 128, 16, 16
 
 
 def record_chain(
-    group: Group, recorder: Recorder, is_needed: Callable[[Vertex], bool]
+    group: Group, recorder: Recorder, needed: dict[Member, list[Vertex]]
 ) -> dict[Vertex, Array]:
-    """Record a group's chain, and return the arrays of the vertices that are needed after it."""
+    """Record a group's chain, and return the arrays of its reductions and of `needed` vertices."""
     results: dict[Vertex, Array] = {}
     written: dict[Member, Array] = {}
-    for member in group.members:
-        if member.vertices and (needed := list(filter(is_needed, member.vertices))):
-            out = written[member] = recorder.empty((group.size // member.span,), member.dtype)
-            results |= {vertex: out.reshape(vertex.shape) for vertex in needed}
+    for member, vertices in needed.items():
+        out = written[member] = recorder.empty((group.size // member.span,), member.dtype)
+        for vertex in vertices:
+            results[vertex] = out.reshape(vertex.shape)
 
     plan = _Plan(group, written)
     for member, out in group.stores:
@@ -83,7 +83,7 @@ class _Plan:
         if group.size >= _FEWEST_ACCUMULATED and unit % _ROUND_SIZES[1] == 0:
             runs = list(in_runs(group.members))
             self._members = list(itertools.chain.from_iterable(runs))
-            reads = Counter(x for member in group.members for x in member.sources)
+            reads = Counter([x for member in group.members for x in member.sources])
             kept = {*ends, *written}
             for run in runs:
                 code = instructions(run, reads, kept) if len(run) > 1 else []
@@ -156,8 +156,11 @@ class _Plan:
                 slots[member] = free.pop()
             elif member not in unstored:
                 slots[member], count = count, count + 1
-            finished = {x for x in (*member.sources, member) if last.get(x, i) == i}
-            free += sorted(slots[x] for x in finished - shared)
+            finished = []
+            for x in {*member.sources, member}:
+                if last.get(x, i) == i and x not in shared:
+                    finished.append(slots[x])
+            free += sorted(finished)
         return slots
 
     def _block(self, unit: int, in_runs: set[Member], repeating: set[Member]) -> int:
@@ -172,9 +175,9 @@ class _Plan:
                 for m, slot in slots.items()
                 if m.span == 1 and (m in whole or m not in repeating)
             }
-        widest = max(member.dtype.itemsize for member in self._members)
+        widest = max(map(attrgetter("dtype.itemsize"), self._members))
         block = _L1_BYTES // (widest * max(1, len(set(slots.values()))))
-        if any(isinstance(member.operation, Borrowed) for member in self._members):
+        if Borrowed in {type(member.operation) for member in self._members}:
             block = min(block, _LARGEST_SLOW_BLOCK)
         return max(1, min(max(block, _SMALLEST_BLOCK), LARGEST_BLOCK) // unit) * unit
 
@@ -203,5 +206,7 @@ class _Plan:
 
 def _period(array: Any) -> int:
     """Count the elements after which a broadcast array repeats itself."""
-    axes = zip(array.shape, array.strides, strict=True)
-    return math.prod(n for n, _ in itertools.dropwhile(lambda a: a[0] == 1 or not a[1], axes))
+    for axis, stride in enumerate(array.strides):
+        if stride and array.shape[axis] > 1:
+            return math.prod(array.shape[axis:])
+    return 1

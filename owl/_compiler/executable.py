@@ -37,13 +37,13 @@ class Plan:
     """The primitives that Python computes, in running order. Each costs microseconds."""
 
 
-@collector_paused()
+@collector_paused
 def build(subgraph: Subgraph) -> tuple[Program, Plan]:
     """Make the program that maps a subgraph's arguments to its results."""
     return _built(subgraph, Mender(subgraph, lambda twin: _built(twin)[0]))
 
 
-@collector_paused()
+@collector_paused
 def build_kernel(subgraph: Subgraph) -> Program:
     """Make a program that leaves 0 * inf to its caller, as any kernel does."""
     return _built(subgraph, alarm=alarm)[0]
@@ -64,7 +64,7 @@ def _built(
     return _lowered(with_guards, sweeps, lambda *arguments: unflushed()(*arguments))
 
 
-@collector_paused()
+@collector_paused
 def _lowered(
     subgraph: Subgraph,
     fade: list[Vertex],

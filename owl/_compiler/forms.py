@@ -14,12 +14,11 @@ from functools import partial
 import numpy as np
 
 from owl._compiler.chains import CACHED_BYTES, record_chain
-from owl._compiler.fusion import Borrowed, Fold, Group, Member, Operation, Padding, Repeat
+from owl._compiler.fusion import Group, Member, Operation
 from owl._compiler.recomputing import recipes
 from owl._compiler.recorder import Recorder
-from owl._core.runtime.executor import owner_of
 from owl._ir.vertex import CONSTANT, Vertex
-from owl.backends._native.layout import Array
+from owl.backends._native.layout import Array, repeated
 
 _MOST_WAITING_GROUPS = 6
 
@@ -81,7 +80,7 @@ class Forms:
                 registers = [self.recorder.number(np.asarray(y)) for y in self.arrays[x].flat]
             else:
                 registers = self.recorder.load(self.array(x))
-            self.elements[x] = np.reshape(registers, x.shape)
+            self.elements[x] = np.array(registers).reshape(x.shape)
         return self.elements[x]
 
     def scalar(self, vertex: Vertex, operation: tuple[str, int]) -> None:
@@ -104,22 +103,21 @@ class Forms:
             return self.uses[x] > 0 or not x.shape or x in self._in_hand
 
         spared = self._spare(group, is_needed)
-        for vertex in [v for member in group.members for v in member.vertices]:
-            del self.waiting[vertex]
+        needed: dict[Member, list[Vertex]] = {}
+        for member in group.members:
+            for x in member.vertices:
+                del self.waiting[x]
+                if x in self._pinned or (x not in spared and is_needed(x)):
+                    needed.setdefault(member, []).append(x)
         for _, reduction in group.reductions:
             del self.waiting[reduction.vertex]
-        results = record_chain(
-            group, self.recorder, lambda x: x in self._pinned or (x not in spared and is_needed(x))
-        )
-        group.members.clear()
-        self.arrays.update(results)
-        holders = Counter(id(owner_of(array)) for array in results.values())
-        self.exclusive.update(
-            v
-            for v, array in results.items()
-            if holders[id(owner_of(array))] == 1
-            if v not in self._pinned and v not in self._recomputed  # a recipe may yet read those
-        )
+            self.exclusive.add(reduction.vertex)
+        self.arrays.update(record_chain(group, self.recorder, needed))
+        group.forget()
+        for x, *aliases in needed.values():
+            # A recipe may yet read one that is pinned or recomputed.
+            if not aliases and x not in self._pinned and x not in self._recomputed:
+                self.exclusive.add(x)
 
     def _spare(self, group: Group, is_needed: Callable[[Vertex], bool]) -> Container[Vertex]:
         """Choose the vertices of a group that will be computed again, and keep what they read."""
@@ -141,37 +139,54 @@ class Forms:
     def limit_waiting(self, latest: Member) -> None:
         """Record the groups that would keep what they read alive for too long, or for nothing."""
         group = latest.group
-        vertices = (v for member in reversed(group.members) for v in member.vertices)
-        if not any(self.uses[vertex] for vertex in vertices):  # nothing more can join it
+        if not self._can_grow(group):
             self.record(group)
-        others = [other for other in self._groups if other.members and other is not group]
-        self._groups = [*others, group]
-        if len(self._groups) > _MOST_WAITING_GROUPS:
-            self.record(self._groups.pop(0))
+        if not self._groups or self._groups[-1] is not group:
+            others = [other for other in self._groups if other.members and other is not group]
+            self._groups = [*others, group]
+            if len(self._groups) > _MOST_WAITING_GROUPS:
+                self.record(self._groups.pop(0))
+
+    def _can_grow(self, group: Group) -> bool:
+        for member in reversed(group.members):
+            for vertex in member.vertices:
+                if self.uses[vertex]:
+                    return True
+        return False
 
     def elementwise(self, vertex: Vertex, operation: Operation) -> None:
-        size = vertex.size
-        if size == 1 and not isinstance(operation, Borrowed | Fold | Padding | Repeat):
+        inputs = vertex.inputs
+        if vertex.size == 1 and type(operation) is tuple:
             self.scalar(vertex, operation)
             return
-        self._in_hand += vertex.inputs
-        for x in vertex.inputs:
+        self._in_hand += inputs
+        for x in inputs:
             if x in self._recomputed:
                 self._recompute(x)
         span = self._ready_inputs(vertex)
-        group = (span == 1 and self._sibling_group(vertex)) or Group(size * span, span)
+        group = self._group_for(vertex, span)
+        del self._in_hand[-len(inputs) :]
+        sources = []
+        for x in inputs:
+            sources.append(self._source(group, x, vertex))
+        self.wait(vertex, member := Member(group, vertex.dtype, operation, (*sources,), None, span))
+        for x in self.exclusive.intersection(inputs):
+            self.note_reader(x, member)
+
+    def _group_for(self, vertex: Vertex, span: int) -> Group:
+        """Merge the groups that a vertex's inputs wait in, and record those that don't fit."""
+        if self.waiting.keys().isdisjoint(vertex.inputs):
+            return (span == 1 and self._sibling_group(vertex)) or Group(vertex.size * span, span)
+        group = None
         for x in vertex.inputs:
             if (member := self.waiting.get(x)) and member.group is not group:
-                if not member.group.can_absorb(group):
+                if not (member.group.can_absorb(group) if group else member.group.has_room()):
                     self.record(member.group)
                     continue
-                member.group.absorb(group)
+                if group:
+                    member.group.absorb(group)
                 group = member.group
-        del self._in_hand[-len(vertex.inputs) :]
-        sources = tuple(self._source(group, x, vertex) for x in vertex.inputs)
-        self.wait(vertex, member := Member(group, vertex.dtype, operation, sources, span=span))
-        for x in vertex.inputs:
-            self.note_reader(x, member)
+        return group or Group(vertex.size * span, span)
 
     def _ready_inputs(self, vertex: Vertex) -> int:
         """Compute the inputs that can't share a chain with a vertex, and return its span there."""
@@ -200,10 +215,9 @@ class Forms:
 
     def _sibling_group(self, vertex: Vertex) -> Group | None:
         """Find a group that already gathers one of the operands, which is slow to do twice."""
-        if not any(x in self.waiting for x in vertex.inputs):
-            for group in reversed(self._groups):
-                if group.size == vertex.size and any(map(group.gathers, vertex.inputs)):
-                    return group if group.can_absorb(Group(0)) else None
+        for group in reversed(self._groups):
+            if group.size == vertex.size and any(map(group.gathers, vertex.inputs)):
+                return group if group.has_room() else None
         return None
 
     def _source(self, group: Group, x: Vertex, reader: Vertex) -> Member:
@@ -215,7 +229,7 @@ class Forms:
             return group.read((x, reader.size), view)
         if x.size == reader.size:
             return group.read(x, partial(self.array, x))
-        return group.read((x, shape), lambda: np.broadcast_to(self.array(x), shape))
+        return group.read((x, shape), lambda: repeated(self.array(x), shape))
 
 
 def _repeats(member: Member, x: Vertex, reader: Vertex) -> bool:

@@ -23,6 +23,7 @@ _MOST_BUFFERS = 8  # of those that a group reads in full, and so keeps alive whi
 LARGEST_BLOCK = 2048
 _SHORTEST_ROW = 8  # whose reduction is worth repeating within a chain
 _SMALLEST_PART = 512  # elements
+_COPY = "copy", 8
 _TO_FLOAT = "from_int64", 8
 
 
@@ -75,7 +76,7 @@ class Member:
         self,
         group: Group,
         dtype: DType,
-        operation: Operation = ("copy", 8),
+        operation: Operation,
         sources: tuple[Member, ...] = (),
         array: Array | None = None,
         span: int = 1,
@@ -118,7 +119,7 @@ class Group:
         """Return the member for an array that is computed already. Equal keys share one."""
         if key not in self._reads:
             view = array()
-            self._reads[key] = Member(self, view.dtype, array=view, span=self.size // view.size)
+            self._reads[key] = Member(self, view.dtype, _COPY, (), view, self.size // view.size)
             if all(view.strides) and view.size == self.size:
                 self._buffers.add(id(owner_of(view)))
         return self._reads[key]
@@ -139,6 +140,15 @@ class Group:
         array: Any = self._reads[key].array if self.members and key in self._reads else None
         return array is not None and all(array.strides) and not array.flags.c_contiguous
 
+    def has_room(self) -> bool:
+        """Tell whether another operation may join."""
+        return len(self.members) < _MOST_MEMBERS and len(self._buffers) < _MOST_BUFFERS
+
+    def forget(self) -> None:
+        """Let go of the members, which point back here, so that they are freed by count."""
+        for book in (self.members, self.reductions, self.stores, self._reads, self._repeats):
+            book.clear()
+
     def can_absorb(self, other: Group) -> bool:
         """Tell whether the two could run as one."""
         fits = len(self.members) + len(other.members) < _MOST_MEMBERS
@@ -151,14 +161,14 @@ class Group:
         for member in other.members:
             if member not in twins:
                 member.group = self
-                member.sources = tuple(twins.get(source, source) for source in member.sources)
+                member.sources = tuple(map(twins.get, member.sources, member.sources))
                 self.members.append(member)
         self.reductions += other.reductions
         self._buffers |= other._buffers
         self._repeats |= other._repeats
-        other.members.clear()
         self._reads = other._reads | self._reads
         self.period = math.lcm(self.period, other.period)
+        other.forget()
 
     def fold(self, member: Member, vertex: Vertex) -> Member | None:
         """Return a member for a reduction of another's rows, if the blocks can hold them."""

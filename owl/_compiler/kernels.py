@@ -16,12 +16,12 @@ from owl._ir.vertex import Vertex
 from owl._primitives.checks import ERRORS
 from owl.backends._native import PLANNED_KERNELS, picking, sequences
 from owl.backends._native.emitter import Emitter
-from owl.backends._native.layout import Array
+from owl.backends._native.layout import Array, repeated
 
 # These keep the elements and their order.
 ALIASES = frozenset({"copy", "item", "reshape", "stop_gradient", "varying"})
 VIEWS: dict[str, Callable[..., Array]] = {
-    "broadcast_to": lambda x, shape: np.broadcast_to(x, shape),
+    "broadcast_to": repeated,
     "flip": lambda x, axes: np.flip(x, axes),
     "imag": lambda z: z.imag,
     "real": lambda z: z.real,

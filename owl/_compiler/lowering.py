@@ -22,7 +22,7 @@ from owl._compiler.loops import Body, record_loop
 from owl._compiler.planner import reusable
 from owl._compiler.recorder import MOVABLE_SIZES, Recorder
 from owl._compiler.rules import swaps_matrices
-from owl._compiler.unrolling import registers_for, unrolled
+from owl._compiler.unrolling import MOST_ELEMENTS, registers_for, unrolled
 from owl._core.runtime import control
 from owl._core.runtime.executor import owner_of
 from owl._ir.loops import Sweep
@@ -51,11 +51,14 @@ class Lowering(Forms):
         self, subgraph: Subgraph, carried: range = range(0), fade: Collection[Vertex] = ()
     ) -> None:
         operands = list(itertools.chain.from_iterable(map(attrgetter("inputs"), subgraph.body)))
-        arrays = (x for x in subgraph.body if x.shape or (x.inputs and x.inputs[0].shape))
-        self._tiny = {x: count for x in arrays if (count := registers_for(x))}
+        self._tiny = {
+            x: count
+            for x in subgraph.body
+            if x.size <= MOST_ELEMENTS and x.inputs and (x.shape or x.inputs[0].shape)
+            if (count := registers_for(x))
+        }
         count = len(subgraph.arguments) + len(subgraph.body) + len(operands)
-        uses = Counter(filter(attrgetter("shape"), operands))
-        uses.update(subgraph.results)
+        uses = Counter([*filter(attrgetter("shape"), operands), *subgraph.results])
         super().__init__(Recorder(count + sum(self._tiny.values())), uses)
         self.arguments = [self.recorder.empty(x.shape, x.dtype) for x in subgraph.arguments]
         self.constants = self.recorder.constants
@@ -65,10 +68,10 @@ class Lowering(Forms):
         self._given = set(map(id, self.arguments))
         self._several: dict[Vertex, list[Array]] = {}  # the results of a call that has several
         self._factors: dict[Vertex, Array] = {}
-        self._caches = defaultdict[Vertex, FactorCache](FactorCache)  # by a sparse matrix's entries
+        self._caches: dict[Vertex, FactorCache] = defaultdict(FactorCache)  # by their entries
         self._copied_slices = _slices_to_copy(subgraph)
         self._gathers = Counter(
-            x.inputs[0] for x in subgraph.body if x.primitive is gather and x not in self._tiny
+            [x.inputs[0] for x in subgraph.body if x.primitive is gather and x not in self._tiny]
         )
         self._fading = fading(subgraph, fade)
         self._lenders: dict[Vertex, Vertex] = {}  # by an alias that is only gathered from
@@ -123,7 +126,7 @@ class Lowering(Forms):
         else:
             self._callback(vertex)
         for x in vertex.inputs:
-            self.uses[x] -= 1
+            self.uses[x] = self.uses.get(x, 0) - 1  # numbers weren't counted
             if x in self._lenders and not self.uses[x]:
                 self.uses[self._lenders.pop(x)] -= 1
         if vertex in self.waiting:

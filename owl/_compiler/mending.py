@@ -28,7 +28,7 @@ class Mender:
         return results
 
     @cached_property
-    @collector_paused()
+    @collector_paused
     def _program(self) -> Callable[..., Any]:
         graph, care = GraphLevel(), CarefulLevel()
         arguments = [graph.copy(x, ()) for x in self._subgraph.arguments]

@@ -31,6 +31,7 @@ from owl.backends._protocol import DType, Shape
 from owl.backends._selection import using
 
 MOVABLE_SIZES = (1, 4, 8)  # the itemsizes that jobs can copy
+_PAGES = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)  # for all placeholders that fit
 _UNITS = 1.0, -1.0, -0.0  # with which scalar code states sums and products alike
 _WITH_SUM = {"mul": "multiply_add", "chain": "chain_add", "slope_product": "slope_product_add"}
 
@@ -54,7 +55,7 @@ class Recorder(Emitter, Instructions):
         self.callbacks: list[str] = []  # the names of their primitives
         self.constants: dict[int, Array] = {}  # the real arrays among the placeholders, by id
         self._packed: dict[tuple[Any, ...], dict[Any, Any]] = {}
-        self._pages = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)
+        self._pages = _PAGES
         self.registers: Array = np.zeros(most_registers + 2 + len(_UNITS))
         self._nothing = self.new_register()  # a derivative's zero, whose sign doesn't matter
         self._units = tuple(self.number(np.array(x)) for x in _UNITS)

@@ -91,10 +91,7 @@ class Rewriter(GraphLevel):
 def rewritten(subgraph: Subgraph, rules: Rules, *, count_uses: bool = False) -> Subgraph:
     """Apply rules to every vertex. With `count_uses`, they may consult ``level.used_once``."""
     level = Rewriter(rules)
-    uses = (
-        Counter(x for vertex in subgraph.body for x in vertex.inputs) if count_uses else Counter()
-    )
-    uses.update(subgraph.results * 2)
+    used_once = _used_once(subgraph) if count_uses else ()
     new = {old: level.copy(old, ()) for old in subgraph.arguments}
     renamed = new.__getitem__
     with using(native, FLOAT64):
@@ -103,10 +100,15 @@ def rewritten(subgraph: Subgraph, rules: Rules, *, count_uses: bool = False) -> 
                 new[old] = level.merged_constant(level.copy(old, ()))
             else:
                 new[old] = level.simplified(old, tuple(map(renamed, old.inputs)))
-            if count_uses and uses[old] == 1:
+            if old in used_once:
                 level.used_once.add(new[old])
     level.forget()
     return Subgraph.of(list(map(renamed, subgraph.arguments)), list(map(renamed, subgraph.results)))
+
+
+def _used_once(subgraph: Subgraph) -> set[Vertex]:
+    uses = Counter([x for vertex in subgraph.body for x in vertex.inputs])
+    return {x for x, count in uses.items() if count == 1}.difference(subgraph.results)
 
 
 def number_in(vertex: Vertex) -> Any:

@@ -83,12 +83,15 @@ def scalar_step(body: Subgraph) -> ScalarStep:
     code = _StepCode(is_derivative)
     required: list[small_systems.Requirement] = []
     elements: dict[Vertex, Array] = {
-        x: np.reshape([code.new_register() for _ in range(x.size)], x.shape) for x in body.arguments
+        x: np.array([code.new_register() for _ in range(x.size)]).reshape(x.shape)
+        for x in body.arguments
     }
     for vertex in body.body:
         if vertex.primitive is CONSTANT:
             numbers = native.asarray(vertex.value, vertex.dtype).flat
-            registers = np.reshape([code.number(np.asarray(x)) for x in numbers], vertex.shape)
+            registers = np.array([code.number(np.asarray(x)) for x in numbers]).reshape(
+                vertex.shape
+            )
         elif _is_passed_on(vertex):
             registers = elements[vertex.inputs[0]]
             if reason := vertex.settings.get("reason"):

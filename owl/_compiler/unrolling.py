@@ -15,7 +15,7 @@ import numpy as np
 from owl._compiler.instructions import ZERO, Instructions
 from owl._compiler.kernels import ALIASES, VIEWS, loop_for
 from owl._ir.vertex import CONSTANT, Vertex
-from owl.backends._native.layout import Array
+from owl.backends._native.layout import Array, repeated
 from owl.backends._protocol import Index, Shape
 
 MOST_ELEMENTS = 16  # so a product takes at most 64 multiplications, or 256 for an outer one
@@ -40,14 +40,17 @@ def registers_for(vertex: Vertex, most: int = MOST_ELEMENTS) -> int:
         return 0
     if vertex.dtype.char != "d" and name in _ARITHMETIC:
         return 0
-    if not all(0 < x.size <= most for x in operands):
-        return 0
+    kinds, elements = {vertex.dtype.char}, 0
+    for x in operands:
+        if not 0 < x.size <= most:
+            return 0
+        kinds.add(x.dtype.char)
+        elements += x.size
     # Only float64 has instructions that are done on the spot. A loop's step is lost without others.
-    kinds = {x.dtype.char for x in (vertex, *operands)}
     if not kinds <= {"d", "?"} and (most == MOST_ELEMENTS or not kinds <= set("fd?ilq")):
         return 0
     depth = max(operands[0].shape[-2:]) if name in ("matmul", "product_layer") else 1
-    return vertex.size * depth + 2 * sum(x.size for x in operands)
+    return vertex.size * depth + 2 * elements
 
 
 def unrolled(code: Instructions, vertex: Vertex, elements: Callable[[Vertex], Array]) -> Array:
@@ -65,8 +68,7 @@ def unrolled(code: Instructions, vertex: Vertex, elements: Callable[[Vertex], Ar
 
 
 def _each(compute: Callable[..., int], shape: Shape, *operands: Array) -> list[int]:
-    flat = (x if x.shape == shape else np.broadcast_to(x, shape) for x in operands)
-    return list(map(compute, *(x.ravel().tolist() for x in flat)))
+    return list(map(compute, *[repeated(x, shape).ravel().tolist() for x in operands]))
 
 
 def _folded(code: Instructions, name: str, terms: list[int]) -> int:

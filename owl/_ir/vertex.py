@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, cast
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -58,6 +58,9 @@ KEY = GraphOnly("random_key")
 
 # Whether `compile` is running a function, whose side effects then happen only this once.
 COMPILING = ContextVar("owl_compiling", default=False)
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _MOVES = frozenset({"reshape", "slice", "transpose"})
 _PLAIN_SETTINGS = (int, float, str, np.dtype, type(None))
@@ -149,7 +152,11 @@ class GraphLevel(Level):
         self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
     ) -> Vertex:
         spec = primitive.check(operands, settings)
-        inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
+        inputs = operands
+        for x in operands:
+            if type(x) is not Vertex or x.level is not self:
+                inputs = tuple(map(self.lift, operands, primitive.operand_dtypes(operands)))
+                break
         weak = not spec.shape and gives_weak(primitive, inputs, spec.dtype)
         vertex = self.vertex(self, primitive, inputs, settings, spec.shape, spec.dtype, weak)
         if primitive.can_fail:
@@ -226,16 +233,20 @@ def gives_weak(primitive: Primitive, operands: Sequence[Value], dtype: DType) ->
     )
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause Python's cycle collector, which would scan a growing graph again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def collector_paused(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Pause Python's cycle collector in a function, as it would scan a growing graph many times."""
+
+    @wraps(function)
+    def paused(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    return paused
 
 
 class Subgraph(NamedTuple):
@@ -346,14 +357,16 @@ def _bits(number: Any) -> Hashable:
 def frozen(setting: Any) -> Hashable:
     """Return what equal settings share. The user's objects count as equal only to themselves."""
     kind = type(setting)
+    if kind is int or setting is None:
+        return setting
+    if kind is slice:
+        return (slice, setting.start, setting.stop, setting.step)
     if kind is dict:
-        return tuple([(name, frozen(value)) for name, value in setting.items()])
+        return tuple(zip(setting, map(frozen, setting.values()), strict=True))
     if kind is Subgraph:
         return cast(Hashable, setting.outline())
     if isinstance(setting, tuple):
         return tuple([item if type(item) is int else frozen(item) for item in setting])
-    if kind is slice:
-        return (slice, setting.start, setting.stop, setting.step)
     if isinstance(setting, _PLAIN_SETTINGS):
         return repr(setting) if isinstance(setting, float) else setting
     return _Identity(setting)

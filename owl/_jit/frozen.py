@@ -43,7 +43,7 @@ def only_trace(f: Callable[..., Any], name: str, call: Call) -> Trace:
     return _traced(f, name, call, TraceLevel(Guards.NONE), repeats_draws=False)
 
 
-@collector_paused()
+@collector_paused
 def _traced(
     f: Callable[..., Any], name: str, call: Call, level: TraceLevel, repeats_draws: bool
 ) -> Trace:

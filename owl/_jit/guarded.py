@@ -182,7 +182,7 @@ def _is_large(array: Any) -> bool:
     return bool(array.nbytes >= _LARGE and array.dtype.kind == "f" and array.flags.c_contiguous)
 
 
-@collector_paused()
+@collector_paused
 def _attempt(
     f: Callable[..., Any],
     call: Call,

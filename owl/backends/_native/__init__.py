@@ -86,6 +86,8 @@ class Native:
             return value
         if isinstance(value, np.generic) and value.dtype == dtype:
             return np.asarray(value)
+        if type(value) in (float, int) and dtype.char == "d":
+            return np.array(value, dtype)
         with np.errstate(over="ignore"):
             return np.array(value, dtype)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from owl._core.array.layout import broadcast_to
 from owl._core.array.rows import ScatterAdd
 from owl._core.runtime.memory import empty
 from owl.backends._native.elementwise import KERNELS as ELEMENTWISE
@@ -31,6 +32,12 @@ def zeros(shape: Shape, dtype: DType) -> Array:
     result = empty(shape, dtype)
     result.fill(0)
     return result
+
+
+def repeated(x: Array, shape: Shape) -> Array:
+    """Like ``np.broadcast_to``, which takes microseconds."""
+    view: Array = broadcast_to(x, shape=shape)
+    return np.broadcast_to(x, shape) if view is NotImplemented else view
 
 
 def reshape(x: Array, *, shape: Shape) -> Array:
