@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._core.runtime.guard import Guard
-from owl._core.runtime.pattern import Pattern
+from owl._core.runtime.pattern import Entrance, Pattern, Shortcut
 from owl._handle.cell import read
 from owl._ir.vertex import COMPILING, KEY
 from owl._jit.attempts import Attempts, Fork
@@ -32,14 +31,13 @@ from owl._tracing.values import Tracer, describe, tracing
 from owl._util.settings import is_exact
 from owl.backends._native import native
 from owl.backends._native.warn import warn_user
-from owl.backends._protocol import DType
 from owl.backends._selection import backend_in_force, dtype_in_force
 from owl.graph._graph import Graph
 from owl.graph._lazy import LAZY, Nodes
 
 MOST_SIGNATURES = 64
 
-_Shortcut = tuple[Trace, Pattern, Guard, DType, bool]
+_SETTINGS = dtype_in_force, is_exact, backend_in_force
 
 
 class CompileWarning(UserWarning):
@@ -51,7 +49,7 @@ class CompileWarning(UserWarning):
     __module__ = "owl"
 
 
-class Compiled:
+class Compiled(Entrance):
     """What `compile` returns. owl's own code may list the objects that f `reads` state from."""
 
     def __init__(
@@ -70,8 +68,8 @@ class Compiled:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         # A loop repeats one signature. If that is a plain one, a call need not describe it.
-        self._latest: _Shortcut | None = None
-        self._beyond: dict[Fork, _Shortcut] = {}  # what last served a call that failed a guard
+        self._latest = None
+        self._beyond: dict[Fork, Shortcut] = {}  # what last served a call that failed a guard
 
     def __repr__(self) -> str:
         return f"compile({self._name})"
@@ -92,37 +90,25 @@ class Compiled:
     def _owl_reads(self) -> list[tuple[object, str]]:
         return [] if self._frozen else [(self, "_reads")]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if latest := self._latest:
-            trace, pattern, guard, dtype, exact = latest
-            if (
-                (values := pattern.values_of((args, kwargs))) is not None
-                and dtype_in_force() is dtype
-                and is_exact() is exact
-                and backend_in_force() is native
-                and (hidden := guard.read()) is not None
-            ):
-                values += hidden
-                try:
-                    ys = trace.program(*values)
-                except Exception as error:
-                    if not trace.path.answers:
-                        raise
-                    fork = (trace, int(str(error))) if type(error) is Miss else None
-                else:
-                    return ys[0] if trace.is_single else trace.packed(ys)
-                if fork is None:  # only f can tell whether the error lies on its own path
-                    return self._f(*args, **kwargs)
-                return self._call_beyond(fork, values[: len(values) - len(hidden)], args, kwargs)
+    def _call_anew(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._call(Call(args, kwargs), ())
 
-    def _call_beyond(
-        self, fork: Fork, values: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    def _call_after(
+        self,
+        trace: Trace,
+        failure: Exception,
+        values: list[Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> Any:
         """Go on from a failed guard as earlier calls did, without describing the arguments."""
-        misses = [fork]
-        while (shortcut := self._beyond.get(fork)) and (hidden := shortcut[2].read()) is not None:
-            trace = shortcut[0]
+        if type(failure) is not Miss:  # only f can tell whether the error lies on its own path
+            return self._f(*args, **kwargs)
+        misses = [fork := (trace, int(str(failure)))]
+        while (shortcut := self._beyond.get(fork)) and (
+            hidden := shortcut.guard.read()
+        ) is not None:
+            trace = shortcut.trace
             try:
                 ys = trace.program(*values, *hidden)
             except Miss as miss:
@@ -271,7 +257,7 @@ class Compiled:
         ):
             with suppress(TypeError):
                 pattern = Pattern((call.args, call.kwargs))
-                shortcut = self._latest = trace, pattern, ready.guard, dtype_in_force(), is_exact()
+                shortcut = self._latest = Shortcut(trace, pattern, ready.guard, _SETTINGS)
                 if misses:
                     self._beyond.update(dict.fromkeys(misses, shortcut))
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from owl._core.runtime.tracers import NO_SETTINGS as NO_SETTINGS
 from owl._core.runtime.tracers import PYTHON_NUMBERS as PYTHON_NUMBERS
 from owl._core.runtime.tracers import Spec as Spec
 from owl._core.runtime.tracers import Tracer as Tracer
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from owl._tracing.several import MultiPrimitive
 
 Settings: TypeAlias = dict[str, Any]
-
-NO_SETTINGS: Settings = {}
 
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)

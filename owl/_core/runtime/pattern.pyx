@@ -1,5 +1,6 @@
 """Recognise, in nanoseconds for each leaf, arguments that are like those of an earlier call."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject
@@ -49,11 +50,6 @@ cdef class Pattern:
                 raise TypeError("a pattern's keys are strings")
             self.parts = [Pattern(part) for pair in example.items() for part in pair]
 
-    def values_of(self, tree):
-        """List the arrays and floats of a tree, or return None if it doesn't match."""
-        cdef list values = []
-        return values if self.matches(tree, values) else None
-
     cdef bint matches(self, tree, list values) except -1:
         cdef Py_ssize_t i = 0, position = 0
         cdef PyObject* key
@@ -90,3 +86,53 @@ cdef class Pattern:
             and (size == 0 or memcmp(array.shape, <char*>self.shape, size) == 0)
             and cnp.PyArray_IS_C_CONTIGUOUS(array)
         )
+
+
+@cython.auto_pickle(False)
+@cython.final
+cdef class Shortcut:
+    """A `trace`, for the calls that match a `pattern` while a `guard` holds.
+
+    The functions in `settings` must also give the very objects that they give now.
+    """
+
+    cdef readonly object trace, guard
+    cdef Pattern pattern
+    cdef object program, read
+    cdef list settings
+    cdef bint is_single
+
+    def __init__(self, trace, Pattern pattern not None, guard, settings):
+        self.trace, self.pattern, self.guard = trace, pattern, guard
+        self.program, self.is_single, self.read = trace.program, trace.is_single, guard.read
+        self.settings = [(setting, setting()) for setting in settings]
+
+    cdef list values_of(self, tuple args, dict kwargs):
+        cdef list values = []
+        for setting, value in self.settings:
+            if setting() is not value:
+                return None
+        return values if self.pattern.matches((args, kwargs), values) else None
+
+
+@cython.auto_pickle(False)
+cdef class Entrance:
+    """Runs the `_latest` shortcut's program, if that serves a call. A subclass does the rest."""
+
+    cdef public Shortcut _latest
+
+    def __call__(self, *args, **kwargs):
+        cdef Shortcut latest = self._latest
+        cdef list values = None if latest is None else latest.values_of(args, kwargs)
+        hidden = None if values is None else latest.read()
+        if hidden is None:
+            return self._call_anew(args, kwargs)
+        try:
+            ys = latest.program(*(values + list(hidden) if hidden else values))
+        except Exception as error:
+            if not latest.trace.path.answers:
+                raise
+            failure = error
+        else:
+            return ys[0] if latest.is_single else latest.trace.packed(ys)
+        return self._call_after(latest.trace, failure, values, args, kwargs)

@@ -8,6 +8,7 @@ from owl.backends._protocol import Backend, DType, Shape
 
 _V = TypeVar("_V", bound=BaseVertex)
 
+NO_SETTINGS: Settings
 PYTHON_NUMBERS: dict[type, DType]
 CALL: Spec
 

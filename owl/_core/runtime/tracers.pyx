@@ -7,7 +7,9 @@ A small operation spends more time here than in its kernel. Python's subclasses 
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc
+from cpython.object cimport PyObject
 from cpython.type cimport PyType_Modified
+from cpython.unicode cimport PyUnicode_AsUTF8
 
 from functools import cache
 from operator import attrgetter
@@ -30,6 +32,7 @@ cdef extern from "structmember.h":
     dict PyObject_GenericGetDict(owner, void* context)
 
 
+NO_SETTINGS = {}
 PYTHON_NUMBERS = {
     float: np.dtype(np.float64),
     int: np.dtype(np.int64),
@@ -44,23 +47,24 @@ cdef object by_serial = attrgetter("serial")
 cdef long long serials = 0, ages = 0
 
 
-cdef give_slots(type owner, tuple names):
-    """Let Python reach all the fields that a class adds, which are listed in order.
+cdef give_slots(type owner, str listing):
+    """Make slots of all the fields that a class adds, which are listed in order.
 
     The interpreter reads a slot in line, whereas a ``public`` field costs it a lookup and a call.
     """
+    cdef tuple names = tuple(listing.split())
+    cdef dict members = PyObject_GenericGetDict(owner, NULL)
     cdef Py_ssize_t start = owner.__base__.__basicsize__, i
     if owner.__basicsize__ != start + len(names) * sizeof(void*):
         raise TypeError(f"{names} are not the fields of {owner.__name__}")
-    cdef PyMemberDef* members = <PyMemberDef*>PyMem_Calloc(len(names), sizeof(PyMemberDef))
-    if members == NULL:
+    cdef PyMemberDef* slots = <PyMemberDef*>PyMem_Calloc(len(names), sizeof(PyMemberDef))
+    if slots == NULL:
         raise MemoryError
-    for i in range(len(names)):
-        members[i].name, members[i].type = <bytes>names[i], T_OBJECT_EX
-        members[i].offset = start + i * sizeof(void*)
-        PyObject_GenericGetDict(owner, NULL)[names[i].decode()] = PyDescr_NewMember(
-            owner, members + i
-        )
+    members["__slots__"] = names  # which `copy` reads, and which keeps their text alive
+    for i, name in enumerate(names):
+        slots[i].name, slots[i].type = PyUnicode_AsUTF8(name), T_OBJECT_EX
+        slots[i].offset = start + i * sizeof(void*)
+        members[name] = PyDescr_NewMember(owner, slots + i)
     PyType_Modified(owner)
 
 
@@ -78,7 +82,7 @@ cdef class Spec:
         self.shape, self.dtype, self.weak = shape, dtype, weak
 
 
-give_slots(Spec, (b"shape", b"dtype", b"weak"))
+give_slots(Spec, "shape dtype weak")
 
 # What a tape or a graph says of a call that has several results. Only those are arrays.
 CALL = Spec((), VOID)
@@ -104,12 +108,21 @@ cdef class Tracer(Spec):
         return self.concrete()
 
 
-give_slots(Tracer, (b"level",))
+give_slots(Tracer, "level")
+
+
+cdef inline bint is_spec(x) noexcept:
+    """Leave out one whose slots are empty, as are those of a variable that has no shape yet."""
+    return (
+        isinstance(x, Spec)
+        and <PyObject*>(<Spec>x).shape != NULL
+        and <PyObject*>(<Spec>x).dtype != NULL
+    )
 
 
 cdef describe_in(Spec spec, value):
     """Give a spec the shape, dtype and weakness of a value."""
-    if isinstance(value, Spec):
+    if is_spec(value):
         spec.shape, spec.dtype = (<Spec>value).shape, (<Spec>value).dtype
         spec.weak = (<Spec>value).weak
     elif cnp.PyArray_Check(value) or isinstance(value, cnp.generic):
@@ -137,7 +150,7 @@ cpdef Spec spec_of(value):
 
 def describe(value):
     """Return a value's shape, dtype and weakness."""
-    cdef Spec spec = <Spec>value if isinstance(value, Spec) else spec_of(value)
+    cdef Spec spec = <Spec>value if is_spec(value) else spec_of(value)
     return spec.shape, spec.dtype, spec.weak
 
 
@@ -145,7 +158,7 @@ cpdef shape_of(value):
     """Return a value's shape."""
     if is_real_number(value):
         return ()
-    return tuple((<Spec>value).shape if isinstance(value, Spec) else getattr(value, "shape", ()))
+    return tuple((<Spec>value).shape if is_spec(value) else getattr(value, "shape", ()))
 
 
 def dtype_of(value):
@@ -194,7 +207,7 @@ cdef inline bint is_real_number(x) noexcept:
 
 
 cdef inline object own_dtype(x):
-    if isinstance(x, Spec):
+    if is_spec(x):
         return (<Spec>x).dtype
     if cnp.PyArray_CheckExact(x):
         return (<cnp.ndarray>x).descr
@@ -210,7 +223,7 @@ def shared_float(operands, passive):
             dtype = own_dtype(x)
             if dtype is not FLOAT64 and dtype is not FLOAT32:
                 return None
-            if dtype is not shared and (shared is not None or isinstance(x, Spec) and x.weak):
+            if dtype is not shared and (shared is not None or is_spec(x) and x.weak):
                 return None
             shared = dtype
     return shared
@@ -282,9 +295,7 @@ cdef class BaseVertex(Tracer):
             self.size *= length
 
 
-give_slots(
-    BaseVertex, (b"primitive", b"inputs", b"settings", b"serial", b"value", b"size", b"is_call")
-)
+give_slots(BaseVertex, "primitive inputs settings serial value size is_call")
 
 
 def ancestry(vertices, matters=None):
@@ -311,13 +322,7 @@ cdef class Step(Spec):
     cdef object primitive, operands, settings, varying, parents, y, age, line, is_under_root
 
 
-give_slots(
-    Step,
-    (
-        b"primitive", b"operands", b"settings", b"varying", b"parents", b"y", b"age", b"line",
-        b"is_under_root",
-    ),
-)
+give_slots(Step, "primitive operands settings varying parents y age line is_under_root")
 
 
 cdef class BaseDual(Tracer):
@@ -326,7 +331,7 @@ cdef class BaseDual(Tracer):
     cdef object primal, root
 
 
-give_slots(BaseDual, (b"primal", b"root"))
+give_slots(BaseDual, "primal root")
 
 
 cdef class Taped(BaseDual):
@@ -335,7 +340,8 @@ cdef class Taped(BaseDual):
     cdef object step
 
     def __init__(
-        self, level, primal, primitive=None, operands=(), settings={}, varying=(), parents=(), y=None
+        self, level, primal, primitive=None, operands=(), settings=NO_SETTINGS, varying=(),
+        parents=(), y=None,
     ):
         global ages
         ages -= 1
@@ -348,4 +354,4 @@ cdef class Taped(BaseDual):
         self.shape, self.dtype, self.weak = step.shape, step.dtype, step.weak
 
 
-give_slots(Taped, (b"step",))
+give_slots(Taped, "step")
