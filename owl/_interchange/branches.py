@@ -18,8 +18,10 @@ def chosen(
     """Give the results of the one branch whose flag holds."""
     if not isinstance(flags[0], Tracer):
         return branches[flags.index(True)](operands, checks)
-    results = carrying.rehearsed(branches[0], operands)
-    for branch in branches[1:]:
+    # Tracing the larger branch twice would double the time at each level of nesting.
+    smallest, *others = sorted(branches, key=lambda branch: branch.size)
+    results = carrying.rehearsed(smallest, operands)
+    for branch in others:
         if any(x is None for x in arrays_of(results)):
             results = carrying.filled_in(results, carrying.rehearsed(branch, operands))
     for branch, flag in zip(branches, flags, strict=True):

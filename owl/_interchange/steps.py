@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from owl._interchange.walking import flattened
@@ -62,6 +63,12 @@ class Function:
         """What its assertions read."""
         inner = (y for x in self._checking for y in flattened(x.inputs))
         return [*(x.holds for x in self._assertions), *inner]
+
+    @cached_property
+    def size(self) -> int:
+        """The number of its steps, with those of the functions that they hold."""
+        held = (f for x in self.steps for f in (*x.functions, *x.attributes.values()))
+        return len(self.steps) + sum(f.size for f in held if isinstance(f, Function))
 
     def origin(self, output: Any) -> Any:
         """See through the operations that only pass a value on."""

@@ -30,6 +30,8 @@ def test_inputs_go_by_position_or_by_name():
     for inputs, named in [([1], {}), ([1, 1, 1], {}), ([1, 1], {"a": 1}), ([1, 1], {"c": 1})]:
         with pytest.raises(TypeError, match=r"inputs are \['a', 'self'\]"):
             run(*inputs, **named)
+    with pytest.raises(TypeError, match=r"pass a dict as run\(\*\*inputs\)"):
+        run({"a": [1], "self": [1]})
     with pytest.raises(TypeError, match="'self' holds int32, but float64"):
         run([1.0], [1.5])
     for f in (run, owl.compile(run)):
@@ -274,6 +276,20 @@ def test_a_long_loop_is_one_vertex():
     text = FORMS["counted loop"][1].replace("[4, 3]", "[m, 3]").replace("{4}", "{5000}")
     graph = owl.compile(imported(text)).graph(np.ones((5000, 3), "f"), np.ones(3, "f"))
     assert len(graph.nodes) < 20
+
+
+def test_branches_may_nest_deeply():
+    nodes = "y0 = Neg(x)"
+    for i in range(25):
+        nodes = f"""y{i + 1} = If<then_branch = a() => (y{i}) {{ {nodes} }},
+            else_branch = b() => (z{i}) {{ z{i} = Abs(x) }}>(c)"""
+    fast = owl.compile(imported(f"(float x, bool c) => (y25) {{ {nodes} }}"))
+    assert [fast(np.float32(2), np.array(c))[0] for c in (True, False)] == [-2, 2]
+
+
+def test_an_affine_grid_for_a_batch_of_one():
+    run = imported("(float[1, 2, 3] t) => (y) <int64[4] n = {1, 1, 1, 2}> { y = AffineGrid(t, n) }")
+    assert run([[[2, 0, 1], [4, 1, 0]]])[0].tolist() == [[[[0, -2], [2, 2]]]]
 
 
 def test_shapes_may_follow_the_data():

@@ -88,7 +88,8 @@ def _activations(names: Sequence[str], **numbers: Iterator[float]) -> Iterator[A
     """Each function that has an alpha or a beta takes the next of those."""
     for name in names:
         f = one_of("an activation", name.lower(), _ACTIVATIONS)
-        own = (key for key in numbers if key in inspect.signature(f).parameters)
+        wanted = inspect.signature(f).parameters if inspect.isfunction(f) else {}
+        own = (key for key in numbers if key in wanted)
         yield partial(f, **{key: x for key in own if (x := next(numbers[key], None)) is not None})
 
 

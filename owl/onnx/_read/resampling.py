@@ -215,7 +215,18 @@ def _grid_sample(x: Any, grid: Any, *, mode: str, padding_mode: str, align_corne
     return np.moveaxis(total, -1, 1)
 
 
+def _affine_grid(theta: Value, size: Any, *, align_corners: int) -> Value:
+    """The standard's own definition fails for a batch of one."""
+    batch, _, *extent = listed(size)
+    shape = bounded((batch, *extent, len(extent)))
+    lines = [(2 * np.arange(n) + 1 - n) / max(n - bool(align_corners), 1) for n in extent]
+    places = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extent)], -1)
+    rows = places.reshape(-1, len(extent) + 1).astype(dtype_of(theta))
+    return layout.reshape(operations.einsum("pj,nij->npi", [rows, theta]), shape)
+
+
 RESAMPLING: dict[str, Translation] = {
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "AffineGrid": _affine_grid,
     "GridSample": _grid_sample,
 }
