@@ -88,7 +88,7 @@ def _blended(x: Shaped, taps: Taps, size: int, transposed: bool) -> Value:
         rows = ew.mul(rows, weights)
         return scatter_add(rows, at, size=size) if transposed else rows
 
-    return functools.reduce(ew.add, map(term, range(cells.shape[0])))
+    return functools.reduce(ew.add, map(term, range(taps.cells.shape[0])))
 
 
 resample = _Resample("resample")
