@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from owl._compiler.chains import CACHED_BYTES, record_chain
-from owl._compiler.fusion import Group, Member, Operation
+from owl._compiler.fusion import Borrowed, Fold, Group, Member, Operation, Padding, Repeat
 from owl._compiler.recomputing import recipes
 from owl._compiler.recorder import Recorder
 from owl._ir.vertex import CONSTANT, Vertex
@@ -156,7 +156,7 @@ class Forms:
 
     def elementwise(self, vertex: Vertex, operation: Operation) -> None:
         inputs = vertex.inputs
-        if vertex.size == 1 and type(operation) is tuple:
+        if vertex.size == 1 and not isinstance(operation, Borrowed | Fold | Padding | Repeat):
             self.scalar(vertex, operation)
             return
         self._in_hand += inputs

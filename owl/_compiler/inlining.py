@@ -1,7 +1,7 @@
 """Optimise a subgraph with those inside it, and inline its checkpoints and solvers."""
 
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from owl._compiler.pruning import pruned
 from owl._compiler.rules import optimised
@@ -19,7 +19,7 @@ def inlined(subgraph: Subgraph) -> Subgraph:
     level = GraphLevel()
     flattened: dict[int, Subgraph] = {}  # by the id of the original, which many calls may share
 
-    def translate(vertex: Vertex, inputs: list[Vertex]) -> Vertex | list[Vertex]:
+    def translate(vertex: Vertex, inputs: list[Any]) -> Any:
         if (body := vertex.settings.get("body")) is not None:
             if id(body) not in flattened:
                 flattened[id(body)] = flatten(body)
@@ -54,7 +54,7 @@ def _expanded(subgraph: Subgraph) -> Subgraph:
         return subgraph
     level = GraphLevel()
 
-    def translate(vertex: Vertex, inputs: list[Vertex]) -> Vertex | list[Vertex]:
+    def translate(vertex: Vertex, inputs: list[Any]) -> Any:
         if _is_solver(vertex):
             solver = cast(MultiPrimitive, vertex.primitive)
             likes = [Spec(x.shape, x.dtype) for x in inputs]

@@ -64,11 +64,11 @@ def plan_arena(tasks: Sequence[Task], placed: Container[int]) -> tuple[dict[int,
     born: dict[int, list[int]] = defaultdict(list)
     for time, task in enumerate(tasks):
         for owner in map(owner_of, task.work.arrays):
-            if id(owner) not in placed:
-                if id(owner) not in sizes:
-                    sizes[id(owner)] = aligned(max(1, owner.nbytes))
-                    born[time].append(id(owner))
-                last_use[id(owner)] = time
+            if (buffer := id(owner)) not in placed:
+                if buffer not in sizes:
+                    sizes[buffer] = aligned(owner.nbytes or 1)
+                    born[time].append(buffer)
+                last_use[buffer] = time
     dying: dict[int, list[int]] = defaultdict(list)
     for buffer, time in last_use.items():
         dying[time].append(buffer)

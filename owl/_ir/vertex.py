@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from owl._core.runtime.tracers import CALL, BaseVertex
+from owl._core.runtime.tracers import CALL, BaseVertex, broadcast_shape
 from owl._core.runtime.tracers import ancestry as ancestry
 from owl._core.runtime.tracers import next_serial as next_serial
 from owl._primitives import care
@@ -120,7 +120,7 @@ class GraphLevel(Level):
         self, primitive: Primitive, operands: tuple[Any, ...], settings: Settings
     ) -> Vertex | Any:
         vertex = None
-        # The usual call has a result like one of its operands, and tracing it must be quick.
+        # The usual call has the dtype of its operands, and tracing it must be quick.
         if type(primitive) is Elementwise and len(operands) <= 2:
             a, b = operands[0], operands[-1]
             if type(a) is not type(b):
@@ -129,11 +129,13 @@ class GraphLevel(Level):
                 elif type(b) is float or type(b) is int:
                     operands = a, b = a, self.lift(b, a.dtype)
             if type(a) is type(b) and a.level is b.level and a.dtype.kind == "f":
-                shape, weak = a.shape or b.shape, a.weak and b.weak
-                if not b.shape or b.shape == shape:
+                try:
+                    shape, weak = broadcast_shape(operands), a.weak and b.weak
                     vertex = self.vertex(
                         self, primitive, operands, NO_SETTINGS, shape, a.dtype, weak
                     )
+                except ValueError:
+                    pass  # the long way explains it
         elif primitive.name in _MOVES and type(x := operands[0]) is Vertex and x.level is self:
             try:
                 shape = primitive.infer(x, **settings).shape
@@ -358,7 +360,7 @@ def frozen(setting: Any) -> Hashable:
     """Return what equal settings share. The user's objects count as equal only to themselves."""
     kind = type(setting)
     if kind is int or setting is None:
-        return setting
+        return cast(Hashable, setting)
     if kind is slice:
         return (slice, setting.start, setting.stop, setting.step)
     if kind is dict:

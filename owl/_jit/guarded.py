@@ -102,15 +102,17 @@ class Guarded:
         pairs = ((place, self._copies.get(place.path)) for place in survey.arrays)
         return [x for x, copy in pairs if copy is not None and not have_same_bytes(x.value, copy)]
 
-    def bound_to(self, survey: Survey, snapshot: Snapshot | None = None) -> Ready:
-        """Make the trace ready to run in a state that it serves."""
+    def bound_to(self, survey: Survey, guard: Guard | None = None) -> Ready:
+        """Make the trace ready to run in a state that it serves, whose guard may be at hand."""
         places = survey.places
-        snapshot = snapshot or Snapshot(survey, {places[i] for x in self._inputs for i in x})
+        if guard is None:
+            snapshot = Snapshot(survey, {places[i] for x in self._inputs for i in x})
+            guard = snapshot.guard([places[i] for i, *_ in self._inputs])
         pairs = zip(self._sources, self.trace.generators, strict=True)
         minds_aliases = self.trace.written or Habit.TESTS_IDENTITY in survey.habits
         return Ready(
             self.trace,
-            snapshot.guard([places[i] for i, *_ in self._inputs]),
+            guard,
             [generator if i is None else places[i].value for i, generator in pairs],
             survey.roots,
             [place.value for place in survey.arrays] if minds_aliases else [],
@@ -154,6 +156,7 @@ def traced(f: Callable[..., Any], call: Call, survey: Survey, varying: set[int])
                         f, call, survey, needed, by_reference, generators, alone, guards
                     )
                 except ValuesNeeded as stop:
+                    stop.__traceback__ = None  # whose frames point back at it
                     by_reference = [x for x in by_reference if x[0] not in stop.places]
                     by_reference = by_reference if retries < _MOST_RETRIES - 1 else []
                 except Unrepeatable as stop:
@@ -195,7 +198,8 @@ def _attempt(
 ) -> Outcome:
     inputs = [*needed, *by_reference]
     before = Snapshot(survey, {place for places in inputs for place in places})
-    guard = before.guard([places[0] for places in inputs])
+    fetched = [places[0] for places in inputs]
+    guard = before.guard(fetched)
     hidden = tuple(places[0].value for places in inputs)
     known = {id(place.value) for place in survey.places}
     level = FrugalLevel(guards) if by_reference else TraceLevel(guards)
@@ -210,6 +214,7 @@ def _attempt(
                 raise level.interruption
     except BaseException as error:
         stop = level.interruption or error
+        level.forget()
         if not isinstance(stop, Exception | Interruption):
             before.undo()
             raise
@@ -220,9 +225,9 @@ def _attempt(
         raise _after_undoing(before, stop, recorded) from None
 
     guarded = Guarded(trace, before, inputs, len(call.values))
-    ready = guarded.bound_to(survey, before)
     if guard.read() is not None and not before.moved():
-        return Outcome(ready, hidden)
+        return Outcome(guarded.bound_to(survey, guard), hidden)
+    ready = guarded.bound_to(survey, before.guard(fetched))
     return _after_changes(guarded, before, Outcome(ready, hidden, lasts=False), alone, recorded)
 
 

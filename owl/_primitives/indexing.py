@@ -48,7 +48,7 @@ def is_small_part(count: int, shape: Shape) -> bool:
 def sliced_shape(shape: Shape, index: Index) -> Shape:
     """Return the shape of ``x[index]``."""
     pairs = zip(shape, index, strict=True)
-    return tuple(len(range(n)[part]) for n, part in pairs if isinstance(part, slice))
+    return tuple([len(range(n)[part]) for n, part in pairs if type(part) is slice])
 
 
 def _checked_part(shape: Shape, index: Index, values: Spec | None = None) -> Shape:

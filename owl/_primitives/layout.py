@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -338,6 +339,9 @@ def all_batched(size: int, batched: Sequence[bool], operands: Sequence[Value]) -
 
 def with_equal_ranks(batched: Sequence[bool], operands: Sequence[Any]) -> list[Value]:
     """Insert axes in the batched operands, so that their items broadcast with the others."""
-    pairs = list(zip(operands, batched, strict=True))
-    rank = max(len(shape_of(x)) - flag for x, flag in pairs)
-    return [with_item_rank(x, rank) if flag else x for x, flag in pairs]
+    ranks = list(map(sub, map(len, map(shape_of, operands)), batched))
+    rank, ranked = max(ranks), list(operands)
+    for i, flag in enumerate(batched):
+        if flag and ranks[i] < rank:
+            ranked[i] = with_item_rank(operands[i], rank)
+    return ranked

@@ -6,13 +6,13 @@ from typing import Any, overload
 
 import numpy as np
 
+from owl._core.runtime.guard import have_same_bytes
 from owl._primitives import layout
 from owl._tracing.values import Computed, Value
 from owl._util.broadcasts import distinct
 from owl.backends._native.layout import fresh_copy
 
 _SMALLEST_SHARED = 4096  # bytes; smaller arrays are quicker to copy than to look up
-_LARGEST_COMPARED_AS_BYTES = 32 << 10  # two copies of that cost less than NumPy's comparison
 
 # The latest snapshot of each stretch of memory, for as long as some tape holds it.
 _latest: dict[Any, weakref.ref[np.ndarray[Any, Any]]] = {}
@@ -36,7 +36,7 @@ def snapshot(value: Value) -> Computed:
     place = (start, value.shape, value.strides, value.dtype.char)
     reference = _latest.get(place)
     earlier = None if reference is None else reference()
-    if earlier is None or not _same_bits(earlier, value):
+    if earlier is None or not have_same_bytes(earlier, value):
         earlier = _copy_keeping_order(value)
         _latest[place] = weakref.ref(earlier, partial(_latest.pop, place))
     return earlier
@@ -44,12 +44,3 @@ def snapshot(value: Value) -> Computed:
 
 def _copy_keeping_order(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return fresh_copy(array.T).T if array.flags.f_contiguous else fresh_copy(array)
-
-
-def _same_bits(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
-    if a.nbytes <= _LARGEST_COMPARED_AS_BYTES:
-        return a.tobytes() == b.tobytes()
-    if a.dtype.kind == "c":
-        return _same_bits(a.real, b.real) and _same_bits(a.imag, b.imag)
-    bits = f"u{a.itemsize}"
-    return np.array_equal(a.view(bits), b.view(bits))

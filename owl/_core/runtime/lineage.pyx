@@ -46,7 +46,8 @@ def tabulated(list calls, frozenset without_settings):
     cdef Py_ssize_t count = len(calls), start = calls[0].serial, i, at
     cdef Py_ssize_t[::1] numbers = np.full(calls[count - 1].serial + 1 - start, -1, np.intp)
     cdef Py_ssize_t[::1] serials = np.empty(count, np.intp), kinds = np.empty(count, np.intp)
-    cdef Py_ssize_t[::1] firsts = np.zeros(count + 1, np.intp), sources = np.empty(count, np.intp)
+    cdef Py_ssize_t[::1] firsts = np.zeros(count + 1, np.intp)
+    cdef Py_ssize_t[::1] sources = np.empty(2 * count, np.intp)
     cdef Py_ssize_t edges = 0
     cdef dict leaves = {}, known = {}
     cdef list examples = []

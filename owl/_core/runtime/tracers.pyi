@@ -82,7 +82,7 @@ class Taped(BaseDual):
         level: Level,
         primal: Any,
         primitive: Primitive | None = None,
-        operands: Sequence[Value] = (),
+        operands: Sequence[Value | Spec] = (),
         settings: Settings = ...,
         varying: Sequence[int] = (),
         parents: Sequence[Step] = (),
