@@ -226,7 +226,8 @@ def _affine_grid(theta: Value, size: Any, *, align_corners: int) -> Value:
 
 
 RESAMPLING: dict[str, Translation] = {
-    **dict.fromkeys(("Resize", "Upsample"), _resize),
     "AffineGrid": _affine_grid,
     "GridSample": _grid_sample,
+    "Resize": _resize,
+    "Upsample": _resize,
 }
