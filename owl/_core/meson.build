@@ -63,6 +63,17 @@ extras = {
   'parallel': {'dependencies': [openmp], 'c_args': openmp_args},
   'simd': {'c_args': target_args, 'link_with': routines},
 }
+# Each module would otherwise hold its own copy of Cython's memoryviews, of about 70 KB zipped.
+py.extension_module(
+  'cython_support',
+  custom_target(
+    output: 'cython_support.c',
+    command: [meson.get_compiler('cython').cmd_array(), '-3', '--generate-shared=@OUTPUT@'],
+  ),
+  subdir: 'owl/_core/runtime',
+  install: true,
+)
+
 libm = cc.find_library('m', required: false)
 fs = import('fs')
 foreach folder, names : modules
@@ -73,6 +84,7 @@ foreach folder, names : modules
       name,
       folder / name + '.pyx',
       c_args: extra.get('c_args', []),
+      cython_args: '--shared=owl._core.runtime.cython_support',
       dependencies: [numpy] + extra.get('dependencies', []) + [libm],
       link_with: extra.get('link_with', []),
       subdir: 'owl/_core' / folder,
