@@ -157,7 +157,8 @@ cdef void run_tasks(Task task, void* job, Py_ssize_t count, int threads) noexcep
             work_through(task, job, ranges, used, threadid(), flushes)
     swap_flushing(flushes)
 
-    team.idle_since, team.misses = now(), team.misses + 1 if done[0] == count else 0
+    # The others were asleep if this thread did it all. If it did nothing, one has taken its core.
+    team.idle_since, team.misses = now(), 0 if 0 < done[0] < count else team.misses + 1
     if team.misses > 1:
         team.spell = -PENALTY_GRAINS * grain
 
