@@ -35,7 +35,7 @@ py.install_sources('owl/__init__.py', 'owl/py.typed', subdir: 'owl')
 # Each package, with its subpackages.
 packages = {
   '_adapt': [],
-  '_compiler': [],
+  '_compiler': ['chaining', 'products', 'rewrites', 'scalars'],
   '_handle': [],
   '_interchange': [],
   '_ir': [],

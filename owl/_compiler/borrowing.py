@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler.fusion import Borrowed
+from owl._compiler.chaining.fusion import Borrowed
 from owl._compiler.recorder import MOVABLE_SIZES, Recorder
 from owl._core.array.fused import Chain
 from owl._core.array.ufuncs import Loop, has_loop

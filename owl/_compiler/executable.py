@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from owl._compiler.blocking import blocked
 from owl._compiler.fading import guarded
-from owl._compiler.hoisting import hoisted
-from owl._compiler.inlining import inlined
 from owl._compiler.kernels import ALIASES, VIEWS
 from owl._compiler.linking import linked
 from owl._compiler.lowering import Lowering
 from owl._compiler.mending import Mender
 from owl._compiler.planner import aligned
+from owl._compiler.products.blocking import blocked
+from owl._compiler.products.hoisting import hoisted
+from owl._compiler.rewrites.inlining import inlined
 from owl._core.runtime.executor import Program
 from owl._ir.vertex import Subgraph, Vertex, collector_paused
 from owl._tracing.values import FLOAT64

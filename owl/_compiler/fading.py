@@ -12,7 +12,7 @@ a program that doesn't flush takes over.
 from collections.abc import Collection
 from typing import Any
 
-from owl._compiler.scalar_steps import suits_scalar_code
+from owl._compiler.scalars.scalar_steps import suits_scalar_code
 from owl._ir.loops import Sweep, downstream, parted, sweeps_of
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex, ancestry
 from owl._primitives import elementwise as ew

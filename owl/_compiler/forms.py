@@ -13,9 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from owl._compiler.chains import CACHED_BYTES, record_chain
-from owl._compiler.fusion import Borrowed, Fold, Group, Member, Operation, Padding, Repeat
-from owl._compiler.recomputing import recipes
+from owl._compiler.chaining.chains import CACHED_BYTES, record_chain
+from owl._compiler.chaining.fusion import Borrowed, Fold, Group, Member, Operation, Padding, Repeat
+from owl._compiler.chaining.recomputing import recipes
 from owl._compiler.recorder import Recorder
 from owl._ir.vertex import CONSTANT, Vertex
 from owl.backends._native.layout import Array, repeated

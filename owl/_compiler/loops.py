@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from owl._compiler.products.splitting import in_parts
 from owl._compiler.recorder import Recorder
-from owl._compiler.scalar_steps import scalar_step, suits_scalar_code
-from owl._compiler.splitting import in_parts
-from owl._compiler.staging import staged
+from owl._compiler.scalars.scalar_steps import scalar_step, suits_scalar_code
+from owl._compiler.scalars.staging import staged
 from owl._core.array.lanes import Lanes
 from owl._core.runtime import control
 from owl._core.runtime.executor import owner_of

@@ -12,17 +12,17 @@ from operator import attrgetter
 from typing import Any, cast
 
 from owl._compiler import borrowing, ordering, parts
-from owl._compiler.chains import CACHED_BYTES
+from owl._compiler.chaining.chains import CACHED_BYTES
+from owl._compiler.chaining.fusion import Group, Member, Operation, row_length
 from owl._compiler.fading import fading
 from owl._compiler.forms import Forms
-from owl._compiler.fusion import Group, Member, Operation, row_length
 from owl._compiler.kernels import ALIASES, JOBS, VIEWS, add_into, loop_for, scatter_into
 from owl._compiler.linking import linked
 from owl._compiler.loops import Body, record_loop
 from owl._compiler.planner import reusable
 from owl._compiler.recorder import MOVABLE_SIZES, Recorder
-from owl._compiler.rules import swaps_matrices
-from owl._compiler.unrolling import MOST_ELEMENTS, registers_for, unrolled
+from owl._compiler.rewrites.rules import swaps_matrices
+from owl._compiler.scalars.unrolling import MOST_ELEMENTS, registers_for, unrolled
 from owl._core.runtime import control
 from owl._core.runtime.executor import owner_of
 from owl._ir.loops import Sweep

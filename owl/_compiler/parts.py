@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from owl._compiler import stencils
+from owl._compiler.chaining.fusion import Group, Member
 from owl._compiler.forms import Forms
-from owl._compiler.fusion import Group, Member
 from owl._compiler.recorder import MOVABLE_SIZES
+from owl._compiler.rewrites import stencils
 from owl._ir.vertex import Vertex
 from owl.backends._native.layout import Array
 from owl.backends._protocol import Index

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owl._compiler.instructions import ZERO, Instructions
+from owl._compiler.scalars.instructions import ZERO, Instructions
 from owl._core.array.fused import Chain
 from owl._core.array.scalars import Scalars
 from owl._core.runtime.callback import Callback

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler.instructions import ZERO
 from owl._compiler.recorder import Recorder
+from owl._compiler.scalars.instructions import ZERO
 from owl._core.array.fused import Chain
 from owl._core.array.ufuncs import Loop, has_loop
 from owl.backends._native import PLANNED_KERNELS

@@ -7,8 +7,8 @@ their time in strided copies. The record also lets a loop be rolled before it is
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from owl._compiler.rules import optimised
-from owl._compiler.scalar_steps import suits_scalar_code
+from owl._compiler.rewrites.rules import optimised
+from owl._compiler.scalars.scalar_steps import suits_scalar_code
 from owl._ir.capturing import CapturingLevel
 from owl._ir.loops import Sweep, downstream, settings_of
 from owl._ir.vertex import Subgraph, Vertex, next_serial

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from owl._compiler.executable import Plan, build
-from owl._compiler.rules import optimised
+from owl._compiler.rewrites.rules import optimised
 from owl._core.runtime.executor import Program
 from owl._handle.handle import wrap
 from owl._handle.operands import as_value

@@ -11,7 +11,7 @@ from support.arrays import FLOATS, assert_same
 import owl
 from owl import maths as M
 from owl._compiler.lowering import Lowering
-from owl._compiler.rules import optimised
+from owl._compiler.rewrites.rules import optimised
 
 
 def tasks_of(f, *args):

@@ -7,7 +7,8 @@ from support.arrays import FLOATS, assert_same
 
 import owl
 from owl import maths as M
-from owl._compiler import chains, forms, lowering
+from owl._compiler import forms, lowering
+from owl._compiler.chaining import chains
 from owl._core.array.fused import Chain
 
 SPECIAL = [0.0, -0.0, 1.0, 6.0, -2.5, 7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler.complex_parts import FORMULAS, LINEAR, VIEWS, Parts
+from owl._compiler.rewrites.complex_parts import FORMULAS, LINEAR, VIEWS, Parts
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.special import signbit

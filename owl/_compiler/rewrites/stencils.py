@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from owl._compiler.fusion import Padding
-from owl._compiler.rewriter import Rule
+from owl._compiler.chaining.fusion import Padding
+from owl._compiler.rewrites.rewriter import Rule
 from owl._ir.vertex import CONSTANT, Vertex
 from owl._primitives.indexing import assemble, take_slice
 from owl._tracing.values import Value

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from owl._compiler.instructions import ZERO, Instructions
+from owl._compiler.scalars.instructions import ZERO, Instructions
 from owl._ir.vertex import Vertex
 from owl.backends._native.layout import Array
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owl._compiler import small_systems
-from owl._compiler.instructions import ZERO, Instruction, Instructions
-from owl._compiler.unrolling import registers_for, unrolled
+from owl._compiler.scalars import small_systems
+from owl._compiler.scalars.instructions import ZERO, Instruction, Instructions
+from owl._compiler.scalars.unrolling import registers_for, unrolled
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives.care import PRODUCTS
 from owl._primitives.checks import ERRORS

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler import (
+from owl._compiler.rewrites import (
     clipping,
     complex_parts,
     embeddings,
@@ -17,8 +17,8 @@ from owl._compiler import (
     stencils,
     transposes,
 )
-from owl._compiler.attention import with_fused_attention
-from owl._compiler.rewriter import Rewriter, Rule, Rules, number_in, rewritten
+from owl._compiler.rewrites.attention import with_fused_attention
+from owl._compiler.rewrites.rewriter import Rewriter, Rule, Rules, number_in, rewritten
 from owl._ir.layers import conv_layer, product_layer
 from owl._ir.vertex import CONSTANT, Subgraph, Vertex
 from owl._primitives import elementwise as ew

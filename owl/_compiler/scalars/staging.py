@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from owl._compiler.instructions import Instruction
-from owl._compiler.scalar_steps import ScalarStep
+from owl._compiler.scalars.instructions import Instruction
+from owl._compiler.scalars.scalar_steps import ScalarStep
 
 ONCE, BEFORE, RECURRENCE, AFTER = range(4)
 

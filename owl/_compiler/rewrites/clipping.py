@@ -3,8 +3,8 @@
 Derivatives, solvers and files see only ``maximum`` and ``minimum``, whose kinks they know.
 """
 
-from owl._compiler.internal import Internal
-from owl._compiler.rewriter import Rule, number_in
+from owl._compiler.rewrites.internal import Internal
+from owl._compiler.rewrites.rewriter import Rule, number_in
 from owl._ir.vertex import Vertex
 from owl._primitives import elementwise as ew
 from owl._tracing.values import Value

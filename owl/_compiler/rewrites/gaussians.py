@@ -3,7 +3,7 @@
 Both functions are so smooth that nothing can hang on a quotient being exact.
 """
 
-from owl._compiler.rewriter import Rule, number_in
+from owl._compiler.rewrites.rewriter import Rule, number_in
 from owl._ir.vertex import Vertex
 from owl._primitives import elementwise as ew
 from owl._tracing.values import Value

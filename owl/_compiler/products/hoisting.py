@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, cast
 
-from owl._compiler.batches import is_fill
-from owl._compiler.scalar_steps import MOST_ELEMENTS
+from owl._compiler.products.batches import is_fill
+from owl._compiler.scalars.scalar_steps import MOST_ELEMENTS
 from owl._core.runtime.simd import panel_columns
 from owl._ir.layers import Factor, factors_of, panel_product, product_layer
 from owl._ir.loops import Sweep, bytes_in, parted, settings_of, sweeps_of

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from owl._compiler.rewriter import Rule
+from owl._compiler.rewrites.rewriter import Rule
 from owl._ir.vertex import CONSTANT, Vertex
 from owl._primitives import elementwise as ew
 from owl._primitives import layout

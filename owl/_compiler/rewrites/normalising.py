@@ -10,7 +10,7 @@ finite, the program's careful twin takes over, which has no such products.
 
 import math
 
-from owl._compiler.rewriter import Rule, number_in
+from owl._compiler.rewrites.rewriter import Rule, number_in
 from owl._ir.vertex import CONSTANT, Vertex
 from owl._primitives import elementwise as ew
 from owl._primitives import reductions

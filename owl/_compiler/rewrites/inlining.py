@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any, cast
 
-from owl._compiler.pruning import pruned
-from owl._compiler.rules import optimised
+from owl._compiler.rewrites.pruning import pruned
+from owl._compiler.rewrites.rules import optimised
 from owl._ir.loops import is_loop
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex
 from owl._tracing.several import MultiPrimitive, result

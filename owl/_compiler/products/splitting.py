@@ -6,7 +6,7 @@ No result changes.
 
 from itertools import filterfalse
 
-from owl._compiler.batches import Input, Use, for_rows, is_fill, use_of
+from owl._compiler.products.batches import Input, Use, for_rows, is_fill, use_of
 from owl._core.runtime.parallel import thread_count
 from owl._ir.loops import Sweep, bytes_in
 from owl._ir.vertex import Vertex

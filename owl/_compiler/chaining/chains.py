@@ -6,8 +6,8 @@ from collections import Counter
 from operator import attrgetter
 from typing import Any
 
-from owl._compiler.accumulation import Instruction, in_runs, instructions, is_worthwhile
-from owl._compiler.fusion import LARGEST_BLOCK, Borrowed, Fold, Group, Member, Padding
+from owl._compiler.chaining.accumulation import Instruction, in_runs, instructions, is_worthwhile
+from owl._compiler.chaining.fusion import LARGEST_BLOCK, Borrowed, Fold, Group, Member, Padding
 from owl._compiler.recorder import Recorder
 from owl._core.array.fused import Chain
 from owl._core.runtime.executor import owner_of

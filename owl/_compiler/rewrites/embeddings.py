@@ -2,8 +2,8 @@
 
 import math
 
-from owl._compiler.internal import Internal
-from owl._compiler.rewriter import Rule, number_in
+from owl._compiler.rewrites.internal import Internal
+from owl._compiler.rewrites.rewriter import Rule, number_in
 from owl._ir.vertex import Vertex
 from owl._primitives import elementwise as ew
 from owl._primitives.indexing import scatter_add

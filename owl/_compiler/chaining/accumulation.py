@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from owl._compiler.fusion import Member
+from owl._compiler.chaining.fusion import Member
 
 # By operation: its instruction, if the accumulator holds its first operand or its second.
 INSTRUCTIONS: dict[str, tuple[str, ...]] = {

@@ -7,8 +7,8 @@ operations. A value that has just one large source is read no faster than that s
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from owl._compiler.accumulation import INSTRUCTIONS
-from owl._compiler.fusion import Group
+from owl._compiler.chaining.accumulation import INSTRUCTIONS
+from owl._compiler.chaining.fusion import Group
 from owl._ir.vertex import Vertex
 from owl.backends._native.layout import Array
 

@@ -7,7 +7,7 @@ for each block and then over the blocks, so its order changes, but doesn't depen
 from collections import Counter, defaultdict
 from typing import Any, cast
 
-from owl._compiler.batches import Use, for_rows, use_of
+from owl._compiler.products.batches import Use, for_rows, use_of
 from owl._ir.layers import factors_of
 from owl._ir.loops import Sweep, bytes_in, settings_of
 from owl._ir.vertex import GraphLevel, Subgraph, Vertex

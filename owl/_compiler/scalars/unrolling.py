@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from owl._compiler.instructions import ZERO, Instructions
 from owl._compiler.kernels import ALIASES, VIEWS, loop_for
+from owl._compiler.scalars.instructions import ZERO, Instructions
 from owl._ir.vertex import CONSTANT, Vertex
 from owl.backends._native.layout import Array, repeated
 from owl.backends._protocol import Index, Shape

@@ -1,0 +1,1 @@
+"""From elementwise vertices to chains."""

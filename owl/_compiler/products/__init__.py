@@ -1,0 +1,1 @@
+"""Rearranging the matrix products of loops and of thin layers, by rows of a batch."""

@@ -1,0 +1,1 @@
+"""Rewrites of a subgraph, before it is lowered."""

@@ -1,0 +1,1 @@
+"""Code on registers, for single numbers and tiny arrays."""
