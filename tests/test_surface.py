@@ -21,6 +21,7 @@ from owl.algodiff import DF, DR
 LISTING = Path(__file__).with_name("surface.txt")
 # The reference shows no constructor for these.
 MADE_BY_OWL = {DF, DR, owl.backends.Backend, owl.graph.Node, owl.graph.Plan, owl.neural.Scope}
+MADE_BY_OWL.add(owl.onnx.Model)
 PROTOCOLS = {"__call__", "__enter__", "__exit__"}
 
 

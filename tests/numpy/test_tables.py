@@ -104,6 +104,7 @@ def test_the_cases_reach_every_primitive_that_serves_them(monkeypatch):
             owl.vmap(case.traced)(X[None])
     wanted = {name for name, primitive in PRIMITIVES.items() if not covered.is_core(primitive)}
     wanted -= {"csr_sampled", "sparse_iterate", "sparse_solve"}  # which tests/sparsity reaches
+    wanted -= {"to_index"}  # which tests/neural reaches
     assert wanted - reached - covered.solvers() == {
         "checkpoint",
         "custom",
