@@ -1,10 +1,10 @@
 =========================== ===== ============== ===== =========== ===== =========
 Case                        ms    Peer           Ratio 1→2 threads MB    Peer's MB
 =========================== ===== ============== ===== =========== ===== =========
-Kalman filter, 2000 steps   2.28  casadi         3.55  0.99        25.8  0.1
-GARCH, 5000 steps           0.116 jax            1.31  1.00        21.3  14.5
-Lotka-Volterra, 10000 steps 1.57  casadi         2.18  1.02        183.2 0.1
-wave 128x128, 300 steps     30.8  jax            1.78  1.31        46.4  71.0
-LSTM 2x14, 1024 steps       1.89  jax-checkpoint 4.73  1.04        11.6  80.1
-**Geometric mean**                               2.43
+Kalman filter, 2000 steps   3.97  casadi         3.82  1.19        26.7  0.1
+GARCH, 5000 steps           0.179 jax-checkpoint 1.40  1.02        22.1  14.2
+Lotka-Volterra, 10000 steps 2.65  casadi         3.25  1.02        188.0 0.1
+wave 128x128, 300 steps     68.5  jax            1.64  0.93        45.9  71.1
+LSTM 2x14, 1024 steps       4.46  jax-checkpoint 3.99  0.94        12.4  83.8
+**Geometric mean**                               2.58
 =========================== ===== ============== ===== =========== ===== =========

@@ -1,10 +1,10 @@
 =========================== ===== ============== ===== =========== ==== =========
 Case                        ms    Peer           Ratio 1→2 threads MB   Peer's MB
 =========================== ===== ============== ===== =========== ==== =========
-Kalman filter, 2000 steps   2.23  casadi         3.75  1.00        1.1  0.1
-GARCH, 5000 steps           0.113 jax            1.37  0.98        0.1  12.1
-Lotka-Volterra, 10000 steps 1.54  casadi         2.26  1.00        0.4  0.1
-wave 128x128, 300 steps     27.9  jax            1.96  1.18        42.2 70.8
-LSTM 2x14, 1024 steps       1.91  jax-checkpoint 4.86  0.98        2.5  83.2
-**Geometric mean**                               2.56
+Kalman filter, 2000 steps   4.26  casadi         3.65  0.95        1.1  0.1
+GARCH, 5000 steps           0.167 jax            1.50  0.99        0.1  14.5
+Lotka-Volterra, 10000 steps 2.44  casadi         3.45  1.00        0.4  0.1
+wave 128x128, 300 steps     45.7  jax            2.20  1.05        41.8 71.3
+LSTM 2x14, 1024 steps       4.26  jax-checkpoint 2.90  0.93        2.2  88.7
+**Geometric mean**                               2.61
 =========================== ===== ============== ===== =========== ==== =========
