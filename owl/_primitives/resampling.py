@@ -10,9 +10,12 @@ import numpy as np
 from owl._primitives import elementwise as ew
 from owl._primitives import layout
 from owl._primitives.indexing import check_index, gather, scatter_add
+from owl._primitives.random import is_lazy
+from owl._primitives.variation import host_data
 from owl._tracing.dispatch import Primitive
 from owl._tracing.values import INT64, Shaped, Spec, Value, data_if_known, dtype_of, shape_of
 from owl.backends._protocol import Shape
+from owl.backends._selection import backend_in_force
 
 
 class Taps(NamedTuple):
@@ -77,7 +80,8 @@ class _Resample(Primitive):
 def _blended(x: Shaped, taps: Taps, size: int, transposed: bool) -> Value:
     """Resample the first of four axes, one tap at a time."""
     cells = check_index(taps.cells, size if transposed else x.shape[0])
-    known = data_if_known(taps.weights)
+    # An exported graph is leaner for knowing them, but a device's weights must stay there.
+    known: Any = (data_if_known if is_lazy(backend_in_force()) else host_data)(taps.weights)
 
     def term(tap: int) -> Value:
         at, weights = (layout.slice_along(each, 0, tap) for each in (cells, taps.weights))

@@ -16,7 +16,7 @@ def test_a_partly_frozen_network_with_two_outputs_on_two_sizes(rng):
     base = N.Sequential([N.Conv1d(4, 3), N.BatchNorm(), N.Tanh()], (5, 2), seed=0, dtype=float)
     base.state = {"1.mean": rng.normal(size=4), "1.variance": rng.uniform(1, 2, 4)}
     heads = N.Branches({"steps": N.Dense(3), "whole": [N.GlobalAvgPool(), N.Dense(2)]})
-    net = N.Sequential([base, N.BatchNorm(), heads], (None, 2), seed=0)
+    net = N.Sequential([base, N.BatchNorm(), heads], (None, 2), seed=0, dtype=float)
     labels = {"whole": np.array([0, 1, 1, 1, 0, 1])}
     batches = [
         (rng.normal(size=(6, n, 2)), labels | {"steps": rng.integers(-1, 3, (6, n))})
